@@ -1,0 +1,77 @@
+"""What the runtime model needs from a back end. An engine loads one by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from primlib.op import Descs, Op
+
+if TYPE_CHECKING:
+    from primlib.memory import Memory
+
+
+class Buffer(Protocol):
+    """An allocation. Host access waits for the queued work that uses it."""
+
+    nbytes: int
+    address: int  # distinct allocations have disjoint ranges, unless they share host memory
+    host: np.ndarray | None  # the bytes, if the host can use them in place
+    writable: bool
+
+    def wait(self) -> None: ...
+
+    def read(self, offset: int, nbytes: int) -> np.ndarray: ...
+
+    def write(self, offset: int, data: np.ndarray) -> None: ...
+
+
+class Queue(Protocol):
+    def finish(self) -> None: ...
+
+
+class Plan(Protocol):
+    @property
+    def descs(self) -> Descs: ...
+
+    @property
+    def scratch(self) -> int: ...
+
+
+class Executable(Protocol):
+    @property
+    def source(self) -> str: ...
+
+    def run(self, queue: Any, memories: Mapping[str, Memory]) -> None:
+        """Enqueue the plan. Its scratch is `memories["scratchpad"]`."""
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """`plans(op, attr, device)` declines or yields plans with equal descs, best first. It compiles nothing."""
+
+    name: str
+    plans: Callable[..., Iterable[Any]]
+
+
+def implementation(name: str) -> Callable[[Callable[..., Iterable[Any]]], Implementation]:
+    return lambda plans: Implementation(name, plans)
+
+
+class Backend(Protocol):
+    name: str
+    device: Any  # what planners know about the hardware
+
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    def share(self, data: np.ndarray) -> Buffer:
+        """A buffer over the host's bytes, or InvalidArgument."""
+
+    def queue(self) -> Queue: ...
+
+    def implementations(self, op: Op) -> Sequence[Implementation]: ...
+
+    def build(self, plan: Any) -> Executable: ...

@@ -1,0 +1,88 @@
+"""An OpenCL device as an engine's back end."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from primlib.backend import Implementation
+from primlib.cl.buffer import Buffer, Queue, SharedBuffer
+from primlib.cl.compiler import Compiler
+from primlib.cl.driver import INSTALL_HINT, cl, describe, find_devices, translate
+from primlib.cl.executable import Executable
+from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl.plan import Plan
+from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choice
+from primlib.op import Op
+
+
+class OpenCLBackend:
+    def __init__(self, handle: Any, family: str) -> None:
+        self.handle, self.context = handle, cl.Context([handle])
+        self.device = dataclasses.replace(describe(handle), family=family)
+        self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
+        self.compiler = Compiler(self.context)
+        self._transfers = Queue(self.context)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        if nbytes > self.device.max_allocation:
+            raise OutOfMemory(
+                f"{nbytes} bytes exceed the {self.device.max_allocation} that {self.name} allows a buffer"
+            )
+        try:
+            return Buffer(self._transfers, cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(1, nbytes)), nbytes)
+        except cl.Error as error:
+            raise translate(error, f"allocating {nbytes} bytes") from None
+
+    def share(self, data: np.ndarray) -> Buffer:
+        if not self.device.is_cpu:
+            raise InvalidArgument(f"copy is False, but {self.name} is not a CPU device and cannot share host memory")
+        # Drivers copy a pointer that is not aligned, so the buffer starts a little before the array.
+        start = data.ctypes.data % (self.handle.mem_base_addr_align // 8)
+        region = (ctypes.c_char * max(1, start + data.size)).from_address(data.ctypes.data - start)
+        try:
+            handle = cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=region)
+        except cl.Error as error:
+            raise translate(error, f"sharing {data.size} bytes") from None
+        return SharedBuffer(self._transfers, handle, start, data)
+
+    def queue(self) -> Queue:
+        return Queue(self.context)
+
+    def implementations(self, op: Op) -> Sequence[Implementation]:
+        return IMPLEMENTATIONS[type(op)]
+
+    def build(self, plan: Plan) -> Executable:
+        return Executable(plan, self.device, self.compiler)
+
+
+def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:
+    found = {handle: describe(handle) for handle in find_devices()}
+    matching = [
+        handle for handle, device in found.items() if kind in ("opencl", "opencl-cpu" if device.is_cpu else "gpu")
+    ]
+    if index >= len(matching):
+        names = ", ".join(f"{device.name} ({'CPU' if device.is_cpu else 'GPU'})" for device in found.values())
+        raise DeviceError(f"there is no {kind} device {index}; OpenCL has {names or 'no device'}; {INSTALL_HINT}")
+    device = found[matching[index]]
+    family = os.environ.get("PRIMLIB_KERNELS", "").strip().lower() or device.family
+    limited = device.is_cpu and threads is not None and threads < device.compute_units
+    return _backend(
+        matching[index], threads if limited else None, check_choice("PRIMLIB_KERNELS", family, ("cpu", "gpu"))
+    )
+
+
+@functools.cache
+def _backend(handle: Any, threads: int | None, family: str) -> OpenCLBackend:
+    try:
+        if threads is not None:
+            handle = handle.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
+        return OpenCLBackend(handle, family)
+    except cl.Error as error:
+        raise translate(error, f"opening {handle.name}") from None

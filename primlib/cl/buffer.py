@@ -1,0 +1,76 @@
+"""Device allocations and queues."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from primlib.cl.driver import cl, translate
+
+# Device buffers get ranges of their own, above every host address, so that one comparison finds any overlap.
+_ADDRESSES = itertools.count(1 << 64, 1 << 64)
+
+
+class Queue:
+    def __init__(self, context: Any) -> None:
+        self.handle = cl.CommandQueue(context)
+
+    def finish(self) -> None:
+        try:
+            self.handle.finish()
+        except cl.Error as error:
+            raise translate(error, "waiting for a stream") from None
+
+
+class Buffer:
+    """`nbytes` of `handle`, from byte `start` on. Copies go through `transfers`, and block."""
+
+    def __init__(self, transfers: Queue, handle: Any, nbytes: int) -> None:
+        self.handle, self.nbytes, self.start = handle, nbytes, 0
+        self.address, self.writable = next(_ADDRESSES), True
+        self.host: np.ndarray | None = None
+        self._transfers = transfers
+        self._last_use: dict[Queue, Any] = {}
+
+    def record(self, queue: Queue, event: Any) -> None:
+        if queue not in self._last_use:
+            for other, last in list(self._last_use.items()):
+                if last.command_execution_status == cl.command_execution_status.COMPLETE:
+                    self._last_use.pop(other, None)
+        self._last_use[queue] = event
+
+    def wait(self) -> None:
+        try:
+            for event in list(self._last_use.values()):
+                event.wait()
+        except cl.Error as error:
+            raise translate(error, "waiting for a memory") from None
+
+    def read(self, offset: int, nbytes: int) -> np.ndarray:
+        data = np.empty(nbytes, np.uint8)
+        self._copy(data, self.handle, nbytes, src_offset=self.start + offset)
+        return data
+
+    def write(self, offset: int, data: np.ndarray) -> None:
+        self._copy(self.handle, data, data.size, dst_offset=self.start + offset)
+
+    def _copy(self, target: Any, source: Any, nbytes: int, **offset: int) -> None:
+        self.wait()
+        try:
+            if nbytes:  # a blocking write may return before other queues can see it; its event tells when they can
+                cl.enqueue_copy(self._transfers.handle, target, source, **offset).wait()
+        except cl.Error as error:
+            raise translate(error, f"copying {nbytes} bytes") from None
+
+
+class SharedBuffer(Buffer):
+    """A host array that a CPU device uses in place."""
+
+    def __init__(self, transfers: Queue, handle: Any, start: int, data: np.ndarray) -> None:
+        super().__init__(transfers, handle, data.size)
+        self.start, self.host, self.address, self.writable = start, data, data.ctypes.data, data.flags.writeable
+
+    def __del__(self) -> None:
+        self.wait()  # a queued kernel keeps the handle alive, but not the array behind it

@@ -1,0 +1,15 @@
+"""What every direct convolution needs of a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from primlib.dtypes import FLOATS
+from primlib.planning import require, require_types
+from primlib.primitives.conv import Conv
+
+
+def require_direct(op: Conv, types: Collection[str] = FLOATS) -> None:
+    """Decline unless a direct algorithm is allowed, and the two factors have one of `types`."""
+    require(op.algorithm != "winograd", "algorithm is winograd; needs direct or auto")
+    require_types(op, types, *(name for name in op.roles if name != op.outputs[0].name))

@@ -1,0 +1,30 @@
+"""What planners know about a device. It is plain data, so that a device can be planned for without being present."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from primlib.planning import require
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    vendor: str  # the class of GPU: "nvidia", "amd", "intel", "arm", "apple" or "unknown"
+    is_cpu: bool
+    family: str  # the kernels that it runs, "cpu" or "gpu"; PRIMLIB_KERNELS overrides the device's own
+    compute_units: int
+    max_group: int  # work-items
+    local_memory: int  # bytes
+    max_allocation: int  # bytes
+    cache: int  # bytes in the last level
+    lanes: int = 1  # floats in a CPU's vector register
+    vector_registers: int = 0  # of a CPU
+    compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
+    driver: str = ""
+    # Why a probed feature does not work here, or "" if it does. The first question about a feature runs its probe.
+    fault: Callable[[str], str] = field(default=lambda feature: "", compare=False, repr=False)
+
+    def require_family(self, family: str) -> None:
+        require(self.family == family, f"the device runs the {self.family} kernel family; needs {family}")

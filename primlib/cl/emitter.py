@@ -1,0 +1,140 @@
+"""`io` in templates: every load and store of a tensor, for any layout, type and vector width."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from primlib.cl import printer
+from primlib.cl.epilogue import VALUE, Epilogue
+from primlib.cl.index import LANE, Bound, Index, condition
+from primlib.cl.plan import Tensor
+from primlib.cl.printer import vector
+from primlib.expr import Expr
+
+STORAGE = {"f32": "float", "f16": "ushort", "bf16": "ushort", "s32": "int", "s8": "char", "u8": "uchar"}
+Bounds = Sequence[Bound]
+
+
+class Emitter:
+    """Prints accesses, and collects the functions that they call.
+
+    An offset or bound may depend on `lanes(width)`. The access becomes one vector, a broadcast or a gather to suit.
+    With `aligned`, every tensor starts at a multiple of 64 bytes, and vectors go through pointer casts: NVIDIA's
+    compiler splits `vload4` into scalar loads.
+    """
+
+    def __init__(self, aligned: bool, conversion: Callable[[str, str, int], str]) -> None:
+        self.aligned = aligned
+        self.functions: dict[str, str] = {}
+        self._conversion = conversion
+        self._formulas: dict[tuple[Expr, int], str] = {}
+
+    literal, vector, condition = staticmethod(printer.literal), staticmethod(vector), staticmethod(condition)
+
+    def storage(self, tensor: Tensor, width: int = 1) -> str:
+        """The C type of `width` elements as they lie in memory."""
+        return vector(STORAGE[tensor.desc.dtype], width)
+
+    def pointer(self, base: str, offset: Index) -> str:
+        """The constant stays outside the unsigned sum where it can, so that it folds into the instruction."""
+        varying = offset - offset.constant
+        if not offset.terms:
+            return f"{base} + {offset}" if offset.constant else base
+        if offset.constant > 0 and varying.low >= 0:
+            return f"{base} + {varying.operand} + {offset.constant}"
+        return f"{base} + {offset.operand}" if offset.low >= 0 else f"{base} + (index_t)({offset})"
+
+    def read(self, tensor: Tensor, offset: Index, width: int = 1, bounds: Bounds = (), fill: str = "0") -> str:
+        """Unconverted elements, and `fill` for those out of bounds."""
+        kind = self.storage(tensor, width)
+        if width > 1 and LANE not in offset.variables and not _by_lane(bounds):
+            return f"({kind})({self.read(tensor, offset, 1, bounds, fill)})"
+        if width > 1 and not is_whole(offset, width, bounds):
+            parts = (self.read(tensor, offset.at(i), 1, _at(bounds, i), fill) for i in range(width))
+            return f"({kind})({', '.join(parts)})"
+        address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
+        if width == 1:
+            text = f"*({address})"
+        elif self.is_aligned(offset, width):
+            text = f"*(global const {kind} *)({address})"
+        else:
+            text = f"vload{width}(0, {address})"
+        return f"({test} ? {text} : ({kind})({fill}))" if test else text
+
+    def write(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
+        """A statement that stores unconverted elements, except those out of bounds."""
+        kind = self.storage(tensor, width)
+        if width > 1 and not is_whole(offset, width, bounds):
+            parts = (self.write(tensor, offset.at(i), f"parts.s{i:x}", 1, _at(bounds, i)) for i in range(width))
+            return "\n".join(["{", f"const {kind} parts = {value};", *parts, "}"])
+        address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
+        if width == 1:
+            text = f"*({address}) = {value};"
+        elif self.is_aligned(offset, width):
+            text = f"*(global {kind} *)({address}) = {value};"
+        else:
+            text = f"vstore{width}({value}, 0, {address});"
+        return f"if ({test}) {text}" if test else text
+
+    def load(self, tensor: Tensor, offset: Index, width: int = 1, bounds: Bounds = ()) -> str:
+        """Elements as floats, and 0 for those out of bounds."""
+        return self.to_float(tensor, self.read(tensor, offset, width, bounds), width)
+
+    def store(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
+        """A statement that converts floats and stores them."""
+        return self.write(tensor, offset, self._convert("from_float", tensor, value, width), width, bounds)
+
+    def finish(
+        self, epilogue: Epilogue, coordinates: Sequence[Index], value: str = "", width: int = 1, bounds: Bounds = ()
+    ) -> str:
+        """A statement that takes `value` through the epilogue and stores it. Every kernel's output ends here."""
+        shared = [bound for bound in bounds if LANE not in bound.value.variables]
+        varying = [bound for bound in bounds if LANE in bound.value.variables]
+        named = [tensor for tensor in epilogue.tensors if tensor.name in epilogue.formula.variables()]
+        inputs = {tensor.name: self.load(tensor, tensor.at(coordinates), width, varying) for tensor in named}
+        if epilogue.formula != VALUE:
+            value = self.apply("epilogue", epilogue.formula, width, value=value, **inputs)
+        text = self.store(epilogue.output, epilogue.output.at(coordinates), value, width, varying)
+        return f"if ({condition(shared)}) {text}" if condition(shared) else text
+
+    def apply(self, name: str, formula: Expr, width: int = 1, /, **values: str) -> str:
+        """A call of the formula on C expressions of `width` floats."""
+        if (formula, width) not in self._formulas:
+            while name in self.functions:
+                name += f"_x{width}"
+            self._formulas[formula, width] = name
+            self.functions[name] = printer.function(name, formula, width)
+        return f"{self._formulas[formula, width]}({', '.join(values[variable] for variable in formula.variables())})"
+
+    def define(self, name: str, text: str) -> str:
+        """Put a template's own function ahead of the kernel."""
+        self.functions.setdefault(name, text)
+        return ""
+
+    def to_float(self, tensor: Tensor, value: str, width: int = 1) -> str:
+        return self._convert("to_float", tensor, value, width)
+
+    def is_aligned(self, offset: Index, width: int) -> bool:
+        return self.aligned and offset.at(0).is_multiple_of(width)
+
+    def _convert(self, direction: str, tensor: Tensor, value: str, width: int) -> str:
+        dtype = tensor.desc.dtype
+        if dtype == "f32":
+            return value
+        name = vector(f"{dtype}_{direction}", width)
+        if name not in self.functions:
+            self.functions[name] = self._conversion(direction, dtype, width)
+        return f"{name}({value})"
+
+
+def is_whole(offset: Index, width: int, bounds: Bounds = ()) -> bool:
+    """Whether one vector access serves all the lanes."""
+    return offset.is_contiguous(width) and not _by_lane(bounds)
+
+
+def _by_lane(bounds: Bounds) -> bool:
+    return any(LANE in bound.value.variables and condition([bound]) for bound in bounds)
+
+
+def _at(bounds: Bounds, lane: int) -> Bounds:
+    return [Bound(bound.value.at(lane), bound.limit) for bound in bounds]

@@ -1,0 +1,68 @@
+"""What a planner returns: launches over tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from primlib.cl.index import Index, as_index
+from primlib.layout import MemoryDesc
+from primlib.op import Descs
+
+# Below this, offsets and coordinates fit 32 bits, with room for padding and for the work-items past an edge.
+SMALL_INDEX = 2**31
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A pointer parameter of a kernel: the argument `name`, or the plan's scratch from byte `scratch` on."""
+
+    name: str
+    desc: MemoryDesc
+    writes: bool = False
+    scratch: int | None = None  # a multiple of 64
+
+    def at(self, coordinates: Sequence[Index | int]) -> Index:
+        """The offset of an element. Dims of size 1 broadcast."""
+        return self.desc.offset([as_index(coordinate) for coordinate in coordinates])
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel. Its source does not depend on `grid` or on the values of `scalars`.
+
+    The template is the kernel's body. It sees `plan`, each tensor by its name, and `io`, an `Emitter`.
+    """
+
+    template: str
+    plan: Any
+    tensors: tuple[Tensor, ...]
+    grid: tuple[int, ...]  # work-groups
+    group: tuple[int, ...]  # work-items in each
+    scalars: Mapping[str, int] = field(default_factory=dict)  # `index_t` parameters
+    in_place: bool = False  # whether an output may be an input, which rules out `restrict`
+    options: str = ""  # for the compiler
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.grid
+
+    @property
+    def index_type(self) -> str:
+        spans = (max(tensor.desc.span, *tensor.desc.dims) for tensor in self.tensors)
+        largest = max(*spans, *self.scalars.values(), math.prod(self.grid) * math.prod(self.group))
+        return "uint" if largest < SMALL_INDEX else "ulong"
+
+
+@dataclass(frozen=True)
+class Plan:
+    descs: Descs  # every "any" resolved
+    launches: tuple[Launch, ...]
+    label: str = ""  # tells an implementation's plans apart, as "128x128x16"
+
+    @property
+    def scratch(self) -> int:
+        tensors = (tensor for launch in self.launches for tensor in launch.tensors)
+        return max((tensor.scratch + tensor.desc.nbytes for tensor in tensors if tensor.scratch is not None), default=0)

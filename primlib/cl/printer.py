@@ -1,0 +1,51 @@
+"""Formulas and numbers as OpenCL C."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+
+from primlib.expr import Expr
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+# Comparisons give an int or a vector of them, and `?:` reads either.
+_TESTS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|"}
+_FORMS = {"neg": "-{}", "abs": "fabs({})", "where": "{} ? {} : {}"}
+
+
+def literal(value: float) -> str:
+    """The nearest f32, exactly and in any locale."""
+    value = ctypes.c_float(value).value
+    if not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    if value.is_integer() and abs(value) < 2**24:
+        return f"{value:.1f}f"
+    mantissa, exponent = value.hex().split("p")
+    return f"{mantissa.rstrip('0').rstrip('.')}p{exponent}f"
+
+
+def vector(scalar_type: str, width: int) -> str:
+    return scalar_type if width == 1 else f"{scalar_type}{width}"
+
+
+def function(name: str, formula: Expr, width: int) -> str:
+    """A function of the formula's variables, in their order, on `width` floats at once."""
+    real, texts = vector("float", width), {}
+    lines: list[str] = []
+    for node in formula.nodes():
+        if node.op == "variable":
+            texts[node] = node.text
+        elif node.op == "constant":
+            texts[node] = literal(node.number) if width == 1 else f"({real})({literal(node.number)})"
+        else:
+            texts[node] = f"t{len(lines)}"
+            kind = vector("int", width) if node.op in _TESTS else real
+            lines.append(f"const {kind} {texts[node]} = {_operation(node.op, [texts[arg] for arg in node.args])};")
+    parameters = ", ".join(f"{real} {variable}" for variable in formula.variables()) or "void"
+    return "\n".join([f"static inline {real} {name}({parameters}) {{", *lines, f"return {texts[formula]};", "}"])
+
+
+def _operation(op: str, args: list[str]) -> str:
+    if symbol := _OPERATORS.get(op) or _TESTS.get(op):
+        return f" {symbol} ".join(args)
+    return _FORMS[op].format(*args) if op in _FORMS else f"{op}({', '.join(args)})"

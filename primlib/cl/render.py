@@ -1,0 +1,59 @@
+"""From a launch to OpenCL C."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mako.lookup import TemplateLookup
+
+from primlib.cl.emitter import STORAGE, Emitter
+from primlib.cl.plan import Launch
+
+ALIGNMENT = 64  # bytes; what an `aligned` source assumes of every tensor
+
+_TEMPLATES = TemplateLookup(
+    [str(Path(__file__).parent)],
+    strict_undefined=True,
+    filesystem_checks=False,
+    imports=["from primlib.cl.index import Bound, lanes, unravel, var"],
+)
+
+
+def kernel_name(launch: Launch) -> str:
+    return launch.template.removesuffix(".cl.mako").replace("/", "_")
+
+
+def render(launch: Launch, aligned: bool) -> str:
+    io = Emitter(aligned, _conversion)
+    tensors = {tensor.name: tensor for tensor in launch.tensors}
+    body = _TEMPLATES.get_template(launch.template).render(plan=launch.plan, io=io, **tensors)
+    spaces = {name: "global" if tensor.writes else "global const" for name, tensor in tensors.items()}
+    restrict = "" if launch.in_place else "restrict "
+    parameters = [f"{space} char *{restrict}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
+    source = _TEMPLATES.get_template("include/kernel.cl.mako").render(
+        launch=launch,
+        io=io,
+        name=kernel_name(launch),
+        group=", ".join(map(str, (*launch.group, 1, 1)[:3])),
+        parameters=parameters + [f"index_t {name}" for name in launch.scalars],
+        pointers=[(name, f"{spaces[name]} {io.storage(tensor)} *") for name, tensor in tensors.items()],
+        restrict=restrict,
+        body=body,
+    )
+    return _indented(source)
+
+
+def _conversion(direction: str, dtype: str, width: int) -> str:
+    template = _TEMPLATES.get_template("include/convert.cl.mako").get_def(direction)
+    return template.render(dtype, STORAGE[dtype], width if width > 1 else "").strip()
+
+
+def _indented(source: str) -> str:
+    """Indent by nesting, and drop the blank lines that defs leave inside a function."""
+    lines, depth = [], 0
+    for line in map(str.strip, source.splitlines()):
+        code = line.partition("//")[0]
+        if line or not depth:
+            lines.append("  " * (depth - code.startswith(("}", ")"))) + line)
+        depth += sum(map(code.count, "{(")) - sum(map(code.count, "})"))
+    return "\n".join(lines).strip() + "\n"

@@ -1,0 +1,47 @@
+"""One work-item for each vector of a tensor, in memory order, so that neighbours touch neighbouring bytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from primlib.cl.device import Device
+from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.plan import Launch, Tensor
+from primlib.layout import MemoryDesc
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A template starts with `walk.begin()` from include/walk.cl.mako, which defines `item`."""
+
+    width: int
+    items: int
+    coordinates: tuple[Index, ...]  # of `item` and the lane
+    bounds: tuple[Bound, ...]  # these exclude a layout's padding, and the lanes past the end
+
+    @staticmethod
+    def over(desc: MemoryDesc, width: int = 1) -> Walk:
+        position, count = var("item") * width + lanes(width), math.prod(desc.padded_dims)
+        coordinates = [Index()] * desc.ndim
+        for digit, value in zip(desc.digits, unravel(position, [digit.size for digit in desc.digits])):
+            coordinates[digit.dim] += value * digit.unit
+        bounds = [Bound(coordinates[dim], size) for dim, size in enumerate(desc.dims) if size < desc.padded_dims[dim]]
+        if count % width:
+            bounds.append(Bound(position, f"items * {width} - {-count % width}"))
+        return Walk(width, ceil_div(count, width), tuple(coordinates), tuple(bounds))
+
+    def launch(
+        self,
+        template: str,
+        plan: Any,
+        tensors: tuple[Tensor, ...],
+        device: Device,
+        scalars: Mapping[str, int] | None = None,
+        in_place: bool = False,
+    ) -> Launch:
+        group = min(256, device.max_group)
+        scalars = {"items": self.items, **(scalars or {})}
+        return Launch(template, plan, tensors, (ceil_div(self.items, group),), (group,), scalars, in_place)

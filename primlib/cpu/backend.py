@@ -1,0 +1,124 @@
+"""The reference engine: host buffers, and one implementation of each primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from primlib.attr import Attr
+from primlib.backend import Implementation
+from primlib.cpu import conv, lrn, matmul, pool
+from primlib.cpu.elementwise import Arrays, elementwise, evaluate
+from primlib.dtypes import convert
+from primlib.errors import OutOfMemory
+from primlib.expr import variable
+from primlib.hostdata import pack, unpack
+from primlib.memory import Memory
+from primlib.op import Descs, Op
+from primlib.planning import require, resolve_layouts
+from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
+from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
+from primlib.primitives.lrn import LrnBackward, LrnForward
+from primlib.primitives.matmul import Matmul
+from primlib.primitives.pool import PoolBackward, PoolForward
+from primlib.primitives.reorder import Reorder
+
+Kernel = Callable[[Any, Arrays], Arrays]  # from an op and its inputs to its outputs, all logical and float64
+
+KERNELS: dict[type[Op], tuple[str, Kernel]] = {
+    ConvForward: ("conv", conv.forward),
+    ConvBackwardData: ("conv", conv.backward_data),
+    ConvBackwardWeights: ("conv", conv.backward_weights),
+    Matmul: ("matmul", matmul.forward),
+    PoolForward: ("pool", pool.forward),
+    PoolBackward: ("pool", pool.backward),
+    LrnForward: ("lrn", lrn.forward),
+    LrnBackward: ("lrn", lrn.backward),
+    EltwiseForward: ("eltwise", elementwise),
+    EltwiseBackward: ("eltwise", elementwise),
+    Reorder: ("reorder", elementwise),
+}
+
+
+@dataclass(frozen=True)
+class ReferencePlan:
+    """A plan that is its own executable."""
+
+    op: Op
+    attr: Attr
+    descs: Descs
+    scratch = 0
+    source = ""
+
+    def run(self, queue: object, memories: Mapping[str, Memory]) -> None:
+        outputs = {output.name for output in self.op.outputs}
+        formula = self.attr.apply(variable("value"))
+        inputs = [name for name in self.descs if name not in outputs or name in formula.variables()]
+        with np.errstate(all="ignore"):
+            arrays = {name: unpack(_bytes(memories[name]), self.descs[name]).astype(np.float64) for name in inputs}
+            results = KERNELS[type(self.op)][1](self.op, arrays)
+            if self.attr.post_ops:
+                results["dst"] = evaluate(formula, {**arrays, "value": results["dst"]})
+        for name in outputs:
+            desc = self.descs[name]
+            pack(np.broadcast_to(convert(results[name], desc.dtype), desc.dims), _bytes(memories[name]), desc)
+
+
+def _bytes(memory: Memory) -> np.ndarray:
+    assert memory._buffer.host is not None
+    return memory._buffer.host[memory._offset :]
+
+
+def _plans(op: Op, attr: Attr, device: None) -> Iterator[ReferencePlan]:
+    require(op.parameters.get("algorithm") != "winograd", "algorithm is winograd; needs direct or auto")
+    yield ReferencePlan(op, attr, resolve_layouts(op, attr))
+
+
+class HostBuffer:
+    def __init__(self, data: np.ndarray) -> None:
+        self.host: np.ndarray | None = data
+        self._data = data
+        self.nbytes, self.address, self.writable = data.nbytes, data.ctypes.data, data.flags.writeable
+
+    def wait(self) -> None:
+        """Execution is synchronous, so nothing is ever pending."""
+
+    def read(self, offset: int, nbytes: int) -> np.ndarray:
+        return self._data[offset : offset + nbytes].copy()
+
+    def write(self, offset: int, data: np.ndarray) -> None:
+        self._data[offset : offset + data.size] = data
+
+
+class HostQueue:
+    def finish(self) -> None:
+        """Execution is synchronous, so nothing is ever pending."""
+
+
+class ReferenceBackend:
+    name = "cpu (NumPy reference)"
+    device = None
+
+    def allocate(self, nbytes: int) -> HostBuffer:
+        try:
+            return HostBuffer(np.empty(nbytes, np.uint8))
+        except MemoryError:
+            raise OutOfMemory(f"{nbytes} bytes do not fit the host's memory") from None
+
+    def share(self, data: np.ndarray) -> HostBuffer:
+        return HostBuffer(data)
+
+    def queue(self) -> HostQueue:
+        return HostQueue()
+
+    def implementations(self, op: Op) -> Sequence[Implementation]:
+        return [Implementation(f"cpu:{KERNELS[type(op)][0]}:ref", _plans)]
+
+    def build(self, plan: ReferencePlan) -> ReferencePlan:
+        return plan
+
+
+BACKEND = ReferenceBackend()

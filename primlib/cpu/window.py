@@ -1,0 +1,25 @@
+"""A sliding window as one pair of slices per tap."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from primlib.primitives.window import Axis
+
+
+def taps(axes: Sequence[Axis]) -> Iterator[tuple[Any, Any, Any]]:
+    """Each tap that touches the input, in row-major order, with the input and output that it links."""
+    for combination in itertools.product(*map(_axis_taps, axes)):
+        tap, inputs, outputs = zip(*combination)
+        yield tap, (..., *inputs), (..., *outputs)
+
+
+def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
+    for tap in range(axis.kernel):
+        start = axis.source(0, tap)
+        first = max(0, -(start // axis.stride))
+        last = min(axis.output - 1, (axis.input - 1 - start) // axis.stride)
+        if first <= last:
+            yield tap, slice(axis.source(first, tap), axis.source(last, tap) + 1, axis.stride), slice(first, last + 1)

@@ -1,0 +1,67 @@
+"""The library's errors, and the checks of single values that raise them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Error(Exception):
+    """The base of every error that primlib raises."""
+
+
+class InvalidArgument(Error, ValueError):
+    """The problem or the call makes no sense."""
+
+
+class Unimplemented(Error):
+    """The problem is valid, but nothing here computes it. `report` is the dispatch report, if dispatch ran."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class DeviceError(Error):
+    """A device or its driver is missing, or failed."""
+
+
+class OutOfMemory(Error, MemoryError):
+    """An allocation does not fit the device."""
+
+
+class Refused(DeviceError):
+    """The driver lacks the registers, local memory or work-items for a kernel. A smaller plan may still run."""
+
+
+def check_int(name: str, value: Any, low: int, high: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InvalidArgument(f"{name} is {value!r}; it must be an integer")
+    if not low <= int(value) <= high:
+        rule = f"at least {low}" if int(value) < low else f"at most {high}"
+        raise InvalidArgument(f"{name} is {value}; it must be {rule}")
+    return int(value)
+
+
+def check_float(name: str, value: Any) -> float:
+    """The value as the f32 that kernels see, so that the reference compares against the same threshold."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or math.isnan(value):
+        raise InvalidArgument(f"{name} is {value!r}; it must be a number")
+    return ctypes.c_float(float(value)).value
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidArgument(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
+    return value
+
+
+def check_type(name: str, value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise InvalidArgument(f"{name} has type {type(value).__name__}; it must be {kind.__name__}")
+    return value

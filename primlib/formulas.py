@@ -1,0 +1,147 @@
+"""oneDNN's eltwise and binary algorithms, written so that NaN propagates and infinities give their limits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from primlib import expr as e
+from primlib.errors import InvalidArgument, check_choice, check_float
+from primlib.expr import Expr, Value, where
+
+Formula = Callable[[Expr, float, float], Value]  # of x (or y), alpha and beta
+
+
+@dataclass(frozen=True)
+class Eltwise:
+    forward: Formula
+    slope: Formula | None  # the derivative, from src
+    slope_from_dst: Formula | None = None
+
+
+def _gated(x: Expr, gate: Expr) -> Expr:
+    """x * gate, where a gate that has closed beats an infinite x."""
+    return where(e.equal(gate, 0), 0, x * gate)
+
+
+def _logistic(x: Expr) -> Expr:
+    return 1 / (1 + e.exp(-x))
+
+
+def _logistic_slope(x: Expr) -> Expr:
+    small = e.exp(-abs(x))
+    return small / ((1 + small) * (1 + small))
+
+
+def _softplus(x: Expr) -> Expr:
+    return where(x < 0, 0, x) + e.log1p(e.exp(-abs(x)))
+
+
+def _soft_relu(x: Expr, alpha: float, beta: float) -> Expr:
+    return where(alpha * x < 0, 0, x) + e.log1p(e.exp(-abs(alpha * x))) / alpha
+
+
+def _mish_slope(x: Expr, alpha: float, beta: float) -> Expr:
+    soft = _softplus(x)
+    return e.tanh(soft) + _gated(x, _logistic(x) * 4 * _logistic_slope(2 * soft))
+
+
+def _normal_cdf(x: Expr) -> Expr:
+    return 0.5 * e.erfc(x * -math.sqrt(0.5))
+
+
+def _gelu_logit(x: Expr, cubic: float = 0.044715) -> Expr:
+    """(1 + tanh(u)) / 2 is the logistic of 2u, which does not cancel for negative x."""
+    return math.sqrt(8 / math.pi) * x * (1 + cubic * x * x)
+
+
+def _gelu_tanh_slope(x: Expr, alpha: float, beta: float) -> Expr:
+    return _logistic(_gelu_logit(x)) + _gated(_gelu_logit(x, 3 * 0.044715), _logistic_slope(_gelu_logit(x)))
+
+
+def power(x: Expr, exponent: float) -> Value:
+    """x ** exponent, without `pow` where arithmetic gives the same for every x."""
+    exact: dict[float, Value] = {0: 1, 1: x, 2: x * x, -1: 1 / x}
+    return exact.get(exponent, x**exponent)
+
+
+def _hardswish_slope(x: Expr, alpha: float, beta: float) -> Expr:
+    return where(alpha * x + beta <= 0, 0, where(alpha * x + beta >= 1, 1, 2 * alpha * x + beta))
+
+
+def _relu_slope(x: Expr, alpha: float, beta: float) -> Expr:
+    return where(x > 0, 1, alpha)
+
+
+def _between(x: Expr, low: float, high: float) -> Expr:
+    return where((x > low) & (x < high), 1, 0)
+
+
+ELTWISE = {
+    "abs": Eltwise(lambda x, a, b: abs(x), lambda x, a, b: where(x > 0, 1, where(x < 0, -1, 0))),
+    "clip": Eltwise(e.clamp, lambda x, a, b: where((x > a) & (x <= b), 1, 0)),
+    "clip_v2": Eltwise(e.clamp, _between, _between),
+    "elu": Eltwise(
+        lambda x, a, b: where(x > 0, x, a * e.expm1(x)),
+        lambda x, a, b: where(x > 0, 1, a * e.exp(x)),
+        lambda y, a, b: where(y > 0, 1, y + a),
+    ),
+    "exp": Eltwise(lambda x, a, b: e.exp(x), lambda x, a, b: e.exp(x), lambda y, a, b: y),
+    "gelu_erf": Eltwise(
+        lambda x, a, b: _gated(x, _normal_cdf(x)),
+        lambda x, a, b: _normal_cdf(x) + _gated(x, e.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5),
+    ),
+    "gelu_tanh": Eltwise(lambda x, a, b: _gated(x, _logistic(_gelu_logit(x))), _gelu_tanh_slope),
+    "hardsigmoid": Eltwise(lambda x, a, b: e.clamp(a * x + b, 0, 1), lambda x, a, b: a * _between(a * x + b, 0, 1)),
+    "hardswish": Eltwise(lambda x, a, b: _gated(x, e.clamp(a * x + b, 0, 1)), _hardswish_slope),
+    "linear": Eltwise(lambda x, a, b: a * x + b, lambda x, a, b: a),
+    "log": Eltwise(lambda x, a, b: e.log(x), lambda x, a, b: 1 / x),
+    "logistic": Eltwise(lambda x, a, b: _logistic(x), lambda x, a, b: _logistic_slope(x), lambda y, a, b: y * (1 - y)),
+    "mish": Eltwise(lambda x, a, b: _gated(x, e.tanh(_softplus(x))), _mish_slope),
+    "pow": Eltwise(lambda x, a, b: a * power(x, b), lambda x, a, b: a * b * power(x, b - 1) if b else 0),
+    "relu": Eltwise(lambda x, a, b: where(x < 0, a * x if a else 0, x), _relu_slope, _relu_slope),
+    "round": Eltwise(lambda x, a, b: e.rint(x), None),
+    "soft_relu": Eltwise(_soft_relu, lambda x, a, b: _logistic(a * x)),
+    "sqrt": Eltwise(lambda x, a, b: e.sqrt(x), lambda x, a, b: 0.5 / e.sqrt(x), lambda y, a, b: 0.5 / y),
+    "square": Eltwise(lambda x, a, b: x * x, lambda x, a, b: 2 * x),
+    "swish": Eltwise(
+        lambda x, a, b: _gated(x, _logistic(a * x)),
+        lambda x, a, b: _logistic(a * x) + _gated(a * x, _logistic_slope(a * x)),
+    ),
+    "tanh": Eltwise(
+        lambda x, a, b: e.tanh(x), lambda x, a, b: 4 * _logistic_slope(2 * x), lambda y, a, b: (1 - y) * (1 + y)
+    ),
+}
+USE_DST = "_use_dst_for_bwd"
+ELTWISE |= {name + USE_DST: entry for name, entry in ELTWISE.items() if entry.slope_from_dst}
+
+BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "min": e.minimum,
+    "max": e.maximum,
+    "ge": lambda a, b: where(a >= b, 1, 0),
+    "gt": lambda a, b: where(a > b, 1, 0),
+    "le": lambda a, b: where(a <= b, 1, 0),
+    "lt": lambda a, b: where(a < b, 1, 0),
+    "eq": lambda a, b: where(e.equal(a, b), 1, 0),
+    "ne": lambda a, b: where(e.not_equal(a, b), 1, 0),
+}
+
+
+def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, object]:
+    """The three fields in their stored form: the full name (`relu_dst` is short for one), and f32 parameters."""
+    if isinstance(algorithm, str) and algorithm.endswith("_dst") and algorithm[:-4] + USE_DST in ELTWISE:
+        algorithm = algorithm[:-4] + USE_DST
+    check_choice("algorithm", algorithm, ELTWISE)
+    alpha, beta = check_float("alpha", alpha), check_float("beta", beta)
+    if algorithm.startswith("clip") and beta < alpha:
+        raise InvalidArgument(f"beta is {beta}; {algorithm} needs it to be at least alpha, which is {alpha}")
+    if algorithm in ("relu" + USE_DST, "elu" + USE_DST) and alpha < 0:
+        raise InvalidArgument(f"alpha is {alpha}; {algorithm} needs it to be at least 0")
+    if algorithm == "soft_relu" and alpha == 0:
+        raise InvalidArgument("alpha is 0; soft_relu divides by it (softplus has alpha=1)")
+    return {"algorithm": algorithm, "alpha": alpha, "beta": beta}

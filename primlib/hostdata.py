@@ -1,0 +1,35 @@
+"""Logical arrays to and from a layout's bytes, on the host."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from primlib.dtypes import DTYPES
+from primlib.layout import MemoryDesc
+
+
+def unpack(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """The logical values in the bytes `data`: a view of them, unless the layout is blocked."""
+    if not desc.size:
+        return np.empty(desc.dims, DTYPES[desc.dtype].numpy)
+    return _levels(data, desc).reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
+
+
+def pack(values: np.ndarray, data: np.ndarray, desc: MemoryDesc) -> None:
+    """Lay `values` out in the bytes `data`. Padding becomes zero, and gaps keep their contents."""
+    if not desc.size:
+        return
+    if desc.padded_dims != desc.dims:
+        padded = np.zeros(desc.padded_dims, values.dtype)
+        padded[tuple(map(slice, desc.dims))] = values
+        values = padded
+    levels = _levels(data, desc)
+    levels[...] = values.reshape(levels.shape)
+
+
+def _levels(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """A view with one axis for each digit of the layout, in logical order."""
+    dtype = DTYPES[desc.dtype]
+    digits = sorted(desc.digits, key=lambda digit: (digit.dim, -digit.unit))
+    strides = [digit.stride * dtype.size for digit in digits]
+    return np.ndarray([digit.size for digit in digits], dtype.numpy, data.data, 0, strides)

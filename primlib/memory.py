@@ -1,0 +1,131 @@
+"""Memories: a buffer, a byte offset and a descriptor."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from primlib.backend import Buffer
+from primlib.dtypes import DTYPES, convert, dtype_of
+from primlib.engine import Engine
+from primlib.errors import InvalidArgument, check_int, check_type
+from primlib.hostdata import pack, unpack
+from primlib.layout import MemoryDesc
+
+
+class Memory:
+    """A tensor on an engine. A new one holds unspecified values, and zeros in its layout's padding."""
+
+    __slots__ = ("__weakref__", "_buffer", "_offset", "desc", "engine")
+    desc: MemoryDesc
+    engine: Engine
+    _buffer: Buffer
+    _offset: int
+
+    def __init__(self, desc: MemoryDesc, engine: Engine) -> None:
+        _check_desc(desc)
+        buffer = check_type("engine", engine, Engine).backend.allocate(desc.nbytes)
+        self.desc, self.engine, self._buffer, self._offset = desc, engine, buffer, 0
+        if desc.padded_dims != desc.dims:
+            buffer.write(0, np.zeros(desc.nbytes, np.uint8))
+
+    @classmethod
+    def from_numpy(
+        cls, array: ArrayLike, engine: Engine, desc: MemoryDesc | None = None, *, copy: bool = True
+    ) -> Memory:
+        """A memory that holds the array's values, laid out as `desc`. With `copy=False` it is the array, or raises."""
+        if not copy:
+            return cls._sharing(check_type("array", array, np.ndarray), check_type("engine", engine, Engine), desc)
+        values = _as_array(array)
+        memory = cls(MemoryDesc(values.shape, dtype_of(values)) if desc is None else desc, engine)
+        memory.write(values)
+        return memory
+
+    def write(self, array: ArrayLike) -> None:
+        """Replace the values, after the queued work that uses this memory. Floats are never rounded to integers."""
+        desc, values = self.desc, _storable(_as_array(array), self.desc)
+        if not self._buffer.writable:
+            raise InvalidArgument("this memory shares a read-only array; it cannot be written")
+        if desc == MemoryDesc(desc.dims, desc.dtype):
+            data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        else:
+            data = np.empty(desc.nbytes, np.uint8) if desc.is_dense else self._buffer.read(self._offset, desc.nbytes)
+            pack(values, data, desc)
+            if desc.overlaps_itself and unpack(data, desc).tobytes() != values.tobytes():
+                raise InvalidArgument(f"array has different values where the elements of {desc} share one place")
+        self._buffer.write(self._offset, data)
+
+    def to_numpy(self, *, copy: bool = True) -> np.ndarray:
+        """The values in logical dims, after pending writes. With `copy=False` a view of this memory, or it raises."""
+        if copy:
+            return np.ascontiguousarray(unpack(self._buffer.read(self._offset, self.desc.nbytes), self.desc))
+        if self._buffer.host is None:
+            raise InvalidArgument(f"copy is False, but this memory belongs to {self.engine.name}, not to the host")
+        if any(digit.unit > 1 for digit in self.desc.digits):
+            raise InvalidArgument(f"copy is False, but no NumPy array has the blocked layout of {self.desc}")
+        self._buffer.wait()
+        return unpack(self._buffer.host[self._offset :], self.desc)
+
+    def view(self, desc: MemoryDesc, offset: int = 0) -> Memory:
+        """The part of this memory that starts `offset` bytes in, seen through `desc`."""
+        _check_desc(desc)
+        offset, size = check_int("offset", offset, 0), DTYPES[desc.dtype].size
+        if offset + desc.nbytes > self.desc.nbytes:
+            raise InvalidArgument(f"{desc} at offset {offset} ends past the memory's {self.desc.nbytes} bytes")
+        if (self._buffer.address + self._offset + offset) % size:
+            raise InvalidArgument(f"offset is {offset}; {desc.dtype} must start at a multiple of {size} bytes")
+        return self._over(self._buffer, self._offset + offset, desc, self.engine)
+
+    @classmethod
+    def _over(cls, buffer: Buffer, offset: int, desc: MemoryDesc, engine: Engine) -> Memory:
+        memory = cls.__new__(cls)
+        memory.desc, memory.engine, memory._buffer, memory._offset = desc, engine, buffer, offset
+        return memory
+
+    @classmethod
+    def _sharing(cls, array: np.ndarray, engine: Engine, desc: MemoryDesc | None) -> Memory:
+        dtype = dtype_of(array)
+        if array.dtype != DTYPES[dtype].numpy:
+            raise InvalidArgument(f"copy is False, but an array of {array.dtype} must be converted to {dtype}")
+        if not array.flags.aligned or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+            raise InvalidArgument(f"copy is False, but array is unaligned or reversed: its strides are {array.strides}")
+        own = MemoryDesc(array.shape, dtype, strides=[stride // array.itemsize for stride in array.strides])
+        if desc is not None and desc != own:
+            raise InvalidArgument(f"copy is False, but array is laid out as {own}, and desc is {desc}")
+        bits = array.view(f"u{array.itemsize}")
+        data = np.lib.stride_tricks.as_strided(bits, (own.span,), (array.itemsize,)).view(np.uint8)
+        return cls._over(engine.backend.share(data), 0, desc or own, engine)
+
+    def __repr__(self) -> str:
+        return f"<Memory {self.desc} on {self.engine.name}>"
+
+
+def _check_desc(desc: MemoryDesc) -> None:
+    if check_type("desc", desc, MemoryDesc).is_any:
+        raise InvalidArgument(f"desc is {desc}; a memory needs a real layout, such as one from PrimitiveDesc.descs")
+
+
+def _as_array(array: ArrayLike) -> np.ndarray:
+    if np.ma.is_masked(array):
+        raise InvalidArgument("array has masked elements; fill them first")
+    try:
+        return np.asarray(array)
+    except ValueError as error:
+        raise InvalidArgument(f"array is not a tensor: {error}") from None
+
+
+def _storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """`values` in the type of `desc`, if that loses no more than a float's rounding."""
+    target = DTYPES[desc.dtype]
+    if values.shape != desc.dims:
+        raise InvalidArgument(f"array has shape {values.shape}; the memory has dims {desc.dims}")
+    if not np.can_cast(values.dtype, np.float64):
+        raise InvalidArgument(f"array has dtype {values.dtype}; it must hold real numbers of at most 64 bits")
+    if not target.is_float and values.dtype.kind not in "biu":
+        raise InvalidArgument(f"array has dtype {values.dtype} and the memory is {desc.dtype}; round it first")
+    if not target.is_float and values.size and not target.lowest <= values.min() <= values.max() <= target.highest:
+        raise InvalidArgument(
+            f"array has values from {values.min()} to {values.max()}; "
+            f"{desc.dtype} holds {target.lowest} to {target.highest}"
+        )
+    return convert(values, desc.dtype)

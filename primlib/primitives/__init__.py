@@ -1,0 +1,1 @@
+"""Op descriptors, one family to a file: validation, shape inference and the list of arguments."""

@@ -1,0 +1,96 @@
+"""Elementwise functions and their gradients."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.dtypes import DTYPES
+from primlib.errors import InvalidArgument
+from primlib.expr import Expr, equal, lift, variable, where
+from primlib.formulas import ELTWISE, USE_DST, check_eltwise
+from primlib.layout import MemoryDesc
+from primlib.op import INFERRED, Input, Op, Output
+
+INTEGER_ALGORITHMS = ("relu", "linear", "clip")
+_MASKS = ("relu", "clip", "hardsigmoid")  # a slope of 0 blocks even an infinite or NaN gradient, as in PyTorch
+
+
+@dataclass(frozen=True)
+class Eltwise(Op):
+    _: KW_ONLY
+    algorithm: str
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    @property
+    def uses_dst(self) -> bool:
+        """Whether backward reads the forward result in place of the source."""
+        return self.algorithm.endswith(USE_DST)
+
+
+@dataclass(frozen=True)
+class EltwiseForward(Eltwise):
+    src: MemoryDesc
+    dst: MemoryDesc = INFERRED
+
+    arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",), in_place="src"))
+    takes_post_ops = True
+
+    def validate(self) -> None:
+        vars(self).update(check_eltwise(self.algorithm, self.alpha, self.beta))
+        if not DTYPES[self.src.dtype].is_float and self.algorithm not in INTEGER_ALGORITHMS:
+            allowed = ", ".join(INTEGER_ALGORITHMS)
+            raise InvalidArgument(
+                f"algorithm is {self.algorithm!r}; src of type {self.src.dtype} allows only {allowed}"
+            )
+        self.infer("dst", self.src.dims, self.src.dtype)
+
+    @property
+    def formula(self) -> Expr:
+        """The output, over variables named after the inputs."""
+        return lift(ELTWISE[self.algorithm].forward(variable("src"), self.alpha, self.beta))
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        src, dst = (None, self.dst) if self.uses_dst else (self.src, None)
+        return EltwiseBackward(src, self.dst, self.src.like(self.src), dst, **self.parameters)
+
+
+@dataclass(frozen=True)
+class EltwiseBackward(Eltwise):
+    """Takes `src`, or `dst` in its place for the `*_use_dst_for_bwd` algorithms."""
+
+    src: MemoryDesc | None = None
+    diff_dst: MemoryDesc = INFERRED
+    diff_src: MemoryDesc = INFERRED
+    dst: MemoryDesc | None = None
+
+    arguments = (
+        Input("src", optional=True, like=("diff_dst", "diff_src")),
+        Input("dst", optional=True, like=("diff_dst", "diff_src")),
+        Input("diff_dst", optional=True, like=("src", "dst")),
+        Output("diff_src", optional=True, like=("diff_dst",), in_place="diff_dst"),
+    )
+
+    def validate(self) -> None:
+        vars(self).update(check_eltwise(self.algorithm, self.alpha, self.beta))
+        if ELTWISE[self.algorithm].slope is None:
+            raise InvalidArgument(f"algorithm is {self.algorithm!r}; it has no backward")
+        needed, other = ("dst", "src") if self.uses_dst else ("src", "dst")
+        if needed not in self.descs or other in self.descs:
+            raise InvalidArgument(f"algorithm is {self.algorithm!r}; its backward takes {needed}, and not {other}")
+        self.check_floats()
+        data = self.descs[needed]
+        self.infer("diff_dst", data.dims, data.dtype)
+        self.infer("diff_src", data.dims, data.dtype)
+
+    @property
+    def formula(self) -> Expr:
+        """The output, over variables named after the inputs."""
+        entry = ELTWISE[self.algorithm]
+        derivative = entry.slope_from_dst if self.uses_dst else entry.slope
+        assert derivative is not None
+        slope = lift(derivative(variable("dst" if self.uses_dst else "src"), self.alpha, self.beta))
+        product = variable("diff_dst") * slope
+        return where(equal(slope, 0), 0, product) if self.algorithm.startswith(_MASKS) else product

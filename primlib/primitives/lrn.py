@@ -1,0 +1,97 @@
+"""Local response normalization: dst = src * (k + alpha / n * sum of src^2 over a window) ^ -beta."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+
+from primlib.errors import InvalidArgument, check_choice, check_float, check_int, check_type
+from primlib.layout import MemoryDesc
+from primlib.op import INFERRED, Input, Op, Output
+from primlib.primitives.window import MAX_STEP
+
+
+@dataclass(frozen=True)
+class Lrn(Op):
+    """What both directions share. The workspace holds the base of the power, in f32.
+
+    `window` is how far the sum reaches (before, after) an element. The default, (local_size - 1) // 2 each way, is
+    oneDNN's, which sums one element too few for an even size.
+    """
+
+    _: KW_ONLY
+    algorithm: str = "across_channels"
+    local_size: int = 5
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+    window: tuple[int, int] = INFERRED
+    workspace: MemoryDesc | None = field(init=False, default=None)
+
+    @property
+    def window_dims(self) -> range:
+        """The dims that the window slides along."""
+        return range(1, 2) if self.algorithm == "across_channels" else range(2, self.descs["src"].ndim)
+
+    @property
+    def scale(self) -> float:
+        """alpha / n, where n does not shrink at the edges."""
+        return self.alpha / self.local_size ** len(self.window_dims)
+
+    def _check_parameters(self) -> None:
+        check_choice("algorithm", self.algorithm, ("across_channels", "within_channel"))
+        self.check_rank("src", 2, 5)
+        self.check_floats()
+        size = check_int("local_size", self.local_size, 1, MAX_STEP)
+        window = ((size - 1) // 2,) * 2 if self.window is None else self.window
+        if not isinstance(window, (list, tuple)) or len(window) != 2:
+            raise InvalidArgument(f"window is {window!r}; it must be a pair (before, after)")
+        vars(self).update({name: check_float(name, getattr(self, name)) for name in ("alpha", "beta", "k")})
+        vars(self).update(local_size=size, window=tuple(check_int("window", reach, 0, size - 1) for reach in window))
+
+
+@dataclass(frozen=True)
+class LrnForward(Lrn):
+    src: MemoryDesc
+    dst: MemoryDesc = INFERRED
+    _: KW_ONLY
+    training: bool = False
+
+    arguments = (
+        Input("src", like=("dst",)),
+        Output("dst", optional=True, like=("src",)),
+        Output("workspace", optional=True, like=("src",)),
+    )
+
+    def validate(self) -> None:
+        self._check_parameters()
+        self.infer("dst", self.src.dims, self.src.dtype)
+        if check_type("training", self.training, bool):
+            self.infer("workspace", self.src.dims, "f32")
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        if not self.training:
+            raise InvalidArgument("the forward op has training=False; LRN's backward needs its workspace")
+        parameters = {name: value for name, value in self.parameters.items() if name != "training"}
+        return LrnBackward(self.src, self.dst, **parameters)
+
+
+@dataclass(frozen=True)
+class LrnBackward(Lrn):
+    src: MemoryDesc
+    diff_dst: MemoryDesc
+    diff_src: MemoryDesc = INFERRED
+
+    arguments = (
+        Input("src", like=("diff_dst", "diff_src")),
+        Input("diff_dst", like=("src",)),
+        Input("workspace", optional=True, like=("src",)),
+        Output("diff_src", optional=True, like=("src",)),
+    )
+
+    def validate(self) -> None:
+        self._check_parameters()
+        self.infer("diff_dst", self.src.dims, self.src.dtype)
+        self.infer("diff_src", self.src.dims, self.src.dtype)
+        self.infer("workspace", self.src.dims, "f32")

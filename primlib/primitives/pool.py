@@ -1,0 +1,96 @@
+"""Pooling: the maximum or the average of each window."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass, field
+
+from primlib.errors import InvalidArgument, check_choice, check_type
+from primlib.layout import MemoryDesc
+from primlib.op import INFERRED, Input, Op, Output
+from primlib.primitives.window import Axis, Padding, PerAxis, per_axis, window_axes, window_fields
+
+ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """What both directions share. The workspace of max pooling holds each window's winning tap, in row-major order."""
+
+    _: KW_ONLY
+    algorithm: str
+    kernel: PerAxis
+    strides: PerAxis = 1
+    padding: Padding = 0
+    dilation: PerAxis = 1
+    axes: tuple[Axis, ...] = field(init=False, repr=False, compare=False)
+    workspace: MemoryDesc | None = field(init=False, default=None)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
+    def _infer_output(self, src_name: str, dst_name: str, training: bool) -> None:
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        self.check_rank(src_name, 3, 5)
+        src = self.descs[src_name]
+        kernel = per_axis("kernel", self.kernel, src.ndim - 2)
+        axes = window_axes(src.dims[2:], kernel, self.strides, self.dilation, self.padding, slack=1)
+        vars(self).update(window_fields(axes), kernel=kernel)
+        if self.algorithm == "avg_exclude_padding":
+            for axis in axes:
+                _check_no_empty_window(axis)
+        dims = (*src.dims[:2], *(axis.output for axis in axes))
+        self.infer(dst_name, dims, src.dtype)
+        if training and self.algorithm == "max":
+            self.infer("workspace", dims, "u8" if self.taps <= 255 else "s32")
+
+
+@dataclass(frozen=True)
+class PoolForward(Pool):
+    src: MemoryDesc
+    dst: MemoryDesc = INFERRED
+    _: KW_ONLY
+    training: bool = False
+
+    arguments = (
+        Input("src", like=("dst",)),
+        Output("dst", optional=True, like=("src",)),
+        Output("workspace", optional=True, like=("dst",)),
+    )
+    takes_post_ops = True
+
+    def validate(self) -> None:
+        self._infer_output("src", "dst", check_type("training", self.training, bool))
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        if self.algorithm == "max" and not self.training:
+            raise InvalidArgument("the forward op has training=False; max pooling's backward needs its workspace")
+        parameters = {name: value for name, value in self.parameters.items() if name != "training"}
+        return PoolBackward(self.src.like(self.src), self.dst, **parameters)
+
+
+@dataclass(frozen=True)
+class PoolBackward(Pool):
+    diff_src: MemoryDesc
+    diff_dst: MemoryDesc
+
+    arguments = (
+        Output("diff_src", like=("diff_dst",)),
+        Input("diff_dst", like=("diff_src",)),
+        Input("workspace", optional=True, like=("diff_dst",)),
+    )
+
+    def validate(self) -> None:
+        self.check_floats()
+        self._infer_output("diff_src", "diff_dst", training=True)
+
+
+def _check_no_empty_window(axis: Axis) -> None:
+    if max(axis.before, axis.after) >= axis.extent or axis.input < (axis.dilation if axis.kernel > 1 else 1):
+        raise InvalidArgument(
+            f"padding {(axis.before, axis.after)}, kernel {axis.kernel} and dilation {axis.dilation} on an axis of "
+            f"{axis.input} can leave a window empty; avg_exclude_padding needs an element in every window"
+        )

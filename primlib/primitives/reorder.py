@@ -1,0 +1,30 @@
+"""Reorder: the same values in another layout or type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from primlib.errors import InvalidArgument
+from primlib.expr import Expr, variable
+from primlib.layout import MemoryDesc
+from primlib.op import Input, Op, Output
+
+
+@dataclass(frozen=True)
+class Reorder(Op):
+    src: MemoryDesc
+    dst: MemoryDesc
+
+    arguments = (Input("src"), Output("dst"))
+    takes_post_ops = True
+
+    def validate(self) -> None:
+        for name, desc in self.descs.items():
+            if desc.is_any:
+                raise InvalidArgument(f"{name} is {desc}; a reorder needs a real layout on both sides")
+        self.infer("dst", self.src.dims, self.src.dtype)
+
+    @property
+    def formula(self) -> Expr:
+        """The output, over variables named after the inputs."""
+        return variable("src")

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import primlib as pl
+from tests.support import opencl_engine
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cpu_family():
+    """An OpenCL device that runs the kernels tuned for CPUs. Without OpenCL this fails; it never skips."""
+    return opencl_engine("cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu_family():
+    """An OpenCL device, a GPU if there is one, that runs the GPU kernels."""
+    return opencl_engine("gpu")
+
+
+@pytest.fixture(scope="session", params=["cpu_family", "gpu_family"])
+def opencl(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=["reference", "cpu_family", "gpu_family"])
+def engine(request):
+    return pl.Engine("cpu") if request.param == "reference" else request.getfixturevalue(request.param)

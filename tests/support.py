@@ -1,0 +1,65 @@
+"""Running a primitive under guard, and checking it against the reference."""
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib.dtypes import DTYPES
+from primlib.hostdata import pack
+
+GUARD = 256  # bytes on each side of every argument
+POISON = 0xFF  # NaN in every float type
+
+
+def opencl_engine(family):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PRIMLIB_KERNELS", family)
+        return pl.Engine("opencl" if family == "gpu" else "opencl-cpu")
+
+
+def run(pd, *, shift=0, **arrays):
+    """Execute `pd` and return its outputs. Whatever `arrays` leaves out starts as NaN, as do gaps and guard zones.
+
+    It checks that inputs, gaps and guards are untouched and that padding is zero.
+    `shift` moves every tensor by that many elements, off its alignment.
+    """
+    outputs = {output.name for output in pd.op.outputs}
+    wholes, before, memories = {}, {}, {}
+    for name, desc in pd.descs.items():
+        start = GUARD + shift * DTYPES[desc.dtype].size
+        raw = np.full(start + desc.nbytes + GUARD, POISON, np.uint8)
+        wholes[name] = pl.Memory.from_numpy(raw, pd.engine)
+        memories[name] = wholes[name].view(desc, start)
+        if name in arrays or name not in outputs:
+            memories[name].write(arrays[name])
+        before[name] = start, wholes[name].to_numpy()
+    stream = pl.Stream(pd.engine)
+    pl.Primitive(pd).execute(stream, **memories)
+    stream.wait()
+    results = {name: memories[name].to_numpy() for name in outputs}
+    for name, (start, expected) in before.items():
+        if name in outputs:
+            pack(results[name], expected[start:], pd.descs[name])
+        np.testing.assert_array_equal(wholes[name].to_numpy(), expected, f"stray or missing bytes around {name}")
+    return results
+
+
+def small_integers(pd, seed=0, limit=4):
+    """Values for every input (and dst, under a sum post-op). They sum exactly in any order."""
+    rng, outputs = np.random.default_rng(seed), {output.name for output in pd.op.outputs}
+    if any(isinstance(post_op, pl.PostSum) for post_op in pd.attr.post_ops):
+        outputs.remove("dst")
+    inputs = {name: desc for name, desc in pd.descs.items() if name not in outputs}
+    return {name: rng.integers(0 if d.dtype == "u8" else -limit, limit + 1, d.dims) for name, d in inputs.items()}
+
+
+def check(pd, *, seed=0, rtol=0.0, atol=0.0, shift=0, **arrays):
+    """Compare every element of every output with the reference. Inputs that are not given are small integers."""
+    arrays = small_integers(pd, seed) | arrays
+    got = run(pd, shift=shift, **arrays)
+    want = run(pl.PrimitiveDesc(pl.Engine("cpu"), pd.op, pd.attr), **arrays)
+    for name in want:
+        np.testing.assert_allclose(
+            got[name].astype("f8"), want[name].astype("f8"), rtol, atol, err_msg=f"{name} of {pd}"
+        )
+    return got
