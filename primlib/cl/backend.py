@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
+import importlib
 import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,10 +27,24 @@ from primlib.op import Op
 class OpenCLBackend:
     def __init__(self, handle: Any, family: str) -> None:
         self.handle, self.context = handle, cl.Context([handle])
-        self.device = dataclasses.replace(describe(handle), family=family)
+        self.device = dataclasses.replace(describe(handle), family=family, fault=self._fault)
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
         self.compiler = Compiler(self.context)
         self._transfers = Queue(self.context)
+        self._faults: dict[str, str] = {}
+        self._probing = threading.RLock()
+
+    def _fault(self, feature: str) -> str:
+        """Probe a feature once. The probe itself is told that the feature works, and other threads wait for it."""
+        with self._probing:
+            if feature not in self._faults:
+                self._faults[feature] = ""
+                try:
+                    self._faults[feature] = importlib.import_module("primlib.cl.probes").fault(self, feature)
+                except BaseException:
+                    del self._faults[feature]
+                    raise
+            return self._faults[feature]
 
     def allocate(self, nbytes: int) -> Buffer:
         if nbytes > self.device.max_allocation:
