@@ -1,0 +1,9 @@
+<%namespace name="walk" file="/include/walk.cl.mako"/>
+${walk.begin(plan.walk.bounds)}
+float total = 0.0f;
+<%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
+  total += ${io.apply("term", plan.term, **{input.name: io.load(input, input.at(plan.neighbour)) for input in plan.inputs})};
+</%walk:loops>
+% for epilogue in plan.epilogues:
+${io.finish(epilogue, plan.walk.coordinates, "total")}
+% endfor
