@@ -1,0 +1,46 @@
+## The register tile, as the function `multiply`: `depth` terms of a row from each left pointer, times a panel.
+## It is not inlined, and its loops are unrolled here alone, because compilers otherwise spill the sums or the pointers.
+
+<%def name="identity()">0.0f</%def>
+<%def name="step(total, a, b)">fma(${a}, ${b}, ${total})</%def>
+<%def name="merge(a, b)">${a} + ${b}</%def>
+
+<%def name="terms(tile, count)">
+  #pragma unroll 1
+  for (; k + ${count} <= depth; k += ${count}, right += ${count * tile.width}) {
+    % for i in range(count):
+      % for v in range(tile.vectors):
+    right${v} = ${f"vload{tile.lanes}({i * tile.vectors + v}, right)" if tile.lanes > 1 else f"right[{i * tile.vectors + v}]"};
+      % endfor
+      % for r in range(tile.rows):
+        % for v in range(tile.vectors):
+    sum${r}_${v} = ${step(f"sum{r}_{v}", f"({tile.type})left{r}[k + {i}]", f"right{v}")};
+        % endfor
+      % endfor
+    % endfor
+  }
+</%def>
+
+<%def name="function(tile, left_space, right_space)">
+<% sums = [f"sum{r}_{v}" for r in range(tile.rows) for v in range(tile.vectors)] %>
+__attribute__((noinline)) void multiply(
+  ${tile.type} *sums, bool resume, size_t depth, ${right_space} const float *right,
+  ${", ".join(f"{left_space} const float *left{r}" for r in range(tile.rows))}
+) {
+  ${tile.type} ${", ".join(f"right{v}" for v in range(tile.vectors))};
+  % for name in sums:
+  ${tile.type} ${name} = ${identity()};
+  % endfor
+  size_t k = 0;
+  ${terms(tile, 4)}
+  ${terms(tile, 1)}
+  if (resume) {
+    % for i, name in enumerate(sums):
+    ${name} = ${merge(f"sums[{i}]", name)};
+    % endfor
+  }
+  % for i, name in enumerate(sums):
+  sums[${i}] = ${name};
+  % endfor
+}
+</%def>
