@@ -28,3 +28,7 @@ class Device:
 
     def require_family(self, family: str) -> None:
         require(self.family == family, f"the device runs the {self.family} kernel family; needs {family}")
+
+    def has_local_memory(self, nbytes: int) -> bool:
+        """NVIDIA's driver reports 48 KB, but runs kernels that declare as much as the hardware has."""
+        return nbytes <= self.local_memory or (self.compute_capability >= 70 and not self.fault(f"local:{nbytes}"))

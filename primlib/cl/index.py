@@ -168,7 +168,7 @@ class Index:
         parts = [(str(atom) + f" * {abs(factor)}" * (abs(factor) != 1), factor) for atom, factor in self.terms]
         parts += [(str(abs(self.constant)), self.constant)] * bool(self.constant or not parts)
         text = "".join(f" {'-' if sign < 0 else '+'} {part}" for part, sign in parts)
-        return text[3:] if text[1] == "+" else "-" + text[3:]
+        return text[3:] if text[1] == "+" else "0" + text
 
     @property
     def _atom(self) -> _Atom | None:
@@ -242,7 +242,8 @@ def condition(bounds: Iterable[Bound]) -> str:
             return "false"
         if isinstance(limit, str) or value.low < 0 or value.high >= limit:
             tests.append(f"{value} < {limit}")
-    return " && ".join(dict.fromkeys(tests))
+    tests = list(dict.fromkeys(tests))
+    return tests[0] if len(tests) == 1 else " & ".join(f"({test})" for test in tests)  # && would branch for each
 
 
 def ceil_div(size: int, unit: int) -> int:

@@ -1,12 +1,65 @@
-"""Placeholder."""
+"""Convolution in all three directions on the GPU family's contraction core."""
 
-from primlib.backend import Implementation
-from primlib.planning import Declined
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.contraction.planner import Core, fma_core, mma_core, plans
+from primlib.cl.conv import lowering
+from primlib.cl.conv.support import require_direct
+from primlib.cl.device import Device
+from primlib.cl.index import var
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.walk import Walk
+from primlib.planning import require, require_elements, resolve_layouts
+from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
+
+MAX_PHASES = 16  # each is a program of its own
 
 
-def _no(*args: object) -> list[object]:
-    raise Declined("not written yet")
+@implementation("cl:conv:mma_gpu")
+def conv_mma(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
+    _require_tiled(op, device)
+    factors = {name: op.descs[name] for name in op.roles if name != op.outputs[0].name}
+    return _plans(op, attr, mma_core(device, attr, **factors))
 
 
-conv_mma = Implementation("cl:conv:mma_gpu", _no)
-conv_tiled = Implementation("cl:conv:tiled_gpu", _no)
+@implementation("cl:conv:tiled_gpu")
+def conv_tiled(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
+    _require_tiled(op, device)
+    return _plans(op, attr, fma_core(device))
+
+
+def _require_tiled(op: Conv, device: Device) -> None:
+    device.require_family("gpu")
+    require_direct(op)
+    require_elements(op)
+    if isinstance(op, ConvBackwardData):
+        count = math.prod(len(lowering.phases(axis)) for axis in op.axes)
+        require(0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}")
+
+
+def _plans(op: Conv, attr: Attr, core: Core) -> Iterator[Plan]:
+    """Left open, images are channels last, and weights have the output channels innermost."""
+    src, weights, dst = op.roles
+    images = {src: "axb", dst: "axb"} if op.descs[src].is_any else {}
+    descs = resolve_layouts(op, attr, **images, **{weights: "axcb" if op.has_group_dim else "xba"})
+    if isinstance(op, ConvForward):
+        return plans(descs, [(core, lowering.forward(op, descs, attr))])
+    if isinstance(op, ConvBackwardWeights):
+        bias = [(fma_core(core.device), lowering.backward_bias(op, descs, attr))] if op.diff_bias else []
+        return plans(descs, [(core, lowering.backward_weights(op, descs, attr)), *bias])
+    assert isinstance(op, ConvBackwardData)
+    products = lowering.backward_data(op, descs, attr)
+    is_covered = sum(product.batches * product.m * product.n for product in products) == op.diff_src.size
+    clear = () if is_covered else (_clear(Tensor(src, descs[src], writes=True), core.device),)
+    return plans(descs, [(core, product) for product in products], clear)
+
+
+def _clear(tensor: Tensor, device: Device) -> Launch:
+    """Zeros for the inputs that no tap reaches."""
+    walk = Walk.over(tensor.desc, 4)
+    return walk.launch("conv/clear.cl.mako", walk, (tensor,), device)

@@ -1,0 +1,55 @@
+"""The core on ordinary arithmetic: f32 tiles in local memory, and a register tile for each work-item."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from primlib.cl.contraction.kernel import MEMBER, TileKernel
+from primlib.cl.contraction.loader import Loader
+from primlib.cl.index import Index
+
+BANKS = 32
+# A warp is 4 x 8 work-items in Z-order. Neighbours then share an address in both operands, which halves the cost of a
+# 16-byte read of local memory on NVIDIA's hardware.
+_MEMBERS = {"m": (4, MEMBER % 2 + MEMBER // 16 * 2), "n": (8, MEMBER // 2 % 8)}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One operand in local memory, as [k][row], and the float4s of it that a work-item multiplies."""
+
+    name: str
+    loader: Loader
+    depth: int
+    vectors: int  # in the register tile
+    spacing: int  # rows between them
+    first: Index  # the row of the first
+
+    def place(self, row: Index | int, k: Index | int) -> Index:
+        """Loads along k are transposed as they are stored. A skew gives each work-item's k its own banks."""
+        loader = self.loader
+        skew = BANKS // loader.across if loader.along_k else 0
+        return Index() + k * loader.rows + k // loader.width * skew + row
+
+    @property
+    def floats(self) -> int:
+        return self.place(self.loader.rows, self.depth - 1).constant
+
+
+@dataclass(frozen=True)
+class FmaKernel(TileKernel):
+    template = "contraction/fma.cl.mako"
+
+    @cached_property
+    def sides(self) -> tuple[Side, ...]:
+        sides = []
+        for name, loader, rows in zip("ab", self._loaders(4), (self.tile.warp_m, self.tile.warp_n)):
+            count, member = _MEMBERS[loader.axis]
+            first = self.warp_origin[loader.axis] + member * 4
+            sides.append(Side(name, loader, self.depth, rows // (4 * count), 4 * count, first))
+        return tuple(sides)
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * 4 * sum(side.floats for side in self.sides)

@@ -1,0 +1,93 @@
+"""Tile shapes, and the table of those worth trying on each class of device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+WARP = 32  # work-items that share a warp tile. On hardware with another width, this only shapes the accesses.
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A work-group computes m x n outputs, k terms at a step. Each of its warps owns warp_m x warp_n of them."""
+
+    m: int
+    n: int
+    k: int  # for matrix units, in 16-bit elements
+    warp_m: int
+    warp_n: int
+    speed: float  # the share of the class's `rate` that a full compute unit reaches
+    resident: int  # work-groups that fit one compute unit
+    stages: int = 2  # buffers in local memory
+    variant: int = 0
+
+    @property
+    def warps(self) -> int:
+        return self.m // self.warp_m * (self.n // self.warp_n)
+
+    @property
+    def threads(self) -> int:
+        return self.warps * WARP
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}/{self.warp_m}x{self.warp_n}" + f"/{self.stages}s" * (self.stages > 2) + f"/v{self.variant}" * (self.variant > 0)
+
+
+@dataclass(frozen=True)
+class DeviceClass:
+    rate: int  # multiply-adds that one compute unit starts in a clock
+    tiles: tuple[Tile, ...]
+
+
+_SMALL = (
+    Tile(64, 64, 16, warp_m=32, warp_n=32, speed=0.55, resident=4),
+    Tile(32, 64, 16, warp_m=16, warp_n=32, speed=0.4, resident=6),
+    Tile(64, 32, 16, warp_m=16, warp_n=32, speed=0.4, resident=6),
+    Tile(32, 32, 16, warp_m=16, warp_n=32, speed=0.35, resident=8),
+    Tile(16, 32, 8, warp_m=16, warp_n=32, speed=0.25, resident=16),
+)
+_LARGE = (
+    Tile(128, 128, 8, warp_m=32, warp_n=64, speed=0.7, resident=2),
+    Tile(128, 64, 16, warp_m=32, warp_n=64, speed=0.65, resident=2),
+    Tile(64, 128, 16, warp_m=32, warp_n=64, speed=0.65, resident=2),
+)
+_NVIDIA = (
+    Tile(128, 256, 8, warp_m=64, warp_n=64, speed=0.72, resident=1),
+    Tile(128, 128, 16, warp_m=64, warp_n=64, speed=0.72, resident=2),
+    Tile(128, 128, 8, warp_m=64, warp_n=64, speed=0.72, resident=2),
+    Tile(128, 128, 8, warp_m=32, warp_n=128, speed=0.72, resident=2),
+    Tile(128, 128, 16, warp_m=32, warp_n=64, speed=0.7, resident=2),
+    Tile(128, 128, 8, warp_m=32, warp_n=64, speed=0.7, resident=2),
+    Tile(128, 64, 16, warp_m=32, warp_n=64, speed=0.68, resident=3),
+    Tile(64, 128, 16, warp_m=32, warp_n=64, speed=0.68, resident=3),
+    Tile(128, 64, 8, warp_m=32, warp_n=64, speed=0.68, resident=4),
+    Tile(64, 128, 8, warp_m=32, warp_n=64, speed=0.68, resident=4),
+    Tile(64, 64, 8, warp_m=32, warp_n=64, speed=0.62, resident=6),
+)
+
+# NVIDIA's figures are fitted to an H100. The other classes follow what CLBlast's tuners chose, and are unmeasured.
+FMA_CLASSES = {
+    "nvidia": DeviceClass(128, tuple(__import__("dataclasses").replace(t, variant=v) for t in _NVIDIA + _SMALL[:1] for v in (0, 1)) + _SMALL[1:]),
+    "amd": DeviceClass(64, _LARGE + _SMALL),
+    "intel": DeviceClass(8, _SMALL),  # a compute unit is one vector engine, whose registers an 8x8 tile can overflow
+    "arm": DeviceClass(32, _SMALL[1:]),
+    "apple": DeviceClass(128, _SMALL),
+    "unknown": DeviceClass(64, _SMALL),
+}
+
+MMA_CLASS = DeviceClass(
+    2048,
+    (
+        Tile(128, 256, 64, warp_m=64, warp_n=64, speed=0.55, resident=1, stages=3),
+        Tile(128, 256, 32, warp_m=64, warp_n=64, speed=0.5, resident=1, stages=4),
+        Tile(256, 128, 64, warp_m=64, warp_n=64, speed=0.55, resident=1, stages=3),
+        Tile(128, 128, 64, warp_m=64, warp_n=64, speed=0.5, resident=2, stages=3),
+        Tile(128, 128, 32, warp_m=64, warp_n=64, speed=0.5, resident=2, stages=4),
+        Tile(128, 128, 32, warp_m=64, warp_n=64, speed=0.45, resident=2, stages=3),
+        Tile(128, 128, 32, warp_m=64, warp_n=32, speed=0.42, resident=2, stages=3),
+        Tile(128, 64, 32, warp_m=64, warp_n=32, speed=0.35, resident=3, stages=4),
+        Tile(64, 128, 32, warp_m=32, warp_n=64, speed=0.35, resident=3, stages=4),
+        Tile(64, 64, 64, warp_m=32, warp_n=32, speed=0.28, resident=4, stages=3),
+        Tile(32, 32, 32, warp_m=16, warp_n=32, speed=0.12, resident=8, stages=3),
+    ),
+)
