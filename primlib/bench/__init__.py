@@ -1,0 +1,1 @@
+"""The benchdnn-style tool: its grammar, data, comparison, timing and reports."""

@@ -1,0 +1,50 @@
+"""One driver for each primitive."""
+
+from __future__ import annotations
+
+from primlib.bench.driver import Driver
+from primlib.bench.drivers import conv, eltwise, lrn, matmul, pool, reorder
+from primlib.op import Op
+
+DRIVERS: dict[str, Driver] = {
+    driver.name: driver
+    for driver in (
+        conv.ConvDriver(),
+        matmul.MatmulDriver(),
+        pool.PoolDriver(),
+        lrn.LrnDriver(),
+        eltwise.EltwiseDriver(),
+        reorder.ReorderDriver(),
+    )
+}
+BENCHDNN_DRIVERS = [
+    "binary",
+    "bnorm",
+    "brgemm",
+    "concat",
+    "conv",
+    "deconv",
+    "eltwise",
+    "gnorm",
+    "graph",
+    "ip",
+    "lnorm",
+    "lrn",
+    "matmul",
+    "pool",
+    "prelu",
+    "reduction",
+    "reorder",
+    "resampling",
+    "rnn",
+    "sdpa",
+    "self",
+    "shuffle",
+    "softmax",
+    "sum",
+    "zeropad",
+]
+
+
+def driver_of(op: Op) -> Driver:
+    return next(driver for driver in DRIVERS.values() if isinstance(op, driver.family))

@@ -1,0 +1,51 @@
+"""--lrn"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from primlib.bench.compare import EPSILON, Tolerance
+from primlib.bench.data import Arrays, integers
+from primlib.bench.driver import Driver, tensor
+from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype
+from primlib.bench.problems import Problem, parse_descriptor
+from primlib.bench.reference import reference
+from primlib.primitives.lrn import Lrn, LrnBackward, LrnForward
+
+_ALGORITHMS = {"ACROSS": "across_channels", "WITHIN": "within_channel"}
+
+
+class LrnDriver(Driver):
+    name, family = "lrn", Lrn
+    options = (
+        DIRECTION,
+        Option("dt", "f32", dtype),
+        TAG,
+        Option("alg", "ACROSS", choice(_ALGORITHMS, "lrn_", **{full: name for name, full in _ALGORITHMS.items()})),
+        MB,
+    )
+
+    def parse(self, text: str, mb: int) -> Problem:
+        return parse_descriptor(text, mb, {"ls": 5, "alpha": 1 / 8192, "beta": 0.75, "k": 1.0}, "i")
+
+    def op(self, problem: Problem, values: Values) -> Lrn:
+        keys = problem.keys
+        src = tensor((keys["mb"], keys["ic"], *problem.spatial("i")), values["dt"], values["tag"])
+        parameters = {key: keys[key] for key in ("alpha", "beta", "k")}
+        parameters |= {"algorithm": _ALGORITHMS[values["alg"]], "local_size": keys["ls"]}
+        if values["dir"] == "BWD_D":
+            return LrnBackward(src, src, **parameters)
+        return LrnForward(src, training=values["dir"] == "FWD_D", **parameters)
+
+    def fill(self, op: LrnForward | LrnBackward, rng: np.random.Generator) -> Arrays:
+        arrays = {"src": integers(rng, op.src, -8, 7)}
+        if isinstance(op, LrnForward):
+            return arrays
+        workspace = reference(LrnForward(op.src, training=True, **op.parameters), arrays)["workspace"]
+        return arrays | {"workspace": workspace, "diff_dst": integers(rng, op.diff_dst, -8, 7)}
+
+    def tolerance(self, op: Lrn, name: str, expected: np.ndarray) -> Tolerance:
+        """The sums are in f32, so a 16-bit output adds one rounding. The two terms of the gradient can cancel."""
+        summed = 3 * EPSILON["f32"] * op.local_size ** len(op.window_dims)
+        largest = np.nan_to_num(abs(expected.astype(np.float32)), posinf=0).max(initial=0)
+        return Tolerance(max(summed, EPSILON[op.descs[name].dtype]), summed * largest if name == "diff_src" else 0)

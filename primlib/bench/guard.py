@@ -1,0 +1,71 @@
+"""Executing a primitive between guard zones, to see every byte that it should not have touched."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from primlib.bench.data import Arrays
+from primlib.dtypes import DTYPES
+from primlib.hostdata import pack, unpack
+from primlib.layout import MemoryDesc
+from primlib.memory import Memory
+from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.stream import Stream
+
+GUARD = 4096  # bytes on each side of every argument
+
+
+class Guarded:
+    """A memory whose guards, gaps and unset elements hold a NaN of its own, so that a copy of another's shows too."""
+
+    def __init__(self, pd: PrimitiveDesc, desc: MemoryDesc, values: np.ndarray | None, number: int) -> None:
+        self.desc = desc
+        self._bytes = np.full(GUARD + (desc.nbytes + 1) // 2, 0xFFFE - number, np.uint16).view(np.uint8)
+        if values is not None:
+            pack(values, self._bytes[GUARD:], desc)
+        self._whole = Memory.from_numpy(self._bytes, pd.engine)
+        self.memory = self._whole.view(desc, GUARD)
+
+    def inspect(self, name: str, is_output: bool) -> tuple[np.ndarray, list[str]]:
+        """The values, and what was done wrong around them."""
+        after, faults = self._whole.to_numpy(), []
+        values = unpack(after[GUARD:], self.desc)
+        if is_output:
+            bits = f"u{values.itemsize}"
+            untouched = np.count_nonzero(values.view(bits) == self._bytes[:4].view(bits)[0])
+            if untouched and DTYPES[self.desc.dtype].is_float:
+                faults.append(f"{name}: {untouched} elements still hold the NaN that they started with")
+            pack(values, self._bytes[GUARD:], self.desc)
+        changed = np.flatnonzero(after != self._bytes) - GUARD
+        inside = "of padding are not zero, or of gaps were written" if is_output else "of an input were overwritten"
+        for what, offsets in {
+            "before the buffer were written": changed[changed < 0],
+            "past the buffer were written": changed[changed >= self.desc.nbytes],
+            inside: changed[(changed >= 0) & (changed < self.desc.nbytes)],
+        }.items():
+            if len(offsets):
+                faults.append(f"{name}: {len(offsets)} bytes {what}, from offset {offsets[0]} of {self.desc.nbytes}")
+        return values, faults
+
+
+def sharing(pd: PrimitiveDesc, inplace: bool) -> dict[str, str]:
+    """For each output that runs in place, the input whose memory it takes."""
+    return {output.name: output.in_place for output in pd.op.outputs if inplace and output.in_place}
+
+
+def run_guarded(primitive: Primitive, inputs: Arrays, inplace: bool = False) -> tuple[Arrays, list[str]]:
+    """The outputs, and a line for each stray write."""
+    pd, descs = primitive.pd, dict(primitive.pd.descs)
+    if pd.scratchpad_size:
+        descs["scratchpad"] = MemoryDesc((pd.scratchpad_size,), "u8")
+    shared = sharing(pd, inplace)
+    inputs = inputs | {output: inputs[name] for output, name in shared.items()}
+    names = [name for name in descs if name not in shared.values()]
+    guarded = {name: Guarded(pd, descs[name], inputs.get(name), number) for number, name in enumerate(names)}
+    memories = {name: argument.memory for name, argument in guarded.items()}
+    stream = Stream(pd.engine)
+    primitive.execute(stream, **memories, **{name: memories[output] for output, name in shared.items()})
+    stream.wait()
+    outputs = [output.name for output in pd.op.outputs]
+    seen = {name: argument.inspect(name, name in (*outputs, "scratchpad")) for name, argument in guarded.items()}
+    return {name: seen[name][0] for name in outputs}, [fault for _, faults in seen.values() for fault in faults]

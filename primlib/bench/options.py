@@ -1,0 +1,109 @@
+"""Options, and the parsers of their values. A parser raises InvalidArgument."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from primlib.dtypes import DTYPES
+from primlib.errors import InvalidArgument, check_choice
+from primlib.layout import MAX_RANK
+from primlib.tags import parse_tag
+
+Parser = Callable[[str], Any]
+Values = Mapping[str, Any]  # one parsed value for each option, by name
+
+TYPES = (*DTYPES, "f64", "f8_e5m2", "f8_e4m3", "f4_e2m1", "f4_e3m0", "e8m0", "s4", "u4")
+NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+
+
+@dataclass(frozen=True)
+class Option:
+    """`--name=a,b`: a list of values, each of which makes a case."""
+
+    name: str
+    default: str
+    parse: Parser
+    unbuilt: str = ""  # the missing feature that any value but the default needs
+    refines: str = ""  # an option that this one has no effect without
+
+    @functools.cached_property
+    def default_value(self) -> Any:
+        return self.parse(self.default)
+
+
+def choice(names: Iterable[str], prefix: str = "", **aliases: str) -> Parser:
+    """One of `names`, in any case and with an optional prefix."""
+    listed = list(names)
+    spellings = {name.lower(): name for name in listed} | aliases
+    return lambda text: spellings.get(text.lower().removeprefix(prefix)) or check_choice("the value", text, listed)
+
+
+def fields(parse: Parser, count: int, shared: bool = False) -> Parser:
+    """`count` values between colons. If `shared`, a single value serves them all."""
+
+    def parse_fields(text: str) -> tuple[Any, ...]:
+        parts = text.split(":")
+        if len(parts) != count and not (shared and len(parts) == 1):
+            raise InvalidArgument(f"{text!r} has {len(parts)} fields; it needs {'1 or ' * shared}{count}")
+        return tuple(map(parse, parts)) * (count // len(parts))
+
+    return parse_fields
+
+
+def natural(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise InvalidArgument(f"{text!r} must be a whole number from 0, of at most 18 digits")
+    return int(text)
+
+
+def integer(text: str) -> int:
+    if not re.fullmatch("[+-]?[0-9]{1,18}", text):
+        raise InvalidArgument(f"{text!r} must be an integer of at most 18 digits")
+    return int(text)
+
+
+def number(text: str) -> float:
+    if not re.fullmatch(f"{NUMBER}|[+-]?inf", text):
+        raise InvalidArgument(f"{text!r} must be a number")
+    return float(text)
+
+
+def boolean(text: str) -> bool:
+    return choice(("true", "false", "1", "0"))(text) in ("true", "1")
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    return tuple(map(natural, text.split("x")))
+
+
+def dtype(text: str) -> str:
+    return check_choice("the type", text, TYPES)
+
+
+def optional_dtype(text: str) -> str | None:
+    return None if text == "undef" else dtype(text)
+
+
+@functools.cache
+def tag(text: str) -> str:
+    """A tag that some rank allows. Whether it fits a problem's rank is that case's concern."""
+    for rank in range(1, MAX_RANK + 1):
+        with contextlib.suppress(InvalidArgument):
+            if text == "any" or parse_tag(text, rank):
+                return text
+    raise InvalidArgument(f"the tag {text!r} is unknown; tags look like any, abx, axb, nhwc or aBcd16b")
+
+
+MB = Option("mb", "0", natural)
+DIRECTION = Option("dir", "FWD_D", choice(("FWD_D", "FWD_I", "BWD_D")))
+TAG = Option("tag", "abx", tag)
+PRODUCT = (  # of the drivers that multiply src by weights
+    Option("dt", "f32", fields(dtype, 3, shared=True)),
+    Option("bia-dt", "undef", optional_dtype),
+    *(Option(name, "any", tag) for name in ("stag", "wtag", "dtag")),
+)

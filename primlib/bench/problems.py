@@ -1,0 +1,126 @@
+"""Problem strings: descriptors such as `ic3ih8oc4kh3`, and dims such as `2x3:3x4`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from primlib.bench.options import NUMBER, natural, sizes
+from primlib.errors import InvalidArgument, check_int
+
+Sizes = dict[str, int]  # of one axis, by the first letter of its keys
+DEFAULT_MB = 2
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str  # printed again, with what was deduced
+    name: str
+    tensors: tuple[tuple[int, ...], ...] = ()  # of the dims form
+    keys: Mapping[str, Any] = field(default_factory=dict)  # of a descriptor, without its axes
+    axes: tuple[Sizes, ...] = ()
+
+    def spatial(self, letter: str) -> tuple[int, ...]:
+        return tuple(axis[letter] for axis in self.axes)
+
+    @property
+    def window(self) -> dict[str, Any]:
+        """The keyword arguments of an op with a sliding window."""
+        after = [(axis["o"] - 1) * axis["s"] - axis["i"] + _extent(axis) - axis["p"] for axis in self.axes]
+        return {
+            "strides": self.spatial("s"),
+            "dilation": [gap + 1 for gap in self.spatial("d")],
+            "padding": list(zip(self.spatial("p"), after)),
+        }
+
+
+def parse_dims(text: str, mb: int, count: int) -> Problem:
+    """`count` tensors. A later one with fewer dims gains trailing 1s."""
+    body, marker, name = text.partition("n")
+    parts = body.removesuffix("_").split(":")
+    if len(parts) != count or not re.fullmatch("[0-9x:]+_?", body):
+        raise InvalidArgument(f"a problem of this driver has the form {':'.join(['AxBx...'] * count)}[_nNAME]")
+    first, *others = map(sizes, parts)
+    tensors = ((mb or first[0], *first[1:]), *(dims + (1,) * (len(first) - len(dims)) for dims in others))
+    printed = ":".join("x".join(map(str, dims)) for dims in tensors)
+    return Problem(printed + (f"_n{name}" if marker else ""), name.strip('"'), tensors)
+
+
+def parse_descriptor(text: str, mb: int, defaults: Mapping[str, Any], letters: str) -> Problem:
+    """`defaults` are the keys besides mb and ic, with None for a required one. `letters` begin the axes' keys."""
+    defaults = {"mb": DEFAULT_MB, "ic": None, **defaults}
+    given, name = _read_keys(text, defaults | {letter + axis: 0 for letter in letters for axis in "dhw"})
+    keys = {key: given.get(key, default) for key, default in defaults.items()} | ({"mb": mb} if mb else {})
+    for key, value in keys.items():
+        if value is None:
+            raise InvalidArgument(f"{key} is missing")
+    if "g" in given:
+        check_int("g", given["g"], 1)
+    mentioned = {axis: {key: given[key + axis] for key in letters if key + axis in given} for axis in "dhw"}
+    axes = _copy_axes({axis: _deduce(axis, found, "k" in letters) for axis, found in mentioned.items() if found})
+    if not axes and "k" in letters:
+        raise InvalidArgument("there is no spatial axis; give at least iw and kw, or ih and kh")
+    printed = _print({key: value for key, value in keys.items() if value != defaults[key]}, axes, letters)
+    return Problem(printed + (f"n{name}" if name else ""), name.strip('"'), keys=keys, axes=axes)
+
+
+def _read_keys(text: str, known: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    given: dict[str, Any] = {}
+    while text and not text.startswith("n"):
+        match = re.match(f"([a-z]+)({NUMBER})_?", text)
+        if not match or match[1] not in known:
+            raise InvalidArgument(f"cannot read {text[:20]!r}; a key with a value must come here: {', '.join(known)}")
+        key, value = match.groups()
+        if value.startswith("-"):
+            raise InvalidArgument(f"{key} is {value}; values cannot be negative")
+        given[key] = float(value) if isinstance(known[key], float) else natural(value)
+        text = text[match.end() :]
+    return given, text[1:]
+
+
+def _deduce(name: str, given: Sizes, has_window: bool) -> Sizes:
+    if not has_window:
+        return given
+    for letter in "ik":
+        if letter not in given:
+            raise InvalidArgument(f"{letter}{name} is missing; each axis that is mentioned needs its own i and k")
+    axis = {"s": 1, "d": 0, "p": 0} | given
+    for letter in "ks":
+        check_int(letter + name, axis[letter], 1)
+    if not axis.get("o"):
+        axis["o"] = _truncate(axis["i"] - _extent(axis) + 2 * axis["p"], axis["s"]) + 1
+        if axis["o"] < 1:
+            raise InvalidArgument(f"o{name} comes out as {axis['o']}; the kernel must fit the padded input")
+    elif "p" not in given:
+        axis["p"] = _truncate((axis["o"] - 1) * axis["s"] - axis["i"] + _extent(axis), 2)
+    return axis
+
+
+def _extent(axis: Sizes) -> int:
+    return (axis["k"] - 1) * (axis["d"] + 1) + 1
+
+
+def _truncate(numerator: int, denominator: int) -> int:
+    return numerator // denominator if numerator >= 0 else -(-numerator // denominator)
+
+
+def _copy_axes(axes: dict[str, Sizes]) -> tuple[Sizes, ...]:
+    names = "".join(axes)
+    if names in ("dh", "dw"):
+        raise InvalidArgument(f"the axes are d and {names[1]}; give d alone for a cube, or all of d, h and w")
+    return tuple(axes.values()) * {"d": 3, "h": 2}.get(names, 1)
+
+
+def _print(keys: Mapping[str, Any], axes: tuple[Sizes, ...], letters: str) -> str:
+    """In benchdnn's order. A padding that came out negative cannot be spelled, and is deduced again."""
+    named = list(zip("dhw"[3 - len(axes) :], axes))
+    if all(axis == axes[0] for axis in axes):
+        named = named[:1]
+    pairs = dict(keys)
+    for letter in letters:
+        if any(axis[letter] != {"s": 1, "d": 0}.get(letter) for axis in axes):
+            pairs |= {letter + name: axis[letter] for name, axis in named if axis[letter] >= 0}
+    order = dict.fromkeys(["g", "mb", "ic", "id", "ih", "iw", "oc", *pairs])
+    return "".join(f"{key}{pairs[key]}" for key in order if key in pairs)

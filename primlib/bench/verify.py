@@ -1,0 +1,99 @@
+"""Checking a primitive against the reference."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from primlib.attr import PostSum
+from primlib.bench.compare import describe, wrong_elements
+from primlib.bench.data import Arrays, nonzero_integers
+from primlib.bench.drivers import driver_of
+from primlib.bench.guard import run_guarded
+from primlib.bench.reference import reference
+from primlib.dtypes import DTYPES, convert
+from primlib.hostdata import pack, unpack
+from primlib.layout import MemoryDesc
+from primlib.primitive import Primitive, PrimitiveDesc
+
+TIE = 9e-6  # an integer result this close to a half may round either way
+
+
+@dataclass
+class Verdict:
+    faults: list[str] = field(default_factory=list)  # stray writes and the worst elements; empty if all is right
+    errors: int = 0  # wrong elements
+    total: int = 0  # compared elements
+    doubt: str = ""  # why agreement proves too little, if it does
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+
+def make_inputs(pd: PrimitiveDesc) -> Arrays:
+    """The same values on every call, in the arguments' types: the inputs, and dst if a sum post-op reads it."""
+    rng, op = np.random.default_rng(0), pd.op.with_descs(pd.descs)
+    values = driver_of(op).fill(op, rng)
+    sums = any(isinstance(post_op, PostSum) for post_op in pd.attr.post_ops)
+    values |= {name: nonzero_integers(rng, pd.descs[name], 16) for name in [*pd.attr.operands, *["dst"] * sums]}
+    return {name: _stored(array, pd.descs[name]) for name, array in values.items()}
+
+
+def _stored(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    values = convert(values, desc.dtype)
+    if not desc.overlaps_itself:
+        return values
+    data = np.empty(desc.nbytes, np.uint8)
+    pack(values, data, desc)
+    return unpack(data, desc)
+
+
+class Verifier:
+    """One problem's inputs and expected outputs. It can judge many primitives of that problem, in any layouts."""
+
+    def __init__(self, pd: PrimitiveDesc) -> None:
+        self._op, self._attr = pd.op, pd.attr
+        self.inputs = make_inputs(pd)
+        self.expected = reference(pd.op, self.inputs, pd.attr)
+
+    def check(self, primitive: Primitive, inplace: bool = False) -> Verdict:
+        outputs, faults = run_guarded(primitive, self.inputs, inplace)
+        verdict = Verdict(faults)
+        for name, got in outputs.items():
+            self._judge(name, got, verdict)
+        return verdict
+
+    def _judge(self, name: str, got: np.ndarray, verdict: Verdict) -> None:
+        expected, dtype = self.expected[name], self._op.descs[name].dtype
+        tolerance = driver_of(self._op).tolerance(self._op, name, expected).widened(self._attr, dtype)
+        wrong = wrong_elements(got, expected, tolerance)
+        if len(wrong) and name == "dst" and tolerance.ties and not DTYPES[dtype].is_float:
+            wrong = wrong[~self._is_near_tie(got, wrong)]
+        verdict.errors += len(wrong)
+        verdict.total += got.size
+        if len(wrong):
+            verdict.faults += describe(name, got, expected, wrong)
+        elif got.size >= 10 and (zeros := np.mean(got == 0)) > (tolerance.zeros or 0):
+            verdict.doubt = f"{zeros:.0%} of {name} is zero"
+
+    def _is_near_tie(self, got: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        op = dataclasses.replace(self._op, dst=MemoryDesc(got.shape))  # type: ignore[call-arg]
+        unrounded = reference(op, self.inputs, self._attr)["dst"].flat[indices]
+        return abs(abs(got.flat[indices] - unrounded.astype(np.float64)) - 0.5) <= TIE
+
+
+def verify(primitive: Primitive | PrimitiveDesc, inplace: bool = False) -> Verdict:
+    if isinstance(primitive, PrimitiveDesc):
+        primitive = Primitive(primitive)
+    return Verifier(primitive.pd).check(primitive, inplace)
+
+
+def verify_repeatable(primitive: Primitive, inplace: bool = False) -> Verdict:
+    """Whether two runs agree bit for bit."""
+    inputs = make_inputs(primitive.pd)
+    (first, faults), (second, _) = (run_guarded(primitive, inputs, inplace) for _ in range(2))
+    faults += [f"{name} differs between two runs" for name in first if first[name].tobytes() != second[name].tobytes()]
+    return Verdict(faults)
