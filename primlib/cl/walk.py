@@ -12,6 +12,13 @@ from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.layout import MemoryDesc
 
+VECTOR_BYTES = 16  # a GPU's widest access
+
+
+def inner_dim(desc: MemoryDesc) -> int:
+    """The dim along which elements lie closest together."""
+    return desc.digits[-1].dim if desc.digits else desc.ndim - 1
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -21,6 +28,7 @@ class Walk:
     items: int
     coordinates: tuple[Index, ...]  # of `item` and the lane
     bounds: tuple[Bound, ...]  # these exclude a layout's padding, and the lanes past the end
+    whole_bounds: tuple[Bound, ...]  # enough for every item but the last
 
     @staticmethod
     def over(desc: MemoryDesc, width: int = 1) -> Walk:
@@ -29,9 +37,8 @@ class Walk:
         for digit, value in zip(desc.digits, unravel(position, [digit.size for digit in desc.digits])):
             coordinates[digit.dim] += value * digit.unit
         bounds = [Bound(coordinates[dim], size) for dim, size in enumerate(desc.dims) if size < desc.padded_dims[dim]]
-        if count % width:
-            bounds.append(Bound(position, f"items * {width} - {-count % width}"))
-        return Walk(width, ceil_div(count, width), tuple(coordinates), tuple(bounds))
+        tail = [Bound(position, f"items * {width} - {-count % width}")] if count % width else []
+        return Walk(width, ceil_div(count, width), tuple(coordinates), (*bounds, *tail), tuple(bounds))
 
     def launch(
         self,
@@ -41,7 +48,8 @@ class Walk:
         device: Device,
         scalars: Mapping[str, int] | None = None,
         in_place: bool = False,
+        group: int = 256,
     ) -> Launch:
-        group = min(256, device.max_group)
+        group = min(group, device.max_group)
         scalars = {"items": self.items, **(scalars or {})}
         return Launch(template, plan, tensors, (ceil_div(self.items, group),), (group,), scalars, in_place)

@@ -1,11 +1,148 @@
-"""Placeholder."""
+"""Reorder between layouts that run different ways. A tile passes through local memory, so that both sides coalesce."""
 
-from primlib.backend import Implementation
-from primlib.planning import Declined
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.device import Device
+from primlib.cl.elementwise.generic import exactness
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.walk import VECTOR_BYTES
+from primlib.dtypes import DTYPES
+from primlib.layout import MemoryDesc
+from primlib.planning import require, require_elements, resolve_layouts
+from primlib.primitives.reorder import Reorder
+
+BANKS = 32
+# A tile's elements, its preferred length along src, and the work-items that move it.
+TILES = (
+    (4096, 64, 256),
+    (2048, 64, 128),
+    (2048, 32, 256),
+    (4096, 128, 256),
+    (4096, 32, 256),
+    (8192, 64, 256),
+    (1024, 32, 64),
+)
 
 
-def _no(*args: object) -> list[object]:
-    raise Declined("not written yet")
+class Piece(NamedTuple):
+    """`coordinate[dim] // unit % size`, a digit that neither layout splits."""
+
+    dim: int
+    unit: int
+    size: int
+
+    def stride(self, desc: MemoryDesc) -> int:
+        return desc.offset([self.unit * (dim == self.dim) for dim in range(desc.ndim)])
 
 
-transpose_gpu = Implementation("cl:reorder:transpose_gpu", _no)
+Run = tuple[Piece, ...]  # outermost first
+
+
+class Move(NamedTuple):
+    """One vector of a work-item."""
+
+    coordinates: list[Index]
+    bounds: list[Bound]
+    cells: list[Index]  # where its lanes lie in the tile
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """Side 0 is the run of elements that lie together in src, and side 1 is that of dst."""
+
+    runs: tuple[Run, Run]
+    outer: Run
+    sides: tuple[int, int]  # the tile's length along each run
+    widths: tuple[int, int]
+    group: int
+    epilogue: Epilogue
+    is_copy: bool
+
+    @property
+    def pitch(self) -> int:
+        """Odd, so that a column of the tile is spread over all the banks, as a row is."""
+        return self.sides[0] | 1
+
+    @property
+    def counts(self) -> list[int]:
+        """Tiles along each run."""
+        return [ceil_div(_length(run), side) for run, side in zip(self.runs, self.sides)]
+
+    def moves(self, side: int) -> Iterator[Move]:
+        """A warp takes BANKS elements from each of `width` lines; lane for lane, they lie in different banks."""
+        width, length, lines = self.widths[side], self.sides[side], self.sides[1 - side]
+        strip, stack = min(BANKS, length), min(width, lines)
+        for start in range(0, length * lines // width, self.group):
+            sizes = [lines // stack, length // strip, stack, strip // width]
+            high, far, low, near = unravel(var("own", self.group) + start, sizes)
+            along, line = far * strip + near * width, high * stack + low
+            x, y = (along + lanes(width), line) if side == 0 else (line, along + lanes(width))
+            positions = [var(f"tile{i}", self.counts[i]) * self.sides[i] + (x, y)[i] for i in (0, 1)]
+            coordinates, dims = [Index()] * self.epilogue.output.desc.ndim, self.epilogue.output.desc.dims
+            for run, position in zip((*self.runs, self.outer), (*positions, var("outer"))):
+                for piece, value in zip(run, unravel(position, [piece.size for piece in run])):
+                    coordinates[piece.dim] += value * piece.unit
+            bounds = [Bound(position.at(0), _length(run)) for run, position in zip(self.runs, positions)]
+            pieces = (*self.runs[0], *self.runs[1], *self.outer)
+            bounds += [Bound(coordinates[dim], dims[dim]) for dim, unit, _ in pieces if dims[dim] % unit]
+            yield Move(coordinates, bounds, [(y * self.pitch + x).at(lane) for lane in range(width)])
+
+
+@implementation("cl:reorder:transpose_gpu")
+def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
+    device.require_family("gpu")
+    require_elements(op)
+    descs, pieces = resolve_layouts(op, attr), _pieces(op.src, op.dst)
+    of_dst = _run(op.dst, pieces)
+    of_src = _run(op.src, [piece for piece in pieces if piece not in of_dst[-1:]])
+    require(of_src and of_dst, f"src is {op.src} and dst is {op.dst}; needs a different dim of stride 1 in each")
+    runs = of_src, _run(op.dst, [piece for piece in pieces if piece not in of_src])
+    outer = tuple(sorted(set(pieces) - {*runs[0], *runs[1]}, key=lambda piece: (-piece.stride(op.dst), piece)))
+    widths = _width(op.src, runs[0]), _width(op.dst, runs[1])
+    longest, labels = [1 << (_length(run) - 1).bit_length() for run in runs], set()
+    for area, preferred, most in TILES:
+        lines = min(longest[1], area // min(longest[0], preferred))
+        sides = min(longest[0], area // lines), lines
+        group = min(most, 1 << device.max_group.bit_length() - 1, math.prod(sides) // max(widths))
+        plan = Transpose(runs, outer, sides, widths, group, Epilogue.of(descs, attr), exactness(op, attr) == "copy")
+        label = f"{sides[0]}x{sides[1]}/{group}"
+        if label not in labels and 4 * plan.pitch * lines <= device.local_memory:
+            labels.add(label)
+            tensors, grid = (Tensor("src", op.src), *plan.epilogue.tensors), math.prod(plan.counts) * _length(outer)
+            yield Plan(descs, (Launch("elementwise/transpose_gpu.cl.mako", plan, tensors, (grid,), (group,)),), label)
+    require(labels, f"the device has {device.local_memory} bytes of local memory; needs room for a tile")
+
+
+def _pieces(src: MemoryDesc, dst: MemoryDesc) -> list[Piece]:
+    pieces = []
+    for dim, size in enumerate(src.dims):
+        units = sorted({digit.unit for digit in src.digits + dst.digits if digit.dim == dim and digit.unit < size})
+        for unit, end in zip(units, [*units[1:], size]):
+            require(end == size or end % unit == 0, f"dim {dim} has blocks of {unit} and {end}; needs them to nest")
+            pieces.append(Piece(dim, unit, ceil_div(end, unit)))
+    return pieces
+
+
+def _run(desc: MemoryDesc, pieces: Sequence[Piece]) -> Run:
+    """As many of the pieces as fill memory from a stride of 1 upwards."""
+    by_stride, run = {piece.stride(desc): piece for piece in pieces}, list[Piece]()
+    while _length(run) in by_stride:
+        run.insert(0, by_stride[_length(run)])
+    return tuple(run)
+
+
+def _width(desc: MemoryDesc, run: Run) -> int:
+    return math.gcd(VECTOR_BYTES // DTYPES[desc.dtype].size, _length(run))
+
+
+def _length(run: Sequence[Piece]) -> int:
+    return math.prod(piece.size for piece in run)

@@ -1,12 +1,97 @@
-"""Placeholder."""
+"""Pooling on a GPU, as rules for the stencil kernel."""
 
-from primlib.backend import Implementation
-from primlib.planning import Declined
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, Index, ceil_div
+from primlib.cl.plan import Plan, Tensor
+from primlib.cl.pool.generic import tap_number
+from primlib.cl.stencil.box import fitting, window_shapes
+from primlib.cl.stencil.kernel import Stencil, inputs_of, require_stencil, total
+from primlib.cl.stencil.links import is_global, periods, readers, sources
+from primlib.cl.stencil.registers import Registers
+from primlib.expr import Expr, equal, lift, not_equal, where
+from primlib.planning import require, resolve_layouts
+from primlib.primitives.pool import Pool, PoolBackward, PoolForward
+from primlib.primitives.window import Axis
 
 
-def _no(*args: object) -> list[object]:
-    raise Declined("not written yet")
+@implementation("cl:pool:vector_gpu")
+def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
+    require_stencil(op, device)
+    for axis in op.axes if op.algorithm == "max" else ():
+        is_filled = max(axis.before, axis.after) < axis.extent and axis.dilation <= axis.input
+        require(is_filled, f"padding {op.padding} can leave a window empty; needs an element in every window")
+    descs = resolve_layouts(op, attr)
+    workspace = [Epilogue(Tensor("workspace", descs["workspace"], writes=True))] if op.workspace else []
+    epilogues, rule = (Epilogue.of(descs, attr), *workspace), _maximum if op.algorithm == "max" else _average
+    shapes = window_shapes(descs["dst"], any(axis.extent > axis.stride for axis in op.axes))
+    for box in fitting(descs["dst"], shapes, op.taps):
+        yield Plan(descs, (Stencil(op, rule, box, inputs_of(descs, "src"), epilogues).launch(device),), box.label)
 
 
-pool_forward_gpu = Implementation("cl:pool:vector_gpu", _no)
-pool_backward_gpu = Implementation("cl:pool:vector_gpu", _no)
+@implementation("cl:pool:vector_gpu")
+def pool_backward_gpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
+    require_stencil(op, device)
+    descs = resolve_layouts(op, attr)
+    inputs, epilogues = inputs_of(descs, "diff_dst", "workspace"), (Epilogue.of(descs, attr, "diff_src"),)
+    windows = math.prod(1 if is_global(axis) else ceil_div(axis.extent, axis.stride) for axis in op.axes)
+    for box in fitting(descs["diff_src"], window_shapes(descs["diff_src"]), windows, periods(op.axes)):
+        yield Plan(descs, (Stencil(op, _gradient, box, inputs, epilogues).launch(device),), box.label)
+
+
+def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
+    """Padding reads as -inf, which wins nothing. If all else is -inf too, the first real tap stays the winner."""
+    best, winner = lift(-math.inf), lift(0)
+    for axis, output in zip(op.axes, element[2:]):
+        first = lift(axis.kernel - 1)
+        for tap in reversed(range(axis.kernel - 1)):
+            first = registers.when([_is_real(axis, output, tap)], tap, first)
+        winner = winner * axis.kernel + first
+    for number, (_, inputs) in enumerate(sources(op.axes, element[2:])):
+        value = registers.read("src", [*element[:2], *inputs], -math.inf)
+        holds = (value <= best) | not_equal(best, best)
+        best, winner = where(holds, best, value) if number else value, where(holds, winner, number)
+    return [best, winner] if op.workspace else [best]
+
+
+def _average(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
+    values = (registers.read("src", [*element[:2], *inputs]) for _, inputs in sources(op.axes, element[2:]))
+    return [total(values) / _divisor(op, registers, element[2:])]
+
+
+def _gradient(op: PoolBackward, registers: Registers, element: list[Index]) -> list[Expr]:
+    terms = []
+    for tap, outputs in readers(op.axes, element[2:]):
+        window = [*element[:2], *outputs]
+        gradient = registers.read("diff_dst", window)
+        if op.workspace:
+            terms.append(
+                where(equal(registers.read("workspace", window), registers.as_float(tap_number(op, tap))), gradient, 0)
+            )
+        else:
+            terms.append(gradient / _divisor(op, registers, outputs))
+    return [total(terms)]
+
+
+def _divisor(op: Pool, registers: Registers, outputs: Sequence[Index]) -> Expr:
+    if op.algorithm == "avg_include_padding" or not any(axis.is_padded for axis in op.axes):
+        return lift(op.taps)
+    counts = (
+        total(registers.when([_is_real(axis, output, tap)], 1, 0) for tap in range(axis.kernel))
+        for axis, output in zip(op.axes, outputs)
+    )
+    count = functools.reduce(operator.mul, counts)
+    return where(count < 1, 1, count)  # backward divides the zeros of windows past the edge, which may count none
+
+
+def _is_real(axis: Axis, output: Index, tap: int) -> Bound:
+    return Bound(axis.source(output, tap), axis.input)

@@ -1,0 +1,18 @@
+<%namespace name="walk" file="/include/walk.cl.mako"/>
+<%namespace name="box" file="/stencil/registers.cl.mako"/>
+<% registers, sums = plan.unroll() %>
+${walk.begin()}
+${box.place(plan.box)}
+% for name, _ in sums.values():
+float ${name} = 0.0f;
+% endfor
+for (index_t image = box0; image < images; image += shares) {
+  ${box.compute(registers)}
+  % for name, value in sums.values():
+  ${name} = ${value};
+  % endfor
+}
+% for (channel, tap), (name, _) in sums.items():
+<% offset, bounds = plan.slot(channel, tap) %>
+${io.write(partial, offset, name, bounds=bounds)}
+% endfor

@@ -1,0 +1,9 @@
+<%namespace name="walk" file="/include/walk.cl.mako"/>
+<%namespace name="box" file="/stencil/registers.cl.mako"/>
+<% registers, stores = plan.unroll() %>
+${walk.begin()}
+${box.place(plan.box)}
+${box.compute(registers)}
+% for epilogue, coordinates, values, bounds in stores:
+${io.finish(epilogue, coordinates, f"({io.vector('float', len(values))})({', '.join(values)})", len(values), bounds)}
+% endfor

@@ -1,0 +1,68 @@
+"""The kernel that applies one rule to every element of a box."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, Index
+from primlib.cl.plan import Launch, Tensor
+from primlib.cl.stencil.box import Box, inside
+from primlib.cl.stencil.registers import Registers
+from primlib.dtypes import FLOATS
+from primlib.expr import Expr, lift
+from primlib.op import Descs, Op
+from primlib.planning import require_elements, require_types
+
+GROUP = 128  # work-items; a box takes many registers, and small groups fill a compute unit more evenly
+
+Rule = Callable[[Any, Registers, list[Index]], Sequence[Expr]]  # each output of an op, at one element's coordinates
+
+
+class Store(NamedTuple):
+    epilogue: Epilogue
+    coordinates: list[Index]
+    values: Sequence[str]
+    bounds: list[Bound]
+
+
+@dataclass(frozen=True)
+class Stencil:
+    op: Op
+    rule: Rule
+    box: Box
+    inputs: tuple[Tensor, ...]
+    epilogues: tuple[Epilogue, ...]
+
+    def launch(self, device: Device) -> Launch:
+        tensors = (*self.inputs, *(tensor for epilogue in self.epilogues for tensor in epilogue.tensors))
+        return self.box.walk.launch("stencil/kernel.cl.mako", self, tensors, device, group=GROUP)
+
+    def unroll(self) -> tuple[Registers, list[Store]]:
+        """Only rendering calls this, so that planning stays quick."""
+        registers, stores = Registers(self.inputs), []
+        for vector in self.box.vectors():
+            elements = [[coordinate.at(lane) for coordinate in vector] for lane in range(self.box.width)]
+            results = [map(registers.name, self.rule(self.op, registers, element)) for element in elements]
+            bounds = inside(self.box.desc, elements[0])
+            stores += [Store(output, vector, values, bounds) for output, values in zip(self.epilogues, zip(*results))]
+        return registers, stores
+
+
+def require_stencil(op: Op, device: Device) -> None:
+    device.require_family("gpu")
+    require_types(op, FLOATS, *(name for name in op.descs if name != "workspace"))
+    require_elements(op)
+
+
+def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:
+    return tuple(Tensor(name, descs[name]) for name in names if name in descs)
+
+
+def total(terms: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.add, list(terms) or [lift(0)])
