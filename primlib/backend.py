@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from primlib.errors import Refused
 from primlib.op import Descs, Op
 
 if TYPE_CHECKING:
@@ -41,12 +42,16 @@ class Plan(Protocol):
     def scratch(self) -> int: ...
 
 
+class RefusedMidway(Refused):
+    """A kernel was refused after an earlier one of its plan had written an output."""
+
+
 class Executable(Protocol):
     @property
     def source(self) -> str: ...
 
     def run(self, queue: Any, memories: Mapping[str, Memory]) -> None:
-        """Enqueue the plan. Its scratch is `memories["scratchpad"]`."""
+        """Enqueue the plan. Its scratch is `memories["scratchpad"]`. It may raise `Refused`."""
 
 
 @dataclass(frozen=True)

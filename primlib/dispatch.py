@@ -10,7 +10,7 @@ from primlib.backend import Implementation, Plan
 from primlib.engine import Engine
 from primlib.errors import check_choice, check_type
 from primlib.op import Op
-from primlib.planning import Declined
+from primlib.planning import Declined, require
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | No
 
 def _ask(implementation: Implementation, engine: Engine, op: Op, attr: Attr, status: str) -> Entry:
     try:
-        plan = next(iter(implementation.plans(op, attr, engine.backend.device)))
+        plan = next(iter(implementation.plans(op, attr, engine.backend.device)), None)
+        require(plan is not None, f"none of its plans fits {engine.name}")
     except Declined as reason:
         return Entry(implementation.name, "declined", str(reason))
     return Entry(implementation.name, status, "", plan)

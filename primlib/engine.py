@@ -25,6 +25,8 @@ class Engine:
         if kind is None:
             name, kind = "PRIMLIB_ENGINE", os.environ.get("PRIMLIB_ENGINE", "").strip().lower() or "auto"
         if isinstance(kind, str) and ":" in kind:
+            if index:
+                raise InvalidArgument(f"{name} is {kind!r} and index is {index!r}; give the index only once")
             kind, _, number = kind.partition(":")
             index = _parse_int(f"the index in {name}", number, 0)
         check_choice(name, kind, KINDS)

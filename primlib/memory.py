@@ -16,18 +16,27 @@ from primlib.layout import MemoryDesc
 class Memory:
     """A tensor on an engine. A new one holds unspecified values, and zeros in its layout's padding."""
 
-    __slots__ = ("__weakref__", "_buffer", "_offset", "desc", "engine")
-    desc: MemoryDesc
-    engine: Engine
-    _buffer: Buffer
-    _offset: int
+    __slots__ = ("__weakref__", "_buffer", "_desc", "_end", "_engine", "_offset", "_start")
 
     def __init__(self, desc: MemoryDesc, engine: Engine) -> None:
         _check_desc(desc)
         buffer = check_type("engine", engine, Engine).backend.allocate(desc.nbytes)
-        self.desc, self.engine, self._buffer, self._offset = desc, engine, buffer, 0
+        self._place(buffer, 0, desc, engine)
         if desc.padded_dims != desc.dims:
             buffer.write(0, np.zeros(desc.nbytes, np.uint8))
+
+    def _place(self, buffer: Buffer, offset: int, desc: MemoryDesc, engine: Engine) -> None:
+        self._buffer, self._offset, self._desc, self._engine = buffer, offset, desc, engine
+        self._start = buffer.address + offset
+        self._end = self._start + desc.nbytes
+
+    @property
+    def desc(self) -> MemoryDesc:
+        return self._desc
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine
 
     @classmethod
     def from_numpy(
@@ -35,7 +44,8 @@ class Memory:
     ) -> Memory:
         """A memory that holds the array's values, laid out as `desc`. With `copy=False` it is the array, or raises."""
         if not copy:
-            return cls._sharing(check_type("array", array, np.ndarray), check_type("engine", engine, Engine), desc)
+            shared = _as_array(check_type("array", array, np.ndarray))
+            return cls._sharing(shared, check_type("engine", engine, Engine), desc)
         values = _as_array(array)
         memory = cls(MemoryDesc(values.shape, dtype_of(values)) if desc is None else desc, engine)
         memory.write(values)
@@ -72,14 +82,14 @@ class Memory:
         offset, size = check_int("offset", offset, 0), DTYPES[desc.dtype].size
         if offset + desc.nbytes > self.desc.nbytes:
             raise InvalidArgument(f"{desc} at offset {offset} ends past the memory's {self.desc.nbytes} bytes")
-        if (self._buffer.address + self._offset + offset) % size:
+        if (self._start + offset) % size:
             raise InvalidArgument(f"offset is {offset}; {desc.dtype} must start at a multiple of {size} bytes")
         return self._over(self._buffer, self._offset + offset, desc, self.engine)
 
     @classmethod
     def _over(cls, buffer: Buffer, offset: int, desc: MemoryDesc, engine: Engine) -> Memory:
         memory = cls.__new__(cls)
-        memory.desc, memory.engine, memory._buffer, memory._offset = desc, engine, buffer, offset
+        memory._place(buffer, offset, desc, engine)
         return memory
 
     @classmethod
@@ -87,10 +97,11 @@ class Memory:
         dtype = dtype_of(array)
         if array.dtype != DTYPES[dtype].numpy:
             raise InvalidArgument(f"copy is False, but an array of {array.dtype} must be converted to {dtype}")
-        if not array.flags.aligned or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        strides = [stride if size > 1 and array.size else 0 for size, stride in zip(array.shape, array.strides)]
+        if not array.flags.aligned or any(stride < 0 or stride % array.itemsize for stride in strides):
             raise InvalidArgument(f"copy is False, but array is unaligned or reversed: its strides are {array.strides}")
-        own = MemoryDesc(array.shape, dtype, strides=[stride // array.itemsize for stride in array.strides])
-        if desc is not None and desc != own:
+        own = MemoryDesc(array.shape, dtype, strides=[abs(stride) // array.itemsize for stride in array.strides])
+        if desc is not None and check_type("desc", desc, MemoryDesc) != own:
             raise InvalidArgument(f"copy is False, but array is laid out as {own}, and desc is {desc}")
         bits = array.view(f"u{array.itemsize}")
         data = np.lib.stride_tricks.as_strided(bits, (own.span,), (array.itemsize,)).view(np.uint8)

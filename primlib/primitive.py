@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import MappingProxyType
 
 from primlib import verbose
-from primlib.attr import Attr
-from primlib.backend import Executable, Plan
+from primlib.attr import Attr, PostSum
+from primlib.backend import Executable, Plan, RefusedMidway
 from primlib.dispatch import dispatch
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Refused, Unimplemented, check_choice, check_type
@@ -119,50 +119,64 @@ class Primitive:
             while True:
                 executable, scratch = self._current
                 if scratch:
-                    fits = scratchpad is not None and scratchpad.desc.nbytes >= scratch  # a fallback may need more
+                    fits = scratchpad and scratch <= self.pd.scratchpad_size  # a fallback may need more
                     memories["scratchpad"] = scratchpad if scratchpad and fits else stream._scratchpad(scratch)
                 try:
                     return executable.run(stream._queue, memories)
-                except Refused:
-                    if self.pd._forced or not self._fall_back(executable):
+                except Refused as refusal:
+                    spoiled = isinstance(refusal, RefusedMidway) and self._reads_outputs(memories)
+                    if self.pd._forced or spoiled or not self._fall_back(executable, refusal):
                         raise
 
-    def _fall_back(self, refused: Executable) -> bool:
+    def _reads_outputs(self, memories: dict[str, Memory]) -> bool:
+        in_place = (
+            memories[source]._start == memories[name]._start for name, source in self._outputs if source in memories
+        )
+        return any(in_place) or any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
+
+    def _fall_back(self, refused: Executable, refusal: Refused) -> bool:
         with self._fallback_lock:
             if self._current[0] is refused:
                 entry = next(self._untried, None)
                 if entry is None:
                     return False
-                self.impl_name, plan = entry
+                name, plan = entry
+                if verbose.enabled("dispatch"):
+                    verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {name}: {refusal}")
                 self._current = self._backend.build(plan), plan.scratch
+                self.impl_name = name
             return True
 
     def _check_arguments(self, stream: Stream, memories: dict[str, Memory]) -> None:
-        if check_type("stream", stream, Stream).engine.backend is not self._backend:
-            raise InvalidArgument(f"stream is on {stream.engine}; it must be on the primitive's {self.pd.engine}")
+        """Every execution pays for this, so correct arguments pass without further calls."""
+        backend = self._backend
+        if not isinstance(stream, Stream) or stream.engine.backend is not backend:
+            self._check_engine("stream", check_type("stream", stream, Stream).engine)
         if memories.keys() != self._descs.keys():
             faults = [f"{name} is missing" for name in self._descs if name not in memories]
             faults += [f"{name} is unexpected" for name in memories if name not in self._descs]
             raise InvalidArgument(f"{', '.join(faults)}; this primitive takes {', '.join(self._descs)}")
         for name, desc in self._descs.items():
             memory = memories[name]
-            self._check_memory(name, memory)
-            if memory.desc is not desc and memory.desc != desc:
+            if not isinstance(memory, Memory) or memory._engine.backend is not backend:
+                self._check_engine(name, check_type(name, memory, Memory).engine)
+            if memory._desc is not desc and memory._desc._key != desc._key:
                 raise InvalidArgument(f"{name} is {memory.desc}; the primitive needs {desc}, as in pd.descs[{name!r}]")
         for name, in_place in self._outputs:
             _check_output(name, memories[name], memories, in_place)
 
-    def _check_memory(self, name: str, memory: Memory) -> None:
-        if check_type(name, memory, Memory).engine.backend is not self._backend:
-            raise InvalidArgument(f"{name} is on {memory.engine}; it must be on the primitive's {self.pd.engine}")
+    def _check_engine(self, name: str, engine: Engine) -> None:
+        if engine.backend is not self._backend:
+            raise InvalidArgument(f"{name} is on {engine}; it must be on the primitive's {self.pd.engine}")
 
     def _check_scratchpad(self, scratchpad: Memory, memories: dict[str, Memory]) -> None:
-        self._check_memory("scratchpad", scratchpad)
-        if scratchpad.desc.nbytes < self.pd.scratchpad_size or not scratchpad.desc.is_dense:
-            raise InvalidArgument(f"scratchpad is {scratchpad.desc}; it needs {self.pd.scratchpad_size} dense bytes")
-        if scratchpad._offset % SCRATCH_ALIGNMENT or scratchpad._buffer.address % 4:
+        self._check_engine("scratchpad", check_type("scratchpad", scratchpad, Memory).engine)
+        size, excess = self.pd.scratchpad_size, scratchpad._start % SCRATCH_ALIGNMENT
+        if scratchpad.desc.nbytes < size or not scratchpad.desc.is_dense:
+            raise InvalidArgument(f"scratchpad is {scratchpad.desc}; it needs {size} dense bytes")
+        if size and excess:
             raise InvalidArgument(
-                f"scratchpad has offset {scratchpad._offset}; needs a multiple of {SCRATCH_ALIGNMENT}"
+                f"scratchpad starts {excess} bytes past a multiple of {SCRATCH_ALIGNMENT}; it must start on one"
             )
         _check_output("scratchpad", scratchpad, memories, None)
 
@@ -170,12 +184,10 @@ class Primitive:
 def _check_output(name: str, output: Memory, memories: dict[str, Memory], in_place: str | None) -> None:
     if not output._buffer.writable:
         raise InvalidArgument(f"{name} shares a read-only array; an output must be writable")
-    start = output._buffer.address + output._offset
-    end = start + output.desc.nbytes
+    start, end = output._start, output._end
     for other_name, other in memories.items():
-        other_start = other._buffer.address + other._offset
-        if other_start < end and start < other_start + other.desc.nbytes and other_name != name:
-            same = other_start == start and other.desc == output.desc
-            if output.desc.size and other.desc.size and not (same and other_name == in_place):
+        if other._start < end and start < other._end and other_name != name:
+            allowed = other_name == in_place and other._start == start and other._desc == output._desc
+            if not allowed and output.desc.size and other.desc.size:
                 rule = f"only be exactly {in_place}" if in_place else "not share memory with another argument"
                 raise InvalidArgument(f"{name} overlaps {other_name}; it may {rule}")

@@ -16,7 +16,7 @@ import numpy as np
 from primlib.backend import Implementation
 from primlib.cl.buffer import Buffer, Queue, SharedBuffer
 from primlib.cl.compiler import Compiler
-from primlib.cl.driver import INSTALL_HINT, cl, describe, find_devices, translate
+from primlib.cl.driver import INSTALL_HINT, check_process, cl, describe, find_devices, translate
 from primlib.cl.executable import Executable
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Plan
@@ -24,13 +24,17 @@ from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choi
 from primlib.op import Op
 
 
+_opening = threading.Lock()
+
+
 class OpenCLBackend:
-    def __init__(self, handle: Any, family: str) -> None:
-        self.handle, self.context = handle, cl.Context([handle])
-        self.device = dataclasses.replace(describe(handle), family=family, fault=self._fault)
+    """The device `root`, or `threads` of its compute units, running the kernels of `family`."""
+
+    def __init__(self, root: Any, threads: int | None, family: str) -> None:
+        self.handle, self.context, self.compiler = _open_device(root, threads)
+        self.device = dataclasses.replace(describe(self.handle), family=family, fault=self._fault)
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
-        self.compiler = Compiler(self.context)
-        self._transfers = Queue(self.context)
+        self._transfers = Queue(self.context, self.handle)
         self._faults: dict[str, str] = {}
         self._probing = threading.RLock()
 
@@ -47,20 +51,20 @@ class OpenCLBackend:
             return self._faults[feature]
 
     def allocate(self, nbytes: int) -> Buffer:
-        if nbytes > self.device.max_allocation:
-            raise OutOfMemory(
-                f"{nbytes} bytes exceed the {self.device.max_allocation} that {self.name} allows a buffer"
-            )
+        check_process()
+        self._check_size(nbytes)
         try:
             return Buffer(self._transfers, cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(1, nbytes)), nbytes)
         except cl.Error as error:
             raise translate(error, f"allocating {nbytes} bytes") from None
 
     def share(self, data: np.ndarray) -> Buffer:
+        check_process()
         if not self.device.is_cpu:
             raise InvalidArgument(f"copy is False, but {self.name} is not a CPU device and cannot share host memory")
         # Drivers copy a pointer that is not aligned, so the buffer starts a little before the array.
         start = data.ctypes.data % (self.handle.mem_base_addr_align // 8)
+        self._check_size(start + data.size)
         region = (ctypes.c_char * max(1, start + data.size)).from_address(data.ctypes.data - start)
         try:
             handle = cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=region)
@@ -68,18 +72,24 @@ class OpenCLBackend:
             raise translate(error, f"sharing {data.size} bytes") from None
         return SharedBuffer(self._transfers, handle, start, data)
 
+    def _check_size(self, nbytes: int) -> None:
+        limit = self.device.max_allocation
+        if nbytes > limit:
+            raise OutOfMemory(f"{nbytes} bytes exceed the {limit} that {self.name} allows a buffer")
+
     def queue(self) -> Queue:
-        return Queue(self.context)
+        return Queue(self.context, self.handle)
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
         return IMPLEMENTATIONS[type(op)]
 
     def build(self, plan: Plan) -> Executable:
+        check_process()
         return Executable(plan, self.device, self.compiler)
 
 
 def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:
-    found = {handle: describe(handle) for handle in find_devices()}
+    found = {handle: describe(handle) for handle in find_devices(threads)}
     matching = [
         handle for handle, device in found.items() if kind in ("opencl", "opencl-cpu" if device.is_cpu else "gpu")
     ]
@@ -89,16 +99,24 @@ def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:
     device = found[matching[index]]
     family = os.environ.get("PRIMLIB_KERNELS", "").strip().lower() or device.family
     limited = device.is_cpu and threads is not None and threads < device.compute_units
-    return _backend(
-        matching[index], threads if limited else None, check_choice("PRIMLIB_KERNELS", family, ("cpu", "gpu"))
-    )
+    check_choice("PRIMLIB_KERNELS", family, ("cpu", "gpu"))
+    with _opening:
+        return _backend(matching[index], threads if limited else None, family)
 
 
 @functools.cache
-def _backend(handle: Any, threads: int | None, family: str) -> OpenCLBackend:
+def _backend(root: Any, threads: int | None, family: str) -> OpenCLBackend:
+    return OpenCLBackend(root, threads, family)
+
+
+@functools.cache
+def _open_device(root: Any, threads: int | None) -> tuple[Any, Any, Compiler]:
+    """The device's handle, context and compiler, which both kernel families share."""
     try:
-        if threads is not None:
-            handle = handle.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
-        return OpenCLBackend(handle, family)
+        handle = (
+            root if threads is None else root.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
+        )
+        context = cl.Context([handle])
     except cl.Error as error:
-        raise translate(error, f"opening {handle.name}") from None
+        raise translate(error, f"opening {root.name}" + (f" with {threads} threads" if threads else "")) from None
+    return handle, context, Compiler(context, root)

@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import weakref
 from typing import Any
 
 import numpy as np
 
-from primlib.cl.driver import cl, translate
+from primlib.cl import driver
+from primlib.cl.driver import check_process, cl, translate
+from primlib.errors import Error
 
 # Device buffers get ranges of their own, above every host address, so that one comparison finds any overlap.
 _ADDRESSES = itertools.count(1 << 64, 1 << 64)
 
 
 class Queue:
-    def __init__(self, context: Any) -> None:
-        self.handle = cl.CommandQueue(context)
+    def __init__(self, context: Any, device: Any) -> None:
+        check_process()
+        try:
+            self.handle = cl.CommandQueue(context, device)  # PoCL lists a sub-device as its parent in `context`
+        except cl.Error as error:
+            raise translate(error, "creating a stream") from None
+        weakref.finalize(self, _drain, self.handle)
 
     def finish(self) -> None:
+        check_process()
         try:
             self.handle.finish()
         except cl.Error as error:
             raise translate(error, "waiting for a stream") from None
+
+
+def _drain(queue: Any) -> None:
+    """A driver crashes if the process exits while it is still working."""
+    if not driver.forked:
+        with contextlib.suppress(cl.Error):
+            queue.finish()
 
 
 class Buffer:
@@ -42,6 +59,7 @@ class Buffer:
         self._last_use[queue] = event
 
     def wait(self) -> None:
+        check_process()
         try:
             for event in list(self._last_use.values()):
                 event.wait()
@@ -71,6 +89,12 @@ class SharedBuffer(Buffer):
     def __init__(self, transfers: Queue, handle: Any, start: int, data: np.ndarray) -> None:
         super().__init__(transfers, handle, data.size)
         self.start, self.host, self.address, self.writable = start, data, data.ctypes.data, data.flags.writeable
+        self._data = data
+
+    def write(self, offset: int, data: np.ndarray) -> None:
+        self.wait()
+        self._data[offset : offset + data.size] = data  # unlike a driver's copy, it allows `data` to overlap
 
     def __del__(self) -> None:
-        self.wait()  # a queued kernel keeps the handle alive, but not the array behind it
+        with contextlib.suppress(Error):
+            self.wait()  # a queued kernel keeps the handle alive, but not the array behind it

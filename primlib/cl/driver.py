@@ -2,35 +2,122 @@
 
 from __future__ import annotations
 
-import functools
+import atexit
+import contextlib
 import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from primlib.cl.device import Device
 from primlib.errors import DeviceError, Error, OutOfMemory, Refused
+
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # its caches crash on a folder that they cannot write
+
+import pyopencl as cl
 
 # Drivers that are often installed without an .icd file. The loader ignores those that are missing.
 VENDOR_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so", "libigdrcl.so")
 INSTALL_HINT = "install your GPU vendor's OpenCL driver, or for a CPU: apt install pocl-opencl-icd"
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x13B5: "arm", 0x1027F00: "apple"}
+_LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
+_RANK_COUNTS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_SIZE", "SLURM_NTASKS", "LOCAL_WORLD_SIZE")
+# How ptxas, and LLVM for AMD, say that a kernel is valid but too big.
+_TOO_BIG = re.compile(
+    r"uses too much \w+ data|register allocation failed|ran out of registers|local memory.*exceed", re.IGNORECASE
+)
 
-os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-os.environ.setdefault("OCL_ICD_FILENAMES", os.pathsep.join(VENDOR_LIBRARIES))
-if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
-    os.environ.setdefault("POCL_AFFINITY", "1")
-
-import pyopencl as cl  # noqa: E402
+_loading = threading.Lock()
+_devices: tuple[Any, ...] | None = None
+_loaded = False
+forked = False  # whether this process is a fork of one that had loaded the drivers
 
 
-@functools.cache
-def find_devices() -> tuple[Any, ...]:
-    """GPUs first."""
+def _note_fork() -> None:
+    global forked
+    forked = _loaded
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_process() -> None:
+    """A driver's threads do not survive a fork, so any call that needs them would hang."""
+    if forked:
+        raise DeviceError('this process was forked after its parent loaded OpenCL; start workers with "spawn"')
+
+
+def find_devices(threads: int | None = None) -> tuple[Any, ...]:
+    """GPUs first, then CPUs. The first call loads the drivers, for a process that will compute on `threads` threads."""
+    global _devices, _loaded
+    check_process()
+    with _loading:
+        if _devices is None:
+            _loaded = True
+            _give_pocl_a_cache()
+            with _defaults(driver_settings(threads)):
+                found = dict.fromkeys(_list_devices())  # a library that is named twice gives the same handles twice
+            _devices = tuple(sorted(found, key=lambda device: not device.type & cl.device_type.GPU))
+        return _devices
+
+
+def _list_devices() -> Iterator[Any]:
+    with contextlib.suppress(cl.Error):  # no platform at all is an error to the loader
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                for device in platform.get_devices():
+                    computes = device.type & (cl.device_type.GPU | cl.device_type.CPU)
+                    if computes and device.available and device.compiler_available:
+                        yield device
+
+
+def driver_settings(threads: int | None) -> dict[str, str]:
+    """Defaults for the variables that the loader and the drivers read as they start."""
+    settings = {}
+    if not any(name in os.environ for name in _LOADER_SETTINGS):
+        prefix = Path(sys.prefix)  # conda registers drivers here; Intel's wheel does too, but under a wrong path
+        local = [icd.read_text().strip() for icd in sorted(prefix.glob("etc/OpenCL/vendors/*.icd"))]
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join([*VENDOR_LIBRARIES, *local, str(prefix / "lib/libintelocl.so")])
+    # PoCL pins its thread i to core i, which is faster only for a process that has the whole machine.
+    has_siblings = any(os.environ.get(name, "1") != "1" for name in _RANK_COUNTS)
+    if min(usable_cores(), threads or usable_cores()) == os.cpu_count() and not has_siblings:
+        settings["POCL_AFFINITY"] = "1"
+    return settings
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def _defaults(settings: dict[str, str]) -> Iterator[None]:
+    """Set variables for a while: a child process must not take them for the user's choice."""
+    added = {name: value for name, value in settings.items() if name not in os.environ}
+    os.environ.update(added)
     try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return ()
-    devices = dict.fromkeys(device for platform in platforms for device in platform.get_devices())
-    return tuple(sorted(devices, key=lambda device: not device.type & cl.device_type.GPU))
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def _give_pocl_a_cache() -> None:
+    """PoCL lists no device if it cannot create its cache folder, and builds nothing if it cannot write there."""
+    if "POCL_CACHE_DIR" in os.environ:
+        return
+    folder = platformdirs.user_cache_path("pocl")
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="primlib-pocl-")
+        atexit.register(lambda: forked or shutil.rmtree(temporary, ignore_errors=True))
 
 
 def describe(device: Any) -> Device:
@@ -58,8 +145,12 @@ def describe(device: Any) -> Device:
 
 def translate(error: Any, doing: str) -> Error:
     """The library's error for one of pyopencl's."""
+    out_of_memory = error.code in (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+    return (OutOfMemory if out_of_memory else DeviceError)(f"{doing}: {error}")
+
+
+def translate_refusal(error: Any, doing: str) -> Error:
+    """As `translate`, for a build or a launch. Only there does a lack of resources mean that a kernel is too big."""
     status = cl.status_code
-    if error.code in (status.MEM_OBJECT_ALLOCATION_FAILURE, status.OUT_OF_HOST_MEMORY):
-        return OutOfMemory(f"{doing}: {error}")
     refused = error.code in (status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE, status.INVALID_WORK_ITEM_SIZE)
-    return (Refused if refused else DeviceError)(f"{doing}: {error}")
+    return Refused(f"{doing}: {error}") if refused or _TOO_BIG.search(str(error)) else translate(error, doing)

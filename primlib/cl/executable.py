@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from primlib.backend import RefusedMidway
 from primlib.cl.buffer import Queue
 from primlib.cl.compiler import Compiler
 from primlib.cl.device import Device
-from primlib.cl.driver import cl, translate
+from primlib.cl.driver import check_process, cl, translate_refusal
 from primlib.cl.padding import all_launches
 from primlib.cl.plan import Launch, Plan
 from primlib.cl.render import ALIGNMENT, kernel_name, render
+from primlib.errors import Refused
 
 
 class Kernel:
@@ -22,54 +24,88 @@ class Kernel:
 
     def __init__(self, launch: Launch, aligned: bool, compiler: Compiler) -> None:
         self.launch, self.source = launch, render(launch, aligned)
-        self._program = compiler.program(self.source, launch.options)
+        self._aligned, self._compiler, self._program = aligned, compiler, compiler.program(self.source, launch)
+        self._places = [(t.name, 0) if t.scratch is None else ("scratchpad", t.scratch) for t in launch.tensors]
         self._size = tuple(groups * items for groups, items in zip(launch.grid, launch.group))
         self._scalars = tuple(launch.scalars.values())
         self._handle: Any = None
+        self._unaligned: Kernel | None = None
         self._lock = threading.Lock()
 
-    def enqueue(self, queue: Queue, arguments: list[Any]) -> Any:
+    def prepare(self) -> None:
+        """Wait for the build."""
         with self._lock:
-            try:
-                if self._handle is None:
+            if self._handle is None:
+                try:
                     self._handle = self._create()
-                return self._handle(queue.handle, self._size, self.launch.group, *arguments, *self._scalars)
-            except cl.Error as error:
-                raise translate(error, f"launching {kernel_name(self.launch)}") from None
+                except cl.Error as error:
+                    raise translate_refusal(error, f"creating {kernel_name(self.launch)}") from None
 
     def _create(self) -> Any:
         handle = cl.Kernel(self._program.result(), kernel_name(self.launch))
+        # A GPU's driver refuses too much local memory by itself; PoCL aborts. The group size is left to the launch:
+        # NVIDIA reports a limit of 256 for kernels that run with more.
+        device = handle.context.devices[0]
+        needed, limit = (
+            handle.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device),
+            device.local_mem_size,
+        )
+        if needed > limit and device.type == cl.device_type.CPU:
+            raise Refused(f"{kernel_name(self.launch)} needs {needed} bytes of local memory; the device has {limit}")
         index = np.uint32 if self.launch.index_type == "uint" else np.uint64
-        handle.set_scalar_arg_dtypes([None, np.uint64] * len(self.launch.tensors) + [index] * len(self._scalars))
+        handle.set_scalar_arg_dtypes([None, np.uint64] * len(self._places) + [index] * len(self._scalars))
         return handle
+
+    def enqueue(self, queue: Queue, memories: Mapping[str, Any]) -> None:
+        arguments, buffers, offsets = [], [], 0
+        for name, start in self._places:
+            memory = memories[name]
+            buffer = memory._buffer
+            offset = buffer.start + memory._offset + start
+            arguments += (buffer.handle, offset)
+            buffers.append(buffer)
+            offsets |= offset
+        if offsets % ALIGNMENT and self._aligned:
+            return self._for_unaligned().enqueue(queue, memories)
+        with self._lock:
+            try:
+                event = self._handle(queue.handle, self._size, self.launch.group, *arguments, *self._scalars)
+            except cl.Error as error:
+                raise translate_refusal(error, f"launching {kernel_name(self.launch)}") from None
+        for buffer in buffers:
+            buffer.record(queue, event)
+
+    def _for_unaligned(self) -> Kernel:
+        """GPU kernels assume aligned tensors. A view that is not gets a second build, when one is first passed."""
+        if self._unaligned is None:
+            kernel = Kernel(self.launch, False, self._compiler)
+            kernel.prepare()
+            self._unaligned = kernel
+        return self._unaligned
 
 
 class Executable:
-    """GPU kernels assume aligned tensors. A view that is not gets a second build, the first time that one is passed."""
-
     def __init__(self, plan: Plan, device: Device, compiler: Compiler) -> None:
-        self._aligned, self._compiler = device.family == "gpu", compiler
-        self._kernels = [Kernel(launch, self._aligned, compiler) for launch in all_launches(plan, device)]
-        self._unaligned: dict[Kernel, Kernel] = {}
+        self._kernels = [Kernel(launch, device.family == "gpu", compiler) for launch in all_launches(plan, device)]
+        self._prepared = False
 
     @property
     def source(self) -> str:
         return "\n".join(kernel.source for kernel in self._kernels)
 
     def run(self, queue: Queue, memories: Mapping[str, Any]) -> None:
+        check_process()
+        if not self._prepared:  # nothing runs until everything has been built
+            for kernel in self._kernels:
+                kernel.prepare()
+            self._prepared = True
         for kernel in self._kernels:
-            arguments, buffers, offsets = [], [], 0
-            for tensor in kernel.launch.tensors:
-                memory = memories[tensor.name if tensor.scratch is None else "scratchpad"]
-                buffer = memory._buffer
-                offset = buffer.start + memory._offset + (tensor.scratch or 0)
-                arguments += [buffer.handle, offset]
-                buffers.append(buffer)
-                offsets |= offset
-            if offsets % ALIGNMENT and self._aligned:
-                if kernel not in self._unaligned:
-                    self._unaligned[kernel] = Kernel(kernel.launch, False, self._compiler)
-                kernel = self._unaligned[kernel]
-            event = kernel.enqueue(queue, arguments)
-            for buffer in buffers:
-                buffer.record(queue, event)
+            try:
+                kernel.enqueue(queue, memories)
+            except Refused as refusal:
+                ran = [
+                    tensor for other in self._kernels[: self._kernels.index(kernel)] for tensor in other.launch.tensors
+                ]
+                if any(tensor.writes and tensor.scratch is None for tensor in ran):
+                    raise RefusedMidway(*refusal.args) from None
+                raise

@@ -1,0 +1,71 @@
+"""A folder of checksummed entries. Whatever goes wrong with it is a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+FORMAT = "programs-v1"  # an entry is the SHA-256 of its name and payload, then the payload
+LIMIT = 512 * 2**20  # bytes
+SMALLEST = 32 * 2**10  # what an entry counts for at least, which bounds their number
+_DIGEST = hashlib.sha256().digest_size
+
+
+def chosen_folder() -> str:
+    return os.environ.get("PRIMLIB_CACHE_DIR", "")
+
+
+class DiskCache:
+    def __init__(self, limit: int = LIMIT) -> None:
+        root = os.path.abspath(os.path.expanduser(chosen_folder() or platformdirs.user_cache_dir("primlib")))
+        self.folder, self._limit = Path(root, FORMAT), limit
+        self._unchecked = limit  # bytes stored since the folder was last measured
+
+    def load(self, key: str) -> bytes | None:
+        path = self._path(key)
+        try:
+            entry = path.read_bytes()
+        except OSError:
+            return None
+        if entry[:_DIGEST] != _checksum(path, entry[_DIGEST:]):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return entry[_DIGEST:]
+
+    def store(self, key: str, payload: bytes) -> None:
+        path, partial = self._path(key), self.folder / f"{uuid.uuid4().hex}.partial"
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(_checksum(path, payload) + payload)
+            partial.replace(path)
+        self._unchecked += max(SMALLEST, len(payload))
+        if self._unchecked > self._limit // 16:
+            self._unchecked = 0
+            self._prune()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / hashlib.sha256(key.encode()).hexdigest()
+
+    def _prune(self) -> None:
+        """Remove the least recently used files past the limit. Other processes may be doing the same."""
+        files, total = [], 0
+        with contextlib.suppress(OSError):
+            for path in self.folder.iterdir():
+                with contextlib.suppress(OSError):
+                    status = path.stat()
+                    files.append((status.st_mtime_ns, max(SMALLEST, status.st_size), path))
+        for _, size, path in sorted(files, reverse=True):
+            total += size
+            if total > self._limit:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + payload).digest()
