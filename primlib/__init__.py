@@ -1,5 +1,6 @@
 """Deep-learning primitives on OpenCL kernels generated for each shape."""
 
+from primlib import functional
 from primlib.attr import Attr, PostBinary, PostEltwise, PostSum
 from primlib.dispatch import dispatch
 from primlib.engine import Engine
@@ -45,4 +46,5 @@ __all__ = [
     "Stream",
     "Unimplemented",
     "dispatch",
+    "functional",
 ]

@@ -48,11 +48,18 @@ def check_int(name: str, value: Any, low: int, high: float = math.inf) -> int:
     return int(value)
 
 
-def check_float(name: str, value: Any) -> float:
+def to_f32(value: float) -> float:
+    return ctypes.c_float(value).value
+
+
+def check_float(name: str, value: Any, infinite: bool = False) -> float:
     """The value as the f32 that kernels see, so that the reference compares against the same threshold."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or math.isnan(value):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
         raise InvalidArgument(f"{name} is {value!r}; it must be a number")
-    return ctypes.c_float(float(value)).value
+    rounded = to_f32(min(max(int(value), -(2**128)), 2**128) if isinstance(value, int) else float(value))
+    if math.isinf(rounded) and not infinite:
+        raise InvalidArgument(f"{name} is {value!r}; it must be finite in f32")
+    return rounded + 0.0  # -0.0 compares equal to 0.0, so it must compute the same
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

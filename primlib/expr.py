@@ -4,28 +4,48 @@ from __future__ import annotations
 
 import inspect
 import json
+import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
+from primlib.errors import InvalidArgument
+
 Value: TypeAlias = "Expr | float"
+
+JSON_VERSION = 1
+ARITY = {
+    **dict.fromkeys(("variable", "constant"), 0),
+    **dict.fromkeys(("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "rint"), 1),
+    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "lt", "le", "eq", "ne", "and", "or"), 2),
+    "where": 3,
+}
+_LIVE: weakref.WeakValueDictionary[tuple[object, ...], Expr] = weakref.WeakValueDictionary()
+_LIVE_LOCK = threading.Lock()
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Value], Expr]:
     return lambda self, other: call(op, other, self) if reflected else call(op, self, other)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Expr:
     """An operation on `args`, or a leaf: a "variable" whose `text` is its name, or a "constant" in hexadecimal.
 
-    `==` compares trees; `equal` is the comparison inside a formula.
+    `==` compares trees; `equal` is the comparison inside a formula. Equal trees are one object, because walking them
+    would take time exponential in the length of a chain of post-ops.
     """
 
     op: str
-    args: tuple[Expr, ...] = ()
-    text: str = ""
+    args: tuple[Expr, ...]
+    text: str
+
+    def __new__(cls, op: str, args: tuple[Expr, ...] = (), text: str = "") -> Expr:
+        node = super().__new__(cls)
+        vars(node).update(op=op, args=args, text=text)
+        with _LIVE_LOCK:
+            return _LIVE.setdefault((op, text, *map(id, args)), node)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -34,7 +54,7 @@ class Expr:
     __lt__, __gt__ = _operator("lt"), _operator("lt", True)
     __le__, __ge__ = _operator("le"), _operator("le", True)
     __and__, __or__ = _operator("and"), _operator("or")
-    __pow__ = _operator("pow")
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
 
     def __neg__(self) -> Expr:
         return call("neg", self)
@@ -45,15 +65,11 @@ class Expr:
     def __bool__(self) -> bool:
         raise TypeError("a formula has no truth value while it is traced; use where(condition, a, b)")
 
-    def __hash__(self) -> int:
-        return self._hash
+    def __reduce__(self) -> tuple[Callable[[str], Expr], tuple[str]]:
+        return Expr.from_json, (self.to_json(),)
 
-    def __reduce__(self) -> tuple[type[Expr], tuple[object, ...]]:
-        return Expr, (self.op, self.args, self.text)  # without the hash, which differs between processes
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.op, self.args, self.text))
+    def __repr__(self) -> str:
+        return f"Expr.from_json({self.to_json()!r})"
 
     @property
     def number(self) -> float:
@@ -62,14 +78,13 @@ class Expr:
     def nodes(self) -> list[Expr]:
         """Each distinct node once, after its arguments."""
         seen: dict[Expr, None] = {}
-
-        def visit(node: Expr) -> None:
-            if node not in seen:
-                for arg in node.args:
-                    visit(arg)
-                seen[node] = None
-
-        visit(self)
+        stack = [self]
+        while stack:
+            pending = next((arg for arg in stack[-1].args if arg not in seen), None)
+            if pending is None:
+                seen[stack.pop()] = None
+            else:
+                stack.append(pending)
         return list(seen)
 
     def variables(self) -> list[str]:
@@ -77,14 +92,30 @@ class Expr:
 
     def to_json(self) -> str:
         numbers = {node: number for number, node in enumerate(self.nodes())}
-        return json.dumps([[node.op, [numbers[arg] for arg in node.args], node.text] for node in numbers])
+        nodes = [[node.op, [numbers[arg] for arg in node.args], node.text] for node in numbers]
+        return json.dumps({"version": JSON_VERSION, "nodes": nodes})
 
     @staticmethod
     def from_json(text: str) -> Expr:
-        nodes: list[Expr] = []
-        for op, args, leaf in json.loads(text):
-            nodes.append(Expr(op, tuple(nodes[arg] for arg in args), leaf))
-        return nodes[-1]
+        nodes: dict[int, Expr] = {}
+        try:
+            stored = json.loads(text)
+            if stored["version"] != JSON_VERSION:
+                raise InvalidArgument(f"its version is {stored['version']!r}; it must be {JSON_VERSION}")
+            for number, (op, args, leaf) in enumerate(stored["nodes"]):
+                nodes[number] = _checked(op, tuple(nodes[arg] for arg in args), str(leaf))
+            return nodes[len(nodes) - 1]
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            raise InvalidArgument(f"text is not a saved formula: {error}") from None
+
+
+def _checked(op: str, args: tuple[Expr, ...], text: str) -> Expr:
+    """A node from a file. Its text ends up in a kernel, so it may only be a known operation, a name or a number."""
+    if ARITY.get(op) != len(args):
+        raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
+    if op == "variable" and not (text.isascii() and text.isidentifier()):
+        raise InvalidArgument(f"a variable is named {text!r}; it must be an ASCII identifier")
+    return Expr(op, args) if args else variable(text) if op == "variable" else lift(float.fromhex(text))
 
 
 def variable(name: str) -> Expr:
@@ -109,7 +140,7 @@ def _function(op: str) -> Callable[..., Expr]:
 
 
 sqrt, exp, expm1, log, log1p = map(_function, ("sqrt", "exp", "expm1", "log", "log1p"))
-tanh, erfc, rint = map(_function, ("tanh", "erfc", "rint"))
+tanh, rint = map(_function, ("tanh", "rint"))
 equal, not_equal, where = map(_function, ("eq", "ne", "where"))
 
 

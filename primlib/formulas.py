@@ -1,4 +1,7 @@
-"""oneDNN's eltwise and binary algorithms, written so that NaN propagates and infinities give their limits."""
+"""oneDNN's eltwise and binary algorithms, written so that NaN propagates and infinities give their limits.
+
+Each is accurate in f32 and costs at most about one exponential and two divisions, so that a GPU stays memory-bound.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from primlib import expr as e
-from primlib.errors import InvalidArgument, check_choice, check_float
+from primlib.errors import InvalidArgument, check_choice, check_float, to_f32
 from primlib.expr import Expr, Value, where
 
 Formula = Callable[[Expr, float, float], Value]  # of x (or y), alpha and beta
+
+# The normal distribution's tail beyond x is exp(-x^2 / 2) * t * P(t), with t = 1 / (1 + 0.3 x). These coefficients of
+# P, highest power first, are a minimax fit on 0 <= x <= 15 with a relative error of 4e-9. Drivers' own erfc is slow.
+_TAIL = (
+    *(-0.0206280155727, 0.112461479489, -0.228277421959, 0.191873996164, -0.0795018379153),
+    *(0.0962011900234, 0.0783734502821, 0.110239096235, 0.119571346267, 0.119686715267),
+)
 
 
 @dataclass(frozen=True)
@@ -26,29 +36,43 @@ def _gated(x: Expr, gate: Expr) -> Expr:
 
 
 def _logistic(x: Expr) -> Expr:
-    return 1 / (1 + e.exp(-x))
+    small = e.exp(-abs(x))
+    return where(x < 0, small, 1) * (1 / (1 + small))
 
 
 def _logistic_slope(x: Expr) -> Expr:
+    """Shares its exponential and its division with `_logistic`."""
     small = e.exp(-abs(x))
-    return small / ((1 + small) * (1 + small))
-
-
-def _softplus(x: Expr) -> Expr:
-    return where(x < 0, 0, x) + e.log1p(e.exp(-abs(x)))
+    return small * (1 / (1 + small)) * (1 / (1 + small))
 
 
 def _soft_relu(x: Expr, alpha: float, beta: float) -> Expr:
     return where(alpha * x < 0, 0, x) + e.log1p(e.exp(-abs(alpha * x))) / alpha
 
 
+def _mish_gate(x: Expr) -> tuple[Expr, Expr]:
+    """tanh(log(1 + exp(x))), and x times its derivative. Past 20 they are 1 and 0 to 15 digits."""
+    x = where(x > 20, 20, x)
+    grown = e.exp(x)
+    inverse = 1 / (grown * (grown + 2) + 2)
+    return grown * (grown + 2) * inverse, _gated(x, 4 * grown * (grown + 1) * inverse * inverse)
+
+
 def _mish_slope(x: Expr, alpha: float, beta: float) -> Expr:
-    soft = _softplus(x)
-    return e.tanh(soft) + _gated(x, _logistic(x) * 4 * _logistic_slope(2 * soft))
+    gate, change = _mish_gate(x)
+    return gate + change
+
+
+def _bell(x: Expr) -> Expr:
+    return e.exp(-0.5 * x * x)
 
 
 def _normal_cdf(x: Expr) -> Expr:
-    return 0.5 * e.erfc(x * -math.sqrt(0.5))
+    t, polynomial = 1 / (1 + 0.3 * abs(x)), e.lift(_TAIL[0])
+    for coefficient in _TAIL[1:]:
+        polynomial = polynomial * t + coefficient
+    tail = polynomial * t * _bell(x)
+    return where(x < 0, tail, 1 - tail)
 
 
 def _gelu_logit(x: Expr, cubic: float = 0.044715) -> Expr:
@@ -61,17 +85,24 @@ def _gelu_tanh_slope(x: Expr, alpha: float, beta: float) -> Expr:
 
 
 def power(x: Expr, exponent: float) -> Value:
-    """x ** exponent, without `pow` where arithmetic gives the same for every x."""
-    exact: dict[float, Value] = {0: 1, 1: x, 2: x * x, -1: 1 / x}
-    return exact.get(exponent, x**exponent)
+    """x ** exponent. `pow` is slow, so common exponents go without it; through a root, -inf gives NaN."""
+    whole: dict[float, Value] = {0: 1, 1: x, 2: x * x, 3: x * x * x, -1: 1 / x, -2: 1 / (x * x)}
+    halves: dict[float, Value] = {0.5: e.sqrt(x), 1.5: x * e.sqrt(x), -0.5: 1 / e.sqrt(x)}
+    return (whole | halves).get(exponent, x**exponent)
 
 
-def _hardswish_slope(x: Expr, alpha: float, beta: float) -> Expr:
-    return where(alpha * x + beta <= 0, 0, where(alpha * x + beta >= 1, 1, 2 * alpha * x + beta))
+def _ramp(x: Expr, alpha: float, beta: float, below: Value, inside: Value, above: Value) -> Expr:
+    """Chooses by where alpha * x + beta lies against 0 and 1. Comparing x itself puts the kinks of every engine at
+    the same f32 inputs, however the sum rounds."""
+    if alpha == 0:
+        return e.lift(below if beta <= 0 else above if beta >= 1 else inside)
+    low, high = (to_f32((level - beta) / abs(alpha)) for level in (0, 1))
+    x = x if alpha > 0 else -x
+    return where(x <= low, below, where(x >= high, above, inside))
 
 
 def _relu_slope(x: Expr, alpha: float, beta: float) -> Expr:
-    return where(x > 0, 1, alpha)
+    return where(x > 0, 1, alpha) if alpha else where(x <= 0, 0, 1)  # at NaN, each is PyTorch's
 
 
 def _between(x: Expr, low: float, high: float) -> Expr:
@@ -90,15 +121,17 @@ ELTWISE = {
     "exp": Eltwise(lambda x, a, b: e.exp(x), lambda x, a, b: e.exp(x), lambda y, a, b: y),
     "gelu_erf": Eltwise(
         lambda x, a, b: _gated(x, _normal_cdf(x)),
-        lambda x, a, b: _normal_cdf(x) + _gated(x, e.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5),
+        lambda x, a, b: _normal_cdf(x) + _gated(x, _bell(x) * (2 * math.pi) ** -0.5),
     ),
     "gelu_tanh": Eltwise(lambda x, a, b: _gated(x, _logistic(_gelu_logit(x))), _gelu_tanh_slope),
-    "hardsigmoid": Eltwise(lambda x, a, b: e.clamp(a * x + b, 0, 1), lambda x, a, b: a * _between(a * x + b, 0, 1)),
-    "hardswish": Eltwise(lambda x, a, b: _gated(x, e.clamp(a * x + b, 0, 1)), _hardswish_slope),
+    "hardsigmoid": Eltwise(lambda x, a, b: e.clamp(a * x + b, 0, 1), lambda x, a, b: _ramp(x, a, b, 0, a, 0)),
+    "hardswish": Eltwise(
+        lambda x, a, b: _gated(x, e.clamp(a * x + b, 0, 1)), lambda x, a, b: _ramp(x, a, b, 0, 2 * a * x + b, 1)
+    ),
     "linear": Eltwise(lambda x, a, b: a * x + b, lambda x, a, b: a),
     "log": Eltwise(lambda x, a, b: e.log(x), lambda x, a, b: 1 / x),
     "logistic": Eltwise(lambda x, a, b: _logistic(x), lambda x, a, b: _logistic_slope(x), lambda y, a, b: y * (1 - y)),
-    "mish": Eltwise(lambda x, a, b: _gated(x, e.tanh(_softplus(x))), _mish_slope),
+    "mish": Eltwise(lambda x, a, b: _gated(x, _mish_gate(x)[0]), _mish_slope),
     "pow": Eltwise(lambda x, a, b: a * power(x, b), lambda x, a, b: a * b * power(x, b - 1) if b else 0),
     "relu": Eltwise(lambda x, a, b: where(x < 0, a * x if a else 0, x), _relu_slope, _relu_slope),
     "round": Eltwise(lambda x, a, b: e.rint(x), None),
@@ -137,8 +170,9 @@ def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, object
     if isinstance(algorithm, str) and algorithm.endswith("_dst") and algorithm[:-4] + USE_DST in ELTWISE:
         algorithm = algorithm[:-4] + USE_DST
     check_choice("algorithm", algorithm, ELTWISE)
-    alpha, beta = check_float("alpha", alpha), check_float("beta", beta)
-    if algorithm.startswith("clip") and beta < alpha:
+    is_clip = algorithm.startswith("clip")
+    alpha, beta = check_float("alpha", alpha, infinite=is_clip), check_float("beta", beta, infinite=is_clip)
+    if is_clip and beta < alpha:
         raise InvalidArgument(f"beta is {beta}; {algorithm} needs it to be at least alpha, which is {alpha}")
     if algorithm in ("relu" + USE_DST, "elu" + USE_DST) and alpha < 0:
         raise InvalidArgument(f"alpha is {alpha}; {algorithm} needs it to be at least 0")

@@ -148,6 +148,11 @@ class MemoryDesc:
         """These dims and type, dense, in the order and blocks of `other`."""
         return self.with_layout("any" if other.is_any else format_tag(other._order, other._blocks))
 
+    @property
+    def is_blocked(self) -> bool:
+        """Whether strides alone cannot describe the layout."""
+        return self.padded_dims != self.dims or any(digit.unit > 1 for digit in self.digits)
+
     def _block(self, dim: int) -> int:
         return math.prod(size for blocked, size in self._blocks if blocked == dim)
 
@@ -183,6 +188,6 @@ class MemoryDesc:
 
 
 def _check_sizes(name: str, values: Any) -> tuple[int, ...]:
-    if isinstance(values, str) or not hasattr(values, "__len__"):
+    if not (isinstance(values, (tuple, list, range)) or getattr(values, "ndim", None) == 1):
         raise InvalidArgument(f"{name} is {values!r}; it must be a sequence of integers")
     return tuple(check_int(f"{name}[{axis}]", value, 0, MAX_ELEMENTS) for axis, value in enumerate(values))

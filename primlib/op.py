@@ -36,6 +36,7 @@ class Op:
 
     arguments: ClassVar[tuple[Input, ...]]
     takes_post_ops: ClassVar[bool] = False
+    own_choices: ClassVar[tuple[str, ...]] = ()  # parameters that may differ from the hint's
 
     def __post_init__(self) -> None:
         for argument in self.arguments:
@@ -75,14 +76,22 @@ class Op:
         op._share_layouts()
         return op
 
+    def with_any(self: AnyOp, *names: str) -> AnyOp:
+        """The same problem, with the layouts of these arguments left to the implementation."""
+        op = copy.copy(self)
+        vars(op).update({name: self.descs[name].with_layout("any") for name in names})
+        op._share_layouts()
+        return op
+
     def with_hint(self, forward: Op) -> Op:
         """This backward op, checked against the resolved forward op, whose layouts and workspace it adopts."""
-        kind = "weights" if "diff_weights" in self.descs else "data"
-        expected = forward.backward(kind)
-        if type(expected) is not type(self):
-            raise InvalidArgument(f"hint is a {type(forward).__name__}; it does not match {type(self).__name__}")
+        names = type(forward).__name__, type(self).__name__
+        family, _, direction = names[1].partition("Backward")
+        if names[0] != f"{family}Forward":
+            raise InvalidArgument(f"hint is a {names[0]}; {names[1]} can only take the forward op that it reverses")
+        expected = forward.backward(direction.lower() or "data")
         for name, value in self.parameters.items():
-            if value != expected.parameters[name]:
+            if value != expected.parameters[name] and name not in self.own_choices:
                 raise InvalidArgument(f"hint has {name}={expected.parameters[name]!r}; the backward op has {value!r}")
         shared = {name: desc for name, desc in self.descs.items() if name in expected.descs}
         for name, desc in shared.items():

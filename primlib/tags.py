@@ -47,6 +47,6 @@ def _dim_names(letters: str) -> str | None:
         return LETTERS[: len(letters)]
     for order in _ALIAS_ORDERS:
         names = "".join(letter for letter in order if letter in letters)
-        if len(names) == len(letters) > 1 or letters == order:
+        if (len(names) == len(letters) > 1 and ("n" in names or "o" in names)) or letters == order:
             return names
     return None

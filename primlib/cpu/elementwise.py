@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,16 +18,16 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
-    "pow": lambda base, exponent: np.power(base, np.full_like(base, exponent)),  # a scalar 0.5 would become sqrt
+    "pow": np.power,
     "neg": np.negative,
     "abs": np.abs,
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "exp": np.exp,
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
-    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
     "rint": np.rint,
     "lt": np.less,
     "le": np.less_equal,
@@ -42,9 +41,12 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 def evaluate(formula: Expr, variables: Arrays) -> np.ndarray:
     values: dict[Expr, Any] = {}
-    for node in formula.nodes():
+    nodes = formula.nodes()
+    last_reader = {arg: node for node in nodes for arg in node.args}
+    for node in nodes:
         if node.args:
             values[node] = _OPERATIONS[node.op](*(values[arg] for arg in node.args))
+            values = {held: value for held, value in values.items() if last_reader.get(held) is not node}
         else:
             values[node] = variables[node.text] if node.op == "variable" else node.number
     return np.asarray(values[formula], np.float64)

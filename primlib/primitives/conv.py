@@ -24,6 +24,7 @@ class Conv(Op):
     algorithm: str = "auto"
     axes: tuple[Axis, ...] = field(init=False, repr=False, compare=False)
     roles: ClassVar[tuple[str, str, str]]  # the arguments with the shapes of src, weights and dst
+    own_choices = ("algorithm",)
 
     @property
     def batch(self) -> int:

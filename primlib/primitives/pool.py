@@ -37,7 +37,7 @@ class Pool(Op):
         kernel = per_axis("kernel", self.kernel, src.ndim - 2)
         axes = window_axes(src.dims[2:], kernel, self.strides, self.dilation, self.padding, slack=1)
         vars(self).update(window_fields(axes), kernel=kernel)
-        if self.algorithm == "avg_exclude_padding":
+        if self.algorithm == "avg_exclude_padding" and all(axis.output for axis in axes):
             for axis in axes:
                 _check_no_empty_window(axis)
         dims = (*src.dims[:2], *(axis.output for axis in axes))

@@ -52,6 +52,8 @@ def window_axes(
 ) -> tuple[Axis, ...]:
     """Validated axes. The padding after an axis may be as low as `1 - stride - slack`."""
     rank = len(inputs)
+    if isinstance(padding, (list, tuple)) and len(padding) != rank:
+        raise InvalidArgument(f"padding is {padding!r}; it needs one integer or pair for each of {rank} spatial axes")
     axes: list[Axis] = []
     steps = zip(per_axis("strides", strides, rank), per_axis("dilation", dilation, rank))
     for size, taps, (stride, spacing), pads in zip(inputs, kernel, steps, _spread("padding", padding, rank)):
@@ -59,7 +61,7 @@ def window_axes(
         before = check_int("padding before an axis", before, 0, MAX_STEP)
         after = check_int(f"padding after an axis of stride {stride}", after, 1 - stride - slack, MAX_STEP)
         axis = Axis(size, taps, stride, spacing, before, after)
-        if axis.output < 1:
+        if axis.output < min(1, size):
             raise InvalidArgument(
                 f"kernel {tuple(kernel)} spans {axis.extent} on spatial axis {len(axes)}; "
                 f"it must fit the input of {size} with padding {(before, after)}"
@@ -82,5 +84,5 @@ def _spread(name: str, value: Any, count: int) -> Sequence[Any]:
     if not isinstance(value, (list, tuple)):
         return [value] * count
     if len(value) != count:
-        raise InvalidArgument(f"{name} is {value!r}; it must be one integer or {count} values")
+        raise InvalidArgument(f"{name} is {value!r}; it must be one integer, or a sequence of {count}")
     return value

@@ -1,0 +1,200 @@
+"""Primitives as plain functions: arrays in, an array out, or memories in, a memory out.
+
+Each takes its descriptor's keyword arguments, and these:
+
+- `engine`: by default that of the memories, or else `Engine()`.
+- `attr`, with each binary post-op's operand as `post_op_<index>`.
+- `dst`: a descriptor for the result's type and layout, or the tensor that a sum post-op adds.
+
+A call waits for the queued work on its arguments, changes none of them, and returns a finished result.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from primlib.attr import Attr, PostSum
+from primlib.dtypes import dtype_of
+from primlib.engine import Engine
+from primlib.errors import InvalidArgument, check_type
+from primlib.layout import MemoryDesc
+from primlib.memory import Memory
+from primlib.op import Op
+from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.primitives.conv import ConvForward
+from primlib.primitives.eltwise import EltwiseForward
+from primlib.primitives.lrn import LrnForward
+from primlib.primitives.matmul import Matmul
+from primlib.primitives.pool import PoolForward
+from primlib.primitives.reorder import Reorder
+from primlib.primitives.window import PerAxis
+from primlib.stream import Stream
+from primlib.tags import format_tag
+
+__all__ = ["conv", "eltwise", "lrn", "matmul", "pool", "reorder"]
+
+Tensor: TypeAlias = "ArrayLike | Memory"
+CACHE_SIZE = 256  # primitives
+
+
+def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
+    """`ConvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
+    call = _Call(options, src=x, weights=w, bias=bias)
+    return call.result(call.run(ConvForward, open_layouts=("weights", "src")))
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
+    """a @ b + bias, by NumPy's rules for vectors and broadcasting. Two vectors give a `Memory` of dims (1,)."""
+    call = _Call(options, src=a, weights=b, bias=bias)
+    rank = max(2, call.inputs["src"].desc.ndim, call.inputs["weights"].desc.ndim)
+    dropped = [axis for axis, name in ((-1, "weights"), (-2, "src")) if call.inputs[name].desc.ndim == 1]
+    for name, memory in call.inputs.items():
+        dims = list(memory.desc.dims)
+        for axis in dropped:
+            if name in ("bias", "weights" if axis == -1 else "src"):
+                dims.insert(len(dims) + 1 + axis, 1)
+        while len(dims) > rank and dims[0] == 1:
+            del dims[0]
+        call.inputs[name] = _with_dims(memory, [1] * (rank - len(dims)) + dims)
+    product = call.run(Matmul, open_layouts=("weights", "src"))
+    dims = [size for axis, size in enumerate(product.desc.dims, -rank) if axis not in dropped]
+    result = call.result(_with_dims(product, dims or [1]))
+    return result if dims or isinstance(result, Memory) else result.reshape(())
+
+
+def pool(x: Tensor, algorithm: str, kernel: PerAxis, **options: Any) -> Any:
+    """`PoolForward` of x (N, C, ...). The strides default to 1, not to the kernel."""
+    call = _Call(options, src=x)
+    return call.result(call.run(functools.partial(PoolForward, algorithm=algorithm, kernel=kernel)))
+
+
+def lrn(x: Tensor, **options: Any) -> Any:
+    """`LrnForward` of x (N, C, ...)."""
+    call = _Call(options, src=x)
+    return call.result(call.run(LrnForward))
+
+
+def eltwise(x: Tensor, algorithm: str, **options: Any) -> Any:
+    """`EltwiseForward` of x."""
+    call = _Call(options, src=x)
+    return call.result(call.run(functools.partial(EltwiseForward, algorithm=algorithm)))
+
+
+def reorder(x: Tensor, dst: MemoryDesc | Tensor, **options: Any) -> Any:
+    """A copy of x in the type and layout of `dst`. An array that comes back is row-major, as always."""
+    call = _Call({**options, "dst": dst}, src=x)
+    return call.result(call.run(Reorder))
+
+
+class _Call:
+    """One call's tensors, as memories on one engine."""
+
+    def __init__(self, options: dict[str, Any], **inputs: Tensor | None) -> None:
+        attr, engine, dst = (options.pop(name, None) for name in ("attr", "engine", "dst"))
+        self.attr = Attr() if attr is None else check_type("attr", attr, Attr)
+        operands = {name: options.pop(name) for name in list(options) if name.startswith("post_op_")}
+        if operands.keys() != self.attr.operands.keys():
+            raise InvalidArgument(f"the operands given are {list(operands)}; attr needs {list(self.attr.operands)}")
+        if dst is not None and not isinstance(dst, MemoryDesc):
+            operands["dst"] = dst
+        if ("dst" in operands) != any(isinstance(post_op, PostSum) for post_op in self.attr.post_ops):
+            raise InvalidArgument("dst must be a tensor if attr has a sum post-op, and else a MemoryDesc or None")
+        memories = [tensor for tensor in (inputs | operands).values() if isinstance(tensor, Memory)]
+        if engine is None:
+            engine = memories[0].engine if memories else Engine()
+        self.engine, self.gives_memory = check_type("engine", engine, Engine), bool(memories)
+        self.inputs = {name: self._memory(name, x) for name, x in inputs.items() if x is not None or name != "bias"}
+        self.operands = {name: self._memory(name, tensor) for name, tensor in operands.items()}
+        if "dst" in operands:
+            dst = self.operands["dst"].desc.like(self.operands["dst"].desc)
+        self.options = {**options, "dst": dst}
+
+    def run(self, make_op: Callable[..., Op], open_layouts: tuple[str, ...] = ()) -> Memory:
+        op = make_op(**{name: memory.desc for name, memory in self.inputs.items()}, **self.options)
+        primitive = _primitive(self.engine, op, self.attr, open_layouts, self.options["dst"] is None)
+        given, outputs = self.inputs | self.operands, [output.name for output in op.outputs]
+        memories = {}
+        for name, desc in primitive.pd.descs.items():
+            if name not in given:
+                memories[name] = Memory(desc, self.engine)
+            elif given[name].desc.dims != desc.dims:
+                raise InvalidArgument(f"{name} has dims {given[name].desc.dims}; attr describes it as {desc.dims}")
+            else:
+                memories[name] = _reordered(given[name], desc, copy=name in outputs)
+        primitive.execute(_stream(self.engine), **memories)
+        return memories["dst"]
+
+    def result(self, dst: Memory) -> Memory | np.ndarray:
+        if not self.gives_memory:
+            return _reordered(dst, MemoryDesc(dst.desc.dims, dst.desc.dtype)).to_numpy()
+        dst._buffer.wait()  # the caller's streams are not ordered after ours
+        return dst
+
+    def _memory(self, name: str, tensor: Tensor | None) -> Memory:
+        if isinstance(tensor, Memory):
+            if tensor.engine != self.engine:
+                raise InvalidArgument(f"{name} is on {tensor.engine}; the call runs on {self.engine}")
+            tensor._buffer.wait()
+            return tensor
+        try:
+            return _upload(tensor, self.engine, may_be_scalar=name == "bias")
+        except ValueError as error:
+            raise InvalidArgument(f"{name}: {error}") from None
+
+
+def _upload(tensor: Any, engine: Engine, may_be_scalar: bool) -> Memory:
+    """The array in its own order of axes, because a device transposes faster than NumPy does."""
+    array = np.asanyarray(tensor)
+    if isinstance(tensor, (list, tuple, int)) and array.dtype.kind == "i":
+        array = array.astype(np.float32)  # Python's numbers carry no storage type
+    if may_be_scalar:
+        array = np.atleast_1d(array)
+    order = tuple(sorted(range(array.ndim), key=lambda dim: -abs(array.strides[dim])))
+    desc = MemoryDesc(array.shape, dtype_of(array))
+    if array.flags.c_contiguous or 0 in array.strides:
+        return Memory.from_numpy(array, engine, desc)
+    return Memory.from_numpy(array.transpose(order), engine).view(desc.with_layout(format_tag(order, ())))
+
+
+def _with_dims(memory: Memory, dims: list[int]) -> Memory:
+    """The same elements, with dims of size 1 added or dropped."""
+    if memory.desc.dims == tuple(dims):
+        return memory
+    if memory.desc.is_blocked:
+        memory = _reordered(memory, MemoryDesc(memory.desc.dims, memory.desc.dtype))
+    steps = {digit.dim: digit.stride for digit in memory.desc.digits}
+    strides = (steps[dim] for dim in sorted(steps))
+    layout = MemoryDesc(dims, memory.desc.dtype, strides=[next(strides, 1) if size > 1 else 1 for size in dims])
+    plain = MemoryDesc(dims, memory.desc.dtype)
+    return memory.view(plain if layout == plain else layout)
+
+
+def _reordered(memory: Memory, desc: MemoryDesc, copy: bool = False) -> Memory:
+    if memory.desc == desc and not copy:
+        return memory
+    result = Memory(desc, memory.engine)
+    primitive = _primitive(memory.engine, Reorder(memory.desc, desc), Attr())
+    primitive.execute(_stream(memory.engine), src=memory, dst=result)
+    return result
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _primitive(
+    engine: Engine, op: Op, attr: Attr, open_layouts: tuple[str, ...] = (), opens_dst: bool = False
+) -> Primitive:
+    """The implementation that a free choice of `open_layouts` gets, with as few of them changed as it allows."""
+    candidates = []
+    for count in range(len(open_layouts) + 1):
+        names = (*open_layouts[:count], *["dst"] * (opens_dst and count > 0))
+        candidates.append(PrimitiveDesc(engine, op.with_any(*names), attr))
+    return Primitive(next(pd for pd in candidates if pd.impl_name == candidates[-1].impl_name))
+
+
+@functools.cache
+def _stream(engine: Engine) -> Stream:
+    return Stream(engine)
