@@ -23,7 +23,6 @@ from primlib.cl.plan import Plan
 from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choice
 from primlib.op import Op
 
-
 _opening = threading.Lock()
 
 

@@ -19,7 +19,7 @@ from primlib.errors import Error
 
 MAX_PROGRAMS = 512  # kept in memory, besides those that primitives hold
 MAX_WORKERS = 8
-CROWD = 8  # waiting programs from which it pays to start other processes
+CROWD = 5  # waiting programs from which it pays to start other processes
 _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they join every build
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -57,7 +57,7 @@ class Compiler:
 
     def program(self, source: str, launch: Launch) -> Program:
         """Start to build the source that `launch` rendered, unless that is done or under way."""
-        options = f"-cl-std=CL1.2 {launch.options}"
+        options = f"-cl-std=CL1.2 -w {launch.options}"
         key = repr((self._identity, options, [os.environ.get(name) for name in _FORCED_OPTIONS], source))
         with self._lock:
             if key not in self._programs:

@@ -117,7 +117,12 @@ def _give_pocl_a_cache() -> None:
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="primlib-pocl-")
-        atexit.register(lambda: forked or shutil.rmtree(temporary, ignore_errors=True))
+        atexit.register(_remove, temporary)
+
+
+def _remove(folder: str) -> None:
+    if not forked:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def describe(device: Any) -> Device:

@@ -57,7 +57,8 @@ class Kernel:
         return handle
 
     def enqueue(self, queue: Queue, memories: Mapping[str, Any]) -> None:
-        arguments, buffers, offsets = [], [], 0
+        arguments: list[Any] = []
+        buffers, offsets = [], 0
         for name, start in self._places:
             memory = memories[name]
             buffer = memory._buffer
