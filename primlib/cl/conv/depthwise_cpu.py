@@ -68,4 +68,6 @@ def plan_depthwise(op: ConvForward, attr: Attr, device: Device) -> Plan:
     )
     lines, tensors = math.prod(others), (src, weights, *plan.epilogue.tensors)
     grid = (min(lines, device.compute_units),)
-    return Plan(descs, (Launch("conv/depthwise_cpu.cl.mako", plan, tensors, grid, (1,), {"lines": lines}),), "depthwise")
+    return Plan(
+        descs, (Launch("conv/depthwise_cpu.cl.mako", plan, tensors, grid, (1,), {"lines": lines}),), "depthwise"
+    )

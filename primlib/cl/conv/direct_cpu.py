@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from primlib.attr import Attr
 from primlib.backend import implementation
+from primlib.cl.conv.depthwise_cpu import is_depthwise, plan_depthwise
 from primlib.cl.conv.support import require_direct
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
@@ -26,6 +27,10 @@ def direct_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_direct(op)
     require_elements(op)
+    yield (plan_depthwise if is_depthwise(op) else _plan_product)(op, attr, device)
+
+
+def _plan_product(op: ConvForward, attr: Attr, device: Device) -> Plan:
     pixels = [op.batch, *(axis.output for axis in op.axes)]
     tile = Tile.of(device, math.prod(pixels), op.group_outputs)
     descs = resolve_layouts(op, attr, src="axb", dst="axb", weights=_weights_layout(op, tile))
@@ -50,7 +55,7 @@ def direct_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
         epilogue=Epilogue.of(descs, attr),
         tile=tile,
     )
-    yield Plan(descs, (product.launch(device),), product.label)
+    return Plan(descs, (product.launch(device),), product.label)
 
 
 def _weights_layout(op: ConvForward, tile: Tile) -> str:

@@ -1,29 +1,11 @@
 ## A work-item is a thread. For each chunk of the depth, it runs each of its tiles of rows across its panels.
 <%namespace name="registers" file="tile.cl.mako"/>
-<%
-  tile, block = plan.tile, plan.block
-  real = io.vector("float", tile.lanes)
-%>
+<%namespace name="vectors" file="vectors.cl.mako"/>
+<% tile, block = plan.tile, plan.block %>
 
 <%def name="chunk_loop(name, size, step)">
   for (index_t first_${name} = 0; first_${name} < ${size}; first_${name} += ${step}) {
   const index_t ${name}s = ${f"min((index_t){step}, {size} - first_{name})" if size % step else step};
-</%def>
-
-## The body, for the columns of `vector`: first if all of them exist, then if some do.
-<%def name="on_columns()">
-  <% whole, rest = divmod(plan.columns, plan.tile.lanes); lane = lanes(plan.tile.lanes) %>
-  % if plan.columns % plan.tile.width:
-  if (vector < ${whole})
-  % endif
-  {
-    ${caller.body(column=var("vector", max(2, whole)) * plan.tile.lanes + lane, bounds=())}
-  }
-  % if rest:
-  else if (vector == ${whole}) {
-    ${caller.body(column=lane + whole * plan.tile.lanes, bounds=[Bound(lane, rest)])}
-  }
-  % endif
 </%def>
 
 <%def name="pack_right(tile, block)">
@@ -37,10 +19,10 @@
   #pragma unroll
   for (index_t v = 0; v < ${tile.vectors}; ++v) {
     const index_t segment = first_segment + s, term = first_term + t, vector = (first_panel + p) * ${tile.vectors} + v;
-    ${io.vector("float", tile.lanes)} value = 0.0f;
-    <%self:on_columns args="column, bounds">
-      value = ${io.load(plan.right.tensor, plan.right.at(column=column).offset, tile.lanes, bounds)};
-    </%self:on_columns>
+    ${tile.type} value = 0.0f;
+    <%vectors:positions size="${plan.columns}" width="${tile.lanes}" args="position, bounds">
+      value = ${io.load(plan.right.tensor, plan.right.at(column=position).offset, tile.lanes, bounds)};
+    </%vectors:positions>
     right_block[p][(s * terms + t) * ${tile.vectors} + v] = value;
   }
 </%def>
@@ -79,10 +61,10 @@
     #pragma unroll
     for (index_t v = 0; v < ${tile.vectors}; ++v) {
       const index_t vector = panel * ${tile.vectors} + v;
-      <%self:on_columns args="column, bounds">
-        <% coordinates = [coordinate.substitute(column=column) for coordinate in plan.coordinates] %>
+      <%vectors:positions size="${plan.columns}" width="${tile.lanes}" args="position, bounds">
+        <% coordinates = [coordinate.substitute(column=position) for coordinate in plan.coordinates] %>
         ${io.finish(plan.epilogue, coordinates, f"sums[r * {tile.vectors} + v]", tile.lanes, bounds)}
-      </%self:on_columns>
+      </%vectors:positions>
     }
   }
 </%def>
@@ -98,10 +80,10 @@ const index_t end_tile = (get_group_id(1) + 1) * tiles / get_num_groups(1);
 float left_block[${tile.rows}][${block.depth + -block.depth % 16}] __attribute__((aligned(64)));
 % endif
 % if not plan.right_in_place:
-${real} right_block[${block.panels}][${block.depth * tile.vectors + 2}] __attribute__((aligned(64)));
+${tile.type} right_block[${block.panels}][${block.depth * tile.vectors + 2}] __attribute__((aligned(64)));
 % endif
 % if block.tiles:
-${real} partial_sums[${block.tiles}][${block.panels}][${tile.size}];
+${tile.type} partial_sums[${block.tiles}][${block.panels}][${tile.size}];
 % endif
 ${chunk_loop("segment", plan.segments, block.segments)}
 ${chunk_loop("term", plan.terms, block.terms)}
@@ -131,9 +113,9 @@ ${chunk_loop("term", plan.terms, block.terms)}
       const float *right = (const float *)right_block[p];
       % endif
       % if block.tiles:
-      ${real} *sums = partial_sums[tile - first_tile][p];
+      ${tile.type} *sums = partial_sums[tile - first_tile][p];
       % else:
-      ${real} sums[${tile.size}];
+      ${tile.type} sums[${tile.size}];
       % endif
       multiply(sums, first_segment || first_term, segments * terms, right, ${", ".join(f"left{r}" for r in range(tile.rows))});
       if (first_segment + segments == ${plan.segments} && first_term + terms == ${plan.terms}) {

@@ -1,0 +1,34 @@
+"""What primlib costs in Python."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+
+import primlib as pl
+from primlib.bench.reference import load
+from primlib.bench.verify import make_inputs
+
+CALLS = 100
+_TIME_IMPORT = "import numpy, time; start = time.perf_counter(); import primlib; print(time.perf_counter() - start)"
+
+
+def execute_cost(engine: pl.Engine, rounds: int) -> float:
+    """Seconds in `execute`, for a small convolution with a bias that has run before."""
+    op = pl.ConvForward(pl.MemoryDesc((1, 8, 4, 4)), pl.MemoryDesc((8, 8, 1, 1)), pl.MemoryDesc((8,)))
+    pd = pl.PrimitiveDesc(engine, op)
+    primitive, stream, memories = pl.Primitive(pd), pl.Stream(engine), load(pd, make_inputs(pd))
+    times = []
+    for _ in range(10 * rounds):
+        start = time.perf_counter()
+        for _ in range(CALLS):
+            primitive.execute(stream, **memories)
+        times.append((time.perf_counter() - start) / CALLS)
+        stream.wait()
+    return min(times)
+
+
+def import_cost(rounds: int) -> float:
+    """Seconds that `import primlib` takes in a new process that has imported NumPy."""
+    return min(float(subprocess.check_output([sys.executable, "-c", _TIME_IMPORT])) for _ in range(rounds))
