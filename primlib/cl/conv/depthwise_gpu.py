@@ -107,7 +107,7 @@ class WeightSums:
             for tap, factor in enumerate(factors + [lift(1)] * bool(self.op.diff_bias)):
                 names.setdefault((channel, tap), f"sum{len(names)}")
                 before = sums.get((channel, tap), variable(names[channel, tap]))
-                after = registers.fma(gradient, factor, before)
+                after = registers.call("fma", gradient, factor, before)
                 sums[channel, tap] = registers.when(inside(self.box.desc, element), after, before)
         return registers, {key: (names[key], registers.name(value)) for key, value in sums.items()}
 
@@ -157,5 +157,5 @@ def _convolve(op: Conv, registers: Registers, name: str, element: Sequence[Index
     for tap, place in links:
         bounds = [Bound(channel, op.groups), *(Bound(step, axis.kernel) for step, axis in zip(tap, op.axes))]
         weight = registers.read("weights", op.weights_coordinates(channel, 0, 0, tap), bounds=bounds)
-        result = registers.fma(registers.read(name, [image, channel, *place]), weight, result)
+        result = registers.call("fma", registers.read(name, [image, channel, *place]), weight, result)
     return result

@@ -24,8 +24,8 @@ Elementwise = EltwiseForward | EltwiseBackward | Reorder
 class Map:
     walk: Walk
     epilogue: Epilogue
-    in_place: bool
-    exact: str  # "copy" or "relu" if the bits of src must reach dst without becoming a float
+    in_place: bool = False
+    exact: str = ""  # "copy" or "relu" if the bits of src must reach dst without becoming a float
 
     @staticmethod
     def of(op: Elementwise, attr: Attr, descs: Descs, width: int = 1) -> Map:

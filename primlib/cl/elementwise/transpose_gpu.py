@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -83,7 +84,8 @@ class Transpose:
         strip, stack = min(BANKS, length), min(width, lines)
         for start in range(0, length * lines // width, self.group):
             sizes = [lines // stack, length // strip, stack, strip // width]
-            high, far, low, near = unravel(var("own", self.group) + start, sizes)
+            own, step = unravel(var("own", self.group), sizes), unravel(Index(start), sizes)
+            high, far, low, near = map(operator.add, own, step)  # no digit carries: every size is a power of two
             along, line = far * strip + near * width, high * stack + low
             x, y = (along + lanes(width), line) if side == 0 else (line, along + lanes(width))
             positions = [var(f"tile{i}", self.counts[i]) * self.sides[i] + (x, y)[i] for i in (0, 1)]

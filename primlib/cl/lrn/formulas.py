@@ -19,7 +19,8 @@ def normalized(op: Lrn, value: Expr, base: Expr) -> Expr:
 
 def share(op: Lrn, src: Expr, diff_dst: Expr, base: Expr) -> Expr:
     """What a window passes back to each element in it."""
-    return normalized(op, diff_dst, base) * src / base
+    root, scaled = call("rsqrt", base), normalized(op, diff_dst, base) * src
+    return scaled * (root * root) if op.beta in (0.5, 0.75) else scaled / base
 
 
 def gradient(op: Lrn, src: Expr, diff_dst: Expr, base: Expr, shares: Expr) -> Expr:

@@ -13,6 +13,7 @@ from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div
 from primlib.cl.plan import Plan, Tensor
+from primlib.cl.pool import global_gpu
 from primlib.cl.pool.generic import tap_number
 from primlib.cl.stencil.box import fitting, window_shapes
 from primlib.cl.stencil.kernel import Stencil, inputs_of, require_stencil, total
@@ -31,8 +32,12 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
         is_filled = max(axis.before, axis.after) < axis.extent and axis.dilation <= axis.input
         require(is_filled, f"padding {op.padding} can leave a window empty; needs an element in every window")
     descs = resolve_layouts(op, attr)
+    if _is_global_average(op):
+        yield from global_gpu.forward_plans(op, attr, descs, device)
+        return
     workspace = [Epilogue(Tensor("workspace", descs["workspace"], writes=True))] if op.workspace else []
-    epilogues, rule = (Epilogue.of(descs, attr), *workspace), _maximum if op.algorithm == "max" else _average
+    epilogues = (Epilogue.of(descs, attr), *workspace)
+    rule = _average if op.algorithm != "max" else _winner if op.workspace else _maximum
     shapes = window_shapes(descs["dst"], any(axis.extent > axis.stride for axis in op.axes))
     for box in fitting(descs["dst"], shapes, op.taps):
         yield Plan(descs, (Stencil(op, rule, box, inputs_of(descs, "src"), epilogues).launch(device),), box.label)
@@ -42,13 +47,28 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
 def pool_backward_gpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_stencil(op, device)
     descs = resolve_layouts(op, attr)
+    if _is_global_average(op):
+        yield global_gpu.backward_plan(op, attr, descs, device)
     inputs, epilogues = inputs_of(descs, "diff_dst", "workspace"), (Epilogue.of(descs, attr, "diff_src"),)
     windows = math.prod(1 if is_global(axis) else ceil_div(axis.extent, axis.stride) for axis in op.axes)
     for box in fitting(descs["diff_src"], window_shapes(descs["diff_src"]), windows, periods(op.axes)):
         yield Plan(descs, (Stencil(op, _gradient, box, inputs, epilogues).launch(device),), box.label)
 
 
+def _is_global_average(op: Pool) -> bool:
+    return op.algorithm != "max" and all(map(is_global, op.axes))
+
+
 def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
+    """`fmax` skips NaN, but a sum of squares is NaN just when a term is. That costs less than comparing twice."""
+    best, squares = lift(-math.inf), lift(0)
+    for _, inputs in sources(op.axes, element[2:]):
+        value = registers.read("src", [*element[:2], *inputs], -math.inf)
+        best, squares = registers.call("fmax", best, value), registers.call("fma", value, value, squares)
+    return [where(equal(squares, squares), best, squares)]
+
+
+def _winner(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
     """Padding reads as -inf, which wins nothing. If all else is -inf too, the first real tap stays the winner."""
     best, winner = lift(-math.inf), lift(0)
     for axis, output in zip(op.axes, element[2:]):
@@ -60,7 +80,7 @@ def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> lis
         value = registers.read("src", [*element[:2], *inputs], -math.inf)
         holds = (value <= best) | not_equal(best, best)
         best, winner = where(holds, best, value) if number else value, where(holds, winner, number)
-    return [best, winner] if op.workspace else [best]
+    return [best, winner]
 
 
 def _average(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:

@@ -68,8 +68,9 @@ class Registers:
     def as_float(self, number: Index) -> Expr:
         return variable(self._declare("float", str(number))) if number.terms else lift(number.constant)
 
-    def fma(self, *args: Expr) -> Expr:
-        return variable(self._declare("float", f"fma({', '.join(map(self.name, args))})"))
+    def call(self, function: str, *args: Expr) -> Expr:
+        """One of OpenCL's built-in functions that formulas lack."""
+        return variable(self._declare("float", f"{function}({', '.join(map(self.name, args))})"))
 
     def name(self, formula: Expr) -> str:
         """The C that stands for a formula, after the statements that compute it."""
