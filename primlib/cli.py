@@ -158,12 +158,21 @@ def _explain(case: Case, engine: Engine, with_source: bool) -> bool:
     print(answers)
     taken = any(entry.status == "chosen" for entry in answers.entries)
     if taken and with_source:
-        source = Primitive(case.primitive_desc(engine)).source or "// The NumPy reference has no OpenCL source."
+        source = _source(case, engine)
         if sys.stdout.isatty():
             Console().print(Syntax(source, "c", background_color="default", word_wrap=True))
         else:
             print(source)
     return taken
+
+
+def _source(case: Case, engine: Engine) -> str:
+    """Rendered on a stand-in for the device, which compiles nothing."""
+    if engine.backend.device is None:
+        return "// The NumPy reference has no OpenCL source."
+    from primlib.cl.profiles import ProfileBackend
+
+    return Primitive(case.primitive_desc(Engine._on(ProfileBackend(engine.backend.device)))).source
 
 
 def _devices(options: argparse.Namespace, arguments: Sequence[str]) -> int:

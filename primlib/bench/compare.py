@@ -11,6 +11,7 @@ from primlib.attr import Attr, PostBinary, PostEltwise
 EPSILON = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7, "s32": 0.0, "s8": 0.0, "u8": 0.0}
 SMALL = 1e-5  # at or below this, an expected value's threshold is absolute
 WORST_SHOWN = 5
+_ARITHMETIC = ("add", "sub", "mul", "div")
 _F16_STEP = 2.0**-24  # between subnormals, which reach above SMALL
 
 
@@ -22,12 +23,12 @@ class Tolerance:
     ties: bool = True  # whether an integer result next to a half may round either way
 
     def widened(self, attr: Attr, dtype: str) -> Tolerance:
-        """With what the post-ops and the output's type add."""
+        """With what the post-ops and the output's type add. A sum post-op counts as an add, after a result that rounds."""
         threshold, absolute, epsilon = self.threshold, self.absolute, EPSILON[dtype]
         for post_op in attr.post_ops if epsilon else ():
             if isinstance(post_op, PostEltwise):
                 threshold, absolute = max(threshold, epsilon, 8e-6), max(absolute, epsilon, 2e-5)
-            elif isinstance(post_op, PostBinary) and post_op.algorithm in ("add", "sub", "mul", "div"):
+            elif post_op.algorithm in _ARITHMETIC if isinstance(post_op, PostBinary) else self.threshold:
                 threshold, absolute = max(threshold, 1e-5), max(absolute, 5e-3 if dtype == "f16" else 4e-6)
         if dtype == "f16" and threshold:
             absolute = max(absolute, _F16_STEP)

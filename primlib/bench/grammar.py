@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import itertools
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from primlib.bench.settings import SETTINGS, Settings
 from primlib.bench.tokens import Token, UsageError, read_tokens
 from primlib.errors import InvalidArgument
 
+MAX_COMBINATIONS = 10**6
 _OLD_NAMES = {"bia_dt": "bia-dt"}
 
 
@@ -89,6 +91,8 @@ class _State:
         return f"--{name}={value if isinstance(value, str) else text}", value
 
     def cases(self, token: Token) -> Iterator[Case]:
+        if (count := math.prod(map(len, self.lists.values()))) > MAX_COMBINATIONS:
+            raise InvalidArgument(f"the options have {count} combinations; the limit is {MAX_COMBINATIONS}")
         parse = functools.cache(functools.partial(self.driver.parse, token.text))
         refining = [option for option in self.options.values() if option.refines]
         for combination in itertools.product(*self.lists.values()):

@@ -57,19 +57,19 @@ def fields(parse: Parser, count: int, shared: bool = False) -> Parser:
 
 def natural(text: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", text):
-        raise InvalidArgument(f"{text!r} must be a whole number from 0, of at most 18 digits")
+        raise InvalidArgument(f"{text!r:.40} must be a whole number from 0, of at most 18 digits")
     return int(text)
 
 
 def integer(text: str) -> int:
     if not re.fullmatch("[+-]?[0-9]{1,18}", text):
-        raise InvalidArgument(f"{text!r} must be an integer of at most 18 digits")
+        raise InvalidArgument(f"{text!r:.40} must be an integer of at most 18 digits")
     return int(text)
 
 
 def number(text: str) -> float:
     if not re.fullmatch(f"{NUMBER}|[+-]?inf", text):
-        raise InvalidArgument(f"{text!r} must be a number")
+        raise InvalidArgument(f"{text!r:.40} must be a number")
     return float(text)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 from primlib.bench import options as parse
 from primlib.bench.options import Parser
@@ -36,7 +37,7 @@ class Settings:
     def with_option(self, name: str, text: str) -> Settings:
         """An empty `text` restores the default."""
         field = name.replace("-", "_")
-        value = SETTINGS[name](text) if text else getattr(Settings, field, None)
+        value: Any = SETTINGS[name](text) if text else getattr(Settings, field, None)
         return self if name in _WITHOUT_EFFECT else replace(self, **{field: value})
 
 

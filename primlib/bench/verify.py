@@ -11,7 +11,7 @@ from primlib.attr import PostSum
 from primlib.bench.compare import describe, wrong_elements
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.drivers import driver_of
-from primlib.bench.guard import run_guarded
+from primlib.bench.guard import run_guarded, sharing
 from primlib.bench.reference import reference
 from primlib.dtypes import DTYPES, convert
 from primlib.hostdata import pack, unpack
@@ -54,13 +54,14 @@ def _stored(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
 class Verifier:
     """One problem's inputs and expected outputs. It can judge many primitives of that problem, in any layouts."""
 
-    def __init__(self, pd: PrimitiveDesc) -> None:
-        self._op, self._attr = pd.op, pd.attr
+    def __init__(self, pd: PrimitiveDesc, inplace: bool = False) -> None:
+        self._op, self._attr, self._inplace = pd.op, pd.attr, inplace
         self.inputs = make_inputs(pd)
+        self.inputs |= {output: self.inputs[name] for output, name in sharing(pd, inplace).items()}
         self.expected = reference(pd.op, self.inputs, pd.attr)
 
-    def check(self, primitive: Primitive, inplace: bool = False) -> Verdict:
-        outputs, faults = run_guarded(primitive, self.inputs, inplace)
+    def check(self, primitive: Primitive) -> Verdict:
+        outputs, faults = run_guarded(primitive, self.inputs, self._inplace)
         verdict = Verdict(faults)
         for name, got in outputs.items():
             self._judge(name, got, verdict)
@@ -88,7 +89,7 @@ class Verifier:
 def verify(primitive: Primitive | PrimitiveDesc, inplace: bool = False) -> Verdict:
     if isinstance(primitive, PrimitiveDesc):
         primitive = Primitive(primitive)
-    return Verifier(primitive.pd).check(primitive, inplace)
+    return Verifier(primitive.pd, inplace).check(primitive)
 
 
 def verify_repeatable(primitive: Primitive, inplace: bool = False) -> Verdict:

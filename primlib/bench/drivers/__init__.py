@@ -17,33 +17,11 @@ DRIVERS: dict[str, Driver] = {
         reorder.ReorderDriver(),
     )
 }
-BENCHDNN_DRIVERS = [
-    "binary",
-    "bnorm",
-    "brgemm",
-    "concat",
-    "conv",
-    "deconv",
-    "eltwise",
-    "gnorm",
-    "graph",
-    "ip",
-    "lnorm",
-    "lrn",
-    "matmul",
-    "pool",
-    "prelu",
-    "reduction",
-    "reorder",
-    "resampling",
-    "rnn",
-    "sdpa",
-    "self",
-    "shuffle",
-    "softmax",
-    "sum",
-    "zeropad",
-]
+BENCHDNN_DRIVERS = (
+    *("conv", "deconv", "ip", "matmul", "pool", "lrn", "eltwise", "softmax", "binary", "reduction", "reorder"),
+    *("concat", "sum", "prelu", "shuffle", "bnorm", "gnorm", "lnorm", "resampling", "rnn", "sdpa", "graph"),
+    *("brgemm", "zeropad", "self"),
+)
 
 
 def driver_of(op: Op) -> Driver:

@@ -37,7 +37,7 @@ class ConvDriver(Driver):
         weights = tensor((*channels, *problem.spatial("k")), weights_type, values["wtag"])
         dst = tensor((mb, oc, *problem.spatial("o")), dst_type, values["dtag"])
         bias_type = "f32" if direction.endswith("B") else values["bia-dt"]
-        bias = bias_type and tensor((oc,), bias_type, "any")
+        bias = tensor((oc,), bias_type, "any") if bias_type else None
         parameters = {**problem.window, "algorithm": values["alg"].replace("wino", "winograd")}
         if direction == "BWD_D":
             return ConvBackwardData(src, weights, dst, **parameters)

@@ -72,7 +72,7 @@ class EltwiseDriver(Driver):
             return Tolerance(zeros=1)
         in_f32 = 4e-5 if algorithm in _LOOSE else 4e-6
         cancels = algorithm in (_CANCELS if name == "dst" else _SLOPE_CANCELS)
-        is_constant = bool((expected == expected.flat[:1]).all())
+        is_constant = bool((expected.ravel() == expected.flat[:1]).all())
         absolute = in_f32 * max(1, abs(op.beta)) if cancels else 0
         return Tolerance(max(in_f32, epsilon), absolute, zeros=1 if is_constant else 0.65)
 

@@ -1,0 +1,147 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from primlib.cl import compiler, driver
+from primlib.cli import main
+
+CONV = "mb8ic64ih56oc64kh3ph1"
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line):
+        return main(line.split()), *capsys.readouterr()
+
+    return run
+
+
+def test_summary_exit_status_and_json(run, tmp_path):
+    problems = "--alg=round --dt=f32,f16 40 --reset --dt=f64 40 --dt=s8 --alg=exp 40 --mode=L 40"
+    status, out, err = run(f"bench --engine=cpu --eltwise {problems} --json={tmp_path}/out")
+    assert (status, err) == (1, "")
+    assert out.endswith(
+        "tests:5 passed:1 skipped:1 mistrusted:0 unimplemented:1 invalid_arguments:1 failed:2 listed:1\n"
+    )
+    assert out.splitlines()[2] == (
+        "2:UNIMPLEMENTED (the type f64 is not implemented) (0 ms) __REPRO: --eltwise --engine=cpu --dt=f64 40"
+    )
+    records = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
+    assert [each["status"] for each in records] == ["PASSED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
+    assert (records[0]["version"], records[0]["impl"]) == (1, "cpu:eltwise:ref")
+    assert records[0]["problem"] == "--eltwise --engine=cpu --alg=round 40"
+
+
+def test_start_keeps_the_indices(run):
+    status, out, _ = run("bench --mode=L --start=19 --conv --batch=resnet50")
+    assert status == 0 and out.startswith("19:LISTED") and "tests:1 " in out
+
+
+def test_verify_and_time(run, tmp_path):
+    line = f"bench --engine=opencl --mode=CP --fix-times-per-prb=3 --json={tmp_path}/out --matmul 8x16:16x32_nx*2"
+    status, out, _ = run(line)
+    saved = json.loads((tmp_path / "out").read_text())
+    assert (status, saved["total"], saved["runs"], saved["flops"], saved["bytes"]) == (0, 256, 3, 8192, 3584)
+    assert saved["gflops"] == pytest.approx(8192 / saved["min_ms"] / 1e6)
+    assert f"min_ms:{saved['min_ms']:.4f}" in out and f"min_ms:{2 * saved['min_ms']:.4f}" in out
+    assert out.splitlines()[-1].startswith("tests:1 passed:1 ")
+
+
+def test_timing_the_reference_warns_and_a_template_keeps_names_whole(run):
+    _, out, err = run('bench --engine=cpu --mode=S --matmul --perf-template=p,%name%,%Kops% 10x10:10x10_n"a,%impl%"')
+    assert "warning: this times the NumPy reference" in err
+    assert next(csv.reader(out.splitlines()[1:])) == ["p", "a,%impl%", "2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"2x2\n\n--dt=f33 2x2", "{path}:3: --dt=f33: the type is 'f33'"),
+        (b"# fine\n2y2", "{path}:2: 2y2: a problem of this driver has the form"),
+        (b"2x2\n--batch=./own", "{path}:2: --batch=./own: {path} includes itself"),
+        (b"--batch=other", "other:1: --batch=own: {path} includes itself"),
+        (b"--batch=.", "{path}:1: --batch=.: there is no such file"),
+        (b"--conv", "{path}:1: --conv: one run has one driver"),
+        (b"2x2\x1b[2J", "{path}:1: '2x2\\x1b[2J'"),
+        ("2x2".encode("utf-16"), "cannot read {path} as UTF-8 text"),
+    ],
+)
+def test_a_bad_batch_file_gets_one_message_before_anything_runs(run, tmp_path, text, message):
+    (tmp_path / "own").write_bytes(text)
+    (tmp_path / "other").write_text("--batch=own")
+    status, out, err = run(f"bench --eltwise --batch={tmp_path}/own")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message.format(path=tmp_path / "own") in err
+
+
+def test_shapes_that_disagree_name_their_line(run, tmp_path):
+    (tmp_path / "shapes").write_text("\n2x3:4x5")
+    status, out, _ = run(f"bench --engine=cpu --matmul --batch={tmp_path}/shapes")
+    assert status == 1 and f"({tmp_path}/shapes:2: weights (4, 5) has 4 rows; it needs 3" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("bench --conv", "there is no problem"),
+        ("bench --engine=gpu:99 --eltwise 2", "there is no gpu device 99"),
+        ("bench --engine=cpu --json=. --eltwise 2", "'.'"),
+        ("dispatch --engine=cpu --matmul 2x3:4x5", "has 4 rows"),
+        ("dispatch --device-profile=h1 --eltwise 2", "it must be one of h100"),
+        ("dispatch --device-profile=h100 --engine=cpu --eltwise 2", "not both"),
+        ("devices --all", "takes no arguments"),
+    ],
+)
+def test_usage_errors(run, line, message):
+    status, _, err = run(line)
+    assert (status, err.count("\n")) == (2, 1) and message in err
+
+
+def chosen(out):
+    return [line.split()[0] for line in out.splitlines() if line.split()[1:] == ["chosen"]]
+
+
+@pytest.mark.parametrize("target", ["--engine=opencl-cpu", "--device-profile=h100", "--device-profile=mi210"])
+def test_dispatch_explains_and_prints_source_without_compiling(run, monkeypatch, target):
+    monkeypatch.delattr(compiler.Compiler, "program")
+    status, out, _ = run(f"dispatch {target} --conv {CONV} --source")
+    assert status == 0 and "declined" in out and "kernel" in out and "fma(" in out
+    assert chosen(out) not in ([], ["cl:conv:ref"])
+    assert chosen(run(f"dispatch {target} --conv --impl=cl:conv:ref {CONV}")[1]) == ["cl:conv:ref"]
+    assert chosen(run(f"dispatch {target} --conv --skip-impl={chosen(out)[0]} {CONV}")[1]) not in ([], chosen(out))
+
+
+@pytest.mark.parametrize(
+    ("option", "reason"),
+    [("--impl=direct_cpu", "needs cpu"), ("--impl=none", "matches none of cl:conv:"), ("--dt=f64", "not implemented")],
+)
+def test_dispatch_fails_when_nothing_takes_the_problem(run, option, reason):
+    status, out, _ = run(f"dispatch --device-profile=h100 --conv {option} {CONV}")
+    assert (status, chosen(out)) == (1, []) and reason in out
+
+
+def test_devices(run, monkeypatch):
+    status, out, _ = run("devices")
+    assert status == 0 and driver.find_devices()[0].name.strip() in out and "opencl:0" in out
+    monkeypatch.setattr(driver, "find_devices", lambda: ())
+    assert driver.INSTALL_HINT in run("devices")[1]
+
+
+def test_a_closed_pipe_is_quiet():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "primlib", "bench", "--mode=L", "--conv", "--batch=vgg19"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_progress_shows_on_a_terminal(run, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    status, out, err = run("bench --engine=cpu --eltwise 2 3")
+    assert status == 0 and "2/2" in err and "\x1b" not in out
