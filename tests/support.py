@@ -8,7 +8,6 @@ from primlib.dtypes import DTYPES
 from primlib.hostdata import pack
 
 GUARD = 256  # bytes on each side of every argument
-POISON = 0xFF  # NaN in every float type
 
 
 def opencl_engine(family):
@@ -25,9 +24,10 @@ def run(pd, *, shift=0, **arrays):
     """
     outputs = {output.name for output in pd.op.outputs}
     wholes, before, memories = {}, {}, {}
-    for name, desc in pd.descs.items():
+    for number, (name, desc) in enumerate(pd.descs.items()):
         start = GUARD + shift * DTYPES[desc.dtype].size
-        raw = np.full(start + desc.nbytes + GUARD, POISON, np.uint8)
+        # A NaN in every float type, and another for each argument, so that copying one guard to the next shows.
+        raw = np.full((start + desc.nbytes + GUARD) // 2, 0xFFFE - number, np.uint16).view(np.uint8)
         wholes[name] = pl.Memory.from_numpy(raw, pd.engine)
         memories[name] = wholes[name].view(desc, start)
         if name in arrays or name not in outputs:

@@ -55,10 +55,14 @@ class Emitter:
         address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
         if width == 1:
             text = f"*({address})"
-        elif self.is_aligned(offset, width):
-            text = f"*(global const {kind} *)({address})"
-        else:
+        elif not self.is_aligned(offset, width):
             text = f"vload{width}(0, {address})"
+        elif kind.startswith("ushort"):
+            words = vector("uint", width // 2)
+            text, filler = f"*(global const {words} *)({address})", f"({words})((uint)(ushort)({fill}) * 0x10001)"
+            return self._call("unpack", "u16", width, f"{test} ? {text} : {filler}" if test else text)
+        else:
+            text = f"*(global const {kind} *)({address})"
         return f"({test} ? {text} : ({kind})({fill}))" if test else text
 
     def write(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
@@ -70,10 +74,12 @@ class Emitter:
         address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
         if width == 1:
             text = f"*({address}) = {value};"
-        elif self.is_aligned(offset, width):
-            text = f"*(global {kind} *)({address}) = {value};"
-        else:
+        elif not self.is_aligned(offset, width):
             text = f"vstore{width}({value}, 0, {address});"
+        elif kind.startswith("ushort"):
+            text = f"*(global {vector('uint', width // 2)} *)({address}) = {self._call('pack', 'u16', width, value)};"
+        else:
+            text = f"*(global {kind} *)({address}) = {value};"
         return f"if ({test}) {text}" if test else text
 
     def load(self, tensor: Tensor, offset: Index, width: int = 1, bounds: Bounds = ()) -> str:
@@ -119,11 +125,13 @@ class Emitter:
 
     def _convert(self, direction: str, tensor: Tensor, value: str, width: int) -> str:
         dtype = tensor.desc.dtype
-        if dtype == "f32":
-            return value
-        name = vector(f"{dtype}_{direction}", width)
+        return value if dtype == "f32" else self._call(direction, dtype, width, value)
+
+    def _call(self, function: str, dtype: str, width: int, value: str) -> str:
+        """A call of one of the defs in include/convert.cl.mako."""
+        name = vector(f"{dtype}_{function}", width)
         if name not in self.functions:
-            self.functions[name] = self._conversion(direction, dtype, width)
+            self.functions[name] = self._conversion(function, dtype, width)
         return f"{name}({value})"
 
 

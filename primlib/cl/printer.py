@@ -9,7 +9,7 @@ from primlib.expr import Expr
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 # Comparisons give an int or a vector of them, and `?:` reads either.
-_TESTS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|"}
+TESTS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|"}
 _FORMS = {"neg": "-{}", "abs": "fabs({})", "where": "{} ? {} : {}"}
 
 
@@ -39,13 +39,13 @@ def function(name: str, formula: Expr, width: int) -> str:
             texts[node] = literal(node.number) if width == 1 else f"({real})({literal(node.number)})"
         else:
             texts[node] = f"t{len(lines)}"
-            kind = vector("int", width) if node.op in _TESTS else real
-            lines.append(f"const {kind} {texts[node]} = {_operation(node.op, [texts[arg] for arg in node.args])};")
+            kind = vector("int", width) if node.op in TESTS else real
+            lines.append(f"const {kind} {texts[node]} = {operation(node.op, [texts[arg] for arg in node.args])};")
     parameters = ", ".join(f"{real} {variable}" for variable in formula.variables()) or "void"
     return "\n".join([f"static inline {real} {name}({parameters}) {{", *lines, f"return {texts[formula]};", "}"])
 
 
-def _operation(op: str, args: list[str]) -> str:
-    if symbol := _OPERATORS.get(op) or _TESTS.get(op):
+def operation(op: str, args: list[str]) -> str:
+    if symbol := _OPERATORS.get(op) or TESTS.get(op):
         return f" {symbol} ".join(args)
     return _FORMS[op].format(*args) if op in _FORMS else f"{op}({', '.join(args)})"

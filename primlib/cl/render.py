@@ -45,7 +45,7 @@ def render(launch: Launch, aligned: bool) -> str:
 
 def _conversion(direction: str, dtype: str, width: int) -> str:
     template = _TEMPLATES.get_template("include/convert.cl.mako").get_def(direction)
-    return template.render(dtype, STORAGE[dtype], width if width > 1 else "").strip()
+    return template.render(dtype, STORAGE.get(dtype), width if width > 1 else "").strip()
 
 
 def _indented(source: str) -> str:

@@ -51,17 +51,10 @@
   % endif
 </%def>
 
-## The instruction ignores an f32's last 13 bits. This rounds them first, and keeps a NaN whose payload lies there.
+## The instruction drops an f32's last 13 bits, which would shrink every sum. One product first adds 0.35 to 0.69 of the
+## last place that is kept: the errors then average out, and tf32 values, infinities and NaN stay what they are.
 <%def name="round_to_tf32(fragment)">
-  ${io.define("round_to_tf32", capture(_round_to_tf32))}
-  ${fragment} = (uint4)(${", ".join(f"round_to_tf32({fragment}.s{block})" for block in range(4))});
-</%def>
-
-<%def name="_round_to_tf32()">
-static inline uint round_to_tf32(uint bits) {
-  const float x = as_float(bits);
-  return as_uint(fabs(x) < 0x1.ffep127f ? as_float(bits + 0x1000) : x + 0.0f);
-}
+  ${fragment} = as_uint4(as_float4(${fragment}) * 0x1.0016p0f);
 </%def>
 
 ## sums[i][j] += a[i] * (half j % 2 of b[j / 2]). A sum is (row member / 4, and the one 8 below) x (column 2 * (member % 4), and the next).

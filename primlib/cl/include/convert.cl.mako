@@ -26,3 +26,18 @@ static inline ${storage}${n} ${dtype}_from_float${n}(float${n} value) {
   % endif
 }
 </%def>
+
+## Vectors of 16-bit elements travel as 32-bit words, low half first. As ushort8, compilers split the access in two.
+<%def name="unpack(dtype, storage, n)">
+  <% words = ["words"] if n == 2 else [f"words.s{i}" for i in range(n // 2)] %>
+static inline ushort${n} u16_unpack${n}(uint${n // 2 if n > 2 else ""} words) {
+  return (ushort${n})(${", ".join(f"(ushort){word}, (ushort)({word} >> 16)" for word in words)});
+}
+</%def>
+
+<%def name="pack(dtype, storage, n)">
+  <% words = f"uint{n // 2}" if n > 2 else "uint" %>
+static inline ${words} u16_pack${n}(ushort${n} halves) {
+  return convert_${words}(halves.even) | convert_${words}(halves.odd) << 16;
+}
+</%def>

@@ -78,8 +78,8 @@ class Registers:
             if not node.args:
                 self._names[node] = node.text if node.op == "variable" else printer.literal(node.number)
             elif node not in self._names:
-                text = printer._operation(node.op, [self._names[arg] for arg in node.args])
-                self._names[node] = self._declare("int" if node.op in printer._TESTS else "float", text)
+                text = printer.operation(node.op, [self._names[arg] for arg in node.args])
+                self._names[node] = self._declare("int" if node.op in printer.TESTS else "float", text)
         return self._names[formula]
 
     def loads(self) -> Iterator[Load]:

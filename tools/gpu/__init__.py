@@ -1,0 +1,1 @@
+"""The code behind tools/gpu-report and tools/gpu-offline."""

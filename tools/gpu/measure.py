@@ -1,0 +1,116 @@
+"""One problem of the GPU report: verify its plans, time them, and time the chosen one beside its peers."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+import primlib as pl
+from primlib.bench.case import Case
+from primlib.bench.reference import load
+from primlib.bench.verify import Verifier
+from primlib.dtypes import convert
+
+BURST = 0.003  # seconds
+ROUNDS = 7
+PEER_TOLERANCE = 1e-2  # of the norm. It shows that the peer solved the same problem; the reference judges our result.
+Row = dict[str, Any]
+
+
+def candidates(pd: pl.PrimitiveDesc, limit: int, every_impl: bool = False) -> list[pl.Primitive]:
+    """A primitive for each of the first plans. A refused launch raises instead of falling back."""
+    primitives = []
+    for name, plans in itertools.groupby(pd._plans(), key=lambda entry: entry[0]):
+        if name == pd.impl_name or (every_impl and not name.endswith(":ref")):
+            for _, plan in itertools.islice(plans, limit):
+                own = copy.copy(pd)
+                own.impl_name, own._plan, own._forced = name, plan, True
+                primitives.append(pl.Primitive(own))
+    return primitives
+
+
+def verify_plans(engine: pl.Engine, case: Case, limit: int) -> Row:
+    pd = case.primitive_desc(engine)
+    verifier, primitives = Verifier(pd), candidates(pd, limit, every_impl=True)
+    faults = [fault for primitive in primitives for fault in _faults(verifier, primitive)]
+    return {"impl": pd.impl_name, "verified": len(primitives), "faults": faults, "dispatch": _declines(pd)}
+
+
+def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alone: AbstractContextManager) -> Row:
+    """The chosen plan and the fastest one are verified at full size. `alone` keeps other timings off the device."""
+    pd = case.primitive_desc(engine)
+    primitives, verifier = candidates(pd, limit), Verifier(pd)
+    inputs, stream = _random_like(verifier.inputs), pl.Stream(engine)
+    memories = load(pd, inputs)
+    row: Row = {"impl": pd.impl_name, "plan": pd._plan.label, "flops": case.flops, "bytes": case.bytes}
+    row |= {"count": case.count, "faults": _faults(verifier, primitives[0]), "refused": {}, "dispatch": _declines(pd)}
+
+    def burst(primitive: pl.Primitive, count: int) -> None:
+        for _ in range(count):
+            primitive.execute(stream, **memories)
+        stream.wait()
+
+    for primitive in primitives[::-1]:
+        try:
+            burst(primitive, 1)
+        except pl.DeviceError as error:
+            row["refused"][primitive.pd._plan.label] = str(error)[-400:]
+            primitives.remove(primitive)
+    result = memories[pd.op.outputs[0].name].to_numpy().astype("f4")
+    with alone:
+        count = max(1, round(BURST / min(_seconds(lambda: burst(primitives[0], 2)) / 2 for _ in range(2))))
+        sweep = {each: min(_seconds(lambda p=each: burst(p, count)) for _ in range(3)) / count for each in primitives}
+        others = _peers(pd, inputs, case.bytes) if with_peers else []
+        sides = {"primlib": lambda: burst(primitives[0], count)} | {peer.name: peer.burst(count) for peer in others}
+        pause = 0.05 if engine.backend.device.is_cpu else 0.01  # for spinning threads to sleep, or a GPU to cool
+        rounds = [{name: _seconds(side, pause) / count for name, side in sides.items()} for _ in range(ROUNDS)]
+    for peer in others:
+        if peer.result is not None and not np.linalg.norm(peer.result - result) <= PEER_TOLERANCE * np.linalg.norm(result):
+            row["faults"].append(f"{peer.name} computes something else")
+    if (fastest := min(sweep, key=sweep.__getitem__)) is not primitives[0]:
+        row["faults"] += _faults(verifier, fastest)
+    row["sweep_ms"] = {primitive.pd._plan.label: seconds * 1e3 for primitive, seconds in sweep.items()}
+    row["ms"] = {name: statistics.median(times[name] for times in rounds) * 1e3 for name in sides}
+    return row
+
+
+def _peers(pd: pl.PrimitiveDesc, inputs: dict[str, np.ndarray], nbytes: int) -> list[Any]:
+    from tools.gpu.peers import peers  # loads PyTorch
+
+    return peers(pd, inputs, nbytes)
+
+
+def _random_like(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Small integers draw less power than real data, and so can run at higher clocks."""
+    rng = np.random.default_rng(0)
+    names = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+    return {
+        name: x if name == "workspace" else convert(rng.standard_normal(x.shape, np.float32), names[x.dtype.name])
+        for name, x in inputs.items()
+    }
+
+
+def _faults(verifier: Verifier, primitive: pl.Primitive) -> list[str]:
+    try:
+        faults = verifier.check(primitive).faults[:3]
+    except pl.DeviceError as error:
+        faults = [str(error)[-800:]]
+    return [f"{primitive.impl_name} {primitive.pd._plan.label}: {fault}" for fault in faults]
+
+
+def _declines(pd: pl.PrimitiveDesc) -> dict[str, str]:
+    return {entry.name: entry.reason for entry in pl.dispatch(pd.engine, pd.op, pd.attr).entries if entry.reason}
+
+
+def _seconds(call: Callable[[], object], pause: float = 0.0) -> float:
+    time.sleep(pause)
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start

@@ -1,0 +1,76 @@
+"""The problems of the GPU report, as `primlib bench` arguments."""
+
+from __future__ import annotations
+
+from primlib.bench.case import Case
+from primlib.bench.grammar import expand
+
+# Small problems with tails. Every plan of every GPU implementation that takes one is checked against the reference.
+VERIFY = """
+--matmul --dt=f32,f16 --stag=ab,ba --wtag=ab,ba --bia-dt=f32 --attr-post-ops=sum+relu 296x200:200x280
+--matmul --dt=f32,bf16 --attr-post-ops=add:f32:per_oc 3x131x1003:1x1003x67 2x70x64:2x64x72
+--matmul --attr-fpmath=tf32 --stag=ab,ba --wtag=ab,ba 296x200:200x280
+--conv --dt=f32,f16 --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb mb3ic48ih13oc72kh3ph1 g2mb3ic10ih12oc14kh3sh2ph1dh1
+--conv --dt=f32,bf16 --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g20mb3ic20ih12oc20kh3ph1 g18mb2ic18ih13oc18kh3sh2ph1
+--pool --dir=FWD_D,BWD_D --tag=abx,axb --alg=max,avg_np mb3ic20ih16kh3sh2ph1 mb2ic19ih7kh7
+--lrn --dir=FWD_D,BWD_D --tag=abx,axb --alg=ACROSS,WITHIN mb3ic20ih6 mb2ic19ih5ls3beta0.6
+--eltwise --dt=f32,f16 --dir=FWD_D,BWD_D --alg=relu,gelu_erf 3x19x7x5
+--reorder --sdt=f32 --ddt=f32,bf16 --stag=abx --dtag=abx,axb,aBx16b 3x72x9x8 2x19x7x5
+"""
+
+TIMED = {
+    "matmul": """
+--matmul --dt=f32,f16,bf16 4096x4096:4096x4096
+--matmul --attr-fpmath=tf32 4096x4096:4096x4096
+""",
+    "matmul-shapes": """
+--matmul --dt=f32,f16 --wtag=ba 4096x4096:4096x4096
+--matmul --dt=f32,f16 --stag=ba 4096x4096:4096x4096
+--matmul --dt=f32,f16 1024x1024:1024x1024 2048x2048:2048x2048 8192x8192:8192x8192 4000x4000:4000x4000
+--matmul --dt=f32,f16 4096x768:768x3072 4096x3072:3072x768 384x128x64:384x64x128 16x4096:4096x4096
+""",
+    "resnet50": "--conv --dir=FWD_I --mb=32 --batch=resnet50",
+    # Each moves 200 to 500 MB, far more than any last-level cache holds.
+    "eltwise": """
+--eltwise --dt=f32,bf16 --alg=relu,gelu_erf 64x256x56x56
+--eltwise --dir=BWD_D --alg=relu,gelu_erf 32x256x56x56
+""",
+    "reorder": """
+--reorder --ddt=f16 64x256x56x56
+--reorder --dtag=axb,aBx16b 64x256x56x56
+--reorder --stag=axb 64x256x56x56
+--reorder --sdt=f16 --ddt=f16 --dtag=axb 64x256x56x56
+--reorder --dtag=ba 8192x6144
+""",
+    "pool": """
+--pool --dir=FWD_I,FWD_D,BWD_D --tag=abx,axb mb96ic64ih112oh56kh3sh2ph1
+--pool --dir=FWD_I --tag=abx,axb mb48ic128ih112kh2sh2 --alg=avg_np mb768ic2048ih7kh7
+--pool --dir=FWD_I --dt=f16 --tag=axb mb192ic64ih112oh56kh3sh2ph1
+""",
+    "lrn": """
+--lrn --tag=abx,axb --dir=FWD_I mb192ic96ih55 --dir=BWD_D mb128ic256ih27
+--lrn --dir=FWD_I --dt=f16 mb384ic96ih55
+""",
+    "depthwise": """
+--conv --stag=abx,axb g32mb128ic32ih112oc32kh3ph1 g512mb512ic512ih14oc512kh3ph1 g64mb96ic64ih112oc64kh3sh2ph1
+--conv --stag=abx,axb --dir=BWD_D g64mb96ic64ih112oc64kh3sh2ph1 --dir=BWD_WB g128mb128ic128ih56oc128kh3ph1
+--conv --dt=f16 --stag=axb g128mb256ic128ih56oc128kh3ph1
+""",
+    "resnet50-nchw": "--conv --dir=FWD_I --mb=32 --stag=abx --wtag=abx --batch=resnet50",
+    "resnet50-data": "--conv --dir=BWD_D --mb=32 --batch=resnet50",
+    "resnet50-weights": "--conv --dir=BWD_W --mb=32 --batch=resnet50",
+    "resnet50-f16": "--conv --dir=FWD_I --dt=f16 --mb=32 --batch=resnet50",
+}
+
+# Sizes that a CPU device gets through, to try the report itself and to compare the tiling with CLBlast's.
+SMALL = {
+    "verify": "--matmul --dt=f32,f16 37x50:50x41\n--conv --dir=FWD_B,BWD_D mb1ic5ih6oc7kh3ph1",
+    "matmul": "--matmul 256x256:256x256 512x512:512x512 1024x1024:1024x1024",
+    "conv": "--conv --dir=FWD_I,BWD_D,BWD_W mb1ic64ih14oc64kh3ph1",
+    "memory": "--eltwise 4x64x56x56",
+}
+SUITES = {"verify": VERIFY, **TIMED}
+
+
+def cases(lines: str) -> list[Case]:
+    return [case for line in lines.strip().splitlines() for case in expand(line.split())]
