@@ -15,7 +15,6 @@ from primlib.cl.diskcache import DiskCache, chosen_folder
 from primlib.cl.driver import cl, find_devices, translate_refusal, usable_cores
 from primlib.cl.plan import Launch
 from primlib.cl.rehearsal import Rehearsal, Rehearsers
-from primlib.errors import Error
 
 MAX_PROGRAMS = 512  # kept in memory, besides those that primitives hold
 MAX_WORKERS = 8
@@ -79,7 +78,7 @@ class Compiler:
 
     def _work(self) -> None:
         while program := self._next():
-            with contextlib.suppress(Error):  # the caller builds it again, and gets the error
+            with contextlib.suppress(Exception):  # the caller builds it again, and gets the error
                 program.result()
 
     def _next(self) -> Program | None:

@@ -113,7 +113,7 @@ def _give_pocl_a_cache() -> None:
     """PoCL lists no device if it cannot create its cache folder, and builds nothing if it cannot write there."""
     if "POCL_CACHE_DIR" in os.environ:
         return
-    folder = platformdirs.user_cache_path("pocl")
+    folder = platformdirs.user_cache_path("pocl") / "kcache"
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="primlib-pocl-")

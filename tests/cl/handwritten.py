@@ -1,0 +1,45 @@
+"""Kernels given as text, so that the runtime's tests do not depend on what the planners choose."""
+
+import numpy as np
+
+import primlib as pl
+from primlib.backend import Implementation
+from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.render import _TEMPLATES
+
+SIZE = 64
+DESC = pl.MemoryDesc((SIZE,))
+VALUES = np.arange(SIZE, dtype="f4")
+TEMPLATE = "handwritten.cl.mako"
+
+_TEMPLATES.put_string(TEMPLATE, "const size_t i = get_global_id(0);\n${plan}")
+
+
+def launch(body, *, group=SIZE, grid=1, desc=DESC, scratch=None, writes=("dst",)):
+    """`body` sees `i`, `src`, `dst`, and `tmp` if `scratch` gives its first byte."""
+    tensors = [Tensor("src", desc), Tensor("dst", desc, writes="dst" in writes)]
+    if scratch is not None:
+        tensors.append(Tensor("tmp", desc, writes="tmp" in writes, scratch=scratch))
+    return Launch(TEMPLATE, body, tuple(tensors), (grid,), (group,), in_place=True)
+
+
+def plan(*launches, desc=DESC):
+    return Plan({"src": desc, "dst": desc}, tuple(launch(item) if isinstance(item, str) else item for item in launches))
+
+
+def copy_op():
+    return pl.EltwiseForward(DESC, DESC, algorithm="relu")
+
+
+def install(monkeypatch, **implementations):
+    """Make these lists of plans the only implementations of `copy_op`."""
+    listed = [Implementation(name, lambda *_, plans=plans: iter(plans)) for name, plans in implementations.items()]
+    monkeypatch.setitem(IMPLEMENTATIONS, pl.EltwiseForward, listed)
+
+
+def execute(primitive, **extra):
+    engine = primitive.pd.engine
+    src, dst = pl.Memory.from_numpy(VALUES, engine), pl.Memory.from_numpy(np.ones(SIZE), engine)
+    primitive.execute(pl.Stream(engine), src=src, dst=dst, **extra)
+    return dst.to_numpy()

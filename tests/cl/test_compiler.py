@@ -1,0 +1,168 @@
+import dataclasses
+import threading
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import primlib as pl
+from primlib.cl import compiler
+from primlib.cl.driver import cl
+from tests.cl.handwritten import VALUES, copy_op, execute, install, launch, plan
+from tests.processes import DOUBLED, finish, python, start
+
+DOUBLE = "dst[i] = 2 * src[i];"
+
+
+@pytest.fixture
+def restart(cpu_family, tmp_path, monkeypatch):
+    """Gives the engine a new compiler, as a new process has, over one folder."""
+    monkeypatch.setenv("PRIMLIB_CACHE_DIR", str(tmp_path))
+
+    def replace():
+        backend = cpu_family.backend
+        monkeypatch.setattr(backend, "compiler", compiler.Compiler(backend.context, backend.handle))
+        return backend.compiler
+
+    return replace
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """What each handwritten program was made from."""
+    made, real = [], cl.Program
+
+    def program(context, *arguments):
+        if len(arguments) > 1 or "handwritten" in arguments[0]:
+            made.append("binary" if len(arguments) > 1 else "source")
+        return real(context, *arguments)
+
+    monkeypatch.setattr(cl, "Program", program)
+    return made
+
+
+@pytest.fixture
+def run(cpu_family, monkeypatch):
+    def run_body(body=DOUBLE):
+        install(monkeypatch, only=[plan(body)])
+        return execute(pl.Primitive(pl.PrimitiveDesc(cpu_family, copy_op())))
+
+    return run_body
+
+
+def test_a_source_is_built_once_then_found_in_memory_then_on_disk(restart, builds, run):
+    for _ in range(2):
+        restart()
+        assert_array_equal([run(), run()], [2 * VALUES] * 2)
+    assert builds == ["source", "binary"]
+
+
+def test_a_truncated_entry_is_built_again_and_repaired(restart, builds, run, tmp_path):
+    restart()
+    run()
+    [entry] = tmp_path.glob("*/*")
+    entry.write_bytes(entry.read_bytes()[:1000])
+    for _ in range(2):
+        restart()
+        assert_array_equal(run(), 2 * VALUES)
+    assert builds == ["source", "source", "binary"]
+
+
+def test_a_binary_that_the_driver_rejects_is_built_again(restart, builds, run, monkeypatch):
+    monkeypatch.setattr(restart()._disk, "load", lambda key: b"not a program, though its checksum was right")
+    assert_array_equal(run(), 2 * VALUES)
+    assert builds == ["binary", "source"]
+
+
+def test_options_are_part_of_the_key(restart, run, monkeypatch):
+    restart()
+    scaled = launch("dst[i] = FACTOR * src[i];")
+    for factor in (2, 3):
+        assert_array_equal(run(dataclasses.replace(scaled, options=f"-DFACTOR={factor}")), factor * VALUES)
+    for factor in (2, 3):
+        monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", f"-DFACTOR={factor}")
+        assert_array_equal(run(scaled), factor * VALUES)
+
+
+def test_another_driver_version_does_not_share_binaries(restart, builds, run, cpu_family, monkeypatch):
+    restart()
+    run()
+    monkeypatch.setattr(cl.Device, "driver_version", "next year's")
+    restart()
+    run()
+    assert builds == ["source", "source"]
+
+
+def test_memory_keeps_the_most_recently_used_programs(restart, monkeypatch):
+    monkeypatch.setattr(compiler, "MAX_PROGRAMS", 2)
+    idle = restart()
+    idle._max_workers = 0
+    first, second, again, _ = (idle.program(source, launch("")) for source in "abac")
+    assert first is again is idle.program("a", launch(""))
+    assert idle.program("b", launch("")) is not second
+
+
+def test_two_builds_overlap_and_neither_blocks_the_caller(restart, monkeypatch):
+    background, meeting = restart(), threading.Barrier(3, timeout=60)
+    background._max_workers = 2
+    monkeypatch.setattr(background, "_build", lambda key, job: meeting.wait())
+    programs = [background.program(source, launch("")) for source in "ab"]
+    assert {meeting.wait(), *(program.result() for program in programs)} == {0, 1, 2}
+
+
+def test_processes_that_start_at_once_share_a_folder(tmp_path):
+    processes = [start('print(doubled(pl.Engine("opencl-cpu")))', PRIMLIB_CACHE_DIR=tmp_path) for _ in range(3)]
+    assert [finish(process) for process in processes] == [DOUBLED] * 3
+    assert len(list(tmp_path.glob("*/*"))) == 1
+
+
+def test_a_home_that_cannot_be_written_costs_only_time(tmp_path):
+    (tmp_path / "file").touch()
+    settings = {"HOME": tmp_path / "file", "XDG_CACHE_HOME": None, "POCL_CACHE_DIR": None, "TMPDIR": tmp_path}
+    assert python('print(doubled(pl.Engine("opencl-cpu")))', **settings) == DOUBLED
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_exit_waits_for_running_work_but_not_for_waiting_builds():
+    code = """
+        import atexit, threading
+        from tests.cl.handwritten import DESC, copy_op, launch, plan
+        engine = pl.Engine("opencl-cpu")
+        pd = pl.PrimitiveDesc(engine, copy_op())
+        pd._plan = plan(f"dst[i] = {os.getpid()};")  # new, so the driver is still compiling it at the exit
+        pl.Primitive(pd).execute(stream := pl.Stream(engine), src=pl.Memory(DESC, engine), dst=pl.Memory(DESC, engine))
+        compiler, built = engine.backend.compiler, []
+        compiler._build = lambda key, job: built.append(threading.main_thread().join())
+        for number in range(50):
+            compiler.program(str(number), launch(""))
+        atexit.register(lambda: print(len(built) < 50))
+    """
+    assert python(code) == "True"
+
+
+def test_a_backlog_is_compiled_once_and_by_other_processes(pocl, tmp_path):
+    code = """
+        from pathlib import Path
+        from primlib.cl import compiler
+        from tests.cl.handwritten import copy_op, launch, plan
+        compiler.CROWD, compiler.usable_cores = 0, lambda: 2
+        engine, desc = pl.Engine("opencl-cpu"), pl.MemoryDesc((1 << 17,))
+        pd = pl.PrimitiveDesc(engine, pl.EltwiseForward(desc, algorithm="relu"))
+        wide, narrow = launch("dst[i] = 1;", desc=desc, grid=2048), launch("dst[i] += 1;", desc=desc, grid=2)
+        pd._plan = plan(wide, narrow, desc=desc)
+        primitive, dst = pl.Primitive(pd), pl.Memory(desc, engine)
+        for kernel in primitive._current[0]._kernels:
+            kernel.prepare()
+        generated = lambda: len(list(Path(os.environ["POCL_CACHE_DIR"]).rglob("handwritten.so")))
+        before = generated()
+        primitive.execute(pl.Stream(engine), src=pl.Memory(desc, engine), dst=dst)
+        print(dst.to_numpy().sum() - desc.size, before, generated())
+    """
+    assert python(code, POCL_CACHE_DIR=tmp_path, XDG_CACHE_HOME=tmp_path) == "128.0 2 2"
+
+
+@pytest.mark.parametrize("command", [["false"], ["no such program"]])
+def test_a_rehearser_that_fails_costs_only_time(pocl, restart, run, monkeypatch, command):
+    monkeypatch.setattr(compiler, "CROWD", 0)
+    monkeypatch.setattr(compiler, "usable_cores", lambda: 2)
+    restart()._rehearsers._command = command
+    assert_array_equal(run(), 2 * VALUES)

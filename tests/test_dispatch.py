@@ -1,0 +1,67 @@
+import pytest
+
+import primlib as pl
+from primlib.backend import Implementation
+from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.planning import require_types
+from tests.cl.handwritten import copy_op, install, plan
+
+
+@pytest.fixture
+def listed(cpu_family, monkeypatch):
+    """An engine with four implementations, which fails if anything is compiled."""
+    install(monkeypatch, planless=[], fast=[plan("")], slow=[plan("")])
+    picky = Implementation("picky", lambda op, attr, device: require_types(op, ["bf16"], "src"))
+    IMPLEMENTATIONS[pl.EltwiseForward].insert(0, picky)
+    monkeypatch.setattr(cpu_family.backend, "compiler", None)
+    return cpu_family
+
+
+def test_the_report_has_every_implementation_in_order(listed):
+    report = pl.dispatch(listed, copy_op())
+    assert [(entry.name, entry.status, entry.reason) for entry in report.entries] == [
+        ("picky", "declined", "src is f32; needs bf16"),
+        ("planless", "declined", f"none of its plans fits {listed.name}"),
+        ("fast", "chosen", ""),
+        ("slow", "eligible", ""),
+    ]
+    assert str(report).splitlines()[1] == "  picky     declined  src is f32; needs bf16"
+    assert pl.PrimitiveDesc(listed, copy_op()).impl_name == "fast"
+
+
+def test_impl_forces_one(listed):
+    assert pl.PrimitiveDesc(listed, copy_op(), impl="slow").impl_name == "slow"
+    with pytest.raises(pl.Unimplemented, match=r"(?s)picky declines.*src is f32") as caught:
+        pl.PrimitiveDesc(listed, copy_op(), impl="picky")
+    assert [entry.status for entry in caught.value.report.entries] == ["declined", "declined", "eligible", "eligible"]
+    with pytest.raises(pl.InvalidArgument, match="impl is 'best'; it must be one of picky, planless, fast, slow"):
+        pl.PrimitiveDesc(listed, copy_op(), impl="best")
+
+
+def test_a_problem_that_all_decline_is_unimplemented(listed):
+    del IMPLEMENTATIONS[pl.EltwiseForward][1:]
+    with pytest.raises(pl.Unimplemented, match=r"(?s)no implementation takes EltwiseForward.*needs bf16"):
+        pl.PrimitiveDesc(listed, copy_op())
+
+
+@pytest.mark.parametrize("name", ["engine", "op", "attr", "hint"])
+def test_an_argument_of_the_wrong_type_is_named(name):
+    with pytest.raises(pl.InvalidArgument, match=f"{name} has type str"):
+        pl.PrimitiveDesc(**{"engine": pl.Engine("cpu"), "op": copy_op(), name: "cpu"})
+
+
+@pytest.mark.parametrize(
+    ("setting", "lines"), [("dispatch", 5), ("ALL", 5), ("profile,dispatch", 5), ("profile", 0), ("0", 0), ("", 0)]
+)
+def test_verbose_prints_the_report(listed, monkeypatch, capsys, setting, lines):
+    monkeypatch.setenv("PRIMLIB_VERBOSE", setting)
+    pl.PrimitiveDesc(listed, copy_op())
+    captured = capsys.readouterr()
+    assert [line[:18] for line in captured.err.splitlines()] == ["primlib:dispatch: "] * lines
+    assert not captured.out
+
+
+def test_a_bad_verbose_setting_is_named(listed, monkeypatch):
+    monkeypatch.setenv("PRIMLIB_VERBOSE", "loud")
+    with pytest.raises(pl.InvalidArgument, match="PRIMLIB_VERBOSE is 'loud'; it must be one of profile, dispatch"):
+        pl.dispatch(listed, copy_op())
