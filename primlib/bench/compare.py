@@ -23,7 +23,7 @@ class Tolerance:
     ties: bool = True  # whether an integer result next to a half may round either way
 
     def widened(self, attr: Attr, dtype: str) -> Tolerance:
-        """With what the post-ops and the output's type add. A sum post-op counts as an add, after a result that rounds."""
+        """With what the post-ops and the output's type add. After a result that rounds, a sum counts as an add."""
         threshold, absolute, epsilon = self.threshold, self.absolute, EPSILON[dtype]
         for post_op in attr.post_ops if epsilon else ():
             if isinstance(post_op, PostEltwise):

@@ -16,7 +16,7 @@ from primlib.engine import Engine
 from primlib.errors import Error, InvalidArgument, Unimplemented
 from primlib.primitive import Primitive, PrimitiveDesc
 
-AHEAD = 8  # cases created, and so compiling, before their turn
+AHEAD = 32  # cases created, and so compiling, before their turn
 BRIEF_MS = 10
 HOST_BYTES_PER_ELEMENT = 32  # the values, the guarded copies and the reference's float64
 
@@ -38,8 +38,9 @@ class Result:
         self.status = next((status for kind, status in kinds.items() if isinstance(error, kind)), "FAILED")
         self.reason = " ".join(str(error).split())
         if isinstance(error, Unimplemented) and error.report:
-            declined = [entry for entry in error.report.entries if entry.status == "declined"]
-            self.reason = "; ".join(f"{entry.name}: {entry.reason}" for entry in declined)
+            parts = self.case.settings.impl or ("",)
+            asked = [entry for entry in error.report.entries if any(part in entry.name for part in parts)]
+            self.reason = "; ".join(f"{entry.name}: {entry.reason}" for entry in asked if entry.reason)
         elif isinstance(error, InvalidArgument):
             self.reason = self.case.where + self.reason
 
