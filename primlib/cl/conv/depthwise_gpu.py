@@ -75,7 +75,7 @@ class WeightSums:
         desc, (_, _, *places) = box.desc, box.counts.dims
         most = ceil_div(device.compute_units * resident, math.prod(box.counts.dims[1:]))
         shares = ceil_div(op.batch, ceil_div(op.batch, most))
-        order = [0, desc.ndim, *(dim for dim in box.counts._order if dim)]
+        order = (0, desc.ndim, *(dim for dim in box.counts._order if dim))
         dims = (shares, op.groups, *places, _taps(op) + bool(op.diff_bias))
         partial = Tensor("partial", MemoryDesc(dims, layout=format_tag(order, ())), writes=True, scratch=0)
         largest = 1 << min(device.max_group, device.local_memory // 4, 1024).bit_length() - 1
@@ -98,7 +98,8 @@ class WeightSums:
 
     def unroll(self) -> tuple[Registers, dict[tuple[Index, int], tuple[str, str]]]:
         """One image's work. For each channel and tap: the accumulator, and its next value."""
-        registers, names = Registers(self.inputs), {}
+        registers = Registers(self.inputs)
+        names: dict[tuple[Index, int], str] = {}
         sums: dict[tuple[Index, int], Expr] = {}
         for vector in self.box.vectors():
             _, channel, *outputs = element = [var("image"), *vector[1:]]
@@ -137,7 +138,7 @@ def _resolve(op: Conv, attr: Attr, device: Device) -> Descs:
     descs, weights = resolve_layouts(op, attr), op.roles[1]
     if inner_dim(descs[op.roles[2]]) != 1:
         return descs
-    return resolve_layouts(op, attr, **{weights: format_tag([*range(1, descs[weights].ndim), 0], ())})  # channels last
+    return resolve_layouts(op, attr, **{weights: format_tag((*range(1, descs[weights].ndim), 0), ())})  # channels last
 
 
 def _taps(op: Conv) -> int:

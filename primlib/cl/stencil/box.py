@@ -48,7 +48,7 @@ class Box:
     def counts(self) -> MemoryDesc:
         """One element for each box, in the order in which work-items take them."""
         order = sorted(self.desc._order, key=lambda dim: dim == inner_dim(self.desc))
-        return MemoryDesc(tuple(map(ceil_div, self.desc.dims, self.extents)), layout=format_tag(order, ()))
+        return MemoryDesc(tuple(map(ceil_div, self.desc.dims, self.extents)), layout=format_tag(tuple(order), ()))
 
     @property
     def walk(self) -> Walk:

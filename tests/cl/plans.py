@@ -1,0 +1,28 @@
+"""Checking each plan of an implementation, and not only its first."""
+
+import copy
+
+import primlib as pl
+from tests.support import check, run, small_integers
+
+
+def variants(engine, op, attr=None, *, impl):
+    """One descriptor for each plan that `impl` yields."""
+    pd = pl.PrimitiveDesc(engine, op, attr, impl=impl)
+    plans = [plan for name, plan in pd._plans() if name == impl]
+    assert len({plan.label for plan in plans}) == len(plans)
+    for plan in plans:
+        variant = copy.copy(pd)
+        variant._plan = plan
+        yield variant
+
+
+def check_with_workspace(pd, **options):
+    """As `check`, but a backward op gets the workspace that its forward pass leaves."""
+    op = pd.op
+    if isinstance(op, (pl.PoolBackward, pl.LrnBackward)) and op.workspace:
+        kind, src = (pl.PoolForward, op.diff_src) if isinstance(op, pl.PoolBackward) else (pl.LrnForward, op.src)
+        forward = pl.PrimitiveDesc(pl.Engine("cpu"), kind(pl.MemoryDesc(src.dims), training=True, **op.parameters))
+        arrays = small_integers(forward, seed=1)
+        options |= {"workspace": run(forward, **arrays)["workspace"]} | (arrays if "src" in pd.descs else {})
+    return check(pd, **options)
