@@ -1,6 +1,6 @@
 """oneDNN's eltwise and binary algorithms, written so that NaN propagates and infinities give their limits.
 
-Each is accurate in f32 and costs at most about one exponential and two divisions, so that a GPU stays memory-bound.
+Each is accurate in f32 and needs at most three divisions or library calls, so that a GPU stays memory-bound.
 """
 
 from __future__ import annotations

@@ -94,6 +94,16 @@ def check_algorithm(engine, case):
         np.testing.assert_allclose(got[defined], gradient[defined], rtol, atol=rtol / 10 if crosses_zero else 1e-11)
 
 
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_formulas_stay_cheap(case):
+    """A GPU can hide about 70 instructions behind an element's memory traffic."""
+    op = forward_op(case)
+    for formula in [op.formula] if case[0] == "round" else [op.formula, op.backward("data").formula]:
+        operations = [node.op for node in formula.nodes() if node.args]
+        assert len(operations) <= 40
+        assert sum(name in ("exp", "expm1", "log", "log1p", "tanh", "pow", "div") for name in operations) <= 3
+
+
 def test_every_algorithm_has_a_case():
     assert {case[0] for case in CASES} == {name.removesuffix(USE_DST) for name in ELTWISE}
 

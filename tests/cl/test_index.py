@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from primlib.cl.driver import cl
 from primlib.cl.index import LANE, Bound, Index, condition, lanes, unravel, var
