@@ -35,3 +35,9 @@ def test_maximum_keeps_every_bit_of_s32(cpu_family):
 def test_average_of_a_large_window_stays_accurate(cpu_family, value, rtol):
     op = pl.PoolForward(pl.MemoryDesc((1, 1, 300, 300)), algorithm="avg_include_padding", kernel=300)
     check(pl.PrimitiveDesc(cpu_family, op, impl=IMPL), src=np.full(op.src.dims, value), rtol=rtol)
+
+
+@pytest.mark.parametrize("algorithm", ["max", "avg_include_padding"])
+def test_an_empty_image_still_has_windows(opencl, algorithm):
+    op = pl.PoolForward(pl.MemoryDesc((2, 3, 0)), algorithm=algorithm, kernel=2, padding=2, training=True)
+    assert check(pl.PrimitiveDesc(opencl, op))["dst"].shape == (2, 3, 3)
