@@ -8,10 +8,11 @@ from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.printer import vector
 
+LINE = 16  # floats in a cache line
 MAX_TILE_ROWS = 10  # each takes a general register for its pointer
 FEW_ROWS = 128  # from here on the tile is the same for any number of rows
 # OpenCL reports only the last cache level. These sizes, in floats, suit a second level of 512 KB or more.
-RIGHT_BLOCK = 48 * 1024  # of the right factor, which every tile of a work-item reads
+RIGHT_BLOCK = 36 * 1024  # of the right factor, which every tile of a work-item reads
 PARTIAL_SUMS = 48 * 1024  # that a work-item keeps between chunks of the depth
 BLOCK_COLUMNS = 128  # the fewest worth fetching a tile's rows for
 
@@ -32,10 +33,11 @@ class Tile:
         vectors = ceil_div(needed, ceil_div(needed, most))
         # One register holds the broadcast element, and one for each vector holds the right factor.
         tallest = min(MAX_TILE_ROWS, (device.vector_registers - 1 - vectors) // vectors)
-        height = ceil_div(rows, ceil_div(rows, tallest))
-        if height == tallest > 1 and rows < FEW_ROWS and -rows % (tallest - 1) < -rows % tallest - rows // 32:
-            height -= 1
-        return Tile(height if rows < FEW_ROWS else tallest, vectors, lanes)
+        if rows >= FEW_ROWS:
+            return Tile(tallest, vectors, lanes)
+        # A tile is computed whole, and costs about a third of a row besides. Under 4 rows, latency limits it.
+        height = min(range(1, tallest + 1), key=lambda height: ceil_div(rows, height) * (max(height, 4) + 0.3))
+        return Tile(height, vectors, lanes)
 
     @property
     def type(self) -> str:
@@ -66,7 +68,7 @@ class Block:
     def of(tile: Tile, columns: int, segments: int, terms: int) -> Block:
         panels = ceil_div(columns, tile.width)
         depth = RIGHT_BLOCK // (min(panels, ceil_div(BLOCK_COLUMNS, tile.width)) * tile.width)
-        chunk_terms = min(terms, ceil_div(_even_part(terms, depth), 16) * 16)
+        chunk_terms = min(terms, ceil_div(_even_part(terms, depth), LINE) * LINE)
         chunk_segments = _even_part(segments, max(1, depth // terms))
         panels = _even_part(panels, max(1, RIGHT_BLOCK // (chunk_segments * chunk_terms * tile.width)))
         is_whole = (chunk_segments, chunk_terms) == (segments, terms)
@@ -76,6 +78,11 @@ class Block:
     @property
     def depth(self) -> int:
         return self.segments * self.terms
+
+    @property
+    def pitch(self) -> int:
+        """The depth in whole cache lines."""
+        return ceil_div(self.depth, LINE) * LINE
 
 
 def share_out(device: Device, tile: Tile, block: Block, batches: int, rows: int, columns: int) -> tuple[int, int, int]:

@@ -7,6 +7,7 @@ its layout suits the tile. If not, each work-item copies the part that it needs,
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
@@ -52,7 +53,7 @@ class Product:
     epilogue: Epilogue
     tile: Tile
 
-    @property
+    @cached_property
     def block(self) -> Block:
         return Block.of(self.tile, self.columns, self.segments, self.terms)
 
@@ -83,6 +84,26 @@ class Product:
             return False
         is_padded = desc.span % (self.segments * self.terms * self.panels * width) == 0 and desc.is_dense
         return self.columns % width == 0 or is_padded
+
+    @property
+    def address_spaces(self) -> list[str]:
+        return ["global" if in_place else "private" for in_place in (self.left_in_place, self.right_in_place)]
+
+    @property
+    def copy_width(self) -> int:
+        """The widest vector of the left factor's terms that every chunk holds."""
+        shortest = self.terms % self.block.terms or self.block.terms
+        return min(self.tile.lanes, 1 << (shortest.bit_length() - 1)) if self.left.steps_by(term=1) else 1
+
+    @property
+    def has_short_segments(self) -> bool:
+        """Whether the copy of a segment is worth unrolling."""
+        return self.terms <= 24
+
+    def is_by_rows(self, offset: Index) -> bool:
+        """Whether neighbouring columns lie side by side."""
+        width = self.tile.lanes
+        return offset.substitute(column=var("vector") * width + lanes(width)).is_contiguous(width)
 
     def launch(self, device: Device) -> Launch:
         grid = share_out(device, self.tile, self.block, self.batches, self.rows, self.columns)

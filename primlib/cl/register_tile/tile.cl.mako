@@ -10,7 +10,8 @@
   for (; k + ${count} <= depth; k += ${count}, right += ${count * tile.width}) {
     % for i in range(count):
       % for v in range(tile.vectors):
-    right${v} = ${f"vload{tile.lanes}({i * tile.vectors + v}, right)" if tile.lanes > 1 else f"right[{i * tile.vectors + v}]"};
+    <% at = i * tile.vectors + v %>
+    right${v} = ${f"vload{tile.lanes}({at}, right)" if tile.lanes > 1 else f"right[{at}]"};
       % endfor
       % for r in range(tile.rows):
         % for v in range(tile.vectors):

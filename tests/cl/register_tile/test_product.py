@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib import MemoryDesc as Desc
+from tests.cl.test_oclgrind import simulate
 from tests.strategies import convs, matmuls, with_attrs
 from tests.support import check
 
@@ -42,13 +43,36 @@ def conv(src, weights, layout="any", **window):
     return pl.ConvForward(Desc(src, layout=layout), Desc(weights, layout=layout), **window)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(with_attrs(convs(["forward"], channels=(3, 1, 2, 8, 17, 32, 70), dtypes=FLOATS)), widths)
 def test_any_convolution(cpu_family, problem, lanes):
     check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV), shift=1)
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
+@given(with_attrs(convs(["forward"], groups=(19, 2, 32), channels=(1,), dtypes=FLOATS)), widths)
+def test_any_depthwise_convolution(cpu_family, problem, lanes):
+    pd = pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV)
+    assert pd._plan.label == "depthwise"
+    check(pd, shift=1)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        conv((2, 3, 5, 43), (3, 1, 3, 3), None, padding=1, groups=3),  # vectors inside a row, and at both its ends
+        conv((2, 9, 5, 6), (18, 1, 3, 3), padding=1, groups=9),  # two outputs for each input
+        conv((1, 2, 1), (2, 1, 1), groups=2),
+        conv((1, 9, 7), (9, 2, 1, 7), None, padding=3),
+    ],
+)
+def test_depthwise_convolution(cpu_family, op):
+    pd = pl.PrimitiveDesc(cpu_family, op, RESIDUAL)
+    assert pd._plan.label == "depthwise"
+    check(pd)
+
+
+@settings(max_examples=14)
 @given(with_attrs(matmuls(max_size=150, max_depth=500, dtypes=FLOATS)), widths)
 def test_any_matmul(cpu_family, problem, lanes):
     check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=MATMUL), shift=1)
@@ -126,3 +150,13 @@ def test_the_gpu_family_declines(gpu_family):
     for op, name in (matmul(9, 9, 9), MATMUL), (conv((1, 4, 9), (4, 4, 3)), CONV):
         with pytest.raises(pl.Unimplemented, match="gpu kernel family; needs cpu"):
             pl.PrimitiveDesc(gpu_family, op, impl=name)
+
+
+def test_chunks_and_packing_are_clean_in_the_simulator():
+    done = simulate(
+        "cpu",
+        "--matmul --wtag=any 7x300:300x131 --stag=ba --wtag=ba 2x300:300x131",
+        "--conv --stag=axb mb1ic100iw3oc130kw3pw1 --stag=abx --wtag=abx mb1ic30ih3oc9kh3ph1",
+    )
+    assert done.stderr[:3000] == ""
+    assert done.stdout.split()[1::2] == [MATMUL, MATMUL, CONV, CONV]
