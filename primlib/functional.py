@@ -40,12 +40,13 @@ __all__ = ["conv", "eltwise", "lrn", "matmul", "pool", "reorder"]
 
 Tensor: TypeAlias = "ArrayLike | Memory"
 CACHE_SIZE = 256  # primitives
+WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """`ConvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
     call = _Call(options, src=x, weights=w, bias=bias)
-    return call.result(call.run(ConvForward, open_layouts=("weights", "src")))
+    return call.result(call.run(ConvForward))
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
@@ -61,7 +62,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> 
         while len(dims) > rank and dims[0] == 1:
             del dims[0]
         call.inputs[name] = _with_dims(memory, [1] * (rank - len(dims)) + dims)
-    product = call.run(Matmul, open_layouts=("weights", "src"))
+    product = call.run(Matmul)
     dims = [size for axis, size in enumerate(product.desc.dims, -rank) if axis not in dropped]
     result = call.result(_with_dims(product, dims or [1]))
     return result if dims or isinstance(result, Memory) else result.reshape(())
@@ -114,9 +115,9 @@ class _Call:
             dst = self.operands["dst"].desc.like(self.operands["dst"].desc)
         self.options = {**options, "dst": dst}
 
-    def run(self, make_op: Callable[..., Op], open_layouts: tuple[str, ...] = ()) -> Memory:
+    def run(self, make_op: Callable[..., Op]) -> Memory:
         op = make_op(**{name: memory.desc for name, memory in self.inputs.items()}, **self.options)
-        primitive = _primitive(self.engine, op, self.attr, open_layouts, self.options["dst"] is None)
+        primitive = _primitive(self.engine, op, self.attr, self.options["dst"] is None)
         given, outputs = self.inputs | self.operands, [output.name for output in op.outputs]
         memories = {}
         for name, desc in primitive.pd.descs.items():
@@ -184,14 +185,14 @@ def _reordered(memory: Memory, desc: MemoryDesc, copy: bool = False) -> Memory:
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _primitive(
-    engine: Engine, op: Op, attr: Attr, open_layouts: tuple[str, ...] = (), opens_dst: bool = False
-) -> Primitive:
-    """The implementation that a free choice of `open_layouts` gets, with as few of them changed as it allows."""
-    candidates = []
-    for count in range(len(open_layouts) + 1):
-        names = (*open_layouts[:count], *["dst"] * (opens_dst and count > 0))
-        candidates.append(PrimitiveDesc(engine, op.with_any(*names), attr))
+def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool = False) -> Primitive:
+    """The implementation that "any" gets. Much-used weights take its layout, and other inputs only if they must."""
+    if not isinstance(op, (ConvForward, Matmul)):
+        return Primitive(PrimitiveDesc(engine, op, attr))
+    packed = ["weights", "dst"] if any_dst else ["weights"]
+    uses = op.dst.size // op.dst.dims[1] if isinstance(op, ConvForward) else op.dst.dims[-2]
+    choices = [packed, [*packed, "src"]] if uses >= WORTH_PACKING else [[], packed, [*packed, "src"]]
+    candidates = [PrimitiveDesc(engine, op.with_any(*names), attr) for names in choices]
     return Primitive(next(pd for pd in candidates if pd.impl_name == candidates[-1].impl_name))
 
 

@@ -61,6 +61,14 @@ def test_matmul_takes_the_fastest_implementation(engine, executed):
     assert pl.PrimitiveDesc(engine, op).impl_name in executed
 
 
+def test_weights_are_packed_only_if_they_are_used_often(cpu_family, executed):
+    b = integers(40, 50)
+    for rows, count in [(1, 1), (33, 2)]:
+        executed.clear()
+        assert_same(functional.matmul(integers(rows, 40), b, engine=cpu_family), integers(rows, 40) @ b)
+        assert len(executed) == count
+
+
 def test_layouts_that_suit_are_not_reordered(executed):
     functional.conv(in_layout(integers(1, 3, 4, 4), CPU, "nhwc"), in_layout(integers(2, 3, 1, 1), CPU, "hwio"))
     assert executed == ["cpu:conv:ref"]

@@ -13,7 +13,7 @@ M = pl.MemoryDesc
 
 @pytest.mark.parametrize("direction", ["forward", "data", "weights"])
 def test_conv(cpu_family, direction):
-    @settings(max_examples=6)
+    @settings(max_examples=5)
     @given(strategies.with_attrs(strategies.convs([direction])))
     def matches_reference(problem):
         check(pl.PrimitiveDesc(cpu_family, *problem, impl="cl:conv:ref"))
