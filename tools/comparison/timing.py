@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import primlib as pl
+from primlib.cl.backend import OpenCLBackend
 from primlib.cl.driver import cl
 from primlib.cl.printer import vector
 from tools.comparison.sides import Side
@@ -42,7 +43,9 @@ def _burst(side: Side, runs: int) -> float:
 
 def fma_peak(engine: pl.Engine, rounds: int) -> float:
     """FLOP/s of independent fused multiply-adds on registers, on every compute unit."""
-    device, context = engine.backend.device, engine.backend.context  # type: ignore[attr-defined]
+    backend = engine.backend
+    assert isinstance(backend, OpenCLBackend)
+    device, context = backend.device, backend.context
     real, chains = vector("float", device.lanes), [f"x{i}" for i in range(device.vector_registers * 3 // 4)]
     source = f"""
         kernel void peak(global {real} *data) {{
@@ -54,6 +57,6 @@ def fma_peak(engine: pl.Engine, rounds: int) -> float:
         }}"""
     values = np.full(device.compute_units * len(chains) * device.lanes, 1e-3, np.float32)
     data = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-    queue, kernel = cl.CommandQueue(context), cl.Kernel(cl.Program(context, source).build(), "peak")
+    queue, kernel = cl.CommandQueue(context, backend.handle), cl.Kernel(cl.Program(context, source).build(), "peak")
     side = Side("peak", lambda: kernel(queue, (device.compute_units,), (1,), data), queue.finish)
     return 2 * values.size * PEAK_STEPS / best_times([side], rounds + 1)[0]

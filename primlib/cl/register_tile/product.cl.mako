@@ -30,7 +30,10 @@ ${io.pointer(factor.tensor.name, factor.at(segment=var("first_segment"), term=va
 </%def>
 
 <%def name="finish(tile)">
-  for (index_t r = 0, row = first_row; r < ${tile.rows} && row < rows; ++r, ++row)
+  % if plan.unrolls_finish:
+  #pragma unroll
+  % endif
+  for (index_t r = 0, row = first_row; r < ${tile.rows}; ++r, ++row) if (row < rows)
   for (index_t v = 0; v < ${tile.vectors}; ++v) {
     const index_t vector = panel * ${tile.vectors} + v;
     <%vectors:positions size="${plan.columns}" width="${tile.lanes}" args="position, bounds">

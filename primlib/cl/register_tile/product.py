@@ -100,6 +100,12 @@ class Product:
         """Whether the copy of a segment is worth unrolling."""
         return self.terms <= 24
 
+    @property
+    def unrolls_finish(self) -> bool:
+        """It takes long to compile, and pays only for vector stores after short sums."""
+        is_short = self.segments * self.terms <= 128 and self.columns % self.tile.lanes == 0
+        return is_short and self.is_by_rows(self.epilogue.output.at(self.coordinates))
+
     def is_by_rows(self, offset: Index) -> bool:
         """Whether neighbouring columns lie side by side."""
         width = self.tile.lanes
