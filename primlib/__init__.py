@@ -1,6 +1,8 @@
 """Deep-learning primitives on OpenCL kernels generated for each shape."""
 
-from primlib import functional
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from primlib.attr import Attr, PostBinary, PostEltwise, PostSum
 from primlib.dispatch import dispatch
 from primlib.engine import Engine
@@ -8,13 +10,16 @@ from primlib.errors import DeviceError, Error, InvalidArgument, OutOfMemory, Uni
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.primitive import Primitive, PrimitiveDesc
-from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
-from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
-from primlib.primitives.lrn import LrnBackward, LrnForward
-from primlib.primitives.matmul import Matmul
-from primlib.primitives.pool import PoolBackward, PoolForward
-from primlib.primitives.reorder import Reorder
 from primlib.stream import Stream
+
+if TYPE_CHECKING:
+    from primlib import functional
+    from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
+    from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
+    from primlib.primitives.lrn import LrnBackward, LrnForward
+    from primlib.primitives.matmul import Matmul
+    from primlib.primitives.pool import PoolBackward, PoolForward
+    from primlib.primitives.reorder import Reorder
 
 __version__ = "0.1.0"
 
@@ -48,3 +53,21 @@ __all__ = [
     "dispatch",
     "functional",
 ]
+
+
+# The op families and `functional` load on first use, so that `import primlib` does not grow with their number.
+_FAMILIES = ("conv", "eltwise", "lrn", "matmul", "pool", "reorder")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'primlib' has no attribute {name!r}")
+    if name == "functional":
+        return importlib.import_module("primlib.functional")
+    family = next(family for family in _FAMILIES if name.lower().startswith(family))
+    globals()[name] = getattr(importlib.import_module(f"primlib.primitives.{family}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
