@@ -60,10 +60,10 @@ class Emitter:
         elif kind.startswith("ushort"):
             words = vector("uint", width // 2)
             text, filler = f"*(global const {words} *)({address})", f"({words})((uint)(ushort)({fill}) * 0x10001)"
-            return self._call("unpack", "u16", width, f"{test} ? {text} : {filler}" if test else text)
+            return self._call("unpack", "u16", width, f"({test}) ? {text} : {filler}" if test else text)
         else:
             text = f"*(global const {kind} *)({address})"
-        return f"({test} ? {text} : ({kind})({fill}))" if test else text
+        return f"(({test}) ? {text} : ({kind})({fill}))" if test else text
 
     def write(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
         """A statement that stores unconverted elements, except those out of bounds."""

@@ -34,7 +34,9 @@ def _check_mma(backend: Backend, kind: str) -> str:
     rng = np.random.default_rng(0)
     inputs = {name: rng.integers(-8, 9, op.descs[name].dims) for name in ("src", "weights")}
     trusting = replace(backend.device, fault=lambda feature: "" if feature.startswith("mma") else "untried")
-    got, expected = (_run(backend, next(iter(impl.plans(op, attr, trusting))), inputs) for impl in (matmul_mma, matmul_ref))
+    got, expected = (
+        _run(backend, next(iter(impl.plans(op, attr, trusting))), inputs) for impl in (matmul_mma, matmul_ref)
+    )
     wrong = np.count_nonzero(got != expected)
     return f"the {kind} self-check disagrees with the plain kernel in {wrong} of {got.size} elements" if wrong else ""
 

@@ -101,7 +101,7 @@ def test_strided_backward_data_covers_every_input(gpu_family, kernel, stride, di
 def test_nan_and_infinity_stay_in_their_row(gpu_family, dtype, fpmath, variant):
     """Tails must be zeros in both factors, and rows past the edge must not be stored."""
     src = np.ones((5, 19), "f4")
-    src[1, 18], src[4, 0] = np.inf, np.uint32(0x7F800001).view("f4")  # a NaN with no payload in the bits that tf32 keeps
+    src[1, 18], src[4, 0] = np.inf, np.uint32(0x7F800001).view("f4")  # NaN only in the bits that tf32 drops
     pd = describe(gpu_family, pl.Matmul(D((5, 19), dtype), D((19, 3), dtype)), pl.Attr(fpmath=fpmath), variant)
     got = run(pd, src=src, weights=np.ones((19, 3)))["dst"].astype("f4")
     np.testing.assert_array_equal(got, np.repeat([[19], [np.inf], [19], [19], [np.nan]], 3, 1))
@@ -129,7 +129,9 @@ def test_the_self_check_survives_a_compiler_error(gpu_family, monkeypatch):
 
 
 def test_a_failed_self_check_is_the_reason_to_decline():
-    engine = pl.Engine._on(ProfileBackend(dataclasses.replace(PROFILES["h100"], fault=lambda feature: f"{feature} broke")))
+    engine = pl.Engine._on(
+        ProfileBackend(dataclasses.replace(PROFILES["h100"], fault=lambda feature: f"{feature} broke"))
+    )
     first, second, *_ = pl.dispatch(engine, pl.Matmul(D((64, 64), "f16"), D((64, 64), "f16"))).entries
     assert (first.status, first.reason, second.status) == ("declined", "mma:f16 broke", "chosen")
 

@@ -72,7 +72,9 @@ def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alon
         pause = 0.05 if engine.backend.device.is_cpu else 0.01  # for spinning threads to sleep, or a GPU to cool
         rounds = [{name: _seconds(side, pause) / count for name, side in sides.items()} for _ in range(ROUNDS)]
     for peer in others:
-        if peer.result is not None and not np.linalg.norm(peer.result - result) <= PEER_TOLERANCE * np.linalg.norm(result):
+        if peer.result is not None and not np.linalg.norm(peer.result - result) <= PEER_TOLERANCE * np.linalg.norm(
+            result
+        ):
             row["faults"].append(f"{peer.name} computes something else")
     if (fastest := min(sweep, key=sweep.__getitem__)) is not primitives[0]:
         row["faults"] += _faults(verifier, fastest)

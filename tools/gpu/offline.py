@@ -22,11 +22,12 @@ class Resources:
     spills: int | None  # bytes of each work-item's private memory that are not in registers
     local_memory: int
     loop: list[str]  # the instructions of the loop with the most products
-    assembly: str
+    assembly: str  # the whole kernel
 
-    @property
-    def fma_share(self) -> float:
-        return sum(bool(PRODUCTS.search(line)) for line in self.loop) / max(1, len(self.loop))
+    def fma_share(self, packed: int = 2) -> float:
+        """Of the loop's instructions. AMD packs two FMAs into one, which counts as `packed` instructions."""
+        extra = (packed - 1) * sum("v_pk_fma" in line for line in self.loop)
+        return (_products(self.loop) + extra) / max(1, len(self.loop) + extra)
 
 
 def for_nvidia(launch: Launch) -> Resources:
@@ -78,4 +79,8 @@ def _hottest_loop(code: str) -> list[str]:
             target = re.search(r"(?:BRA|bra|branch)\S*\s.*?([.$]?L\w+)", line)
             if target and target[1] in labels:
                 loops.append(instructions[labels[target[1]] :])
-    return max(loops, key=lambda loop: sum(bool(PRODUCTS.search(line)) for line in loop))
+    return max(loops, key=_products)
+
+
+def _products(loop: list[str]) -> int:
+    return sum(bool(PRODUCTS.search(line)) for line in loop)

@@ -38,7 +38,9 @@ def peers(pd: pl.PrimitiveDesc, inputs: dict[str, np.ndarray], nbytes: int) -> l
         source = torch.rand(nbytes // 8, device=where)
         target = torch.empty_like(source)
         return [Peer("copy", _bursts(lambda: target.copy_(source), where))]
-    tensors = {name: torch.from_numpy(x.astype("f4")).to(where, TYPES[op.descs[name].dtype]) for name, x in inputs.items()}
+    tensors = {
+        name: torch.from_numpy(x.astype("f4")).to(where, TYPES[op.descs[name].dtype]) for name, x in inputs.items()
+    }
     if isinstance(op, pl.Matmul):
         a, b = (_laid_out(tensors[name], pd.descs[name]) for name in ("src", "weights"))
         return [_peer("PyTorch" if on_cpu else "cuBLAS", lambda: a @ b, where), *_clblast(pd, inputs)]

@@ -1,4 +1,4 @@
-"""Verify every GPU kernel, sweep its plans, and time it beside cuBLAS, cuDNN or a copy. Results are saved as they come."""
+"""Verify every GPU kernel, sweep its plans, and time it beside cuBLAS, cuDNN or a copy. It saves as it goes."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ def main() -> int:
     # Workers compile and compute references side by side, and take turns to time. A CPU device needs all its cores.
     workers, spawn = 1 if device.is_cpu else options.jobs, multiprocessing.get_context("spawn")
     os.environ.update({} if device.is_cpu else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "2"})
-    with spawn.Pool(workers, _start, (options, spawn.Lock())) as pool, contextlib.suppress(multiprocessing.TimeoutError):
+    with (
+        spawn.Pool(workers, _start, (options, spawn.Lock())) as pool,
+        contextlib.suppress(multiprocessing.TimeoutError),
+    ):
         results = pool.imap_unordered(_run, enumerate(jobs))
         for _ in jobs:
             row = results.next(max(0, deadline - time.monotonic()))

@@ -1,27 +1,31 @@
 <%namespace name="core" file="/contraction/common.cl.mako"/>
 <% a, b = plan.sides %>
 
-## Global memory to registers, for step `next`.
-<%def name="fetch()">
+## Global memory to registers.
+<%def name="fetch(step)">
+  if (${step} < last) {
+    const index_t next = ${step};
   % for side in plan.sides:
-    <% loader = side.loader %>
-    % for copy in loader.copies:
-      <% name, test = f"{side.name}_next{loop.index}", io.condition(copy.bounds) %>
-      % if not loader.tensor:
-  ${name} = 1.0f;
-      % elif test:
-  {
-    const index_t at = ${copy.offset.at(0) // loader.width};  // outside the test, where the compiler can share its parts
-    ${name} = ${io.load(loader.tensor, var("at") * loader.width + lanes(loader.width), loader.width, copy.bounds)};
-  }
-      % else:
-  ${name} = ${io.load(loader.tensor, copy.offset, loader.width)};
-      % endif
+    % for copy in side.loader.copies:
+    ${fetch_vector(f"{side.name}_next{loop.index}", side.loader.tensor, side.loader.width, copy)}
     % endfor
   % endfor
+  }
 </%def>
 
-## Those registers to the local buffer `side`.
+## An offset is computed outside its bounds test, where the compiler can share its parts with the other loads.
+<%def name="fetch_vector(name, tensor, width, copy)">
+  % if not tensor:
+  ${name} = 1.0f;
+  % elif io.condition(copy.bounds):
+  const index_t ${name}_at = ${copy.offset.at(0) // width};
+  ${name} = ${io.load(tensor, var(f"{name}_at") * width + lanes(width), width, copy.bounds)};
+  % else:
+  ${name} = ${io.load(tensor, copy.offset, width)};
+  % endif
+</%def>
+
+## Those registers to the current local buffer.
 <%def name="stash()">
   % for side in plan.sides:
     <% width, tile = side.loader.width, f"{side.name}_tile" %>
@@ -37,39 +41,38 @@
   % endfor
 </%def>
 
-<%def name="ahead(step)">
-  % if plan.tile.variant == 1:
-  if (${step} < last) {
-    const index_t next = ${step};
-    ${fetch()}
-  }
-  % endif
-  barrier(CLK_LOCAL_MEM_FENCE);
-</%def>
-
-<%def name="use_buffer(number)">
-  % for side in plan.sides:
-  ${side.name}_tile = ${side.name}_tiles + ${number} * ${side.floats};
-  % endfor
-</%def>
-
-## Local memory to one of the two sets of factors.
+## Term `k` of the current local buffer to one of the two sets of factors.
 <%def name="read(factors, k)">
   % for side in plan.sides:
     % for v in range(side.vectors):
-  ${side.name}[${factors}][${v}] = *(local const float4 *)(${side.name}_tile + ${side.name}_first + ${side.place(v * side.spacing, k).operand});
+      <% source = f"{side.name}_tile + {side.name}_first + {side.place(v * side.spacing, k).operand}" %>
+  vstore4(*(local const float4 *)(${source}), ${v}, ${side.name}[${factors}]);
     % endfor
   % endfor
 </%def>
 
+## In a zigzag each product shares a factor with the one before, which NVIDIA's hardware then need not read again.
 <%def name="multiply(factors)">
-  ${core.unrolled("i", plan.sides[0].vectors)} {
-    ${core.unrolled("j", plan.sides[1].vectors)} {
-      % for lane in range(4):
-      sums[4 * i + ${lane}][j] = fma((float4)(a[${factors}][i].s${lane}), b[${factors}][j], sums[4 * i + ${lane}][j]);
-      % endfor
+  <% rows, columns = (4 * side.vectors for side in plan.sides) %>
+  ${core.unrolled("i", rows)} {
+  % if plan.zigzag:
+    ${core.unrolled("turn", columns)} {
+      const index_t j = i % 2 ? ${columns - 1} - turn : turn;
+      sums[i][j] = fma(a[${factors}][i], b[${factors}][j], sums[i][j]);
+  % else:
+    ${core.unrolled("j", columns // 4)} {
+      vstore4(fma((float4)(a[${factors}][i]), vload4(j, b[${factors}]), vload4(j, sums[i])), j, sums[i]);
+  % endif
     }
   }
+</%def>
+
+## The fetch comes a whole turn of the loop before its use. Within one turn, compilers move it down to save registers.
+<%def name="advance(step)">
+  ${stash()}
+  ${fetch(step)}
+  barrier(CLK_LOCAL_MEM_FENCE);
+  ${read(0, 0)}
 </%def>
 
 ${core.locate([a.loader, b.loader])}
@@ -77,37 +80,29 @@ ${core.locate([a.loader, b.loader])}
 local float ${side.name}_tiles[2 * ${side.floats}] __attribute__((aligned(16)));
 local float *${side.name}_tile = ${side.name}_tiles;
 const index_t ${side.name}_first = ${side.first};
-float4 ${side.name}[2][${side.vectors}];
+float ${side.name}[2][${4 * side.vectors}];
 ${io.vector("float", side.loader.width)} ${", ".join(f"{side.name}_next{i}" for i in range(len(side.loader.copies)))};
 % endfor
-float4 sums[4 * ${a.vectors}][${b.vectors}] = {0};
-{
-  const index_t next = first;
-  ${fetch()}
-  ${stash()}
-}
-${ahead("first + 1")}
-${read(0, 0)}
-// Each load runs one step ahead of its use, and each read of local memory one term ahead.
+float sums[${4 * a.vectors}][${4 * b.vectors}] = {0};
+${fetch("first")}
+${advance("first + 1")}
 for (index_t step = first; step < last; ++step) {
-  % if plan.tile.variant == 0:
-  const index_t next = min(step + 1, last - 1);
-  ${fetch()}
-  % endif
   ${core.unrolled("k", plan.depth - 1)} {
     ${read("(k + 1) % 2", var("k", plan.depth) + 1)}
     ${multiply("k % 2")}
   }
-  ${use_buffer("(step + 1 - first) % 2")}
-  ${stash()}
-  ${ahead("step + 2")}
-  ${read(0, 0)}
+  % for side in plan.sides:
+  ${side.name}_tile = ${side.name}_tiles + (step + 1 - first) % 2 * ${side.floats};
+  % endfor
+  ${advance("step + 2")}
   ${multiply(1)}
 }
 ${core.unrolled("i", 4 * a.vectors)} {
   ${core.unrolled("j", b.vectors)} {
     const index_t m = tile_m * ${plan.tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
     const index_t column = (tile_n * ${plan.tile.n} + b_first + j * ${b.spacing}) / 4;
-    ${core.finish("sums[i][j]", 4)}
+    // Without the addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.
+    const float4 sum = vload4(j, sums[i]) + 0.0f;
+    ${core.finish("sum", 4)}
   }
 }

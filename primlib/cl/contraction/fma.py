@@ -39,6 +39,7 @@ class Side:
 
 @dataclass(frozen=True)
 class FmaKernel(TileKernel):
+    zigzag: bool  # scalar products in an order that suits NVIDIA's registers, or float4 ones for everyone else
     template = "contraction/fma.cl.mako"
 
     @cached_property

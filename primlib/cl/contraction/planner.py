@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Callable
 
 from primlib.attr import Attr
 from primlib.cl.contraction.fma import FmaKernel
@@ -48,7 +47,7 @@ class Core:
 
 
 def fma_core(device: Device) -> Core:
-    return Core(device, FMA_CLASSES[device.vendor], FmaKernel)
+    return Core(device, FMA_CLASSES[device.vendor], partial(FmaKernel, zigzag=device.vendor == "nvidia"))
 
 
 def mma_core(device: Device, attr: Attr, **factors: MemoryDesc) -> Core:
@@ -84,7 +83,9 @@ def _launches(schedule: Schedule, device: Device) -> tuple[Launch, ...]:
     if schedule.splits == 1:
         return (_product(schedule, kernel, device),)
     sums = Tensor("partial", MemoryDesc((problem.batches, problem.m, schedule.splits, problem.n)), scratch=0)
-    into_scratch = replace(problem, epilogue=Epilogue(replace(sums, writes=True)), coordinates=(BATCH, M, var("split"), N))
+    into_scratch = replace(
+        problem, epilogue=Epilogue(replace(sums, writes=True)), coordinates=(BATCH, M, var("split"), N)
+    )
     outputs = MemoryDesc((problem.batches, problem.m, problem.n))
     walk = Walk.over(outputs, 4 if problem.n % 4 == 0 and outputs.size >= 1024 * device.compute_units else 1)
     batch, m, n = walk.coordinates

@@ -7,7 +7,7 @@
   <% size = loader.width * plan.element_size %>
   % if plan.native and size >= 4 and io.is_aligned(offset, loader.width):
   __asm__ volatile("cp.async.${"cg" if size == 16 else "ca"}.shared.global [%0], [%1], ${size}, %2;" :: "r"((uint)(size_t)(${target})),
-    "l"(${io.pointer(loader.tensor.name, offset.at(0))}), "r"(${io.condition(bounds) or "true"} ? ${size} : 0) : "memory");
+    "l"(${io.pointer(loader.tensor.name, offset.at(0))}), "r"((${io.condition(bounds) or "true"}) ? ${size} : 0) : "memory");
   % else:
   *(local ${io.storage(loader.tensor, loader.width)} *)(${target}) = ${io.read(loader.tensor, offset, loader.width, bounds)};
   % endif

@@ -11,7 +11,7 @@ from primlib.cl.index import ceil_div
 SPLITS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
 MAX_SCRATCH = 2**27  # bytes of partial sums
 
-# In clocks, fitted to an H100.
+# Estimates, in clocks.
 START = 1500  # for a work-group to fill its pipeline and to store, beyond the bytes
 STORE = 0.1  # for each output, on one compute unit
 LAUNCH = 6000
@@ -62,7 +62,9 @@ def rank(kernels: list[TileKernel], device: Device, rate: int) -> list[Schedule]
     def cost(schedule: Schedule) -> float:
         return schedule.clocks(device, rate)
 
-    by_tile = sorted((sorted(_splittings(kernel, device), key=cost) for kernel in kernels), key=lambda own: cost(own[0]))
+    by_tile = sorted(
+        (sorted(_splittings(kernel, device), key=cost) for kernel in kernels), key=lambda own: cost(own[0])
+    )
     best, *others = (own[0] for own in by_tile)
     others.sort(key=lambda other: _footprint(other) >= _footprint(best))
     return [best, *others, *(schedule for own in by_tile for schedule in own[1:3] if cost(schedule) < 1.3 * cost(best))]
@@ -71,7 +73,9 @@ def rank(kernels: list[TileKernel], device: Device, rate: int) -> list[Schedule]
 def _splittings(kernel: TileKernel, device: Device) -> list[Schedule]:
     """Those that leave no split empty."""
     limit, schedules = min(MAX_SCRATCH, device.max_allocation), (Schedule(kernel, splits) for splits in SPLITS)
-    return [own for own in schedules if own.split_steps * (own.splits - 1) < own.steps and own.partial_sums * 4 <= limit]
+    return [
+        own for own in schedules if own.split_steps * (own.splits - 1) < own.steps and own.partial_sums * 4 <= limit
+    ]
 
 
 def _footprint(schedule: Schedule) -> int:

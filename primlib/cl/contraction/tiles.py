@@ -19,7 +19,6 @@ class Tile:
     speed: float  # the share of the class's `rate` that a full compute unit reaches
     resident: int  # work-groups that fit one compute unit
     stages: int = 2  # buffers in local memory
-    variant: int = 0
 
     @property
     def warps(self) -> int:
@@ -30,7 +29,7 @@ class Tile:
         return self.warps * WARP
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}/{self.warp_m}x{self.warp_n}" + f"/{self.stages}s" * (self.stages > 2) + f"/v{self.variant}" * (self.variant > 0)
+        return f"{self.m}x{self.n}x{self.k}/{self.warp_m}x{self.warp_n}" + f"/{self.stages}s" * (self.stages > 2)
 
 
 @dataclass(frozen=True)
@@ -48,26 +47,17 @@ _SMALL = (
 )
 _LARGE = (
     Tile(128, 128, 8, warp_m=32, warp_n=64, speed=0.7, resident=2),
-    Tile(128, 64, 16, warp_m=32, warp_n=64, speed=0.65, resident=2),
-    Tile(64, 128, 16, warp_m=32, warp_n=64, speed=0.65, resident=2),
-)
-_NVIDIA = (
-    Tile(128, 256, 8, warp_m=64, warp_n=64, speed=0.72, resident=1),
-    Tile(128, 128, 16, warp_m=64, warp_n=64, speed=0.72, resident=2),
-    Tile(128, 128, 8, warp_m=64, warp_n=64, speed=0.72, resident=2),
-    Tile(128, 128, 8, warp_m=32, warp_n=128, speed=0.72, resident=2),
-    Tile(128, 128, 16, warp_m=32, warp_n=64, speed=0.7, resident=2),
-    Tile(128, 128, 8, warp_m=32, warp_n=64, speed=0.7, resident=2),
     Tile(128, 64, 16, warp_m=32, warp_n=64, speed=0.68, resident=3),
     Tile(64, 128, 16, warp_m=32, warp_n=64, speed=0.68, resident=3),
-    Tile(128, 64, 8, warp_m=32, warp_n=64, speed=0.68, resident=4),
-    Tile(64, 128, 8, warp_m=32, warp_n=64, speed=0.68, resident=4),
-    Tile(64, 64, 8, warp_m=32, warp_n=64, speed=0.62, resident=6),
+)
+_HUGE = (  # 16 x 8 sums for each work-item, which takes all of its 255 registers
+    Tile(128, 256, 8, warp_m=64, warp_n=64, speed=0.74, resident=1),
+    Tile(128, 128, 16, warp_m=64, warp_n=64, speed=0.73, resident=2),
 )
 
-# NVIDIA's figures are fitted to an H100. The other classes follow what CLBlast's tuners chose, and are unmeasured.
+# The speeds are estimates: `tools/gpu-report --plans 20` shows how the tiles really rank on a device.
 FMA_CLASSES = {
-    "nvidia": DeviceClass(128, tuple(__import__("dataclasses").replace(t, variant=v) for t in _NVIDIA + _SMALL[:1] for v in (0, 1)) + _SMALL[1:]),
+    "nvidia": DeviceClass(128, _HUGE + _LARGE + _SMALL),
     "amd": DeviceClass(64, _LARGE + _SMALL),
     "intel": DeviceClass(8, _SMALL),  # a compute unit is one vector engine, whose registers an 8x8 tile can overflow
     "arm": DeviceClass(32, _SMALL[1:]),
@@ -79,12 +69,8 @@ MMA_CLASS = DeviceClass(
     2048,
     (
         Tile(128, 256, 64, warp_m=64, warp_n=64, speed=0.55, resident=1, stages=3),
-        Tile(128, 256, 32, warp_m=64, warp_n=64, speed=0.5, resident=1, stages=4),
-        Tile(256, 128, 64, warp_m=64, warp_n=64, speed=0.55, resident=1, stages=3),
-        Tile(128, 128, 64, warp_m=64, warp_n=64, speed=0.5, resident=2, stages=3),
-        Tile(128, 128, 32, warp_m=64, warp_n=64, speed=0.5, resident=2, stages=4),
+        Tile(128, 128, 64, warp_m=64, warp_n=64, speed=0.52, resident=2, stages=3),
         Tile(128, 128, 32, warp_m=64, warp_n=64, speed=0.45, resident=2, stages=3),
-        Tile(128, 128, 32, warp_m=64, warp_n=32, speed=0.42, resident=2, stages=3),
         Tile(128, 64, 32, warp_m=64, warp_n=32, speed=0.35, resident=3, stages=4),
         Tile(64, 128, 32, warp_m=32, warp_n=64, speed=0.35, resident=3, stages=4),
         Tile(64, 64, 64, warp_m=32, warp_n=32, speed=0.28, resident=4, stages=3),

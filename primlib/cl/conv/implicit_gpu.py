@@ -11,7 +11,6 @@ from primlib.cl.contraction.planner import Core, fma_core, mma_core, plans
 from primlib.cl.conv import lowering
 from primlib.cl.conv.support import require_direct
 from primlib.cl.device import Device
-from primlib.cl.index import var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.cl.walk import Walk
 from primlib.planning import require, require_elements, resolve_layouts

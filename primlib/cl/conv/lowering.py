@@ -1,4 +1,4 @@
-"""Convolution as contractions over its tensors where they lie (implicit GEMM). The batch of a contraction is the group."""
+"""Convolution as contractions over its tensors where they lie (implicit GEMM). Each group is one of their batch."""
 
 from __future__ import annotations
 
@@ -116,7 +116,9 @@ def _unravel_filter(number: Index, sizes: list[int], weights: MemoryDesc, channe
     """A channel and the taps, in the weights' own order. `channel_dim` counts back from the first spatial dim."""
     spatial = weights.ndim - len(sizes) + 1
     dims = [spatial + channel_dim, *range(spatial, weights.ndim)]
-    return unravel_like(number, sizes, [weights.offset([int(dim == own) for dim in range(weights.ndim)]) for own in dims])
+    return unravel_like(
+        number, sizes, [weights.offset([int(dim == own) for dim in range(weights.ndim)]) for own in dims]
+    )
 
 
 def _source(op: Conv, descs: Descs, image: Index, channel: Index, outputs: list[Index], taps: list[Index]) -> Operand:

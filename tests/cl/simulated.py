@@ -1,0 +1,60 @@
+"""Run under Oclgrind by test_oclgrind.py: `python -m tests.cl.simulated FAMILY BENCH_ARGUMENTS...`.
+
+It prints the name of each implementation that it ran. Outputs and scratch start uninitialised, and every buffer is
+exactly as large as its tensor, so that the simulator sees each stray access.
+"""
+
+import dataclasses
+import sys
+
+import primlib as pl
+from primlib.bench.compare import wrong_elements
+from primlib.bench.drivers import driver_of
+from primlib.bench.grammar import expand
+from primlib.bench.reference import load
+from primlib.bench.verify import Verifier
+from primlib.cl.plan import Launch, Plan, Tensor
+
+KEPT = []  # Oclgrind's record of initialised bytes goes stale when a buffer takes over a released one's address
+
+
+def simulator(family):
+    engine = pl.Engine("opencl")
+    assert "Oclgrind" in engine.name
+    cpu = {"is_cpu": True, "lanes": 8, "vector_registers": 16, "compute_units": 2, "cache": 2**20}
+    engine.backend.device = dataclasses.replace(engine.backend.device, family=family, fault=lambda feature: "", **cpu)
+    return engine
+
+
+def run_every_implementation(engine, case):
+    for entry in pl.dispatch(engine, case.op, case.attr).entries:
+        if entry.status == "declined" or entry.name.endswith(":ref") != (engine.backend.device.family == "generic"):
+            continue
+        pd = pl.PrimitiveDesc(engine, case.op, case.attr, impl=entry.name)
+        verifier = Verifier(pd)
+        memories, stream = load(pd, verifier.inputs), pl.Stream(engine)
+        KEPT.append((memories, stream))
+        pl.Primitive(pd).execute(stream, **memories)
+        for name, expected in verifier.expected.items():
+            tolerance = driver_of(pd.op).tolerance(pd.op, name, expected).widened(pd.attr, pd.descs[name].dtype)
+            assert not len(wrong_elements(memories[name].to_numpy(), expected, tolerance)), f"{name} of {pd}"
+        print(type(pd.op).__name__, entry.name)
+
+
+def run_faulty_kernel(engine):
+    """The local memory probe with twice its work-items, which then share words, and with an output of one byte."""
+    dst = Tensor("dst", pl.MemoryDesc((0,), "s32"), writes=True)
+    plan = Plan({"dst": dst.desc}, (Launch("local_probe.cl.mako", 64, (dst,), (1,), (64,)),))
+    queue = engine.backend.queue()
+    engine.backend.build(plan).run(queue, {"dst": pl.Memory(dst.desc, engine)})
+    queue.finish()
+
+
+if __name__ == "__main__":
+    family, *lines = sys.argv[1:]
+    engine = simulator(family)
+    if not lines:
+        run_faulty_kernel(engine)
+    for line in lines:
+        for case in expand(line.split()):
+            run_every_implementation(engine, case)

@@ -1,0 +1,23 @@
+"""The kernels that dispatch picks for real GPUs, through those GPUs' compilers."""
+
+import pytest
+
+from tools.gpu.resources import DEFAULT, is_lean, survey
+
+
+@pytest.mark.parametrize("profile", ["h100", "mi210"])
+def test_resnet_and_a_large_matmul_are_lean(profile):
+    found = list(survey(profile, DEFAULT))
+    assert len(found) == 21
+    assert [name for name, _, own in found if own.spills] == []
+    # The stem gathers 3 channels one element at a time. On AMD that misses the target; see docs/gpu.md.
+    known = ["resnet50:stem*1"] if profile == "mi210" else []
+    assert [name for name, _, own in found if not is_lean(own)] == known
+
+
+@pytest.mark.parametrize("option", ["--dt=f16", "--dt=bf16", "--attr-fpmath=tf32"])
+def test_the_matrix_unit_kernel_assembles(option):
+    [(_, _, found)] = survey("h100", f"--matmul {option} 4096x4096:4096x4096")
+    assert not found.spills
+    assert any("HMMA" in line or "mma.sync" in line for line in found.loop)
+    assert any("LDGSTS" in line or "cp.async.cg" in line for line in found.loop)
