@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
+import tempfile
 import time
 
 import primlib as pl
@@ -30,5 +32,8 @@ def execute_cost(engine: pl.Engine, rounds: int) -> float:
 
 
 def import_cost(rounds: int) -> float:
-    """Seconds that `import primlib` takes in a new process that has imported NumPy."""
-    return min(float(subprocess.check_output([sys.executable, "-c", _TIME_IMPORT])) for _ in range(rounds))
+    """Seconds that `import primlib` takes in a new process that has imported NumPy, with bytecode as if installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", _TIME_IMPORT]
+        return min(float(subprocess.check_output(command, env=environment)) for _ in range(rounds + 1))

@@ -73,17 +73,13 @@ class Product:
 
     @property
     def right_in_place(self) -> bool:
-        """Whether each panel's chunk is a run of floats, that of a last, partial panel included."""
+        """Whether each panel's chunk is a run of floats inside the tensor, even for a last, partial panel."""
         width, desc = self.tile.width, self.right.tensor.desc
         panel = self.right.at(column=var("panel", self.panels) * width + lanes(width))
-        if (
-            desc.dtype != "f32"
-            or not panel.offset.is_contiguous(width)
-            or not panel.steps_by(**self._chunk_strides(width))
-        ):
-            return False
-        is_padded = desc.span % (self.segments * self.terms * self.panels * width) == 0 and desc.is_dense
-        return self.columns % width == 0 or is_padded
+        is_run = panel.offset.is_contiguous(width) and panel.steps_by(**self._chunk_strides(width))
+        sizes = {"batch": self.batches, "segment": self.segments, "term": self.terms}
+        reach = panel.at(**{name: var(name, size) for name, size in sizes.items()}).offset.high
+        return desc.dtype == "f32" and is_run and (self.columns % width == 0 or reach < desc.span)
 
     @property
     def address_spaces(self) -> list[str]:

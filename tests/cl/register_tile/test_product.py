@@ -116,8 +116,8 @@ def test_convolution_over_several_chunks(cpu_family, lanes, op):
     check(pd)
 
 
-def test_a_partial_panel_between_gaps_is_not_read_in_place(cpu_family):
-    op = pl.Matmul(Desc((7, 8)), Desc((8, 10), strides=(16, 1)))
+@pytest.mark.parametrize("op", [pl.Matmul(Desc((7, 8)), Desc((8, 10), strides=(16, 1))), matmul(7, 1, 10, batch=(8,))])
+def test_a_partial_panel_that_would_pass_the_end_is_not_read_in_place(cpu_family, op):
     pd = pl.PrimitiveDesc(with_lanes(cpu_family, 8), op)
     assert not product_of(pd).right_in_place
     check(pd)
