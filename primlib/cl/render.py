@@ -28,8 +28,8 @@ def render(launch: Launch, aligned: bool) -> str:
     tensors = {tensor.name: tensor for tensor in launch.tensors}
     body = _TEMPLATES.get_template(launch.template).render(plan=launch.plan, io=io, **tensors)
     spaces = {name: "global" if tensor.writes else "global const" for name, tensor in tensors.items()}
-    restrict = "" if launch.in_place else "restrict "
-    parameters = [f"{space} char *{restrict}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
+    restrict = {name: "" if launch.in_place or name in launch.ordered else "restrict " for name in tensors}
+    parameters = [f"{space} char *{restrict[name]}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
     source = _TEMPLATES.get_template("include/kernel.cl.mako").render(
         launch=launch,
         io=io,

@@ -19,5 +19,5 @@ def test_resnet_and_a_large_matmul_are_lean(profile):
 def test_the_matrix_unit_kernel_assembles(option):
     [(_, _, found)] = survey("h100", f"--matmul {option} 4096x4096:4096x4096")
     assert not found.spills
-    assert any("HMMA" in line or "mma.sync" in line for line in found.loop)
-    assert any("LDGSTS" in line or "cp.async.cg" in line for line in found.loop)
+    assert any("HMMA" in line for line in found.loop)
+    assert any("LDGSTS" in line for line in found.loop)

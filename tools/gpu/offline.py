@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-import shutil
+import os
 import subprocess
+import sysconfig
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +14,15 @@ from primlib.cl.plan import Launch
 from primlib.cl.render import render
 
 CLANG = "clang-15 -x cl -cl-std=CL1.2 -O3 -w -S -Xclang -mlink-builtin-bitcode -Xclang"
-PRODUCTS = re.compile(r"FFMA|HMMA|fma\.rn\.f32|mma\.sync|v_(pk_)?fmac?_f32")
+# ptxas and nvdisasm come with the dev extra, or with CUDA.
+PATH = os.pathsep.join([f"{sysconfig.get_path('platlib')}/nvidia/cu13/bin", *os.get_exec_path()])
+PRODUCTS = re.compile(r"FFMA|HMMA|v_(pk_)?fmac?_f32")
 
 
 @dataclass(frozen=True)
 class Resources:
-    registers: int | None  # unknown in PTX, before ptxas assigns them
-    spills: int | None  # bytes of each work-item's private memory that are not in registers
+    registers: int
+    spills: int  # bytes of each work-item's private memory that are not in registers
     local_memory: int
     loop: list[str]  # the instructions of the loop with the most products
     assembly: str  # the whole kernel
@@ -31,15 +34,12 @@ class Resources:
 
 
 def for_nvidia(launch: Launch) -> Resources:
-    """Registers need CUDA's ptxas, and the machine's own instructions need nvdisasm. Without them this reads PTX."""
     target = "/usr/lib/clc/nvptx64--nvidiacl.bc -target nvptx64--nvidiacl -march=sm_80"
     ptx = _run(f"{CLANG} {target} -Xclang -target-feature -Xclang +ptx70 - -o -", render(launch, aligned=True))
-    if not shutil.which("ptxas"):
-        return Resources(None, None, _total(r"\.shared .*\[(\d+)\]", ptx), _hottest_loop(ptx), ptx)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.ptx").write_text(ptx)
         log = _run(f"ptxas -v -arch=sm_90a {launch.options.replace('-cl-nv-', '-')} k.ptx -o k.cubin", cwd=folder)
-        code = _run("nvdisasm -c k.cubin", cwd=folder) if shutil.which("nvdisasm") else ptx
+        code = _run("nvdisasm -c k.cubin", cwd=folder)
     figures = (_total(pattern, log) for pattern in (r"Used (\d+) reg", r"(\d+) bytes stack", r"(\d+) bytes smem"))
     return Resources(*figures, _hottest_loop(code), code)
 
@@ -55,7 +55,9 @@ COMPILERS = {"h100": for_nvidia, "mi210": for_amd}
 
 
 def _run(command: str, text: str = "", cwd: str | None = None) -> str:
-    done = subprocess.run(command.split(), input=text, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(
+        command.split(), input=text, cwd=cwd, env=os.environ | {"PATH": PATH}, capture_output=True, text=True
+    )
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr}")
     return done.stdout or done.stderr
@@ -66,7 +68,7 @@ def _total(pattern: str, text: str) -> int:
 
 
 def _hottest_loop(code: str) -> list[str]:
-    """Of the spans from a label to a branch back to it, the one with the most products."""
+    """Of the spans from a label to a branch back to it, the longest of those with the most products."""
     labels: dict[str, int] = {}
     instructions: list[str] = []
     loops = [[]]
@@ -76,10 +78,10 @@ def _hottest_loop(code: str) -> list[str]:
             labels[line[:-1]] = len(instructions)
         elif re.match(r"[@A-Za-z]", line):
             instructions.append(line)
-            target = re.search(r"(?:BRA|bra|branch)\S*\s.*?([.$]?L\w+)", line)
+            target = re.search(r"(?:BRA|branch)\S*\s.*?(\.L\w+)", line)
             if target and target[1] in labels:
                 loops.append(instructions[labels[target[1]] :])
-    return max(loops, key=_products)
+    return max(loops, key=lambda loop: (_products(loop), len(loop)))
 
 
 def _products(loop: list[str]) -> int:

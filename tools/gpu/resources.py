@@ -36,7 +36,7 @@ def main() -> int:
         for problem, label, found in survey(profile, " ".join(problems) or DEFAULT):
             cells = profile, problem, label, found.registers, found.spills, found.local_memory, len(found.loop)
             cells += f"{found.fma_share():.0%}", f"{found.fma_share(packed=1):.0%}"
-            print(f"| {' | '.join('?' if cell is None else str(cell) for cell in cells)} |")
+            print(f"| {' | '.join(map(str, cells))} |")
             failures += not problems and not is_lean(found)
     if failures:
         print(f"{failures} kernels spill, or have under {LEAST_FMA_SHARE:.0%} FMA in their main loop")

@@ -67,36 +67,30 @@
   }
 </%def>
 
-## The fetch comes a whole turn of the loop before its use. Within one turn, compilers move it down to save registers.
-<%def name="advance(step)">
-  ${stash()}
-  ${fetch(step)}
-  barrier(CLK_LOCAL_MEM_FENCE);
-  ${read(0, 0)}
-</%def>
-
 ${core.locate([a.loader, b.loader])}
 % for side in plan.sides:
 local float ${side.name}_tiles[2 * ${side.floats}] __attribute__((aligned(16)));
-local float *${side.name}_tile = ${side.name}_tiles;
 const index_t ${side.name}_first = ${side.first};
-float ${side.name}[2][${4 * side.vectors}];
+float ${side.name}[2][${4 * side.vectors}] = {0};
 ${io.vector("float", side.loader.width)} ${", ".join(f"{side.name}_next{i}" for i in range(len(side.loader.copies)))};
 % endfor
 float sums[${4 * a.vectors}][${4 * b.vectors}] = {0};
 ${fetch("first")}
-${advance("first + 1")}
+// A step's loads are a turn of the loop ahead of their use, and its last term waits for the next turn.
+// All branches come before the products: compilers otherwise move products past them, and run out of registers.
 for (index_t step = first; step < last; ++step) {
-  ${core.unrolled("k", plan.depth - 1)} {
-    ${read("(k + 1) % 2", var("k", plan.depth) + 1)}
-    ${multiply("k % 2")}
-  }
   % for side in plan.sides:
-  ${side.name}_tile = ${side.name}_tiles + (step + 1 - first) % 2 * ${side.floats};
+  local float *${side.name}_tile = ${side.name}_tiles + step % 2 * ${side.floats};
   % endfor
-  ${advance("step + 2")}
-  ${multiply(1)}
+  ${stash()}
+  ${fetch("step + 1")}
+  barrier(CLK_LOCAL_MEM_FENCE);
+  ${core.unrolled("k", plan.depth)} {
+    ${read("k % 2", var("k", plan.depth))}
+    ${multiply("(k + 1) % 2")}
+  }
 }
+${multiply(1)}
 ${core.unrolled("i", 4 * a.vectors)} {
   ${core.unrolled("j", b.vectors)} {
     const index_t m = tile_m * ${plan.tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;

@@ -112,4 +112,5 @@ def _product(schedule: Schedule, kernel: TileKernel, device: Device) -> Launch:
     registers = min(255, REGISTER_FILE // (tile.threads * tile.resident) // 8 * 8)
     options = f"-cl-nv-maxrregcount={registers}" if device.compute_capability else ""
     tensors = (*problem.inputs, *problem.epilogue.tensors)
-    return Launch(kernel.template, kernel, tensors, (schedule.groups,), (tile.threads,), scalars, options=options)
+    grid, ordered = (schedule.groups,), tuple(tensor.name for tensor in problem.inputs)
+    return Launch(kernel.template, kernel, tensors, grid, (tile.threads,), scalars, options=options, ordered=ordered)

@@ -10,7 +10,7 @@ void ${name}(
 ${",\n".join(parameters)}
 ) {
 % for tensor, pointer in pointers:
-  ${pointer}${restrict}${tensor} = (${pointer})(${tensor}_buffer + ${tensor}_offset);
+  ${pointer}${restrict[tensor]}${tensor} = (${pointer})(${tensor}_buffer + ${tensor}_offset);
 % endfor
 ${body}
 }
