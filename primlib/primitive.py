@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 import time
 from collections.abc import Iterator
@@ -68,15 +69,18 @@ class PrimitiveDesc:
         op = self.op.with_descs(self.descs).backward(check_choice("kind", kind, ("data", "weights")))
         return PrimitiveDesc(self.engine, op, Attr(fpmath=self.attr.fpmath), hint=self)
 
-    def _plans(self) -> Iterator[tuple[str, Plan]]:
-        """Every plan that takes these descriptors, with its implementation's name, from the chosen one down."""
+    def _variants(self) -> Iterator[PrimitiveDesc]:
+        """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
         backend, op = self.engine.backend, self.op.with_descs(self.descs)
         implementations = backend.implementations(op)
         first = [implementation.name for implementation in implementations].index(self.impl_name)
         for implementation in implementations[first:]:
             with contextlib.suppress(Declined):
-                plans = implementation.plans(op, self.attr, backend.device)
-                yield from ((implementation.name, plan) for plan in plans if plan.descs == self._plan.descs)
+                for plan in implementation.plans(op, self.attr, backend.device):
+                    if plan.descs == self._plan.descs:
+                        variant = copy.copy(self)
+                        variant.impl_name, variant._plan, variant._forced = implementation.name, plan, True
+                        yield variant
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"
@@ -91,7 +95,7 @@ class Primitive:
         self._backend, self._descs = pd.engine.backend, dict(pd.descs)
         self._outputs = [(output.name, output.in_place) for output in pd.op.outputs]
         self._current: tuple[Executable, int] = self._backend.build(pd._plan), pd.scratchpad_size
-        self._untried = (entry for entry in pd._plans() if entry[1] != pd._plan)
+        self._untried = (variant for variant in pd._variants() if variant._plan != pd._plan)
         self._fallback_lock = threading.Lock()
         self._profile = verbose.enabled("profile")
 
@@ -137,10 +141,10 @@ class Primitive:
     def _fall_back(self, refused: Executable, refusal: Refused) -> bool:
         with self._fallback_lock:
             if self._current[0] is refused:
-                entry = next(self._untried, None)
-                if entry is None:
+                variant = next(self._untried, None)
+                if variant is None:
                     return False
-                name, plan = entry
+                name, plan = variant.impl_name, variant._plan
                 if verbose.enabled("dispatch"):
                     verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {name}: {refusal}")
                 self._current = self._backend.build(plan), plan.scratch

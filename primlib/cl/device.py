@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from primlib.planning import require
 
+BANKS = 32  # of a GPU's local memory, 4 bytes wide
+
 
 @dataclass(frozen=True)
 class Device:

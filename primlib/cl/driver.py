@@ -12,6 +12,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from platform import machine
 from typing import Any
 
 import platformdirs
@@ -128,7 +129,9 @@ def _remove(folder: str) -> None:
 def describe(device: Any) -> Device:
     is_cpu = not device.type & cl.device_type.GPU
     lanes = device.native_vector_width_float if is_cpu else 1
-    nvidia = "cl_nv_device_attribute_query" in device.extensions
+    registers = 16 if lanes < 16 and machine().lower() in ("x86_64", "amd64") else 32  # SSE and AVX2; AVX-512 and NEON
+    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+    capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if is_nvidia else 0
     return Device(
         name=device.name.strip(),
         vendor="unknown" if is_cpu else _VENDORS.get(device.vendor_id, "unknown"),
@@ -140,10 +143,8 @@ def describe(device: Any) -> Device:
         max_allocation=device.max_mem_alloc_size,
         cache=device.global_mem_cache_size,
         lanes=lanes,
-        vector_registers=(16 if lanes == 8 else 32) if is_cpu else 0,
-        compute_capability=10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-        if nvidia
-        else 0,
+        vector_registers=registers if is_cpu else 0,
+        compute_capability=capability,
         driver=f"{device.platform.name} {device.driver_version}",
     )
 

@@ -1,20 +1,14 @@
 """Checking each plan of an implementation, and not only its first."""
 
-import copy
-
 import primlib as pl
 from tests.support import check, run, small_integers
 
 
 def variants(engine, op, attr=None, *, impl):
     """One descriptor for each plan that `impl` yields."""
-    pd = pl.PrimitiveDesc(engine, op, attr, impl=impl)
-    plans = [plan for name, plan in pd._plans() if name == impl]
-    assert len({plan.label for plan in plans}) == len(plans)
-    for plan in plans:
-        variant = copy.copy(pd)
-        variant._plan = plan
-        yield variant
+    found = [pd for pd in pl.PrimitiveDesc(engine, op, attr, impl=impl)._variants() if pd.impl_name == impl]
+    assert len({pd._plan.label for pd in found}) == len(found)
+    return found
 
 
 def check_with_workspace(pd, **options):

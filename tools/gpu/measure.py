@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import statistics
 import time
@@ -26,14 +25,12 @@ Row = dict[str, Any]
 
 def candidates(pd: pl.PrimitiveDesc, limit: int, every_impl: bool = False) -> list[pl.Primitive]:
     """A primitive for each of the first plans. A refused launch raises instead of falling back."""
-    primitives = []
-    for name, plans in itertools.groupby(pd._plans(), key=lambda entry: entry[0]):
-        if name == pd.impl_name or (every_impl and not name.endswith(":ref")):
-            for _, plan in itertools.islice(plans, limit):
-                own = copy.copy(pd)
-                own.impl_name, own._plan, own._forced = name, plan, True
-                primitives.append(pl.Primitive(own))
-    return primitives
+    return [
+        pl.Primitive(variant)
+        for name, variants in itertools.groupby(pd._variants(), key=lambda variant: variant.impl_name)
+        if name == pd.impl_name or (every_impl and not name.endswith(":ref"))
+        for variant in itertools.islice(variants, limit)
+    ]
 
 
 def verify_plans(engine: pl.Engine, case: Case, limit: int) -> Row:

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from primlib.cl.contraction.kernel import MEMBER, TileKernel
 from primlib.cl.contraction.loader import Loader
+from primlib.cl.device import BANKS
 from primlib.cl.index import Index
 
-BANKS = 32
 # A warp is 4 x 8 work-items in Z-order. Neighbours then share an address in both operands, which halves the cost of a
 # 16-byte read of local memory on NVIDIA's hardware.
 _MEMBERS = {"m": (4, MEMBER % 2 + MEMBER // 16 * 2), "n": (8, MEMBER // 2 % 8)}

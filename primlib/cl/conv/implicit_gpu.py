@@ -11,8 +11,11 @@ from primlib.cl.contraction.planner import Core, fma_core, mma_core, plans
 from primlib.cl.conv import lowering
 from primlib.cl.conv.support import require_direct
 from primlib.cl.device import Device
+from primlib.cl.elementwise.generic import Map
+from primlib.cl.epilogue import Epilogue
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.cl.walk import Walk
+from primlib.expr import lift
 from primlib.planning import require, require_elements, resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 
@@ -60,5 +63,4 @@ def _plans(op: Conv, attr: Attr, core: Core) -> Iterator[Plan]:
 
 def _clear(tensor: Tensor, device: Device) -> Launch:
     """Zeros for the inputs that no tap reaches."""
-    walk = Walk.over(tensor.desc, 4)
-    return walk.launch("conv/clear.cl.mako", walk, (tensor,), device)
+    return Map(Walk.over(tensor.desc, 4), Epilogue(tensor, lift(0))).launch(device)

@@ -32,9 +32,8 @@ class Map:
         output = op.outputs[0]
         like = descs[output.name]
         if like.is_dense and like.span == like.size and all(_is_alike(desc, like) for desc in descs.values()):
-            descs = {
-                name: MemoryDesc((desc.size,), desc.dtype) for name, desc in descs.items()
-            }  # any shape, one source
+            # As flat tensors, all shapes share one source.
+            descs = {name: MemoryDesc((desc.size,), desc.dtype) for name, desc in descs.items()}
         epilogue = Epilogue.of(descs, attr, output.name, op.formula)
         return Map(Walk.over(descs[output.name], width), epilogue, bool(output.in_place), exactness(op, attr))
 

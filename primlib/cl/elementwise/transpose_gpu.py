@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from primlib.attr import Attr
 from primlib.backend import implementation
-from primlib.cl.device import Device
+from primlib.cl.device import BANKS, Device
 from primlib.cl.elementwise.generic import exactness
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
@@ -21,7 +21,6 @@ from primlib.layout import MemoryDesc
 from primlib.planning import require, require_elements, resolve_layouts
 from primlib.primitives.reorder import Reorder
 
-BANKS = 32
 # A tile's elements, its preferred length along src, and the work-items that move it.
 TILES = (
     (4096, 64, 256),

@@ -1,7 +1,7 @@
 import pytest
 
 import primlib as pl
-from primlib.cl.elementwise.transpose_gpu import BANKS
+from primlib.cl.device import BANKS
 from primlib.cl.profiles import profile_engine
 from tests.cl.plans import variants
 from tests.support import check

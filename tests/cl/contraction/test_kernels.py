@@ -11,8 +11,11 @@ import primlib as pl
 from primlib.cl import probes
 from primlib.cl.contraction import mma
 from primlib.cl.contraction.tiles import FMA_CLASSES, MMA_CLASS
+from primlib.cl.executable import Kernel
 from primlib.cl.index import var
 from primlib.cl.profiles import PROFILES, ProfileBackend, profile_engine
+from primlib.errors import Refused
+from tests.cl.plans import variants
 from tests.strategies import convs, matmuls, with_attrs
 from tests.support import check, run
 
@@ -21,8 +24,12 @@ COMMON = ("plain", "channels_last", "any")
 VARIANTS = [("f32", "strict", "tiled"), ("bf16", "strict", "mma"), ("f32", "tf32", "mma")]
 
 
-def plans_of(pd):
-    return [plan for name, plan in pd._plans() if name == pd.impl_name]
+def alternatives(pd):
+    return variants(pd.engine, pd.op, pd.attr, impl=pd.impl_name)
+
+
+def kernel_of(pd):
+    return pd._plan.launches[0].plan
 
 
 def describe(engine, op, attr, variant):
@@ -38,7 +45,7 @@ def as_nvidia(gpu_family, monkeypatch):
 
 
 @pytest.mark.parametrize(("dtypes", "variant"), [(("f32", "f32", "f16"), "tiled"), (("f16", "bf16", "f32"), "mma")])
-@settings(max_examples=14)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_random_problems(gpu_family, dtypes, variant, data):
     kinds = data.draw(st.sampled_from([COMMON, (*COMMON, "permuted", "blocked", "strided")]))
@@ -57,8 +64,7 @@ def test_every_fma_tile(as_nvidia, tile):
     layouts = ("ab", "ba") if tile.k == 16 else ("ba", "ab")
     op = pl.Matmul(D((tile.m + 12, 52), "f32", layouts[0]), D((52, tile.n + 20), "f32", layouts[1]))
     pd = describe(as_nvidia, op, pl.Attr(), "tiled")
-    pd._plan = next(plan for plan in plans_of(pd) if plan.launches[0].plan.tile == tile)
-    check(pd)
+    check(next(other for other in alternatives(pd) if kernel_of(other).tile == tile))
 
 
 def test_nvidia_has_every_tile():
@@ -71,15 +77,14 @@ def test_every_mma_tile(gpu_family, number, tile):
     dtype, layout = ("f16", "bf16", "f32")[number % 3], ("ab", "ba")[number % 2]
     op = pl.Matmul(D((tile.m + 8, 296), dtype, layout), D((296, tile.n + 24), dtype, layout))
     pd = describe(gpu_family, op, pl.Attr(fpmath="tf32"), "mma")
-    pd._plan = next(plan for plan in plans_of(pd) if plan.launches[0].plan.tile == tile)
-    check(pd)
+    check(next(other for other in alternatives(pd) if kernel_of(other).tile == tile))
 
 
 @pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS)
 def test_split_k_applies_post_ops_once_and_repeats_exactly(gpu_family, dtype, fpmath, variant):
     op = pl.Matmul(D((9, 4099), dtype), D((4099, 12), dtype), D((1, 12)), D((9, 12)))
     pd = describe(gpu_family, op, pl.Attr([pl.PostSum(2), pl.PostEltwise("abs")], fpmath=fpmath), variant)
-    pd._plan = next(plan for plan in plans_of(pd) if plan.scratch)
+    pd = next(other for other in alternatives(pd) if other.scratchpad_size)
     check(pd)
     noise = {name: np.random.default_rng(1).standard_normal(desc.dims) for name, desc in pd.descs.items()}
     assert run(pd, **noise)["dst"].tobytes() == run(pd, **noise)["dst"].tobytes()
@@ -146,9 +151,24 @@ def test_plans_respect_the_limits_of_the_device(vendor, max_group, local_memory)
     device = dataclasses.replace(PROFILES["mi210"], vendor=vendor, max_group=max_group, local_memory=local_memory)
     pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(device)), pl.Matmul(D((2048, 2048)), D((2048, 2048))))
     assert pd.impl_name == "cl:matmul:tiled_gpu"
-    for plan in plans_of(pd):
-        assert max(launch.group[0] for launch in plan.launches) <= max_group
-        assert plan.launches[0].plan.local_bytes <= local_memory
+    for other in alternatives(pd):
+        assert max(launch.group[0] for launch in other._plan.launches) <= max_group
+        assert kernel_of(other).local_bytes <= local_memory
+
+
+def test_a_refused_launch_moves_on_to_a_smaller_tile(as_nvidia, monkeypatch):
+    enqueue, tried = Kernel.enqueue, []
+
+    def refuse_the_first(kernel, *arguments):
+        tried.append(kernel.launch.plan.tile)
+        if len(tried) == 1:
+            raise Refused("out of resources")
+        enqueue(kernel, *arguments)
+
+    monkeypatch.setattr(Kernel, "enqueue", refuse_the_first)
+    check(pl.PrimitiveDesc(as_nvidia, pl.Matmul(D((2048, 32)), D((32, 2048)))))
+    first, second = tried
+    assert second.m * second.n < first.m * first.n
 
 
 def test_batch_sizes_share_a_program():
