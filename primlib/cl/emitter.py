@@ -96,12 +96,19 @@ class Emitter:
         """A statement that takes `value` through the epilogue and stores it. Every kernel's output ends here."""
         shared = [bound for bound in bounds if LANE not in bound.value.variables]
         varying = [bound for bound in bounds if LANE in bound.value.variables]
-        named = [tensor for tensor in epilogue.tensors if tensor.name in epilogue.formula.variables()]
-        inputs = {tensor.name: self.load(tensor, tensor.at(coordinates), width, varying) for tensor in named}
-        if epilogue.formula != VALUE:
-            value = self.apply("epilogue", epilogue.formula, width, value=value, **inputs)
+        value = self.result(epilogue, coordinates, value, width, varying)
         text = self.store(epilogue.output, epilogue.output.at(coordinates), value, width, varying)
         return f"if ({condition(shared)}) {text}" if condition(shared) else text
+
+    def result(self, epilogue: Epilogue, coordinates: Sequence[Index], value: str, width: int, bounds: Bounds) -> str:
+        """The floats that `finish` would store."""
+        named = [tensor for tensor in epilogue.tensors if tensor.name in epilogue.formula.variables()]
+        inputs = {tensor.name: self.load(tensor, tensor.at(coordinates), width, bounds) for tensor in named}
+        return (
+            value
+            if epilogue.formula == VALUE
+            else self.apply("epilogue", epilogue.formula, width, value=value, **inputs)
+        )
 
     def apply(self, name: str, formula: Expr, width: int = 1, /, **values: str) -> str:
         """A call of the formula on C expressions of `width` floats."""

@@ -30,6 +30,10 @@ class Epilogue:
         return Epilogue(Tensor(output, descs[output], writes=True), formula, operands)
 
     @property
+    def reads_output(self) -> bool:
+        return self.output.name in self.formula.variables()
+
+    @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (*self.operands, self.output)
 

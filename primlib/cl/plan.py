@@ -44,7 +44,7 @@ class Launch:
     scalars: Mapping[str, int] = field(default_factory=dict)  # `index_t` parameters
     in_place: bool = False  # whether an output may be an input, which rules out `restrict`
     options: str = ""  # for the compiler
-    ordered: tuple[str, ...] = ()  # inputs without `restrict`, which would let ptxas move their loads past a barrier
+    ordered: tuple[str, ...] = ()  # tensors without `restrict`, which would let ptxas move loads past a barrier
 
     @property
     def is_empty(self) -> bool:

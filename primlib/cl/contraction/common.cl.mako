@@ -21,7 +21,18 @@
   for (index_t ${name} = 0; ${name} < ${count}; ++${name})\
 </%def>
 
-<%def name="finish(value, width)">
-  <% coordinates, bounds = plan.output(width) %>
-  ${io.finish(plan.problem.epilogue, coordinates, value, width, bounds)}
+## The caller's body is a loop over a work-item's outputs. It defines `m`, `column` and `sum`, and then calls `handle()`.
+## Under a sum post-op the loop runs twice, first to load and then to store. No load could pass a store to the same
+## tensor, so in a single loop each would wait out its whole latency. `keep` holds a result in between.
+<%def name="finish(width, keep)">
+  <%
+    epilogue, (coordinates, bounds) = plan.problem.epilogue, plan.output(width)
+    offset = epilogue.output.at(coordinates)
+  %>
+  % if epilogue.reads_output:
+  ${caller.body(handle=lambda: keep(io.result(epilogue, coordinates, "sum", width, bounds)))}
+  ${caller.body(handle=lambda: io.store(epilogue.output, offset, "sum", width, bounds))}
+  % else:
+  ${caller.body(handle=lambda: io.finish(epilogue, coordinates, "sum", width, bounds))}
+  % endif
 </%def>

@@ -91,12 +91,14 @@ for (index_t step = first; step < last; ++step) {
   }
 }
 ${multiply(1)}
+<%core:finish width="${4}" keep="${lambda result: f'vstore4({result}, j, sums[i]);'}" args="handle">
 ${core.unrolled("i", 4 * a.vectors)} {
   ${core.unrolled("j", b.vectors)} {
     const index_t m = tile_m * ${plan.tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
     const index_t column = (tile_n * ${plan.tile.n} + b_first + j * ${b.spacing}) / 4;
     // Without the addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.
     const float4 sum = vload4(j, sums[i]) + 0.0f;
-    ${core.finish("sum", 4)}
+    ${handle()}
   }
 }
+</%core:finish>

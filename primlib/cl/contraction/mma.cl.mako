@@ -3,7 +3,7 @@
 <%
   a, b = plan.sides
   tile, element, width = plan.tile, io.storage(a.loader.tensor), plan.store_width
-  rows, columns = a.fragments, 2 * b.fragments
+  rows, columns, real = a.fragments, 2 * b.fragments, io.vector("float", width)
 %>
 
 ## Global memory to the stage `filling`, for step `next`.
@@ -76,13 +76,17 @@ ${core.unrolled("j", columns)} {
   *(local float2 *)(pair + 8 * ${plan.slab_pitch}) = sums[${i}][j].hi;
 }
 barrier(CLK_LOCAL_MEM_FENCE);
+<%core:finish width="${width}" keep="${lambda result: f'*cell = {result};'}" args="handle">
 #pragma unroll 8
 for (index_t round = 0; round < ${16 * tile.warp_n // (32 * width)}; ++round) {
   const index_t at = (round * 32 + member) * ${width}, down = at / ${tile.warp_n}, along = at % ${tile.warp_n};
   const index_t m = ${var("tile_m") * tile.m + a.first + 16 * i} + down;
   const index_t column = (${var("tile_n") * tile.n + b.first} + along) / ${width};
-  ${core.finish(f"*(local const {io.vector('float', width)} *)(slab + down * {plan.slab_pitch} + along)", width)}
+  local ${real} *cell = (local ${real} *)(slab + down * ${plan.slab_pitch} + along);
+  const ${real} sum = *cell;
+  ${handle()}
 }
+</%core:finish>
   % if not loop.last:
 barrier(CLK_LOCAL_MEM_FENCE);
   % endif

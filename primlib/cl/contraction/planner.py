@@ -112,5 +112,5 @@ def _product(schedule: Schedule, kernel: TileKernel, device: Device) -> Launch:
     registers = min(255, REGISTER_FILE // (tile.threads * tile.resident) // 8 * 8)
     options = f"-cl-nv-maxrregcount={registers}" if device.compute_capability else ""
     tensors = (*problem.inputs, *problem.epilogue.tensors)
-    grid, ordered = (schedule.groups,), tuple(tensor.name for tensor in problem.inputs)
+    grid, ordered = (schedule.groups,), tuple(tensor.name for tensor in (*problem.inputs, problem.epilogue.output))
     return Launch(kernel.template, kernel, tensors, grid, (tile.threads,), scalars, options=options, ordered=ordered)

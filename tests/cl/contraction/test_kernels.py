@@ -90,6 +90,16 @@ def test_split_k_applies_post_ops_once_and_repeats_exactly(gpu_family, dtype, fp
     assert run(pd, **noise)["dst"].tobytes() == run(pd, **noise)["dst"].tobytes()
 
 
+@pytest.mark.parametrize("columns", [44, 37])
+@pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS[:2])
+def test_a_sum_post_op_at_both_edges(gpu_family, dtype, fpmath, variant, columns):
+    op = pl.Matmul(D((35, 16), dtype), D((16, columns), dtype), D((1, columns)))
+    attr = pl.Attr([pl.PostSum(2), pl.PostBinary("add", D((35, 1))), pl.PostEltwise("relu")], fpmath=fpmath)
+    pd = describe(gpu_family, op, attr, variant)
+    assert not pd.scratchpad_size
+    check(pd)
+
+
 @pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS[:2])
 def test_misaligned_views(gpu_family, dtype, fpmath, variant):
     op = pl.ConvForward(D((2, 16, 6, 6), dtype, "nhwc"), D((16, 16, 3, 3), dtype, "any"), padding=1)
