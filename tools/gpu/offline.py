@@ -25,7 +25,6 @@ class Resources:
     spills: int  # bytes of each work-item's private memory that are not in registers
     local_memory: int
     loop: list[str]  # the instructions of the loop with the most products
-    assembly: str  # the whole kernel
 
     def fma_share(self, packed: int = 2) -> float:
         """Of the loop's instructions. AMD packs two FMAs into one, which counts as `packed` instructions."""
@@ -41,14 +40,14 @@ def for_nvidia(launch: Launch) -> Resources:
         log = _run(f"ptxas -v -arch=sm_90a {launch.options.replace('-cl-nv-', '-')} k.ptx -o k.cubin", cwd=folder)
         code = _run("nvdisasm -c k.cubin", cwd=folder)
     figures = (_total(pattern, log) for pattern in (r"Used (\d+) reg", r"(\d+) bytes stack", r"(\d+) bytes smem"))
-    return Resources(*figures, _hottest_loop(code), code)
+    return Resources(*figures, _hottest_loop(code))
 
 
 def for_amd(launch: Launch) -> Resources:
     target = "/usr/lib/clc/amdgcn--amdhsa.bc -target amdgcn--amdhsa -mcpu=gfx90a -nogpulib"
     code = _run(f"{CLANG} {target} - -o -", render(launch, aligned=True))
     fields = ("vgpr_count", "private_segment_fixed_size", "group_segment_fixed_size")
-    return Resources(*(_total(rf"\.{field}: +(\d+)", code) for field in fields), _hottest_loop(code), code)
+    return Resources(*(_total(rf"\.{field}: +(\d+)", code) for field in fields), _hottest_loop(code))
 
 
 COMPILERS = {"h100": for_nvidia, "mi210": for_amd}

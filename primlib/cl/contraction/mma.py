@@ -11,7 +11,6 @@ from functools import cached_property
 
 from primlib.cl.contraction.kernel import MEMBER, TileKernel
 from primlib.cl.contraction.loader import Loader
-from primlib.cl.contraction.tiles import WARP
 from primlib.cl.emitter import is_whole
 from primlib.cl.index import Index, as_index
 
@@ -108,5 +107,5 @@ class MmaKernel(TileKernel):
 
     @property
     def local_bytes(self) -> int:
-        slabs = self.tile.threads // WARP * 16 * self.slab_pitch * 4
+        slabs = self.tile.warps * 16 * self.slab_pitch * 4
         return max(self.tile.stages * self.stage_size * self.element_size, slabs)

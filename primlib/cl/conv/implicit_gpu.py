@@ -9,7 +9,7 @@ from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.contraction.planner import Core, fma_core, mma_core, plans
 from primlib.cl.conv import lowering
-from primlib.cl.conv.support import require_direct
+from primlib.cl.conv.support import factors, require_direct
 from primlib.cl.device import Device
 from primlib.cl.elementwise.generic import Map
 from primlib.cl.epilogue import Epilogue
@@ -25,8 +25,7 @@ MAX_PHASES = 16  # each is a program of its own
 @implementation("cl:conv:mma_gpu")
 def conv_mma(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_tiled(op, device)
-    factors = {name: op.descs[name] for name in op.roles if name != op.outputs[0].name}
-    return _plans(op, attr, mma_core(device, attr, **factors))
+    return _plans(op, attr, mma_core(device, attr, **factors(op)))
 
 
 @implementation("cl:conv:tiled_gpu")

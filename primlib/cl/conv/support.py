@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from primlib.dtypes import FLOATS
+from primlib.layout import MemoryDesc
 from primlib.planning import require, require_types
 from primlib.primitives.conv import Conv
 
@@ -12,4 +13,9 @@ from primlib.primitives.conv import Conv
 def require_direct(op: Conv, types: Collection[str] = FLOATS) -> None:
     """Decline unless a direct algorithm is allowed, and the two factors have one of `types`."""
     require(op.algorithm != "winograd", "algorithm is winograd; needs direct or auto")
-    require_types(op, types, *(name for name in op.roles if name != op.outputs[0].name))
+    require_types(op, types, *factors(op))
+
+
+def factors(op: Conv) -> dict[str, MemoryDesc]:
+    """The two tensors that this direction multiplies."""
+    return {name: op.descs[name] for name in op.roles if name != op.outputs[0].name}
