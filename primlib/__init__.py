@@ -60,6 +60,10 @@ _FAMILIES = ("conv", "eltwise", "lrn", "matmul", "pool", "reorder")
 
 
 def __getattr__(name: str) -> Any:
+    if name[0].isupper() and name not in __all__:
+        exports = importlib.import_module("primlib.wiring").collect("exports")
+        if name in exports:
+            return getattr(importlib.import_module(exports[name]), name)
     if name not in __all__:
         raise AttributeError(f"module 'primlib' has no attribute {name!r}")
     if name == "functional":

@@ -161,9 +161,9 @@ def test_threads_share_it(cpu_family):
 def test_primitives_are_reused_and_the_cache_is_bounded():
     for size in range(1, functional.CACHE_SIZE + 10):
         functional.eltwise(np.ones(size), "abs", engine=CPU)
-    before = functional._primitive.cache_info()
+    before = functional.call._primitive.cache_info()
     functional.eltwise(np.ones(size), "abs", engine=CPU)
-    after = functional._primitive.cache_info()
+    after = functional.call._primitive.cache_info()
     assert (after.misses, after.currsize) == (before.misses, functional.CACHE_SIZE)
 
 

@@ -38,3 +38,9 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
     EltwiseBackward: [eltwise_vector, eltwise_ref],
     Reorder: [transpose_gpu, reorder_vector, reorder_ref],
 }
+
+from primlib import wiring  # noqa: E402
+
+IMPLEMENTATIONS |= wiring.collect("implementations")
+for _op, _ahead in [*wiring.collect("ahead").items(), *wiring.collect("first").items()]:
+    IMPLEMENTATIONS[_op][:0] = _ahead

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from primlib import wiring
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cpu import conv, lrn, matmul, pool
@@ -40,7 +41,7 @@ KERNELS: dict[type[Op], tuple[str, Kernel]] = {
     EltwiseForward: ("eltwise", elementwise),
     EltwiseBackward: ("eltwise", elementwise),
     Reorder: ("reorder", elementwise),
-}
+} | wiring.collect("references")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from primlib import wiring
 from primlib.bench.driver import Driver
 from primlib.bench.drivers import conv, eltwise, lrn, matmul, pool, reorder
 from primlib.op import Op
@@ -16,7 +17,7 @@ DRIVERS: dict[str, Driver] = {
         eltwise.EltwiseDriver(),
         reorder.ReorderDriver(),
     )
-}
+} | wiring.collect("drivers")
 BENCHDNN_DRIVERS = (
     *("conv", "deconv", "ip", "matmul", "pool", "lrn", "eltwise", "softmax", "binary", "reduction", "reorder"),
     *("concat", "sum", "prelu", "shuffle", "bnorm", "gnorm", "lnorm", "resampling", "rnn", "sdpa", "graph"),

@@ -1,13 +1,4 @@
-"""Primitives as plain functions: arrays in, an array out, or memories in, a memory out.
-
-Each takes its descriptor's keyword arguments, and these:
-
-- `engine`: by default that of the memories, or else `Engine()`.
-- `attr`, with each binary post-op's operand as `post_op_<index>`.
-- `dst`: a descriptor for the result's type and layout, or the tensor that a sum post-op adds.
-
-A call waits for the queued work on its arguments, changes none of them, and returns a finished result.
-"""
+"""One call: its tensors as memories, and a cached primitive to run them through."""
 
 from __future__ import annotations
 
@@ -27,72 +18,17 @@ from primlib.memory import Memory
 from primlib.op import Op
 from primlib.primitive import Primitive, PrimitiveDesc
 from primlib.primitives.conv import ConvForward
-from primlib.primitives.eltwise import EltwiseForward
-from primlib.primitives.lrn import LrnForward
 from primlib.primitives.matmul import Matmul
-from primlib.primitives.pool import PoolForward
 from primlib.primitives.reorder import Reorder
-from primlib.primitives.window import PerAxis
 from primlib.stream import Stream
 from primlib.tags import format_tag
-
-__all__ = ["conv", "eltwise", "lrn", "matmul", "pool", "reorder"]
 
 Tensor: TypeAlias = "ArrayLike | Memory"
 CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
 
 
-def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
-    """`ConvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
-    call = _Call(options, src=x, weights=w, bias=bias)
-    return call.result(call.run(ConvForward))
-
-
-def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
-    """a @ b + bias, by NumPy's rules for vectors and broadcasting. Two vectors give a `Memory` of dims (1,)."""
-    call = _Call(options, src=a, weights=b, bias=bias)
-    rank = max(2, call.inputs["src"].desc.ndim, call.inputs["weights"].desc.ndim)
-    dropped = [axis for axis, name in ((-1, "weights"), (-2, "src")) if call.inputs[name].desc.ndim == 1]
-    for name, memory in call.inputs.items():
-        dims = list(memory.desc.dims)
-        for axis in dropped:
-            if name in ("bias", "weights" if axis == -1 else "src"):
-                dims.insert(len(dims) + 1 + axis, 1)
-        while len(dims) > rank and dims[0] == 1:
-            del dims[0]
-        call.inputs[name] = _with_dims(memory, [1] * (rank - len(dims)) + dims)
-    product = call.run(Matmul)
-    dims = [size for axis, size in enumerate(product.desc.dims, -rank) if axis not in dropped]
-    result = call.result(_with_dims(product, dims or [1]))
-    return result if dims or isinstance(result, Memory) else result.reshape(())
-
-
-def pool(x: Tensor, algorithm: str, kernel: PerAxis, **options: Any) -> Any:
-    """`PoolForward` of x (N, C, ...). The strides default to 1, not to the kernel."""
-    call = _Call(options, src=x)
-    return call.result(call.run(functools.partial(PoolForward, algorithm=algorithm, kernel=kernel)))
-
-
-def lrn(x: Tensor, **options: Any) -> Any:
-    """`LrnForward` of x (N, C, ...)."""
-    call = _Call(options, src=x)
-    return call.result(call.run(LrnForward))
-
-
-def eltwise(x: Tensor, algorithm: str, **options: Any) -> Any:
-    """`EltwiseForward` of x."""
-    call = _Call(options, src=x)
-    return call.result(call.run(functools.partial(EltwiseForward, algorithm=algorithm)))
-
-
-def reorder(x: Tensor, dst: MemoryDesc | Tensor, **options: Any) -> Any:
-    """A copy of x in the type and layout of `dst`. An array that comes back is row-major, as always."""
-    call = _Call({**options, "dst": dst}, src=x)
-    return call.result(call.run(Reorder))
-
-
-class _Call:
+class Call:
     """One call's tensors, as memories on one engine."""
 
     def __init__(self, options: dict[str, Any], **inputs: Tensor | None) -> None:
@@ -162,7 +98,7 @@ def _upload(tensor: Any, engine: Engine, may_be_scalar: bool) -> Memory:
     return Memory.from_numpy(array.transpose(order), engine).view(desc.with_layout(format_tag(order, ())))
 
 
-def _with_dims(memory: Memory, dims: list[int]) -> Memory:
+def with_dims(memory: Memory, dims: list[int]) -> Memory:
     """The same elements, with dims of size 1 added or dropped."""
     if memory.desc.dims == tuple(dims):
         return memory
