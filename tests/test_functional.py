@@ -159,12 +159,12 @@ def test_threads_share_it(cpu_family):
 
 
 def test_primitives_are_reused_and_the_cache_is_bounded():
-    for size in range(1, functional.CACHE_SIZE + 10):
+    for size in range(1, functional.call.CACHE_SIZE + 10):
         functional.eltwise(np.ones(size), "abs", engine=CPU)
     before = functional.call._primitive.cache_info()
     functional.eltwise(np.ones(size), "abs", engine=CPU)
     after = functional.call._primitive.cache_info()
-    assert (after.misses, after.currsize) == (before.misses, functional.CACHE_SIZE)
+    assert (after.misses, after.currsize) == (before.misses, functional.call.CACHE_SIZE)
 
 
 def test_the_default_engine_follows_the_environment(monkeypatch, executed):

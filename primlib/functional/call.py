@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,39 +25,73 @@ from primlib.stream import Stream
 from primlib.tags import format_tag
 
 Tensor: TypeAlias = "ArrayLike | Memory"
+FACTORS = ("_scales", "_zero_points")
 CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
 
 
 class Call:
-    """One call's tensors, as memories on one engine."""
+    """One call's tensors, as memories on one engine. Inputs are named as `execute` takes them.
 
-    def __init__(self, options: dict[str, Any], **inputs: Tensor | None) -> None:
+    Those in `optional` may be None, and are then left out. Those in `scalars` may have rank 0, and get dims (1,).
+    """
+
+    def __init__(
+        self,
+        options: dict[str, Any],
+        /,
+        optional: Collection[str] = ("bias",),
+        scalars: Collection[str] = ("bias",),
+        **inputs: Tensor | None,
+    ) -> None:
         attr, engine, dst = (options.pop(name, None) for name in ("attr", "engine", "dst"))
         self.attr = Attr() if attr is None else check_type("attr", attr, Attr)
         operands = {name: options.pop(name) for name in list(options) if name.startswith("post_op_")}
+        self._factors = {name: options.pop(name) for name in list(options) if name.endswith(FACTORS)}
         if operands.keys() != self.attr.operands.keys():
             raise InvalidArgument(f"the operands given are {list(operands)}; attr needs {list(self.attr.operands)}")
         if dst is not None and not isinstance(dst, MemoryDesc):
             operands["dst"] = dst
         if ("dst" in operands) != any(isinstance(post_op, PostSum) for post_op in self.attr.post_ops):
             raise InvalidArgument("dst must be a tensor if attr has a sum post-op, and else a MemoryDesc or None")
-        memories = [tensor for tensor in (inputs | operands).values() if isinstance(tensor, Memory)]
+        memories = [tensor for tensor in (inputs | operands | self._factors).values() if isinstance(tensor, Memory)]
         if engine is None:
             engine = memories[0].engine if memories else Engine()
         self.engine, self.gives_memory = check_type("engine", engine, Engine), bool(memories)
-        self.inputs = {name: self._memory(name, x) for name, x in inputs.items() if x is not None or name != "bias"}
+        inputs = {name: x for name, x in inputs.items() if x is not None or name not in optional}
+        self.inputs = {name: self._memory(name, x, name in scalars) for name, x in inputs.items()}
         self.operands = {name: self._memory(name, tensor) for name, tensor in operands.items()}
         if "dst" in operands:
             dst = self.operands["dst"].desc.like(self.operands["dst"].desc)
         self.options = {**options, "dst": dst}
 
+    @property
+    def descs(self) -> dict[str, MemoryDesc]:
+        return {name: memory.desc for name, memory in self.inputs.items()}
+
+    def align(self, *names: str) -> None:
+        """Give these inputs (by default, all) one rank, by NumPy's rule for broadcasting."""
+        inputs = {name: memory for name, memory in self.inputs.items() if name in names or not names}
+        rank = max(memory.desc.ndim for memory in inputs.values())
+        for name, memory in inputs.items():
+            self.inputs[name] = with_dims(memory, [*[1] * (rank - memory.desc.ndim), *memory.desc.dims])
+
     def run(self, make_op: Callable[..., Op]) -> Memory:
-        op = make_op(**{name: memory.desc for name, memory in self.inputs.items()}, **self.options)
+        """The dst of the op that `make_op` builds from the inputs' descriptors and the options, all by keyword."""
+        return self.execute(make_op(**self.descs, **self.options))["dst"]
+
+    def execute(self, op: Op) -> dict[str, Memory]:
+        """Every output of `op`."""
         primitive = _primitive(self.engine, op, self.attr, self.options["dst"] is None)
-        given, outputs = self.inputs | self.operands, [output.name for output in op.outputs]
+        descs, outputs = primitive.pd.descs, [output.name for output in op.outputs]
+        needed = [name for name in descs if name.endswith(FACTORS)]
+        if set(needed) != set(self._factors):
+            raise InvalidArgument(f"the scales and zero points given are {list(self._factors)}; attr needs {needed}")
+        given = self.inputs | self.operands | {name: self._factor(name, descs[name]) for name in needed}
         memories = {}
-        for name, desc in primitive.pd.descs.items():
+        for name, desc in descs.items():
+            if name not in given and name not in outputs:
+                raise InvalidArgument(f"{name} is missing; this {type(op).__name__} needs it")
             if name not in given:
                 memories[name] = Memory(desc, self.engine)
             elif given[name].desc.dims != desc.dims:
@@ -64,24 +99,46 @@ class Call:
             else:
                 memories[name] = _reordered(given[name], desc, copy=name in outputs)
         primitive.execute(_stream(self.engine), **memories)
-        return memories["dst"]
+        return {name: memories[name] for name in outputs}
 
     def result(self, dst: Memory) -> Memory | np.ndarray:
+        """An output as the caller gets it."""
         if not self.gives_memory:
             return _reordered(dst, MemoryDesc(dst.desc.dims, dst.desc.dtype)).to_numpy()
         dst._buffer.wait()  # the caller's streams are not ordered after ours
         return dst
 
-    def _memory(self, name: str, tensor: Tensor | None) -> Memory:
+    def _memory(self, name: str, tensor: Tensor | None, may_be_scalar: bool = False) -> Memory:
         if isinstance(tensor, Memory):
             if tensor.engine != self.engine:
                 raise InvalidArgument(f"{name} is on {tensor.engine}; the call runs on {self.engine}")
             tensor._buffer.wait()
             return tensor
-        try:
-            return _upload(tensor, self.engine, may_be_scalar=name == "bias")
-        except ValueError as error:
-            raise InvalidArgument(f"{name}: {error}") from None
+        with _naming(name):
+            return _upload(tensor, self.engine, may_be_scalar)
+
+    def _factor(self, name: str, desc: MemoryDesc) -> Memory:
+        """Scales or zero points, which may leave out the dims of size 1."""
+        tensor = self._factors[name]
+        if isinstance(tensor, Memory):
+            fits = _squeezed(tensor.desc.dims) == _squeezed(desc.dims)
+            return with_dims(self._memory(name, tensor), list(desc.dims if fits else tensor.desc.dims))
+        with _naming(name):
+            array = np.asanyarray(tensor)
+            fits = _squeezed(array.shape) == _squeezed(desc.dims)
+            return Memory.from_numpy(array.reshape(desc.dims) if fits else array, self.engine, desc)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidArgument(f"{name}: {error}") from None
+
+
+def _squeezed(dims: tuple[int, ...]) -> list[int]:
+    return [size for size in dims if size != 1]
 
 
 def _upload(tensor: Any, engine: Engine, may_be_scalar: bool) -> Memory:
