@@ -19,7 +19,8 @@ from primlib.bench import report
 from primlib.bench.attributes import ATTRIBUTES
 from primlib.bench.case import Case, Skipped
 from primlib.bench.drivers import DRIVERS
-from primlib.bench.grammar import expand
+from primlib.bench.grammar import expand, sample
+from primlib.bench.options import natural
 from primlib.bench.runner import run_cases
 from primlib.bench.tokens import UsageError
 from primlib.dispatch import dispatch
@@ -84,6 +85,8 @@ def _parser() -> argparse.ArgumentParser:
 
     bench = add("bench", "verify and time problems")
     bench.add_argument("--json", metavar="FILE", help="also write one JSON object per line and case")
+    bench.add_argument("--sample", metavar="N", type=natural, help="run N of the cases, drawn at random")
+    bench.add_argument("--seed", type=natural, default=0, help="of the sample; the default is 0")
     bench.set_defaults(run=_bench)
     explain = add("dispatch", "show which implementation takes a problem, and why not the others")
     explain.add_argument("--source", action="store_true", help="print the chosen implementation's OpenCL C")
@@ -103,7 +106,9 @@ def _cases(arguments: Sequence[str]) -> list[Case]:
 
 
 def _bench(options: argparse.Namespace, arguments: Sequence[str]) -> int:
-    cases = {index: case for index, case in enumerate(_cases(arguments)) if index >= case.settings.start}
+    every = _cases(arguments)
+    cases = dict(enumerate(every)) if options.sample is None else sample(every, options.sample, options.seed)
+    cases = {index: case for index, case in cases.items() if index >= case.settings.start}
     if any(
         Engine(kind) == Engine("cpu") for kind in {c.settings.engine for c in cases.values() if c.settings.is_timed}
     ):

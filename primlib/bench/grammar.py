@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import functools
+import hashlib
+import heapq
 import itertools
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from primlib.bench.attributes import ATTRIBUTES
@@ -42,10 +44,16 @@ def expand(arguments: Sequence[str]) -> Iterator[Case]:
         warnings.warn(f"{unused.text} has no effect: options act on the problems after them", stacklevel=1)
 
 
+def sample(cases: Iterable[Case], count: int, seed: int = 0) -> dict[int, Case]:
+    """At most `count` cases by their positions, in order. A larger sample of one seed contains a smaller one."""
+    drawn = heapq.nsmallest(count, enumerate(cases), lambda item: hashlib.sha256(b"%d:%d" % (seed, item[0])).digest())
+    return dict(sorted(drawn))
+
+
 def _find_driver(arguments: Sequence[str]) -> tuple[int, Driver]:
     built = ", ".join(f"--{name}" for name in DRIVERS)
     for position, text in enumerate(arguments):
-        if text.startswith("--") and text[2:] in BENCHDNN_DRIVERS:
+        if text.startswith("--") and text[2:] in (*DRIVERS, *BENCHDNN_DRIVERS):
             if text[2:] not in DRIVERS:
                 raise UsageError(f"{text}: this driver of benchdnn is not implemented; the drivers are {built}")
             return position, DRIVERS[text[2:]]
@@ -70,7 +78,7 @@ class _State:
             return self.reset()
         name, equals, value = re.sub("^-v(?=[0-9])", "--verbose=", text).removeprefix("--").partition("=")
         name = _OLD_NAMES.get(name, name)
-        if name in BENCHDNN_DRIVERS:
+        if name in (*DRIVERS, *BENCHDNN_DRIVERS):
             raise InvalidArgument(f"one run has one driver, and this one has --{self.driver.name}")
         if name not in self.options and name not in SETTINGS:
             close = difflib.get_close_matches(name, [*self.options, *SETTINGS, "batch", "reset"], 1)

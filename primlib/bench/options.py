@@ -17,7 +17,7 @@ from primlib.tags import parse_tag
 Parser = Callable[[str], Any]
 Values = Mapping[str, Any]  # one parsed value for each option, by name
 
-TYPES = (*DTYPES, "f64", "f8_e5m2", "f8_e4m3", "f4_e2m1", "f4_e3m0", "e8m0", "s4", "u4")
+TYPES = tuple(dict.fromkeys((*DTYPES, "f64", "f8_e5m2", "f8_e4m3", "f4_e2m1", "f4_e3m0", "e8m0", "s4", "u4")))
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
@@ -53,6 +53,29 @@ def fields(parse: Parser, count: int, shared: bool = False) -> Parser:
         return tuple(map(parse, parts)) * (count // len(parts))
 
     return parse_fields
+
+
+def several(parse: Parser) -> Parser:
+    """Any number of values between colons. `one_each` fits them to a problem's tensors."""
+    return lambda text: tuple(map(parse, text.split(":")))
+
+
+def one_each(values: Values, option: str, count: int) -> tuple[Any, ...]:
+    """The values of an option that takes one for all of `count` tensors, or one for each."""
+    given = values[option]
+    if len(given) not in (1, count):
+        raise InvalidArgument(f"--{option} has {len(given)} values; it needs 1, or {count}: one for each tensor")
+    return given * (count // len(given))
+
+
+def flags(letters: str) -> Parser:
+    """Some of `letters`, which come back in that order."""
+
+    def parse_flags(text: str) -> str:
+        given = [check_choice("the flag", letter, list(letters)) for letter in text.upper()]
+        return "".join(letter for letter in letters if letter in given)
+
+    return parse_flags
 
 
 def natural(text: str) -> int:
@@ -99,8 +122,18 @@ def tag(text: str) -> str:
     raise InvalidArgument(f"the tag {text!r} is unknown; tags look like any, abx, axb, nhwc or aBcd16b")
 
 
+def optional_tag(text: str) -> str | None:
+    return None if text == "undef" else tag(text)
+
+
+def direction(*names: str) -> Option:
+    """--dir, with the first of `names` as its default."""
+    return Option("dir", names[0], choice(names))
+
+
 MB = Option("mb", "0", natural)
-DIRECTION = Option("dir", "FWD_D", choice(("FWD_D", "FWD_I", "BWD_D")))
+DIRECTION = direction("FWD_D", "FWD_I", "BWD_D")
+INPLACE = Option("inplace", "false", boolean)
 TAG = Option("tag", "abx", tag)
 PRODUCT = (  # of the drivers that multiply src by weights
     Option("dt", "f32", fields(dtype, 3, shared=True)),
