@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.device import BANKS, Device
 from primlib.cl.elementwise.generic import exactness
+from primlib.cl.elementwise.runs import Runs
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -33,20 +34,6 @@ TILES = (
 )
 
 
-class Piece(NamedTuple):
-    """`coordinate[dim] // unit % size`, a digit that neither layout splits."""
-
-    dim: int
-    unit: int
-    size: int
-
-    def stride(self, desc: MemoryDesc) -> int:
-        return desc.offset([self.unit * (dim == self.dim) for dim in range(desc.ndim)])
-
-
-Run = tuple[Piece, ...]  # outermost first
-
-
 class Move(NamedTuple):
     """One vector of a work-item."""
 
@@ -59,8 +46,7 @@ class Move(NamedTuple):
 class Transpose:
     """Side 0 is the run of elements that lie together in src, and side 1 is that of dst."""
 
-    runs: tuple[Run, Run]
-    outer: Run
+    runs: Runs
     sides: tuple[int, int]  # the tile's length along each run
     widths: tuple[int, int]
     group: int
@@ -75,7 +61,7 @@ class Transpose:
     @property
     def counts(self) -> list[int]:
         """Tiles along each run."""
-        return [ceil_div(_length(run), side) for run, side in zip(self.runs, self.sides)]
+        return [ceil_div(length, side) for length, side in zip(self.runs.lengths, self.sides)]
 
     def moves(self, side: int) -> Iterator[Move]:
         """A warp takes BANKS elements from each of `width` lines; lane for lane, they lie in different banks."""
@@ -88,13 +74,9 @@ class Transpose:
             along, line = far * strip + near * width, high * stack + low
             x, y = (along + lanes(width), line) if side == 0 else (line, along + lanes(width))
             positions = [var(f"tile{i}", self.counts[i]) * self.sides[i] + (x, y)[i] for i in (0, 1)]
-            coordinates, dims = [Index()] * self.epilogue.output.desc.ndim, self.epilogue.output.desc.dims
-            for run, position in zip((*self.runs, self.outer), (*positions, var("outer"))):
-                for piece, value in zip(run, unravel(position, [piece.size for piece in run])):
-                    coordinates[piece.dim] += value * piece.unit
-            bounds = [Bound(position.at(0), _length(run)) for run, position in zip(self.runs, positions)]
-            pieces = (*self.runs[0], *self.runs[1], *self.outer)
-            bounds += [Bound(coordinates[dim], dims[dim]) for dim, unit, _ in pieces if dims[dim] % unit]
+            coordinates = self.runs.coordinates(*positions, var("outer"))
+            bounds = [Bound(position.at(0), length) for position, length in zip(positions, self.runs.lengths)]
+            bounds += self.runs.outside_padding(coordinates)
             yield Move(coordinates, bounds, [(y * self.pitch + x).at(lane) for lane in range(width)])
 
 
@@ -102,48 +84,22 @@ class Transpose:
 def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
-    descs, pieces = resolve_layouts(op, attr), _pieces(op.src, op.dst)
-    of_dst = _run(op.dst, pieces)
-    of_src = _run(op.src, [piece for piece in pieces if piece not in of_dst[-1:]])
-    require(of_src and of_dst, f"src is {op.src} and dst is {op.dst}; needs a different dim of stride 1 in each")
-    runs = of_src, _run(op.dst, [piece for piece in pieces if piece not in of_src])
-    outer = tuple(sorted(set(pieces) - {*runs[0], *runs[1]}, key=lambda piece: (-piece.stride(op.dst), piece)))
-    widths = _width(op.src, runs[0]), _width(op.dst, runs[1])
-    longest, labels = [1 << (_length(run) - 1).bit_length() for run in runs], set()
+    descs, runs = resolve_layouts(op, attr), Runs.between(op.src, op.dst)
+    *lengths, matrices = runs.lengths
+    widths = _width(op.src, lengths[0]), _width(op.dst, lengths[1])
+    longest, labels = [1 << (length - 1).bit_length() for length in lengths], set()
     for area, preferred, most in TILES:
         lines = min(longest[1], area // min(longest[0], preferred))
         sides = min(longest[0], area // lines), lines
         group = min(most, 1 << device.max_group.bit_length() - 1, math.prod(sides) // max(widths))
-        plan = Transpose(runs, outer, sides, widths, group, Epilogue.of(descs, attr), exactness(op, attr) == "copy")
+        plan = Transpose(runs, sides, widths, group, Epilogue.of(descs, attr), exactness(op, attr) == "copy")
         label = f"{sides[0]}x{sides[1]}/{group}"
         if label not in labels and 4 * plan.pitch * lines <= device.local_memory:
             labels.add(label)
-            tensors, grid = (Tensor("src", op.src), *plan.epilogue.tensors), math.prod(plan.counts) * _length(outer)
+            tensors, grid = (Tensor("src", op.src), *plan.epilogue.tensors), math.prod(plan.counts) * matrices
             yield Plan(descs, (Launch("elementwise/transpose_gpu.cl.mako", plan, tensors, (grid,), (group,)),), label)
     require(labels, f"the device has {device.local_memory} bytes of local memory; needs room for a tile")
 
 
-def _pieces(src: MemoryDesc, dst: MemoryDesc) -> list[Piece]:
-    pieces = []
-    for dim, size in enumerate(src.dims):
-        units = sorted({digit.unit for digit in src.digits + dst.digits if digit.dim == dim and digit.unit < size})
-        for unit, end in zip(units, [*units[1:], size]):
-            require(end == size or end % unit == 0, f"dim {dim} has blocks of {unit} and {end}; needs them to nest")
-            pieces.append(Piece(dim, unit, ceil_div(end, unit)))
-    return pieces
-
-
-def _run(desc: MemoryDesc, pieces: Sequence[Piece]) -> Run:
-    """As many of the pieces as fill memory from a stride of 1 upwards."""
-    by_stride, run = {piece.stride(desc): piece for piece in pieces}, list[Piece]()
-    while _length(run) in by_stride:
-        run.insert(0, by_stride[_length(run)])
-    return tuple(run)
-
-
-def _width(desc: MemoryDesc, run: Run) -> int:
-    return math.gcd(VECTOR_BYTES // DTYPES[desc.dtype].size, _length(run))
-
-
-def _length(run: Sequence[Piece]) -> int:
-    return math.prod(piece.size for piece in run)
+def _width(desc: MemoryDesc, length: int) -> int:
+    return math.gcd(VECTOR_BYTES // DTYPES[desc.dtype].size, length)
