@@ -1,11 +1,10 @@
-"""The contestants: primlib and its peers, each set up to run one problem on the same values."""
+"""The contestants: each is set up to run one problem, on the same values as the others."""
 
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +14,9 @@ import torch
 import primlib as pl
 from primlib.bench.data import Arrays
 from primlib.bench.reference import load
+from primlib.op import Op
 
-TOLERANCE = 2e-5  # of the largest output
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-
-Problem = pl.ConvForward | pl.Matmul
 
 
 @dataclass(frozen=True)
@@ -27,66 +24,55 @@ class Side:
     name: str
     start: Callable[[], Any]
     finish: Callable[[], Any] = lambda: None  # waits for the runs that were started
-    output: Callable[[Any], Any] = np.asarray  # from what `start` returned
+    output: Callable[[Any], Any] = lambda result: result  # from what `start` returned: an array, or a tuple of them
+    tolerance: float = 2e-5  # of each output's largest magnitude
+    detail: str = ""  # such as the implementation
 
-    def is_right(self, expected: np.ndarray) -> bool:
+    def results(self) -> list[np.ndarray]:
         result = self.start()
         self.finish()
-        got = self.output(result)
-        return got.shape == expected.shape and bool(abs(got - expected).max() <= TOLERANCE * abs(expected).max())
+        outputs = self.output(result)
+        return [_as_floats(output) for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+    def agrees_with(self, expected: Sequence[np.ndarray]) -> bool:
+        results = self.results()
+        return [got.shape for got in results] == [want.shape for want in expected] and all(
+            abs(got - want).max() <= self.tolerance * abs(want).max() for got, want in zip(results, expected)
+        )
+
+
+def _as_floats(output: Any) -> np.ndarray:
+    return output.detach().float().numpy() if isinstance(output, torch.Tensor) else np.asarray(output, np.float32)
 
 
 def prepare_peers(threads: int) -> None:
-    """PyTorch allocates a convolution's output on each call. Keep freed memory, so that it meets no page faults."""
+    """PyTorch allocates an output on each call. Keep freed memory, so that it meets no page faults."""
     torch.set_num_threads(threads)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def primlib_side(engine: pl.Engine, op: Problem, inputs: Arrays, packed: bool) -> Side:
-    """With `packed`, primlib chooses every layout. Without, all tensors are row-major."""
-    descs = {name: pl.MemoryDesc(desc.dims, layout="any" if packed else None) for name, desc in op.descs.items()}
-    pd = pl.PrimitiveDesc(engine, dataclasses.replace(op, **descs))  # type: ignore[arg-type]
-    primitive, stream, memories = pl.Primitive(pd), pl.Stream(engine), load(pd, inputs)
+def random_inputs(op: Op) -> Arrays:
+    """Normally distributed f32 values for each input."""
+    rng, outputs = np.random.default_rng(0), [output.name for output in op.outputs]
+    return {name: rng.standard_normal(desc.dims, np.float32) for name, desc in op.descs.items() if name not in outputs}
+
+
+def tensors(inputs: Arrays) -> dict[str, Any]:
+    """The arrays for PyTorch. A clone is aligned."""
+    return {name: torch.from_numpy(array).clone() for name, array in inputs.items()}
+
+
+def primlib_side(pd: pl.PrimitiveDesc, inputs: Arrays, tolerance: float = Side.tolerance) -> Side:
+    """Its results are the op's outputs in their declared order, without a workspace."""
+    primitive, stream, memories = pl.Primitive(pd), pl.Stream(pd.engine), load(pd, inputs)
+    outputs = [memories[output.name] for output in pd.op.outputs if output.name != "workspace"]
     return Side(
-        "primlib", lambda: primitive.execute(stream, **memories), stream.wait, lambda _: memories["dst"].to_numpy()
+        "primlib",
+        lambda: primitive.execute(stream, **memories),
+        stream.wait,
+        lambda _: tuple(memory.to_numpy() for memory in outputs),
+        tolerance,
+        f"{pd.impl_name} {getattr(pd._plan, 'label', '')}".strip(),
     )
-
-
-def peers(op: Problem, inputs: Arrays, packed: bool) -> list[Side]:
-    """Those that take row-major tensors or, with `packed`, those that get to prepare theirs."""
-    tensors = {name: torch.from_numpy(array).clone() for name, array in inputs.items()}  # a clone is aligned
-    if isinstance(op, pl.ConvForward):
-        return [_convolution(op, packed, **tensors)]
-    return _packed_matmuls(**tensors) if packed else _plain_matmuls(op, **tensors)
-
-
-def _convolution(op: pl.ConvForward, packed: bool, src: Any, weights: Any, bias: Any = None) -> Side:
-    weights = weights.flatten(0, 1) if op.has_group_dim else weights
-    # PyTorch pads both ends alike. Where that gives another size, the check of the result fails.
-    padding, strides, dilation = zip(*((axis.before, axis.stride, axis.dilation) for axis in op.axes))
-    if not packed:
-        return Side("PyTorch", lambda: torch.conv2d(src, weights, bias, strides, padding, dilation, op.groups))
-    window = padding, strides, dilation, op.groups
-    src = src.contiguous(memory_format=torch.channels_last)
-    weights = torch.ops.mkldnn._reorder_convolution_weight(weights, *window, src.shape)
-    convolve = torch.ops.mkldnn._convolution_pointwise.default
-    return Side("oneDNN", lambda: convolve(src, weights, bias, *window, "none", [], ""))
-
-
-def _plain_matmuls(op: pl.Matmul, src: Any, weights: Any) -> list[Side]:
-    dst = torch.empty(op.dst.dims)
-    a, b, out = src.numpy(), weights.numpy(), dst.clone().numpy()
-    return [
-        Side("NumPy", lambda: np.matmul(a, b, out=out)),
-        Side("PyTorch", lambda: torch.matmul(src, weights, out=dst)),
-    ]
-
-
-def _packed_matmuls(src: Any, weights: Any) -> list[Side]:
-    if weights.ndim > 2:
-        return []
-    weights = torch.ops.mkldnn._reorder_linear_weight(weights.T.contiguous(), len(src))
-    linear = torch.ops.mkldnn._linear_pointwise.default
-    return [Side("oneDNN", lambda: linear(src, weights, None, "none", [], ""))]

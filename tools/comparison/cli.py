@@ -1,0 +1,103 @@
+"""Check and time primlib against its peers on this machine's CPU. The exit status is 1 if any result is wrong."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import primlib as pl
+from tools.comparison import page, results
+from tools.comparison.overheads import execute_cost, import_cost
+from tools.comparison.results import BadResults, Result, Row
+from tools.comparison.sides import prepare_peers
+from tools.comparison.suite import Suite, WrongResult
+from tools.comparison.suites import all_suites
+from tools.comparison.timing import best_times, fma_peak
+
+OVERHEADS = "python"  # named like a suite, but not part of the table
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    suites = all_suites()
+    choices = [*suites, OVERHEADS]
+    parser = argparse.ArgumentParser("tools/compare", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(choices)} (default: the whole table)")
+    parser.add_argument("--match", type=_pattern, default="", help="only problems whose name holds this expression")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes (default: 5)")
+    parser.add_argument("--check", action="store_true", help="compile and verify, but time nothing")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="append each result to FILE, as a line of JSON")
+    parser.add_argument("--load", type=Path, metavar="FILE", help="measure nothing, and take the results from FILE")
+    parser.add_argument("--page", type=Path, help="write the table into this Markdown page, and the chart beside it")
+    options = parser.parse_args(arguments)
+    if unknown := [suite for suite in options.suites if suite not in choices]:
+        parser.error(f"suite is {unknown[0]!r}; it must be one of {', '.join(choices)}")
+    if options.rounds < 1:
+        parser.error(f"--rounds is {options.rounds}; it must be at least 1")
+    chosen = [suite for name, suite in suites.items() if name in options.suites or not options.suites]
+    try:
+        found = results.read(options.load) if options.load else list(_measure(chosen, options))
+        if rows := results.rows(chosen, [result for result in found if options.match.search(result.problem)]):
+            print(f"\n{page.table(rows)}")
+            if options.page:
+                page.write_page(options.page, rows)
+        elif options.load or (chosen and not options.check):
+            raise BadResults(f"no problem of the chosen suites matches {options.match.pattern!r}")
+    except (WrongResult, BadResults, pl.Error, OSError) as error:
+        parser.exit(1, f"tools/compare: {error}\n")
+    return 0
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _measure(suites: Sequence[Suite], options: argparse.Namespace) -> Iterator[Result]:
+    engine = pl.Engine("opencl-cpu")
+    device = engine.backend.device
+    prepare_peers(device.compute_units)
+    peers = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "ncnn"))
+    machine = f"{device.compute_units} cores of {device.name} ({device.lanes} lanes), {device.driver}; {peers}"
+    print(machine if options.check else f"{machine}\nFMA peak: {fma_peak(engine, options.rounds) / 1e9:.0f} GFLOP/s")
+    for suite in suites:
+        print(f"\n{suite.name:40} {'ms':>9} {'GFLOP/s':>8} {'peer, ms':>9} {'ratio':>6}")
+        measured = list(_measure_suite(engine, suite, machine, options))
+        if measured:
+            print(f"{suite.summary:69} {Row(suite, measured).ratio:6.2f}")
+        yield from measured
+    if OVERHEADS in options.suites:
+        print(f"\ncached execute: {execute_cost(engine, options.rounds) * 1e6:.1f} us")
+        print(f"import primlib, after NumPy: {import_cost(options.rounds) * 1e3:.1f} ms")
+
+
+def _measure_suite(engine: pl.Engine, suite: Suite, machine: str, options: argparse.Namespace) -> Iterator[Result]:
+    for problem in (problem for problem in suite.problems() if options.match.search(problem.name)):
+        contest = problem.contest(engine)
+        contest.verify(f"{suite.name} {problem.name}")
+        if options.check:
+            print(f"{problem.name:40} is right  {contest.ours.detail}", flush=True)
+            continue
+        seconds, *others = best_times(contest.sides, options.rounds)
+        peer_seconds, peer = min(zip(others, (f"{side.name} {side.detail}".strip() for side in contest.peers)))
+        result = Result(
+            suite.name,
+            problem.name,
+            problem.count,
+            problem.flops,
+            seconds,
+            contest.ours.detail,
+            peer,
+            peer_seconds,
+            machine,
+        )
+        rate = f"{problem.flops / seconds / 1e9:.0f}" if problem.flops else ""
+        times = f"{seconds * 1e3:9.3f} {rate:>8} {peer_seconds * 1e3:9.3f} {result.ratio:6.2f}"
+        print(f"{problem.name:40} {times}  {peer}; {result.detail}", flush=True)
+        if options.save:
+            results.append(options.save, result)
+        yield result

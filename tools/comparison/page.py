@@ -1,0 +1,72 @@
+"""The table in Markdown and the chart beside it, from saved results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools.comparison.results import BadResults, Row
+
+START, END = "<!-- tools/compare: start -->", "<!-- tools/compare: end -->"
+WIN, LOSS = "#2a6fb0", "#c8452d"
+
+
+def table(rows: Sequence[Row]) -> str:
+    lines = [
+        "| work | peer | speed ratio | problems | slower than the peer | worst | goal | met |",
+        "|---|---|---|---|---|---|---|---|",
+    ]
+    for row in rows:
+        suite, worst = row.suite, row.worst
+        goals = [f"{suite.target:g}x"] if suite.target else []
+        goals += [f"each {suite.floor:g}x"] if suite.floor else []
+        cells = [
+            suite.title,
+            suite.peer,
+            f"**{row.ratio:.2f}x** {suite.summary}",
+            str(len(row.results)),
+            str(sum(result.ratio < 1 for result in row.results)),
+            f"{worst.ratio:.2f}x `{worst.problem}`",
+            ", ".join(goals),
+            "" if not goals else "yes" if row.meets_goal else "no",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    machines = dict.fromkeys(result.machine for row in rows for result in row.results)
+    return "\n".join([*lines, "", *(f"Measured on {machine}." for machine in machines)])
+
+
+def write_page(page: Path, rows: Sequence[Row]) -> None:
+    """Replace what stands between the page's two marks, and draw the chart under the page's name."""
+    before, _, rest = page.read_text(encoding="utf-8").partition(START)
+    _, end, after = rest.partition(END)
+    if not end:
+        raise BadResults(f"{page} needs the line {START} and then the line {END}")
+    picture = page.with_suffix(".svg")
+    draw(rows, picture)
+    caption = "Each problem's speed over its peer's, suite by suite"
+    page.write_text(f"{before}{START}\n{table(rows)}\n\n![{caption}]({picture.name})\n{END}{after}", encoding="utf-8")
+
+
+def draw(rows: Sequence[Row], path: Path) -> None:
+    """A dot for each problem, and a bar for each suite's summary."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 1.2 + 0.32 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    ratios, places = zip(*((result.ratio, place) for place, row in enumerate(rows) for result in row.results))
+    for color, label, wins in ((WIN, "a problem that primlib wins", True), (LOSS, "one that it loses", False)):
+        dots = [(ratio, place) for ratio, place in zip(ratios, places) if (ratio >= 1) == wins]
+        axes.scatter([x for x, _ in dots], [y for _, y in dots], 22, color, alpha=0.6, linewidths=0, label=label)
+    axes.scatter([row.ratio for row in rows], range(len(rows)), 200, "black", marker="|", label="the suite")
+    axes.axvline(1, color="gray", linewidth=0.8, zorder=0)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_xlabel("primlib's speed over the peer's")
+    axes.set_yticks(range(len(rows)), [f"{row.suite.title} ({row.suite.peer})" for row in rows], fontsize=9)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(axis="y", alpha=0.2)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "primlib"}):  # small, and the same each time
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,69 @@
+"""A suite is one row of the table: problems, each a contest between primlib and its peers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import primlib as pl
+from primlib.bench.case import Case
+from primlib.bench.grammar import expand
+from primlib.op import Op
+from tools.comparison.sides import Side
+
+
+class WrongResult(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The fastest of the peers counts. Every side must agree with `oracle`, which is the first peer by default."""
+
+    ours: Side
+    peers: Sequence[Side]
+    oracle: Side | None = None
+
+    @property
+    def sides(self) -> list[Side]:
+        return [self.ours, *self.peers]
+
+    def verify(self, problem: str) -> None:
+        oracle = self.oracle or self.peers[0]
+        expected = [np.array(array) for array in oracle.results()]
+        for side in self.sides:
+            if side is not oracle and not side.agrees_with(expected):
+                raise WrongResult(f"{side.name} differs from {oracle.name} on {problem}")
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    contest: Callable[[pl.Engine], Contest]  # allocates, so it is called when the problem's turn comes
+    count: int = 1  # how often it occurs in its network
+    flops: int = 0  # of the direct algorithm
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str  # on the command line
+    title: str  # in the table
+    peer: str
+    problems: Callable[[], Iterable[Problem]]
+    position: int  # in the table
+    summary: str = "geometric mean"  # of the ratios; "sum" is the ratio of the times summed over the network
+    target: float | None = None  # for the summary
+    floor: float | None = None  # for each problem
+
+
+def bench_problems(arguments: Sequence[str], contest: Callable[[Op, pl.Engine], Contest]) -> Iterator[Problem]:
+    """The problems of a `primlib bench` command line."""
+    for case in expand(arguments):
+        yield Problem(layer_name(case), partial(contest, case.op), case.count, case.flops)
+
+
+def layer_name(case: Case) -> str:
+    return case.name.rpartition(":")[2].partition("*")[0] or case.problem.text
