@@ -1,24 +1,35 @@
-"""Scalar formulas as frozen trees. The reference evaluates them and the OpenCL back end prints them."""
+"""Scalar formulas as frozen trees. The reference evaluates them and the OpenCL back end prints them.
+
+Every value is a real number. A comparison counts as 1 or 0, and a condition holds if it is not 0.
+"""
 
 from __future__ import annotations
 
 import inspect
 import json
+import numbers
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from primlib.errors import InvalidArgument
+from primlib.errors import InvalidArgument, to_f32
+
+__all__ = [
+    *("Expr", "variable", "where", "equal", "not_equal", "logical_not", "minimum", "maximum", "clamp"),
+    *("sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "floor", "rint"),
+]
 
 Value: TypeAlias = "Expr | float"
 
 JSON_VERSION = 1
+_TESTS = ("lt", "le", "eq", "ne", "and", "or")
 ARITY = {
     **dict.fromkeys(("variable", "constant"), 0),
     **dict.fromkeys(("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "rint"), 1),
-    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "lt", "le", "eq", "ne", "and", "or"), 2),
+    **dict.fromkeys(("sin", "cos", "floor"), 1),
+    **dict.fromkeys(("add", "sub", "mul", "div", "pow", *_TESTS), 2),
     "where": 3,
 }
 _LIVE: weakref.WeakValueDictionary[tuple[object, ...], Expr] = weakref.WeakValueDictionary()
@@ -53,14 +64,19 @@ class Expr:
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __lt__, __gt__ = _operator("lt"), _operator("lt", True)
     __le__, __ge__ = _operator("le"), _operator("le", True)
-    __and__, __or__ = _operator("and"), _operator("or")
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
     __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __array_ufunc__ = None  # NumPy's scalars then leave their operators to ours
 
     def __neg__(self) -> Expr:
         return call("neg", self)
 
     def __abs__(self) -> Expr:
         return call("abs", self)
+
+    def __invert__(self) -> Expr:
+        return logical_not(self)
 
     def __bool__(self) -> bool:
         raise TypeError("a formula has no truth value while it is traced; use where(condition, a, b)")
@@ -90,9 +106,23 @@ class Expr:
     def variables(self) -> list[str]:
         return [node.text for node in self.nodes() if node.op == "variable"]
 
+    def substitute(self, /, **values: Value) -> Expr:
+        """The formula with these values in place of the variables of their names, all at once."""
+        return self._with_leaves(lambda leaf: values.get(leaf.text, leaf) if leaf.op == "variable" else leaf)
+
+    def in_f32(self) -> Expr:
+        """With the constants that an f32 kernel sees, so that the reference compares against the same thresholds."""
+        return self._with_leaves(lambda leaf: to_f32(leaf.number) if leaf.op == "constant" else leaf)
+
+    def _with_leaves(self, replace: Callable[[Expr], Value]) -> Expr:
+        new: dict[Expr, Expr] = {}
+        for node in self.nodes():
+            new[node] = call(node.op, *(new[arg] for arg in node.args)) if node.args else lift(replace(node))
+        return new[self]
+
     def to_json(self) -> str:
-        numbers = {node: number for number, node in enumerate(self.nodes())}
-        nodes = [[node.op, [numbers[arg] for arg in node.args], node.text] for node in numbers]
+        places = {node: number for number, node in enumerate(self.nodes())}
+        nodes = [[node.op, [places[arg] for arg in node.args], node.text] for node in places]
         return json.dumps({"version": JSON_VERSION, "nodes": nodes})
 
     @staticmethod
@@ -109,13 +139,13 @@ class Expr:
             raise InvalidArgument(f"text is not a saved formula: {error}") from None
 
 
-def _checked(op: str, args: tuple[Expr, ...], text: str) -> Expr:
-    """A node from a file. Its text ends up in a kernel, so it may only be a known operation, a name or a number."""
+def _checked(op: str, args: tuple[Value, ...], text: str = "") -> Expr:
+    """A node from a user or a file. It ends up in a kernel, so it may only be a known operation, a name or a number."""
     if ARITY.get(op) != len(args):
         raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
     if op == "variable" and not (text.isascii() and text.isidentifier()):
         raise InvalidArgument(f"a variable is named {text!r}; it must be an ASCII identifier")
-    return Expr(op, args) if args else variable(text) if op == "variable" else lift(float.fromhex(text))
+    return call(op, *args) if args else variable(text) if op == "variable" else lift(float.fromhex(text))
 
 
 def variable(name: str) -> Expr:
@@ -123,11 +153,27 @@ def variable(name: str) -> Expr:
 
 
 def lift(value: Value) -> Expr:
-    return value if isinstance(value, Expr) else Expr("constant", text=float(value).hex())
+    """The value as a formula that gives a number."""
+    if isinstance(value, Expr):
+        return where(value, 1, 0) if value.op in _TESTS else value
+    if isinstance(value, bool):
+        raise InvalidArgument(f"a formula holds {value}; == and != compare whole formulas, so use equal or not_equal")
+    if not isinstance(value, numbers.Real):
+        raise InvalidArgument(f"a formula holds a {type(value).__name__}; it takes only numbers and other formulas")
+    return Expr("constant", text=float(value).hex())
+
+
+def _as_condition(value: Value) -> Expr:
+    if isinstance(value, Expr) and value.op in _TESTS:
+        return value
+    number = lift(value)
+    return number.args[0] if number.op == "where" and number.args[1:] == (lift(1), lift(0)) else not_equal(number, 0)
 
 
 def call(op: str, *args: Value) -> Expr:
-    return Expr(op, tuple(map(lift, args)))
+    """Conditions and numbers are converted here, because OpenCL's true is 1 in a scalar and -1 in a vector."""
+    conditions = {"and": 2, "or": 2, "where": 1}.get(op, 0)
+    return Expr(op, (*map(_as_condition, args[:conditions]), *map(lift, args[conditions:])))
 
 
 def trace(function: Callable[..., Value]) -> Expr:
@@ -136,24 +182,28 @@ def trace(function: Callable[..., Value]) -> Expr:
 
 
 def _function(op: str) -> Callable[..., Expr]:
-    return lambda *args: call(op, *args)
+    return lambda *args: _checked(op, args)
 
 
 sqrt, exp, expm1, log, log1p = map(_function, ("sqrt", "exp", "expm1", "log", "log1p"))
-tanh, rint = map(_function, ("tanh", "rint"))
+tanh, sin, cos, floor, rint = map(_function, ("tanh", "sin", "cos", "floor", "rint"))
 equal, not_equal, where = map(_function, ("eq", "ne", "where"))
 
 
-def maximum(a: Expr, b: Value) -> Expr:
+def logical_not(x: Value) -> Expr:
+    return equal(x, 0)
+
+
+def maximum(a: Value, b: Value) -> Expr:
     """NaN if either is NaN."""
-    return where((a > b) | not_equal(a, a), a, b)
+    return where((lift(a) > b) | not_equal(a, a), a, b)
 
 
-def minimum(a: Expr, b: Value) -> Expr:
+def minimum(a: Value, b: Value) -> Expr:
     """NaN if either is NaN."""
-    return where((a < b) | not_equal(a, a), a, b)
+    return where((lift(a) < b) | not_equal(a, a), a, b)
 
 
-def clamp(x: Expr, low: float, high: float) -> Expr:
+def clamp(x: Expr, low: Value, high: Value) -> Expr:
     """NaN stays NaN."""
     return where(x < low, low, where(x > high, high, x))

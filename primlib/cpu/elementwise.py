@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from primlib.expr import Expr
-from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
-from primlib.primitives.reorder import Reorder
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,6 +26,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
     "rint": np.rint,
     "lt": np.less,
     "le": np.less_equal,
@@ -46,11 +47,13 @@ def evaluate(formula: Expr, variables: Arrays) -> np.ndarray:
     for node in nodes:
         if node.args:
             values[node] = _OPERATIONS[node.op](*(values[arg] for arg in node.args))
-            values = {held: value for held, value in values.items() if last_reader.get(held) is not node}
+            for arg in {arg for arg in node.args if last_reader[arg] is node}:
+                del values[arg]
         else:
             values[node] = variables[node.text] if node.op == "variable" else node.number
     return np.asarray(values[formula], np.float64)
 
 
-def elementwise(op: EltwiseForward | EltwiseBackward | Reorder, arrays: Arrays) -> Arrays:
+def elementwise(op: Any, arrays: Arrays) -> Arrays:
+    """Any op that has a `formula`."""
     return {op.outputs[0].name: evaluate(op.formula, arrays)}

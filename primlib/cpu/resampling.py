@@ -1,0 +1,39 @@
+"""Resampling, one axis at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from primlib.cpu.elementwise import Arrays
+from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
+
+
+def forward(op: ResamplingForward, arrays: Arrays) -> Arrays:
+    values = arrays["src"]
+    for dim, inputs, outputs in op.axes:
+        rows = values.swapaxes(dim, -1)
+        low, high, share = _taps(op.algorithm, inputs, outputs)
+        blend = rows[..., low] * (1 - share) + rows[..., high] * share
+        values = np.where(share == 0, rows[..., low], blend).swapaxes(dim, -1)
+    return {"dst": values}
+
+
+def backward(op: ResamplingBackward, arrays: Arrays) -> Arrays:
+    values = arrays["diff_dst"]
+    for dim, inputs, outputs in op.axes:
+        rows = values.swapaxes(dim, -1)
+        low, high, share = _taps(op.algorithm, inputs, outputs)
+        sums = np.zeros((*rows.shape[:-1], inputs))
+        np.add.at(sums, (..., low), rows * (1 - share))
+        np.add.at(sums, (..., high), np.where(share == 0, 0, rows * share))
+        values = sums.swapaxes(dim, -1)
+    return {"diff_src": values}
+
+
+def _taps(algorithm: str, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The two inputs of each output, and the second's share."""
+    centres, unit = (2 * np.arange(outputs, dtype=np.int64) + 1) * inputs, 2 * outputs
+    if algorithm == "nearest":
+        return centres // unit, centres // unit, np.zeros(outputs)
+    low, rest = np.divmod(np.clip(centres - outputs, 0, (inputs - 1) * unit), unit)
+    return low, low + (rest > 0), rest / unit

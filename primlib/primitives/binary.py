@@ -1,0 +1,44 @@
+"""Arithmetic, comparisons and select."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.errors import InvalidArgument, check_choice
+from primlib.expr import Expr, where
+from primlib.formulas import BINARY
+from primlib.layout import MemoryDesc
+from primlib.op import INFERRED, Input, Output
+from primlib.primitives.sources import Numbered
+
+ALGORITHMS = tuple(dict.fromkeys([*BINARY, "select"]))
+
+
+@dataclass(frozen=True)
+class Binary(Numbered):
+    """dst = algorithm(src_0, src_1). "select" gives src_0 where src_2 is not 0, and else src_1. All broadcast."""
+
+    src_0: MemoryDesc
+    src_1: MemoryDesc
+    dst: MemoryDesc = INFERRED
+    src_2: MemoryDesc | None = None
+    _: KW_ONLY
+    algorithm: str
+
+    arguments = (Input("src_0"), Input("src_1"), Input("src_2", optional=True), Output("dst", optional=True))
+    takes_post_ops = True
+    scaled = ("src_0", "src_1")
+
+    def validate(self) -> None:
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        if (self.algorithm == "select") != (self.src_2 is not None):
+            raise InvalidArgument(
+                f"algorithm is {self.algorithm!r} and src_2 is {self.src_2}; select, and only select, takes a condition"
+            )
+        self.infer("dst", self.broadcast_dims(), self.src_0.dtype)
+        self.declare()
+
+    @property
+    def formula(self) -> Expr:
+        a, b, *condition = self.variables
+        return where(*condition, a, b) if condition else BINARY[self.algorithm](a, b)

@@ -1,0 +1,30 @@
+"""Tensors joined along an axis."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.errors import InvalidArgument
+from primlib.primitives.axis import check_axis, with_size
+from primlib.primitives.sources import Variadic
+
+
+@dataclass(frozen=True)
+class Concat(Variadic):
+    """Sources may be empty, and may differ in type and layout."""
+
+    _: KW_ONLY
+    axis: int = 1
+
+    def validate(self) -> None:
+        self.check_has_sources()
+        first = self.srcs[0]
+        axis = vars(self)["axis"] = check_axis(self.axis, first)
+        for name, desc in self.sources.items():
+            if desc.ndim != first.ndim or with_size(desc.dims, axis, 0) != with_size(first.dims, axis, 0):
+                raise InvalidArgument(
+                    f"{name} has dims {desc.dims}; it may differ from src_0 {first.dims} only along axis {axis}"
+                )
+        self.infer("dst", with_size(first.dims, axis, sum(desc.dims[axis] for desc in self.srcs)), first.dtype)
+        vars(self)["scaled"] = tuple(self.sources)
+        self.declare(in_place=None)

@@ -1,0 +1,70 @@
+"""Elements chosen by indices along an axis, and the gradient of that."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.dtypes import DTYPES
+from primlib.errors import InvalidArgument
+from primlib.layout import MemoryDesc
+from primlib.op import INFERRED, Input, Op, Output, check_broadcast
+from primlib.primitives.axis import check_axis, infer_copy, with_size
+
+
+@dataclass(frozen=True)
+class Indexed(Op):
+    _: KW_ONLY
+    axis: int = 0
+
+    def gathered_dims(self, data: MemoryDesc) -> tuple[int, ...]:
+        indices = self.descs["indices"]
+        axis = vars(self)["axis"] = check_axis(self.axis, data)
+        self.check_rank("indices", data.ndim, data.ndim)
+        if indices.dtype != "s32":
+            raise InvalidArgument(f"indices is {indices.dtype}; it must be s32")
+        dims = with_size(data.dims, axis, indices.dims[axis])
+        check_broadcast("indices", indices, dims)
+        return dims
+
+
+@dataclass(frozen=True)
+class Gather(Indexed):
+    """dst[i, j, k] = src[i, indices[i, j, k], k] for axis 1, or 0 if that index is negative or too large.
+
+    `indices` has the rank of src, and broadcasts along the other axes.
+    """
+
+    src: MemoryDesc
+    indices: MemoryDesc
+    dst: MemoryDesc = INFERRED
+
+    arguments = (Input("src", like=("dst",)), Input("indices"), Output("dst", optional=True, like=("src",)))
+
+    def validate(self) -> None:
+        infer_copy(self, "dst", self.gathered_dims(self.src), "src")
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        return GatherBackward(self.src.like(self.src), self.indices, self.dst, axis=self.axis)
+
+
+@dataclass(frozen=True)
+class GatherBackward(Indexed):
+    """Each element of diff_src is the sum of the diff_dst that it was gathered into, in the order of the indices."""
+
+    diff_src: MemoryDesc
+    indices: MemoryDesc
+    diff_dst: MemoryDesc = INFERRED
+
+    arguments = (
+        Output("diff_src", like=("diff_dst",)),
+        Input("indices"),
+        Input("diff_dst", optional=True, like=("diff_src",)),
+    )
+
+    def validate(self) -> None:
+        self.infer("diff_dst", self.gathered_dims(self.diff_src), self.diff_src.dtype)
+        for name in ("diff_src", "diff_dst"):
+            if not DTYPES[dtype := self.descs[name].dtype].is_float:
+                raise InvalidArgument(f"{name} is {dtype}; a gradient needs a floating-point type")

@@ -1,0 +1,48 @@
+"""One formula over any number of tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.errors import InvalidArgument
+from primlib.expr import Expr, Value, lift
+from primlib.op import check_broadcast
+from primlib.primitives.sources import Variadic
+
+
+@dataclass(frozen=True)
+class Map(Variadic):
+    """dst = formula(*srcs), where each source broadcasts to dst. Without sources it is a fill.
+
+    `formula` is a function of one value for each source, an Expr over `src_0`, `src_1`..., or a number.
+    """
+
+    _: KW_ONLY
+    formula: Callable[..., Value] | Value
+
+    takes_post_ops = True
+
+    def validate(self) -> None:
+        if self.dst is None:
+            if not self.srcs:
+                raise InvalidArgument("dst is missing and srcs is empty; a fill needs a dst that gives its dims")
+            self.infer("dst", self.broadcast_dims(), self.srcs[0].dtype)
+        for name, desc in self.sources.items():
+            check_broadcast(name, desc, self.dst.dims)
+        formula = self._traced()
+        if unknown := sorted(set(formula.variables()) - set(self.sources)):
+            raise InvalidArgument(f"formula reads {unknown[0]!r}; its variables must be among {list(self.sources)}")
+        is_wide = any(desc.dtype == "f64" for desc in self.descs.values())
+        vars(self)["formula"] = formula if is_wide or not formula.args else formula.in_f32()
+        self.declare()
+
+    def _traced(self) -> Expr:
+        if not callable(self.formula):
+            return lift(self.formula)
+        try:
+            inspect.signature(self.formula).bind(*self.srcs)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"formula must take {len(self.srcs)} values, one for each source: {error}") from None
+        return lift(self.formula(*self.variables))

@@ -1,0 +1,62 @@
+"""Nearest and linear resampling of one to three spatial axes."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.errors import InvalidArgument, check_choice
+from primlib.layout import MemoryDesc
+from primlib.op import Input, Op, Output
+
+ALGORITHMS = ("nearest", "linear")
+
+
+@dataclass(frozen=True)
+class Resampling(Op):
+    """Output o of O lies at (o + 1/2) * I / O - 1/2 among the I inputs. Every engine computes that in integers."""
+
+    _: KW_ONLY
+    algorithm: str = "nearest"
+
+    def validate(self) -> None:
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        (source, src), (target, dst) = self.descs.items()
+        self.check_rank(source, 3, 5)
+        self.check_rank(target, src.ndim, src.ndim)
+        if src.dims[:2] != dst.dims[:2]:
+            raise InvalidArgument(f"{target} has dims {dst.dims}; it needs the batch and channels of {src.dims}")
+        for name, desc in self.descs.items():
+            if not all(0 < size < 2**30 for size in desc.dims[2:]):
+                raise InvalidArgument(f"{name} has dims {desc.dims}; each spatial size must be 1 to 2^30 - 1")
+
+    @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        """(dim, I, O) of the axes whose size changes."""
+        src, dst = self.descs.values()
+        return [(dim, *sizes) for dim, sizes in enumerate(zip(src.dims, dst.dims)) if sizes[0] != sizes[1]]
+
+
+@dataclass(frozen=True)
+class ResamplingForward(Resampling):
+    src: MemoryDesc
+    dst: MemoryDesc
+
+    arguments = (Input("src", like=("dst",)), Output("dst", like=("src",)))
+    takes_post_ops = True
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        return ResamplingBackward(self.src.like(self.src), self.dst, algorithm=self.algorithm)
+
+
+@dataclass(frozen=True)
+class ResamplingBackward(Resampling):
+    diff_src: MemoryDesc
+    diff_dst: MemoryDesc
+
+    arguments = (Output("diff_src", like=("diff_dst",)), Input("diff_dst", like=("diff_src",)))
+
+    def validate(self) -> None:
+        super().validate()
+        self.check_floats()

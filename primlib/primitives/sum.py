@@ -1,0 +1,33 @@
+"""A weighted sum of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.errors import InvalidArgument, check_float
+from primlib.expr import Expr
+from primlib.primitives.sources import Variadic
+
+
+@dataclass(frozen=True)
+class Sum(Variadic):
+    """dst = the sum of scales[i] * srcs[i], from left to right. One scale serves all the sources."""
+
+    _: KW_ONLY
+    scales: Sequence[float] | float = 1.0
+
+    def validate(self) -> None:
+        self.check_has_sources()
+        scales = self.scales if isinstance(self.scales, (list, tuple)) else [self.scales] * len(self.srcs)
+        if len(scales) != len(self.srcs):
+            raise InvalidArgument(f"scales has {len(scales)} values; it needs one for each of {len(self.srcs)} sources")
+        vars(self)["scales"] = tuple(check_float(f"scales[{i}]", scale) for i, scale in enumerate(scales))
+        for name in [*self.sources, "dst"]:
+            self.infer(name, self.srcs[0].dims, self.srcs[0].dtype)
+        self.declare()
+
+    @property
+    def formula(self) -> Expr:
+        first, *others = (x if scale == 1 else scale * x for scale, x in zip(self.parameters["scales"], self.variables))
+        return sum(others, first)
