@@ -1,0 +1,67 @@
+"""Softmax and log-softmax along one axis."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from primlib.errors import check_choice
+from primlib.layout import MemoryDesc
+from primlib.op import INFERRED, Input, Op, Output
+from primlib.primitives.axis import check_axis
+
+ALGORITHMS = ("softmax", "log_softmax")
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    _: KW_ONLY
+    axis: int = -1
+    algorithm: str = "softmax"
+
+    @property
+    def is_log(self) -> bool:
+        return self.algorithm == "log_softmax"
+
+    def _check_parameters(self, data: MemoryDesc) -> None:
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        vars(self)["axis"] = check_axis(self.axis, data)
+
+
+@dataclass(frozen=True)
+class SoftmaxForward(Softmax):
+    src: MemoryDesc
+    dst: MemoryDesc = INFERRED
+
+    arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",), in_place="src"))
+    takes_post_ops = True
+    scaled, scales_result = ("src", "dst"), True
+
+    def validate(self) -> None:
+        self._check_parameters(self.src)
+        self.infer_product(self.src.dims)
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        return SoftmaxBackward(self.dst, self.dst, self.src.like(self.src), **self.parameters)
+
+
+@dataclass(frozen=True)
+class SoftmaxBackward(Softmax):
+    """Takes the forward result, not its source."""
+
+    dst: MemoryDesc
+    diff_dst: MemoryDesc = INFERRED
+    diff_src: MemoryDesc = INFERRED
+
+    arguments = (
+        Input("dst", like=("diff_dst", "diff_src")),
+        Input("diff_dst", optional=True, like=("dst",)),
+        Output("diff_src", optional=True, like=("diff_dst",), in_place="diff_dst"),
+    )
+
+    def validate(self) -> None:
+        self._check_parameters(self.dst)
+        self.check_floats()
+        self.infer("diff_dst", self.dst.dims, self.dst.dtype)
+        self.infer("diff_src", self.dst.dims, self.dst.dtype)

@@ -1,0 +1,30 @@
+"""Reduction, softmax and the norms."""
+
+from typing import Any
+
+_NORMS = {"Batch": "bnorm", "Layer": "lnorm", "Group": "gnorm"}
+
+
+def exports() -> dict[str, str]:
+    names = {"Reduction": "reduction", "SoftmaxForward": "softmax", "SoftmaxBackward": "softmax"}
+    names |= {f"{kind}Norm{direction}": "norm" for kind in _NORMS for direction in ("Forward", "Backward")}
+    return {name: f"primlib.primitives.{module}" for name, module in names.items()}
+
+
+def references() -> dict[Any, Any]:
+    from primlib.cpu import norm, reduction, softmax
+    from primlib.primitives import norm as ops
+    from primlib.primitives.reduction import Reduction
+    from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
+
+    return {
+        Reduction: ("reduction", reduction.forward),
+        SoftmaxForward: ("softmax", softmax.forward),
+        SoftmaxBackward: ("softmax", softmax.backward),
+        ops.BatchNormForward: ("bnorm", norm.forward),
+        ops.BatchNormBackward: ("bnorm", norm.backward),
+        ops.LayerNormForward: ("lnorm", norm.forward),
+        ops.LayerNormBackward: ("lnorm", norm.backward),
+        ops.GroupNormForward: ("gnorm", norm.forward),
+        ops.GroupNormBackward: ("gnorm", norm.backward),
+    }
