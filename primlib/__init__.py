@@ -3,13 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from primlib.attr import Attr, PostBinary, PostEltwise, PostSum
+from primlib import expr
+from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Quant
 from primlib.dispatch import dispatch
 from primlib.engine import Engine
 from primlib.errors import DeviceError, Error, InvalidArgument, OutOfMemory, Unimplemented
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.semiring import Semiring
 from primlib.stream import Stream
 
 if TYPE_CHECKING:
@@ -44,14 +46,21 @@ __all__ = [
     "PoolForward",
     "PostBinary",
     "PostEltwise",
+    "PostFormula",
+    "PostPrelu",
     "PostSum",
     "Primitive",
     "PrimitiveDesc",
+    "Quant",
     "Reorder",
+    "Semiring",
     "Stream",
     "Unimplemented",
     "dispatch",
+    "expr",
     "functional",
+    "graph",
+    "nn",
 ]
 
 
@@ -66,8 +75,8 @@ def __getattr__(name: str) -> Any:
             return getattr(importlib.import_module(exports[name]), name)
     if name not in __all__:
         raise AttributeError(f"module 'primlib' has no attribute {name!r}")
-    if name == "functional":
-        return importlib.import_module("primlib.functional")
+    if name.islower():
+        return importlib.import_module(f"primlib.{name}")
     family = next(family for family in _FAMILIES if name.lower().startswith(family))
     globals()[name] = getattr(importlib.import_module(f"primlib.primitives.{family}"), name)
     return globals()[name]

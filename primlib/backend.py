@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from primlib.attr import Attr
 from primlib.errors import Refused
 from primlib.op import Descs, Op
+from primlib.planning import require
 
 if TYPE_CHECKING:
     from primlib.memory import Memory
@@ -54,16 +56,29 @@ class Executable(Protocol):
         """Enqueue the plan. Its scratch is `memories["scratchpad"]`. It may raise `Refused`."""
 
 
+GENERIC_FEATURES = ("f64", "int4", "semiring")  # see Op.features
+
+
 @dataclass(frozen=True)
 class Implementation:
-    """`plans(op, attr, device)` declines or yields plans with equal descs, best first. It compiles nothing."""
+    """`planner(op, attr, device)` declines or yields plans with equal descs, best first. It compiles nothing.
+
+    It sees a problem with a feature only if it `takes` that. A `:ref` takes the generic ones unasked.
+    """
 
     name: str
-    plans: Callable[..., Iterable[Any]]
+    planner: Callable[..., Iterable[Any]]
+    takes: Collection[str] = ()
+
+    def plans(self, op: Op, attr: Attr, device: Any) -> Iterable[Any]:
+        for feature, reason in op.features().items():
+            require(feature in self.takes or (self.name.endswith(":ref") and feature in GENERIC_FEATURES), reason)
+            require(feature != "f64" or device is None or device.has_f64, "the problem has f64; needs cl_khr_fp64")
+        return self.planner(op, attr, device)
 
 
-def implementation(name: str) -> Callable[[Callable[..., Iterable[Any]]], Implementation]:
-    return lambda plans: Implementation(name, plans)
+def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Callable[..., Iterable[Any]]], Implementation]:
+    return lambda planner: Implementation(name, planner, takes)
 
 
 class Backend(Protocol):

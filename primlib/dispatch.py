@@ -11,6 +11,7 @@ from primlib.engine import Engine
 from primlib.errors import check_choice, check_type
 from primlib.op import Op
 from primlib.planning import Declined, require
+from primlib.runtime_dims import typical
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | No
     entries: list[Entry] = []
     for implementation in implementations:
         is_open = impl in (None, implementation.name) and all(entry.status != "chosen" for entry in entries)
-        entries.append(_ask(implementation, engine, op, attr, "chosen" if is_open else "eligible"))
+        entries.append(_ask(implementation, engine, *typical(op, attr), "chosen" if is_open else "eligible"))
     report = Report(f"{op} on {engine.name}", tuple(entries))
     if verbose.enabled("dispatch"):
         verbose.log("dispatch", str(report))

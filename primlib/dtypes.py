@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,28 +12,39 @@ from primlib.errors import InvalidArgument
 
 @dataclass(frozen=True)
 class DataType:
-    size: int  # bytes
+    bits: int
     numpy_name: str
     is_float: bool
     lowest: float  # the finite range
     highest: float
 
     @property
+    def size(self) -> int:
+        """The bytes of an element in an array. In a memory, two 4-bit elements share one, low half first."""
+        return max(1, self.bits // 8)
+
+    @property
     def numpy(self) -> np.dtype:
-        if self.numpy_name == "bfloat16":
+        if not hasattr(np, self.numpy_name):
             import ml_dtypes  # noqa: F401  (registers the name; too slow to load with the package)
         return np.dtype(self.numpy_name)
 
 
 DTYPES = {
-    "f32": DataType(4, "float32", True, -float.fromhex("0x1.fffffep127"), float.fromhex("0x1.fffffep127")),
-    "f16": DataType(2, "float16", True, -65504.0, 65504.0),
-    "bf16": DataType(2, "bfloat16", True, -float.fromhex("0x1.fep127"), float.fromhex("0x1.fep127")),
-    "s32": DataType(4, "int32", False, -(2**31), 2**31 - 1),
-    "s8": DataType(1, "int8", False, -128, 127),
-    "u8": DataType(1, "uint8", False, 0, 255),
+    "f32": DataType(32, "float32", True, -float.fromhex("0x1.fffffep127"), float.fromhex("0x1.fffffep127")),
+    "f16": DataType(16, "float16", True, -65504.0, 65504.0),
+    "bf16": DataType(16, "bfloat16", True, -float.fromhex("0x1.fep127"), float.fromhex("0x1.fep127")),
+    "f8_e4m3": DataType(8, "float8_e4m3fn", True, -448.0, 448.0),
+    "f8_e5m2": DataType(8, "float8_e5m2", True, -57344.0, 57344.0),
+    "f64": DataType(64, "float64", True, -sys.float_info.max, sys.float_info.max),
+    "s32": DataType(32, "int32", False, -(2**31), 2**31 - 1),
+    "s8": DataType(8, "int8", False, -128, 127),
+    "u8": DataType(8, "uint8", False, 0, 255),
+    "s4": DataType(4, "int4", False, -8, 7),
+    "u4": DataType(4, "uint4", False, 0, 15),
 }
-FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float and name != "f64")  # they compute in f32
+INT4 = ("s4", "u4")
 
 
 def dtype_of(array: np.ndarray) -> str:
@@ -44,12 +56,15 @@ def dtype_of(array: np.ndarray) -> str:
 
 
 def convert(values: np.ndarray, dtype: str) -> np.ndarray:
-    """Round half to even. Floats overflow to infinity; integers saturate, and take NaN as 0."""
+    """Round half to even. Floats overflow to infinity (f8_e4m3 to NaN); integers saturate, and take NaN as 0."""
     target = DTYPES[dtype]
     if values.dtype == target.numpy:
         return values
     with np.errstate(over="ignore", invalid="ignore"):
         if target.is_float:
-            return values.astype(np.float32, copy=False).astype(target.numpy, copy=False)
+            # As in oneDNN, a narrow type is reached through f32, and an 8-bit one through f16 as well.
+            for step in [step for step in (np.float32, np.float16) if np.finfo(step).bits > target.bits]:
+                values = values.astype(step, copy=False)
+            return values.astype(target.numpy, copy=False)
         whole = np.rint(np.nan_to_num(values.astype(np.float64)))
-        return np.clip(whole, target.lowest, target.highest).astype(target.numpy)
+        return np.clip(whole, target.lowest, target.highest).astype(np.int32).astype(target.numpy)

@@ -6,12 +6,12 @@ Each is accurate in f32 and needs at most three divisions or library calls, so t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from primlib import expr as e
 from primlib.errors import InvalidArgument, check_choice, check_float, to_f32
-from primlib.expr import Expr, Value, where
+from primlib.expr import Expr, Value, lift, where
 
 Formula = Callable[[Expr, float, float], Value]  # of x (or y), alpha and beta
 
@@ -179,3 +179,15 @@ def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, object
     if algorithm == "soft_relu" and alpha == 0:
         raise InvalidArgument("alpha is 0; soft_relu divides by it (softplus has alpha=1)")
     return {"algorithm": algorithm, "alpha": alpha, "beta": beta}
+
+
+def traced(what: str, function: Callable[..., Value] | Expr, names: Sequence[str], named: Collection[str] = ()) -> Expr:
+    """The formula of a user's function, which takes the variables `names` by position and `named` by keyword."""
+    try:
+        if not isinstance(function, Expr):
+            function = lift(function(*map(e.variable, names), **{name: e.variable(name) for name in named}))
+    except TypeError as error:
+        raise InvalidArgument(f"{what} cannot be traced on {', '.join([*names, *named])}: {error}") from error
+    if unknown := [name for name in function.variables() if name not in (*names, *named)]:
+        raise InvalidArgument(f"{what} reads {unknown[0]!r}; it may only read {', '.join([*names, *named])}")
+    return function

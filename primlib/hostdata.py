@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.dtypes import DTYPES
+from primlib.dtypes import DTYPES, INT4
 from primlib.layout import MemoryDesc
 
 
 def unpack(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
-    """The logical values in the bytes `data`: a view of them, unless the layout is blocked."""
+    """The logical values in the bytes `data`: a view of them, unless the layout is blocked or the type has 4 bits."""
     if not desc.size:
         return np.empty(desc.dims, DTYPES[desc.dtype].numpy)
+    if desc.dtype in INT4:
+        data = _spread(data, desc)
     return _levels(data, desc).reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
 
 
@@ -23,8 +25,16 @@ def pack(values: np.ndarray, data: np.ndarray, desc: MemoryDesc) -> None:
         padded = np.zeros(desc.padded_dims, values.dtype)
         padded[tuple(map(slice, desc.dims))] = values
         values = padded
-    levels = _levels(data, desc)
+    elements = _spread(data, desc) if desc.dtype in INT4 else data
+    levels = _levels(elements, desc)
     levels[...] = values.reshape(levels.shape)
+    if desc.dtype in INT4:
+        data[: desc.nbytes] = elements[::2] & 15 | elements[1::2] << 4
+
+
+def _spread(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """A copy with a byte for each 4-bit element."""
+    return np.stack([data[: desc.nbytes] & 15, data[: desc.nbytes] >> 4], 1).reshape(-1)
 
 
 def _levels(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:

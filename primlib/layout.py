@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from primlib.dtypes import DTYPES
-from primlib.errors import InvalidArgument, Unimplemented, check_choice, check_int, check_type
+from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.tags import LETTERS, Blocks, format_tag, parse_tag
 
 MAX_RANK = len(LETTERS)
@@ -30,6 +30,7 @@ class MemoryDesc:
     """A tensor's logical `dims`, `dtype` and layout: a tag, `"any"`, or `strides` in elements (default: row-major).
 
     Descriptors are equal when every element lies at the same place, however the layouts were spelled.
+    A dim of None is known only at execution.
     """
 
     dims: tuple[int, ...]
@@ -37,12 +38,15 @@ class MemoryDesc:
     strides: tuple[int, ...]  # of whole blocks; empty for "any"
     _order: tuple[int, ...]
     _blocks: Blocks
+    packing: ClassVar[Any] = None  # a packed layout's recipe
+
+    def __new__(cls, dims: Any = (), *args: Any, **kwargs: Any) -> MemoryDesc:
+        is_open = cls is MemoryDesc and isinstance(dims, (tuple, list)) and any(size is None for size in dims)
+        return super().__new__(RuntimeDesc if is_open else cls)
 
     def __init__(
-        self, dims: Sequence[int], dtype: str = "f32", layout: str | None = None, strides: Sequence[int] | None = None
+        self, dims: Sequence[Any], dtype: str = "f32", layout: str | None = None, strides: Sequence[int] | None = None
     ) -> None:
-        if isinstance(dims, (tuple, list)) and any(size is None for size in dims):
-            raise Unimplemented(f"dims is {dims}; run-time dims are not implemented")
         dims = _check_sizes("dims", dims)
         check_choice("dtype", dtype, DTYPES)
         if not 1 <= len(dims) <= MAX_RANK:
@@ -75,7 +79,7 @@ class MemoryDesc:
     @cached_property
     def nbytes(self) -> int:
         """The bytes that a memory with this descriptor needs, padding and gaps included."""
-        return self.span * DTYPES[self.dtype].size
+        return (self.span * DTYPES[self.dtype].bits + 7) // 8
 
     @property
     def layout(self) -> str | None:
@@ -185,6 +189,43 @@ class MemoryDesc:
     def __str__(self) -> str:
         layout = self._spelling() or "strides=" + "x".join(map(str, self.strides))
         return f"{'x'.join(map(str, self.dims))}:{self.dtype}:{layout}"
+
+
+class RuntimeDesc(MemoryDesc):
+    """A descriptor with dims of None. It has a layout, but no size and no addresses."""
+
+    _arguments: tuple[Any, ...]
+    overlaps_itself = False  # until its dims are known
+
+    def __init__(
+        self, dims: Sequence[Any], dtype: str = "f32", layout: str | None = None, strides: Sequence[int] | None = None
+    ) -> None:
+        model = MemoryDesc([2 if size is None else size for size in dims], dtype, layout, strides)
+        spelling = (model._spelling(), None) if strides is None else (None, model.strides)
+        vars(self).update(
+            dims=tuple(None if size is None else known for size, known in zip(dims, model.dims)),
+            dtype=dtype,
+            strides=model.strides if strides is not None else (None,) * len(model.strides),
+            _order=model._order,
+            _blocks=model._blocks,
+            _arguments=spelling,
+        )
+
+    def at(self, dims: Sequence[int]) -> MemoryDesc:
+        """This descriptor, with each None replaced from `dims`."""
+        filled = [given if size is None else size for size, given in zip(self.dims, dims, strict=True)]
+        return MemoryDesc(filled, self.dtype, *self._arguments)
+
+    @property
+    def size(self) -> int:
+        raise InvalidArgument(f"{self} has no size until its dims of None are known")
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        return self.dims, self.dtype, self._arguments
+
+    def _spelling(self) -> str | None:
+        return self._arguments[0]
 
 
 def _check_sizes(name: str, values: Any) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib.backend import Buffer
-from primlib.dtypes import DTYPES, convert, dtype_of
+from primlib.dtypes import DTYPES, INT4, convert, dtype_of
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.hostdata import pack, unpack
@@ -56,10 +56,10 @@ class Memory:
         desc, values = self.desc, _storable(_as_array(array), self.desc)
         if not self._buffer.writable:
             raise InvalidArgument("this memory shares a read-only array; it cannot be written")
-        if desc == MemoryDesc(desc.dims, desc.dtype):
+        if desc == MemoryDesc(desc.dims, desc.dtype) and desc.dtype not in INT4:
             data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         else:
-            data = np.empty(desc.nbytes, np.uint8) if desc.is_dense else self._buffer.read(self._offset, desc.nbytes)
+            data = np.zeros(desc.nbytes, np.uint8) if desc.is_dense else self._buffer.read(self._offset, desc.nbytes)
             pack(values, data, desc)
             if desc.overlaps_itself and unpack(data, desc).tobytes() != values.tobytes():
                 raise InvalidArgument(f"array has different values where the elements of {desc} share one place")
@@ -71,7 +71,7 @@ class Memory:
             return np.ascontiguousarray(unpack(self._buffer.read(self._offset, self.desc.nbytes), self.desc))
         if self._buffer.host is None:
             raise InvalidArgument(f"copy is False, but this memory belongs to {self.engine.name}, not to the host")
-        if any(digit.unit > 1 for digit in self.desc.digits):
+        if any(digit.unit > 1 for digit in self.desc.digits) or self.desc.dtype in INT4:
             raise InvalidArgument(f"copy is False, but no NumPy array has the blocked layout of {self.desc}")
         self._buffer.wait()
         return unpack(self._buffer.host[self._offset :], self.desc)
@@ -94,8 +94,8 @@ class Memory:
 
     @classmethod
     def _sharing(cls, array: np.ndarray, engine: Engine, desc: MemoryDesc | None) -> Memory:
-        dtype = dtype_of(array)
-        if array.dtype != DTYPES[dtype].numpy:
+        dtype = "f64" if getattr(desc, "dtype", None) == "f64" else dtype_of(array)
+        if array.dtype != DTYPES[dtype].numpy or dtype in INT4:
             raise InvalidArgument(f"copy is False, but an array of {array.dtype} must be converted to {dtype}")
         strides = [stride if size > 1 and array.size else 0 for size, stride in zip(array.shape, array.strides)]
         if not array.flags.aligned or any(stride < 0 or stride % array.itemsize for stride in strides):
@@ -132,6 +132,8 @@ def _storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
         raise InvalidArgument(f"array has shape {values.shape}; the memory has dims {desc.dims}")
     if not np.can_cast(values.dtype, np.float64):
         raise InvalidArgument(f"array has dtype {values.dtype}; it must hold real numbers of at most 64 bits")
+    if values.dtype.name in ("int4", "uint4"):
+        values = values.astype(np.int8)
     if not target.is_float and values.dtype.kind not in "biu":
         raise InvalidArgument(f"array has dtype {values.dtype} and the memory is {desc.dtype}; round it first")
     if not target.is_float and values.size and not target.lowest <= values.min() <= values.max() <= target.highest:

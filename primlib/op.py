@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
-from primlib.attr import Attr
-from primlib.dtypes import DTYPES
-from primlib.errors import InvalidArgument, check_type
-from primlib.layout import MemoryDesc
+from primlib.attr import Attr, PostSum
+from primlib.dtypes import DTYPES, INT4
+from primlib.errors import InvalidArgument, Unimplemented, check_type
+from primlib.layout import MemoryDesc, RuntimeDesc
 
 Descs = Mapping[str, MemoryDesc]
 AnyOp = TypeVar("AnyOp", bound="Op")
@@ -36,6 +37,12 @@ class Op:
 
     arguments: ClassVar[tuple[Input, ...]]
     takes_post_ops: ClassVar[bool] = False
+    scaled: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
+    shifted: ClassVar[tuple[str, ...]] = ()  # and zero points
+    scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result instead
+    takes_int4: ClassVar[tuple[str, ...]] = ()
+    takes_runtime_dims: ClassVar[bool] = False
+    runtime: ClassVar[Mapping[str, frozenset[int]]] = {}  # each argument's dims that were None until execution
     own_choices: ClassVar[tuple[str, ...]] = ()  # parameters that may differ from the hint's
 
     def __post_init__(self) -> None:
@@ -45,6 +52,10 @@ class Op:
                 check_type(argument.name, desc, MemoryDesc)
                 if isinstance(argument, Output) and desc.overlaps_itself:
                     raise InvalidArgument(f"{argument.name} is {desc}; an output's elements must not overlap")
+                if desc.dtype in INT4 and argument.name not in self.takes_int4:
+                    raise InvalidArgument(f"{argument.name} is {desc}; only reorders and matmul weights have 4 bits")
+                if isinstance(desc, RuntimeDesc) and not self.takes_runtime_dims:
+                    raise Unimplemented(f"{argument.name} is {desc}; only matmul and reorder take run-time dims")
         self.validate()
         self._share_layouts()
 
@@ -103,11 +114,54 @@ class Op:
             vars(op)["workspace"] = expected.descs["workspace"]
         return op
 
+    def with_runtime(self: AnyOp, runtime: Mapping[str, Iterable[int]]) -> AnyOp:
+        """The same problem, for planners that can keep these dims' sizes out of their source."""
+        op = copy.copy(self)
+        vars(op)["runtime"] = {name: chosen for name, dims in runtime.items() if (chosen := frozenset(dims))}
+        return op
+
+    def features(self) -> dict[str, str]:
+        """What an implementation must say that it takes, each with the reason to give if it does not."""
+        found = {}
+        for name, desc in reversed(self.descs.items()):
+            if desc.dtype == "f64":
+                found["f64"] = f"{name} is f64; needs at most 32 bits"
+            if desc.dtype in INT4:
+                is_output = any(output.name == name for output in self.outputs)
+                found["int4_output" if is_output else "int4"] = f"{name} is {desc.dtype}; needs whole bytes"
+            if desc.packing:
+                found["packed"] = f"{name} is {desc}; needs a layout that is not packed"
+        if semiring := getattr(self, "semiring", None):
+            found["semiring"] = f"semiring is {semiring}; needs the ordinary sum of products"
+        return found
+
+    def after_sum(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Scales of these `dims` over the input `name`, as dims that broadcast to the output; None if they cannot."""
+        return (1,) * self.descs[self.outputs[0].name].ndim if math.prod(dims) == 1 else None
+
     def check_attr(self, attr: Attr) -> None:
+        kind, dst = type(self).__name__, self.descs[self.outputs[0].name]
         if attr.post_ops and not self.takes_post_ops:
-            raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {type(self).__name__} takes none")
+            raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {kind} takes none")
         for name, desc in attr.operands.items():
-            check_broadcast(name, desc, self.descs["dst"].dims)
+            check_broadcast(name, desc, dst.dims)
+            if desc.dtype in INT4 or (desc.dtype == "f64" and dst.dtype != "f64"):
+                raise InvalidArgument(f"{name} is {desc.dtype}; it needs whole bytes, and f64 needs a dst of f64")
+        for post_op in attr.post_ops:
+            if isinstance(post_op, PostSum) and post_op.dtype and dst.dtype not in ("s8", "u8"):
+                raise InvalidArgument(f"a sum post-op has dtype {post_op.dtype}; dst must be s8 or u8, not {dst.dtype}")
+        for what, given, allowed in (
+            ("scales", attr.scales, self.scaled),
+            ("zero_points", attr.zero_points, self.shifted),
+        ):
+            for name, quant in given.items():
+                if name not in allowed:
+                    raise InvalidArgument(
+                        f"{what} names {name!r}; {kind} takes them for {', '.join(allowed) or 'nothing'}"
+                    )
+                quant.check(f"{what}[{name!r}]", self.descs.get(name, dst))
+                if semiring := getattr(self, "semiring", None):
+                    raise Unimplemented(f"semiring is {semiring}; {what} need the ordinary sum of products")
 
     def check_rank(self, name: str, low: int, high: int) -> None:
         dims = self.descs[name].dims
@@ -143,7 +197,7 @@ class Op:
                 vars(self)[argument.name] = descs[argument.name].like(models[0])
 
     def __str__(self) -> str:
-        items = {**self.descs, **self.parameters}.items()
+        items = [item for item in {**self.descs, **self.parameters}.items() if item != ("semiring", None)]
         return " ".join([type(self).__name__, *(f"{name}={value}".replace(" ", "") for name, value in items)])
 
 

@@ -36,7 +36,9 @@ def resolve_layouts(op: Op, attr: Attr, **preferred: str) -> dict[str, MemoryDes
         {name: desc.with_layout(preferred[name]) for name, desc in op.descs.items() if name in preferred}
     )
     descs = op.with_descs({name: MemoryDesc(desc.dims, desc.dtype) for name, desc in op.descs.items()}).descs
-    return descs | {name: desc.like(descs["dst"]) if desc.is_any else desc for name, desc in attr.operands.items()}
+    output = descs[op.outputs[0].name]
+    added = attr.arguments({"dst": output, **descs})
+    return descs | {name: desc.like(output) if desc.is_any else desc for name, desc in added.items()}
 
 
 def require_layouts(op: Op, attr: Attr, **needed: str) -> dict[str, MemoryDesc]:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import threading
 import time
 from collections.abc import Iterator
 from types import MappingProxyType
 
-from primlib import verbose
+from primlib import runtime_dims, verbose
 from primlib.attr import Attr, PostSum
 from primlib.backend import Executable, Plan, RefusedMidway
 from primlib.dispatch import dispatch
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Refused, Unimplemented, check_choice, check_type
+from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.op import Descs, Op
 from primlib.planning import Declined
 from primlib.stream import Stream
 
 SCRATCH_ALIGNMENT = 64
+MAX_SHAPES = 256  # that a primitive with run-time dims keeps its plans for
 
 
 class PrimitiveDesc:
@@ -51,6 +54,8 @@ class PrimitiveDesc:
     @property
     def descs(self) -> Descs:
         """Exactly the arguments that `execute` needs, with every "any" resolved."""
+        if runtime_dims.is_open(self.op):
+            return MappingProxyType(runtime_dims.declared(self.op, self.attr, self._plan.descs))
         return MappingProxyType(self._plan.descs)
 
     @property
@@ -62,7 +67,7 @@ class PrimitiveDesc:
     def algorithm(self) -> str | None:
         """The op's algorithm, with a convolution's "auto" resolved."""
         algorithm = self.op.parameters.get("algorithm")
-        return "direct" if algorithm == "auto" else algorithm
+        return getattr(self._plan, "algorithm", "direct") if algorithm == "auto" else algorithm
 
     def backward(self, kind: str = "data") -> PrimitiveDesc:
         """The descriptor that computes the gradient of this one's "data" or "weights". Post-ops are not part of it."""
@@ -71,12 +76,12 @@ class PrimitiveDesc:
 
     def _variants(self) -> Iterator[PrimitiveDesc]:
         """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
-        backend, op = self.engine.backend, self.op.with_descs(self.descs)
+        backend, (op, attr) = self.engine.backend, runtime_dims.typical(self.op.with_descs(self.descs), self.attr)
         implementations = backend.implementations(op)
         first = [implementation.name for implementation in implementations].index(self.impl_name)
         for implementation in implementations[first:]:
             with contextlib.suppress(Declined):
-                for plan in implementation.plans(op, self.attr, backend.device):
+                for plan in implementation.plans(op, attr, backend.device):
                     if plan.descs == self._plan.descs:
                         variant = copy.copy(self)
                         variant.impl_name, variant._plan, variant._forced = implementation.name, plan, True
@@ -98,6 +103,9 @@ class Primitive:
         self._untried = (variant for variant in pd._variants() if variant._plan != pd._plan)
         self._fallback_lock = threading.Lock()
         self._profile = verbose.enabled("profile")
+        self._sized = (
+            functools.lru_cache(MAX_SHAPES)(functools.partial(_sized, pd)) if runtime_dims.is_open(pd.op) else None
+        )
 
     @property
     def source(self) -> str:
@@ -106,6 +114,10 @@ class Primitive:
 
     def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Memory) -> None:
         """Enqueue the primitive on `stream`, with one memory for each of `pd.descs`."""
+        if self._sized:
+            self._check_names(memories)
+            sized = self._sized(*(check_type(name, memories[name], Memory).desc for name in self._descs))
+            return sized.execute(stream, scratchpad=scratchpad, **memories)
         self._check_arguments(stream, memories)
         if scratchpad is not None:
             self._check_scratchpad(scratchpad, memories)
@@ -157,9 +169,7 @@ class Primitive:
         if not isinstance(stream, Stream) or stream.engine.backend is not backend:
             self._check_engine("stream", check_type("stream", stream, Stream).engine)
         if memories.keys() != self._descs.keys():
-            faults = [f"{name} is missing" for name in self._descs if name not in memories]
-            faults += [f"{name} is unexpected" for name in memories if name not in self._descs]
-            raise InvalidArgument(f"{', '.join(faults)}; this primitive takes {', '.join(self._descs)}")
+            self._check_names(memories)
         for name, desc in self._descs.items():
             memory = memories[name]
             if not isinstance(memory, Memory) or memory._engine.backend is not backend:
@@ -168,6 +178,11 @@ class Primitive:
                 raise InvalidArgument(f"{name} is {memory.desc}; the primitive needs {desc}, as in pd.descs[{name!r}]")
         for name, in_place in self._outputs:
             _check_output(name, memories[name], memories, in_place)
+
+    def _check_names(self, memories: dict[str, Memory]) -> None:
+        faults = [f"{name} is missing" for name in self._descs if name not in memories]
+        if faults := faults + [f"{name} is unexpected" for name in memories if name not in self._descs]:
+            raise InvalidArgument(f"{', '.join(faults)}; this primitive takes {', '.join(self._descs)}")
 
     def _check_engine(self, name: str, engine: Engine) -> None:
         if engine.backend is not self._backend:
@@ -183,6 +198,12 @@ class Primitive:
                 f"scratchpad starts {excess} bytes past a multiple of {SCRATCH_ALIGNMENT}; it must start on one"
             )
         _check_output("scratchpad", scratchpad, memories, None)
+
+
+def _sized(pd: PrimitiveDesc, *passed: MemoryDesc) -> Primitive:
+    """The primitive for one size of a problem with run-time dims."""
+    op, attr = runtime_dims.actual(pd.op, pd.attr, pd.descs, dict(zip(pd.descs, passed)))
+    return Primitive(PrimitiveDesc(pd.engine, op, attr, impl=pd.impl_name if pd._forced else None))
 
 
 def _check_output(name: str, output: Memory, memories: dict[str, Memory], in_place: str | None) -> None:

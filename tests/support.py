@@ -27,7 +27,7 @@ def run(pd, *, shift=0, **arrays):
     for number, (name, desc) in enumerate(pd.descs.items()):
         start = GUARD + shift * DTYPES[desc.dtype].size
         # A NaN in every float type, and another for each argument, so that copying one guard to the next shows.
-        raw = np.full((start + desc.nbytes + GUARD) // 2, 0xFFFE - number, np.uint16).view(np.uint8)
+        raw = np.full((start + desc.nbytes + GUARD + 1) // 2, 0xFFFE - number, np.uint16).view(np.uint8)
         wholes[name] = pl.Memory.from_numpy(raw, pd.engine)
         memories[name] = wholes[name].view(desc, start)
         if name in arrays or name not in outputs:
@@ -50,14 +50,16 @@ def small_integers(pd, seed=0, limit=4):
     if any(isinstance(post_op, pl.PostSum) for post_op in pd.attr.post_ops):
         outputs.remove("dst")
     inputs = {name: desc for name, desc in pd.descs.items() if name not in outputs}
-    return {name: rng.integers(0 if d.dtype == "u8" else -limit, limit + 1, d.dims) for name, d in inputs.items()}
+    values = {name: rng.integers(max(DTYPES[d.dtype].lowest, -limit), limit + 1, d.dims) for name, d in inputs.items()}
+    return values | {name: 2.0 ** rng.integers(-2, 2, d.dims) for name, d in inputs.items() if name.endswith("_scales")}
 
 
 def check(pd, *, seed=0, rtol=0.0, atol=0.0, shift=0, **arrays):
     """Compare every element of every output with the reference. Inputs that are not given are small integers."""
     arrays = small_integers(pd, seed) | arrays
     got = run(pd, shift=shift, **arrays)
-    want = run(pl.PrimitiveDesc(pl.Engine("cpu"), pd.op, pd.attr), **arrays)
+    op = pd.op.with_any(*(name for name, desc in pd.op.descs.items() if desc.packing))
+    want = run(pl.PrimitiveDesc(pl.Engine("cpu"), op, pd.attr), **arrays)
     for name in want:
         np.testing.assert_allclose(
             got[name].astype("f8"), want[name].astype("f8"), rtol, atol, err_msg=f"{name} of {pd}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from primlib.attr import Attr
-from primlib.bench.attributes import ATTRIBUTES, make_attr
+from primlib.bench.attributes import ATTRIBUTES, given_values, make_attr
 from primlib.bench.driver import Driver
 from primlib.bench.options import Values
 from primlib.bench.problems import Problem
@@ -75,13 +75,19 @@ class Case:
         return make_attr(self.values, self.op)
 
     @property
+    def given(self) -> dict[str, float]:
+        """The values that the options give to single scales and zero points."""
+        return given_values(self.values, self.op)
+
+    @property
     def flops(self) -> int:
         return self.driver.flops(self.op)
 
     @property
     def bytes(self) -> int:
         """Of every argument, read or written once, without padding."""
-        return sum(desc.size * DTYPES[desc.dtype].size for desc in (self.op.descs | self.attr.operands).values())
+        descs = self.op.descs | self.attr.arguments(self.op.descs)
+        return sum(desc.size * DTYPES[desc.dtype].bits for desc in descs.values()) // 8
 
     def forced_impl(self, engine: Engine) -> str | None:
         """The implementation that --impl and --skip-impl leave. Each takes whole names, or parts of names."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from primlib.attr import Attr, PostBinary, PostEltwise
+from primlib.dtypes import DTYPES
 
-EPSILON = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7, "s32": 0.0, "s8": 0.0, "u8": 0.0}
+EPSILON = dict.fromkeys(DTYPES, 0.0) | {"f64": 2.0**-23, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+EPSILON |= {"f8_e4m3": 2.0**-3, "f8_e5m2": 2.0**-2}
 SMALL = 1e-5  # at or below this, an expected value's threshold is absolute
 WORST_SHOWN = 5
 _ARITHMETIC = ("add", "sub", "mul", "div")
@@ -30,12 +32,14 @@ class Tolerance:
                 threshold, absolute = max(threshold, epsilon, 8e-6), max(absolute, epsilon, 2e-5)
             elif post_op.algorithm in _ARITHMETIC if isinstance(post_op, PostBinary) else self.threshold:
                 threshold, absolute = max(threshold, 1e-5), max(absolute, 5e-3 if dtype == "f16" else 4e-6)
+        if epsilon and "dst" in attr.scales:
+            threshold = max(threshold, epsilon, 1e-5)
         if dtype == "f16" and threshold:
             absolute = max(absolute, _F16_STEP)
         zeros = 0.3 if self.zeros is None else self.zeros
-        if dtype == "u8" or any(map(_zeroes_negatives, attr.post_ops)):
+        if dtype in ("u8", "u4") or any(map(_zeroes_negatives, attr.post_ops)):
             zeros = max(zeros, 0.65 if self.zeros is None else 0.85)
-        return Tolerance(threshold, absolute, zeros, self.ties or bool(attr.post_ops))
+        return Tolerance(threshold, absolute, zeros, self.ties or attr.changes_values)
 
 
 def _zeroes_negatives(post_op: object) -> bool:

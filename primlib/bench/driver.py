@@ -35,6 +35,10 @@ class Driver:
     def op(self, problem: Problem, values: Values) -> Op:
         raise NotImplementedError
 
+    def spell(self, op: Any) -> list[str]:
+        """The options and the problem that give `op` back."""
+        raise NotImplementedError
+
     def fill(self, op: Any, rng: np.random.Generator) -> Arrays:
         """Values for the op's inputs."""
         raise NotImplementedError
@@ -46,6 +50,11 @@ class Driver:
     def flops(self, op: Any) -> int:
         """0 for a primitive that memory bounds."""
         return 0
+
+
+def bits(mask: int, count: int) -> list[int]:
+    """The set ones among the lowest `count`."""
+    return [bit for bit in range(count) if mask >> bit & 1]
 
 
 def tensor(dims: Sequence[int], dtype: str, tag: str, strides: Sequence[int] = ()) -> MemoryDesc:

@@ -32,8 +32,8 @@ class Guarded:
         values = unpack(after[GUARD:], self.desc)
         if is_output:
             bits = f"u{values.itemsize}"
-            untouched = np.count_nonzero(values.view(bits) == self._bytes[:4].view(bits)[0])
-            if untouched and DTYPES[self.desc.dtype].is_float:
+            untouched = np.count_nonzero(values.view(bits) == self._bytes[:8].view(bits)[0])
+            if untouched and DTYPES[self.desc.dtype].is_float and values.itemsize > 1:
                 faults.append(f"{name}: {untouched} elements still hold the NaN that they started with")
             pack(values, self._bytes[GUARD:], self.desc)
         changed = np.flatnonzero(after != self._bytes) - GUARD

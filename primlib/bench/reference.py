@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from primlib.attr import Attr
 from primlib.bench.data import Arrays
 from primlib.engine import Engine
+from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.op import Op
 from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.primitives.reorder import Reorder
 from primlib.stream import Stream
 
 
 def reference(op: Op, inputs: Arrays, attr: Attr | None = None) -> Arrays:
     engine = Engine("cpu")
-    pd = PrimitiveDesc(engine, op, attr)
+    pd = PrimitiveDesc(engine, op.with_any(*(name for name, desc in op.descs.items() if desc.packing)), attr)
     memories = load(pd, inputs)
     Primitive(pd).execute(Stream(engine), **memories)
     return {output.name: memories[output.name].to_numpy() for output in op.outputs}
+
+
+def finished(op: Op, attr: Attr, inputs: Arrays, sums: np.ndarray) -> np.ndarray:
+    """What the output of `op` holds if its results ahead of the post-ops are `sums`, as float64."""
+    output = MemoryDesc(sums.shape, op.descs[op.outputs[0].name].dtype)
+    own = ({name: quant for name, quant in given.items() if name == "dst"} for given in (attr.scales, attr.zero_points))
+    attr = Attr(attr.post_ops, scales=next(own), zero_points=next(own))
+    operands = {name: values for name, values in inputs.items() if name in (*attr.operands, *attr.quants, "dst")}
+    return reference(Reorder(MemoryDesc(sums.shape), output), operands | {"src": sums}, attr)["dst"].astype(np.float64)
 
 
 def load(pd: PrimitiveDesc, inputs: Arrays) -> dict[str, Memory]:

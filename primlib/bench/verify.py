@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from primlib.attr import PostSum
-from primlib.bench.compare import describe, wrong_elements
-from primlib.bench.data import Arrays, nonzero_integers
+from primlib.attr import Attr, PostSum
+from primlib.bench.compare import Tolerance, describe, wrong_elements
+from primlib.bench.data import Arrays, nonzero_integers, quantization
 from primlib.bench.drivers import driver_of
 from primlib.bench.guard import run_guarded, sharing
-from primlib.bench.reference import reference
+from primlib.bench.reference import finished, reference
 from primlib.dtypes import DTYPES, convert
 from primlib.hostdata import pack, unpack
 from primlib.layout import MemoryDesc
 from primlib.primitive import Primitive, PrimitiveDesc
 
 TIE = 9e-6  # an integer result this close to a half may round either way
+WINOGRAD_ERROR = 2e-5  # of the largest sum
+
+Given = Mapping[str, float]  # single scales and zero points that were asked for, by argument
 
 
 @dataclass
@@ -33,12 +37,18 @@ class Verdict:
         return not self.faults
 
 
-def make_inputs(pd: PrimitiveDesc) -> Arrays:
+def make_inputs(pd: PrimitiveDesc, given: Given | None = None) -> Arrays:
     """The same values on every call, in the arguments' types: the inputs, and dst if a sum post-op reads it."""
-    rng, op = np.random.default_rng(0), pd.op.with_descs(pd.descs)
+    rng, op, attr = np.random.default_rng(0), pd.op.with_descs(pd.descs), pd.attr
     values = driver_of(op).fill(op, rng)
-    sums = any(isinstance(post_op, PostSum) for post_op in pd.attr.post_ops)
-    values |= {name: nonzero_integers(rng, pd.descs[name], 16) for name in [*pd.attr.operands, *["dst"] * sums]}
+    sums = any(isinstance(post_op, PostSum) for post_op in attr.post_ops)
+    values |= {name: nonzero_integers(rng, pd.descs[name], 16) for name in [*attr.operands, *["dst"] * sums]}
+    values |= {name: values[name] > 0 for name in attr.operands if name.endswith("_condition")}
+    values |= {name: quantization(rng, name, pd.descs[name]) for name in attr.quants}
+    values |= {name: np.full(pd.descs[name].dims, value) for name, value in (given or {}).items()}
+    for name, quant in attr.zero_points.items():
+        if name != "dst" and not quant.mask:
+            values[name] = values[name] + values[f"{name}_zero_points"]
     return {name: _stored(array, pd.descs[name]) for name, array in values.items()}
 
 
@@ -54,9 +64,9 @@ def _stored(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
 class Verifier:
     """One problem's inputs and expected outputs. It can judge many primitives of that problem, in any layouts."""
 
-    def __init__(self, pd: PrimitiveDesc, inplace: bool = False) -> None:
+    def __init__(self, pd: PrimitiveDesc, inplace: bool = False, given: Given | None = None) -> None:
         self._op, self._attr, self._inplace = pd.op, pd.attr, inplace
-        self.inputs = make_inputs(pd)
+        self.inputs = make_inputs(pd, given)
         self.inputs |= {output: self.inputs[name] for output, name in sharing(pd, inplace).items()}
         self.expected = reference(pd.op, self.inputs, pd.attr)
 
@@ -64,13 +74,15 @@ class Verifier:
         outputs, faults = run_guarded(primitive, self.inputs, self._inplace)
         verdict = Verdict(faults)
         for name, got in outputs.items():
-            self._judge(name, got, verdict)
+            self._judge(name, got, verdict, primitive.pd.algorithm == "winograd")
         return verdict
 
-    def _judge(self, name: str, got: np.ndarray, verdict: Verdict) -> None:
+    def _judge(self, name: str, got: np.ndarray, verdict: Verdict, is_winograd: bool) -> None:
         expected, dtype = self.expected[name], self._op.descs[name].dtype
         tolerance = driver_of(self._op).tolerance(self._op, name, expected).widened(self._attr, dtype)
         wrong = wrong_elements(got, expected, tolerance)
+        if len(wrong) and is_winograd and name == self._op.outputs[0].name:
+            wrong = wrong[~self._is_within_winograd(name, got, wrong, tolerance)]
         if len(wrong) and name == "dst" and tolerance.ties and not DTYPES[dtype].is_float:
             wrong = wrong[~self._is_near_tie(got, wrong)]
         verdict.errors += len(wrong)
@@ -80,16 +92,28 @@ class Verifier:
         elif got.size >= 10 and (zeros := np.mean(got == 0)) > (tolerance.zeros or 0):
             verdict.doubt = f"{zeros:.0%} of {name} is zero"
 
+    def _is_within_winograd(self, name: str, got: np.ndarray, indices: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+        """Whether each element is one that the reference gives for sums that are off by Winograd's error, or less."""
+        plain = dataclasses.replace(self._op, **{name: MemoryDesc(got.shape)})
+        early = Attr(scales={own: quant for own, quant in self._attr.scales.items() if own != "dst"})
+        needed = [own for own in (*plain.descs, *early.quants) if own in self.inputs]
+        sums = reference(plain, {own: self.inputs[own] for own in needed}, early)[name]
+        error = WINOGRAD_ERROR * float(abs(sums).max())
+        ends = [finished(self._op, self._attr, self.inputs, sums + step * error) for step in (-1, 0, 1)]
+        low, high = (extreme(ends, 0).flat[indices] for extreme in (np.min, np.max))
+        slack = np.maximum(tolerance.absolute, tolerance.threshold * np.maximum(abs(low), abs(high)))
+        return (low - slack <= got.flat[indices]) & (got.flat[indices] <= high + slack)
+
     def _is_near_tie(self, got: np.ndarray, indices: np.ndarray) -> np.ndarray:
         op = dataclasses.replace(self._op, dst=MemoryDesc(got.shape))  # type: ignore[call-arg]
         unrounded = reference(op, self.inputs, self._attr)["dst"].flat[indices]
         return abs(abs(got.flat[indices] - unrounded.astype(np.float64)) - 0.5) <= TIE
 
 
-def verify(primitive: Primitive | PrimitiveDesc, inplace: bool = False) -> Verdict:
+def verify(primitive: Primitive | PrimitiveDesc, inplace: bool = False, given: Given | None = None) -> Verdict:
     if isinstance(primitive, PrimitiveDesc):
         primitive = Primitive(primitive)
-    return Verifier(primitive.pd, inplace).check(primitive)
+    return Verifier(primitive.pd, inplace, given).check(primitive)
 
 
 def verify_repeatable(primitive: Primitive, inplace: bool = False) -> Verdict:

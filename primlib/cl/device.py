@@ -25,6 +25,7 @@ class Device:
     vector_registers: int = 0  # of a CPU
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
     driver: str = ""
+    has_f64: bool = True
     # Why a probed feature does not work here, or "" if it does. The first question about a feature runs its probe.
     fault: Callable[[str], str] = field(default=lambda feature: "", compare=False, repr=False)
 

@@ -146,6 +146,7 @@ def describe(device: Any) -> Device:
         vector_registers=registers if is_cpu else 0,
         compute_capability=capability,
         driver=f"{device.platform.name} {device.driver_version}",
+        has_f64="cl_khr_fp64" in device.extensions.split(),
     )
 
 

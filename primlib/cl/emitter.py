@@ -9,9 +9,14 @@ from primlib.cl.epilogue import VALUE, Epilogue
 from primlib.cl.index import LANE, Bound, Index, condition
 from primlib.cl.plan import Tensor
 from primlib.cl.printer import vector
+from primlib.dtypes import DTYPES, INT4
 from primlib.expr import Expr
 
-STORAGE = {"f32": "float", "f16": "ushort", "bf16": "ushort", "s32": "int", "s8": "char", "u8": "uchar"}
+STORAGE = {
+    **{"f32": "float", "f64": "double", "f16": "ushort", "bf16": "ushort", "f8_e4m3": "uchar", "f8_e5m2": "uchar"},
+    **{"s32": "int", "s8": "char", "u8": "uchar", "s4": "char", "u4": "uchar"},  # `read` widens 4 bits to 8
+}
+_NARROW_FLOATS = ("f16", "bf16", "f8_e4m3", "f8_e5m2")
 Bounds = Sequence[Bound]
 
 
@@ -23,13 +28,21 @@ class Emitter:
     compiler splits `vload4` into scalar loads.
     """
 
-    def __init__(self, aligned: bool, conversion: Callable[[str, str, int], str]) -> None:
+    def __init__(self, aligned: bool, conversion: Callable[[str, str, int], str], real: str = "float") -> None:
+        self._real = real
         self.aligned = aligned
         self.functions: dict[str, str] = {}
         self._conversion = conversion
         self._formulas: dict[tuple[Expr, int], str] = {}
 
-    literal, vector, condition = staticmethod(printer.literal), staticmethod(vector), staticmethod(condition)
+    vector, condition = staticmethod(vector), staticmethod(condition)
+
+    def real(self, width: int = 1) -> str:
+        """The C type that the kernel computes in. "Floats" below are of this type."""
+        return vector(self._real, width)
+
+    def literal(self, value: float) -> str:
+        return printer.literal(value, self._real)
 
     def storage(self, tensor: Tensor, width: int = 1) -> str:
         """The C type of `width` elements as they lie in memory."""
@@ -49,11 +62,15 @@ class Emitter:
         kind = self.storage(tensor, width)
         if width > 1 and LANE not in offset.variables and not _by_lane(bounds):
             return f"({kind})({self.read(tensor, offset, 1, bounds, fill)})"
-        if width > 1 and not is_whole(offset, width, bounds):
+        has_halves = tensor.desc.dtype in INT4
+        splits_bytes = has_halves and not offset.at(0).is_multiple_of(2)
+        if width > 1 and (splits_bytes or not is_whole(offset, width, bounds)):
             parts = (self.read(tensor, offset.at(i), 1, _at(bounds, i), fill) for i in range(width))
             return f"({kind})({', '.join(parts)})"
         address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
-        if width == 1:
+        if has_halves:
+            text = self._call("halves", tensor.desc.dtype, width, f"{tensor.name}, {offset.at(0)}")
+        elif width == 1:
             text = f"*({address})"
         elif not self.is_aligned(offset, width):
             text = f"vload{width}(0, {address})"
@@ -67,6 +84,7 @@ class Emitter:
 
     def write(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
         """A statement that stores unconverted elements, except those out of bounds."""
+        assert tensor.desc.dtype not in INT4, "two work-items could share a byte"
         kind = self.storage(tensor, width)
         if width > 1 and not is_whole(offset, width, bounds):
             parts = (self.write(tensor, offset.at(i), f"parts.s{i:x}", 1, _at(bounds, i)) for i in range(width))
@@ -88,7 +106,7 @@ class Emitter:
 
     def store(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
         """A statement that converts floats and stores them."""
-        return self.write(tensor, offset, self._convert("from_float", tensor, value, width), width, bounds)
+        return self.write(tensor, offset, self.from_float(tensor, value, width), width, bounds)
 
     def finish(
         self, epilogue: Epilogue, coordinates: Sequence[Index], value: str = "", width: int = 1, bounds: Bounds = ()
@@ -99,6 +117,16 @@ class Emitter:
         value = self.result(epilogue, coordinates, value, width, varying)
         text = self.store(epilogue.output, epilogue.output.at(coordinates), value, width, varying)
         return f"if ({condition(shared)}) {text}" if condition(shared) else text
+
+    def finish_integers(
+        self, epilogue: Epilogue, coordinates: Sequence[Index], value: str, width: int = 1, bounds: Bounds = ()
+    ) -> str:
+        """As `finish`, for sums of an integer type. Left as they are, they reach an integer output exactly."""
+        output = epilogue.output
+        if epilogue.formula != VALUE or DTYPES[output.desc.dtype].is_float:
+            return self.finish(epilogue, coordinates, f"convert_{self.real(width)}_rte({value})", width, bounds)
+        value = f"convert_{self.storage(output, width)}_sat({value})"
+        return self.write(output, output.at(coordinates), value, width, bounds)
 
     def result(self, epilogue: Epilogue, coordinates: Sequence[Index], value: str, width: int, bounds: Bounds) -> str:
         """The floats that `finish` would store."""
@@ -116,7 +144,7 @@ class Emitter:
             while name in self.functions:
                 name += f"_x{width}"
             self._formulas[formula, width] = name
-            self.functions[name] = printer.function(name, formula, width)
+            self.functions[name] = printer.function(name, formula, width, self._real)
         return f"{self._formulas[formula, width]}({', '.join(values[variable] for variable in formula.variables())})"
 
     def define(self, name: str, text: str) -> str:
@@ -125,14 +153,21 @@ class Emitter:
         return ""
 
     def to_float(self, tensor: Tensor, value: str, width: int = 1) -> str:
-        return self._convert("to_float", tensor, value, width)
+        dtype = tensor.desc.dtype
+        if dtype in _NARROW_FLOATS:
+            value, dtype = self._call("to_float", dtype, width, value), "f32"
+        return value if STORAGE[dtype] == self._real else f"convert_{self.real(width)}({value})"
+
+    def from_float(self, tensor: Tensor, value: str, width: int = 1) -> str:
+        dtype = tensor.desc.dtype
+        if not DTYPES[dtype].is_float:
+            return self._call("rounded", dtype, width, value)
+        if dtype != "f64" and self._real == "double":
+            value = f"convert_{vector('float', width)}({value})"
+        return self._call("from_float", dtype, width, value) if dtype in _NARROW_FLOATS else value
 
     def is_aligned(self, offset: Index, width: int) -> bool:
         return self.aligned and offset.at(0).is_multiple_of(width)
-
-    def _convert(self, direction: str, tensor: Tensor, value: str, width: int) -> str:
-        dtype = tensor.desc.dtype
-        return value if dtype == "f32" else self._call(direction, dtype, width, value)
 
     def _call(self, function: str, dtype: str, width: int, value: str) -> str:
         """A call of one of the defs in include/convert.cl.mako."""

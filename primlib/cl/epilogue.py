@@ -1,4 +1,4 @@
-"""What happens to a finished sum on its way to memory: bias, post-ops and conversion."""
+"""What happens to a finished sum on its way to memory: scales, bias, post-ops and conversion."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.cl.plan import Tensor
+from primlib.cl.quantized import late_scales, spread_tensor
 from primlib.expr import Expr, variable
 from primlib.layout import MemoryDesc
-from primlib.op import Descs
+from primlib.op import Descs, Op
+from primlib.planning import require
 
 VALUE = variable("value")
 
@@ -22,11 +24,35 @@ class Epilogue:
     operands: tuple[Tensor, ...] = ()
 
     @staticmethod
-    def of(descs: Descs, attr: Attr, output: str = "dst", formula: Expr = VALUE) -> Epilogue:
-        """`formula`, plus the bias if there is one, through the post-ops. A bias of rank 1 runs along the channels."""
-        formula = attr.apply(formula + variable("bias") if "bias" in descs else formula)
+    def of(
+        descs: Descs,
+        attr: Attr,
+        output: str = "dst",
+        formula: Expr = VALUE,
+        *,
+        op: Op | None = None,
+        dequantizes: bool = False,
+    ) -> Epilogue:
+        """`formula` with its inputs dequantized, times the other inputs' scales, plus the bias, through `attr`.
+
+        A bias of rank 1 runs along the channels. Those other scales need `op` to place them. What cannot be applied
+        after a sum is declined, unless the kernel `dequantizes` its factors as it loads them.
+        """
+        descs, rank = {"dst": descs[output], **descs}, descs[output].ndim
+        tensors = {argument: spread_tensor(descs, attr, argument) for argument in attr.quants}
+        read = [] if op and op.scales_result else formula.variables()
+        formula = formula.substitute({name: attr.dequantized(name) for name in read})
+        for argument, (name, quant) in attr.quants.items():
+            if name == "dst" or name in read:
+                continue
+            if argument.endswith("_scales") and op and (late := late_scales(op, descs, attr, name)):
+                tensors[argument], formula = late, formula * variable(argument)
+            else:
+                require(dequantizes, f"{argument} has mask {quant.mask}; needs only scales that apply to a whole sum")
+        formula = formula + variable("bias") if "bias" in descs else formula
+        formula = attr.apply(VALUE).substitute({"value": formula, "dst": variable(output)})
         names = [name for name in formula.variables() if name not in ("value", output)]
-        operands = tuple(Tensor(name, _with_rank(descs[name], descs[output].ndim)) for name in names)
+        operands = tuple(tensors.get(name) or Tensor(name, _with_rank(descs[name], rank)) for name in names)
         return Epilogue(Tensor(output, descs[output], writes=True), formula, operands)
 
     @property

@@ -8,6 +8,7 @@ from primlib.cl.conv.direct_cpu import direct_cpu
 from primlib.cl.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.conv.implicit_gpu import conv_mma, conv_tiled
 from primlib.cl.elementwise.generic import eltwise_ref, reorder_ref
+from primlib.cl.elementwise.halves import reorder_halves
 from primlib.cl.elementwise.transpose_gpu import transpose_gpu
 from primlib.cl.elementwise.vector import eltwise_vector, reorder_vector
 from primlib.cl.lrn.generic import lrn_backward_ref, lrn_forward_ref
@@ -36,7 +37,7 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
     LrnBackward: [lrn_backward_gpu, lrn_backward_ref],
     EltwiseForward: [eltwise_vector, eltwise_ref],
     EltwiseBackward: [eltwise_vector, eltwise_ref],
-    Reorder: [transpose_gpu, reorder_vector, reorder_ref],
+    Reorder: [reorder_halves, transpose_gpu, reorder_vector, reorder_ref],
 }
 
 from primlib import wiring  # noqa: E402

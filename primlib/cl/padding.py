@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.cl.walk import Walk
+from primlib.dtypes import INT4
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
 
@@ -21,7 +22,7 @@ def all_launches(plan: Plan, device: Device) -> list[Launch]:
 
 def _zero_padding(output: Tensor, device: Device) -> Iterator[Launch]:
     desc = output.desc
-    if desc.padded_dims == desc.dims:
+    if desc.padded_dims == desc.dims or desc.dtype in INT4:  # the kernel for 4 bits fills whole bytes
         return
     whole = Tensor(output.name, MemoryDesc(desc.padded_dims, desc.dtype).like(desc), writes=True)
     for dim, (size, padded) in enumerate(zip(desc.dims, desc.padded_dims)):

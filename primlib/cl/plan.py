@@ -23,10 +23,12 @@ class Tensor:
     desc: MemoryDesc
     writes: bool = False
     scratch: int | None = None  # a multiple of 64
+    groups: tuple[int, ...] = ()  # for scales and zero points: how many coordinates of each dim share an element
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:
         """The offset of an element. Dims of size 1 broadcast."""
-        return self.desc.offset([as_index(coordinate) for coordinate in coordinates])
+        indices = [as_index(coordinate) for coordinate in coordinates]
+        return self.desc.offset([index // group for index, group in zip(indices, self.groups)] or indices)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Launch:
         return 0 in self.grid
 
     @property
+    def real(self) -> str:
+        """The C type that the kernel computes in."""
+        return "double" if any(tensor.desc.dtype == "f64" for tensor in self.tensors) else "float"
+
+    @property
     def index_type(self) -> str:
         spans = (max(tensor.desc.span, *tensor.desc.dims) for tensor in self.tensors)
         largest = max(*spans, *self.scalars.values(), math.prod(self.grid) * math.prod(self.group))
@@ -62,6 +69,7 @@ class Plan:
     descs: Descs  # every "any" resolved
     launches: tuple[Launch, ...]
     label: str = ""  # tells an implementation's plans apart, as "128x128x16"
+    algorithm: str = "direct"  # what a convolution's "auto" came to
 
     @property
     def scratch(self) -> int:

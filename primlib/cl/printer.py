@@ -13,33 +13,35 @@ TESTS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|"}
 _FORMS = {"neg": "-{}", "abs": "fabs({})", "where": "{} ? {} : {}"}
 
 
-def literal(value: float) -> str:
-    """The nearest f32, exactly and in any locale."""
-    value = ctypes.c_float(value).value
+def literal(value: float, real: str = "float") -> str:
+    """The nearest float or double, exactly and in any locale."""
+    value, suffix = (ctypes.c_float(value).value, "f") if real == "float" else (float(value), "")
     if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        return text if suffix else f"(double){text}"
     if value.is_integer() and abs(value) < 2**24:
-        return f"{value:.1f}f"
+        return f"{value:.1f}{suffix}"
     mantissa, exponent = value.hex().split("p")
-    return f"{mantissa.rstrip('0').rstrip('.')}p{exponent}f"
+    return f"{mantissa.rstrip('0').rstrip('.')}p{exponent}{suffix}"
 
 
 def vector(scalar_type: str, width: int) -> str:
     return scalar_type if width == 1 else f"{scalar_type}{width}"
 
 
-def function(name: str, formula: Expr, width: int) -> str:
+def function(name: str, formula: Expr, width: int, scalar: str = "float") -> str:
     """A function of the formula's variables, in their order, on `width` floats at once."""
-    real, texts = vector("float", width), {}
+    real, texts = vector(scalar, width), {}
+    truth = vector("long" if scalar == "double" and width > 1 else "int", width)
     lines: list[str] = []
     for node in formula.nodes():
         if node.op == "variable":
             texts[node] = node.text
         elif node.op == "constant":
-            texts[node] = literal(node.number) if width == 1 else f"({real})({literal(node.number)})"
+            texts[node] = literal(node.number, scalar) if width == 1 else f"({real})({literal(node.number, scalar)})"
         else:
             texts[node] = f"t{len(lines)}"
-            kind = vector("int", width) if node.op in TESTS else real
+            kind = truth if node.op in TESTS else real
             lines.append(f"const {kind} {texts[node]} = {operation(node.op, [texts[arg] for arg in node.args])};")
     parameters = ", ".join(f"{real} {variable}" for variable in formula.variables()) or "void"
     return "\n".join([f"static inline {real} {name}({parameters}) {{", *lines, f"return {texts[formula]};", "}"])

@@ -51,6 +51,7 @@ PROFILES = {
         local_memory=64 * KB,
         max_allocation=4 * GB,
         cache=16 * MB,
+        has_f64=False,
     ),
 }
 

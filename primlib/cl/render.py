@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from pathlib import Path
 
 from mako.lookup import TemplateLookup
@@ -24,7 +26,7 @@ def kernel_name(launch: Launch) -> str:
 
 
 def render(launch: Launch, aligned: bool) -> str:
-    io = Emitter(aligned, _conversion)
+    io = Emitter(aligned, functools.partial(_conversion, launch.real), launch.real)
     tensors = {tensor.name: tensor for tensor in launch.tensors}
     body = _TEMPLATES.get_template(launch.template).render(plan=launch.plan, io=io, **tensors)
     spaces = {name: "global" if tensor.writes else "global const" for name, tensor in tensors.items()}
@@ -39,13 +41,14 @@ def render(launch: Launch, aligned: bool) -> str:
         pointers=[(name, f"{spaces[name]} {io.storage(tensor)} *") for name, tensor in tensors.items()],
         restrict=restrict,
         body=body,
+        real_widths=sorted(set(re.findall(r"\breal(\d*)\b", " ".join([body, *io.functions.values()])))),
     )
     return _indented(source)
 
 
-def _conversion(direction: str, dtype: str, width: int) -> str:
+def _conversion(real: str, direction: str, dtype: str, width: int) -> str:
     template = _TEMPLATES.get_template("include/convert.cl.mako").get_def(direction)
-    return template.render(dtype, STORAGE.get(dtype), width if width > 1 else "").strip()
+    return template.render(dtype, STORAGE.get(dtype), width if width > 1 else "", real).strip()
 
 
 def _indented(source: str) -> str:

@@ -19,7 +19,7 @@ from primlib.expr import variable
 from primlib.hostdata import pack, unpack
 from primlib.memory import Memory
 from primlib.op import Descs, Op
-from primlib.planning import require, resolve_layouts
+from primlib.planning import resolve_layouts
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
 from primlib.primitives.lrn import LrnBackward, LrnForward
@@ -55,17 +55,33 @@ class ReferencePlan:
     source = ""
 
     def run(self, queue: object, memories: Mapping[str, Memory]) -> None:
-        outputs = {output.name for output in self.op.outputs}
-        formula = self.attr.apply(variable("value"))
+        op, attr, outputs = self.op, self.attr, [output.name for output in self.op.outputs]
+        value = attr.dequantized("src", variable("value")) if op.scales_result else variable("value")
+        formula = attr.apply(value).substitute({"dst": variable(outputs[0])})
         inputs = [name for name in self.descs if name not in outputs or name in formula.variables()]
         with np.errstate(all="ignore"):
             arrays = {name: unpack(_bytes(memories[name]), self.descs[name]).astype(np.float64) for name in inputs}
-            results = KERNELS[type(self.op)][1](self.op, arrays)
-            if self.attr.post_ops:
-                results["dst"] = evaluate(formula, {**arrays, "value": results["dst"]})
+            arrays |= self._spread_quantization(arrays)
+            quantized = [] if op.scales_result else [name for name in op.descs if name not in outputs]
+            meant = {name: evaluate(attr.dequantized(name), arrays) for name in quantized}
+            results = KERNELS[type(op)][1](op, arrays | meant)
+            if attr.changes_values:
+                results[outputs[0]] = evaluate(formula, {**arrays, "value": results[outputs[0]]})
         for name in outputs:
             desc = self.descs[name]
             pack(np.broadcast_to(convert(results[name], desc.dtype), desc.dims), _bytes(memories[name]), desc)
+
+    def _spread_quantization(self, arrays: Arrays) -> Arrays:
+        """Scales and zero points, repeated so that they broadcast to their tensors."""
+        spread = {}
+        for argument, (name, quant) in self.attr.quants.items():
+            dims = self.descs[self.op.outputs[0].name if name == "dst" else name].dims
+            values = arrays[argument].reshape(quant.spread(dims))
+            for dim, group in enumerate(quant.group_sizes(len(dims))):
+                if group > 1 and values.shape[dim] > 1:
+                    values = values.take(np.arange(dims[dim]) // group, dim)
+            spread[argument] = values
+        return spread
 
 
 def _bytes(memory: Memory) -> np.ndarray:
@@ -74,7 +90,6 @@ def _bytes(memory: Memory) -> np.ndarray:
 
 
 def _plans(op: Op, attr: Attr, device: None) -> Iterator[ReferencePlan]:
-    require(op.parameters.get("algorithm") != "winograd", "algorithm is winograd; needs direct or auto")
     yield ReferencePlan(op, attr, resolve_layouts(op, attr))
 
 
@@ -116,7 +131,7 @@ class ReferenceBackend:
         return HostQueue()
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
-        return [Implementation(f"cpu:{KERNELS[type(op)][0]}:ref", _plans)]
+        return [Implementation(f"cpu:{KERNELS[type(op)][0]}:ref", _plans, takes=("int4_output",))]
 
     def build(self, plan: ReferencePlan) -> ReferencePlan:
         return plan

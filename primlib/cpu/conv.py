@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays
+from primlib.cpu.elementwise import Arrays, evaluate
+from primlib.cpu.matmul import product
 from primlib.cpu.window import taps
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
+from primlib.semiring import Semiring
 
 
 def forward(op: ConvForward, arrays: Arrays) -> Arrays:
     src, weights = _by_group(op, arrays["src"]), arrays["weights"].reshape(_weights_shape(op))
-    dst = _by_group(op, np.zeros(op.dst.dims))
+    dst = _by_group(op, np.full(op.dst.dims, op.semiring.identity if op.semiring else 0.0))
     for tap, inputs, outputs in taps(op.axes):
-        dst[outputs] += _mix(weights[(..., *tap)], src[inputs])
+        part = _mix(weights[(..., *tap)], src[inputs], op.semiring)
+        dst[outputs] = (
+            evaluate(op.semiring.merge, {"a": dst[outputs], "b": part}) if op.semiring else dst[outputs] + part
+        )
     bias = arrays["bias"].reshape(-1, *(1 for _ in op.axes)) if op.bias else 0
     return {"dst": dst.reshape(op.dst.dims) + bias}
 
@@ -48,7 +53,9 @@ def _rows(images: np.ndarray) -> np.ndarray:
     return np.moveaxis(images, 0, 2).reshape(*images.shape[1:3], -1)
 
 
-def _mix(matrices: np.ndarray, images: np.ndarray) -> np.ndarray:
+def _mix(matrices: np.ndarray, images: np.ndarray, semiring: Semiring | None = None) -> np.ndarray:
     """Multiply each pixel's channels by its group's matrix."""
-    mixed = np.ascontiguousarray(matrices) @ _rows(images)
+    mixed = product(_rows(images).swapaxes(1, 2), np.ascontiguousarray(matrices).swapaxes(1, 2), semiring).swapaxes(
+        1, 2
+    )
     return np.moveaxis(mixed.reshape(*matrices.shape[:2], len(images), *images.shape[3:]), 2, 0)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from primlib.errors import InvalidArgument, check_choice, check_int, check_type
+from primlib.errors import InvalidArgument, Unimplemented, check_choice, check_int, check_type
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
 from primlib.primitives.window import Axis, Padding, PerAxis, window_axes, window_fields
+from primlib.semiring import check_semiring
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,17 @@ class Conv(Op):
     def weights_coordinates(self, group: Any, output: Any, input: Any, taps: Sequence[Any]) -> list[Any]:
         """Coordinates in either form of the weights, from channels counted within the group."""
         return [*([group, output] if self.has_group_dim else [group * self.group_outputs + output]), input, *taps]
+
+    def after_sum(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+        output = self.outputs[0].name
+        channels = self.descs[output].dims[1]
+        if output == self.roles[2]:
+            leading = self._dims(1)[: 1 + self.has_group_dim]
+        else:
+            leading = (self.groups, 1, self.group_inputs) if self.has_group_dim else (1, channels)
+        if name == self.roles[1] and dims == (*leading, *[1] * (len(dims) - len(leading))):
+            return (1, channels, *[1] * len(self.axes))
+        return super().after_sum(name, dims)
 
     def _dims(self, role: int) -> tuple[int, ...]:
         return getattr(self, self.roles[role]).dims
@@ -88,6 +100,7 @@ class ConvForward(Conv):
     dst: MemoryDesc = INFERRED
     _: KW_ONLY
     training: bool = False
+    semiring: Any = None  # a name or a Semiring; once validated, a Semiring, or None for the ordinary one
 
     arguments = (
         Input("src", like=("dst",)),
@@ -97,15 +110,20 @@ class ConvForward(Conv):
     )
     roles = ("src", "weights", "dst")
     takes_post_ops = True
+    scaled = shifted = roles
 
     def validate(self) -> None:
         check_type("training", self.training, bool)
+        vars(self)["semiring"] = check_semiring(self.semiring)
         self.infer_product(self._output_dims("bias"))
 
     def backward(self, kind: str) -> Op:
-        parameters = {name: value for name, value in self.parameters.items() if name != "training"}
+        if self.semiring:
+            raise Unimplemented(f"semiring is {self.semiring}; gradients need the ordinary sum of products")
+        parameters = {name: value for name, value in self.parameters.items() if name not in ("training", "semiring")}
         if kind == "data":
-            return ConvBackwardData(self.src.like(self.src), self.weights, self.dst, **parameters)
+            weights = self.weights.with_layout("any") if self.weights.packing else self.weights
+            return ConvBackwardData(self.src.like(self.src), weights, self.dst, **parameters)
         diff_bias = self.bias and self.bias.like(self.bias)
         return ConvBackwardWeights(self.src, self.weights.like(self.weights), self.dst, diff_bias, **parameters)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from primlib.errors import InvalidArgument
 from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output, check_broadcast
+from primlib.semiring import check_semiring
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,16 @@ class Matmul(Op):
     weights: MemoryDesc
     bias: MemoryDesc | None = None
     dst: MemoryDesc = INFERRED
+    _: KW_ONLY
+    semiring: Any = None  # a name or a Semiring; once validated, a Semiring, or None for the ordinary one
 
     arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
-    takes_post_ops = True
+    takes_post_ops = takes_runtime_dims = True
+    scaled = shifted = ("src", "weights", "dst")
+    takes_int4 = ("weights",)
 
     def validate(self) -> None:
+        vars(self)["semiring"] = check_semiring(self.semiring)
         self.check_rank("src", 2, MAX_RANK)
         self.check_rank("weights", self.src.ndim, self.src.ndim)
         *src_batch, m, k = self.src.dims
@@ -41,3 +48,7 @@ class Matmul(Op):
         if self.bias is not None:
             check_broadcast("bias", self.bias, dims)
         self.infer_product(dims)
+
+    def after_sum(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+        is_grouped = any(size not in (1, full) for size, full in zip(dims, self.descs[name].dims))
+        return None if is_grouped or dims[-1 if name == "src" else -2] != 1 else dims

@@ -16,7 +16,8 @@ class Reorder(Op):
     dst: MemoryDesc
 
     arguments = (Input("src"), Output("dst"))
-    takes_post_ops = True
+    takes_post_ops = takes_runtime_dims = True
+    scaled = shifted = takes_int4 = ("src", "dst")
 
     def validate(self) -> None:
         for name, desc in self.descs.items():

@@ -10,8 +10,10 @@ from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays, factors, integers
 from primlib.bench.driver import Driver, tensor
 from primlib.bench.options import MB, PRODUCT, Option, Values, choice
-from primlib.bench.problems import Problem, parse_descriptor
-from primlib.errors import InvalidArgument
+from primlib.bench.problems import Problem, parse_descriptor, spell_window
+from primlib.bench.products import SEMIRING, spell_product
+from primlib.bench.spelling import spell_options
+from primlib.errors import InvalidArgument, Unimplemented
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 
 
@@ -21,6 +23,7 @@ class ConvDriver(Driver):
         Option("dir", "FWD_B", choice(("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB"))),
         *PRODUCT,
         Option("alg", "direct", choice(("direct", "wino", "auto"), "convolution_", winograd="wino")),
+        SEMIRING,
         MB,
     )
 
@@ -39,11 +42,30 @@ class ConvDriver(Driver):
         bias_type = "f32" if direction.endswith("B") else values["bia-dt"]
         bias = tensor((oc,), bias_type, "any") if bias_type else None
         parameters = {**problem.window, "algorithm": values["alg"].replace("wino", "winograd")}
+        if direction.startswith("BWD") and values["semiring"] != SEMIRING.default:
+            raise Unimplemented(f"semiring is {values['semiring']}; gradients need the ordinary sum of products")
         if direction == "BWD_D":
             return ConvBackwardData(src, weights, dst, **parameters)
         if direction.startswith("BWD_W"):
             return ConvBackwardWeights(src, weights, dst, bias, **parameters)
-        return ConvForward(src, weights, bias, dst, training=direction != "FWD_I", **parameters)
+        return ConvForward(
+            src, weights, bias, dst, training=direction != "FWD_I", semiring=values["semiring"], **parameters
+        )
+
+    def spell(self, op: Conv) -> list[str]:
+        descs, (src, weights, dst) = op.descs, (op.descs[role] for role in op.roles)
+        direction = {"diff_src": "BWD_D", "diff_weights": "BWD_W"}.get(op.outputs[0].name)
+        direction = direction or ("FWD_D" if op.parameters["training"] else "FWD_I")
+        options = spell_product(
+            src, weights, dst, descs.get("bias") or descs.get("diff_bias"), op.parameters.get("semiring")
+        )
+        keys = {
+            "g": op.groups if op.has_group_dim or op.groups > 1 else None,
+            "mb": op.batch,
+            "ic": src.dims[1],
+            "oc": dst.dims[1],
+        }
+        return [*spell_options(dir=direction, alg=op.algorithm), *options, spell_window(keys, op.axes)]
 
     def fill(self, op: Conv, rng: np.random.Generator) -> Arrays:
         descs, output = op.descs, op.descs[op.outputs[0].name]

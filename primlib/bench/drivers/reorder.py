@@ -6,9 +6,11 @@ import numpy as np
 
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays
-from primlib.bench.driver import Driver, tensor
+from primlib.bench.driver import Driver, bits, tensor
 from primlib.bench.options import Option, Values, dtype, natural, tag
-from primlib.bench.problems import Problem, parse_dims
+from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.spelling import spell_options, spell_tag
+from primlib.dtypes import DTYPES
 from primlib.primitives.reorder import Reorder
 
 
@@ -18,7 +20,7 @@ class ReorderDriver(Driver):
         *(Option(name, "f32", dtype) for name in ("sdt", "ddt")),
         *(Option(name, "abx", tag) for name in ("stag", "dtag")),
         Option("oflag", "", str, unbuilt="compensation sums"),
-        Option("runtime-dim-mask", "0", natural, unbuilt="run-time dims"),
+        Option("runtime-dim-mask", "0", natural),
     )
 
     def parse(self, text: str, mb: int) -> Problem:
@@ -34,13 +36,23 @@ class ReorderDriver(Driver):
 
     def op(self, problem: Problem, values: Values) -> Reorder:
         dims = problem.tensors[0]
-        return Reorder(tensor(dims, values["sdt"], values["stag"]), tensor(dims, values["ddt"], values["dtag"]))
+        op = Reorder(tensor(dims, values["sdt"], values["stag"]), tensor(dims, values["ddt"], values["dtag"]))
+        return op.with_runtime(dict.fromkeys(op.descs, bits(values["runtime-dim-mask"], len(dims))))
+
+    def spell(self, op: Reorder) -> list[str]:
+        mask = {"runtime-dim-mask": sum(1 << dim for dim in op.runtime.get("src", ()))}
+        options = spell_options(
+            sdt=op.src.dtype, ddt=op.dst.dtype, stag=spell_tag(op.src), dtag=spell_tag(op.dst), **mask
+        )
+        return [*options, spell_dims(op.src.dims)]
 
     def fill(self, op: Reorder, rng: np.random.Generator) -> Arrays:
         """Steps of 1/64 round in 16 bits, halves tie in integers, and the widest values saturate or overflow."""
         steps = rng.choice(np.array([1 / 64, 1 / 64, 1 / 2, 9], np.float32), op.src.dims)
         values = rng.integers(-8191, 8192, op.src.dims, np.int32).astype(np.float32) * steps
-        return {"src": abs(values) if op.src.dtype == "u8" else values}
+        highest = DTYPES[op.src.dtype].highest
+        values = np.fmod(values, highest + 1) if highest < 2**9 else values  # or nearly all would saturate in src
+        return {"src": abs(values) if op.src.dtype in ("u8", "u4") else values}
 
     def tolerance(self, op: Reorder, name: str, expected: np.ndarray) -> Tolerance:
         return Tolerance(zeros=0.8, ties=False)

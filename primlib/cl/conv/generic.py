@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from primlib.attr import Attr
 from primlib.backend import implementation
@@ -10,34 +11,36 @@ from primlib.cl.conv.support import require_direct
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, var
-from primlib.cl.plan import Plan, Tensor
-from primlib.cl.summation import Summation
+from primlib.cl.plan import Plan
+from primlib.cl.summation import Element, Summation
 from primlib.cl.walk import Walk
-from primlib.op import Descs
+from primlib.dtypes import DTYPES
 from primlib.planning import resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 
 
 @implementation("cl:conv:ref")
 def forward_ref(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_direct(op)
+    require_direct(op, DTYPES)
     descs = resolve_layouts(op, attr)
+    factor = partial(Element.of, op, descs, attr)
     walk = Walk.over(descs["dst"])
     image, channel, *outputs = walk.coordinates
     group, loops, taps = _group(op, channel, op.group_outputs), *_loops("k", [axis.kernel for axis in op.axes])
     inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
     factors = (
-        _factor(descs, "src", [image, group * op.group_inputs + var("ic"), *inputs]),
-        _factor(descs, "weights", op.weights_coordinates(group, channel - group * op.group_outputs, var("ic"), taps)),
+        factor("src", [image, group * op.group_inputs + var("ic"), *inputs]),
+        factor("weights", op.weights_coordinates(group, channel - group * op.group_outputs, var("ic"), taps)),
     )
-    loops = loops | {"ic": op.group_inputs}
-    yield Plan(descs, (Summation(walk, loops, factors, Epilogue.of(descs, attr), _inside(op, inputs)).launch(device),))
+    loops, epilogue = loops | {"ic": op.group_inputs}, Epilogue.of(descs, attr, op=op, dequantizes=True)
+    yield Plan(descs, (Summation(walk, loops, factors, epilogue, _inside(op, inputs), op.semiring).launch(device),))
 
 
 @implementation("cl:conv:ref")
 def backward_data_ref(op: ConvBackwardData, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_direct(op)
+    require_direct(op, DTYPES)
     descs = resolve_layouts(op, attr)
+    factor = partial(Element.of, op, descs, attr)
     walk = Walk.over(descs["diff_src"])
     image, channel, *inputs = walk.coordinates
     group, loops, taps = _group(op, channel, op.group_inputs), *_loops("k", [axis.kernel for axis in op.axes])
@@ -47,17 +50,18 @@ def backward_data_ref(op: ConvBackwardData, attr: Attr, device: Device) -> Itera
         outputs.append(scaled // axis.stride)
         bounds += [Bound(scaled, axis.output * axis.stride), Bound(scaled % axis.stride, 1)]
     factors = (
-        _factor(descs, "diff_dst", [image, group * op.group_outputs + var("oc"), *outputs]),
-        _factor(descs, "weights", op.weights_coordinates(group, var("oc"), channel - group * op.group_inputs, taps)),
+        factor("diff_dst", [image, group * op.group_outputs + var("oc"), *outputs]),
+        factor("weights", op.weights_coordinates(group, var("oc"), channel - group * op.group_inputs, taps)),
     )
-    loops, epilogue = loops | {"oc": op.group_outputs}, Epilogue.of(descs, attr, "diff_src")
+    loops, epilogue = loops | {"oc": op.group_outputs}, Epilogue.of(descs, attr, "diff_src", op=op, dequantizes=True)
     yield Plan(descs, (Summation(walk, loops, factors, epilogue, tuple(bounds)).launch(device),))
 
 
 @implementation("cl:conv:ref")
 def backward_weights_ref(op: ConvBackwardWeights, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_direct(op)
+    require_direct(op, DTYPES)
     descs = resolve_layouts(op, attr)
+    factor = partial(Element.of, op, descs, attr)
     walk = Walk.over(descs["diff_weights"])
     *leading, source = walk.coordinates[: -len(op.axes)]
     channel = leading[0] * op.group_outputs + leading[1] if op.has_group_dim else leading[0]
@@ -66,13 +70,13 @@ def backward_weights_ref(op: ConvBackwardWeights, attr: Attr, device: Device) ->
     loops, taps = {"image": op.batch} | loops, walk.coordinates[-len(op.axes) :]
     inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
     factors = (
-        _factor(descs, "src", [var("image"), group * op.group_inputs + source, *inputs]),
-        _factor(descs, "diff_dst", [var("image"), channel, *outputs]),
+        factor("src", [var("image"), group * op.group_inputs + source, *inputs]),
+        factor("diff_dst", [var("image"), channel, *outputs]),
     )
     sums = [Summation(walk, loops, factors, Epilogue.of(descs, attr, "diff_weights"), _inside(op, inputs))]
     if op.diff_bias:
         walk = Walk.over(descs["diff_bias"])
-        gradient = _factor(descs, "diff_dst", [var("image"), *walk.coordinates, *outputs])
+        gradient = factor("diff_dst", [var("image"), *walk.coordinates, *outputs])
         sums.append(Summation(walk, loops, (gradient,), Epilogue.of(descs, attr, "diff_bias")))
     yield Plan(descs, tuple(summation.launch(device) for summation in sums))
 
@@ -85,11 +89,6 @@ def _loops(prefix: str, counts: list[int]) -> tuple[dict[str, int], list[Index]]
 
 def _group(op: Conv, channel: Index, per_group: int) -> Index:
     return channel // per_group if op.groups > 1 else Index()
-
-
-def _factor(descs: Descs, name: str, coordinates: list[Index]) -> tuple[Tensor, Index]:
-    tensor = Tensor(name, descs[name])
-    return tensor, tensor.at(coordinates)
 
 
 def _inside(op: Conv, inputs: list[Index]) -> tuple[Bound, ...]:

@@ -1,5 +1,11 @@
 ## The frame around every template. Each tensor arrives as a buffer and a byte offset.
+% if launch.real == "double":
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+% endif
 typedef ${launch.index_type} index_t;
+% for width in real_widths:
+typedef ${launch.real}${width} real${width};
+% endfor
 % for function in io.functions.values():
 
 ${function}

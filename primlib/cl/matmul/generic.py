@@ -9,11 +9,10 @@ from primlib.backend import implementation
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, ceil_div, var
-from primlib.cl.plan import Plan, Tensor
-from primlib.cl.summation import Summation
+from primlib.cl.plan import Plan
+from primlib.cl.summation import Element, Summation
 from primlib.cl.walk import Walk
-from primlib.dtypes import FLOATS
-from primlib.planning import require_types, resolve_layouts
+from primlib.planning import resolve_layouts
 from primlib.primitives.matmul import Matmul
 
 RUN = 64  # terms in one partial sum
@@ -21,11 +20,11 @@ RUN = 64  # terms in one partial sum
 
 @implementation("cl:matmul:ref")
 def matmul_ref(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_types(op, FLOATS, "src", "weights")
     descs, depth = resolve_layouts(op, attr), op.src.dims[-1]
-    src, weights, walk = Tensor("src", descs["src"]), Tensor("weights", descs["weights"]), Walk.over(descs["dst"])
+    walk = Walk.over(descs["dst"])
     *batch, m, n = walk.coordinates
     loops = {"run": ceil_div(depth, RUN), "term": min(RUN, depth)}
     k = var("run", loops["run"]) * RUN + var("term", loops["term"])
-    factors = (src, src.at([*batch, m, k])), (weights, weights.at([*batch, k, n]))
-    yield Plan(descs, (Summation(walk, loops, factors, Epilogue.of(descs, attr), (Bound(k, depth),)).launch(device),))
+    factors = Element.of(op, descs, attr, "src", [*batch, m, k]), Element.of(op, descs, attr, "weights", [*batch, k, n])
+    epilogue = Epilogue.of(descs, attr, op=op, dequantizes=True)
+    yield Plan(descs, (Summation(walk, loops, factors, epilogue, (Bound(k, depth),), op.semiring).launch(device),))

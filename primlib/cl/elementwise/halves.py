@@ -1,0 +1,44 @@
+"""Reorders to a type of 4 bits. A work-item owns one byte of dst, and finds which elements its halves hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, Index, var
+from primlib.cl.plan import Plan
+from primlib.cl.walk import Walk
+from primlib.dtypes import INT4
+from primlib.layout import MemoryDesc
+from primlib.planning import require_types, resolve_layouts
+from primlib.primitives.reorder import Reorder
+
+
+@dataclass(frozen=True)
+class Half:
+    coordinates: tuple[Index, ...]
+    placed: tuple[Bound, ...]  # it holds an element or padding, and is not a gap
+    inside: tuple[Bound, ...]  # and that is an element
+
+    @staticmethod
+    def at(desc: MemoryDesc, offset: Index) -> Half:
+        coordinates, placed = [Index()] * desc.ndim, []
+        for digit in desc.digits:
+            value, offset = offset // digit.stride, offset % digit.stride
+            coordinates[digit.dim] += value * digit.unit
+            placed.append(Bound(value, digit.size))
+        return Half(tuple(coordinates), (*placed, Bound(offset, 1)), tuple(map(Bound, coordinates, desc.dims)))
+
+
+@implementation("cl:reorder:halves", takes=("f64", "int4", "int4_output"))
+def reorder_halves(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
+    require_types(op, INT4, "dst")
+    descs = resolve_layouts(op, attr)
+    epilogue = Epilogue.of(descs, attr, formula=op.formula)
+    halves = tuple(Half.at(op.dst, var("item") * 2 + half) for half in range(2))
+    walk = Walk.over(MemoryDesc((op.dst.nbytes,), "u8"))
+    yield Plan(descs, (walk.launch("elementwise/halves.cl.mako", (epilogue, halves), epilogue.tensors, device),))
