@@ -138,4 +138,4 @@ class PostFormula(PostOp):
         return PostFormula(self.formula, **dict(zip(dict(self.descs), descs)))
 
     def apply(self, value: Expr, name: str) -> Expr:
-        return self.formula.substitute({"value": value} | {own: variable(f"{name}_{own}") for own, _ in self.descs})
+        return self.formula.substitute(value=value, **{own: variable(f"{name}_{own}") for own, _ in self.descs})

@@ -37,7 +37,7 @@ class Semiring:
     @property
     def step(self) -> Expr:
         """`total` with the product of `a` and `b` merged in."""
-        return self.merge.substitute({"a": variable("total"), "b": self.product})
+        return self.merge.substitute(a=variable("total"), b=self.product)
 
     def __str__(self) -> str:
         return self.name

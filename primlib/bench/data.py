@@ -12,7 +12,7 @@ Arrays = dict[str, np.ndarray]
 # The binary digits of the integers that survive a store.
 DIGITS = {"f64": 24, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3}
 DIGITS |= {"s32": 24, "s8": 7, "u8": 8, "s4": 3, "u4": 4}
-SCALES = (1 / 16, 1 / 8, 1 / 4)
+SCALES = (1 / 2, 2, 4)
 
 
 def integers(rng: np.random.Generator, desc: MemoryDesc, low: int, high: int) -> np.ndarray:

@@ -41,7 +41,7 @@ class Epilogue:
         descs, rank = {"dst": descs[output], **descs}, descs[output].ndim
         tensors = {argument: spread_tensor(descs, attr, argument) for argument in attr.quants}
         read = [] if op and op.scales_result else formula.variables()
-        formula = formula.substitute({name: attr.dequantized(name) for name in read})
+        formula = formula.substitute(**{name: attr.dequantized(name) for name in read})
         for argument, (name, quant) in attr.quants.items():
             if name == "dst" or name in read:
                 continue
@@ -50,7 +50,7 @@ class Epilogue:
             else:
                 require(dequantizes, f"{argument} has mask {quant.mask}; needs only scales that apply to a whole sum")
         formula = formula + variable("bias") if "bias" in descs else formula
-        formula = attr.apply(VALUE).substitute({"value": formula, "dst": variable(output)})
+        formula = attr.apply(VALUE).substitute(value=formula, dst=variable(output))
         names = [name for name in formula.variables() if name not in ("value", output)]
         operands = tuple(tensors.get(name) or Tensor(name, _with_rank(descs[name], rank)) for name in names)
         return Epilogue(Tensor(output, descs[output], writes=True), formula, operands)

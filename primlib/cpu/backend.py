@@ -57,7 +57,7 @@ class ReferencePlan:
     def run(self, queue: object, memories: Mapping[str, Memory]) -> None:
         op, attr, outputs = self.op, self.attr, [output.name for output in self.op.outputs]
         value = attr.dequantized("src", variable("value")) if op.scales_result else variable("value")
-        formula = attr.apply(value).substitute({"dst": variable(outputs[0])})
+        formula = attr.apply(value).substitute(dst=variable(outputs[0]))
         inputs = [name for name in self.descs if name not in outputs or name in formula.variables()]
         with np.errstate(all="ignore"):
             arrays = {name: unpack(_bytes(memories[name]), self.descs[name]).astype(np.float64) for name in inputs}
