@@ -9,12 +9,15 @@ import threading
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from primlib.cl import prelude
 from primlib.cl.diskcache import DiskCache, chosen_folder
 from primlib.cl.driver import cl, find_devices, translate_refusal, usable_cores
 from primlib.cl.plan import Launch
 from primlib.cl.rehearsal import Rehearsal, Rehearsers
+from primlib.errors import DeviceError
 
 MAX_PROGRAMS = 512  # kept in memory, besides those that primitives hold
 MAX_WORKERS = 8
@@ -52,6 +55,7 @@ class Compiler:
         # PoCL has a cache of its own, and generates a kernel's code a second time when asked for its binary.
         pocl = platform.name == "Portable Computing Language" and os.environ.get("POCL_KERNEL_CACHE") != "0"
         self._keeps_binaries = not simulated and (not pocl or bool(chosen_folder()))
+        self._trims_prelude = platform.name == "Portable Computing Language"
         self._rehearsers = Rehearsers(find_devices().index(root)) if pocl and self._max_workers > 1 else None
 
     def program(self, source: str, launch: Launch) -> Program:
@@ -96,13 +100,20 @@ class Compiler:
         if binary:
             with contextlib.suppress(cl.Error):
                 return cl.Program(self._context, self._context.devices, [binary]).build(job.options)
-        if binary is None and self._rehearsers and (self._rehearsers.running or len(self._waiting) >= CROWD):
-            self._rehearsers.run(job)
-        try:
-            program = cl.Program(self._context, job.source).build(job.options)
-        except cl.Error as error:
-            raise translate_refusal(error, f"building {job.name}") from None
+        program = None
+        if self._trims_prelude and (text := prelude.with_prelude(job.source)):
+            with contextlib.suppress(DeviceError):  # an error that counts comes from the source as it was written
+                program = self._compile(replace(job, source=text, options=f"{job.options} {prelude.OPTION}"), binary)
+        program = program or self._compile(job, binary)
         if self._keeps_binaries or binary != b"":
             with contextlib.suppress(cl.Error):
                 self._disk.store(key, program.binaries[0] if self._keeps_binaries else b"")
         return program
+
+    def _compile(self, job: Rehearsal, binary: bytes | None) -> Any:
+        if binary is None and self._rehearsers and (self._rehearsers.running or len(self._waiting) >= CROWD):
+            self._rehearsers.run(job)
+        try:
+            return cl.Program(self._context, job.source).build(job.options)
+        except cl.Error as error:
+            raise translate_refusal(error, f"building {job.name}") from None
