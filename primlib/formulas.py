@@ -190,4 +190,4 @@ def traced(what: str, function: Callable[..., Value] | Expr, names: Sequence[str
         raise InvalidArgument(f"{what} cannot be traced on {', '.join([*names, *named])}: {error}") from error
     if unknown := [name for name in function.variables() if name not in (*names, *named)]:
         raise InvalidArgument(f"{what} reads {unknown[0]!r}; it may only read {', '.join([*names, *named])}")
-    return function
+    return lift(function).in_f32()

@@ -98,7 +98,7 @@ class Op:
         """This backward op, checked against the resolved forward op, whose layouts and workspace it adopts."""
         names = type(forward).__name__, type(self).__name__
         family, _, direction = names[1].partition("Backward")
-        if names[0] != f"{family}Forward":
+        if names[0].removesuffix("Forward") != family or names[0] == names[1]:
             raise InvalidArgument(f"hint is a {names[0]}; {names[1]} can only take the forward op that it reverses")
         expected = forward.backward(direction.lower() or "data")
         for name, value in self.parameters.items():
@@ -190,11 +190,11 @@ class Op:
         self.infer("dst", dims, dtype)
 
     def _share_layouts(self) -> None:
+        descs = self.descs
         for argument in self.arguments:
-            descs = self.descs
             models = [descs[name] for name in argument.like if name in descs and not descs[name].is_any]
             if models and argument.name in descs and descs[argument.name].is_any:
-                vars(self)[argument.name] = descs[argument.name].like(models[0])
+                vars(self)[argument.name] = descs[argument.name] = descs[argument.name].like(models[0])
 
     def __str__(self) -> str:
         items = [item for item in {**self.descs, **self.parameters}.items() if item != ("semiring", None)]

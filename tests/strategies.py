@@ -164,6 +164,22 @@ def attrs(draw, op, max_post_ops=3, kinds=KINDS):
     return pl.Attr(draw(st.lists(post_op, max_size=max_post_ops)))
 
 
+@st.composite
+def quantizations(draw, op, groups=(1,)):
+    """Scales and zero points, with any mask, for some of the arguments of `op` that take them."""
+
+    def some(names, dtypes):
+        quants = {}
+        for name in [name for name in names if draw(st.booleans())]:
+            rank = op.descs[name].ndim
+            mask = draw(st.sampled_from([0, 1, 2, 1 << rank - 1, 2**rank - 1])) % 2**rank
+            sizes = [draw(st.sampled_from(groups)) if mask >> dim & 1 else 1 for dim in range(rank)]
+            quants[name] = pl.Quant(mask, dtype=draw(st.sampled_from(dtypes)), groups=sizes[-2:])
+        return quants
+
+    return {"scales": some(op.scaled, ["f32", "bf16"]), "zero_points": some(op.shifted, ["s32", "s8", "u4"])}
+
+
 def with_attrs(ops, **options):
     """(op, attr) pairs, for `pl.PrimitiveDesc(engine, *problem)`."""
     return ops.flatmap(lambda op: st.tuples(st.just(op), attrs(op, **options)))

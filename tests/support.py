@@ -16,16 +16,16 @@ def opencl_engine(family):
         return pl.Engine("opencl" if family == "gpu" else "opencl-cpu")
 
 
-def run(pd, *, shift=0, **arrays):
+def run(pd, *, misalign=0, **arrays):
     """Execute `pd` and return its outputs. Whatever `arrays` leaves out starts as NaN, as do gaps and guard zones.
 
     It checks that inputs, gaps and guards are untouched and that padding is zero.
-    `shift` moves every tensor by that many elements, off its alignment.
+    `misalign` moves every tensor by that many elements, off its alignment.
     """
     outputs = {output.name for output in pd.op.outputs}
     wholes, before, memories = {}, {}, {}
     for number, (name, desc) in enumerate(pd.descs.items()):
-        start = GUARD + shift * DTYPES[desc.dtype].size
+        start = GUARD + misalign * DTYPES[desc.dtype].size
         # A NaN in every float type, and another for each argument, so that copying one guard to the next shows.
         raw = np.full((start + desc.nbytes + GUARD + 1) // 2, 0xFFFE - number, np.uint16).view(np.uint8)
         wholes[name] = pl.Memory.from_numpy(raw, pd.engine)
@@ -51,13 +51,14 @@ def small_integers(pd, seed=0, limit=4):
         outputs.remove("dst")
     inputs = {name: desc for name, desc in pd.descs.items() if name not in outputs}
     values = {name: rng.integers(max(DTYPES[d.dtype].lowest, -limit), limit + 1, d.dims) for name, d in inputs.items()}
+    values |= {name: abs(values[name]) for name in inputs if name == "variance"}
     return values | {name: 2.0 ** rng.integers(-2, 2, d.dims) for name, d in inputs.items() if name.endswith("_scales")}
 
 
-def check(pd, *, seed=0, rtol=0.0, atol=0.0, shift=0, **arrays):
+def check(pd, *, seed=0, rtol=0.0, atol=0.0, misalign=0, **arrays):
     """Compare every element of every output with the reference. Inputs that are not given are small integers."""
     arrays = small_integers(pd, seed) | arrays
-    got = run(pd, shift=shift, **arrays)
+    got = run(pd, misalign=misalign, **arrays)
     op = pd.op.with_any(*(name for name, desc in pd.op.descs.items() if desc.packing))
     want = run(pl.PrimitiveDesc(pl.Engine("cpu"), op, pd.attr), **arrays)
     for name in want:

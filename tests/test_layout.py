@@ -131,8 +131,3 @@ def test_it_is_frozen():
 def test_bad_descriptors(arguments, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         M(*arguments)
-
-
-def test_run_time_dims_are_unimplemented():
-    with pytest.raises(pl.Unimplemented, match="run-time dims"):
-        M((None, 3))

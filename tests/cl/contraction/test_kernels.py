@@ -103,7 +103,7 @@ def test_a_sum_post_op_at_both_edges(gpu_family, dtype, fpmath, variant, columns
 @pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS[:2])
 def test_misaligned_views(gpu_family, dtype, fpmath, variant):
     op = pl.ConvForward(D((2, 16, 6, 6), dtype, "nhwc"), D((16, 16, 3, 3), dtype, "any"), padding=1)
-    check(describe(gpu_family, op, pl.Attr(fpmath=fpmath), variant), shift=1)
+    check(describe(gpu_family, op, pl.Attr(fpmath=fpmath), variant), misalign=1)
 
 
 @pytest.mark.parametrize(("kernel", "stride", "dilation"), [(1, 2, 1), (3, 2, 1), (4, 4, 2), (5, 3, 2)])

@@ -33,7 +33,7 @@ def test_backward_with_a_stride(gpu_family, kind, layout, dtype, shift):
     op = depthwise((3, 12, 9, 16), layout, dtype, padding=1, strides=2)
     pd = pl.PrimitiveDesc(gpu_family, op).backward(kind)
     assert pd.impl_name == IMPL
-    check(pd, shift=shift)
+    check(pd, misalign=shift)
 
 
 def test_weights_gradient_of_more_images_than_shares(gpu_family):

@@ -35,7 +35,7 @@ def test_layouts_and_types(gpu_family, op):
 
 def test_post_ops_on_a_misaligned_view(gpu_family):
     attr = pl.Attr([pl.PostSum(-0.5), pl.PostBinary("add", pl.MemoryDesc((1, 8, 1)))])
-    check(pl.PrimitiveDesc(gpu_family, reorder((2, 8, 12), "abx", "axb"), attr, impl=IMPL), shift=1)
+    check(pl.PrimitiveDesc(gpu_family, reorder((2, 8, 12), "abx", "axb"), attr, impl=IMPL), misalign=1)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])

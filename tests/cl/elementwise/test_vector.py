@@ -15,7 +15,7 @@ def test_every_plan_with_a_tail_and_a_broadcast_operand(opencl):
 
 def test_backward_on_a_misaligned_view(opencl):
     src = pl.MemoryDesc((5, 67), "bf16")
-    check(pl.PrimitiveDesc(opencl, pl.EltwiseBackward(src, src, algorithm="abs"), impl="cl:eltwise:vector"), shift=1)
+    check(pl.PrimitiveDesc(opencl, pl.EltwiseBackward(src, src, algorithm="abs"), impl="cl:eltwise:vector"), misalign=1)
 
 
 def test_in_place(opencl):

@@ -46,7 +46,7 @@ def conv(src, weights, layout="any", **window):
 @settings(max_examples=20)
 @given(with_attrs(convs(["forward"], channels=(3, 1, 2, 8, 17, 32, 70), dtypes=FLOATS)), widths)
 def test_any_convolution(cpu_family, problem, lanes):
-    check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV), shift=1)
+    check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV), misalign=1)
 
 
 @settings(max_examples=10)
@@ -54,7 +54,7 @@ def test_any_convolution(cpu_family, problem, lanes):
 def test_any_depthwise_convolution(cpu_family, problem, lanes):
     pd = pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV)
     assert pd._plan.label == "depthwise"
-    check(pd, shift=1)
+    check(pd, misalign=1)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_depthwise_convolution(cpu_family, op):
 @settings(max_examples=14)
 @given(with_attrs(matmuls(max_size=150, max_depth=500, dtypes=FLOATS)), widths)
 def test_any_matmul(cpu_family, problem, lanes):
-    check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=MATMUL), shift=1)
+    check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=MATMUL), misalign=1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,105 @@
+"""Every storage type, on every engine."""
+
+import numpy as np
+import pytest
+import torch
+
+import primlib as pl
+from primlib.cl.profiles import profile_engine
+from primlib.dtypes import DTYPES, convert
+from tests.support import check, run
+
+M = pl.MemoryDesc
+TORCH_TYPES = {"f8_e4m3": torch.float8_e4m3fn, "f8_e5m2": torch.float8_e5m2}
+EVERY_F16 = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def reorder(engine, values, src, dst, impl=None):
+    op = pl.Reorder(M(values.shape, src), M(values.shape, dst))
+    return run(pl.PrimitiveDesc(engine, op, impl=impl), src=values)["dst"]
+
+
+@pytest.mark.parametrize("dtype", TORCH_TYPES)
+def test_fp8_rounds_as_pytorch_does(dtype):
+    values = EVERY_F16[abs(EVERY_F16) <= DTYPES[dtype].highest]
+    expected = torch.from_numpy(values).to(TORCH_TYPES[dtype]).view(torch.uint8).numpy()
+    np.testing.assert_array_equal(convert(values, dtype).view(np.uint8), expected)
+
+
+@pytest.mark.parametrize(
+    "dtype, values, expected",
+    [
+        ("f8_e4m3", [464, 465, np.inf, 17.001], [448, np.nan, np.nan, 16]),  # 17.001 becomes a tie in f16
+        ("f8_e5m2", [61000, 61440, -np.inf, np.nan], [57344, np.inf, -np.inf, np.nan]),
+        ("s4", [-9, 7.5, 2.5, np.nan], [-8, 7, 2, 0]),
+        ("u4", [-1, 15.5, 3.5, 1e9], [0, 15, 4, 15]),
+    ],
+)
+def test_the_ends_of_a_narrow_range(engine, dtype, values, expected):
+    np.testing.assert_array_equal(reorder(engine, np.float32(values), "f32", dtype).astype("f4"), expected)
+
+
+@pytest.mark.parametrize("impl", ["cl:reorder:ref", None])
+@pytest.mark.parametrize("dtype", TORCH_TYPES)
+def test_kernels_convert_every_fp8_value(cpu_family, dtype, impl):
+    got = reorder(cpu_family, EVERY_F16, "f32", dtype, impl)
+    np.testing.assert_array_equal(got.astype("f4"), convert(EVERY_F16, dtype).astype("f4"))
+    every = np.arange(256, dtype=np.uint8).view(DTYPES[dtype].numpy)
+    np.testing.assert_array_equal(reorder(cpu_family, every, dtype, "f32", impl), every.astype("f4"))
+
+
+def test_4_bit_elements_lie_low_half_first(engine):
+    memory = pl.Memory.from_numpy([1, -2, 7], engine, M((3,), "s4"))
+    assert memory.view(M((2,), "u8")).to_numpy().tolist() == [0xE1, 0x07]
+    assert memory.to_numpy().astype(int).tolist() == [1, -2, 7]
+    with pytest.raises(pl.InvalidArgument, match="s4 holds -8 to 7"):
+        memory.write([1, 2, 8])
+
+
+@pytest.mark.parametrize(
+    "src, dst",
+    [
+        (M((3, 5), "s4"), M((3, 5), "s4", "ba")),
+        (M((3, 5), "f32"), M((3, 5), "u4", "Ba3b")),
+        (M((3, 5), "s8"), M((3, 5), "s4", strides=(13, 2))),
+        (M((4, 16), "u4"), M((4, 16), "f16")),
+        (M((5, 7), "s4"), M((5, 7), "s32")),
+    ],
+)
+def test_4_bit_reorders(opencl, src, dst):
+    check(pl.PrimitiveDesc(opencl, pl.Reorder(src, dst)))
+
+
+def test_only_reorders_and_matmul_weights_have_4_bits():
+    with pytest.raises(pl.InvalidArgument, match="src is 2x2:s4:ab; only reorders and matmul weights"):
+        pl.Matmul(M((2, 2), "s4"), M((2, 2), "s4"), dst=M((2, 2)))
+
+
+def test_f64_keeps_its_digits(engine):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(5, 70)), rng.normal(size=(70, 3))
+    attr = pl.Attr([pl.PostEltwise("gelu_tanh")])
+    got = run(pl.PrimitiveDesc(engine, pl.Matmul(M(a.shape, "f64"), M(b.shape, "f64")), attr), src=a, weights=b)
+    expected = torch.nn.functional.gelu(torch.from_numpy(a @ b), approximate="tanh")
+    np.testing.assert_allclose(got["dst"], expected, rtol=0, atol=1e-13)
+
+
+def test_f64_reaches_s32_exactly(engine):
+    assert reorder(engine, np.array([2.0**24 + 1, 1e300]), "f64", "s32").tolist() == [2**24 + 1, 2**31 - 1]
+
+
+def test_a_device_without_f64_declines():
+    with pytest.raises(pl.Unimplemented, match="cl_khr_fp64"):
+        pl.PrimitiveDesc(profile_engine("a770"), pl.Matmul(M((2, 2), "f64"), M((2, 2), "f64")))
+
+
+def test_integer_sums_are_exact_past_2_to_the_24(engine):
+    op = pl.Matmul(M((1, 1001), "u8"), M((1001, 1), "s8"), dst=M((1, 1), "s32"))
+    got = run(pl.PrimitiveDesc(engine, op), src=np.full((1, 1001), 255), weights=np.full((1001, 1), 127))
+    assert got["dst"].item() == 1001 * 255 * 127
+
+
+def test_an_integer_sum_saturates_in_s32(engine):
+    op = pl.Matmul(M((1, 40000), "u8"), M((40000, 1), "u8"), dst=M((1, 1), "s32"))
+    got = run(pl.PrimitiveDesc(engine, op), src=np.full((1, 40000), 255), weights=np.full((40000, 1), 255))
+    assert got["dst"].item() == 2**31 - 1
