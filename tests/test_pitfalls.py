@@ -146,9 +146,9 @@ def test_direct_convolution_keeps_an_infinity_in_its_own_windows(engine):
     np.testing.assert_array_equal(got, want)
 
 
-def test_int8_products_do_not_saturate():
+def test_int8_products_do_not_saturate(engine):
     a, b = np.full((1, 4), 255, "u1"), np.full((4, 1), 127, "i1")
-    assert pl.functional.matmul(a, b, dst=M((1, 1), "s32"), engine=pl.Engine("cpu")) == 129540
+    assert pl.functional.matmul(a, b, dst=M((1, 1), "s32"), engine=engine) == 129540
 
 
 def test_conversion_to_s8_saturates_and_rounds_ties_to_even(engine):
