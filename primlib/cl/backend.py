@@ -22,6 +22,7 @@ from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Plan
 from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choice
 from primlib.op import Op
+from primlib.restate import Restatable, RestatedPlan, restated_implementations
 
 _opening = threading.Lock()
 
@@ -80,10 +81,14 @@ class OpenCLBackend:
         return Queue(self.context, self.handle)
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
+        if isinstance(op, Restatable):
+            return restated_implementations(op, self.implementations)
         return IMPLEMENTATIONS[type(op)]
 
-    def build(self, plan: Plan) -> Executable:
+    def build(self, plan: Plan | RestatedPlan) -> Any:
         check_process()
+        if isinstance(plan, RestatedPlan):
+            return plan.build(self.build)
         return Executable(plan, self.device, self.compiler)
 
 

@@ -26,6 +26,7 @@ from primlib.primitives.lrn import LrnBackward, LrnForward
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.pool import PoolBackward, PoolForward
 from primlib.primitives.reorder import Reorder
+from primlib.restate import Restatable, RestatedPlan, restated_implementations
 
 Kernel = Callable[[Any, Arrays], Arrays]  # from an op and its inputs to its outputs, all logical and float64
 
@@ -131,10 +132,12 @@ class ReferenceBackend:
         return HostQueue()
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
+        if isinstance(op, Restatable):
+            return restated_implementations(op, self.implementations)
         return [Implementation(f"cpu:{KERNELS[type(op)][0]}:ref", _plans, takes=("int4_output",))]
 
-    def build(self, plan: ReferencePlan) -> ReferencePlan:
-        return plan
+    def build(self, plan: ReferencePlan | RestatedPlan) -> Any:
+        return plan.build(self.build) if isinstance(plan, RestatedPlan) else plan
 
 
 BACKEND = ReferenceBackend()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
@@ -14,11 +15,14 @@ from primlib.attr import Attr, PostSum
 from primlib.dtypes import dtype_of
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_type
+from primlib.functional.changing import changing_dims
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.op import Op
 from primlib.primitive import Primitive, PrimitiveDesc
 from primlib.primitives.conv import ConvForward
+from primlib.primitives.deconv import DeconvForward
+from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.reorder import Reorder
 from primlib.stream import Stream
@@ -64,6 +68,7 @@ class Call:
         if "dst" in operands:
             dst = self.operands["dst"].desc.like(self.operands["dst"].desc)
         self.options = {**options, "dst": dst}
+        self._runtime: dict[MemoryDesc, frozenset[int]] = {}  # an argument's reorder shares its changing dims
 
     @property
     def descs(self) -> dict[str, MemoryDesc]:
@@ -88,6 +93,7 @@ class Call:
         if set(needed) != set(self._factors):
             raise InvalidArgument(f"the scales and zero points given are {list(self._factors)}; attr needs {needed}")
         given = self.inputs | self.operands | {name: self._factor(name, descs[name]) for name in needed}
+        self._runtime = {descs[name]: dims for name, dims in primitive.pd.op.runtime.items()}
         memories = {}
         for name, desc in descs.items():
             if name not in given and name not in outputs:
@@ -97,14 +103,15 @@ class Call:
             elif given[name].desc.dims != desc.dims:
                 raise InvalidArgument(f"{name} has dims {given[name].desc.dims}; attr describes it as {desc.dims}")
             else:
-                memories[name] = _reordered(given[name], desc, copy=name in outputs)
+                memories[name] = _reordered(given[name], desc, name in outputs, self._runtime.get(desc, frozenset()))
         primitive.execute(_stream(self.engine), **memories)
         return {name: memories[name] for name in outputs}
 
     def result(self, dst: Memory) -> Memory | np.ndarray:
         """An output as the caller gets it."""
         if not self.gives_memory:
-            return _reordered(dst, MemoryDesc(dst.desc.dims, dst.desc.dtype)).to_numpy()
+            plain = MemoryDesc(dst.desc.dims, dst.desc.dtype)
+            return _reordered(dst, plain, runtime=self._runtime.get(dst.desc, frozenset())).to_numpy()
         dst._buffer.wait()  # the caller's streams are not ordered after ours
         return dst
 
@@ -168,22 +175,28 @@ def with_dims(memory: Memory, dims: list[int]) -> Memory:
     return memory.view(plain if layout == plain else layout)
 
 
-def _reordered(memory: Memory, desc: MemoryDesc, copy: bool = False) -> Memory:
+def _reordered(memory: Memory, desc: MemoryDesc, copy: bool = False, runtime: frozenset[int] = frozenset()) -> Memory:
     if memory.desc == desc and not copy:
         return memory
     result = Memory(desc, memory.engine)
-    primitive = _primitive(memory.engine, Reorder(memory.desc, desc), Attr())
-    primitive.execute(_stream(memory.engine), src=memory, dst=result)
+    _reorder(memory.engine, memory.desc, desc, runtime).execute(_stream(memory.engine), src=memory, dst=result)
     return result
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool = False) -> Primitive:
+def _reorder(engine: Engine, src: MemoryDesc, dst: MemoryDesc, runtime: frozenset[int]) -> Primitive:
+    return Primitive(PrimitiveDesc(engine, Reorder(src, dst).with_runtime({"src": runtime, "dst": runtime})))
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool) -> Primitive:
     """The implementation that "any" gets. Much-used weights take its layout, and other inputs only if they must."""
-    if not isinstance(op, (ConvForward, Matmul)):
+    is_layer = isinstance(op, (ConvForward, DeconvForward, InnerProductForward))
+    op = op.with_runtime({"src": [0], "dst": [0]} if is_layer else changing_dims(op))
+    if not (is_layer or isinstance(op, Matmul)) or "weights" in op.runtime:
         return Primitive(PrimitiveDesc(engine, op, attr))
-    packed = ["weights", "dst"] if any_dst else ["weights"]
-    uses = op.dst.size // op.dst.dims[1] if isinstance(op, ConvForward) else op.dst.dims[-2]
+    packed, dims = ["weights", "dst"] if any_dst else ["weights"], op.descs["dst"].dims
+    uses = math.prod(dims) // dims[1] if is_layer else dims[-2]
     choices = [packed, [*packed, "src"]] if uses >= WORTH_PACKING else [[], packed, [*packed, "src"]]
     candidates = [PrimitiveDesc(engine, op.with_any(*names), attr) for names in choices]
     return Primitive(next(pd for pd in candidates if pd.impl_name == candidates[-1].impl_name))

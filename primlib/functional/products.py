@@ -7,15 +7,29 @@ from typing import Any
 from primlib.functional.call import Call, Tensor, with_dims
 from primlib.memory import Memory
 from primlib.primitives.conv import ConvForward
+from primlib.primitives.deconv import DeconvForward
+from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
 
-__all__ = ["conv", "matmul"]
+__all__ = ["conv", "deconv", "inner_product", "matmul"]
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """`ConvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
     call = Call(options, src=x, weights=w, bias=bias)
     return call.result(call.run(ConvForward))
+
+
+def deconv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
+    """`DeconvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
+    call = Call(options, src=x, weights=w, bias=bias)
+    return call.result(call.run(DeconvForward))
+
+
+def inner_product(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
+    """`InnerProductForward` of x (N, C, ...) with weights w (OC, C, ...)."""
+    call = Call(options, src=x, weights=w, bias=bias)
+    return call.result(call.run(InnerProductForward))
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
