@@ -92,6 +92,8 @@ class Emitter:
         address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
         if width == 1:
             text = f"*({address}) = {value};"
+        elif tensor.streams and offset.at(0).is_multiple_of(width):
+            text = f"{self._call('stream', tensor.desc.dtype, width, f'{value}, {tensor.name}, {address}')};"
         elif not self.is_aligned(offset, width):
             text = f"vstore{width}({value}, 0, {address});"
         elif kind.startswith("ushort"):
@@ -99,6 +101,10 @@ class Emitter:
         else:
             text = f"*(global {kind} *)({address}) = {value};"
         return f"if ({test}) {text}" if test else text
+
+    def prefetch(self, tensor: Tensor, offset: Index) -> str:
+        """A statement that asks a CPU for a cache line. The offset may lie outside the tensor."""
+        return f"{self._call('prefetch', tensor.desc.dtype, 1, self.pointer(tensor.name, offset))};"
 
     def load(self, tensor: Tensor, offset: Index, width: int = 1, bounds: Bounds = ()) -> str:
         """Elements as floats, and 0 for those out of bounds."""

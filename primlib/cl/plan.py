@@ -24,6 +24,7 @@ class Tensor:
     writes: bool = False
     scratch: int | None = None  # a multiple of 64
     groups: tuple[int, ...] = ()  # for scales and zero points: how many coordinates of each dim share an element
+    streams: bool = False  # whether aligned vectors are stored past a CPU's caches
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:
         """The offset of an element. Dims of size 1 broadcast."""

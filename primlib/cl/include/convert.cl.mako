@@ -83,3 +83,23 @@ static inline ${words} u16_pack${n}(ushort${n} halves) {
   return convert_${words}(halves.even) | convert_${words}(halves.odd) << 16;
 }
 </%def>
+
+## Hints for a CPU's caches. OpenCL's own prefetch() does nothing on PoCL.
+<%def name="prefetch(dtype, storage, n, real)">
+static inline void ${dtype}_prefetch(global const ${storage} *address) {
+  #if defined(__x86_64__) || defined(__aarch64__)
+  __builtin_prefetch(address);
+  #endif
+}
+</%def>
+
+## The locked instruction with which a thread reports its end also drains these stores.
+<%def name="stream(dtype, storage, n, real)">
+static inline void ${dtype}_stream${n}(${storage}${n} value, global ${storage} *tensor, global ${storage} *address) {
+  #if defined(__x86_64__)
+  if ((size_t)tensor % sizeof(value) == 0) __builtin_nontemporal_store(value, (global ${storage}${n} *)address);
+  else
+  #endif
+  vstore${n}(value, 0, address);
+}
+</%def>

@@ -1,0 +1,28 @@
+"""Memory-bound work on a CPU. A work-item is a thread, which takes an equal share of the items in one piece."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.plan import Launch, Tensor
+
+LINE = 64  # bytes in a cache line
+
+
+def launch_threads(template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device) -> Launch:
+    """The template goes through its share with `threads.share` from include/threads.cl.mako."""
+    return Launch(template, plan, tuple(tensors), (min(items, device.compute_units),), (1,), {"items": items})
+
+
+def exceeds_cache(tensors: Iterable[Tensor], device: Device) -> bool:
+    """Whether one pass over the tensors leaves too little of the output in cache to help its reader."""
+    return sum(tensor.desc.nbytes for tensor in tensors) > device.cache
+
+
+def streaming(epilogue: Epilogue) -> Epilogue:
+    """With stores that bypass the cache. The kernel must fill each line of the output at once, with whole vectors."""
+    return epilogue if epilogue.reads_output else replace(epilogue, output=replace(epilogue.output, streams=True))
