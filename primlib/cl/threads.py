@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
 
 LINE = 64  # bytes in a cache line
@@ -16,6 +17,15 @@ LINE = 64  # bytes in a cache line
 def launch_threads(template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device) -> Launch:
     """The template goes through its share with `threads.share` from include/threads.cl.mako."""
     return Launch(template, plan, tuple(tensors), (min(items, device.compute_units),), (1,), {"items": items})
+
+
+def stretches(name: str, length: int, unit: int) -> Iterator[tuple[str, Index, int]]:
+    """For a variable that counts units along a run: the test, start and size of the whole ones, then of the rest."""
+    whole, rest = divmod(length, unit)
+    if whole:
+        yield f"{name} < {whole}", var(name, whole) * unit, unit
+    if rest:
+        yield f"{name} == {whole}", Index(whole * unit), rest
 
 
 def exceeds_cache(tensors: Iterable[Tensor], device: Device) -> bool:

@@ -1,14 +1,19 @@
-"""The geometry of a reorder between layouts that run different ways: many matrices to transpose."""
+"""A reorder between layouts that run different ways, as many matrices to transpose."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from primlib.attr import Attr
+from primlib.cl.epilogue import VALUE, Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, unravel
+from primlib.cl.plan import Tensor
+from primlib.expr import variable
 from primlib.layout import MemoryDesc
+from primlib.op import Descs
 from primlib.planning import require
 
 
@@ -58,6 +63,18 @@ class Runs:
     def outside_padding(self, coordinates: Sequence[Index]) -> list[Bound]:
         pieces = (piece for run in self.runs for piece in run)
         return [Bound(coordinates[dim], self.dims[dim]) for dim, unit, _ in pieces if self.dims[dim] % unit]
+
+
+def moved_epilogue(descs: Descs, attr: Attr) -> Epilogue:
+    """A reorder's epilogue, for a kernel that has loaded src itself and passes it as `value`."""
+    epilogue = Epilogue.of(descs, attr, formula=variable("src"))
+    operands = tuple(tensor for tensor in epilogue.operands if tensor.name != "src")
+    return replace(epilogue, formula=epilogue.formula.substitute(src=VALUE), operands=operands)
+
+
+def is_copy(src: Tensor, epilogue: Epilogue) -> bool:
+    """Whether the bits must arrive as they are."""
+    return epilogue.formula == VALUE and src.desc.dtype == epilogue.output.desc.dtype
 
 
 def _pieces(src: MemoryDesc, dst: MemoryDesc) -> list[Piece]:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.device import BANKS, Device
-from primlib.cl.elementwise.generic import exactness
-from primlib.cl.elementwise.runs import Runs
+from primlib.cl.elementwise.runs import Runs, is_copy, moved_epilogue
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -85,6 +84,7 @@ def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
     descs, runs = resolve_layouts(op, attr), Runs.between(op.src, op.dst)
+    src, epilogue = Tensor("src", op.src), moved_epilogue(descs, attr)
     *lengths, matrices = runs.lengths
     widths = _width(op.src, lengths[0]), _width(op.dst, lengths[1])
     longest, labels = [1 << (length - 1).bit_length() for length in lengths], set()
@@ -92,11 +92,11 @@ def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
         lines = min(longest[1], area // min(longest[0], preferred))
         sides = min(longest[0], area // lines), lines
         group = min(most, 1 << device.max_group.bit_length() - 1, math.prod(sides) // max(widths))
-        plan = Transpose(runs, sides, widths, group, Epilogue.of(descs, attr), exactness(op, attr) == "copy")
+        plan = Transpose(runs, sides, widths, group, epilogue, is_copy(src, epilogue))
         label = f"{sides[0]}x{sides[1]}/{group}"
         if label not in labels and 4 * plan.pitch * lines <= device.local_memory:
             labels.add(label)
-            tensors, grid = (Tensor("src", op.src), *plan.epilogue.tensors), math.prod(plan.counts) * matrices
+            tensors, grid = (src, *epilogue.tensors), math.prod(plan.counts) * matrices
             yield Plan(descs, (Launch("elementwise/transpose_gpu.cl.mako", plan, tensors, (grid,), (group,)),), label)
     require(labels, f"the device has {device.local_memory} bytes of local memory; needs room for a tile")
 

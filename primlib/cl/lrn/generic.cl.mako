@@ -1,6 +1,6 @@
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 ${walk.begin(plan.walk.bounds)}
-float total = 0.0f;
+real total = 0;
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
   total += ${io.apply("term", plan.term, **{input.name: io.load(input, input.at(plan.neighbour)) for input in plan.inputs})};
 </%walk:loops>

@@ -1,9 +1,9 @@
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="divisor" file="/pool/divisor.cl.mako"/>
 ${walk.begin(plan.walk.bounds)}
-float total = 0.0f, lost = 0.0f;  // `lost` gathers the rounding errors, which add up in a window as large as an image
+real total = 0, lost = 0;  // `lost` gathers the rounding errors, which add up in a window as large as an image
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
-  const float value = ${io.load(src, src.at(plan.source))}, sum = total + value;
+  const real value = ${io.load(src, src.at(plan.source))}, sum = total + value;
   lost += fabs(total) < fabs(value) ? value - sum + total : total - sum + value;
   total = sum;
 </%walk:loops>

@@ -1,9 +1,9 @@
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="divisor" file="/pool/divisor.cl.mako"/>
 ${walk.begin(plan.walk.bounds)}
-float total = 0.0f;
+real total = 0;
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
-  const float gradient = ${io.load(diff_dst, diff_dst.at(plan.window))};
+  const real gradient = ${io.load(diff_dst, diff_dst.at(plan.window))};
   % if plan.op.workspace:
   <% winners = context["workspace"] %>
   if ((index_t)${io.read(winners, winners.at(plan.window))} == ${plan.tap}) total += gradient;

@@ -1,9 +1,9 @@
 ## Declares `divisor`, the number of taps that an average counts in the window at `plan.window`.
 <%def name="declare(op)">
   % if op.algorithm == "avg_include_padding":
-  const float divisor = ${io.literal(op.taps)};
+  const real divisor = ${io.literal(op.taps)};
   % else:
-  float divisor = 1.0f;
+  real divisor = 1;
   % for axis, output in zip(op.axes, plan.window[2:]):
   divisor *= ${taps_below(axis, output, axis.before + axis.input)} - ${taps_below(axis, output, axis.before)};
   % endfor

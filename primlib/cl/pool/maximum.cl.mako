@@ -1,7 +1,7 @@
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%
   is_s32 = src.desc.dtype == "s32"  # a float cannot hold every one
-  kind, fetch = ("int", io.read) if is_s32 else ("float", io.load)
+  kind, fetch = ("int", io.read) if is_s32 else ("real", io.load)
 %>
 ${walk.begin(plan.walk.bounds)}
 ${kind} best = 0;
@@ -20,5 +20,5 @@ ${io.write(winners, winners.at(plan.window), "max(winner, 0)")}
 % if is_s32 and dst.desc.dtype == "s32" and plan.epilogue.formula.text == "value":
 ${io.write(dst, dst.at(plan.window), "winner < 0 ? INT_MIN : best")}
 % else:
-${io.finish(plan.epilogue, plan.window, f"winner < 0 ? {io.literal(plan.lowest)} : (float)best")}
+${io.finish(plan.epilogue, plan.window, f"winner < 0 ? {io.literal(plan.lowest)} : (real)best")}
 % endif

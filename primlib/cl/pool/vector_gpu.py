@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import Bound, Index, ceil_div
-from primlib.cl.plan import Plan, Tensor
-from primlib.cl.pool import global_gpu
-from primlib.cl.pool.generic import tap_number
+from primlib.cl.plan import Plan
+from primlib.cl.pool import global_gpu, rules
 from primlib.cl.stencil.box import fitting, window_shapes
-from primlib.cl.stencil.kernel import Stencil, inputs_of, require_stencil, total
-from primlib.cl.stencil.links import is_global, periods, readers, sources
-from primlib.cl.stencil.registers import Registers
-from primlib.expr import Expr, equal, lift, not_equal, where
-from primlib.planning import require, resolve_layouts
+from primlib.cl.stencil.kernel import Stencil, inputs_of, require_stencil
+from primlib.cl.stencil.links import is_global, periods
+from primlib.planning import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
-from primlib.primitives.window import Axis
 
 
 @implementation("cl:pool:vector_gpu")
 def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_stencil(op, device)
-    for axis in op.axes if op.algorithm == "max" else ():
-        is_filled = max(axis.before, axis.after) < axis.extent and axis.dilation <= axis.input
-        require(is_filled, f"padding {op.padding} can leave a window empty; needs an element in every window")
+    rules.require_filled(op)
     descs = resolve_layouts(op, attr)
     if _is_global_average(op):
         yield from global_gpu.forward_plans(op, attr, descs, device)
         return
-    workspace = [Epilogue(Tensor("workspace", descs["workspace"], writes=True))] if op.workspace else []
-    epilogues = (Epilogue.of(descs, attr), *workspace)
-    rule = _average if op.algorithm != "max" else _winner if op.workspace else _maximum
+    epilogues, rule = rules.forward_epilogues(descs, attr), rules.forward_rule(op)
     shapes = window_shapes(descs["dst"], any(axis.extent > axis.stride for axis in op.axes))
     for box in fitting(descs["dst"], shapes, op.taps):
         yield Plan(descs, (Stencil(op, rule, box, inputs_of(descs, "src"), epilogues).launch(device),), box.label)
@@ -50,68 +38,9 @@ def pool_backward_gpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[
     if _is_global_average(op):
         yield global_gpu.backward_plan(op, attr, descs, device)
     inputs, epilogues = inputs_of(descs, "diff_dst", "workspace"), (Epilogue.of(descs, attr, "diff_src"),)
-    windows = math.prod(1 if is_global(axis) else ceil_div(axis.extent, axis.stride) for axis in op.axes)
-    for box in fitting(descs["diff_src"], window_shapes(descs["diff_src"]), windows, periods(op.axes)):
-        yield Plan(descs, (Stencil(op, _gradient, box, inputs, epilogues).launch(device),), box.label)
+    for box in fitting(descs["diff_src"], window_shapes(descs["diff_src"]), rules.windows(op), periods(op.axes)):
+        yield Plan(descs, (Stencil(op, rules.gradient, box, inputs, epilogues).launch(device),), box.label)
 
 
 def _is_global_average(op: Pool) -> bool:
     return op.algorithm != "max" and all(map(is_global, op.axes))
-
-
-def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
-    """`fmax` skips NaN, but a sum of squares is NaN just when a term is. That costs less than comparing twice."""
-    best, squares = lift(-math.inf), lift(0)
-    for _, inputs in sources(op.axes, element[2:]):
-        value = registers.read("src", [*element[:2], *inputs], -math.inf)
-        best, squares = registers.call("fmax", best, value), registers.call("fma", value, value, squares)
-    return [where(equal(squares, squares), best, squares)]
-
-
-def _winner(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
-    """Padding reads as -inf, which wins nothing. If all else is -inf too, the first real tap stays the winner."""
-    best, winner = lift(-math.inf), lift(0)
-    for axis, output in zip(op.axes, element[2:]):
-        first = lift(axis.kernel - 1)
-        for tap in reversed(range(axis.kernel - 1)):
-            first = registers.when([_is_real(axis, output, tap)], tap, first)
-        winner = winner * axis.kernel + first
-    for number, (_, inputs) in enumerate(sources(op.axes, element[2:])):
-        value = registers.read("src", [*element[:2], *inputs], -math.inf)
-        holds = (value <= best) | not_equal(best, best)
-        best, winner = where(holds, best, value) if number else value, where(holds, winner, number)
-    return [best, winner]
-
-
-def _average(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
-    values = (registers.read("src", [*element[:2], *inputs]) for _, inputs in sources(op.axes, element[2:]))
-    return [total(values) / _divisor(op, registers, element[2:])]
-
-
-def _gradient(op: PoolBackward, registers: Registers, element: list[Index]) -> list[Expr]:
-    terms = []
-    for tap, outputs in readers(op.axes, element[2:]):
-        window = [*element[:2], *outputs]
-        gradient = registers.read("diff_dst", window)
-        if op.workspace:
-            terms.append(
-                where(equal(registers.read("workspace", window), registers.as_float(tap_number(op, tap))), gradient, 0)
-            )
-        else:
-            terms.append(gradient / _divisor(op, registers, outputs))
-    return [total(terms)]
-
-
-def _divisor(op: Pool, registers: Registers, outputs: Sequence[Index]) -> Expr:
-    if op.algorithm == "avg_include_padding" or not any(axis.is_padded for axis in op.axes):
-        return lift(op.taps)
-    counts = (
-        total(registers.when([_is_real(axis, output, tap)], 1, 0) for tap in range(axis.kernel))
-        for axis, output in zip(op.axes, outputs)
-    )
-    count = functools.reduce(operator.mul, counts)
-    return where(count < 1, 1, count)  # backward divides the zeros of windows past the edge, which may count none
-
-
-def _is_real(axis: Axis, output: Index, tap: int) -> Bound:
-    return Bound(axis.source(output, tap), axis.input)

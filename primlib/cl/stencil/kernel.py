@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from primlib.cl.index import Bound, Index
 from primlib.cl.plan import Launch, Tensor
 from primlib.cl.stencil.box import Box, inside
 from primlib.cl.stencil.registers import Registers
-from primlib.dtypes import FLOATS
 from primlib.expr import Expr, lift
+from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning import require_elements, require_types
 
@@ -56,12 +57,19 @@ class Stencil:
 
 def require_stencil(op: Op, device: Device) -> None:
     device.require_family("gpu")
-    require_types(op, FLOATS, *(name for name in op.descs if name != "workspace"))
+    require_types(op, ("f32", "f16", "bf16"), *(name for name in op.descs if name != "workspace"))
     require_elements(op)
 
 
 def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:
     return tuple(Tensor(name, descs[name]) for name in names if name in descs)
+
+
+def planes_as_rows(descs: Descs) -> Descs:
+    """If all are row-major, views with one spatial dim, for longer runs of vectors."""
+    if any(desc != MemoryDesc(desc.dims, desc.dtype) for desc in descs.values()):
+        return descs
+    return {name: MemoryDesc((*desc.dims[:2], math.prod(desc.dims[2:])), desc.dtype) for name, desc in descs.items()}
 
 
 def total(terms: Iterable[Expr]) -> Expr:

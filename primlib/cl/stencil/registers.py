@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,9 @@ from primlib.cl.plan import Tensor
 from primlib.cl.stencil.box import inside
 from primlib.cl.walk import VECTOR_BYTES
 from primlib.dtypes import DTYPES, convert
-from primlib.expr import Expr, Value, lift, variable, where
+from primlib.expr import Expr, Value, lift, variable
+
+Term = Callable[[list[Index]], Expr]  # a value at some coordinates
 
 
 class Load(NamedTuple):
@@ -63,10 +65,18 @@ class Registers:
         test = condition(bounds)
         if test in ("", "false"):
             return lift(otherwise if test else value)
-        return where(variable(self._declare("int", test)), value, otherwise)
+        return Expr("where", (variable(self._declare("int", test)), lift(value), lift(otherwise)))
 
     def as_float(self, number: Index) -> Expr:
         return variable(self._declare("float", str(number))) if number.terms else lift(number.constant)
+
+    def beside(self, term: Term, centre: list[Index], dim: int, step: int) -> Expr:
+        """The term `step` places along a dim."""
+        return term([*centre[:dim], centre[dim] + step, *centre[dim + 1 :]])
+
+    def larger(self, best: Expr, value: Expr) -> Expr:
+        """`best` if `value` is NaN."""
+        return self.call("fmax", best, value)
 
     def call(self, function: str, *args: Expr) -> Expr:
         """One of OpenCL's built-in functions that formulas lack."""
@@ -76,7 +86,7 @@ class Registers:
         """The C that stands for a formula, after the statements that compute it."""
         for node in formula.nodes():
             if not node.args:
-                self._names[node] = node.text if node.op == "variable" else printer.literal(node.number)
+                self._names[node] = self._leaf(node)
             elif node not in self._names:
                 text = printer.operation(node.op, [self._names[arg] for arg in node.args])
                 self._names[node] = self._declare("int" if node.op in printer.TESTS else "float", text)
@@ -90,6 +100,9 @@ class Registers:
             elements = {name: lane - first for lane, name in used.items()}
             offset = vector.start + first + lanes(width)
             yield Load(f"v{number}", vector.tensor, offset, width, vector.bounds, fill, elements)
+
+    def _leaf(self, node: Expr) -> str:
+        return node.text if node.op == "variable" else printer.literal(node.number)
 
     def _declare(self, kind: str, text: str) -> str:
         if text not in self._declared:

@@ -1,0 +1,101 @@
+"""Pooling as rules for the stencil kernels of both families."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from primlib.attr import Attr
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, Index, ceil_div
+from primlib.cl.plan import Tensor
+from primlib.cl.pool.generic import tap_number
+from primlib.cl.stencil.kernel import Rule, total
+from primlib.cl.stencil.links import is_global, readers, sources
+from primlib.cl.stencil.registers import Registers
+from primlib.expr import Expr, equal, lift, not_equal, where
+from primlib.op import Descs
+from primlib.planning import require
+from primlib.primitives.pool import Pool, PoolBackward, PoolForward
+from primlib.primitives.window import Axis
+
+
+def require_filled(op: PoolForward) -> None:
+    for axis in op.axes if op.algorithm == "max" else ():
+        is_filled = max(axis.before, axis.after) < axis.extent and axis.dilation <= axis.input
+        require(is_filled, f"padding {op.padding} can leave a window empty; needs an element in every window")
+
+
+def forward_rule(op: PoolForward) -> Rule:
+    return _average if op.algorithm != "max" else _winner if op.workspace else _maximum
+
+
+def forward_epilogues(descs: Descs, attr: Attr) -> tuple[Epilogue, ...]:
+    """One for each result of the forward rule."""
+    workspace = [Epilogue(Tensor("workspace", descs["workspace"], writes=True))] if "workspace" in descs else []
+    return (Epilogue.of(descs, attr), *workspace)
+
+
+def windows(op: PoolBackward) -> int:
+    """The most that hold one input."""
+    return math.prod(1 if is_global(axis) else ceil_div(axis.extent, axis.stride) for axis in op.axes)
+
+
+def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
+    """`larger` may skip NaN, but a sum of squares is NaN just when a term is. That costs less than comparing twice."""
+    best, squares = lift(-math.inf), lift(0)
+    for _, inputs in sources(op.axes, element[2:]):
+        value = registers.read("src", [*element[:2], *inputs], -math.inf)
+        best, squares = registers.larger(best, value), registers.call("fma", value, value, squares)
+    return [where(equal(squares, squares), best, squares)]
+
+
+def _winner(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
+    """Padding reads as -inf, which wins nothing. If all else is -inf too, the first real tap stays the winner."""
+    best, winner = lift(-math.inf), lift(0)
+    for axis, output in zip(op.axes, element[2:]):
+        first = lift(axis.kernel - 1)
+        for tap in reversed(range(axis.kernel - 1)):
+            first = registers.when([_is_real(axis, output, tap)], tap, first)
+        winner = winner * axis.kernel + first
+    for number, (_, inputs) in enumerate(sources(op.axes, element[2:])):
+        value = registers.read("src", [*element[:2], *inputs], -math.inf)
+        holds = (value <= best) | not_equal(best, best)
+        best, winner = where(holds, best, value) if number else value, where(holds, winner, number)
+    return [best, winner]
+
+
+def _average(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
+    values = (registers.read("src", [*element[:2], *inputs]) for _, inputs in sources(op.axes, element[2:]))
+    return [total(values) / _divisor(op, registers, element[2:])]
+
+
+def gradient(op: PoolBackward, registers: Registers, element: list[Index]) -> list[Expr]:
+    terms = []
+    for tap, outputs in readers(op.axes, element[2:]):
+        window = [*element[:2], *outputs]
+        passed = registers.read("diff_dst", window)
+        if op.workspace:
+            terms.append(
+                where(equal(registers.read("workspace", window), registers.as_float(tap_number(op, tap))), passed, 0)
+            )
+        else:
+            terms.append(passed * (1 / _divisor(op, registers, outputs)))
+    return [total(terms)]
+
+
+def _divisor(op: Pool, registers: Registers, outputs: Sequence[Index]) -> Expr:
+    if op.algorithm == "avg_include_padding" or not any(axis.is_padded for axis in op.axes):
+        return lift(op.taps)
+    counts = (
+        total(registers.when([_is_real(axis, output, tap)], 1, 0) for tap in range(axis.kernel))
+        for axis, output in zip(op.axes, outputs)
+    )
+    count = functools.reduce(operator.mul, counts)
+    return where(count < 1, 1, count)  # backward divides the zeros of windows past the edge, which may count none
+
+
+def _is_real(axis: Axis, output: Index, tap: int) -> Bound:
+    return Bound(axis.source(output, tap), axis.input)

@@ -1,0 +1,151 @@
+"""The kernel with which a CPU's thread applies one rule to a stretch of boxes, in the output's memory order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from primlib.cl.device import Device
+from primlib.cl.emitter import Emitter
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Index, ceil_div, lanes, unravel, var
+from primlib.cl.plan import Launch, Tensor
+from primlib.cl.stencil.box import Box
+from primlib.cl.stencil.kernel import Rule
+from primlib.cl.stencil.vectors import Vectors
+from primlib.cl.threads import LINE, exceeds_cache, launch_threads, streaming
+from primlib.cl.walk import inner_dim
+from primlib.dtypes import DTYPES, FLOATS
+from primlib.layout import MemoryDesc
+from primlib.op import Op
+from primlib.planning import require, require_elements, require_types
+
+FLOATS_IN_LINE = LINE // 4
+# In terms, which are vectors times taps: a box grows up to the first figure, and all its variants may have the second.
+ROOMY, LIMIT = 40, 700
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Vectors run along the output's innermost dim. There, the rule's taps repeat every `period` elements."""
+
+    op: Op
+    rule: Rule
+    box: Box
+    period: int
+    inputs: tuple[Tensor, ...]
+    epilogues: tuple[Epilogue, ...]
+
+    @property
+    def along(self) -> int:
+        return inner_dim(self.box.desc)
+
+    @property
+    def loops(self) -> tuple[list[int], int]:
+        """The dims that a row counts, and the one that its steps go along."""
+        counts = self.box.counts.dims
+        *outer, last = [0, *(dim for dim in self.box.desc._order if dim and counts[dim] > 1)]
+        return (outer, last) if outer else ([0], 1)
+
+    @property
+    def steps(self) -> int:
+        return self.box.counts.dims[self.loops[1]]
+
+    @property
+    def place(self) -> dict[int, Index]:
+        outer, last = self.loops
+        sizes = [self.box.counts.dims[dim] if dim else 2 for dim in outer]  # the batch stays out of the source
+        return dict(zip(outer, unravel(var("row"), sizes))) | {last: var("step")}
+
+    def variants(self, io: Emitter) -> Iterator[tuple[str, list[str]]]:
+        """The test and the statements for the boxes that meet no edge along the lanes, then for each other one."""
+        name, count = f"box{self.along}", self.box.counts.dims[self.along]
+        code = self._unroll(io, {})
+        if code.interior:
+            is_all = len(code.interior) == count
+            yield "" if is_all else f"{name} - {code.interior.start} < {len(code.interior)}", code.statements
+        edges = [*range(code.interior.start), *range(code.interior.stop, count)] if code.interior else range(count)
+        for edge in edges:
+            yield f"{name} == {edge}", self._unroll(io, {name: edge}).statements
+
+    def _unroll(self, io: Emitter, fixed: dict[str, int]) -> Vectors:
+        code = Vectors(self.inputs, io, self.box.width, f"box{self.along}", self.box.counts.dims[self.along])
+        for vector in self.box.vectors():
+            vector = [coordinate.substitute(**fixed) for coordinate in vector]
+            if vector[self.along].low >= self.box.desc.dims[self.along]:
+                continue
+            shared, by_lane = code.inside(self.box.desc.dims, vector)
+            for epilogue, value in zip(self.epilogues, self._results(code, vector)):
+                code.statements.append(io.finish(epilogue, vector, value, code.width, [*shared, *by_lane]))
+        return code
+
+    def _results(self, code: Vectors, vector: list[Index]) -> list[str]:
+        """The rule runs on the elements of one phase of the period at a time, which are then interleaved."""
+        first, width, phases = vector[self.along].at(0), code.width, []
+        start = first.constant % (self.period * width)
+        for phase in range(self.period):
+            element = list(vector)
+            element[self.along] = first - start + phase + lanes(width) * self.period
+            phases.append([code.name(result) for result in self.rule(self.op, code, element)])
+        if self.period == 1:
+            return phases[0]
+        places = [divmod(start + lane, self.period)[::-1] for lane in range(width)]
+        return [code.name(code.pick(names, places)) for names in zip(*phases)]
+
+
+def require_sweep(op: Op, device: Device) -> None:
+    device.require_family("cpu")
+    require_types(op, (*FLOATS, "s8", "u8"), *(name for name in op.descs if name != "workspace"))
+    require_elements(op)
+
+
+def sweep(
+    op: Op,
+    rule: Rule,
+    inputs: tuple[Tensor, ...],
+    epilogues: tuple[Epilogue, ...],
+    device: Device,
+    taps: int,
+    reach: Sequence[int],
+    periods: Sequence[int] = (),
+    runs: Sequence[int] = (),
+) -> Launch:
+    """A rule has `taps` terms, which lie up to `reach` elements away along the channels and each spatial dim.
+
+    A box spans `periods` along the spatial dims. `runs` asks for a longer one along each dim, if that saves work.
+    """
+    desc = epilogues[0].output.desc
+    along = inner_dim(desc)
+    require(along, f"the output is {desc}; needs an innermost dim other than the batch")
+    periods = [1, 1, *(periods or [1] * (desc.ndim - 2))]
+    for shrink in (1, 2, 4):
+        box = _box(desc, device.lanes, taps, periods, [1, *(ceil_div(run, shrink) for run in runs or [1] * len(reach))])
+        size, extent = desc.dims[along], box.extents[along]
+        variants = min(ceil_div(size, extent), 1 + 2 * ceil_div(reach[along - 1], extent) + (size % extent > 0))
+        if (terms := box.size // box.width * taps * variants) <= LIMIT:
+            break
+    require(terms <= LIMIT, f"a thread would unroll {terms} terms; needs at most {LIMIT}")
+    tensors = [*inputs, *(tensor for epilogue in epilogues for tensor in epilogue.tensors)]
+    if exceeds_cache(tensors, device):
+        epilogues = tuple(streaming(epilogue) if _fills_lines(epilogue, box) else epilogue for epilogue in epilogues)
+    plan = Sweep(op, rule, box, periods[along], inputs, epilogues)
+    return launch_threads("stencil/sweep.cl.mako", plan, tensors, box.counts.size, device)
+
+
+def _box(desc: MemoryDesc, widest: int, taps: int, periods: Sequence[int], runs: Sequence[int]) -> Box:
+    """It spans a cache line along the lanes if that takes few terms, but no more than a block of the layout."""
+    along, room = inner_dim(desc), desc.digits[-1].size
+    width = max(4, min(widest, 1 << (ceil_div(room, periods[along]) - 1).bit_length()))
+    extents = [period * min(run, ceil_div(size, period)) for size, period, run in zip(desc.dims, periods, runs)]
+    extents[along] = unit = periods[along] * width
+    wanted = max(runs[along], FLOATS_IN_LINE if 2 * math.prod(extents) // width * taps <= ROOMY else 1)
+    extents[along] = ceil_div(min(wanted, room), unit) * unit
+    return Box(desc, tuple(extents), width)
+
+
+def _fills_lines(epilogue: Epilogue, box: Box) -> bool:
+    """Whether each line of the output is written by one box, or by boxes that follow one another."""
+    desc = epilogue.output.desc
+    is_like = desc.is_dense and desc.digits == box.desc.digits and desc.padded_dims == desc.dims
+    return is_like and DTYPES[desc.dtype].size == 4 and desc.digits[-1].size % FLOATS_IN_LINE == 0
