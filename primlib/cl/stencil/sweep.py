@@ -117,7 +117,7 @@ def sweep(
     """
     desc = epilogues[0].output.desc
     along = inner_dim(desc)
-    require(along, f"the output is {desc}; needs an innermost dim other than the batch")
+    require(desc.digits and along, f"the output is {desc}; needs an innermost dim other than the batch")
     periods = [1, 1, *(periods or [1] * (desc.ndim - 2))]
     for shrink in (1, 2, 4):
         box = _box(desc, device.lanes, taps, periods, [1, *(ceil_div(run, shrink) for run in runs or [1] * len(reach))])

@@ -1,0 +1,46 @@
+"""Reorders that transpose. The source is 8 MB, or 4 times the last-level cache."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+import primlib as pl
+from primlib.bench.reference import load
+from tools.comparison.sides import Side
+from tools.comparison.streams import SIZES, blocked, primlib_memories_side, source_dims, values
+from tools.comparison.suite import Contest, Problem, Suite
+
+IMAGE = (64, 56, 56)
+REORDERS = {  # an item of the source, and the two layouts
+    "nchw-to-nhwc": (IMAGE, "abx", "axb"),
+    "nhwc-to-nchw": (IMAGE, "axb", "abx"),
+    "blocked-to-nchw": (IMAGE, "blocked", "abx"),
+    "matrix": ((2048,), "ab", "ba"),
+}
+
+
+def _contest(name: str, size: str, engine: pl.Engine) -> Contest:
+    item, source, target = REORDERS[name]
+    dims, lanes = source_dims(item, size, engine), engine.backend.device.lanes
+    src, dst = (pl.MemoryDesc(dims, layout=tag.replace("blocked", f"aBx{lanes}b")) for tag in (source, target))
+    tensor, out = values(dst if src.is_blocked else src, "src"), values(dst, "dst")
+    pd = pl.PrimitiveDesc(engine, pl.Reorder(src, dst))
+    ours = primlib_memories_side(pd, load(pd, {"src": tensor.numpy()}), ["dst"])
+    if not src.is_blocked:
+        return Contest(ours, [Side("PyTorch", lambda: out.copy_(tensor))])
+    blocks = tensor.unflatten(1, (-1, lanes)).movedim(2, -1).contiguous().movedim(-1, 2)
+    native = Side("PyTorch", partial(torch.Tensor.copy_, out.unflatten(1, (-1, lanes)), blocks), output=lambda _: out)
+    return Contest(ours, [native, Side("oneDNN", blocked(tensor).to_dense)])
+
+
+def _problems() -> Iterator[Problem]:
+    return (
+        Problem(f"{name}-{size}", partial(_contest, name, size)) for name, size in itertools.product(REORDERS, SIZES)
+    )
+
+
+SUITES = [Suite("reorder", "reorder", "PyTorch, oneDNN", _problems, position=71, floor=1.0)]
