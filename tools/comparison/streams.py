@@ -104,21 +104,28 @@ def _contest(work: Work, direction: str, layout: str, size: str, engine: pl.Engi
 
 def _peer(name: str, form: Callable[..., Any], inputs: dict[str, Any], gradient: Any, direction: str) -> Side:
     inputs = {key: tensor.detach().requires_grad_(direction != "forward") for key, tensor in inputs.items()}
-    run = functools.partial(form, **inputs)
+    run: Callable[[], Any] = functools.partial(form, **inputs)
     if direction == "backward":
-        result, leaves = run(), list(inputs.values())
-        is_one_node = all(hasattr(node, "variable") for node, _ in result.grad_fn.next_functions if node)
-        whole = functools.partial(torch.autograd.grad, result, leaves, gradient, retain_graph=True)
-        run = torch.no_grad()(lambda: result.grad_fn(gradient)) if is_one_node else whole  # spares autograd's overhead
+        run = _backward(run(), list(inputs.values()), gradient)
 
     def start() -> Any:
         torch.backends.mkldnn.enabled = name == "oneDNN"  # type: ignore[assignment]
-        outputs = run()
-        torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
-        return outputs
+        try:
+            return run()
+        finally:
+            torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
 
-    return Side(name, start, output=dense, tolerance=TOLERANCE)
+    return Side(name, start, output=_dense, tolerance=TOLERANCE)
 
 
-def dense(outputs: Any) -> tuple[Any, ...]:
+def _backward(result: Any, leaves: list[Any], gradient: Any) -> Callable[[], Any]:
+    """A single node is called directly, which spares it autograd's overhead."""
+    node = result.grad_fn
+    if not all(hasattr(before, "variable") for before, _ in node.next_functions if before):
+        return functools.partial(torch.autograd.grad, result, leaves, gradient, retain_graph=True)
+    gradients = [gradient, *[None] * (len(node._input_metadata) - 1)]
+    return torch.no_grad()(lambda: node(*gradients))
+
+
+def _dense(outputs: Any) -> tuple[Any, ...]:
     return tuple(output.detach().to_dense() for output in (outputs if isinstance(outputs, tuple) else [outputs]))
