@@ -56,6 +56,8 @@ class Memory:
         desc, values = self.desc, _storable(_as_array(array), self.desc)
         if not self._buffer.writable:
             raise InvalidArgument("this memory shares a read-only array; it cannot be written")
+        if desc.packing:
+            values, desc = convert(desc.packing.transform(values), desc.packing.storage.dtype), desc.packing.storage
         if desc == MemoryDesc(desc.dims, desc.dtype) and desc.dtype not in INT4:
             data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         else:
@@ -67,6 +69,8 @@ class Memory:
 
     def to_numpy(self, *, copy: bool = True) -> np.ndarray:
         """The values in logical dims, after pending writes. With `copy=False` a view of this memory, or it raises."""
+        if self.desc.packing:
+            raise InvalidArgument(f"this memory is {self.desc}; a packed layout cannot be read back")
         if copy:
             return np.ascontiguousarray(unpack(self._buffer.read(self._offset, self.desc.nbytes), self.desc))
         if self._buffer.host is None:

@@ -23,6 +23,8 @@ class Reorder(Op):
         for name, desc in self.descs.items():
             if desc.is_any:
                 raise InvalidArgument(f"{name} is {desc}; a reorder needs a real layout on both sides")
+        if self.src.packing:
+            raise InvalidArgument(f"src is {self.src}; a packed layout cannot be read back")
         self.infer("dst", self.src.dims, self.src.dtype)
 
     @property

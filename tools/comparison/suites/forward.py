@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 import primlib as pl
+from primlib.bench.data import Arrays
 from tools.comparison.sides import Side, primlib_side, random_inputs, tensors
 from tools.comparison.suite import Contest, Suite, bench_problems
 
 
 def against_onednn(op: pl.ConvForward, engine: pl.Engine) -> Contest:
     inputs = random_inputs(op)
-    ours = primlib_side(pl.PrimitiveDesc(engine, op.with_any(*op.descs)), inputs)
-    return Contest(ours, [onednn_convolution(op, **tensors(inputs))])
+    return Contest(primlib_inference(op, engine, inputs), [onednn_convolution(op, **tensors(inputs))])
+
+
+def primlib_inference(op: pl.ConvForward, engine: pl.Engine, inputs: Arrays) -> Side:
+    return primlib_side(pl.PrimitiveDesc(engine, replace(op, training=False).with_any(*op.descs)), inputs)
 
 
 def onednn_convolution(op: pl.ConvForward, src: Any, weights: Any, bias: Any = None) -> Side:

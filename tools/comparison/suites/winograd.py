@@ -14,9 +14,9 @@ import primlib as pl
 from primlib.bench.data import Arrays
 from primlib.bench.grammar import expand
 from primlib.cl.device import Device
-from tools.comparison.sides import Side, primlib_side, random_inputs, tensors
+from tools.comparison.sides import Side, random_inputs, tensors
 from tools.comparison.suite import Contest, Problem, Suite, layer_name
-from tools.comparison.suites.forward import onednn_convolution
+from tools.comparison.suites.forward import onednn_convolution, primlib_inference
 
 TILES = ("23", "43", "63")  # F(2x2, 3x3) and so on
 TOLERANCE = 2e-4  # its largest tile rounds more than primlib allows itself
@@ -31,7 +31,7 @@ def _problems() -> Iterator[Problem]:
 
 def against_ncnn(op: pl.ConvForward, engine: pl.Engine) -> Contest:
     inputs = random_inputs(op)
-    ours = primlib_side(pl.PrimitiveDesc(engine, op.with_any(*op.descs)), inputs)
+    ours = primlib_inference(op, engine, inputs)
     peers = [_ncnn_convolution(op, inputs, engine.backend.device, tile) for tile in TILES]
     return Contest(ours, peers, onednn_convolution(op, **tensors(inputs)))
 

@@ -1,0 +1,105 @@
+"""Winograd on CPUs: one kernel transforms a block of tiles, multiplies it on the register tile and transforms back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import ceil_div
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.register_tile.blocking import LINE, Tile
+from primlib.cl.register_tile.product import require_vectors
+from primlib.cl.walk import inner_dim
+from primlib.cl.winograd import schedule as model
+from primlib.cl.winograd.schedule import Schedule
+from primlib.cl.winograd.tiling import Tiling, require_winograd
+from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
+from primlib.layout import MemoryDesc
+from primlib.planning import require
+from primlib.primitives.conv import Conv
+
+MARGIN = 1.1  # by which the model must favour Winograd
+CANDIDATES = 8
+
+
+@dataclass(frozen=True)
+class Fused:
+    """What the kernel's source depends on."""
+
+    tiling: Tiling
+    tile: Tile
+    image: Tensor
+    weights: Tensor
+    epilogue: Epilogue
+    fetches: int
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.tiling.columns, self.tile.width)
+
+    @property
+    def heights(self) -> range:
+        return range(self.tile.rows - model.SHORTER, self.tile.rows + 1)
+
+    @property
+    def pitch(self) -> int:
+        """Floats from one tile's transformed channels to the next's."""
+        return model.odd_lines(self.tiling.channels)
+
+    @property
+    def chunk(self) -> int:
+        channels = self.tiling.channels
+        return min(channels, ceil_div(channels, 4 * ceil_div(channels, model.CHUNK)) * 4)
+
+    def is_planar(self, tensor: Tensor) -> bool:
+        """Whether a row's pixels lie side by side, so that vectors of channels come from transposes."""
+        return inner_dim(tensor.desc) == 3 and tensor.desc.offset([0, 0, 0, 1]) == 1
+
+    def sweep(self, tensor: Tensor, vectors: int) -> int:
+        """The vectors of channels to take for each tile before the next, so that memory is walked in order."""
+        return (
+            vectors if inner_dim(tensor.desc) == 1 and not tensor.desc.is_blocked else max(1, LINE // self.tile.lanes)
+        )
+
+
+@implementation("cl:conv:winograd_cpu", takes=("packed",))
+def winograd_cpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
+    require_vectors(device)
+    require(device.lanes >= 4, f"the device has {device.lanes} lanes; needs 4")
+    require_winograd(op)
+    width = model.register_tile(device, op.descs[op.outputs[0].name].dims[1]).width
+    bests = [model.ranked(Tiling.typical(op, sizes), device)[0] for sizes in possible_sizes(op, width)]
+    bests.sort(key=_time)
+    if op.algorithm == "auto" and not op.descs["weights"].packing:
+        gain = model.direct_time(bests[0].tiling, device) / (_time(bests[0]) + model.LAUNCH)
+        require(gain > MARGIN, f"algorithm is auto, and the estimated speed is {gain:.2f} of direct; needs {MARGIN}")
+    for typical in bests[: 1 if is_packed(op) else 3]:  # packed weights fix the tile
+        for schedule in model.ranked(replace(typical.tiling, batch=op.batch), device)[:CANDIDATES]:
+            yield plan(schedule, attr, typical.fetches)
+
+
+def _time(schedule: Schedule) -> float:
+    tiling = schedule.tiling
+    return schedule.time + (0 if is_packed(tiling.op) else model.weights_time(tiling, schedule.device))
+
+
+def plan(schedule: Schedule, attr: Attr, fetches: int) -> Plan:
+    tiling, tile = schedule.tiling, schedule.tile
+    weights = Weights.of(tiling, attr, schedule.device, tile.width)
+    image, epilogue = tiling.tensors(weights.descs, attr)
+    blocks = MemoryDesc((*schedule.grid, tiling.positions, schedule.inputs_step))
+    tensors = image, weights.tensor, Tensor("inputs", blocks, writes=True, scratch=weights.scratch), *epilogue.tensors
+    scalars = {
+        "tiles": tiling.tiles,
+        "block_tiles": schedule.block_tiles,
+        "block_panels": schedule.block_panels,
+        "inputs_step": schedule.inputs_step,
+        "sums_step": schedule.sums_step // tile.lanes,
+    }
+    fused = Fused(tiling, tile, image, weights.tensor, epilogue, fetches)
+    launch = Launch("winograd/cpu.cl.mako", fused, tensors, schedule.grid, (1, 1), scalars)
+    return Plan(weights.descs, (*weights.launches, launch), str(schedule), "winograd")

@@ -1,0 +1,20 @@
+## A work-item transforms the taps of one input channel, for a vector of output channels.
+<%! from primlib.cl.winograd.matrices import TAPS, matrices %>
+<%namespace name="walk" file="/include/walk.cl.mako"/>
+<%namespace name="transform" file="transform.cl.mako"/>
+<% down, across = (matrices(size).weights for size in plan.packing.sizes) %>
+<% stored = plan.source.output %>
+${walk.begin()}
+<%transform:passes name="taps" first="${across}" second="${down}" width="${plan.width}" unrolled="${plan.width == 1}">
+  <%def name="load()">
+    % for j in range(TAPS):
+    <% tap = io.result(plan.source, plan.tap(var("i", TAPS), j), "", plan.width, plan.bounds) %>
+    x[${j}] = ${io.to_float(stored, io.from_float(stored, tap, plan.width), plan.width)};
+    % endfor
+  </%def>
+  <%def name="store()">
+    % for j in range(len(down)):
+    ${io.store(plan.target, plan.place(var("i", len(across)) + j * len(across)), f"y[{j}]", plan.width)}
+    % endfor
+  </%def>
+</%transform:passes>

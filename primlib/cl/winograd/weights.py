@@ -1,0 +1,147 @@
+"""Transformed weights: their packed layout, and the kernel that computes them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.walk import Walk
+from primlib.cl.winograd.matrices import TAPS, matrices
+from primlib.cl.winograd.tiling import SIZES, Sizes, Tiling
+from primlib.expr import variable
+from primlib.layout import MemoryDesc
+from primlib.op import Descs
+from primlib.packed import PackedDesc
+from primlib.planning import require, resolve_layouts
+from primlib.primitives.conv import Conv, ConvForward
+from primlib.primitives.reorder import Reorder
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """A `Packing`: for each position of a tile, a matrix of f32 in panels of `width` columns."""
+
+    sizes: Sizes
+    columns: int
+    channels: int
+    width: int
+
+    @property
+    def storage(self) -> MemoryDesc:
+        positions = math.prod(size + TAPS - 1 for size in self.sizes)
+        return MemoryDesc((positions, self.columns, self.channels), "f32", f"aBc{self.width}b")
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        both = np.kron(*(matrices(size).weights for size in self.sizes))
+        return (both @ values.reshape(-1, TAPS * TAPS).astype(np.float64).T).reshape(self.storage.dims)
+
+    def __str__(self) -> str:
+        return f"winograd{self.sizes[0]}x{self.sizes[1]}_{self.width}"
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The kernel that fills `target`, padding included, from the taps that `source` would store."""
+
+    packing: Transformed
+    source: Epilogue
+    target: Tensor
+    width: int  # of a vector of columns
+    is_flipped: bool = False
+
+    @property
+    def items(self) -> list[int]:
+        """The panels, the channels, and the vectors in a panel."""
+        packing = self.packing
+        return [ceil_div(packing.columns, packing.width), packing.channels, packing.width // self.width]
+
+    @property
+    def column_and_channel(self) -> list[Index]:
+        panel, channel, vector = unravel(var("item"), self.items)
+        return [panel * self.packing.width + vector * self.width + lanes(self.width), channel]
+
+    @property
+    def bounds(self) -> list[Bound]:
+        columns = self.packing.columns
+        return [Bound(self.column_and_channel[0], columns)] if columns % self.packing.width else []
+
+    def tap(self, row: Index, column: int) -> list[Index]:
+        """Its coordinates in the weights."""
+        channels, tap = self.column_and_channel, [row, Index(column)]
+        if self.is_flipped:
+            channels, tap = channels[::-1], [TAPS - 1 - index for index in tap]
+        return [Index()] * (self.source.output.desc.ndim - 4) + channels + tap
+
+    def place(self, position: Index) -> Index:
+        storage = self.packing.storage
+        return MemoryDesc(storage.padded_dims).like(storage).offset([position, *self.column_and_channel])
+
+    def launch(self, device: Device) -> Launch:
+        walk = Walk.over(MemoryDesc([math.prod(self.items)]))
+        return walk.launch("winograd/weights.cl.mako", self, (*self.source.operands, self.target), device)
+
+
+def is_packed(op: Conv) -> bool:
+    """Whether the weights are transformed once. Those of training and of functional calls change with each call."""
+    weights = op.descs["weights"]
+    return bool(weights.packing) or (
+        weights.is_any and isinstance(op, ConvForward) and not op.training and not op.runtime
+    )
+
+
+def possible_sizes(op: Conv, width: int) -> list[Sizes]:
+    weights = op.descs["weights"]
+    if not weights.packing:
+        return SIZES
+    fits = isinstance(weights.packing, Transformed) and weights.packing.width == width
+    require(fits, f"weights is {weights}; needs plain weights, or ones that were packed for this device")
+    return [weights.packing.sizes]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A plan's arguments, and its transformed weights: one of them, or scratch that `launches` fill."""
+
+    descs: Descs
+    tensor: Tensor
+    launches: tuple[Launch, ...]
+
+    @staticmethod
+    def of(tiling: Tiling, attr: Attr, device: Device, width: int) -> Weights:
+        op, packing = tiling.op, Transformed(tiling.sizes, tiling.columns, tiling.channels, width)
+        preferred = {tiling.image: "axb", tiling.output: "axb"} if op.descs[tiling.image].is_any else {}
+        if not op.runtime and not op.has_group_dim:  # otherwise the caller's row-major weights need no reorder
+            preferred["weights"] = "xab" if tiling.is_flipped else "xba"
+        descs = resolve_layouts(op, attr, **preferred)
+        if is_packed(op):
+            descs["weights"] = PackedDesc(descs["weights"].dims, descs["weights"].dtype, packing)
+            return Weights(descs, Tensor("weights", packing.storage), ())
+        target = Tensor("transformed", packing.storage, writes=True, scratch=0)
+        plain = Tensor("weights", descs["weights"])
+        source = Epilogue(plain, variable("weights"), (plain,))
+        launch = Transform(packing, source, target, math.gcd(width, device.lanes), tiling.is_flipped).launch(device)
+        return Weights(descs, replace(target, writes=False), (launch,))
+
+    @property
+    def scratch(self) -> int:
+        """Where the plan's other scratch may start."""
+        return ceil_div(self.tensor.desc.nbytes, 64) * 64 if self.launches else 0
+
+
+@implementation("cl:reorder:winograd", takes=("packed", "f64", "int4"))
+def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
+    packing, descs = op.dst.packing, resolve_layouts(op, attr)
+    require(isinstance(packing, Transformed), f"dst is {op.dst}; needs Winograd's packed weights")
+    source = Epilogue.of(descs, attr, formula=op.formula, op=op)
+    require(not source.reads_output, "attr has a sum post-op; a packed layout cannot be read back")
+    target = Tensor("dst", packing.storage, writes=True)
+    yield Plan(descs, (Transform(packing, source, target, math.gcd(packing.width, device.lanes)).launch(device),))
