@@ -48,8 +48,8 @@ INT4 = ("s4", "u4")
 
 
 def dtype_of(array: np.ndarray) -> str:
-    """The storage type that holds `array`. float64, NumPy's default, is stored as f32."""
-    names = {dtype.numpy_name: name for name, dtype in DTYPES.items()} | {"float64": "f32"}
+    """The storage type that holds `array`. float64, NumPy's default, is stored as f32, and bool as u8."""
+    names = {dtype.numpy_name: name for name, dtype in DTYPES.items()} | {"float64": "f32", "bool": "u8"}
     if array.dtype.name not in names:
         raise InvalidArgument(f"array has dtype {array.dtype}; it must be one of {', '.join(names)}")
     return names[array.dtype.name]

@@ -169,9 +169,10 @@ class Op:
             rule = f"{low} to {high}" if low < high else low
             raise InvalidArgument(f"{name} {dims} has rank {len(dims)}; {type(self).__name__} needs {rule}")
 
-    def check_floats(self) -> None:
+    def check_floats(self, *names: str) -> None:
+        """Of the named arguments, or of all."""
         for name, desc in self.descs.items():
-            if not DTYPES[desc.dtype].is_float:
+            if not DTYPES[desc.dtype].is_float and (name in names or not names):
                 raise InvalidArgument(f"{name} is {desc.dtype}; {type(self).__name__} needs a floating-point type")
 
     def infer(self, name: str, dims: Sequence[int], dtype: str) -> None:
@@ -201,6 +202,6 @@ class Op:
         return " ".join([type(self).__name__, *(f"{name}={value}".replace(" ", "") for name, value in items)])
 
 
-def check_broadcast(name: str, desc: MemoryDesc, dims: tuple[int, ...]) -> None:
+def check_broadcast(name: str, desc: MemoryDesc, dims: tuple[int, ...], target: str = "dst") -> None:
     if desc.ndim != len(dims) or any(size not in (1, full) for size, full in zip(desc.dims, dims)):
-        raise InvalidArgument(f"{name} has dims {desc.dims}; it needs the rank of dst {dims}, each dim equal or 1")
+        raise InvalidArgument(f"{name} has dims {desc.dims}; it needs the rank of {target} {dims}, each dim equal or 1")

@@ -13,3 +13,4 @@ from primlib.functional.maps import *  # noqa: F403
 from primlib.functional.products import *  # noqa: F403
 from primlib.functional.rows import *  # noqa: F403
 from primlib.functional.windows import *  # noqa: F403
+from primlib.functional.transformer import attention
