@@ -28,3 +28,22 @@ def references() -> dict[Any, Any]:
         ops.GroupNormForward: ("gnorm", norm.forward),
         ops.GroupNormBackward: ("gnorm", norm.backward),
     }
+
+
+def implementations() -> dict[Any, Any]:
+    from primlib.cl.rows import descriptions, planner
+    from primlib.primitives import norm
+    from primlib.primitives.reduction import Reduction
+    from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
+
+    return {
+        Reduction: planner.implementations("reduction", descriptions.reduction),
+        SoftmaxForward: planner.implementations("softmax", descriptions.softmax_forward),
+        SoftmaxBackward: planner.implementations("softmax", descriptions.softmax_backward),
+        norm.BatchNormForward: planner.implementations("bnorm", descriptions.norm_forward),
+        norm.BatchNormBackward: planner.implementations("bnorm", descriptions.norm_backward),
+        norm.LayerNormForward: planner.implementations("lnorm", descriptions.norm_forward),
+        norm.LayerNormBackward: planner.implementations("lnorm", descriptions.norm_backward),
+        norm.GroupNormForward: planner.implementations("gnorm", descriptions.norm_forward),
+        norm.GroupNormBackward: planner.implementations("gnorm", descriptions.norm_backward),
+    }

@@ -1,0 +1,1 @@
+"""Folds over rows, then a map that uses their results: reduction, softmax and the norms."""

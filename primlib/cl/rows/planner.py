@@ -1,0 +1,94 @@
+"""From a primitive's description to its implementations.
+
+Rows are done in one launch where there are enough of them. Otherwise they are split: one launch folds the parts, one
+folds the parts' values in a fixed order, and one maps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from primlib.attr import Attr
+from primlib.backend import Implementation
+from primlib.cl.device import Device
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.render import ALIGNMENT
+from primlib.cl.rows.kernel import OWN_COUNT, Parts
+from primlib.cl.rows.problem import COUNT, Fold, Rows, Work, of_part
+from primlib.cl.rows.space import Axis, Space
+from primlib.cl.rows.strips import Strips
+from primlib.cl.rows.teams import Teams
+from primlib.layout import MemoryDesc
+from primlib.op import Descs, Op
+from primlib.planning import require_elements, resolve_layouts
+
+Describe = Callable[[Any, Attr, Descs], Sequence[Rows]]  # of an op; the problems run in order
+Form = Strips | Teams
+
+MANY_RUNS = 16  # below this, the values of the parts of a widened row rival the row itself
+
+
+def implementations(name: str, describe: Describe) -> list[Implementation]:
+    def plan(op: Op, attr: Attr, form: Form, arrange: Callable[[Rows], Space], label: str = "") -> Plan:
+        descs = resolve_layouts(op, attr)
+        problems = describe(op, attr, descs)
+        return Plan(descs, tuple(each for rows in problems for each in _launches(rows.work, arrange(rows), form)), label)
+
+    def gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        device.require_family("gpu")
+        require_elements(op)
+        for group in dict.fromkeys(min(group, device.max_group) for group in (256, 128, 512)):
+            yield plan(op, attr, Teams(device, True, group), Space.strided, f"group{group}")
+
+    def cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        device.require_family("cpu")
+        require_elements(op)
+        yield plan(op, attr, Strips(device), Space.strided)
+
+    def ref(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        yield plan(op, attr, Teams(device, False, 64), Space.flat)
+
+    planners = {"teams_gpu": gpu, "strips_cpu": cpu, "ref": ref}
+    return [Implementation(f"cl:{name}:{kind}", planner, takes=("f64",)) for kind, planner in planners.items()]
+
+
+def _launches(work: Work, space: Space, form: Form) -> list[Launch]:
+    widens = space.steps < form.short_run and space.runs >= MANY_RUNS and space.can_widen()
+    arrange: Callable[[Space], Space] = Space.widened if widens else lambda same: same
+    parts = form.parts(work, arrange(space))
+    if parts.count == 1 and not widens:
+        return [form.launch(work, space, None)]
+    launches = []
+    if work.folds:
+        wide = arrange(space)
+        first, second = _split(work, space.rows, wide.rows * parts.count)
+        work = Work(second.tensors, work.count, per_element=work.per_element)
+        space = space.with_row_tensors(fold.name for fold in second.folds)
+        launches.append(form.launch(first, wide.with_row_tensors(first.per_row), parts))
+        launches.append(form.launch(second, _of_parts(space, list(first.per_row), wide.rows, parts), None))
+    return [*launches, form.launch(work, arrange(space), parts)] if work.per_element else launches
+
+
+def _split(work: Work, rows: int, parts: int) -> tuple[Work, Work]:
+    """The work on the parts, and that on their values. The latter keeps the folds' values if a map follows."""
+    folds = [Fold(fold.name, fold.kind, of_part(fold.value) if fold.regrouped is None else fold.regrouped) for fold in work.folds]
+    partial = {of_part(fold.value).text: fold.value for fold in folds}
+    if any(of_part(COUNT).text in fold.term.variables() for fold in folds):
+        partial[of_part(COUNT).text] = OWN_COUNT
+    totals = {fold.name: fold.value for fold in folds if work.per_element}
+    dtype = "f64" if any(each.desc.dtype == "f64" for each in work.used) else "f32"
+    tensors, start = dict(work.tensors), 0
+    for name, size in (dict.fromkeys(partial, parts) | dict.fromkeys(totals, rows)).items():
+        tensors[name] = Tensor(name, MemoryDesc((size,), dtype), writes=True, scratch=start)
+        start += tensors[name].desc.nbytes + -tensors[name].desc.nbytes % ALIGNMENT
+    own = [replace(fold, term=fold.term.substitute(count=OWN_COUNT)) for fold in work.folds]
+    return Work(tensors, work.count, own, partial), Work(tensors, work.count, folds, {**work.per_row, **totals})
+
+
+def _of_parts(space: Space, names: list[str], stride: int, parts: Parts) -> Space:
+    """Rows whose elements are the values of their parts. A row that was widened has several in each part."""
+    columns = stride // space.rows if space.rows else 1
+    reduced = [Axis(parts.count, dict.fromkeys(names, stride)), *[Axis(columns, dict.fromkeys(names, 1))] * (columns > 1)]
+    return replace(space.with_row_tensors(names, columns), reduced=tuple(reduced), across=columns == 1 < space.rows)

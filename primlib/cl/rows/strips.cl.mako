@@ -1,0 +1,120 @@
+<%namespace name="rows" file="/rows/common.cl.mako"/>
+
+## A range is covered by whole vectors: the last one ends with the range, and may overlap the one before it.
+
+<%def name="each_column()">
+  for (index_t slot = 0; slot < slots; ++slot) {
+    const index_t column = min(column_begin + slot * ${plan.width}, column_end - ${plan.width});
+    ${caller.body()}
+  }
+</%def>
+
+<%def name="define(values)">
+  % if plan.space.across and values:
+  ${io.real(plan.width)} ${", ".join(f"row_{name}[{plan.capacity}]" for name in values)};
+  <%self:each_column>
+    % for name, formula in values.items():
+    row_${name}[slot] = ${plan.value(io, formula, plan.width)};
+    % endfor
+  </%self:each_column>
+  % else:
+  ${rows.compute(values, 1, "row")}
+  % endif
+</%def>
+
+## Both folds merge blocks of terms, which keeps the rounding error of a long sum down.
+<%def name="fold_across(folds)">
+  % for fold in folds:
+  ${io.real(plan.width)} row_${fold.name}[${plan.capacity}], block_${fold.name}[${plan.capacity}];
+  for (index_t slot = 0; slot < slots; ++slot) row_${fold.name}[slot] = block_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
+  % endfor
+  <%rows:each_run>
+    for (index_t first = step_begin; first < step_end; first += ${plan.block}) {
+      for (index_t step = first; step < min(first + ${plan.block}, step_end); ++step) {
+        <%self:each_column>
+          % for fold in folds:
+          ${rows.merge(fold, f"block_{fold.name}[slot]", plan.value(io, fold.term, plan.width), plan.width)}
+          % endfor
+        </%self:each_column>
+      }
+      for (index_t slot = 0; slot < slots; ++slot) {
+        % for fold in folds:
+        ${rows.merge(fold, f"row_{fold.name}[slot]", f"block_{fold.name}[slot]", plan.width)}
+        block_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
+        % endfor
+      }
+    }
+  </%rows:each_run>
+</%def>
+
+<%def name="fold_along(folds)">
+  % for fold in folds:
+  ${io.real(plan.width)} lanes_${fold.name} = ${rows.identity(fold, plan.width)};
+  % endfor
+  <%rows:each_run>
+    const index_t last = step_end - ${plan.width};
+    for (index_t first = step_begin; first < last; first += ${plan.block}) {
+      % for fold in folds:
+      ${io.real(plan.width)} block_${fold.name} = ${rows.identity(fold, plan.width)};
+      % endfor
+      for (index_t step = first; step < min(first + ${plan.block}, last); step += ${plan.width}) {
+        % for fold in folds:
+        ${rows.merge(fold, f"block_{fold.name}", plan.value(io, fold.term, plan.width), plan.width)}
+        % endfor
+      }
+      % for fold in folds:
+      ${rows.merge(fold, f"lanes_{fold.name}", f"block_{fold.name}", plan.width)}
+      % endfor
+    }
+    const index_t step = last, overlap = (step_begin - step_end) % ${plan.width};
+    const ${io.real(plan.width)} lane = (${io.real(plan.width)})(${", ".join(map(io.literal, range(plan.width)))});
+    % for fold in folds:
+    <% term = f"lane < (real)overlap ? {capture(rows.identity, fold, plan.width)} : {plan.value(io, fold.term, plan.width)}" %>
+    ${rows.merge(fold, f"lanes_{fold.name}", term, plan.width)}
+    % endfor
+  </%rows:each_run>
+  % for fold in folds:
+  ${rows.merge_lanes(fold)}
+  % endfor
+</%def>
+
+## Writes the range of the variable `name`. The last vector is computed first, while its inputs are still unwritten.
+<%def name="sweep(name, outputs)">
+  {
+    const index_t last = (${name}_end - ${name}_begin - 1) / ${plan.width};
+    index_t slot = last, ${name} = ${name}_end - ${plan.width};
+    ${rows.compute(outputs, plan.width, "last")}
+    for (slot = 0, ${name} = ${name}_begin; slot < last; ++slot, ${name} += ${plan.width}) {
+      ${rows.write(outputs, plan.width)}
+    }
+    ${name} = ${name}_end - ${plan.width};
+    ${rows.store(outputs, plan.width, "last")}
+  }
+</%def>
+
+const index_t item = get_global_id(0);
+for (index_t unit = item * batch; unit < min(item * batch + batch, units); ++unit) {
+  % if plan.space.across:
+  ${rows.locate("column_piece", "column_pieces")}
+  ${rows.piece("column")}
+  const index_t slots = (column_end - column_begin - 1) / ${plan.width} + 1;
+  % else:
+  ${rows.locate("column", "columns")}
+  % endif
+  % for each in plan.schedule.passes:
+  ${define(each.values)}
+  ${(fold_across if plan.space.across else fold_along)(each.folds)}
+  % endfor
+  % if plan.work.per_row:
+  ${sweep("column", plan.work.per_row) if plan.space.across else rows.write(plan.work.per_row, 1)}
+  % endif
+  % if plan.work.per_element:
+  ${define(plan.schedule.values)}
+  <%rows:each_run>
+    % if plan.space.across:
+    for (index_t step = step_begin; step < step_end; ++step)
+    % endif
+    ${sweep("column" if plan.space.across else "step", plan.schedule.per_element)}
+  </%rows:each_run>
+  % endif
+}
