@@ -15,9 +15,9 @@ def forward(op: NormForward, arrays: Arrays) -> Arrays:
     if op.global_stats:
         mean, variance = _given_statistics(op, arrays)
     else:
-        mean = row_means(op, src) if op.is_centred else np.zeros(op.rows)
-        variance = row_means(op, (src - spread(op, mean)) ** 2)
-    dst = (src - spread(op, mean)) / spread(op, np.sqrt(variance + op.epsilon))
+        mean = _row_means(op, src) if op.is_centred else np.zeros(op.rows)
+        variance = _row_means(op, (src - _spread(op, mean)) ** 2)
+    dst = (src - _spread(op, mean)) / _spread(op, np.sqrt(variance + op.epsilon))
     dst = dst * _per_channel(op, arrays.get("scale", 1)) + _per_channel(op, arrays.get("shift", 0))
     dst = dst + arrays.get("src_1", 0)
     results = {"dst": dst}
@@ -29,36 +29,31 @@ def forward(op: NormForward, arrays: Arrays) -> Arrays:
 
 def backward(op: NormBackward, arrays: Arrays) -> Arrays:
     mean, variance = _given_statistics(op, arrays)
-    deviation = spread(op, np.sqrt(variance + op.epsilon))
-    normal = (arrays["src"] - spread(op, mean)) / deviation
+    deviation = _spread(op, np.sqrt(variance + op.epsilon))
+    normal = (arrays["src"] - _spread(op, mean)) / deviation
     diff_dst = np.where(arrays["workspace"] != 0, arrays["diff_dst"], 0) if op.is_rectified else arrays["diff_dst"]
     diff_normal = inner = diff_dst * _per_channel(op, arrays.get("scale", 1))
     if not op.global_stats:
-        inner = inner - normal * spread(op, row_means(op, diff_normal * normal))
+        inner = inner - normal * _spread(op, _row_means(op, diff_normal * normal))
         if op.is_centred:
-            inner = inner - spread(op, row_means(op, diff_normal))
+            inner = inner - _spread(op, _row_means(op, diff_normal))
     others = tuple(axis for axis in range(op.src.ndim) if axis != op.channel_axis)
     weights = {"diff_scale": (diff_dst * normal).sum(others), "diff_shift": diff_dst.sum(others)}
     return {"diff_src": inner / deviation, "diff_src_1": diff_dst, **weights}
 
 
-def row_means(op: Norm, values: np.ndarray) -> np.ndarray:
+def _row_means(op: Norm, values: np.ndarray) -> np.ndarray:
     """The mean of each set of elements that share statistics, in dims `op.rows`; 0 for an empty set."""
-    extents = _extents(op)
-    boxes = values.reshape([size for pair in zip(op.rows, extents) for size in pair])
-    return boxes.sum(tuple(range(1, boxes.ndim, 2))) / max(1, math.prod(extents))
+    boxes = values.reshape([size for pair in zip(op.rows, op.extents) for size in pair])
+    return boxes.sum(tuple(range(1, boxes.ndim, 2))) / max(1, math.prod(op.extents))
 
 
-def spread(op: Norm, statistic: np.ndarray) -> np.ndarray:
+def _spread(op: Norm, statistic: np.ndarray) -> np.ndarray:
     """A value for each row, in dims that broadcast to src."""
     statistic = statistic.reshape(op.rows)
-    for axis, (size, extent) in enumerate(zip(op.rows, _extents(op))):
+    for axis, (size, extent) in enumerate(zip(op.rows, op.extents)):
         statistic = statistic.repeat(extent, axis) if size > 1 else statistic
     return statistic
-
-
-def _extents(op: Norm) -> list[int]:
-    return [full // max(1, size) for full, size in zip(op.src.dims, op.rows)]
 
 
 def _given_statistics(op: Norm, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:

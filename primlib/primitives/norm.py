@@ -24,7 +24,7 @@ class Norm(Op):
     epsilon: float = 1e-5
     global_stats: bool = False
 
-    min_rank: ClassVar[int] = 2
+    ranks: ClassVar[tuple[int, int]] = 2, 5
 
     @property
     def channel_axis(self) -> int:
@@ -42,6 +42,11 @@ class Norm(Op):
         return tuple(self.statistics_axes.get(axis, 1) for axis in range(self.src.ndim))
 
     @property
+    def extents(self) -> tuple[int, ...]:
+        """The dims of a row: the elements that share statistics."""
+        return tuple(size // count if count else 1 for size, count in zip(self.src.dims, self.rows))
+
+    @property
     def is_centred(self) -> bool:
         return True
 
@@ -50,7 +55,7 @@ class Norm(Op):
         return False
 
     def _check_parameters(self) -> None:
-        self.check_rank("src", self.min_rank, MAX_RANK)
+        self.check_rank("src", *self.ranks)
         vars(self)["epsilon"] = check_float("epsilon", self.epsilon)
         if self.epsilon < 0:
             raise InvalidArgument(f"epsilon is {self.epsilon}; it must be at least 0")
@@ -59,6 +64,8 @@ class Norm(Op):
         for name in self.descs.keys() & {"scale", "shift", "diff_scale", "diff_shift"}:
             self.infer(name, [self.src.dims[self.channel_axis]], "f32")
         for name in self.descs.keys() & {"src_1", "diff_src_1"}:
+            if not self.is_rectified:
+                raise InvalidArgument(f"{name} is given; a residual needs relu=True, or can be a binary post-op")
             self.infer(name, self.src.dims, self.src.dtype)
 
     def _infer_statistics(self) -> None:
@@ -119,7 +126,7 @@ class NormForward(Norm):
 
 @dataclass(frozen=True)
 class NormBackward(Norm):
-    """Computes `diff_scale` and `diff_shift` if they are given."""
+    """Given `diff_scale` or `diff_shift`, it computes the gradients of the weights too."""
 
     diff_dst: MemoryDesc = INFERRED
     diff_src: MemoryDesc = INFERRED
@@ -140,6 +147,10 @@ class NormBackward(Norm):
     def validate(self) -> None:
         self._check_parameters()
         self.check_floats()
+        if self.diff_scale and not self.scale:
+            raise InvalidArgument("diff_scale is given, but scale is missing")
+        if self.scale and self.diff_shift:
+            self.infer("diff_scale", self.scale.dims, self.scale.dtype)
         self.infer("diff_dst", self.src.dims, self.src.dtype)
         self.infer("diff_src", self.src.dims, self.src.dtype)
         self._infer_statistics()
@@ -200,7 +211,7 @@ class LayerNorm(Norm):
     _: KW_ONLY
     rms: bool = False
 
-    min_rank = 1
+    ranks = 1, MAX_RANK
 
     @property
     def channel_axis(self) -> int:

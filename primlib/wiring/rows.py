@@ -31,7 +31,7 @@ def references() -> dict[Any, Any]:
 
 
 def implementations() -> dict[Any, Any]:
-    from primlib.cl.rows import descriptions, planner
+    from primlib.cl.rows import descriptions, norms, planner
     from primlib.primitives import norm
     from primlib.primitives.reduction import Reduction
     from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
@@ -40,10 +40,17 @@ def implementations() -> dict[Any, Any]:
         Reduction: planner.implementations("reduction", descriptions.reduction),
         SoftmaxForward: planner.implementations("softmax", descriptions.softmax_forward),
         SoftmaxBackward: planner.implementations("softmax", descriptions.softmax_backward),
-        norm.BatchNormForward: planner.implementations("bnorm", descriptions.norm_forward),
-        norm.BatchNormBackward: planner.implementations("bnorm", descriptions.norm_backward),
-        norm.LayerNormForward: planner.implementations("lnorm", descriptions.norm_forward),
-        norm.LayerNormBackward: planner.implementations("lnorm", descriptions.norm_backward),
-        norm.GroupNormForward: planner.implementations("gnorm", descriptions.norm_forward),
-        norm.GroupNormBackward: planner.implementations("gnorm", descriptions.norm_backward),
+        norm.BatchNormForward: planner.implementations("bnorm", norms.norm_forward),
+        norm.BatchNormBackward: planner.implementations("bnorm", norms.norm_backward),
+        norm.LayerNormForward: planner.implementations("lnorm", norms.norm_forward),
+        norm.LayerNormBackward: planner.implementations("lnorm", norms.norm_backward),
+        norm.GroupNormForward: planner.implementations("gnorm", norms.norm_forward),
+        norm.GroupNormBackward: planner.implementations("gnorm", norms.norm_backward),
     }
+
+
+def drivers() -> dict[str, Any]:
+    from primlib.bench.drivers import norm, reduction, softmax
+
+    norms = (norm.BatchNormDriver(), norm.GroupNormDriver(), norm.LayerNormDriver())
+    return {driver.name: driver for driver in (reduction.ReductionDriver(), softmax.SoftmaxDriver(), *norms)}

@@ -13,14 +13,12 @@ from typing import Any
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.device import Device
-from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.render import ALIGNMENT
+from primlib.cl.plan import Launch, Plan
 from primlib.cl.rows.kernel import OWN_COUNT, Parts
-from primlib.cl.rows.problem import COUNT, Fold, Rows, Work, of_part
+from primlib.cl.rows.problem import COUNT, Fold, Rows, Work, end_of, of_part, scratch
 from primlib.cl.rows.space import Axis, Space
 from primlib.cl.rows.strips import Strips
 from primlib.cl.rows.teams import Teams
-from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning import require_elements, resolve_layouts
 
@@ -34,7 +32,9 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
     def plan(op: Op, attr: Attr, form: Form, arrange: Callable[[Rows], Space], label: str = "") -> Plan:
         descs = resolve_layouts(op, attr)
         problems = describe(op, attr, descs)
-        return Plan(descs, tuple(each for rows in problems for each in _launches(rows.work, arrange(rows), form)), label)
+        free = max(_end_of_scratch(rows.work) for rows in problems)
+        launches = (each for rows in problems for each in _launches(rows.work, arrange(rows), form, free))
+        return Plan(descs, tuple(launches), label)
 
     def gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("gpu")
@@ -54,7 +54,8 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
     return [Implementation(f"cl:{name}:{kind}", planner, takes=("f64",)) for kind, planner in planners.items()]
 
 
-def _launches(work: Work, space: Space, form: Form) -> list[Launch]:
+def _launches(work: Work, space: Space, form: Form, free: int) -> list[Launch]:
+    """Scratch is free from that byte on."""
     widens = space.steps < form.short_run and space.runs >= MANY_RUNS and space.can_widen()
     arrange: Callable[[Space], Space] = Space.widened if widens else lambda same: same
     parts = form.parts(work, arrange(space))
@@ -63,7 +64,7 @@ def _launches(work: Work, space: Space, form: Form) -> list[Launch]:
     launches = []
     if work.folds:
         wide = arrange(space)
-        first, second = _split(work, space.rows, wide.rows * parts.count)
+        first, second = _split(work, space.rows, wide.rows * parts.count, free)
         work = Work(second.tensors, work.count, per_element=work.per_element)
         space = space.with_row_tensors(fold.name for fold in second.folds)
         launches.append(form.launch(first, wide.with_row_tensors(first.per_row), parts))
@@ -71,18 +72,19 @@ def _launches(work: Work, space: Space, form: Form) -> list[Launch]:
     return [*launches, form.launch(work, arrange(space), parts)] if work.per_element else launches
 
 
-def _split(work: Work, rows: int, parts: int) -> tuple[Work, Work]:
+def _end_of_scratch(work: Work) -> int:
+    return max((end_of(tensor) for tensor in work.tensors.values() if tensor.scratch is not None), default=0)
+
+
+def _split(work: Work, rows: int, parts: int, free: int) -> tuple[Work, Work]:
     """The work on the parts, and that on their values. The latter keeps the folds' values if a map follows."""
     folds = [Fold(fold.name, fold.kind, of_part(fold.value) if fold.regrouped is None else fold.regrouped) for fold in work.folds]
     partial = {of_part(fold.value).text: fold.value for fold in folds}
     if any(of_part(COUNT).text in fold.term.variables() for fold in folds):
         partial[of_part(COUNT).text] = OWN_COUNT
     totals = {fold.name: fold.value for fold in folds if work.per_element}
-    dtype = "f64" if any(each.desc.dtype == "f64" for each in work.used) else "f32"
-    tensors, start = dict(work.tensors), 0
-    for name, size in (dict.fromkeys(partial, parts) | dict.fromkeys(totals, rows)).items():
-        tensors[name] = Tensor(name, MemoryDesc((size,), dtype), writes=True, scratch=start)
-        start += tensors[name].desc.nbytes + -tensors[name].desc.nbytes % ALIGNMENT
+    shapes = dict.fromkeys(partial, (parts,)) | dict.fromkeys(totals, (rows,))
+    tensors = {**work.tensors, **scratch(shapes, (each.desc for each in work.used), free)}
     own = [replace(fold, term=fold.term.substitute(count=OWN_COUNT)) for fold in work.folds]
     return Work(tensors, work.count, own, partial), Work(tensors, work.count, folds, {**work.per_row, **totals})
 

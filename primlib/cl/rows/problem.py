@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from primlib.cl.index import Index
+from primlib.cl.index import Index, ceil_div
 from primlib.cl.plan import Tensor
+from primlib.cl.render import ALIGNMENT
 from primlib.expr import Expr, maximum, minimum, variable, where
+from primlib.layout import MemoryDesc
 from primlib.op import Descs
 
 COUNT = variable("count")  # of the elements in a row
@@ -100,17 +102,37 @@ class Rows:
         per_element: Mapping[str, Expr] | None = None,
         views: Iterable[View] = (),
     ) -> Rows:
-        """The first of `descs` holds every element. A tensor without a view has its rank, and broadcasts."""
+        """The first of `descs` holds every element. A tensor without a view has its rank, and broadcasts.
+
+        Folds that no output needs are left out.
+        """
         per_row, per_element = per_row or {}, per_element or {}
+        needed: list[Fold] = []
+        for fold in reversed(folds):
+            needed = [fold, *needed] if fold.name in _variables(needed, per_row, per_element) else needed
         leader, dims = next((name, desc.dims) for name, desc in descs.items())
         plain = {name: View(Tensor(name, desc), range(len(dims))) for name, desc in descs.items()}
         given = plain | {view.tensor.name: view for view in views}
         outputs = [*per_row, *per_element]
-        named = {leader, *outputs, *_variables(folds, per_row, per_element)}
+        named = {leader, *outputs, *_variables(needed, per_row, per_element)}
         kept = {name: view for name, view in given.items() if name in named}
         tensors = {name: replace(view.tensor, writes=name in outputs) for name, view in kept.items()}
         extents = tuple(size // count if count else 1 for size, count in zip(dims, counts))
-        return Rows(tuple(counts), extents, kept, Work(tensors, math.prod(extents), folds, per_row, per_element))
+        return Rows(tuple(counts), extents, kept, Work(tensors, math.prod(extents), needed, per_row, per_element))
+
+
+def scratch(shapes: Mapping[str, Sequence[int]], inputs: Iterable[MemoryDesc], start: int = 0) -> dict[str, Tensor]:
+    """Tensors side by side, which hold what is computed from `inputs` without rounding it."""
+    dtype, tensors = "f64" if any(desc.dtype == "f64" for desc in inputs) else "f32", {}
+    for name, dims in shapes.items():
+        tensors[name] = Tensor(name, MemoryDesc(dims, dtype), writes=True, scratch=start)
+        start = end_of(tensors[name])
+    return tensors
+
+
+def end_of(tensor: Tensor) -> int:
+    """Where the next one in scratch can start."""
+    return (tensor.scratch or 0) + ceil_div(tensor.desc.nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def _variables(folds: Sequence[Fold], *outputs: Mapping[str, Expr]) -> list[str]:

@@ -39,7 +39,7 @@ class Space:
     @staticmethod
     def flat(rows: Rows) -> Space:
         """For any layouts: the rows numbered as columns, and their elements as steps."""
-        places = zip(unravel(COLUMN, rows.counts), unravel(STEP, rows.extents), rows.extents)
+        places = zip(unravel(COLUMN, rows.counts), unravel(var("step", rows.work.count), rows.extents), rows.extents)
         coordinates = [row * extent + element for row, element, extent in places]
         offsets = {name: view.at(coordinates) for name, view in rows.views.items()}
         return Space((Axis(math.prod(rows.counts)),), (Axis(rows.work.count),), irregular=offsets)
@@ -51,7 +51,10 @@ class Space:
         found = [entry for dim in range(len(rows.counts)) for entry in _axes_of(rows, dim)]
         found.sort(key=lambda entry: -entry[0].strides.get(leader, math.inf))
         kept, reduced = (_merged(axis for axis, is_kept in found if is_kept == wanted) for wanted in (True, False))
-        return Space(kept, reduced, across=bool(found) and found[-1][1])
+        space = Space(kept, reduced, across=bool(found) and found[-1][1])
+        if space.across and len(kept) > 1 and kept[-2].continues(kept[-1], kept[-1].strides):
+            return _with_columns(kept[:-2], *kept[-2:], reduced)
+        return space
 
     @property
     def rows(self) -> int:
@@ -92,10 +95,14 @@ class Space:
 
     def widened(self) -> Space:
         """With each step as a column of its own, so that vectors cover short runs. It splits every row."""
-        columns, steps = self.kept[-1], self.reduced[-1]
-        repeated = {name: stride for name, stride in columns.strides.items() if name not in steps.strides}
-        irregular = {name: COLUMN // steps.size * stride for name, stride in repeated.items()}
-        return Space((*self.kept[:-1], Axis(columns.size * steps.size, steps.strides)), self.reduced[:-1], True, irregular)
+        return _with_columns(self.kept[:-1], self.kept[-1], self.reduced[-1], self.reduced[:-1])
+
+
+def _with_columns(kept: tuple[Axis, ...], outer: Axis, inner: Axis, reduced: tuple[Axis, ...]) -> Space:
+    """Two axes as the columns, where all that keeps them from merging is tensors that broadcast along `inner`."""
+    repeated = {name: stride for name, stride in outer.strides.items() if name not in inner.strides}
+    irregular = {name: COLUMN // inner.size * stride for name, stride in repeated.items()}
+    return Space((*kept, Axis(outer.size * inner.size, inner.strides)), reduced, True, irregular)
 
 
 def _axes_of(rows: Rows, dim: int) -> Iterator[tuple[Axis, bool]]:
