@@ -7,10 +7,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance, largest
+from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
-from primlib.bench.driver import Driver, not_in_place, tensor
-from primlib.bench.options import INPLACE, MB, Option, Values, direction, dtype, fields, flags, number, optional_tag, tag
+from primlib.bench.driver import Driver, tensor
+from primlib.bench.drivers.rules import largest, not_in_place
+from primlib.bench.options import (
+    INPLACE,
+    MB,
+    Option,
+    Values,
+    direction,
+    dtype,
+    fields,
+    flags,
+    number,
+    optional_tag,
+    tag,
+)
 from primlib.bench.problems import Problem, parse_descriptor, parse_dims, spell_descriptor, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
@@ -39,12 +52,16 @@ class NormDriver(Driver):
         return not_in_place(values, values["dt"], values["tag"])
 
     def op(self, problem: Problem, values: Values) -> Norm:
-        dims = problem.tensors[0] if problem.tensors else (problem.keys["mb"], problem.keys["ic"], *problem.spatial("i"))
+        dims = (
+            problem.tensors[0] if problem.tensors else (problem.keys["mb"], problem.keys["ic"], *problem.spatial("i"))
+        )
         src, dst = (tensor(dims, dtype, tag) for dtype, tag in zip(values["dt"], values["tag"]))
         weights = tensor([dims[-1 if problem.tensors else 1]], values.get("ss_dt", "f32"), "a")
         given = {name: weights for name, flag in (("scale", "C"), ("shift", "H")) if flag in values["flags"]}
         own = self.own_fields(problem, values, src)
-        op = self.forward(src, dst, global_stats="G" in values["flags"], training=values["dir"] != "FWD_I", **given, **own)
+        op = self.forward(
+            src, dst, global_stats="G" in values["flags"], training=values["dir"] != "FWD_I", **given, **own
+        )
         if values["dir"].startswith("FWD"):
             return op
         return op.backward("weights" if given and values["dir"] == "BWD_DW" else "data")
@@ -58,7 +75,11 @@ class NormDriver(Driver):
         letters = {"G": op.global_stats, "C": "scale" in names, "H": "shift" in names, "A": "src_1" in names}
         letters |= {"R": op.is_rectified and "src_1" not in names, "M": not op.is_centred}
         tensors = spell_options(dt=[op.src.dtype, dst.dtype], tag=[spell_tag(op.src), spell_tag(dst)])
-        return [*tensors, *spell_options(dir=direction, flags="".join(filter(letters.get, letters))), *self.own_words(op)]
+        return [
+            *tensors,
+            *spell_options(dir=direction, flags="".join(filter(letters.get, letters))),
+            *self.own_words(op),
+        ]
 
     def fill(self, op: Norm, rng: np.random.Generator) -> Arrays:
         """A row's mean is an integer, and exact. No result is so near 0 that rounding decides a ReLU."""

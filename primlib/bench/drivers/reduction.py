@@ -33,10 +33,16 @@ class ReductionDriver(Driver):
 
     def invalid(self, problem: Problem, values: Values) -> str:
         is_integer = values["sdt"] in DTYPES and not DTYPES[values["sdt"]].is_float
-        return "a norm of integers, or with p below 1" if values["alg"] in NORMS and (is_integer or values["p"] < 1) else ""
+        return (
+            "a norm of integers, or with p below 1"
+            if values["alg"] in NORMS and (is_integer or values["p"] < 1)
+            else ""
+        )
 
     def op(self, problem: Problem, values: Values) -> Reduction:
-        src, dst = (tensor(dims, values[f"{side}dt"], values[f"{side}tag"]) for dims, side in zip(problem.tensors, "sd"))
+        src, dst = (
+            tensor(dims, values[f"{side}dt"], values[f"{side}tag"]) for dims, side in zip(problem.tensors, "sd")
+        )
         return Reduction(src, dst, algorithm=values["alg"], axes=values["axes"], p=values["p"], epsilon=values["eps"])
 
     def spell(self, op: Reduction) -> list[str]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance, largest
+from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers, nonzero_integers
-from primlib.bench.driver import Driver, not_in_place, tensor
+from primlib.bench.driver import Driver, tensor
+from primlib.bench.drivers.rules import largest, not_in_place
 from primlib.bench.options import DIRECTION, INPLACE, MB, Option, Values, choice, dtype, natural, tag
 from primlib.bench.problems import Problem, parse_dims, spell_dims
 from primlib.bench.reference import reference
@@ -57,7 +58,9 @@ class SoftmaxDriver(Driver):
         src = levels + integers(rng, plain, -3, 3)
         if isinstance(op, SoftmaxForward):
             return {"src": src}
-        return reference(SoftmaxForward(plain, **op.parameters), {"src": src}) | {"diff_dst": nonzero_integers(rng, op.diff_dst, 4)}
+        return reference(SoftmaxForward(plain, **op.parameters), {"src": src}) | {
+            "diff_dst": nonzero_integers(rng, op.diff_dst, 4)
+        }
 
     def tolerance(self, op: Softmax, name: str, expected: np.ndarray) -> Tolerance:
         """A narrow output adds one rounding, and loses most of a long row's probabilities."""

@@ -80,7 +80,9 @@ class _Gradients:
         """The weights go first, since diff_src may be in place."""
         scaled, views = _scaled(self.descs, self.incoming), _views(self.op, self.descs)
         total, moment = self._sums(scaled)
-        outputs = {"diff_src": self._through_statistics(scaled, total.value / COUNT, moment.value / COUNT) * self.inverse}
+        outputs = {
+            "diff_src": self._through_statistics(scaled, total.value / COUNT, moment.value / COUNT) * self.inverse
+        }
         weights = self._weights(self.descs, self.incoming, self.incoming * self.centred, views)
         return [*weights, Rows.of(self.descs, self.op.rows, [total, moment], per_element=outputs, views=views)]
 
@@ -88,10 +90,15 @@ class _Gradients:
         """The sums of each image's channels are small tensors, from which those of channels and of groups follow."""
         op, small = self.op, (*self.op.src.dims[:2], *self.op.rows[2:])
         per_group = op.rows[:2]
-        held = scratch({"totals": small[:2], "moments": small[:2], "mean_total": per_group, "mean_moment": per_group}, self.descs.values())
+        held = scratch(
+            {"totals": small[:2], "moments": small[:2], "mean_total": per_group, "mean_moment": per_group},
+            self.descs.values(),
+        )
         views = [*_views(op, self.descs), *(_spread(op, tensor, [0, 1]) for tensor in held.values())]
         total, moment = self._sums(self.incoming)
-        images = Rows.of(self.descs, small, [total, moment], {"totals": total.value, "moments": moment.value}, views=views)
+        images = Rows.of(
+            self.descs, small, [total, moment], {"totals": total.value, "moments": moment.value}, views=views
+        )
         descs, count = {"totals": MemoryDesc(small), **self.descs}, math.prod(op.extents)
         folds = [Fold(name, "sum", _scaled(descs, variable(f"{name}s"))) for name in ("total", "moment")]
         means = Rows.of(descs, op.rows, folds, {f"mean_{fold.name}": fold.value / count for fold in folds}, views=views)

@@ -78,7 +78,10 @@ def _end_of_scratch(work: Work) -> int:
 
 def _split(work: Work, rows: int, parts: int, free: int) -> tuple[Work, Work]:
     """The work on the parts, and that on their values. The latter keeps the folds' values if a map follows."""
-    folds = [Fold(fold.name, fold.kind, of_part(fold.value) if fold.regrouped is None else fold.regrouped) for fold in work.folds]
+    folds = [
+        Fold(fold.name, fold.kind, of_part(fold.value) if fold.regrouped is None else fold.regrouped)
+        for fold in work.folds
+    ]
     partial = {of_part(fold.value).text: fold.value for fold in folds}
     if any(of_part(COUNT).text in fold.term.variables() for fold in folds):
         partial[of_part(COUNT).text] = OWN_COUNT
@@ -92,5 +95,8 @@ def _split(work: Work, rows: int, parts: int, free: int) -> tuple[Work, Work]:
 def _of_parts(space: Space, names: list[str], stride: int, parts: Parts) -> Space:
     """Rows whose elements are the values of their parts. A row that was widened has several in each part."""
     columns = stride // space.rows if space.rows else 1
-    reduced = [Axis(parts.count, dict.fromkeys(names, stride)), *[Axis(columns, dict.fromkeys(names, 1))] * (columns > 1)]
+    reduced = [
+        Axis(parts.count, dict.fromkeys(names, stride)),
+        *[Axis(columns, dict.fromkeys(names, 1))] * (columns > 1),
+    ]
     return replace(space.with_row_tensors(names, columns), reduced=tuple(reduced), across=columns == 1 < space.rows)

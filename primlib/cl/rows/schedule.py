@@ -52,7 +52,9 @@ class _Hoister:
         changing = {node: node for node in self._varying}
         for node in formula.nodes():
             if any(arg in changing for arg in node.args):
-                changing[node] = call(node.op, *(changing[arg] if arg in changing else self._name(arg) for arg in node.args))
+                changing[node] = call(
+                    node.op, *(changing[arg] if arg in changing else self._name(arg) for arg in node.args)
+                )
         return changing[formula] if formula in changing else self._name(formula)
 
     def take(self) -> dict[str, Expr]:

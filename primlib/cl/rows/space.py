@@ -78,7 +78,9 @@ class Space:
         return (self.kept if self.across else self.reduced)[-1]
 
     def varies_in_a_row(self, name: str) -> bool:
-        return any(name in axis.strides for axis in self.reduced) or "step" in self.irregular.get(name, Index()).variables
+        return (
+            any(name in axis.strides for axis in self.reduced) or "step" in self.irregular.get(name, Index()).variables
+        )
 
     def with_row_tensors(self, names: Iterable[str], stride: int = 1) -> Space:
         """With tensors that hold the rows in order, `stride` apart."""

@@ -66,7 +66,9 @@ class Teams:
     def parts(self, work: Work, space: Space) -> Parts:
         kernel = self._kernel(work, space, None)
         terms = ceil_div(space.runs * space.steps, kernel.step_width * kernel.team)
-        missing = ceil_div(GROUPS_PER_UNIT * self.device.compute_units * kernel.group, max(1, kernel.units * kernel.team))
+        missing = ceil_div(
+            GROUPS_PER_UNIT * self.device.compute_units * kernel.group, max(1, kernel.units * kernel.team)
+        )
         for_accuracy = min(ceil_div(terms, MOST_TERMS), math.isqrt(terms))
         return Parts.of(space, max(1, min(missing, terms // FEWEST_TERMS), for_accuracy), kernel.step_width)
 
