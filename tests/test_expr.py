@@ -64,3 +64,17 @@ def test_the_stored_form():
 def test_bad_json(version, nodes, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         e.Expr.from_json(json.dumps({"version": version, "nodes": nodes}))
+
+
+def test_substitution_is_simultaneous():
+    x, y = e.variable("x"), e.variable("y")
+    assert (x - 2 * y).substitute(x=y, y=x, unused=1) == y - 2 * x
+
+
+def test_conditions_and_numbers_convert_as_the_tree_is_built():
+    x, y = e.variable("x"), e.variable("y")
+    assert (x > 0) * y == e.where(x > 0, 1, 0) * y
+    assert e.where(x, 2, 3) == e.where(e.not_equal(x, 0), 2, 3)
+    assert e.where(x, 2, 3).substitute(x=y).substitute(y=x + 1) == e.where(x + 1, 2, 3)
+    assert e.where(e.trace(lambda x: x > 0), 2, 3) == e.where(x > 0, 2, 3)
+    assert np.float32(2) * x == 2 * x

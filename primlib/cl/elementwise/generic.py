@@ -1,4 +1,4 @@
-"""One work-item for each element of the output, or for each vector of them."""
+"""Map kernels with one work-item for each element. They take any layouts."""
 
 from __future__ import annotations
 
@@ -8,56 +8,43 @@ from dataclasses import dataclass
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.device import Device
+from primlib.cl.elementwise import formula
+from primlib.cl.elementwise.part import Describe, Part
+from primlib.cl.elementwise.sweep import Items, launch_part, launch_sweeps
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.plan import Launch, Plan
 from primlib.cl.walk import Walk
-from primlib.layout import MemoryDesc
-from primlib.op import Descs
+from primlib.op import Op
 from primlib.planning import resolve_layouts
-from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
 from primlib.primitives.reorder import Reorder
 
-Elementwise = EltwiseForward | EltwiseBackward | Reorder
+
+def generic(name: str, describe: Describe) -> Implementation:
+    def plans(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        descs = resolve_layouts(op, attr)
+        launches = (
+            kernel if isinstance(kernel, Launch) else launch_sweeps([Items(part, 1) for part in kernel], device)
+            for kernel in describe(op, attr, descs, device)
+        )
+        yield Plan(descs, tuple(launches))
+
+    return Implementation(f"cl:{name}:ref", plans)
 
 
 @dataclass(frozen=True)
 class Map:
+    """An epilogue alone, in vectors of the walk's width."""
+
     walk: Walk
     epilogue: Epilogue
-    in_place: bool = False
-    exact: str = ""  # "copy" or "relu" if the bits of src must reach dst without becoming a float
 
-    @staticmethod
-    def of(op: Elementwise, attr: Attr, descs: Descs, width: int = 1) -> Map:
-        output = op.outputs[0]
-        like = descs[output.name]
-        if like.is_dense and like.span == like.size and all(_is_alike(desc, like) for desc in descs.values()):
-            # As flat tensors, all shapes share one source.
-            descs = {name: MemoryDesc((desc.size,), desc.dtype) for name, desc in descs.items()}
-        epilogue = Epilogue.of(descs, attr, output.name, op.formula)
-        return Map(Walk.over(descs[output.name], width), epilogue, bool(output.in_place), exactness(op, attr))
-
-    def launch(self, device: Device, group: int = 256) -> Launch:
-        tensors = self.epilogue.tensors
-        return self.walk.launch("elementwise/map.cl.mako", self, tensors, device, in_place=self.in_place, group=group)
+    def launch(self, device: Device) -> Launch:
+        return launch_part(Part.of(self.epilogue), device, self.walk.width)
 
 
-def exactness(op: Elementwise, attr: Attr) -> str:
-    if attr.post_ops or isinstance(op, EltwiseBackward) or op.src.dtype != op.dst.dtype:
-        return ""
-    if isinstance(op, Reorder):
-        return "copy"
-    return "relu" if op.src.dtype == "s32" and op.algorithm == "relu" else ""
+def exactness(op: Reorder, attr: Attr) -> str:
+    """ "copy" if the bits of src must reach dst without becoming a float."""
+    return "copy" if op.src.dtype == op.dst.dtype and not attr.changes_values else ""
 
 
-def _is_alike(desc: MemoryDesc, other: MemoryDesc) -> bool:
-    return desc.dims == other.dims and desc.digits == other.digits
-
-
-def _plans(op: Elementwise, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = resolve_layouts(op, attr)
-    yield Plan(descs, (Map.of(op, attr, descs).launch(device),))
-
-
-eltwise_ref = Implementation("cl:eltwise:ref", _plans)
-reorder_ref = Implementation("cl:reorder:ref", _plans)
+eltwise_ref, reorder_ref = generic("eltwise", formula.describe), generic("reorder", formula.describe)

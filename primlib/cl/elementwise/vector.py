@@ -1,37 +1,101 @@
-"""Eltwise and reorder with one vector for each work-item, where inputs and output run the same way."""
+"""Map kernels on vectors, where the tensors run the same way. A small or post-op's operand may be gathered."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.device import Device
-from primlib.cl.elementwise.generic import Elementwise, Map
-from primlib.cl.plan import Plan
+from primlib.cl.elementwise import formula
+from primlib.cl.elementwise.generic import generic
+from primlib.cl.elementwise.part import Describe, Moved, Part
+from primlib.cl.elementwise.sweep import Items, Runs, Step, Sweep, launch_sweeps
+from primlib.cl.index import LANE, Index, lanes
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.threads import LINE, exceeds_cache, streaming
 from primlib.cl.walk import VECTOR_BYTES
 from primlib.dtypes import DTYPES
-from primlib.planning import require, require_elements, resolve_layouts
+from primlib.op import Op
+from primlib.planning import require, resolve_layouts
+
+WIDTHS = (16, 8, 4, 2, 1)
+SHORT_RUN = 8  # elements; below this, gathering an operand costs less than ending a row
+SHORT_STREAM = 16 * LINE  # bytes; below this, the lines that two rows share undo the gain of streaming
 
 
-def _plans(op: Elementwise, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_elements(op)
-    descs, is_gpu = resolve_layouts(op, attr), device.family == "gpu"
-    widest = VECTOR_BYTES // max(DTYPES[desc.dtype].size for desc in op.descs.values()) if is_gpu else device.lanes
-    maps = (Map.of(op, attr, descs, width) for width in (16, 8, 4, 2) if width <= widest)
-    best = next((candidate for candidate in maps if _is_contiguous(op, candidate)), None)
-    layouts = " and ".join(str(descs[name]) for name in op.descs)
-    require(best, f"the layouts are {layouts}; needs a run of neighbouring elements that is common to them")
-    assert best
-    for group in dict.fromkeys(min(group, device.max_group) for group in ((256, 128, 512) if is_gpu else (256,))):
-        yield Plan(descs, (best.launch(device, group),), f"{best.walk.width}x{group}")
+def vector(name: str, describe: Describe) -> Implementation:
+    def plans(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        descs, is_gpu = resolve_layouts(op, attr), device.family == "gpu"
+        output = descs[op.outputs[0].name]
+        require(output.size, f"{op.outputs[0].name} has dims {output.dims}; needs at least one element")
+        kernels = describe(op, attr, descs, device)
+        streams = len(kernels) == 1 and exceeds_cache((Tensor(*item) for item in descs.items()), device)
+        swept = [
+            kernel
+            if isinstance(kernel, Launch)
+            else [_items(part, op) if is_gpu else _runs(part, op, device, streams) for part in kernel]
+            for kernel in kernels
+        ]
+        width = max((sweep.width for kernel in swept if isinstance(kernel, list) for sweep in kernel), default=1)
+        layouts = " and ".join(dict.fromkeys(str(descs[name]) for name in op.descs))
+        require(width > 1, f"the layouts are {layouts}; needs a run of neighbouring elements that is common to them")
+        for group in dict.fromkeys(min(group, device.max_group) for group in ((256, 128, 512) if is_gpu else (1,))):
+            launches = (
+                kernel if isinstance(kernel, Launch) else launch_sweeps(kernel, device, group) for kernel in swept
+            )
+            yield Plan(descs, tuple(launches), f"{width}x{group}")
+
+    return Implementation(f"cl:{name}:vector", plans, ("f64",))
 
 
-def _is_contiguous(op: Elementwise, candidate: Map) -> bool:
-    """Post-ops' operands do not count: they may broadcast or be gathered."""
-    walk, tensors = candidate.walk, [tensor for tensor in candidate.epilogue.tensors if tensor.name in op.descs]
-    return all(tensor.at(walk.coordinates).is_contiguous(walk.width) for tensor in tensors)
+def vector_then_generic(name: str, describe: Describe) -> list[Implementation]:
+    return [vector(name, describe), generic(name, describe)]
 
 
-eltwise_vector = Implementation("cl:eltwise:vector", _plans)
-reorder_vector = Implementation("cl:reorder:vector", _plans)
+def _items(part: Part, op: Op) -> Sweep:
+    tensors = _leading(part, op)
+    widest = VECTOR_BYTES // max(DTYPES[tensor.desc.dtype].size for tensor in tensors)
+    sweeps = (Items(part, width) for width in WIDTHS if width <= widest)
+    return next(s for s in sweeps if s.width == 1 or _follows(part, tensors, s.vector, lanes(s.width), LANE))
+
+
+def _runs(part: Part, op: Op, device: Device, streams: bool) -> Sweep:
+    sweep = _longest_run(part, part.tensors)
+    if not sweep or (sweep.run < SHORT_RUN and not sweep.is_flat):
+        sweep = _longest_run(part, _leading(part, op))
+    if not sweep:
+        return Runs(part, 1, max(1, len(part.domain.digits)))
+    widths = [width for width in WIDTHS if width <= 2 * device.lanes]
+    width = widths[0] if sweep.is_flat else min(widths, key=lambda width: sum(divmod(sweep.run, width)))
+    output = part.epilogue.output
+    size = DTYPES[output.desc.dtype].size
+    is_dense = not isinstance(output, Moved) and output.desc.is_dense and output.desc.span == output.desc.size
+    if streams and is_dense and (sweep.run * size >= SHORT_STREAM or sweep.run * size % LINE == 0):
+        part = replace(part, epilogue=streaming(part.epilogue))
+        return Runs(part, widths[0], sweep.inner, not sweep.is_flat and sweep.run % widths[0] > 0)
+    return replace(sweep, width=width)
+
+
+def _longest_run(part: Part, tensors: Sequence[Tensor]) -> Runs | None:
+    sweeps = (Runs(part, 1, inner) for inner in range(len(part.domain.digits), 0, -1))
+    return next((s for s in sweeps if _follows(part, tensors, s.scalar, s.position, "position")), None)
+
+
+def _leading(part: Part, op: Op) -> list[Tensor]:
+    """The tensors that carry the traffic."""
+    full = {name for name, desc in op.descs.items() if desc.size >= part.domain.size}
+    return [t for t in part.tensors if t.name in full or t.writes or isinstance(t, Moved)]
+
+
+def _follows(part: Part, tensors: Sequence[Tensor], step: Step, position: Index, name: str) -> bool:
+    """Whether each tensor advances with the position, which is the variable `name`, or is an input that stays put."""
+    offsets = [(tensor.at(step.coordinates), tensor.writes) for tensor in tensors]
+    return all(name not in step.coordinates[dim].variables for dim in part.uniform) and all(
+        name not in (offset - position).variables or not (writes or name in offset.variables)
+        for offset, writes in offsets
+    )
+
+
+eltwise_vector, reorder_vector = vector("eltwise", formula.describe), vector("reorder", formula.describe)

@@ -1,0 +1,84 @@
+<%! from primlib.cl.elementwise.sweep import PIECE, Runs %>
+
+## The caller's body, given a part and a step, for each element of each sweep.
+<%def name="each(sweeps)">
+  % for sweep in sweeps:
+  {
+    const index_t count = count_${loop.index};
+    ${(runs if isinstance(sweep, Runs) else items)(sweep, caller.body)}
+  }
+  % endfor
+</%def>
+
+<%def name="items(sweep, body)">
+  const index_t item = get_global_id(0);
+  if (item < count / ${sweep.width}) {
+    ${visit(sweep, sweep.vector, body)}
+  }
+  % if sweep.has_tail:
+  else {
+    ${scalars(sweep, f"item * {sweep.width}", "count", body)}
+  }
+  % endif
+</%def>
+
+<%def name="runs(sweep, body)">
+  % if sweep.is_flat:
+  const ulong pieces = (count + ${PIECE - 1}) / ${PIECE};
+  % else:
+  const ulong pieces = count / ${sweep.run} * ${sweep.pieces};
+  % endif
+  const index_t end_piece = (get_group_id(0) + 1) * pieces / get_num_groups(0);
+  for (index_t piece = get_group_id(0) * pieces / get_num_groups(0); piece < end_piece; ++piece) {
+    % if sweep.is_flat:
+    const index_t first = piece * ${PIECE}, end = min(first + ${PIECE}, count);
+    % else:
+    const index_t row = piece / ${sweep.pieces}, skipped = piece % ${sweep.pieces} * ${PIECE};
+    const index_t first = ${sweep.start} + skipped, end = first + min(${sweep.run} - skipped, (index_t)${PIECE});
+    % endif
+    const index_t first_item = (first + ${sweep.width - 1}) / ${sweep.width}, end_item = end / ${sweep.width};
+    % if sweep.skewed:
+    ${scalars(sweep, "first", f"min(first_item * {sweep.width}, end)", body)}
+    % endif
+    for (index_t item = first_item; item < end_item; ++item) {
+      ${visit(sweep, sweep.vector, body)}
+    }
+    % if sweep.has_tail:
+    ${scalars(sweep, f"max(first_item, end_item) * {sweep.width}", "end", body)}
+    % endif
+  }
+</%def>
+
+<%def name="scalars(sweep, first, end, body)">
+  for (index_t position = ${first}; position < ${end}; ++position) {
+    ${visit(sweep, sweep.scalar, body)}
+  }
+</%def>
+
+<%def name="visit(sweep, step, body)">
+  <% shared, step = step.split() %>
+  % if io.condition(shared):
+  if (${io.condition(shared)}) {
+    ${body(sweep.part, step)}
+  }
+  % else:
+  ${body(sweep.part, step)}
+  % endif
+</%def>
+
+<%def name="write(part, step, bits)">
+  <% output = part.epilogue.output %>
+  ${io.write(output, output.at(step.coordinates), bits, step.width, step.bounds)}
+</%def>
+
+## The epilogue. A copy or a constant is stored bit for bit.
+<%def name="finish(part, step, value='')">
+  <% output = part.epilogue.output %>
+  % if part.copied:
+  ${write(part, step, io.read(part.copied, part.copied.at(step.coordinates), step.width, step.bounds))}
+  % elif part.epilogue.formula.op == "constant":
+  ${write(part, step, f"({io.storage(output, step.width)})(as_{io.storage(output)}({part.constant_bits}))")}
+  % else:
+  ${io.finish(part.epilogue, step.coordinates, value, step.width, step.bounds)}
+  % endif
+</%def>

@@ -1,0 +1,150 @@
+"""The orders in which a map kernel visits a domain. each.cl.mako spells them out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlib.cl.device import Device
+from primlib.cl.elementwise.part import Part
+from primlib.cl.index import LANE, Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.plan import Launch
+from primlib.layout import MemoryDesc
+
+PIECE = 4096  # elements of a run that a thread takes at once
+
+
+class Step(NamedTuple):
+    """One vector or element. `bounds` exclude a layout's padding."""
+
+    coordinates: tuple[Index, ...]
+    width: int
+    bounds: tuple[Bound, ...]
+
+    @staticmethod
+    def of(domain: MemoryDesc, values: Sequence[Index], width: int) -> Step:
+        """From a value for each of the domain's digits."""
+        coordinates = [Index()] * domain.ndim
+        for digit, value in zip(domain.digits, values):
+            coordinates[digit.dim] += value * digit.unit
+        padded = [dim for dim, size in enumerate(domain.dims) if size < domain.padded_dims[dim]]
+        return Step(tuple(coordinates), width, tuple(Bound(coordinates[dim], domain.dims[dim]) for dim in padded))
+
+    def split(self) -> tuple[list[Bound], Step]:
+        """The bounds that all lanes share, and the step with the others."""
+        varying = tuple(bound for bound in self.bounds if LANE in bound.value.variables)
+        return [bound for bound in self.bounds if bound not in varying], self._replace(bounds=varying)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    part: Part
+    width: int
+
+    @property
+    def sizes(self) -> list[int]:
+        return [digit.size for digit in self.part.domain.digits]
+
+    @property
+    def count(self) -> int:
+        """The elements, padding included. It is the only launch argument, so the leading size is not in the source."""
+        return math.prod(self.part.domain.padded_dims)
+
+    def at(self, position: Index, width: int = 1) -> Step:
+        return Step.of(self.part.domain, unravel(position, self.sizes), width)
+
+    @property
+    def limit(self) -> int | None:
+        """Of the positions, if the source may know it."""
+        return None
+
+    @property
+    def position(self) -> Index:
+        return var("position", self.limit or math.inf)
+
+    @property
+    def vector(self) -> Step:
+        item = var("item", self.limit // self.width) if self.limit else var("item")
+        return self.at(item * self.width + lanes(self.width), self.width)
+
+    @property
+    def scalar(self) -> Step:
+        return self.at(self.position)
+
+    @property
+    def items(self) -> int:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Items(Sweep):
+    """One work-item for each vector. The last takes the elements that are left over."""
+
+    @property
+    def items(self) -> int:
+        return ceil_div(self.count, self.width)
+
+    @property
+    def has_tail(self) -> bool:
+        return math.prod(self.sizes[1:]) % self.width > 0
+
+
+@dataclass(frozen=True)
+class Runs(Sweep):
+    """A CPU thread's loop over rows, each a run of the `inner` innermost digits, and cut into pieces if it is long.
+
+    With `skewed`, positions count from the start of the domain and not of the row, so vectors stay aligned.
+    """
+
+    inner: int
+    skewed: bool = False
+
+    @property
+    def is_flat(self) -> bool:
+        return self.inner == len(self.sizes)
+
+    @property
+    def run(self) -> int:
+        return math.prod(self.sizes[-self.inner :])
+
+    @property
+    def pieces(self) -> int:
+        return ceil_div(self.run, PIECE)
+
+    @property
+    def items(self) -> int:
+        return self.count // self.run * self.pieces
+
+    @property
+    def has_tail(self) -> bool:
+        return self.is_flat or self.run % self.width > 0
+
+    @property
+    def limit(self) -> int | None:
+        return None if self.is_flat or self.skewed else self.run
+
+    @property
+    def start(self) -> Index:
+        """The position of the row's first element."""
+        return var("row") * self.run * self.skewed
+
+    def at(self, position: Index, width: int = 1) -> Step:
+        outer, inner = self.sizes[: -self.inner], self.sizes[-self.inner :]
+        return Step.of(self.part.domain, unravel(var("row"), outer) + unravel(position - self.start, inner), width)
+
+
+def launch_sweeps(sweeps: Sequence[Sweep], device: Device, group: int = 256) -> Launch:
+    """One kernel that goes through sweeps of one kind, one after the other."""
+    part, items, group = sweeps[0].part, max(sweep.items for sweep in sweeps), min(group, device.max_group)
+    tensors = {tensor.name: tensor for sweep in sweeps for tensor in sweep.part.tensors}
+    scalars = {**{f"count_{i}": sweep.count for i, sweep in enumerate(sweeps)}, **part.scalars}
+    grid, group = (
+        (min(items, device.compute_units), 1) if isinstance(sweeps[0], Runs) else (ceil_div(items, group), group)
+    )
+    return Launch(part.template, tuple(sweeps), tuple(tensors.values()), (grid,), (group,), scalars, part.in_place)
+
+
+def launch_part(part: Part, device: Device, width: int = 1) -> Launch:
+    return launch_sweeps([Items(part, width)], device)
