@@ -145,6 +145,8 @@ class Op:
             raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {kind} takes none")
         for name, desc in attr.operands.items():
             check_broadcast(name, desc, dst.dims)
+            if desc.packing:
+                raise InvalidArgument(f"{name} is {desc}; a post-op cannot read a packed layout")
             if desc.dtype in INT4 or (desc.dtype == "f64" and dst.dtype != "f64"):
                 raise InvalidArgument(f"{name} is {desc.dtype}; it needs whole bytes, and f64 needs a dst of f64")
         for post_op in attr.post_ops:
