@@ -36,14 +36,16 @@ def references() -> Any:
 
 def implementations() -> Any:
     import primlib as pl
-    from primlib.cl.elementwise import formula, gather, movement, random, resampling
+    from primlib.cl.elementwise import formula, gather, movement, prelu, random, resampling
     from primlib.cl.elementwise.vector import vector_then_generic
+    from primlib.cl.rows import planner
 
     return {
         pl.Map: vector_then_generic("map", formula.describe),
         pl.Binary: vector_then_generic("binary", formula.describe),
         pl.Sum: vector_then_generic("sum", formula.describe),
         pl.PreluForward: vector_then_generic("prelu", formula.describe),
+        pl.PreluBackward: planner.implementations("prelu", prelu.backward),
         pl.Concat: vector_then_generic("concat", movement.concat),
         pl.ShuffleForward: vector_then_generic("shuffle", movement.shuffle),
         pl.ShuffleBackward: vector_then_generic("shuffle", movement.shuffle),

@@ -16,7 +16,6 @@ from primlib.cl.plan import Launch, Plan
 from primlib.cl.walk import Walk
 from primlib.op import Op
 from primlib.planning import resolve_layouts
-from primlib.primitives.reorder import Reorder
 
 
 def generic(name: str, describe: Describe) -> Implementation:
@@ -40,11 +39,6 @@ class Map:
 
     def launch(self, device: Device) -> Launch:
         return launch_part(Part.of(self.epilogue), device, self.walk.width)
-
-
-def exactness(op: Reorder, attr: Attr) -> str:
-    """ "copy" if the bits of src must reach dst without becoming a float."""
-    return "copy" if op.src.dtype == op.dst.dtype and not attr.changes_values else ""
 
 
 eltwise_ref, reorder_ref = generic("eltwise", formula.describe), generic("reorder", formula.describe)

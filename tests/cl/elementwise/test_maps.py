@@ -46,6 +46,12 @@ def test_vector_kernels(opencl, case):
     assert not verify(case.primitive_desc(opencl)).faults
 
 
+@pytest.mark.parametrize("weights", ["1x12x1", "2x12x3"])
+def test_prelu_backward_in_place(opencl, weights):
+    (case,) = expand(["--prelu", "--dir=BWD_DW", "--stag=axb", f"2x12x3:{weights}"])
+    assert not verify(case.primitive_desc(opencl), inplace=True).faults
+
+
 @pytest.mark.parametrize("family", ["gpu", "cpu", "generic"])
 def test_the_simulator_finds_nothing(family):
     done = simulate(family, *PROBLEMS)
