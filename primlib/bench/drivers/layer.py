@@ -39,7 +39,8 @@ class LayerDriver(Driver):
         src, weights, dst = (op.descs[role] for role in op.roles)
         bias = op.descs.get("bias") or op.descs.get("diff_bias")
         chosen = ("FWD_D", "BWD_D", "BWD_W")[self.kinds.index(type(op))]
-        return [*spell_options(dir=chosen), *spell_product(src, weights, dst, bias, None)]
+        chosen = chosen if op.parameters.get("training", True) else "FWD_I"
+        return [*spell_options(dir=chosen), *spell_product(src, weights, dst, bias, op.parameters.get("semiring"))]
 
     def fill(self, op: Any, rng: np.random.Generator) -> Arrays:
         descs, output = op.descs, op.descs[op.outputs[0].name]
