@@ -1,0 +1,76 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from examples.models import MODELS
+from primlib import graph, nn
+from primlib.graph.arena import plan_arena
+from primlib.graph.layouts import Lowering
+from primlib.graph.program import PASSES
+from primlib.graph.reuse import run_in_place, write_through
+from primlib.graph.steps import Block, Step, lifetimes
+from primlib.nn.scope import Trace
+from tests.graph.programs import CPU, check_against_plain, operations, random_program
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_that_live_together_lie_apart(seed):
+    rng, limit = np.random.default_rng(seed), [2**40, 4096][seed % 2]
+    blocks = [Block(pl.MemoryDesc((size,), "u8")) for size in rng.integers(0, 4097, 40)]
+    steps = [Step(None, {str(i): blocks[i].whole for i in rng.integers(0, 40, 3)}) for _ in range(30)]
+    arena, spans = plan_arena(steps, limit), lifetimes(steps)
+    assert max(arena.buffers) <= limit and arena.live <= sum(arena.buffers)
+    for block, (buffer, offset) in arena.positions.items():
+        assert offset % 128 == 0 and offset + block.desc.nbytes <= arena.buffers[buffer]
+    for a, b in itertools.permutations(spans, 2):
+        (buffer, offset), (other, other_offset) = arena.positions[a], arena.positions[b]
+        if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1] and buffer == other and b.desc.size:
+            assert not offset <= other_offset < offset + a.desc.nbytes
+
+
+def test_several_buffers_under_a_cap():
+    g, arrays = random_program(7, length=60)
+    for number, node in enumerate(g.nodes[::9]):
+        g.output(f"more{number}", node.result.sum())
+    largest = max(value.desc.nbytes for node in g.nodes for value in node.outputs.values())
+    program = g.compile(CPU, max_buffer=largest + 128)
+    assert program.arena_size > largest + 128
+    check_against_plain(g, arrays, program)
+    with pytest.raises(pl.OutOfMemory, match="a buffer may have 100"):
+        g.compile(CPU, max_buffer=100)
+
+
+def test_steps_run_in_place():
+    g = graph.Graph()
+    x = g.input("x", (8, 32))
+    for _ in range(5):
+        x = graph.softmax(x)
+    g.output("y", x)
+    assert g.compile(CPU).arena_size == x.desc.nbytes
+
+
+def test_a_slice_of_state_is_updated_without_copying_the_rest():
+    g = graph.Graph()
+    g.assign("cache", graph.update(g.state("cache", (3, 2), initial=7), 1, g.input("row", (2,))))
+    program = g.compile(CPU)
+    program.run({"row": [1, 2]})
+    assert (operations(program), program.arena_size) == (["Reorder"], 0)
+    assert program.read("cache").tolist() == [[7, 7], [1, 2], [7, 7]]
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_resnet50_needs_little_more_than_its_largest_live_set(opencl, training):
+    """It is planned for the device, but nothing is compiled or allocated."""
+    g = graph.Graph()
+    trace = Trace(g, training, g.state)
+    y = MODELS["resnet50"].forward(g.input("x", (8, 3, 224, 224)), nn.Scope(trace))
+    parameters = [value for value, _ in trace.parameters.values()]
+    for number, value in enumerate(graph.gradients(y.sum(), parameters) if training else [y]):
+        g.output(str(number), value)
+    for run_pass in PASSES:
+        run_pass(g)
+    lowering = Lowering(g, opencl, {name: value.desc for name, value in g.states.items()})
+    arena = plan_arena(run_in_place(write_through(lowering.steps, lowering.deliveries)), 2**40)
+    assert 2 * 8 * 256 * 56 * 56 * 4 <= arena.live <= sum(arena.buffers) <= 1.2 * arena.live
