@@ -16,7 +16,7 @@ from primlib.cl.register_tile.product import require_vectors
 from primlib.cl.walk import inner_dim
 from primlib.cl.winograd import schedule as model
 from primlib.cl.winograd.schedule import Schedule
-from primlib.cl.winograd.tiling import Tiling, require_winograd
+from primlib.cl.winograd.tiling import SIZES, Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
 from primlib.layout import MemoryDesc
 from primlib.planning import require
@@ -72,7 +72,7 @@ def winograd_cpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     require(device.lanes >= 4, f"the device has {device.lanes} lanes; needs 4")
     require_winograd(op)
     width = model.register_tile(device, op.descs[op.outputs[0].name].dims[1]).width
-    bests = [model.ranked(Tiling.typical(op, sizes), device)[0] for sizes in possible_sizes(op, width)]
+    bests = [model.ranked(Tiling.typical(op, sizes), device)[0] for sizes in possible_sizes(op, width, SIZES)]
     bests.sort(key=_time)
     if op.algorithm == "auto" and not op.descs["weights"].packing:
         gain = model.direct_time(bests[0].tiling, device) / (_time(bests[0]) + model.LAUNCH)

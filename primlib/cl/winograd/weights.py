@@ -16,7 +16,7 @@ from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.cl.walk import Walk
 from primlib.cl.winograd.matrices import TAPS, matrices
-from primlib.cl.winograd.tiling import SIZES, Sizes, Tiling
+from primlib.cl.winograd.tiling import Sizes, Tiling
 from primlib.expr import variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -55,8 +55,13 @@ class Transform:
     packing: Transformed
     source: Epilogue
     target: Tensor
-    width: int  # of a vector of columns
+    device: Device
     is_flipped: bool = False
+
+    @property
+    def width(self) -> int:
+        """Of a work-item's vector of columns."""
+        return math.gcd(self.packing.width, self.device.lanes) if self.device.family == "cpu" else 1
 
     @property
     def items(self) -> list[int]:
@@ -85,9 +90,9 @@ class Transform:
         storage = self.packing.storage
         return MemoryDesc(storage.padded_dims).like(storage).offset([position, *self.column_and_channel])
 
-    def launch(self, device: Device) -> Launch:
+    def launch(self) -> Launch:
         walk = Walk.over(MemoryDesc([math.prod(self.items)]))
-        return walk.launch("winograd/weights.cl.mako", self, (*self.source.operands, self.target), device)
+        return walk.launch("winograd/weights.cl.mako", self, (*self.source.operands, self.target), self.device)
 
 
 def is_packed(op: Conv) -> bool:
@@ -98,11 +103,13 @@ def is_packed(op: Conv) -> bool:
     )
 
 
-def possible_sizes(op: Conv, width: int) -> list[Sizes]:
+def possible_sizes(op: Conv, width: int, offered: list[Sizes]) -> list[Sizes]:
     weights = op.descs["weights"]
     if not weights.packing:
-        return SIZES
-    fits = isinstance(weights.packing, Transformed) and weights.packing.width == width
+        return offered
+    fits = (
+        isinstance(weights.packing, Transformed) and weights.packing.width == width and weights.packing.sizes in offered
+    )
     require(fits, f"weights is {weights}; needs plain weights, or ones that were packed for this device")
     return [weights.packing.sizes]
 
@@ -128,7 +135,7 @@ class Weights:
         target = Tensor("transformed", packing.storage, writes=True, scratch=0)
         plain = Tensor("weights", descs["weights"])
         source = Epilogue(plain, variable("weights"), (plain,))
-        launch = Transform(packing, source, target, math.gcd(width, device.lanes), tiling.is_flipped).launch(device)
+        launch = Transform(packing, source, target, device, tiling.is_flipped).launch()
         return Weights(descs, replace(target, writes=False), (launch,))
 
     @property
@@ -144,4 +151,4 @@ def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     source = Epilogue.of(descs, attr, formula=op.formula, op=op)
     require(not source.reads_output, "attr has a sum post-op; a packed layout cannot be read back")
     target = Tensor("dst", packing.storage, writes=True)
-    yield Plan(descs, (Transform(packing, source, target, math.gcd(packing.width, device.lanes)).launch(device),))
+    yield Plan(descs, (Transform(packing, source, target, device).launch(),))
