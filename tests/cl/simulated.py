@@ -8,11 +8,9 @@ import dataclasses
 import sys
 
 import primlib as pl
-from primlib.bench.compare import wrong_elements
-from primlib.bench.drivers import driver_of
 from primlib.bench.grammar import expand
 from primlib.bench.reference import load
-from primlib.bench.verify import Verifier
+from primlib.bench.verify import Verdict, Verifier
 from primlib.cl.plan import Launch, Plan, Tensor
 
 KEPT = []  # Oclgrind's record of initialised bytes goes stale when a buffer takes over a released one's address
@@ -35,9 +33,10 @@ def run_every_implementation(engine, case):
         memories, stream = load(pd, verifier.inputs), pl.Stream(engine)
         KEPT.append((memories, stream))
         pl.Primitive(pd).execute(stream, **memories)
-        for name, expected in verifier.expected.items():
-            tolerance = driver_of(pd.op).tolerance(pd.op, name, expected).widened(pd.attr, pd.descs[name].dtype)
-            assert not len(wrong_elements(memories[name].to_numpy(), expected, tolerance)), f"{name} of {pd}"
+        verdict = Verdict()
+        for name in verifier.expected:
+            verifier._judge(name, memories[name].to_numpy(), verdict, pd.algorithm == "winograd")
+        assert verdict.ok, f"{pd}: {verdict.faults}"
         print(type(pd.op).__name__, entry.name)
 
 

@@ -66,13 +66,19 @@ def tensors(inputs: Arrays) -> dict[str, Any]:
 
 def primlib_side(pd: pl.PrimitiveDesc, inputs: Arrays, tolerance: float = Side.tolerance) -> Side:
     """Its results are the op's outputs in their declared order, without a workspace."""
-    primitive, stream, memories = pl.Primitive(pd), pl.Stream(pd.engine), load(pd, inputs)
-    outputs = [memories[output.name] for output in pd.op.outputs if output.name != "workspace"]
+    outputs = [output.name for output in pd.op.outputs if output.name != "workspace"]
+    return memories_side(pd, load(pd, inputs), outputs, tolerance)
+
+
+def memories_side(
+    pd: pl.PrimitiveDesc, memories: dict[str, pl.Memory], outputs: Sequence[str], tolerance: float
+) -> Side:
+    primitive, stream = pl.Primitive(pd), pl.Stream(pd.engine)
     return Side(
         "primlib",
         lambda: primitive.execute(stream, **memories),
         stream.wait,
-        lambda _: tuple(memory.to_numpy() for memory in outputs),
+        lambda _: tuple(memories[name].to_numpy() for name in outputs),
         tolerance,
         f"{pd.impl_name} {getattr(pd._plan, 'label', '')}".strip(),
     )

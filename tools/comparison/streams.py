@@ -15,7 +15,7 @@ import torch
 import primlib as pl
 from primlib.bench.reference import load
 from primlib.op import Op
-from tools.comparison.sides import Side
+from tools.comparison.sides import Side, memories_side
 from tools.comparison.suite import Contest, Problem
 
 SIZES: dict[str, Callable[[int], int]] = {"8MB": lambda cache: 2**23, "4xLLC": lambda cache: 4 * cache}  # of the source
@@ -62,18 +62,6 @@ def blocked(tensor: Any) -> Any:
     return torch.conv2d(tensor.contiguous().to_mkldnn(), identity.to_mkldnn())
 
 
-def primlib_memories_side(pd: pl.PrimitiveDesc, memories: dict[str, pl.Memory], outputs: Sequence[str]) -> Side:
-    primitive, stream = pl.Primitive(pd), pl.Stream(pd.engine)
-    return Side(
-        "primlib",
-        lambda: primitive.execute(stream, **memories),
-        stream.wait,
-        lambda _: tuple(memories[name].to_numpy() for name in outputs),
-        TOLERANCE,
-        f"{pd.impl_name} {getattr(pd._plan, 'label', '')}".strip(),
-    )
-
-
 @functools.cache
 def _noise() -> np.ndarray:
     return np.random.default_rng(0).standard_normal(PERIOD, np.float32)
@@ -86,14 +74,14 @@ def _contest(work: Work, direction: str, layout: str, size: str, engine: pl.Engi
     pd, outputs = pl.PrimitiveDesc(engine, op), [output.name for output in op.outputs]
     inputs = {name: values(desc, name) for name, desc in pd.descs.items() if name not in outputs}
     memories = load(pd, {name: tensor.numpy() for name, tensor in inputs.items()})
-    ours, gradient = primlib_memories_side(pd, memories, ["dst"]), None
+    ours, gradient = memories_side(pd, memories, ["dst"], TOLERANCE), None
     if direction == "backward":
         ours.start()
         ours.finish()
         gradient, pd = values(pd.descs["dst"], "diff_dst"), pd.backward("weights" if "scale" in inputs else "data")
         memories = {name: memories.get(name) or pl.Memory(desc, engine) for name, desc in pd.descs.items()}
         memories["diff_dst"].write(gradient.numpy())
-        ours = primlib_memories_side(pd, memories, [f"diff_{name}" for name in inputs])
+        ours = memories_side(pd, memories, [f"diff_{name}" for name in inputs], TOLERANCE)
     peers = [_peer("PyTorch", form, inputs, gradient, direction) for form in work.forms]
     if direction in work.onednn:
         convert = blocked if layout == "nhwc" else torch.Tensor.to_mkldnn

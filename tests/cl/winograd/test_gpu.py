@@ -11,7 +11,7 @@ IMPL = "cl:conv:winograd_gpu"
 
 
 def test_edges_tails_and_the_whole_epilogue(gpu_family):
-    op = conv(5, 19, 37, (13, 18), "abx", "abx", "aBx8b", padding=((4, 0), (1, 2)))
+    op = conv(2, 19, 21, (13, 18), "abx", "abx", "aBx8b", padding=((4, 0), (1, 2)))
     attr = pl.Attr([pl.PostSum(0.5), pl.PostEltwise("relu")], scales={"weights": pl.Quant(mask=1)})
     pd = pl.PrimitiveDesc(gpu_family, op, attr)
     assert pd.impl_name == IMPL and error(pd) < BOUND

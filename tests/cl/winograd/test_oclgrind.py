@@ -5,7 +5,7 @@ import pytest
 from tests.cl.test_oclgrind import simulate
 
 PROBLEMS = [
-    "--conv --alg=wino --dir=FWD_I,BWD_D --stag=abx --dtag=abx mb1ic3ih5iw9oc9kh3ph1",
+    "--conv --alg=wino --dir=FWD_I,BWD_D --stag=abx --dtag=abx mb1ic3ih5iw9oc9kh3kw3ph1pw1",
     "--conv --alg=wino --dir=FWD_B --stag=axb --dtag=axb mb2ic9ih3oc2kh3ph2",
 ]
 

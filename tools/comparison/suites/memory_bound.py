@@ -42,7 +42,10 @@ POOLING = [
         directions=("forward", "training", "backward"),
     ),
     Work(
-        "average", IMAGE, _pool("avg_include_padding", kernel=2, strides=2), [lambda src: functional.avg_pool2d(src, 2, 2)]
+        "average",
+        IMAGE,
+        _pool("avg_include_padding", kernel=2, strides=2),
+        [lambda src: functional.avg_pool2d(src, 2, 2)],
     ),
     Work(
         "global",

@@ -10,8 +10,8 @@ import torch
 
 import primlib as pl
 from primlib.bench.reference import load
-from tools.comparison.sides import Side
-from tools.comparison.streams import SIZES, blocked, primlib_memories_side, source_dims, values
+from tools.comparison.sides import Side, memories_side
+from tools.comparison.streams import SIZES, TOLERANCE, blocked, source_dims, values
 from tools.comparison.suite import Contest, Problem, Suite
 
 IMAGE = (64, 56, 56)
@@ -29,7 +29,7 @@ def _contest(name: str, size: str, engine: pl.Engine) -> Contest:
     src, dst = (pl.MemoryDesc(dims, layout=tag.replace("blocked", f"aBx{lanes}b")) for tag in (source, target))
     tensor, out = values(dst if src.is_blocked else src, "src"), values(dst, "dst")
     pd = pl.PrimitiveDesc(engine, pl.Reorder(src, dst))
-    ours = primlib_memories_side(pd, load(pd, {"src": tensor.numpy()}), ["dst"])
+    ours = memories_side(pd, load(pd, {"src": tensor.numpy()}), ["dst"], TOLERANCE)
     if not src.is_blocked:
         return Contest(ours, [Side("PyTorch", lambda: out.copy_(tensor))])
     blocks = tensor.unflatten(1, (-1, lanes)).movedim(2, -1).contiguous().movedim(-1, 2)
