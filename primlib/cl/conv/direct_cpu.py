@@ -1,66 +1,195 @@
-"""Forward convolution on the register tile: rows are output pixels, columns are a group's output channels."""
+"""Convolution in all three directions on the CPU family's core. Its columns are always the channels of a group."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from primlib.attr import Attr
 from primlib.backend import implementation
-from primlib.cl.conv.depthwise_cpu import is_depthwise, plan_depthwise
+from primlib.cl.contraction.problem import Contraction
+from primlib.cl.conv import lowering
+from primlib.cl.conv.padded_cpu import Padded
 from primlib.cl.conv.support import require_direct
 from primlib.cl.device import Device
+from primlib.cl.elementwise.generic import Map
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import Bound, Index, unravel
-from primlib.cl.plan import Plan, Tensor
+from primlib.cl.index import ceil_div
+from primlib.cl.plan import Launch, Plan
+from primlib.cl.quantized import Dequantization
+from primlib.cl.register_tile.arithmetic import Arithmetic
+from primlib.cl.register_tile.axes import in_order_of_a, transposed
 from primlib.cl.register_tile.blocking import Tile
-from primlib.cl.register_tile.product import BATCH, COLUMN, ROW, SEGMENT, TERM, Factor, Product, require_vectors
-from primlib.planning import require_elements, resolve_layouts
-from primlib.primitives.conv import ConvForward
+from primlib.cl.register_tile.factors import arithmetic_of
+from primlib.cl.register_tile.problem import Problem, dequantized
+from primlib.cl.register_tile.product import Product, Tactic, require_vectors, tactics
+from primlib.cl.register_tile.thin import Thin
+from primlib.cl.walk import Walk, inner_dim
+from primlib.dtypes import DTYPES
+from primlib.layout import MemoryDesc
+from primlib.op import Descs
+from primlib.planning import require, require_elements, resolve_layouts
+from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.tags import format_tag
 
-SHORT_SEGMENT = 16  # with fewer channels, a segment spans a row of taps
+MAX_PHASES = 16  # each is a program of its own
+EXACT_TERMS = 256  # products of two bytes that an f32 sums exactly
 
 
-@implementation("cl:conv:direct_cpu")
-def direct_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
+@implementation("cl:conv:direct_cpu", takes=("semiring",))
+def direct_cpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
-    require_direct(op)
+    require_direct(op, DTYPES)
     require_elements(op)
-    yield (plan_depthwise if is_depthwise(op) else _plan_product)(op, attr, device)
+    conv = Direct(op, attr, device)
+    if conv.is_thin:
+        yield conv.plan(Tactic(), "depthwise")
+    else:
+        for tactic in tactics([conv.product(problem, Tactic()) for problem in conv.problems]):
+            yield conv.plan(tactic, conv.product(conv.problems[0], tactic).label)
 
 
-def _plan_product(op: ConvForward, attr: Attr, device: Device) -> Plan:
-    pixels = [op.batch, *(axis.output for axis in op.axes)]
-    tile = Tile.of(device, math.prod(pixels), op.group_outputs)
-    descs = resolve_layouts(op, attr, src="axb", dst="axb", weights=_weights_layout(op, tile))
-    src, weights = Tensor("src", descs["src"]), Tensor("weights", descs["weights"])
+@dataclass(frozen=True)
+class Direct:
+    op: Conv
+    attr: Attr
+    device: Device
 
-    depth = [*(axis.kernel for axis in op.axes), op.group_inputs]
-    split = -2 if op.group_inputs < SHORT_SEGMENT else -1
-    *taps, channel = *unravel(SEGMENT, depth[:split]), *unravel(TERM, depth[split:])
-    image, *outputs = unravel(ROW, pixels)
-    group = BATCH if op.groups > 1 else Index()
-    inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
-    inside = tuple(Bound(position, axis.input) for axis, position in zip(op.axes, inputs) if axis.is_padded)
-    product = Product(
-        batches=op.groups,
-        rows=math.prod(pixels),
-        columns=op.group_outputs,
-        segments=math.prod(depth[:split]),
-        terms=math.prod(depth[split:]),
-        left=Factor(src, src.at([image, group * op.group_inputs + channel, *inputs]), inside),
-        right=Factor(weights, weights.at(op.weights_coordinates(group, COLUMN, channel, taps))),
-        coordinates=(image, group * op.group_outputs + COLUMN, *outputs),
-        epilogue=Epilogue.of(descs, attr),
-        tile=tile,
-    )
-    return Plan(descs, (product.launch(device),), product.label)
+    @property
+    def factors(self) -> tuple[str, str]:
+        """The image that the window moves over, and what it is multiplied by."""
+        if isinstance(self.op, ConvBackwardData):
+            return "diff_dst", "weights"
+        return "src", "weights" if isinstance(self.op, ConvForward) else "diff_dst"
 
+    @property
+    def columns(self) -> int:
+        return self.op.group_inputs if isinstance(self.op, ConvBackwardData) else self.op.group_outputs
 
-def _weights_layout(op: ConvForward, tile: Tile) -> str:
-    """Panels of output channels, each ordered by tap and then by input channel."""
-    output = int(op.has_group_dim)
-    order = (*range(output + 1), *range(output + 2, op.weights.ndim), output + 1)
-    straddles_groups = op.groups > 1 and not op.has_group_dim and op.group_outputs % tile.width
-    return format_tag(order, ((output, op.group_outputs if straddles_groups else tile.width),))
+    @cached_property
+    def is_thin(self) -> bool:
+        """That kernel sums floats, and so takes only integer sums that they hold exactly."""
+        op = self.op
+        terms = math.prod(op.descs[op.roles[1]].dims) // (op.groups * self.columns)
+        is_exact = self._dots.total == "float" or (terms <= EXACT_TERMS and not self._is_dequantized)
+        return is_exact and (self.columns == 1 or (op.group_inputs == 1 and op.group_outputs == 2))
+
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        is_float = self.is_thin or isinstance(self.op, ConvBackwardWeights)
+        return Arithmetic(self._dots.semiring) if is_float else self._dots
+
+    @cached_property
+    def descs(self) -> Descs:
+        """Left open, images are channels last. Weights are panels, in the order in which the image is read."""
+        op, (src, weights, dst) = self.op, self.op.roles
+        images = {name: "axb" for name in (src, dst) if op.descs[src].is_any}
+        image = resolve_layouts(op, self.attr, **images)[self.factors[0]]
+        groups, ndim = [0] * op.has_group_dim, op.descs[weights].ndim
+        outputs, inputs, *taps = range(len(groups), ndim)
+        if self.is_thin and op.groups > 1:
+            return resolve_layouts(
+                op, self.attr, **images, **{weights: format_tag((*taps, inputs, outputs, *groups), ())}
+            )
+        columns, summed = (inputs, outputs) if isinstance(op, ConvBackwardData) else (outputs, inputs)
+        order = (*groups, columns, *([*taps, summed] if inner_dim(image) == 1 else [summed, *taps]))
+        width = Tile.of(self.device, 1, self.columns).width
+        straddles_groups = columns == 0 and op.groups > 1 and self.columns % width
+        tag = format_tag(order, ((columns, self.columns if straddles_groups else width),))
+        return resolve_layouts(op, self.attr, **images, **{weights: tag})
+
+    @cached_property
+    def padded(self) -> Padded | None:
+        """Vectors of channels lie wholly in or out of bounds, so only the tile's floats gain from a copy of those."""
+        name, how = self.factors[0], self.arithmetic
+        image = self.descs[name]
+        has_vectors = inner_dim(image) == 1 and image.dims[1] // (1 if self.is_thin else self.op.groups) >= 16
+        if how.semiring or self._is_dequantized or (has_vectors and (self.is_thin or how.dot)):
+            return None
+        return Padded.of(self._batched, name, image.dtype if how.dot else "f32", self.device)
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        op = self.padded.restate(self._batched) if self.padded else self._batched
+        descs = dict(self.descs) | op.descs
+        if isinstance(op, ConvBackwardWeights):
+            parts = [in_order_of_a(transposed(lowering.backward_weights(op, descs, Attr())), "m")]
+        elif isinstance(op, ConvBackwardData):
+            count = math.prod(len(lowering.phases(axis)) for axis in op.axes)
+            require(
+                0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}"
+            )
+            parts = [in_order_of_a(part, "k") for part in lowering.backward_data(op, descs, Attr())]
+        else:
+            assert isinstance(op, ConvForward)
+            parts = [in_order_of_a(lowering.forward(op, descs, Attr()), "k")]
+        return [self._problem(self._completed(part), op) for part in parts]
+
+    def product(self, problem: Problem, tactic: Tactic) -> Product:
+        rows, repeats = problem.per_image("m"), problem.grows == "m"
+        return Product(problem, Tile.of(self.device, rows, self.columns, self.arithmetic.spare, repeats), tactic)
+
+    def plan(self, tactic: Tactic, label: str) -> Plan:
+        launches = [self.padded.launch(self.op.batch, self.device)] if self.padded else []
+        launches += self._unreached()
+        for problem in self.problems:
+            kernel = Thin(problem, self.device.lanes) if self.is_thin else self.product(problem, tactic)
+            launches += kernel.launches(self.device)
+        if isinstance(op := self._batched, ConvBackwardWeights) and op.diff_bias:
+            bias = self._problem(lowering.backward_bias(op, op.descs, Attr()), op)
+            launches += Thin(bias, self.device.lanes).launches(self.device)
+        return Plan(self.descs, tuple(launches), label)
+
+    @cached_property
+    def _dots(self) -> Arithmetic:
+        return arithmetic_of(self.op, self.attr, self.device, *self.factors)
+
+    @property
+    def _is_dequantized(self) -> bool:
+        descs = resolve_layouts(self.op, self.attr)
+        return any(Dequantization.of(self.op, descs, self.attr, name).tensors for name in self.factors)
+
+    @cached_property
+    def _batched(self) -> Conv:
+        """The op in its layouts, with a second image if it has but one: that batch would drop out of every address."""
+        descs = {name: self.descs[name] for name in self.op.descs}
+        images = [name for name in self.op.roles if name != self.op.roles[1]]
+        if self.op.batch == 1 and not any(descs[name].is_blocked for name in images):
+            for name in images:
+                desc = descs[name]
+                strides = desc.span, *desc.strides[1:]
+                descs[name] = MemoryDesc((2, *desc.dims[1:]), desc.dtype, strides=strides)
+        return replace(self.op, **descs)  # type: ignore[arg-type]
+
+    def _epilogue(self, descs: Descs) -> Epilogue:
+        return Epilogue.of(descs, self.attr, self.op.outputs[0].name, op=self.op, dequantizes=True)
+
+    def _completed(self, sums: Contraction) -> Contraction:
+        """With the attributes, and reading the padded copy."""
+        a, b = (
+            dequantized(operand, Dequantization.of(self.op, self.descs, self.attr, name))
+            for operand, name in zip((sums.a, sums.b), self.factors)
+        )
+        a = replace(a, tensor=replace(self.padded.copy, writes=False)) if self.padded else a
+        epilogue = replace(self._epilogue(self.descs), output=sums.epilogue.output)
+        return replace(sums, a=a, b=b, epilogue=epilogue)
+
+    def _problem(self, sums: Contraction, lowered: Conv) -> Problem:
+        """For the real batch."""
+        images = self.op.batch
+        if isinstance(self.op, ConvBackwardWeights):
+            scratch = ceil_div(self.padded.copy.desc.nbytes, 64) * 64 if self.padded else 0
+            return Problem(replace(sums, k=sums.k // lowered.batch * images), self.arithmetic, "k", images, scratch)
+        return Problem(replace(sums, m=sums.m // lowered.batch * images), self.arithmetic, "m", images)
+
+    def _unreached(self) -> list[Launch]:
+        """Stores an empty sum everywhere, if strides leave some of diff_src without a tap."""
+        count = sum(part.sums.batches * part.sums.m * part.sums.n for part in self.problems)
+        epilogue = self._epilogue(self.descs)
+        if count == epilogue.output.desc.size:
+            return []
+        require(not epilogue.reads_output, f"strides {self.op.strides} skip some outputs; needs no sum post-op")
+        empty = replace(epilogue, formula=epilogue.formula.substitute(value=0))
+        return [Map(Walk.over(epilogue.output.desc, self.device.lanes), empty).launch(self.device)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primlib.cl.device import Device
@@ -9,12 +11,15 @@ from primlib.cl.index import ceil_div
 from primlib.cl.printer import vector
 
 LINE = 16  # floats in a cache line
+SQUARE = 8  # the side of the pieces in which a matrix is copied or transposed
 MAX_TILE_ROWS = 10  # each takes a general register for its pointer
 FEW_ROWS = 128  # from here on the tile is the same for any number of rows
 # OpenCL reports only the last cache level. These sizes, in floats, suit a second level of 512 KB or more.
 RIGHT_BLOCK = 36 * 1024  # of the right factor, which every tile of a work-item reads
 PARTIAL_SUMS = 48 * 1024  # that a work-item keeps between chunks of the depth
 BLOCK_COLUMNS = 128  # the fewest worth fetching a tile's rows for
+MAX_DEPTH = 1024  # of a chunk, so that a tile's rows stay in the first level
+LAUNCH = 4000  # the time of one more launch, in steps of a tile
 
 
 @dataclass(frozen=True)
@@ -26,18 +31,21 @@ class Tile:
     lanes: int
 
     @staticmethod
-    def of(device: Device, rows: int, columns: int) -> Tile:
-        """The width depends on the columns alone, so that packed weights serve any number of rows."""
+    def of(device: Device, rows: int, columns: int, spare: int = 0, repeats: bool = False) -> Tile:
+        """The width depends on the columns alone, so that packed weights serve any number of rows.
+
+        A step needs `spare` registers of its own. With `repeats`, the tile also serves any multiple of `rows`.
+        """
         lanes = min(device.lanes, 1 << (columns - 1).bit_length())
         needed, most = ceil_div(columns, lanes), device.vector_registers // 8
         vectors = ceil_div(needed, ceil_div(needed, most))
         # One register holds the broadcast element, and one for each vector holds the right factor.
-        tallest = min(MAX_TILE_ROWS, (device.vector_registers - 1 - vectors) // vectors)
+        tallest = min(MAX_TILE_ROWS, (device.vector_registers - 1 - spare - vectors) // vectors)
         if rows >= FEW_ROWS:
             return Tile(tallest, vectors, lanes)
-        # A tile is computed whole, and costs about a third of a row besides. Under 4 rows, latency limits it.
-        height = min(range(1, tallest + 1), key=lambda height: ceil_div(rows, height) * (max(height, 4) + 0.3))
-        return Tile(height, vectors, lanes)
+        # A tile is computed whole, and costs about a third of a row besides. Under 5 rows, latency limits it.
+        heights = range(max(1, tallest - 1) if repeats else 1, tallest + 1)
+        return Tile(min(heights, key=lambda height: ceil_div(rows, height) * (max(height, 4.5) + 0.3)), vectors, lanes)
 
     @property
     def type(self) -> str:
@@ -54,56 +62,64 @@ class Tile:
 
 @dataclass(frozen=True)
 class Block:
-    """What a work-item holds in cache: `panels` of the right factor, over a chunk of the depth.
+    """What a work-item holds in cache: `panels` of the right factor, over a chunk of at most `depth` terms.
 
-    A chunk is `segments` whole segments, or `terms` of a single one.
+    The terms are a nest of loops. A chunk is some steps of the one at `level`, each with all the loops inside it.
     """
 
-    segments: int
-    terms: int
+    depth: int
+    level: int
+    unit: int  # the terms in one such step
+    period: int  # the terms in that whole loop, which no chunk leaves; 0 for the outermost
     panels: int
     tiles: int  # the most down the rows whose partial sums fit; 0 if the depth is one chunk, which needs none
 
     @staticmethod
-    def of(tile: Tile, columns: int, segments: int, terms: int) -> Block:
-        panels = ceil_div(columns, tile.width)
-        depth = RIGHT_BLOCK // (min(panels, ceil_div(BLOCK_COLUMNS, tile.width)) * tile.width)
-        chunk_terms = min(terms, ceil_div(_even_part(terms, depth), LINE) * LINE)
-        chunk_segments = _even_part(segments, max(1, depth // terms))
-        panels = _even_part(panels, max(1, RIGHT_BLOCK // (chunk_segments * chunk_terms * tile.width)))
-        is_whole = (chunk_segments, chunk_terms) == (segments, terms)
+    def of(tile: Tile, columns: int, nest: Sequence[int], limit: int, room: int, is_open: bool = False) -> Block:
+        """At most `limit` terms by `room` elements of the right factor. With `is_open`, the last loop has any size."""
+        level = max(level for level in range(len(nest)) if math.prod(nest[:level]) <= limit)
+        unit, is_outermost = math.prod(nest[:level]), level == len(nest) - 1
+        if is_open and is_outermost:
+            steps = limit // unit
+        else:
+            steps = even_part(nest[level], limit // unit)
+            steps = min(nest[level], ceil_div(steps, LINE) * LINE, limit) if unit == 1 else steps
+        panels = even_part(ceil_div(columns, tile.width), max(1, room // (steps * unit * tile.width)))
+        is_whole = steps * unit == math.prod(nest) and not is_open
         tiles = 0 if is_whole else max(1, PARTIAL_SUMS // (panels * tile.width * tile.rows))
-        return Block(chunk_segments, chunk_terms, panels, tiles)
+        return Block(steps * unit, level, unit, 0 if is_outermost else unit * nest[level], panels, tiles)
 
     @property
-    def depth(self) -> int:
-        return self.segments * self.terms
-
-    @property
-    def pitch(self) -> int:
-        """The depth in whole cache lines."""
-        return ceil_div(self.depth, LINE) * LINE
+    def granule(self) -> int:
+        """Work-items that share a sum divide it at multiples of this."""
+        return self.unit if self.unit > 1 else LINE
 
 
-def share_out(device: Device, tile: Tile, block: Block, batches: int, rows: int, columns: int) -> tuple[int, int, int]:
-    """The work-items across the columns, the rows and the batches that finish soonest."""
-    tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.width)
+def share_out(
+    device: Device, block: Block, batches: int, tiles: int, panels: int, depth: int, may_slice: bool
+) -> tuple[int, int, int]:
+    """The work-items across the columns, down the rows and along the depth that finish soonest."""
+    units = device.compute_units
     across, down = ceil_div(panels, block.panels), ceil_div(tiles, block.tiles or tiles)
 
     def time(grid: tuple[int, int, int]) -> float:
+        x, y, slices = grid
         # Fetching the right factor costs about as much as two more tiles, and the left as half a panel.
-        each = (ceil_div(panels, grid[0]) + 0.5) * (ceil_div(tiles, grid[1]) + 2)
-        return ceil_div(grid[0] * grid[1] * batches, device.compute_units) * each
+        each = (ceil_div(panels, x) + 0.5) * (ceil_div(tiles, y) + 2)
+        terms = min(depth, ceil_div(ceil_div(depth, block.granule), slices) * block.granule) + LINE
+        combining = LAUNCH + 16 * slices * batches * tiles * panels / units if slices > 1 else 0
+        return ceil_div(x * y * slices * batches, units) * each * terms + combining
 
-    units = device.compute_units
+    most = min(units, ceil_div(depth, block.granule)) if may_slice else 1
     grids = (
-        (x, y, batches)
-        for x in range(across, min(panels, across + units) + 1)
-        for y in range(down, min(tiles, down + ceil_div(units, x - across + 1)) + 1)
+        (x, y, slices)
+        for slices in {ceil_div(most, parts) for parts in range(1, most + 1)}
+        for x in range(across, min(panels, across + units // slices) + 1)
+        for y in range(down, min(tiles, down + ceil_div(units, slices * (x - across + 1))) + 1)
     )
     return min(grids, key=time)
 
 
-def _even_part(size: int, limit: int) -> int:
+def even_part(size: int, limit: int) -> int:
     """The size of the fewest equal parts that stay within `limit`."""
     return ceil_div(size, ceil_div(size, limit))

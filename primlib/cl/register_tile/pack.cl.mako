@@ -1,57 +1,120 @@
-## Copying the current chunk of a factor into private memory, as floats in the order that the tile reads.
-<%namespace name="prefetch" file="prefetch.cl.mako"/>
+## Copying the current chunk of a factor into private memory, in the type and the order that the tile reads.
+<%! from primlib.cl.register_tile.blocking import SQUARE %>
+<%namespace name="arithmetic" file="arithmetic.cl.mako"/>
 <%namespace name="vectors" file="vectors.cl.mako"/>
 
-## The work-item's panels, with zeros past the last column. The loops follow the order of the factor in memory.
-<%def name="right(plan)">
-  <%
-    tile = plan.tile
-    loops = [
-        "for (index_t s = 0; s < segments; ++s) for (index_t t = 0; t < terms; ++t)",
-        f"for (index_t p = 0; p < panels; ++p) for (index_t v = 0; v < {tile.vectors}; ++v)",
-    ]
-  %>
-  ${"\n".join(loops if plan.is_by_rows(plan.right.offset) else reversed(loops))} {
-    const index_t segment = first_segment + s, term = first_term + t, vector = (first_panel + p) * ${tile.vectors} + v;
-    ${tile.type} value = 0.0f;
-    <%vectors:positions size="${plan.columns}" width="${tile.lanes}" args="position, bounds">
-      value = ${io.load(plan.right.tensor, plan.right.at(column=position).offset, tile.lanes, bounds)};
-    </%vectors:positions>
-    right_block[p][(s * terms + t) * ${tile.vectors} + v] = value;
+## The operand of step `step + i`, as `word`. Floats past the chunk repeat the last; a dot product's terms there are 0.
+<%def name="word(how, operand, n)">
+  % if how.dot:
+  ${io.vector("int", n)} word = 0;
+  <% bits = 32 // how.group %>
+  #pragma unroll
+  for (index_t part = 0; part < ${how.group}; ++part) {
+    const index_t k = first_k + (step + i) * ${how.group} + part;
+    if (k < first_k + depth) word |= (${arithmetic.terms(how, operand, n)} & ${2**bits - 1}) << (int)(part * ${bits});
   }
+  % else:
+  const index_t k = first_k + min(step + i, depth - 1);
+  const ${io.vector("float", n)} word = ${arithmetic.terms(how, operand, n)};
+  % endif
 </%def>
 
-## One tile's rows, a segment at a time. The last vector of a segment may overlap the one before.
-<%def name="left_by_rows(plan)">
-  <% left, width = plan.left, plan.copy_width %>
-  for (index_t r = 0; r < ${plan.tile.rows}; ++r) for (index_t s = 0; s < segments; ++s) {
-    const index_t row = min(first_row + r, rows - 1), segment = first_segment + s;
-    float *copy = left_block[r] + s * terms;
-    if (${io.condition([*left.at(term=0).bounds, *left.at(term=plan.terms - 1).bounds]) or "true"}) {
-      % if plan.has_short_segments:
-      #pragma unroll
-      % endif
-      for (index_t next = 0; next < terms; next += ${width}) {
-        const index_t t = min(next, terms - ${width}), term = first_term + t;
-        <% value = io.load(left.tensor, left.at(term=var("term") + lanes(width)).offset, width) %>
-        ${f"vstore{width}({value}, 0, copy + t)" if width > 1 else f"copy[t] = {value}"};
+## `count` vectors of `width` rows or columns from `first` on, a square at a time in the order of the operand in memory.
+## Step i of vector v goes to `target` + i * `pitch`. Positions from `size` on repeat the last.
+<%def name="squares(plan, operand, axis, size, first, count, width, target, pitch)">
+  <%
+    how, across = plan.problem.arithmetic, plan.run(operand, axis, width) if width > 1 else None
+    along = plan.run(operand, "k") if not across and not how.dot and width == SQUARE else None
+    loops = [f"for (index_t step = 0; step < steps; step += {SQUARE})", f"for (index_t v = 0; v < {count}; ++v)"]
+  %>
+  ${"\n".join(loops if across else reversed(loops))} {
+    const index_t start = ${first} + v * ${width};
+    ${how.word} *to = ${target} + step * ${pitch};
+    % if across:
+    <%vectors:within run="${across}" start="start" test="start + ${str(width)} <= ${str(size)}">
+      #pragma unroll ${SQUARE if not how.dot else 1}
+      for (index_t i = 0; i < ${SQUARE}; ++i) {
+        ${word(how, operand.substitute(**{axis: across.position}), width)}
+        vstore${width}(word, 0, to + i * ${pitch});
       }
-    } else {
-      for (index_t t = 0, term = first_term; t < terms; ++t, ++term)
-      copy[t] = ${io.load(left.tensor, left.offset, 1, left.bounds)};
+    </%vectors:within>
+    % elif along:
+    <%vectors:within run="${along}" start="(first_k + step)" test="first_k + step + ${str(SQUARE)} <= all_terms">
+      float8 square[8];
+      #pragma unroll
+      for (index_t i = 0; i < 8; ++i) {
+        const index_t ${axis} = min(start + i, (index_t)(${size} - 1));
+        square[i] = ${arithmetic.terms(how, operand.substitute(k=along.position), SQUARE)};
+      }
+      ${vectors.transpose("float")}
+      #pragma unroll
+      for (index_t i = 0; i < 8; ++i) vstore8(square[i], 0, to + i * ${pitch});
+    </%vectors:within>
+    % endif
+    #pragma unroll 1
+    for (index_t lane = 0; lane < ${width}; ++lane) {
+      const index_t ${axis} = min(start + lane, (index_t)(${size} - 1));
+      #pragma unroll ${SQUARE if not how.dot else 1}
+      for (index_t i = 0; i < ${SQUARE}; ++i) {
+        ${word(how, operand, 1)}
+        to[i * ${pitch} + lane] = word;
+      }
     }
   }
 </%def>
 
-## One tile's rows, a term at a time: where terms lie far apart, neighbouring rows share a cache line.
-<%def name="left_by_terms(plan)">
-  for (index_t s = 0; s < segments; ++s) for (index_t t = 0; t < terms; ++t) {
-    const index_t segment = first_segment + s, term = first_term + t;
-    ${prefetch.left_term(plan)}
-    #pragma unroll
-    for (index_t r = 0; r < ${plan.tile.rows}; ++r) {
-      const index_t row = min(first_row + r, rows - 1);
-      left_block[r][s * terms + t] = ${io.load(plan.left.tensor, plan.left.offset, 1, plan.left.bounds)};
+<%def name="right(plan)">
+  <% tile, width = plan.tile, min(SQUARE, plan.tile.lanes); each = tile.width // width %>
+  ${squares(plan, plan.sums.b, "n", plan.sums.n, f"first_panel * {tile.width}", f"panels * {each}", width,
+            f"right_block[v / {each}] + v % {each} * {width}", tile.width)}
+</%def>
+
+<%def name="left_by_squares(plan)">
+  const index_t first_vector = first_row / ${SQUARE}, count = (end_row - 1) / ${SQUARE} + 1 - first_vector;
+  ${squares(plan, plan.sums.a, "m", "rows", f"first_vector * {SQUARE}", "count", SQUARE, "left_block[v]", SQUARE)}
+</%def>
+
+## Vectors from `term` on, to `copy + t`. A flag tells whether each is in bounds.
+<%def name="terms(plan, width)">
+  <%
+    how, size = plan.problem.arithmetic, plan.segment
+    a = plan.sums.a.substitute(k=var("segment") * size + var("term", size - width + 1) + lanes(width))
+    store = lambda value, at: f"vstore{width}({value}, 0, copy + {at})" if width > 1 else f"copy[{at}] = {value}"
+    kind = io.vector(how.element, width)
+  %>
+  const index_t term = first_term + t;
+  const ${kind} value = convert_${kind}(${arithmetic.terms(how, a, width)});
+  ${store("value", "t")};
+  % if plan.skips:
+  ${store(f"({kind})(({io.condition(a.bounds) or 'true'}) ? 1.0f : 0.0f)", f"t + {plan.words}")};
+  % endif
+</%def>
+
+## Each row is whole segments, or a part of one. The last vector of a segment may overlap the one before.
+<%def name="left_by_rows(plan)">
+  <% how, size, width, is_part = plan.problem.arithmetic, plan.segment, plan.copy_width, plan.block.level == 0 %>
+  % if is_part and plan.block.period:
+  const index_t first_segment = first_k / ${size}, first_term = first_k % ${size}, segments = 1, length = depth;
+  % elif is_part:
+  const index_t first_segment = 0, first_term = first_k, segments = 1, length = depth;
+  % else:
+  const index_t first_segment = first_k / ${size}, first_term = 0, segments = depth / ${size}, length = ${size};
+  % endif
+  for (index_t m = first_row; m < end_row; ++m) {
+    % if how.dot:
+    for (index_t t = depth; t < steps * ${how.group}; ++t) ((${how.element} *)left_block[m - first_row])[t] = 0;
+    % endif
+    for (index_t s = 0, segment = first_segment; s < segments; ++s, ++segment) {
+      ${how.element} *copy = (${how.element} *)left_block[m - first_row] + s * length;
+      % if is_part and width > 1:
+      if (length < ${width}) for (index_t t = 0; t < length; ++t) {
+        ${terms(plan, 1)}
+      } else
+      % endif
+      for (index_t next = 0; next < length; next += ${width}) {
+        const index_t t = min(next, length - ${width});
+        ${terms(plan, width)}
+      }
     }
   }
 </%def>

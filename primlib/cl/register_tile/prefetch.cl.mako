@@ -1,6 +1,7 @@
-## Hints for the accesses that a processor cannot foresee. OpenCL's own prefetch() does nothing on PoCL.
+## Hints for the accesses that a processor cannot foresee. Each call of `multiply` is preceded by its share of them.
 <%! from primlib.cl.register_tile.blocking import LINE %>
 
+## OpenCL's own prefetch() does nothing on PoCL.
 <%def name="function()">
 static inline void fetch(global const void *address) {
   #if defined(__x86_64__) || defined(__aarch64__)
@@ -9,48 +10,59 @@ static inline void fetch(global const void *address) {
 }
 </%def>
 
-## This tile's part of the output or, if that is stored by columns, the lines that follow it.
-<%def name="output(plan)">
-  <% dst = plan.epilogue.output; offset = dst.at(plan.coordinates) %>
-  % if plan.is_by_rows(offset):
-  for (index_t row = first_row; row < min(first_row + ${plan.tile.rows}, rows); ++row)
-  % else:
-  const index_t row = min(first_row + ${2 * LINE}, rows - 1);
+<%def name="element(operand)">
+  % if operand.tensor.desc.dtype not in ("s4", "u4"):
+  if (${io.condition(operand.bounds) or "true"}) fetch(${io.pointer(operand.tensor.name, operand.offset)});
   % endif
-  for (index_t i = 0; i < ${plan.tile.width}; i += ${LINE if plan.is_by_rows(offset) else 1}) {
-    const index_t column = min(panel * ${plan.tile.width} + i, (index_t)${plan.columns - 1});
-    fetch(${io.pointer(dst.name, offset)});
+</%def>
+
+## This tile's part of the output or, if that is stored by columns, the strip's.
+<%def name="output(plan)">
+  <% tile = plan.tile %>
+  % if plan.is_by_rows(plan.output):
+  for (index_t m = tile * ${tile.rows}; m < min((tile + 1) * ${tile.rows}, rows); ++m)
+  for (index_t i = 0; i < ${tile.width}; i += ${LINE}) {
+  % elif plan.output_run:
+  for (index_t i = tile - strip; i < ${tile.width}; i += ${plan.strip})
+  for (index_t r = ${LINE - 1}; r < ${plan.strip * tile.rows + LINE}; r += ${LINE}) {
+    const index_t m = min(first_row + r, rows - 1);
+  % else:
+  for (index_t i = 0; i < ${tile.width}; ++i) {
+    const index_t m = min(first_row + ${2 * LINE}, rows - 1);
+  % endif
+    const index_t n = min(panel * ${tile.width} + i, (index_t)${plan.sums.n - 1});
+    ${element(plan.output)}
   }
 </%def>
 
-## The current term of a later tile's row.
-<%def name="left_term(plan)">
-  const index_t row = min(first_row + ${2 * LINE}, rows - 1);
-  if (${io.condition(plan.left.bounds) or "true"}) fetch(${io.pointer(plan.left.tensor.name, plan.left.offset)});
-</%def>
-
-## The start of each of the next tile's rows. The panels share them out.
+## The next strip, if it is copied by squares. Otherwise the start of each of the next tile's rows.
 <%def name="left(plan)">
-  for (index_t r = p; r < ${plan.tile.rows}; r += panels)
-  for (index_t term = 0; term < ${min(plan.terms, 4 * LINE)}; term += ${LINE}) {
-    const index_t row = min(first_row + ${plan.tile.rows} + r, rows - 1), segment = 0;
-    fetch(${io.pointer(plan.left.tensor.name, plan.left.offset)});
+  <% rows = plan.tile.rows %>
+  % if plan.left == "squares":
+  for (index_t k = first_k + p * ${plan.strip} + tile - strip; k < first_k + depth; k += panels * ${plan.strip})
+  for (index_t r = ${LINE - 1}; r < ${plan.strip * rows + LINE - 1}; r += ${LINE}) {
+    const index_t m = min(end_row + r, rows - 1);
+    ${element(plan.sums.a)}
   }
+  % elif plan.segment >= 2 * LINE and plan.steps.loops[-1][1] == 1 and plan.panels > 1:
+  for (index_t r = p; r < ${rows}; r += panels)
+  for (index_t i = 0; i < ${min(plan.segment, plan.block.depth, 4 * LINE)}; i += ${LINE}) {
+    const index_t m = min((tile + 1) * ${rows} + r, rows - 1), k = min(first_k + i, all_terms - 1);
+    ${element(plan.sums.a)}
+  }
+  % endif
 </%def>
 
 ## This panel's next chunk or, after the last, the first of the next work-item. The tiles share it out,
 ## unless they are so few that each would stall on its share.
 ## Walking a diagonal meets every cache line, whether the panel is stored by rows or by columns.
 <%def name="right(plan)">
-  <% depth = plan.segments * plan.terms %>
-  const index_t share = (${plan.block.depth - 1} + end_tile - first_tile) / (end_tile - first_tile);
-  const index_t next = is_last ? 0 : first_segment * ${plan.terms} + first_term + segments * terms;
-  const index_t from = next + (tile - first_tile) * share, ahead = is_last ? panel + panels : panel;
+  const index_t from = (is_last ? begin_k : first_k + depth) + (tile - first_tile) * share;
+  const index_t ahead = is_last ? panel + panels : panel;
   if (share <= 64 && ahead < ${plan.panels})
-  for (index_t k = from; k < min(from + share, (index_t)${depth}); ++k)
+  for (index_t k = from; k < min(from + share, end_k); ++k)
   for (index_t i = 0; i < ${plan.tile.width}; i += ${LINE}) {
-    const index_t segment = k / ${plan.terms}, term = k % ${plan.terms};
-    const index_t column = min(ahead * ${plan.tile.width} + i + k % ${LINE}, (index_t)${plan.columns - 1});
-    fetch(${io.pointer(plan.right.tensor.name, plan.right.offset)});
+    const index_t n = min(ahead * ${plan.tile.width} + i + ${0 if plan.is_by_rows(plan.sums.b) else f"k % {LINE}"}, (index_t)${plan.sums.n - 1});
+    ${element(plan.sums.b)}
   }
 </%def>

@@ -1,96 +1,120 @@
-## A work-item is a thread. For each chunk of the depth, it runs each of its tiles of rows across its panels.
-<%namespace name="registers" file="tile.cl.mako"/>
+## A work-item is a thread. For each chunk of the depth, it runs each strip of its tiles across its panels.
+<%! from primlib.cl.register_tile.blocking import LINE, SQUARE %>
+<%! from primlib.cl.register_tile.problem import MAX_ZERO_POINT %>
+<%namespace name="arithmetic" file="arithmetic.cl.mako"/>
+<%namespace name="finish" file="finish.cl.mako"/>
 <%namespace name="pack" file="pack.cl.mako"/>
 <%namespace name="prefetch" file="prefetch.cl.mako"/>
-<%namespace name="vectors" file="vectors.cl.mako"/>
-<% tile, block = plan.tile, plan.block %>
+<%namespace name="registers" file="tile.cl.mako"/>
+<%
+  tile, block, sums, how = plan.tile, plan.block, plan.sums, plan.problem.arithmetic
+  total, aligned = io.vector(how.total, tile.lanes), "__attribute__((aligned(64)))"
+  spaces = ["global" if in_place else "private" for in_place in (plan.left == "in place", plan.right_pitch)]
+%>
 
-<%def name="chunk_loop(name, size, step)">
-  for (index_t first_${name} = 0; first_${name} < ${size}; first_${name} += ${step}) {
-  const index_t ${name}s = ${f"min((index_t){step}, {size} - first_{name})" if size % step else step};
-</%def>
-
-<%def name="chunk_start(factor, **at)">\
-${io.pointer(factor.tensor.name, factor.at(segment=var("first_segment"), term=var("first_term"), **at).offset)}\
+<%def name="chunk_start(operand, **at)">\
+${io.pointer(operand.tensor.name, operand.offset.substitute(k=var("first_k"), **at))}\
 </%def>
 
 ## Rows past the end repeat the last one, and are not stored.
-<%def name="point_at_rows(tile)">
-  % if plan.left_in_place:
-    % for r in range(tile.rows):
-  const index_t row${r} = min(first_row + ${r}, rows - 1);
-  global const float *left${r} = ${chunk_start(plan.left, row=var(f"row{r}"))};
-    % endfor
-  % else:
-  ${(pack.left_by_rows if plan.copy_width > 1 or plan.has_short_segments else pack.left_by_terms)(plan)}
-    % for r in range(tile.rows):
-  const float *left${r} = left_block[${r}];
-    % endfor
-  % endif
+<%def name="point_at_rows(tile, word)">
+  % for r in range(tile.rows):
+  const index_t row${r} = min(tile * ${tile.rows} + ${r}, rows - 1);
+    % if plan.left == "in place":
+  global const float *left${r} = ${chunk_start(plan.sums.a, m=var(f"row{r}"))};
+    % elif plan.left == "squares":
+  const float *left${r} = left_block[row${r} / ${SQUARE} - first_vector] + row${r} % ${SQUARE};
+    % else:
+  const ${word} *left${r} = left_block[row${r} - first_row];
+    % endif
+  % endfor
 </%def>
 
-<%def name="finish(tile)">
-  % if plan.unrolls_finish:
-  #pragma unroll
-  % endif
-  for (index_t r = 0, row = first_row; r < ${tile.rows}; ++r, ++row) if (row < rows)
-  for (index_t v = 0; v < ${tile.vectors}; ++v) {
-    const index_t vector = panel * ${tile.vectors} + v;
-    <%vectors:positions size="${plan.columns}" width="${tile.lanes}" args="position, bounds">
-      <% coordinates = [coordinate.substitute(column=position) for coordinate in plan.coordinates] %>
-      ${io.finish(plan.epilogue, coordinates, f"sums[r * {tile.vectors} + v]", tile.lanes, bounds)}
-    </%vectors:positions>
+## The tile's integers have no room for a zero point far outside a byte's range. Such sums are taken plainly.
+<%def name="widely(tile, how, sums)">
+  if (${" || ".join(f"abs(*{zero.name}) > {MAX_ZERO_POINT}" for zero in plan.problem.wide_zero_points)}) {
+    for (index_t m = first_tile * ${tile.rows}; m < min(end_tile * ${tile.rows}, rows); ++m)
+    for (index_t n = first_panel * ${tile.width}; n < min((first_panel + panels) * ${tile.width}, (index_t)${sums.n}); ++n) {
+      long sum = 0;
+      for (index_t k = 0; k < all_terms; ++k)
+      sum += ${arithmetic.terms(how, sums.a, 1, "long")} * ${arithmetic.terms(how, sums.b, 1, "long")};
+      ${io.finish_integers(sums.epilogue, sums.coordinates, "sum")}
+    }
+    return;
   }
 </%def>
 
 ${io.define("fetch", capture(prefetch.function).strip())}
-${io.define("multiply", capture(registers.function, tile, *plan.address_spaces).strip())}
-const index_t batch = get_group_id(2), tiles = (rows + ${tile.rows - 1}) / ${tile.rows};
+${io.define("multiply", capture(registers.function, tile, *spaces, steps=plan.steps).strip())}
+% if plan.is_open:
+const index_t batch = get_group_id(2) / slices, slice = get_group_id(2) % slices;
+const ulong granules = (all_terms + ${block.granule - 1}) / ${block.granule};
+const index_t begin_k = slice * granules / slices * ${block.granule};
+const index_t end_k = min((index_t)((slice + 1) * granules / slices * ${block.granule}), all_terms);
+% else:
+const index_t batch = get_group_id(2), all_terms = ${sums.k}, begin_k = 0, end_k = all_terms;
+% endif
+const index_t tiles = (rows + ${tile.rows - 1}) / ${tile.rows};
 const index_t first_panel = (ulong)get_group_id(0) * ${plan.panels} / get_num_groups(0);
 const index_t panels = ((ulong)get_group_id(0) + 1) * ${plan.panels} / get_num_groups(0) - first_panel;
 const index_t first_tile = (ulong)get_group_id(1) * tiles / get_num_groups(1);
 const index_t end_tile = ((ulong)get_group_id(1) + 1) * tiles / get_num_groups(1);
-% if not plan.left_in_place:
-float left_block[${tile.rows}][${block.pitch}] __attribute__((aligned(64)));
+% if plan.problem.wide_zero_points:
+${widely(tile, how, sums)}
 % endif
-% if not plan.right_in_place:
-${tile.type} right_block[${block.panels}][${(block.depth + 1) * tile.vectors}] __attribute__((aligned(64)));
+const index_t share = (${block.depth - 1} + end_tile - first_tile) / (end_tile - first_tile);
+% if plan.left == "squares":
+float left_block[${tile.rows}][${plan.words * SQUARE + LINE}] ${aligned};
+% elif plan.left == "rows":
+${how.word} left_block[${plan.strip * tile.rows}][${plan.words * (1 + plan.skips) + LINE}] ${aligned};
+% endif
+% if not plan.right_pitch:
+${how.word} right_block[${block.panels}][${plan.words * tile.width + LINE}] ${aligned};
 % endif
 % if block.tiles:
-${tile.type} partial_sums[${block.tiles}][${block.panels}][${tile.size}] __attribute__((aligned(64)));
+${total} partial_sums[${block.panels}][${block.tiles * tile.size}] ${aligned};
 % endif
-${chunk_loop("segment", plan.segments, block.segments)}
-${chunk_loop("term", plan.terms, block.terms)}
-  const bool is_last = first_segment + segments == ${plan.segments} && first_term + terms == ${plan.terms};
-  % if not plan.right_in_place:
+for (index_t first_k = begin_k; first_k < end_k; ) {
+  <% left = f"min({block.period} - first_k % {block.period}, end_k - first_k)" if block.period else "end_k - first_k" %>
+  const index_t depth = min((index_t)${block.depth}, ${left}), steps = (depth + ${how.group - 1}) / ${how.group};
+  const bool is_last = first_k + depth == end_k;
+  % if not plan.right_pitch:
   ${pack.right(plan)}
   % endif
-  for (index_t tile = first_tile; tile < end_tile; ++tile) {
-    const index_t first_row = tile * ${tile.rows};
-    ${point_at_rows(tile)}
+  for (index_t strip = first_tile; strip < end_tile; ) {
+    const index_t end_strip = ${f"min(strip - strip % {plan.strip} + {plan.strip}, end_tile)" if plan.strip > 1 else "strip + 1"};
+    const index_t first_row = strip * ${tile.rows}, end_row = min(end_strip * ${tile.rows}, rows);
+    % if plan.left != "in place":
+    ${(pack.left_by_rows if plan.left == "rows" else pack.left_by_squares)(plan)}
+    % endif
     for (index_t p = 0, panel = first_panel; p < panels; ++p, ++panel) {
-      % if plan.right_in_place:
-      global const float *right = ${chunk_start(plan.right, column=var("panel") * tile.width)};
+      % if plan.right_pitch:
+      global const float *right = ${chunk_start(sums.b, n=var("panel") * tile.width)};
       % else:
-      const float *right = (const float *)right_block[p];
+      const ${how.word} *right = right_block[p];
       % endif
       % if block.tiles:
-      ${tile.type} *sums = partial_sums[tile - first_tile][p];
+      ${total} *sums = partial_sums[p] + (strip - first_tile) * ${tile.size};
       % else:
-      ${tile.type} sums[${tile.size}];
+      ${total} sums[${plan.strip * tile.size}];
       % endif
-      ${prefetch.right(plan)}
-      % if plan.left_in_place and not block.tiles:
-      ${prefetch.left(plan)}
-      % endif
-      if (is_last) {
-        ${prefetch.output(plan)}
+      ${"for (index_t tile = strip; tile < end_strip; ++tile) {" if plan.strip > 1 else "{ const index_t tile = strip;"}
+        ${total} *tile_sums = sums + (tile - strip) * ${tile.size};
+        ${point_at_rows(tile, how.word)}
+        % if not plan.is_streamed:
+        ${prefetch.right(plan)}
+        ${prefetch.left(plan)}
+        % endif
+        if (is_last) {
+          ${prefetch.output(plan)}
+        }
+        multiply(tile_sums, first_k > begin_k, steps / ${block.unit if plan.left == "in place" else 1}, right, ${", ".join(f"left{r}" for r in range(tile.rows))});
       }
-      multiply(sums, first_segment || first_term, segments * terms, right, ${", ".join(f"left{r}" for r in range(tile.rows))});
       if (is_last) {
-        ${finish(tile)}
+        ${(finish.by_columns if plan.output_run else finish.by_rows)(plan)}
       }
     }
+    strip = end_strip;
   }
-}
+  first_k += depth;
 }

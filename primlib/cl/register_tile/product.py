@@ -1,22 +1,38 @@
-"""output[batch, row, column] = sum over segment and term of left[batch, row, ...] * right[batch, ..., column].
+"""A contraction on the register tile: `m` is the rows, `n` the columns, `a` the left factor and `b` the right.
 
-A primitive says where the factors lie, in terms of the five variables below. The kernel reads a factor in place if
-its layout suits the tile. If not, each work-item copies the part that it needs, converted to f32, into its cache.
+The kernel reads a factor in place if its layout suits the tile. If not, each work-item copies the part that it needs
+into its cache, converted to the arithmetic's type.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from primlib.cl.contraction.problem import Contraction, Operand
 from primlib.cl.device import Device
-from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import Bound, Index, ceil_div, lanes, var
-from primlib.cl.plan import Launch, Tensor
-from primlib.cl.register_tile.blocking import Block, Tile, share_out
+from primlib.cl.index import ceil_div, lanes, var
+from primlib.cl.plan import Launch
+from primlib.cl.register_tile.axes import Loop, Run, loops, stride_of
+from primlib.cl.register_tile.blocking import (
+    BLOCK_COLUMNS,
+    LINE,
+    MAX_DEPTH,
+    RIGHT_BLOCK,
+    SQUARE,
+    Block,
+    Tile,
+    share_out,
+)
+from primlib.cl.register_tile.problem import Problem, Quantized
+from primlib.cl.register_tile.steps import Steps
+from primlib.cl.register_tile.thin import sliced
 from primlib.planning import require
 
-BATCH, ROW, COLUMN, SEGMENT, TERM = map(var, ("batch", "row", "column", "segment", "term"))
+NEAR = 128  # floats; steps up to this long use a cache's sets and a page well
+STREAMS = 8  # rows of a matrix that the processor prefetches at once
 
 
 def require_vectors(device: Device) -> None:
@@ -25,93 +41,181 @@ def require_vectors(device: Device) -> None:
 
 
 @dataclass(frozen=True)
-class Factor:
-    tensor: Tensor
-    offset: Index
-    bounds: tuple[Bound, ...] = ()  # it is 0 outside them; along a segment they hold on one interval
+class Tactic:
+    """What a tuner may vary."""
 
-    def at(self, **values: Index | int) -> Factor:
-        bounds = tuple(bound.substitute(**values) for bound in self.bounds)
-        return Factor(self.tensor, self.offset.substitute(**values), bounds)
+    label: str = ""
+    room: int = RIGHT_BLOCK
+    columns: int = BLOCK_COLUMNS
+    near: int = NEAR  # a factor with longer steps is copied
+    streams: bool = False  # for few rows: the right factor is read in place, a few of its rows at a time
 
-    def steps_by(self, **strides: int) -> bool:
-        """Whether the offset is linear in these variables, with these strides."""
-        rest = self.offset - sum(var(name) * stride for name, stride in strides.items())
-        return rest.variables.isdisjoint(strides)
+
+TACTICS = (
+    Tactic(),
+    Tactic("-wide", columns=2 * BLOCK_COLUMNS),
+    Tactic("-deep", columns=BLOCK_COLUMNS // 2),
+    Tactic("-small", room=RIGHT_BLOCK // 2),
+    Tactic("-large", room=2 * RIGHT_BLOCK),
+    Tactic("-copied", near=LINE),
+)
 
 
 @dataclass(frozen=True)
 class Product:
-    batches: int
-    rows: int
-    columns: int
-    segments: int
-    terms: int  # in each segment
-    left: Factor
-    right: Factor
-    coordinates: tuple[Index, ...]  # of the output
-    epilogue: Epilogue
+    problem: Problem
     tile: Tile
-
-    @cached_property
-    def block(self) -> Block:
-        return Block.of(self.tile, self.columns, self.segments, self.terms)
+    tactic: Tactic = Tactic()  # noqa: RUF009
+    is_sliced: bool = False
 
     @property
-    def panels(self) -> int:
-        return ceil_div(self.columns, self.tile.width)
+    def sums(self) -> Contraction:
+        return self.problem.sums
 
     @property
     def label(self) -> str:
-        return f"{self.tile.rows}x{self.tile.width}"
+        return f"{self.tile.rows}x{self.tile.width}{self.problem.arithmetic.dot}{self.tactic.label}"
 
     @property
-    def left_in_place(self) -> bool:
-        """Whether each row's chunk is a run of floats."""
-        is_plain = self.left.tensor.desc.dtype == "f32" and not self.left.bounds
-        return is_plain and self.left.steps_by(**self._chunk_strides(1))
+    def panels(self) -> int:
+        return ceil_div(self.sums.n, self.tile.width)
+
+    @cached_property
+    def left(self) -> str:
+        """How the tile gets its rows: "in place", copied by "rows", or copied by "squares" where they lie abreast."""
+        a, how = self.sums.a, self.problem.arithmetic
+        is_linear = math.prod(loop.size for loop in self._nest) == self.problem.extent("k")
+        is_far = abs(self._nest[0].stride) > self.tactic.near // 4 and self.panels > 2
+        is_abreast = not how.dot and not self.skips and self.run(a, "m") is not None
+        if self._is_plain(a) and is_linear and not (is_far and is_abreast):
+            return "in place"
+        return "squares" if is_abreast and abs(self._nest[0].stride) > 1 else "rows"
+
+    @cached_property
+    def right_pitch(self) -> int:
+        """Between the steps of a panel that is read in place, or 0. A last, partial panel must end inside the tensor."""
+        b, width = self.sums.b, self.tile.width
+        panel = b.offset.substitute(n=var("panel", self.panels) * width + lanes(width))
+        if not (self._is_plain(b) and b.tensor and panel.is_contiguous(width)):
+            return 0
+        reach = panel.substitute(batch=var("batch", self.sums.batches), k=var("k", self.problem.extent("k"))).high
+        pitch = stride_of(panel, "k") if "k" in panel.variables else width
+        is_inside = self.sums.n % width == 0 or reach < b.tensor.desc.span
+        return pitch if pitch and is_inside and (pitch <= max(width, self.tactic.near) or self.tactic.streams) else 0
 
     @property
-    def right_in_place(self) -> bool:
-        """Whether each panel's chunk is a run of floats inside the tensor, even for a last, partial panel."""
-        width, desc = self.tile.width, self.right.tensor.desc
-        panel = self.right.at(column=var("panel", self.panels) * width + lanes(width))
-        is_run = panel.offset.is_contiguous(width) and panel.steps_by(**self._chunk_strides(width))
-        sizes = {"batch": self.batches, "segment": self.segments, "term": self.terms}
-        reach = panel.at(**{name: var(name, size) for name, size in sizes.items()}).offset.high
-        return desc.dtype == "f32" and is_run and (self.columns % width == 0 or reach < desc.span)
+    def is_streamed(self) -> bool:
+        return self.right_pitch > max(self.tile.width, self.tactic.near)
 
     @property
-    def address_spaces(self) -> list[str]:
-        return ["global" if in_place else "private" for in_place in (self.left_in_place, self.right_in_place)]
+    def skips(self) -> bool:
+        """Whether terms out of bounds must be left out, because 0 would count."""
+        return bool(self.problem.arithmetic.semiring and self.sums.a.bounds)
+
+    @cached_property
+    def block(self) -> Block:
+        tile, tactic, depth = self.tile, self.tactic, self.problem.extent("k")
+        nest = {"in place": [loop.size for loop in self._nest], "rows": [self.segment], "squares": []}[self.left]
+        nest += [depth // math.prod(nest)] * (math.prod(nest) < depth or not nest)
+        columns = min(self.panels, ceil_div(tactic.columns, tile.width)) * tile.width
+        limit, room = min(MAX_DEPTH // (1 + self.skips), tactic.room // columns), tactic.room
+        if self.is_streamed:
+            limit, room = STREAMS, STREAMS * 4096
+        group = self.problem.arithmetic.group
+        return Block.of(tile, self.sums.n, nest, limit * group, room * group, self.problem.grows == "k")
+
+    @property
+    def segment(self) -> int:
+        """The terms of a row that are copied in one loop."""
+        return self._nest[0].size
 
     @property
     def copy_width(self) -> int:
-        """The widest vector of the left factor's terms that every chunk holds."""
-        shortest = self.terms % self.block.terms or self.block.terms
-        return min(self.tile.lanes, 1 << (shortest.bit_length() - 1)) if self.left.steps_by(term=1) else 1
+        """Of the vectors in which a segment is copied."""
+        term = var("outer") * self.segment + var("term", self.segment)
+        varies = any("term" in bound.value.substitute(k=term).variables for bound in self.sums.a.bounds)
+        widest = min(16, self.tile.lanes * self.problem.arithmetic.group)
+        return 1 if varies or self._nest[0].stride != 1 else min(widest, 1 << (self.segment.bit_length() - 1))
 
     @property
-    def has_short_segments(self) -> bool:
-        """Whether the copy of a segment is worth unrolling."""
-        return self.terms <= 24
+    def words(self) -> int:
+        """The steps in a chunk, in whole cache lines."""
+        return ceil_div(self.block.depth, LINE * self.problem.arithmetic.group) * LINE
+
+    @cached_property
+    def steps(self) -> Steps:
+        steps = Steps(self.problem.arithmetic, right_pitch=self.right_pitch, flags=self.words * self.skips)
+        if self.left == "in place":
+            return replace(steps, stride=self._nest[self.block.level].stride, inner=self._nest[: self.block.level])
+        return replace(steps, stride=SQUARE if self.left == "squares" else 1)
+
+    @cached_property
+    def output_run(self) -> Run | None:
+        """Of the output's rows, if the sums are to be transposed on their way out."""
+        if self.is_by_rows(self.output) or self.tile.lanes < SQUARE:
+            return None
+        return self.run(self.output, "m")
+
+    @property
+    def output(self) -> Operand:
+        tensor = self.sums.epilogue.output
+        return Operand(tensor, tensor.at(self.sums.coordinates))
+
+    @property
+    def strip(self) -> int:
+        """The tiles that run down a panel together. Their rows are whole squares."""
+        return SQUARE if self.left == "squares" or self.output_run else 1
 
     @property
     def unrolls_finish(self) -> bool:
         """It takes long to compile, and pays only for vector stores after short sums."""
-        is_short = self.segments * self.terms <= 128 and self.columns % self.tile.lanes == 0
-        return is_short and self.is_by_rows(self.epilogue.output.at(self.coordinates))
+        is_short = self.problem.grows != "k" and self.sums.k <= 256 and self.sums.n % self.tile.lanes == 0
+        return is_short and self.strip == 1 and self.is_by_rows(self.output)
 
-    def is_by_rows(self, offset: Index) -> bool:
+    def run(self, operand: Operand, axis: str, width: int = SQUARE) -> Run | None:
+        """How the operand's vectors along an axis lie. Those along the depth start wherever a chunk does."""
+        is_aligned = axis != "k" or math.gcd(self.block.depth, self.block.period, self.block.granule) % width == 0
+        return Run.of(operand.offset, axis, self.problem.extent(axis), width, is_aligned)
+
+    def is_by_rows(self, operand: Operand) -> bool:
         """Whether neighbouring columns lie side by side."""
         width = self.tile.lanes
-        return offset.substitute(column=var("vector") * width + lanes(width)).is_contiguous(width)
+        return operand.offset.substitute(n=var("vector") * width + lanes(width)).is_contiguous(width)
 
-    def launch(self, device: Device) -> Launch:
-        grid = share_out(device, self.tile, self.block, self.batches, self.rows, self.columns)
-        tensors = (self.left.tensor, self.right.tensor, *self.epilogue.tensors)
-        return Launch("register_tile/product.cl.mako", self, tensors, grid, (1, 1, 1), {"rows": self.rows})
+    def launches(self, device: Device) -> Iterator[Launch]:
+        problem, sums = self.problem, self.sums
+        sizes = sums.batches, ceil_div(sums.m, self.tile.rows), self.panels, sums.k
+        across, down, slices = share_out(device, self.block, *sizes, may_slice=problem.may_slice)
+        product, after = self, []
+        if slices > 1:
+            problem, after = sliced(problem, slices, "n", device)
+            product = replace(self, problem=problem, is_sliced=True)
+        scalars = {"rows": sums.m} | ({"all_terms": sums.k, "slices": slices} if product.is_open else {})
+        grid = across, down, sums.batches * slices
+        yield Launch("register_tile/product.cl.mako", product, problem.tensors, grid, (1, 1, 1), scalars)
+        yield from after
 
-    def _chunk_strides(self, stride: int) -> dict[str, int]:
-        strides = {"segment": (self.block.segments, self.terms * stride), "term": (self.terms, stride)}
-        return {name: step for name, (size, step) in strides.items() if size > 1}
+    @property
+    def is_open(self) -> bool:
+        """Whether a work-item learns its range of the depth only at launch."""
+        return self.is_sliced or self.problem.grows == "k"
+
+    @cached_property
+    def _nest(self) -> list[Loop]:
+        a = self.sums.a
+        return loops([a.offset, *(bound.value for bound in a.bounds)], "k", self.problem.extent("k")) or [Loop(1, 1)]
+
+    def _is_plain(self, operand: Operand) -> bool:
+        is_f32 = operand.tensor is not None and operand.tensor.desc.dtype == "f32"
+        return is_f32 and not operand.bounds and not isinstance(operand, Quantized)
+
+
+def tactics(products: Sequence[Product], first: Sequence[Tactic] = ()) -> Iterator[Tactic]:
+    """Those that give these products distinct kernels, best first."""
+    seen = []
+    for tactic in (*first, *TACTICS):
+        changed = [replace(product, tactic=tactic) for product in products]
+        kernels = [(product.left, product.right_pitch, product.block) for product in changed]
+        if kernels not in seen:
+            seen.append(kernels)
+            yield tactic

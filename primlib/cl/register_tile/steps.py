@@ -1,0 +1,42 @@
+"""How the register tile walks over its factors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from primlib.cl.register_tile.arithmetic import Arithmetic
+from primlib.cl.register_tile.axes import Loop
+
+MAX_UNROLLED = 25  # steps
+
+
+@dataclass(frozen=True)
+class Steps:
+    """By default, floats along contiguous rows and down a dense panel."""
+
+    arithmetic: Arithmetic = Arithmetic()  # noqa: RUF009
+    stride: int = 1  # in the rows, of the outermost loop, whose size is an argument
+    inner: Sequence[Loop] = ()  # the loops inside it, innermost first
+    right_pitch: int = 0  # between the steps of a panel, if that is not its width
+    flags: int = 0  # if not 0, a term is skipped unless the element this far after it is set
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """In the rows, of the steps of the unrolled loops."""
+        offsets = [0]
+        for size, stride in self.inner[: self._unrolled]:
+            offsets = [step * stride + offset for step in range(size) for offset in offsets]
+        return offsets
+
+    @property
+    def loops(self) -> list[tuple[int | str, int]]:
+        """The size and stride of each remaining loop, outermost first."""
+        return [("depth", self.stride), *reversed(self.inner[self._unrolled :])]
+
+    @property
+    def _unrolled(self) -> int:
+        sizes = [loop.size for loop in self.inner]
+        return max(count for count in range(len(sizes) + 1) if math.prod(sizes[:count]) <= MAX_UNROLLED)
