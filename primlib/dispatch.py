@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from primlib import verbose
+from primlib import tuning, verbose
 from primlib.attr import Attr
 from primlib.backend import Implementation, Plan
 from primlib.engine import Engine
 from primlib.errors import check_choice, check_type
 from primlib.op import Op
-from primlib.planning import Declined, require
+from primlib.planning import Declined
+from primlib.profiling import PlanInfo
 from primlib.runtime_dims import typical
 
 
@@ -19,7 +20,12 @@ class Entry:
     name: str
     status: str  # "chosen", "eligible" or "declined"
     reason: str  # why it declined; otherwise empty
+    plan: PlanInfo | None = None  # unless it declined
     _plan: Plan | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def _is_tuned(self) -> bool:
+        return self.plan is not None and self.plan.origin == "tuned"
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,10 @@ class Report:
 
     def __str__(self) -> str:
         width = max((len(entry.name) for entry in self.entries), default=0)
-        rows = (f"  {entry.name:{width}}  {entry.status:8}  {entry.reason}".rstrip() for entry in self.entries)
+        rows = (
+            f"  {entry.name:{width}}  {entry.status:8}  {entry.plan if entry._is_tuned else entry.reason}".rstrip()
+            for entry in self.entries
+        )
         return "\n".join([self.problem, *rows])
 
 
@@ -41,20 +50,31 @@ def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | No
     implementations = engine.backend.implementations(op)
     if impl is not None:
         check_choice("impl", impl, [implementation.name for implementation in implementations])
-    entries: list[Entry] = []
-    for implementation in implementations:
-        is_open = impl in (None, implementation.name) and all(entry.status != "chosen" for entry in entries)
-        entries.append(_ask(implementation, engine, *typical(op, attr), "chosen" if is_open else "eligible"))
+    problem = typical(op, attr)
+    tuned = engine.backend.device and tuning.lookup(engine.backend.device, *problem)
+    entries = [_ask(implementation, engine, *problem, tuned) for implementation in implementations]
+    willing = [entry for entry in entries if entry.plan and impl in (None, entry.name)]
+    chosen = max(willing, key=lambda entry: entry._is_tuned, default=None)
+    entries = [replace(entry, status="chosen") if entry is chosen else entry for entry in entries]
     report = Report(f"{op} on {engine.name}", tuple(entries))
     if verbose.enabled("dispatch"):
         verbose.log("dispatch", str(report))
     return report
 
 
-def _ask(implementation: Implementation, engine: Engine, op: Op, attr: Attr, status: str) -> Entry:
+def label(plan: Plan) -> str:
+    return getattr(plan, "label", "")
+
+
+def _ask(implementation: Implementation, engine: Engine, op: Op, attr: Attr, tuned: tuple[str, str] | None) -> Entry:
+    name, best = implementation.name, None
     try:
-        plan = next(iter(implementation.plans(op, attr, engine.backend.device)), None)
-        require(plan is not None, f"none of its plans fits {engine.name}")
+        for plan in implementation.plans(op, attr, engine.backend.device):
+            if tuned == (name, label(plan)):
+                return Entry(name, "eligible", "", PlanInfo(label(plan), "tuned"), plan)
+            best = best or Entry(name, "eligible", "", PlanInfo(label(plan)), plan)
+            if not tuned or tuned[0] != name:
+                break
     except Declined as reason:
-        return Entry(implementation.name, "declined", str(reason))
-    return Entry(implementation.name, status, "", plan)
+        return best or Entry(name, "declined", str(reason))
+    return best or Entry(name, "declined", f"none of its plans fits {engine.name}")

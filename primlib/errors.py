@@ -28,7 +28,12 @@ class Unimplemented(Error):
 
 
 class DeviceError(Error):
-    """A device or its driver is missing, or failed."""
+    """A device or its driver is missing, or failed. Each field is None or empty where it does not apply."""
+
+    code: int | None = None  # OpenCL's
+    impl = ""  # the name of the implementation that was building or launching
+    build_log = ""
+    source = ""
 
 
 class OutOfMemory(Error, MemoryError):

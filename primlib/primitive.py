@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import importlib
+import shlex
 import threading
 import time
 from collections.abc import Iterator
@@ -13,14 +15,15 @@ from types import MappingProxyType
 from primlib import runtime_dims, verbose
 from primlib.attr import Attr, PostSum
 from primlib.backend import Executable, Plan, RefusedMidway
-from primlib.dispatch import dispatch
+from primlib.dispatch import dispatch, label
 from primlib.engine import Engine
-from primlib.errors import InvalidArgument, Refused, Unimplemented, check_choice, check_type
+from primlib.errors import DeviceError, InvalidArgument, Refused, Unimplemented, check_choice, check_type
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.op import Descs, Op
 from primlib.planning import Declined
-from primlib.stream import Stream
+from primlib.profiling import KernelInfo, PlanInfo
+from primlib.stream import Stream, Timer
 
 SCRATCH_ALIGNMENT = 64
 MAX_SHAPES = 256  # that a primitive with run-time dims keeps its plans for
@@ -43,11 +46,11 @@ class PrimitiveDesc:
             op = check_type("op", op, Op).with_hint(forward.op.with_descs(forward.descs))
         report = dispatch(engine, op, attr, impl=impl)
         chosen = next((entry for entry in report.entries if entry.status == "chosen"), None)
-        if chosen is None or chosen._plan is None:
+        if chosen is None or chosen.plan is None or chosen._plan is None:
             raise Unimplemented(f"{f'{impl} declines' if impl else 'no implementation takes'} {report}", report)
         self.engine, self.attr = engine, attr or Attr()
         self.op: Op = op
-        self.impl_name = chosen.name
+        self.impl_name, self.plan = chosen.name, chosen.plan
         self._plan: Plan = chosen._plan
         self._forced = impl is not None
 
@@ -74,6 +77,19 @@ class PrimitiveDesc:
         op = self.op.with_descs(self.descs).backward(check_choice("kind", kind, ("data", "weights")))
         return PrimitiveDesc(self.engine, op, Attr(fpmath=self.attr.fpmath), hint=self)
 
+    def bench_args(self) -> list[str]:
+        """The arguments that give this problem to `primlib bench`. A user-defined expression raises Unimplemented."""
+        return self._bench_args(inplace=False)
+
+    def _bench_args(self, inplace: bool) -> list[str]:
+        spell = importlib.import_module("primlib.bench.reproduce").arguments  # by name, like a back end
+        return spell(*runtime_dims.typical(self.op, self.attr), self.impl_name if self._forced else None, inplace)
+
+    def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:
+        variant = copy.copy(self)
+        variant.impl_name, variant.plan, variant._plan, variant._forced = impl_name, PlanInfo(label(plan)), plan, True
+        return variant
+
     def _variants(self) -> Iterator[PrimitiveDesc]:
         """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
         backend, (op, attr) = self.engine.backend, runtime_dims.typical(self.op.with_descs(self.descs), self.attr)
@@ -83,9 +99,7 @@ class PrimitiveDesc:
             with contextlib.suppress(Declined):
                 for plan in implementation.plans(op, attr, backend.device):
                     if plan.descs == self._plan.descs:
-                        variant = copy.copy(self)
-                        variant.impl_name, variant._plan, variant._forced = implementation.name, plan, True
-                        yield variant
+                        yield self._forced_to(implementation.name, plan)
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"
@@ -96,13 +110,13 @@ class Primitive:
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self.pd = check_type("pd", pd, PrimitiveDesc)
-        self.impl_name = pd.impl_name
+        self.impl_name, self.plan = pd.impl_name, pd.plan
         self._backend, self._descs = pd.engine.backend, dict(pd.descs)
         self._outputs = [(output.name, output.in_place) for output in pd.op.outputs]
         self._current: tuple[Executable, int] = self._backend.build(pd._plan), pd.scratchpad_size
         self._untried = (variant for variant in pd._variants() if variant._plan != pd._plan)
         self._fallback_lock = threading.Lock()
-        self._profile = verbose.enabled("profile")
+        self._verbose, self._has_run = verbose.enabled("profile"), False
         self._sized = (
             functools.lru_cache(MAX_SHAPES)(functools.partial(_sized, pd)) if runtime_dims.is_open(pd.op) else None
         )
@@ -111,6 +125,15 @@ class Primitive:
     def source(self) -> str:
         """The generated OpenCL C; empty on the NumPy engine."""
         return self._current[0].source
+
+    @property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        """In the order of their launches; none on the NumPy engine. It waits for the compile."""
+        try:
+            return getattr(self._current[0], "kernels", ())
+        except DeviceError as error:
+            error.impl = self.impl_name
+            raise
 
     def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Memory) -> None:
         """Enqueue the primitive on `stream`, with one memory for each of `pd.descs`."""
@@ -121,16 +144,32 @@ class Primitive:
         self._check_arguments(stream, memories)
         if scratchpad is not None:
             self._check_scratchpad(scratchpad, memories)
-        if not self._profile:
-            return self._enqueue(stream, memories, scratchpad)
-        stream.wait()
-        start = time.perf_counter()
-        self._enqueue(stream, memories, scratchpad)
-        stream.wait()
-        elapsed = time.perf_counter() - start
-        verbose.log("profile", f"{self.impl_name} {self.pd.op.with_descs(self._descs)} {elapsed * 1e3:.3f} ms")
+        if self._verbose:
+            self._execute_verbosely(stream, memories, scratchpad)
+        else:
+            self._enqueue(stream, memories, scratchpad)
 
-    def _enqueue(self, stream: Stream, memories: dict[str, Memory], scratchpad: Memory | None) -> None:
+    def _execute_verbosely(self, stream: Stream, memories: dict[str, Memory], scratchpad: Memory | None) -> None:
+        timed = stream if stream._profile else stream._twin
+        stream.wait()
+        with contextlib.suppress(Refused):
+            _ = self.kernels  # so that the wait for them is not counted twice
+        start = time.perf_counter()
+        timers = self._enqueue(timed, memories, scratchpad)
+        timed.wait()
+        stream._twin.timings()  # which forgets them
+        device_ms = sum(read() for _, read in timers or ())
+        compiled = [] if self._has_run else [kernel.compile_ms for kernel in self.kernels if kernel.compile_ms]
+        late_ms = (time.perf_counter() - start) * 1e3 - device_ms  # PoCL generates code at the first launch
+        self._has_run = True
+        try:
+            problem = verbose.ARGUMENTS + shlex.join(self.pd._bench_args(self._is_in_place(memories)))
+        except Unimplemented as reason:
+            problem = f"{verbose.NO_ARGUMENTS}{type(self.pd.op).__name__}: {reason}"
+        compiling = f"compiled in {sum(compiled) + late_ms:.0f} ms" if compiled else "cache hit"
+        verbose.log("profile", f"{self.impl_name}, plan {self.plan}, {compiling}, device {device_ms:.4f} ms{problem}")
+
+    def _enqueue(self, stream: Stream, memories: dict[str, Memory], scratchpad: Memory | None) -> list[Timer] | None:
         with stream._lock:
             while True:
                 executable, scratch = self._current
@@ -138,19 +177,25 @@ class Primitive:
                     fits = scratchpad and scratch <= self.pd.scratchpad_size  # a fallback may need more
                     memories["scratchpad"] = scratchpad if scratchpad and fits else stream._scratchpad(scratch)
                 try:
-                    return executable.run(stream._queue, memories)
-                except Refused as refusal:
-                    spoiled = isinstance(refusal, RefusedMidway) and self._reads_outputs(memories)
-                    if self.pd._forced or spoiled or not self._fall_back(executable, refusal):
+                    if stream._profile:
+                        return stream._run_timed(self, executable, memories)
+                    executable.run(stream._queue, memories)
+                    return None
+                except DeviceError as error:
+                    error.impl = self.impl_name
+                    spoiled = isinstance(error, RefusedMidway) and self._reads_outputs(memories)
+                    may_fall_back = isinstance(error, Refused) and not self.pd._forced and not spoiled
+                    if not (may_fall_back and self._fall_back(executable, error)):
                         raise
 
-    def _reads_outputs(self, memories: dict[str, Memory]) -> bool:
-        in_place = (
-            memories[source]._start == memories[name]._start for name, source in self._outputs if source in memories
-        )
-        return any(in_place) or any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
+    def _is_in_place(self, memories: dict[str, Memory]) -> bool:
+        pairs = ((name, source) for name, source in self._outputs if source in memories)
+        return any(memories[source]._start == memories[name]._start for name, source in pairs)
 
-    def _fall_back(self, refused: Executable, refusal: Refused) -> bool:
+    def _reads_outputs(self, memories: dict[str, Memory]) -> bool:
+        return self._is_in_place(memories) or any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
+
+    def _fall_back(self, refused: Executable, refusal: DeviceError) -> bool:
         with self._fallback_lock:
             if self._current[0] is refused:
                 variant = next(self._untried, None)
@@ -160,7 +205,7 @@ class Primitive:
                 if verbose.enabled("dispatch"):
                     verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {name}: {refusal}")
                 self._current = self._backend.build(plan), plan.scratch
-                self.impl_name = name
+                self.impl_name, self.plan = name, PlanInfo(variant.plan.label, "fallback")
             return True
 
     def _check_arguments(self, stream: Stream, memories: dict[str, Memory]) -> None:

@@ -21,19 +21,20 @@ def run(capsys):
 
 
 def test_summary_exit_status_and_json(run, tmp_path):
-    problems = "--alg=round --dt=f32,f16 40 --reset --dt=f64 40 --dt=s8 --alg=exp 40 --mode=L 40"
+    problems = "--alg=round --dt=f32,f16 40 --reset --dt=f4_e2m1 40 --dt=s8 --alg=exp 40 --mode=L 40"
     status, out, err = run(f"bench --engine=cpu --eltwise {problems} --json={tmp_path}/out")
     assert (status, err) == (1, "")
     assert out.endswith(
         "tests:5 passed:1 skipped:1 mistrusted:0 unimplemented:1 invalid_arguments:1 failed:2 listed:1\n"
     )
     assert out.splitlines()[2] == (
-        "2:UNIMPLEMENTED (the type f64 is not implemented) (0 ms) __REPRO: --eltwise --engine=cpu --dt=f64 40"
+        "2:UNIMPLEMENTED (the type f4_e2m1 is not implemented) (0 ms) __REPRO: --eltwise --engine=cpu --dt=f4_e2m1 40"
     )
     records = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [each["status"] for each in records] == ["PASSED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
-    assert (records[0]["version"], records[0]["impl"]) == (1, "cpu:eltwise:ref")
-    assert records[0]["problem"] == "--eltwise --engine=cpu --alg=round 40"
+    assert (records[0]["version"], records[0]["impl"]) == (2, "cpu:eltwise:ref")
+    assert records[0]["problem"] == "--eltwise --alg=round 40"
+    assert records[0]["repro"] == "--eltwise --engine=cpu --alg=round 40"
 
 
 def test_start_keeps_the_indices(run):
@@ -117,7 +118,7 @@ def test_dispatch_explains_and_prints_source_without_compiling(run, monkeypatch,
 
 @pytest.mark.parametrize(
     ("option", "reason"),
-    [("--impl=direct_cpu", "needs cpu"), ("--impl=none", "matches none of cl:conv:"), ("--dt=f64", "not implemented")],
+    [("--impl=direct_cpu", "needs cpu"), ("--impl=none", "matches none of cl:conv:"), ("--dt=f4_e2m1", "not implemented")],
 )
 def test_dispatch_fails_when_nothing_takes_the_problem(run, option, reason):
     status, out, _ = run(f"dispatch --device-profile=h100 --conv {option} {CONV}")

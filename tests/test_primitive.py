@@ -97,6 +97,6 @@ def test_profile_prints_a_line_for_each_execution(engine, monkeypatch, capsys):
     squaring, memory = primitive(engine), pl.Memory.from_numpy(VALUES, engine)
     for _ in range(2):
         squaring.execute(pl.Stream(engine), src=memory, dst=memory)
-    line = rf"primlib:profile: {squaring.impl_name} EltwiseForward src=4x6:f32:ab .*algorithm=square.* \d+\.\d+ ms\n"
+    line = rf"primlib:profile: {squaring.impl_name}, plan .* ms, bench --eltwise --alg=square --inplace=true 4x6\n"
     assert re.fullmatch(line * 2, capsys.readouterr().err)
     assert_array_equal(memory.to_numpy(), VALUES**4)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.attr import Attr
 from primlib.bench.attributes import ATTRIBUTES, given_values, make_attr
 from primlib.bench.driver import Driver
-from primlib.bench.options import Values
+from primlib.bench.options import Option, Values
+from primlib.bench.overrides import OVERRIDES, overridden_attr, overridden_op
 from primlib.bench.problems import Problem
 from primlib.bench.settings import Settings
 from primlib.dispatch import dispatch
@@ -19,6 +20,7 @@ from primlib.engine import Engine
 from primlib.errors import Error, Unimplemented
 from primlib.op import Op
 from primlib.primitive import PrimitiveDesc
+from primlib.selection import matching
 
 _SHELL_SAFE = re.compile(r'[\w+=:,./-]+("[\w+=:,./*-]*")?', re.ASCII)
 
@@ -37,6 +39,8 @@ class Case:
     spelled: tuple[str, ...]  # the options that are not at their default
     settings: Settings
     where: str  # "FILE:LINE: " in a batch file
+    index: int = 0  # its position in the run
+    plugins: tuple[str, ...] = ()  # that the run has loaded
 
     @property
     def name(self) -> str:
@@ -53,26 +57,37 @@ class Case:
         return self.values.get("inplace", False)
 
     @property
-    def repro(self) -> str:
-        """The arguments that run this case alone, quoted for a shell."""
+    def words(self) -> list[str]:
+        """The arguments that run this case alone."""
         settings = self.settings
         chosen = {"engine": settings.engine, "impl": ",".join(settings.impl), "skip-impl": ",".join(settings.skip_impl)}
         words = [f"--{self.driver.name}", *(f"--{name}={text}" for name, text in chosen.items() if text)]
-        words += [*self.spelled, self.problem.text]
-        return " ".join(word if _SHELL_SAFE.fullmatch(word) else shlex.quote(word) for word in words)
+        return [*words, *self.spelled, self.problem.text]
+
+    @property
+    def repro(self) -> str:
+        return _for_shell(self.words)
+
+    @property
+    def canonical(self) -> str:
+        """The problem with its options in their shortest spelling, and without the engine and the implementation."""
+        options = {f"--{option.name}": option for option in options_of(self.driver)}
+        pairs = (word.split("=", 1) for word in self.spelled)
+        shortest = (f"{name}={options[name].shortest(text)}" for name, text in pairs)
+        return _for_shell([f"--{self.driver.name}", *shortest, self.problem.text])
 
     @cached_property
     def op(self) -> Op:
-        if reason := self.driver.invalid(self.problem, self.values):
+        if self.values["skip-invalid"] and (reason := self.driver.invalid(self.problem, self.values)):
             raise Skipped(f"Invalid case: {reason}")
-        for option in (*self.driver.options, *ATTRIBUTES):
+        for option in options_of(self.driver):
             if option.unbuilt and self.values[option.name] != option.default_value:
                 raise Unimplemented(f"{option.unbuilt} are not implemented")
-        return self.driver.op(self.problem, self.values)
+        return overridden_op(self.driver.op(self.problem, self.values), self.values)
 
     @cached_property
     def attr(self) -> Attr:
-        return make_attr(self.values, self.op)
+        return overridden_attr(make_attr(self.values, self.op), self.values)
 
     @property
     def given(self) -> dict[str, float]:
@@ -89,22 +104,36 @@ class Case:
         descs = self.op.descs | self.attr.arguments(self.op.descs)
         return sum(desc.size * DTYPES[desc.dtype].bits for desc in descs.values()) // 8
 
-    def forced_impl(self, engine: Engine) -> str | None:
-        """The implementation that --impl and --skip-impl leave. Each takes whole names, or parts of names."""
-        wanted, unwanted = self.settings.impl, self.settings.skip_impl
-        if not wanted and not unwanted:
-            return None
-        entries = dispatch(engine, self.op, self.attr).entries
-        named = [entry for entry in entries if entry.name in wanted]
-        named = named or [entry for entry in entries if not wanted or any(part in entry.name for part in wanted)]
+    def implementations(self, engine: Engine) -> list[str]:
+        """Those that --impl and --skip-impl leave and that take the problem, or else one that declines it."""
+        wanted = [pattern for pattern in self.settings.impl if pattern != "all"] or ["*"]
+        statuses = {entry.name: entry.status for entry in dispatch(engine, self.op, self.attr).entries}
+        named, skipped = (matching(list(statuses), patterns) for patterns in (wanted, self.settings.skip_impl))
         if not named:
-            names = ", ".join(entry.name for entry in entries)
-            raise Unimplemented(f"--impl={','.join(wanted)} matches none of {names}")
-        willing = [entry.name for entry in named if entry.status != "declined"]
-        allowed = [name for name in willing if not any(part in name for part in unwanted)]
+            raise Unimplemented(f"--impl={','.join(wanted)} matches none of {', '.join(statuses)}")
+        willing = [name for name in named if statuses[name] != "declined"]
+        allowed = [name for name in willing if name not in skipped]
         if willing and not allowed:
             raise Skipped(f"--skip-impl leaves out {', '.join(willing)}")
-        return allowed[0] if allowed else named[-1].name
+        return allowed or named[-1:]
+
+    def forced_impl(self, engine: Engine) -> str | None:
+        """Dispatch's choice among `implementations`, if the options narrow them."""
+        if not self.settings.impl and not self.settings.skip_impl:
+            return None
+        names, entries = self.implementations(engine), dispatch(engine, self.op, self.attr).entries
+        return next((entry.name for entry in entries if entry.status == "chosen" and entry.name in names), names[0])
+
+    def on(self, impl: str) -> Case:
+        return replace(self, settings=replace(self.settings, impl=(impl,), skip_impl=()))
 
     def primitive_desc(self, engine: Engine) -> PrimitiveDesc:
         return PrimitiveDesc(engine, self.op, self.attr, impl=self.forced_impl(engine))
+
+
+def options_of(driver: Driver) -> tuple[Option, ...]:
+    return (*driver.options, *ATTRIBUTES, *OVERRIDES)
+
+
+def _for_shell(words: list[str]) -> str:
+    return " ".join(word if _SHELL_SAFE.fullmatch(word) else shlex.quote(word) for word in words)

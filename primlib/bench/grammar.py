@@ -13,8 +13,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from primlib.bench.attributes import ATTRIBUTES
-from primlib.bench.case import Case
+from primlib.bench.case import Case, options_of
 from primlib.bench.driver import Driver
 from primlib.bench.drivers import BENCHDNN_DRIVERS, DRIVERS
 from primlib.bench.settings import SETTINGS, Settings
@@ -66,7 +65,7 @@ class _State:
 
     def __init__(self, driver: Driver) -> None:
         self.driver, self.settings = driver, Settings()
-        self.options = {option.name: option for option in (*driver.options, *ATTRIBUTES)}
+        self.options = {option.name: option for option in options_of(driver)}
         self.reset()
 
     def reset(self) -> None:

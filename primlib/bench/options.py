@@ -35,6 +35,31 @@ class Option:
     def default_value(self) -> Any:
         return self.parse(self.default)
 
+    def shortest(self, text: str) -> str:
+        """The same value in lower case, with plain numbers, and without the prefixes and fields that it can spare."""
+
+        def is_same(links: list[str]) -> bool:
+            with contextlib.suppress(InvalidArgument):
+                return self.parse("+".join(links)) == self.parse(text)
+            return False
+
+        links = text.split("+")
+        if isinstance(self.parse(text), str):
+            return text
+        for i in range(len(links)):
+            for rewrite in (str.lower, functools.partial(re.sub, "^(eltwise|binary)_", ""), _plain_numbers):
+                changed = [*links[:i], rewrite(links[i]), *links[i + 1 :]]
+                links = changed if is_same(changed) else links
+            parts = links[i].split(":")
+            cuts = ([*links[:i], ":".join(parts[:count]), *links[i + 1 :]] for count in range(1, len(parts)))
+            links = next(filter(is_same, cuts), links)
+        return "+".join(links)
+
+
+def _plain_numbers(text: str) -> str:
+    parts = text.split(":")
+    return ":".join(repr(float(part)).removesuffix(".0") if re.fullmatch(NUMBER, part) else part for part in parts)
+
 
 def choice(names: Iterable[str], prefix: str = "", **aliases: str) -> Parser:
     """One of `names`, in any case and with an optional prefix."""

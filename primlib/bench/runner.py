@@ -1,19 +1,23 @@
-"""Running cases, each to one status."""
+"""Running cases, each to one status for each implementation that it asks for."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
+import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
 from primlib.bench.case import Case, Skipped
 from primlib.bench.guard import run_guarded
-from primlib.bench.timing import Timing, measure
-from primlib.bench.verify import Verdict, make_inputs, verify, verify_repeatable
+from primlib.bench.result import Result
+from primlib.bench.timing import Stopwatch, race
+from primlib.bench.verify import Verifier, make_inputs, verify_repeatable
 from primlib.engine import Engine
-from primlib.errors import Error, InvalidArgument, Unimplemented
+from primlib.errors import Error
 from primlib.primitive import Primitive, PrimitiveDesc
 
 AHEAD = 32  # cases created, and so compiling, before their turn
@@ -21,95 +25,110 @@ BRIEF_MS = 10
 HOST_BYTES_PER_ELEMENT = 32  # the values, the guarded copies and the reference's float64
 
 
-@dataclass
-class Result:
-    case: Case
-    status: str = ""  # empty while there is more to do
-    reason: str = ""
-    engine: str = ""
-    impl: str = ""
-    verdict: Verdict = field(default_factory=Verdict)
-    timing: Timing | None = None
-    elapsed_ms: float = 0.0
-
-    def stop(self, error: Exception) -> None:
-        kinds = {Skipped: "SKIPPED", MemoryError: "SKIPPED", Unimplemented: "UNIMPLEMENTED"}
-        kinds[InvalidArgument] = "INVALID_ARGUMENTS"
-        self.status = next((status for kind, status in kinds.items() if isinstance(error, kind)), "FAILED")
-        self.reason = " ".join(str(error).split())
-        if isinstance(error, Unimplemented) and error.report:
-            parts = self.case.settings.impl or ("",)
-            asked = [entry for entry in error.report.entries if any(part in entry.name for part in parts)]
-            self.reason = "; ".join(f"{entry.name}: {entry.reason}" for entry in asked if entry.reason)
-        elif isinstance(error, InvalidArgument):
-            self.reason = self.case.where + self.reason
-
-
-def run_cases(cases: Iterable[Case], engine: Engine | None = None) -> Iterator[Result]:
+def run_cases(cases: Iterable[Case], engine: Engine | None = None, dump: Path | None = None) -> Iterator[Result]:
     """Results in order. `engine` replaces the cases' own. Nothing compiles while a case is being timed."""
     engines: dict[str | None, Engine] = {}
-    waiting: collections.deque[tuple[Result, Primitive | None]] = collections.deque()
+    waiting: collections.deque[Iterator[Result]] = collections.deque()
     for case in cases:
         if case.settings.mode == "L":
-            waiting.append((Result(case, "LISTED"), None))
+            waiting.append(iter([Result(case, "LISTED")]))
         else:
             if case.settings.engine not in engines:
                 engines[case.settings.engine] = engine or Engine(case.settings.engine)
-            waiting.append(_create(case, engines[case.settings.engine]))
-        while len(waiting) > (0 if case.settings.is_timed else AHEAD):
-            yield _finish(*waiting.popleft())
+            waiting.append(_Run(case, engines[case.settings.engine], dump).finish())
+        while len(waiting) > (0 if case.settings.is_timed or dump else AHEAD):
+            yield from waiting.popleft()
     while waiting:
-        yield _finish(*waiting.popleft())
+        yield from waiting.popleft()
 
 
-def _create(case: Case, engine: Engine) -> tuple[Result, Primitive | None]:
-    result = Result(case, engine=engine.name)
-    try:
-        pd = case.primitive_desc(engine)
-        result.impl = pd.impl_name
-        if case.settings.mode != "I":
-            _check_room(pd)
-        return result, Primitive(pd)
-    except (Error, MemoryError) as error:
-        result.stop(error)
-        return result, None
-
-
-def _check_room(pd: PrimitiveDesc) -> None:
+def check_room(pd: PrimitiveDesc) -> None:
     needed = sum(max(desc.size, desc.span) for desc in pd.descs.values()) * HOST_BYTES_PER_ELEMENT
     present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else needed
     if needed > present:
         raise Skipped(f"Not enough RAM: it needs about {needed / 2**30:.0f} GiB of {present / 2**30:.0f}")
 
 
-def _finish(result: Result, primitive: Primitive | None) -> Result:
-    if primitive is not None:
-        start = time.perf_counter()
-        try:
-            _execute(result, primitive)
-        except (Error, MemoryError) as error:
-            result.stop(error)
-        result.impl, result.elapsed_ms = primitive.impl_name, (time.perf_counter() - start) * 1e3
-    return result
+@contextlib.contextmanager
+def _working_on(result: Result) -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        yield
+    except (Error, MemoryError) as error:
+        result.stop(error)
+    result.elapsed_ms += (time.perf_counter() - start) * 1e3
 
 
-def _execute(result: Result, primitive: Primitive) -> None:
-    settings, inplace = result.case.settings, result.case.inplace
-    if settings.mode in ("C", "CP"):
-        result.verdict = verify(primitive, inplace)
-    elif settings.mode == "B":
-        result.verdict = verify_repeatable(primitive, inplace)
-    elif settings.mode == "R":
-        run_guarded(primitive, make_inputs(primitive.pd), inplace)
-    if not result.verdict.ok:
-        result.status = "FAILED"
-        return
-    if settings.is_timed:
+class _Run:
+    """One case. Its primitives start to compile at once, and share their inputs and expected outputs."""
+
+    def __init__(self, case: Case, engine: Engine, dump: Path | None) -> None:
+        self._case, self._engine = case, engine
+        self._results = [Result(case, engine=engine)]
+        self._primitives: list[tuple[Result, Primitive]] = []
+        self._dump = dump
+        if case.settings.compares:
+            with _working_on(self._results[0]):
+                chosen, names = case.forced_impl(engine), case.implementations(engine)
+                self._results = [Result(case.on(name), engine=engine, dispatched=name == chosen) for name in names]
+        for result in self._results:
+            if not result.status:
+                with _working_on(result):
+                    self._create(result)
+                result.elapsed_ms = 0.0
+
+    def _create(self, result: Result) -> None:
+        self._pd = pd = result.case.primitive_desc(self._engine)
+        result.impl, result.plan = pd.impl_name, pd.plan
+        if self._case.settings.mode != "I" or self._dump:
+            check_room(pd)
+        if self._dump:
+            from primlib.bench import dump  # it loads OpenCL
+
+            result.folder = dump.before_build(self._dump, result.case, pd, self._verifier)
+        primitive = Primitive(pd)
+        if result.folder:
+            dump.after_build(result.folder, primitive)
+        self._primitives.append((result, primitive))
+
+    @cached_property
+    def _verifier(self) -> Verifier:
+        return Verifier(self._pd, self._case.inplace, self._case.given)
+
+    def finish(self) -> Iterator[Result]:
+        timed = []
+        for result, primitive in self._primitives:
+            with _working_on(result):
+                self._check(result, primitive)
+                if result.verdict.ok and self._case.settings.is_timed:
+                    timed.append((result, Stopwatch(primitive, self._case.inplace)))
+                if self._case.settings.verbose > 1:
+                    result.kernels = list(map(str, primitive.kernels))
+            result.impl, result.plan = primitive.impl_name, primitive.plan
+            result.source_hash = primitive.source and hashlib.sha256(primitive.source.encode()).hexdigest()[:16]
+        if timed:
+            with _working_on(timed[0][0]):
+                self._time(timed)
+        yield from self._results
+
+    def _check(self, result: Result, primitive: Primitive) -> None:
+        mode, inplace = self._case.settings.mode, self._case.inplace
+        if mode in ("C", "CP"):
+            result.verdict = self._verifier.check(primitive)
+        elif mode == "B":
+            result.verdict = verify_repeatable(primitive, inplace)
+        elif mode == "R":
+            run_guarded(primitive, make_inputs(primitive.pd, self._case.given), inplace)
+        passed = "MISTRUSTED" if result.verdict.doubt else {"I": "INITIALIZED", "R": "EXECUTED"}.get(mode, "PASSED")
+        result.status, result.reason = (passed, result.verdict.doubt) if result.verdict.ok else ("FAILED", "")
+
+    def _time(self, timed: list[tuple[Result, Stopwatch]]) -> None:
+        settings = self._case.settings
         budget_ms = BRIEF_MS if settings.mode == "F" else settings.max_ms_per_prb
-        result.timing = measure(
-            primitive, budget_ms, 1 if settings.mode == "S" else settings.fix_times_per_prb, inplace
-        )
-    result.reason = result.verdict.doubt
-    result.status = (
-        "MISTRUSTED" if result.reason else {"I": "INITIALIZED", "R": "EXECUTED"}.get(settings.mode, "PASSED")
-    )
+        results, stopwatches = zip(*timed)
+        timings = race(stopwatches, budget_ms, 1 if settings.mode == "S" else settings.fix_times_per_prb)
+        least, winner = min((timing.min_ms, result.impl) for result, timing in zip(results, timings))
+        for result, stopwatch, timing in zip(results, stopwatches, timings):
+            result.timing, result.fastest = timing, (winner, least) if settings.compares else None
+            if result.kernels:
+                result.kernels = [f"{line}, {ms:.4f} ms" for line, ms in zip(result.kernels, stopwatch.kernel_ms())]

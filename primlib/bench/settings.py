@@ -31,6 +31,10 @@ class Settings:
     def is_timed(self) -> bool:
         return self.mode in ("P", "CP", "F", "S")
 
+    @property
+    def compares(self) -> bool:
+        return "all" in self.impl
+
     def reset(self) -> Settings:
         return replace(self, match=None, impl=(), skip_impl=())
 

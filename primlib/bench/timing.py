@@ -1,10 +1,13 @@
-"""Wall time of a primitive, over bursts of queued executions."""
+"""Wall time of primitives, over bursts of queued executions."""
 
 from __future__ import annotations
 
+import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from primlib.bench.data import Arrays
 from primlib.bench.guard import sharing
 from primlib.bench.reference import load
 from primlib.bench.verify import make_inputs
@@ -17,32 +20,69 @@ MIN_BURSTS = 5
 
 @dataclass(frozen=True)
 class Timing:
-    """Milliseconds for one execution: in the fastest burst, over all of them, and in the slowest."""
+    """Milliseconds for one execution: in the fastest burst, over all of them, in the slowest and in the middle one."""
 
     min_ms: float
     avg_ms: float
     max_ms: float
     runs: int
+    median_ms: float
+    spread: float  # the range of the middle half of the bursts, over their median
+
+
+class Stopwatch:
+    """A primitive with its data, after its compile and two warm-up runs."""
+
+    def __init__(self, primitive: Primitive, inplace: bool = False, inputs: Arrays | None = None) -> None:
+        pd = primitive.pd
+        self._primitive, self._stream = primitive, Stream(pd.engine)
+        self._memories = load(pd, make_inputs(pd) if inputs is None else inputs)
+        self._memories |= {output: self._memories[name] for output, name in sharing(pd, inplace).items()}
+        self._times: list[float] = []
+        self._runs, self._spent_ms = 0, 0.0
+        self._burst(1)
+        self._last_ms = self._burst(1)
+
+    def lap(self, budget_ms: float, runs: int) -> bool:
+        """Time one more burst, unless the budget is spent or the runs are done."""
+        if self._runs >= runs if runs else self._spent_ms >= budget_ms and len(self._times) >= MIN_BURSTS:
+            return False
+        length = max(1, int((BURST_MS if runs else min(BURST_MS, budget_ms / MIN_BURSTS)) / self._last_ms))
+        length = min(length, runs - self._runs) if runs else length
+        self._last_ms = self._burst(length)
+        self._times.append(self._last_ms)
+        self._runs, self._spent_ms = self._runs + length, self._spent_ms + length * self._last_ms
+        return True
+
+    @property
+    def timing(self) -> Timing:
+        times = self._times
+        low, median, high = statistics.quantiles(times, method="inclusive") if len(times) > 1 else times * 3
+        return Timing(min(times), self._spent_ms / self._runs, max(times), self._runs, median, (high - low) / median)
+
+    def kernel_ms(self) -> list[float]:
+        """Each kernel's least time on the device, over a few more executions."""
+        stream, rounds = Stream(self._primitive.pd.engine, profile=True), []
+        for _ in range(MIN_BURSTS):
+            self._primitive.execute(stream, **self._memories)
+            rounds.append([kernel.ms for kernel in stream.timings()])
+        return [min(times) for times in zip(*rounds)]
+
+    def _burst(self, length: int) -> float:
+        start = time.perf_counter()
+        for _ in range(length):
+            self._primitive.execute(self._stream, **self._memories)
+        self._stream.wait()
+        return (time.perf_counter() - start) * 1e3 / length
+
+
+def race(stopwatches: Sequence[Stopwatch], budget_ms: float, runs: int = 0) -> list[Timing]:
+    """Time each for `budget_ms`, or for exactly `runs` executions. They take turns, so that noise falls on all."""
+    running = stopwatches
+    while running:
+        running = [stopwatch for stopwatch in running if stopwatch.lap(budget_ms, runs)]
+    return [stopwatch.timing for stopwatch in stopwatches]
 
 
 def measure(primitive: Primitive, budget_ms: float, runs: int = 0, inplace: bool = False) -> Timing:
-    """Time for `budget_ms`, or exactly `runs` executions. Compiles, reorders and two warm-up runs come first."""
-    stream, memories = Stream(primitive.pd.engine), load(primitive.pd, make_inputs(primitive.pd))
-    memories |= {output: memories[name] for output, name in sharing(primitive.pd, inplace).items()}
-
-    def burst(length: int) -> float:
-        start = time.perf_counter()
-        for _ in range(length):
-            primitive.execute(stream, **memories)
-        stream.wait()
-        return (time.perf_counter() - start) * 1e3 / length
-
-    burst(1)
-    target_ms = BURST_MS if runs else min(BURST_MS, budget_ms / MIN_BURSTS)
-    times, done, spent = [burst(1)], 0, 0.0
-    while done < runs if runs else spent < budget_ms or len(times) <= MIN_BURSTS:
-        length = max(1, int(target_ms / times[-1]))
-        length = min(length, runs - done) if runs else length
-        times.append(burst(length))
-        done, spent = done + length, spent + length * times[-1]
-    return Timing(min(times[1:]), spent / done, max(times[1:]), done)
+    return race([Stopwatch(primitive, inplace)], budget_ms, runs)[0]

@@ -13,16 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from primlib.backend import Implementation
+from primlib.backend import Implementation, Plan
+from primlib.cl import registry
 from primlib.cl.buffer import Buffer, Queue, SharedBuffer
 from primlib.cl.compiler import Compiler
 from primlib.cl.driver import INSTALL_HINT, check_process, cl, describe, find_devices, translate
 from primlib.cl.executable import Executable
-from primlib.cl.implementations import IMPLEMENTATIONS
-from primlib.cl.plan import Plan
+from primlib.cl.steps import steps
 from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choice
 from primlib.op import Op
-from primlib.restate import Restatable, RestatedPlan, restated_implementations
 
 _opening = threading.Lock()
 
@@ -81,15 +80,11 @@ class OpenCLBackend:
         return Queue(self.context, self.handle)
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
-        if isinstance(op, Restatable):
-            return restated_implementations(op, self.implementations)
-        return IMPLEMENTATIONS[type(op)]
+        return registry.implementations(op)
 
-    def build(self, plan: Plan | RestatedPlan) -> Any:
+    def build(self, plan: Plan) -> Executable:
         check_process()
-        if isinstance(plan, RestatedPlan):
-            return plan.build(self.build)
-        return Executable(plan, self.device, self.compiler)
+        return Executable(steps(plan, self.device), self.compiler)
 
 
 def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:

@@ -18,13 +18,18 @@ _ADDRESSES = itertools.count(1 << 64, 1 << 64)
 
 
 class Queue:
-    def __init__(self, context: Any, device: Any) -> None:
+    def __init__(self, context: Any, device: Any, properties: int = 0) -> None:
         check_process()
+        self._context, self._device = context, device  # PoCL lists a sub-device as its parent in `context`
+        self.timers: list[Any] | None = None  # if set, each launch adds its name and a call that gives its time
         try:
-            self.handle = cl.CommandQueue(context, device)  # PoCL lists a sub-device as its parent in `context`
+            self.handle = cl.CommandQueue(context, device, properties)
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
         weakref.finalize(self, _drain, self.handle)
+
+    def with_timers(self) -> Queue:
+        return Queue(self._context, self._device, cl.command_queue_properties.PROFILING_ENABLE)
 
     def finish(self) -> None:
         check_process()
@@ -32,6 +37,13 @@ class Queue:
             self.handle.finish()
         except cl.Error as error:
             raise translate(error, "waiting for a stream") from None
+
+
+def elapsed_ms(event: Any) -> float:
+    try:
+        return (event.profile.end - event.profile.start) * 1e-6
+    except cl.Error as error:
+        raise translate(error, "reading a kernel's time") from None
 
 
 def _drain(queue: Any) -> None:

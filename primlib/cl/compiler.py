@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any
 
 from primlib.cl import prelude
 from primlib.cl.diskcache import DiskCache, chosen_folder
-from primlib.cl.driver import cl, find_devices, translate_refusal, usable_cores
+from primlib.cl.driver import build_log, cl, find_devices, translate_refusal, usable_cores
 from primlib.cl.plan import Launch
 from primlib.cl.rehearsal import Rehearsal, Rehearsers
 from primlib.errors import DeviceError
@@ -25,6 +26,15 @@ CROWD = 5  # waiting programs from which it pays to start other processes
 _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they join every build
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+
+
+def build_options(launch: Launch) -> str:
+    return f"-cl-std=CL1.2 -w {launch.options}"
+
+
+def claim_compile_ms(program: Any) -> float | None:
+    """How long a built program took to compile. For all but its first user, it came from a cache."""
+    return vars(program).pop("compile_ms", None)
 
 
 class Program:
@@ -60,7 +70,7 @@ class Compiler:
 
     def program(self, source: str, launch: Launch) -> Program:
         """Start to build the source that `launch` rendered, unless that is done or under way."""
-        options = f"-cl-std=CL1.2 -w {launch.options}"
+        options = build_options(launch)
         key = repr((self._identity, options, [os.environ.get(name) for name in _FORCED_OPTIONS], source))
         with self._lock:
             if key not in self._programs:
@@ -100,11 +110,13 @@ class Compiler:
         if binary:
             with contextlib.suppress(cl.Error):
                 return cl.Program(self._context, self._context.devices, [binary]).build(job.options)
-        program = None
+        program, start = None, time.perf_counter()
         if self._trims_prelude and (text := prelude.with_prelude(job.source)):
             with contextlib.suppress(DeviceError):  # an error that counts comes from the source as it was written
                 program = self._compile(replace(job, source=text, options=f"{job.options} {prelude.OPTION}"), binary)
         program = program or self._compile(job, binary)
+        if binary != b"":
+            program.compile_ms = (time.perf_counter() - start) * 1e3
         if self._keeps_binaries or binary != b"":
             with contextlib.suppress(cl.Error):
                 self._disk.store(key, program.binaries[0] if self._keeps_binaries else b"")
@@ -113,7 +125,9 @@ class Compiler:
     def _compile(self, job: Rehearsal, binary: bytes | None) -> Any:
         if binary is None and self._rehearsers and (self._rehearsers.running or len(self._waiting) >= CROWD):
             self._rehearsers.run(job)
+        program = cl.Program(self._context, job.source)
         try:
-            return cl.Program(self._context, job.source).build(job.options)
+            return program.build(job.options)
         except cl.Error as error:
-            raise translate_refusal(error, f"building {job.name}") from None
+            log = build_log(program, self._context)
+            raise translate_refusal(error, f"building {job.name}", job.source, log) from None

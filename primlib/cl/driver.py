@@ -153,11 +153,26 @@ def describe(device: Any) -> Device:
 def translate(error: Any, doing: str) -> Error:
     """The library's error for one of pyopencl's."""
     out_of_memory = error.code in (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
-    return (OutOfMemory if out_of_memory else DeviceError)(f"{doing}: {error}")
+    return OutOfMemory(f"{doing}: {error}") if out_of_memory else _with_code(DeviceError, error, doing)
 
 
-def translate_refusal(error: Any, doing: str) -> Error:
+def translate_refusal(error: Any, doing: str, source: str = "", build_log: str = "") -> Error:
     """As `translate`, for a build or a launch. Only there does a lack of resources mean that a kernel is too big."""
     status = cl.status_code
     refused = error.code in (status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE, status.INVALID_WORK_ITEM_SIZE)
-    return Refused(f"{doing}: {error}") if refused or _TOO_BIG.search(str(error)) else translate(error, doing)
+    result = _with_code(Refused, error, doing) if refused or _TOO_BIG.search(str(error)) else translate(error, doing)
+    if isinstance(result, DeviceError):
+        result.source, result.build_log = source, build_log
+    return result
+
+
+def _with_code(kind: type[DeviceError], error: Any, doing: str) -> DeviceError:
+    result = kind(f"{doing}: {error}")
+    result.code = int(error.code)
+    return result
+
+
+def build_log(program: Any, context: Any) -> str:
+    with contextlib.suppress(cl.Error):
+        return program.get_build_info(context.devices[0], cl.program_build_info.LOG).strip()
+    return ""

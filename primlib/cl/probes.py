@@ -8,6 +8,7 @@ import numpy as np
 
 from primlib.attr import Attr
 from primlib.backend import Backend
+from primlib.cl.device import Device
 from primlib.cl.matmul.generic import matmul_ref
 from primlib.cl.matmul.tiled_gpu import matmul_mma
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -16,6 +17,12 @@ from primlib.errors import DeviceError
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.primitives.matmul import Matmul
+
+
+def features(device: Device) -> list[str]:
+    """What a saved profile of the device has to answer."""
+    has_mma = device.family == "gpu" and (device.is_cpu or device.compute_capability >= 80)
+    return [f"mma:{kind}" for kind in ("tf32", "f16", "bf16") if has_mma]
 
 
 def fault(backend: Backend, feature: str) -> str:

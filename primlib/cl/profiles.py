@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NoReturn
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
 
-from primlib.backend import Implementation
+from primlib.backend import Implementation, Plan
+from primlib.cl import registry
 from primlib.cl.device import Device
-from primlib.cl.implementations import IMPLEMENTATIONS
-from primlib.cl.padding import all_launches
-from primlib.cl.plan import Plan
 from primlib.cl.render import render
+from primlib.cl.steps import steps
 from primlib.engine import Engine
-from primlib.errors import DeviceError, check_choice
+from primlib.errors import DeviceError, InvalidArgument, check_choice, check_int, check_type
 from primlib.op import Op
 
 KB, MB, GB = 2**10, 2**20, 2**30
+VERSION = 1  # of a saved profile
+_FIELDS = [field for field in dataclasses.fields(Device) if field.name != "fault"]
 
 
 def _gpu(name: str, vendor: str, **limits: int) -> Device:
@@ -56,7 +61,7 @@ PROFILES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Listing:
     source: str
 
@@ -69,11 +74,10 @@ class ProfileBackend:
         self.device, self.name = device, f"{device.name} (profile)"
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
-        return IMPLEMENTATIONS[type(op)]
+        return registry.implementations(op)
 
     def build(self, plan: Plan) -> Listing:
-        aligned = self.device.family == "gpu"
-        return Listing("\n".join(render(launch, aligned) for launch in all_launches(plan, self.device)))
+        return Listing("\n".join(render(step.launch, step.aligned) for step in steps(plan, self.device)))
 
     def allocate(self, *args: object, **kwargs: object) -> NoReturn:
         raise DeviceError(f"{self.name} is not present; it has no memory and no streams")
@@ -82,4 +86,49 @@ class ProfileBackend:
 
 
 def profile_engine(name: str) -> Engine:
-    return Engine._on(ProfileBackend(PROFILES[check_choice("device profile", name, PROFILES)]))
+    """For one of PROFILES, or for FILE[:N]: the first or the Nth device that `profiles_json` has saved there."""
+    if name in PROFILES:
+        return Engine._on(ProfileBackend(PROFILES[name]))
+    numbered = None if os.path.exists(name) else re.fullmatch("(.+):([0-9]{1,9})", name)
+    path, index = (numbered[1], int(numbered[2])) if numbered else (name, 0)
+    if not os.path.exists(path):
+        raise InvalidArgument(f"device profile is {name!r}; it must be one of {', '.join(PROFILES)}, or a file")
+    try:
+        return Engine._on(ProfileBackend(_read(Path(path), index)))
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"{path} is not a device profile of `primlib devices --json`: {error}") from None
+
+
+def profiles_json(backends: Iterable[Any]) -> dict[str, Any]:
+    """Each device with the answers of the probes that it has run."""
+    devices = [{f.name: getattr(each.device, f.name) for f in _FIELDS} | {"faults": each._faults} for each in backends]
+    return {"version": VERSION, "devices": devices}
+
+
+def _read(path: Path, index: int) -> Device:
+    content = check_type("its content", json.loads(path.read_text(encoding="utf-8-sig")), dict)
+    check_int("version", content.get("version"), VERSION, VERSION)
+    devices = check_type("devices", content.get("devices"), list)
+    if index >= len(devices):
+        raise InvalidArgument(f"it has {len(devices)} devices, so none has the index {index}")
+    saved = check_type("a device", devices[index], dict)
+    facts = {field.name: _fact(field, saved) for field in _FIELDS}
+    faults = check_type("faults", saved.get("faults", {}), dict)
+    check_choice("family", facts["family"], ("cpu", "gpu"))
+    check_choice("vendor", facts["vendor"], ("nvidia", "amd", "intel", "arm", "apple", "unknown"))
+    check_choice("lanes", str(facts["lanes"]), ("1", "2", "4", "8", "16"))
+
+    def fault(feature: str) -> str:
+        return str(faults.get(feature, "" if feature.startswith("local:") else f"the profile lacks {feature}"))
+
+    return Device(**facts, fault=fault)
+
+
+def _fact(field: dataclasses.Field[Any], saved: dict[str, Any]) -> Any:
+    name, value = field.name, saved.get(field.name, field.default)
+    if value is dataclasses.MISSING:
+        raise InvalidArgument(f"{name} is missing")
+    if field.type != "int":
+        return check_type(name, value, bool if field.type == "bool" else str)
+    is_bytes = name in ("local_memory", "max_allocation", "cache")
+    return check_int(name, value, int(name in ("compute_units", "max_group")), 2**50 if is_bytes else 2**20)

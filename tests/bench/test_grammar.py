@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.bench.case import Skipped
-from primlib.bench.drivers import DRIVERS
 from primlib.bench.grammar import expand
 from primlib.bench.pattern import basic_regex
 from primlib.bench.tokens import UsageError
@@ -166,18 +165,11 @@ def test_shipped_lists_add_up_to_their_networks(driver, name, shapes, layers, mu
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("--conv --attr-scales=src:common:0.25+wei:per_oc ic1oc1iw1kw1", "scales"),
-        ("--matmul --dt=u8:s8:f32 --attr-zero-points=wei:per_tensor:s8:32x1 1x32:32x1", "zero points"),
-        ("--matmul --stag=ab --dtag=ab --runtime_dims_masks=1:0 1x1:1x1", "run-time dims"),
         ("--matmul --encoding=csr+0.99:: 1x1:1x1", "sparse"),
-        ("--matmul --attr-post-ops=select:f32:common 1x1:1x1", "select"),
         ("--matmul --attr-post-ops=sum:1:0:s32 1x1:1x1", "reads f32 as s32"),
-        ("--matmul --attr-post-ops=add:f64 1x1:1x1", "f64"),
+        ("--matmul --attr-post-ops=dw:k3s1p1 1x1:1x1", "dw"),
         ("--matmul --attr-acc-mode=f16 1x1:1x1", "accumulation"),
-        ("--matmul --dt=f32:s8:f32 --attr-fpmath=f16:true 1x1:1x1", "integer weights"),
-        ("--conv --attr-post-ops=relu+prelu:per_oc ic1oc1iw1kw1", "prelu"),
-        ("--conv --alg=wino ic1oc1ih4kh3", "winograd"),
-        ("--eltwise --dt=f8_e5m2 4", "f8_e5m2"),
+        ("--eltwise --dt=f4_e2m1 4", "f4_e2m1"),
         ("--eltwise --attr-dropout=0.5:1 4", "dropout"),
         ("--reorder --oflag=zp_comp:1 4", "compensation"),
     ],
@@ -212,7 +204,7 @@ def test_benchdnns_invalid_cases_are_skipped(line):
     [
         ("ic1", "no driver is named"),
         ("--convolution ic1", "--convolution is not a driver"),
-        ("--softmax 2x2", "--softmax: this driver of benchdnn is not implemented"),
+        ("--rnn 2x2", "--rnn: this driver of benchdnn is not implemented"),
         ("--conv --pool", "one run has one driver"),
         ("--conv --stags=abx", "did you mean --stag?"),
         ("--matmul --mb=2", "--matmul has no such option"),
@@ -284,7 +276,7 @@ VALID = {"conv": "ic1oc1iw3kw1", "pool": "ic1iw3kw1", "lrn": "ic1", "matmul": "1
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(list(DRIVERS)), st.sampled_from(NAMES.split()), WORDS, st.integers(0, 2))
+@given(st.sampled_from(list(VALID)), st.sampled_from(NAMES.split()), WORDS, st.integers(0, 2))
 def test_any_text_gives_cases_or_the_librarys_error(driver, name, word, place):
     tokens = [[f"--{name}={word}", VALID[driver]], [word], [VALID[driver] + word]][place]
     try:

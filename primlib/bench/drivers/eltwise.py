@@ -9,8 +9,9 @@ from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver, tensor
 from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, boolean, dtype, number
-from primlib.bench.problems import Problem, parse_dims
+from primlib.bench.problems import Problem, parse_dims, spell_dims
 from primlib.bench.reference import reference
+from primlib.bench.spelling import spell_options, spell_tag
 from primlib.formulas import USE_DST
 from primlib.layout import MemoryDesc
 from primlib.primitives.eltwise import Eltwise, EltwiseBackward, EltwiseForward
@@ -56,6 +57,11 @@ class EltwiseDriver(Driver):
         if values["alg"].endswith("_dst"):
             return EltwiseBackward(dst=data, **parameters)
         return EltwiseBackward(data, **parameters)
+
+    def spell(self, op: EltwiseForward | EltwiseBackward) -> list[str]:
+        data, direction = next(iter(op.descs.values())), "FWD_D" if isinstance(op, EltwiseForward) else "BWD_D"
+        options = spell_options(dir=direction, dt=data.dtype, tag=spell_tag(data), alg=eltwise_name(op.algorithm))
+        return [*options, *spell_options(alpha=op.alpha, beta=op.beta), spell_dims(data.dims)]
 
     def fill(self, op: EltwiseForward | EltwiseBackward, rng: np.random.Generator) -> Arrays:
         src = _probes(op, rng, op.descs[op.outputs[0].name].dims)

@@ -7,9 +7,10 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype
-from primlib.bench.problems import Problem, parse_descriptor
+from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype, fields, natural
+from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.bench.reference import reference
+from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.lrn import Lrn, LrnBackward, LrnForward
 
 _ALGORITHMS = {"ACROSS": "across_channels", "WITHIN": "within_channel"}
@@ -22,6 +23,7 @@ class LrnDriver(Driver):
         Option("dt", "f32", dtype),
         TAG,
         Option("alg", "ACROSS", choice(_ALGORITHMS, "lrn_", **{full: name for name, full in _ALGORITHMS.items()})),
+        Option("window", "", lambda text: fields(natural, 2)(text) if text else None),
         MB,
     )
 
@@ -32,10 +34,18 @@ class LrnDriver(Driver):
         keys = problem.keys
         src = tensor((keys["mb"], keys["ic"], *problem.spatial("i")), values["dt"], values["tag"])
         parameters = {key: keys[key] for key in ("alpha", "beta", "k")}
-        parameters |= {"algorithm": _ALGORITHMS[values["alg"]], "local_size": keys["ls"]}
+        parameters |= {"algorithm": _ALGORITHMS[values["alg"]], "local_size": keys["ls"], "window": values["window"]}
         if values["dir"] == "BWD_D":
             return LrnBackward(src, src, **parameters)
         return LrnForward(src, training=values["dir"] == "FWD_D", **parameters)
+
+    def spell(self, op: LrnForward | LrnBackward) -> list[str]:
+        direction = ("FWD_D" if op.training else "FWD_I") if isinstance(op, LrnForward) else "BWD_D"
+        window = None if op.window == (((op.local_size - 1) // 2),) * 2 else op.window
+        options = spell_options(dir=direction, dt=op.src.dtype, tag=spell_tag(op.src), alg=op.algorithm, window=window)
+        keys = {"mb": op.src.dims[0], "ic": op.src.dims[1], "ls": op.local_size}
+        keys |= {key: op.parameters[key] for key in ("alpha", "beta", "k")}
+        return [*options, spell_descriptor(keys, i=op.src.dims[2:])]
 
     def fill(self, op: LrnForward | LrnBackward, rng: np.random.Generator) -> Arrays:
         arrays = {"src": integers(rng, op.src, -8, 7)}

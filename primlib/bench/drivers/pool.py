@@ -8,8 +8,9 @@ from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import DIGITS, Arrays, integers
 from primlib.bench.driver import Driver, tensor
 from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype, fields
-from primlib.bench.problems import Problem, parse_descriptor
+from primlib.bench.problems import Problem, parse_descriptor, spell_window
 from primlib.bench.reference import reference
+from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 
 _ALGORITHMS = {"max": "max", "avg_p": "avg_include_padding", "avg_np": "avg_exclude_padding"}
@@ -40,6 +41,14 @@ class PoolDriver(Driver):
         if values["dir"] == "BWD_D":
             return PoolBackward(src, dst, **parameters)
         return PoolForward(src, dst, training=values["dir"] == "FWD_D", **parameters)
+
+    def spell(self, op: PoolForward | PoolBackward) -> list[str]:
+        if isinstance(op, PoolForward):
+            src, dst, direction = op.src, op.dst, "FWD_D" if op.training else "FWD_I"
+        else:
+            src, dst, direction = op.diff_src, op.diff_dst, "BWD_D"
+        options = spell_options(dir=direction, dt=[src.dtype, dst.dtype], tag=spell_tag(src), alg=op.algorithm)
+        return [*options, spell_window({"mb": src.dims[0], "ic": src.dims[1]}, op.axes)]
 
     def fill(self, op: PoolForward | PoolBackward, rng: np.random.Generator) -> Arrays:
         high = 2048 if all(DIGITS[desc.dtype] == 24 for name, desc in op.descs.items() if name != "workspace") else 32

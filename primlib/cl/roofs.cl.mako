@@ -1,0 +1,11 @@
+## Independent chains of multiply-adds, enough to hide their latency. They converge, so no value becomes special.
+const ${plan.type} factor = 0.5f + 1.0f / (get_global_id(0) + 4), term = 1.0f / rounds;
+% for chain in range(plan.chains):
+${plan.type} x${chain} = ${plan.start} + ${chain};
+% endfor
+for (index_t round = 0; round < rounds; ++round) {
+  % for chain in [*range(plan.chains)] * plan.unroll:
+  x${chain} = fma(x${chain}, factor, term);
+  % endfor
+}
+${io.store(dst, dst.at([var("get_global_id(0)"), lanes(plan.width)]), " + ".join(f"x{chain}" for chain in range(plan.chains)), plan.width)}

@@ -1,0 +1,61 @@
+"""primlib devices"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from primlib.bench.tokens import UsageError
+from primlib.engine import Engine
+
+
+def add_command(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser("devices", help="list the OpenCL devices", allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="print their profiles, for --device-profile=FILE")
+    return parser
+
+
+def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
+    if arguments:
+        raise UsageError(f"{arguments[0]}: devices takes no arguments but --json")
+    _print_profiles() if options.json else _print_list()
+    return 0
+
+
+def _print_profiles() -> None:
+    from primlib.cl.driver import find_devices
+    from primlib.cl.probes import features
+    from primlib.cl.profiles import profiles_json
+
+    backends = [Engine("opencl", index).backend for index in range(len(find_devices()))]
+    for backend in backends:
+        for feature in features(backend.device):
+            backend.device.fault(feature)
+    print(json.dumps(profiles_json(backends), indent=1))
+
+
+def _print_list() -> None:
+    from primlib.cl.driver import INSTALL_HINT, describe, find_devices
+
+    devices = [describe(handle) for handle in find_devices()]
+    for index, device in enumerate(devices):
+        among_its_kind = sum(other.is_cpu == device.is_cpu for other in devices[:index])
+        facts = {
+            "engine": f"opencl:{index} or {'opencl-cpu' if device.is_cpu else 'gpu'}:{among_its_kind}",
+            "driver": device.driver,
+            "kernel family": device.family if device.is_cpu else f"{device.family}, with tiles for {device.vendor}",
+            "compute units": device.compute_units,
+            "vector registers": device.is_cpu and f"{device.vector_registers} of {device.lanes} floats",
+            "compute capability": device.compute_capability / 10,
+            "largest group": f"{device.max_group} work-items",
+            "local memory": f"{device.local_memory >> 10} KiB",
+            "cache": f"{device.cache >> 10} KiB",
+            "largest buffer": f"{device.max_allocation >> 20} MiB",
+        }
+        print(device.name + (" (the default)" if index == 0 else ""))
+        print(*(f"  {name:19} {value}" for name, value in facts.items() if value), sep="\n")
+    print("NumPy reference\n  engine              cpu")
+    if not devices:
+        print(f"There is no OpenCL device, so only the slow reference runs. To get one, {INSTALL_HINT}")

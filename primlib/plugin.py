@@ -1,0 +1,67 @@
+"""What an OpenCL kernel from outside the package is written with. The built-in kernels use the same."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable
+
+from primlib.backend import Implementation, implementation
+from primlib.cl import registry
+from primlib.cl.device import Device
+from primlib.cl.epilogue import Epilogue
+from primlib.cl.index import Bound, lanes, unravel, var
+from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.render import _TEMPLATES
+from primlib.cl.walk import Walk
+from primlib.errors import InvalidArgument, check_type
+from primlib.op import Op
+from primlib.planning import Declined, require, require_layouts, require_types, resolve_layouts
+
+__all__ = [
+    "Bound",
+    "Declined",
+    "Device",
+    "Epilogue",
+    "Launch",
+    "Plan",
+    "Tensor",
+    "Walk",
+    "implementation",
+    "lanes",
+    "register",
+    "require",
+    "require_layouts",
+    "require_types",
+    "resolve_layouts",
+    "template",
+    "unravel",
+    "var",
+]
+
+
+def register(kind: type[Op]) -> Callable[[Implementation], Implementation]:
+    """A decorator, above `@implementation(name)`: dispatch asks it first about each op of this class."""
+    if not (isinstance(kind, type) and issubclass(kind, Op)):
+        raise InvalidArgument(f"kind is {kind!r}; it must be an op's class, such as primlib.LrnForward")
+
+    def plug(planner: Implementation) -> Implementation:
+        name = check_type("what register decorates", planner, Implementation).name
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w:.-]*", name) or name == "all":
+            raise InvalidArgument(
+                f"name is {name!r}; it must be letters, digits and _:.- as in 'my:lrn', but not 'all'"
+            )
+        registry.plug(kind, planner)
+        return planner
+
+    return plug
+
+
+def template(name: str, text: str) -> str:
+    """Make the Mako `text`, a kernel's body, known. The result is what a `Launch` takes as its template."""
+    if not (check_type("name", name, str).isidentifier() and name.isascii()):
+        raise InvalidArgument(f"name is {name!r}; it must be an identifier of C")
+    digest = hashlib.sha256(check_type("text", text, str).encode()).hexdigest()[:8]
+    uri = f"plugin/{name}_{digest}.cl.mako"
+    _TEMPLATES.put_string(uri, text)
+    return uri

@@ -1,0 +1,133 @@
+"""The tuning file: the fastest plan of each problem that `primlib tune` has timed, for each device and driver.
+
+An entry only names a plan that an implementation offers anyway, so no file can make a result wrong.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import stat
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from primlib import verbose
+from primlib.attr import Attr
+from primlib.errors import InvalidArgument
+from primlib.expr import Expr
+from primlib.layout import MemoryDesc
+from primlib.op import Op
+
+FORMAT = {"format": "primlib tuning", "version": 1}
+MAX_BYTES = 64 * 2**20
+
+Devices = dict[str, dict[str, Any]]  # entries by device key, then by problem key
+
+
+def path() -> Path:
+    folder = os.environ.get("PRIMLIB_CACHE_DIR") or platformdirs.user_cache_dir("primlib")
+    return Path(os.path.expanduser(os.environ.get("PRIMLIB_TUNING_FILE") or os.path.join(folder, "tuning-v1.json")))
+
+
+def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
+    """The names of the tuned implementation and plan."""
+    file = path()
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    entries = _cached(file, status.st_ino, status.st_mtime_ns, status.st_size).get(device_key(device))
+    match entries and entries.get(problem_key(op, attr)):
+        case {"impl": str(impl), "plan": str(plan)}:
+            return impl, plan
+    return None
+
+
+def store(device: Any, op: Op, attr: Attr, entry: Mapping[str, Any]) -> None:
+    """Add an entry. Writers take turns, and a reader sees either the old file or the new."""
+    with locked() as file:
+        try:
+            devices = _read(file)
+        except FileNotFoundError:
+            devices = {}
+        except ValueError as error:
+            kept = file.rename(f"{file}.{uuid.uuid4().hex[:8]}.unreadable")
+            warnings.warn(f"{file} was moved to {kept}: {error}", stacklevel=1)
+            devices = {}
+        devices.setdefault(device_key(device), {})[problem_key(op, attr)] = dict(entry)
+        partial = Path(f"{file}.partial")
+        with partial.open("w", encoding="utf-8") as stream:
+            json.dump(FORMAT | {"devices": devices}, stream, indent=1)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(file)
+
+
+@contextlib.contextmanager
+def locked() -> Iterator[Path]:
+    """The file, for this writer alone. It raises if nothing can be stored there."""
+    from filelock import FileLock
+
+    file = Path(os.path.realpath(path()))
+    if file.exists() and not file.is_file():
+        raise InvalidArgument(f"the tuning file is {file}; it must be a regular file")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"):
+        yield file
+
+
+@functools.lru_cache(1)
+def _cached(file: Path, *stamp: int) -> Devices:
+    try:
+        return _read(file)
+    except (OSError, ValueError) as error:
+        if verbose.enabled("dispatch"):
+            verbose.log("dispatch", f"the tuning file {file} is ignored: {error}")
+        return {}
+
+
+def _read(file: Path) -> Devices:
+    status = file.stat()
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+        raise ValueError(f"it is not a regular file of at most {MAX_BYTES} bytes")
+    try:
+        content = json.loads(file.read_text(encoding="utf-8-sig") or json.dumps(FORMAT | {"devices": {}}))
+    except RecursionError:
+        content = None
+    match content:
+        case {"devices": dict(devices)} if FORMAT.items() <= content.items():
+            return {key: entries for key, entries in devices.items() if isinstance(entries, dict)}
+    raise ValueError(f"it is not a tuning file of version {FORMAT['version']}")
+
+
+def device_key(device: Any) -> str:
+    return f"{device.name}; {device.driver}; {device.compute_units} units; {device.family} kernels"
+
+
+def problem_key(op: Op, attr: Attr) -> str:
+    """Parameters at their defaults are left out, so that a version which adds one still finds its entries."""
+    return f"{_key(op)} {_key(attr)}"
+
+
+def _key(value: Any) -> str:
+    if isinstance(value, MemoryDesc):
+        levels = ".".join(f"{dim}_{size}_{stride}" for dim, _, size, stride in value.digits)
+        return f"{'x'.join(map(str, value.dims))}:{value.dtype}:{'any' if value.is_any else value.packing or levels}"
+    if isinstance(value, Expr):
+        return "expression"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{name}={_key(item)}" for name, item in sorted(value.items())) + "}"
+    if isinstance(value, tuple):
+        return f"({','.join(map(_key, value))})"
+    if dataclasses.is_dataclass(value):
+        fields = {field: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        return type(value).__name__ + _key({f.name: v for f, v in fields.items() if v != f.default and v != {}})
+    return str(value)
