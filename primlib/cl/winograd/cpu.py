@@ -11,18 +11,15 @@ from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import ceil_div
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.register_tile.blocking import LINE, Tile
-from primlib.cl.register_tile.product import require_vectors
-from primlib.cl.walk import inner_dim
+from primlib.cl.register_tile.blocking import Tile
 from primlib.cl.winograd import schedule as model
+from primlib.cl.winograd.reader import Reader
 from primlib.cl.winograd.schedule import Schedule
 from primlib.cl.winograd.tiling import SIZES, Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
 from primlib.layout import MemoryDesc
-from primlib.planning import require
 from primlib.primitives.conv import Conv
 
-MARGIN = 1.1  # by which the model must favour Winograd
 CANDIDATES = 8
 
 
@@ -42,41 +39,25 @@ class Fused:
         return ceil_div(self.tiling.columns, self.tile.width)
 
     @property
-    def heights(self) -> range:
-        return range(self.tile.rows - model.SHORTER, self.tile.rows + 1)
-
-    @property
-    def pitch(self) -> int:
-        """Floats from one tile's transformed channels to the next's."""
-        return model.odd_lines(self.tiling.channels)
-
-    @property
     def chunk(self) -> int:
         channels = self.tiling.channels
         return min(channels, ceil_div(channels, 4 * ceil_div(channels, model.CHUNK)) * 4)
 
-    def is_planar(self, tensor: Tensor) -> bool:
-        """Whether a row's pixels lie side by side, so that vectors of channels come from transposes."""
-        return inner_dim(tensor.desc) == 3 and tensor.desc.offset([0, 0, 0, 1]) == 1
-
-    def sweep(self, tensor: Tensor, vectors: int) -> int:
-        """The vectors of channels to take for each tile before the next, so that memory is walked in order."""
-        return (
-            vectors if inner_dim(tensor.desc) == 1 and not tensor.desc.is_blocked else max(1, LINE // self.tile.lanes)
-        )
+    @property
+    def reader(self) -> Reader:
+        inputs = [own.inputs for own in self.tiling.matrices]
+        return Reader("inputs", self.image, inputs, self.tiling.before, model.odd_lines(self.tiling.channels))
 
 
 @implementation("cl:conv:winograd_cpu", takes=("packed",))
 def winograd_cpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_vectors(device)
-    require(device.lanes >= 4, f"the device has {device.lanes} lanes; needs 4")
+    model.require_cpu(device)
     require_winograd(op)
     width = model.register_tile(device, op.descs[op.outputs[0].name].dims[1]).width
     bests = [model.ranked(Tiling.typical(op, sizes), device)[0] for sizes in possible_sizes(op, width, SIZES)]
     bests.sort(key=_time)
     if op.algorithm == "auto" and not op.descs["weights"].packing:
-        gain = model.direct_time(bests[0].tiling, device) / (_time(bests[0]) + model.LAUNCH)
-        require(gain > MARGIN, f"algorithm is auto, and the estimated speed is {gain:.2f} of direct; needs {MARGIN}")
+        model.require_gain(bests[0].tiling, _time(bests[0]), device)
     for typical in bests[: 1 if is_packed(op) else 3]:  # packed weights fix the tile
         for schedule in model.ranked(replace(typical.tiling, batch=op.batch), device)[:CANDIDATES]:
             yield plan(schedule, attr, typical.fetches)

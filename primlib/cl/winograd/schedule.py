@@ -10,7 +10,10 @@ from functools import cached_property
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.register_tile.blocking import LINE, Tile
+from primlib.cl.register_tile.product import require_vectors
+from primlib.cl.winograd.matrices import TAPS
 from primlib.cl.winograd.tiling import Tiling
+from primlib.planning import require
 
 SUMS = 108 * 1024  # floats in a thread's private memory
 CHUNK = 128  # terms that are summed in registers. Short sums keep the weights in the first cache, and the error small
@@ -25,6 +28,12 @@ INPUT, OUTPUT, WEIGHT = 9, 8, 14  # to transform one vector, for each position
 CACHED, UNCACHED = 0.6, 1.1  # for one float of the weights to arrive
 DIRECT = 1.2  # a product of the direct kernel
 LAUNCH = 60_000
+MARGIN = 1.1  # by which these must favour Winograd
+
+
+def require_cpu(device: Device) -> None:
+    require_vectors(device)
+    require(device.lanes >= 4, f"the device has {device.lanes} lanes; needs 4")
 
 
 def register_tile(device: Device, columns: int) -> Tile:
@@ -100,12 +109,17 @@ def ranked(tiling: Tiling, device: Device) -> list[Schedule]:
     return sorted(_schedules(tiling, device), key=lambda schedule: schedule.time)
 
 
+def grids(tiling: Tiling, tile: Tile, device: Device) -> list[tuple[int, int]]:
+    """The threads across the panels and down the tiles that are worth considering."""
+    panels, units = ceil_div(tiling.columns, tile.width), device.compute_units
+    across = sorted({ceil_div(panels, ceil_div(panels, threads)) for threads in range(1, units + 1)})
+    return [(threads, min(tiling.tiles, units // threads)) for threads in across]
+
+
 def _schedules(tiling: Tiling, device: Device) -> Iterator[Schedule]:
     tile = register_tile(device, tiling.columns)
-    panels, units = ceil_div(tiling.columns, tile.width), device.compute_units
-    for across in sorted({ceil_div(panels, ceil_div(panels, threads)) for threads in range(1, units + 1)}):
-        down = min(tiling.tiles, units // across)
-        tiles = ceil_div(tiling.tiles, down)
+    for across, down in grids(tiling, tile, device):
+        panels, tiles = ceil_div(tiling.columns, tile.width), ceil_div(tiling.tiles, down)
         block_panels = min(ceil_div(panels, across), ceil_div(BLOCK_COLUMNS, tile.width))
         for limit in sorted({ceil_div(tiles, ceil_div(tiles, groups * tile.rows)) for groups in GROUPS}):
             schedule = Schedule(tiling, device, tile, (across, down), block_panels, limit)
@@ -113,8 +127,14 @@ def _schedules(tiling: Tiling, device: Device) -> Iterator[Schedule]:
                 yield schedule
 
 
-def direct_time(tiling: Tiling, device: Device) -> float:
-    weights = tiling.op.descs["weights"].size
+def require_gain(tiling: Tiling, time: float, device: Device) -> None:
+    """Decline unless `time` clearly beats the direct kernel's."""
+    gain = _direct_time(tiling, device) / (time + LAUNCH)
+    require(gain > MARGIN, f"algorithm is auto, and the estimated speed is {gain:.2f} of direct; needs {MARGIN}")
+
+
+def _direct_time(tiling: Tiling, device: Device) -> float:
+    weights = TAPS**2 * tiling.channels * tiling.columns
     pixels = tiling.batch * math.prod(axis.output for axis in tiling.axes)
     products = pixels * weights / tiling.columns * ceil_div(tiling.columns, device.lanes) * DIRECT
     return _overlapped(products, weights * _fetch_time(device, weights)) / device.compute_units

@@ -88,6 +88,10 @@ class Tiling:
             for axis in self.op.axes
         )
 
+    @property
+    def before(self) -> tuple[int, ...]:
+        return tuple(axis.before for axis in self.axes)
+
     @cached_property
     def matrices(self) -> list[Matrices]:
         return [matrices(size) for size in self.sizes]
@@ -117,15 +121,16 @@ class Tiling:
         return [image, *(index * size for index, size in zip(place, self.sizes))]
 
     def tensors(self, descs: Descs, attr: Attr) -> tuple[Tensor, Epilogue]:
-        """The image and the epilogue. A batch of 1 is addressed as any other, so that it needs no source of its own."""
+        """The image and the epilogue."""
         epilogue = Epilogue.of(descs, attr, self.output, op=self.op)
-        return _batched(Tensor(self.image, descs[self.image])), replace(epilogue, output=_batched(epilogue.output))
+        return batched(Tensor(self.image, descs[self.image])), replace(epilogue, output=batched(epilogue.output))
 
     def __str__(self) -> str:
         return f"F({self.sizes[0]}x{self.sizes[1]})"
 
 
-def _batched(tensor: Tensor) -> Tensor:
+def batched(tensor: Tensor) -> Tensor:
+    """A batch of 1 is addressed as any other, so that it needs no source of its own."""
     desc = tensor.desc
     if desc.dims[0] > 1 or desc.is_blocked:
         return tensor

@@ -1,0 +1,132 @@
+## What the CPU's kernels share. A thread works on a block of `count` tiles from `first`, with vectors of channels.
+<%!
+  from primlib.cl.register_tile.blocking import Tile
+  from primlib.cl.swizzle import interleave
+  from primlib.cl.winograd.reader import is_planar, sweep
+  from primlib.cl.winograd.schedule import SHORTER
+%>
+<%namespace name="transform" file="transform.cl.mako"/>
+<%namespace name="prefetch" file="/register_tile/prefetch.cl.mako"/>
+<%namespace name="registers" file="/register_tile/tile.cl.mako"/>
+<%namespace name="vectors" file="/register_tile/vectors.cl.mako"/>
+
+## This thread's panels and tiles, and its number.
+<%def name="shares(panels)">
+  % for dim, (name, total) in enumerate((("panel", panels), ("tile", "tiles"))):
+  const index_t first_${name} = (ulong)get_group_id(${dim}) * ${total} / get_num_groups(${dim});
+  const index_t end_${name} = ((ulong)get_group_id(${dim}) + 1) * ${total} / get_num_groups(${dim});
+  % endfor
+  const size_t thread = get_group_id(1) * get_num_groups(0) + get_group_id(0);
+</%def>
+
+## Divides `wanted` rows evenly among register tiles. If those would be too short, `rows` is more than was wanted.
+<%def name="divide(tile, wanted)">
+  const index_t groups = (${wanted} + ${tile.rows - 1}) / ${tile.rows}, rows = max(${wanted}, groups * ${tile.rows - SHORTER});
+  const index_t shortest = rows / groups, taller = rows % groups;
+</%def>
+
+## Runs each of those register tiles. The caller's body defines `into`, `left` and `ahead` for `group`, from `row` on.
+<%def name="multiply(tile, pitch, arguments, fetches, steps=None)">
+  ${io.define("fetch", capture(prefetch.function).strip())}
+  for (index_t group = 0, row = 0; group < groups; ++group) {
+    const index_t height = shortest + (group < taller);
+    ${caller.body()}
+    % for height in range(tile.rows - SHORTER, tile.rows + 1):
+    <% name, shape = f"multiply{height}", Tile(height, tile.vectors, tile.lanes) %>
+    ${io.define(name, capture(registers.function, shape, "global", "global", name, fetches, steps).strip())}
+    if (height == ${height}) ${name}(into, ${arguments}, ahead, stride, ${", ".join(f"left + {r * pitch}" for r in range(height))});
+    % endfor
+    row += height;
+  }
+</%def>
+
+## The caller's body for each tile `t` below `limit` and each `vector` from `start` to `end`, in the order of `tensor`.
+## Past the block's `count`, its last tile repeats.
+<%def name="each(plan, tensor, limit, start, end)">
+  <% step, (image, top, left) = sweep(tensor, plan.tile.lanes), plan.tiling.origin(var("tile")) %>
+  for (index_t from = ${start}; from < ${end}; from += ${step}) for (index_t t = 0; t < ${limit}; ++t) {
+    const index_t tile = first + min(t, count - 1), image = ${image}, top = ${top}, left = ${left};
+    for (index_t vector = from; vector < min(from + ${step}, (index_t)(${end})); ++vector) {
+      ${caller.body()}
+    }
+  }
+</%def>
+
+## Turns each 4x4 square of the four vectors at `v`: four pixels of each channel become channels of each pixel, or back.
+<%def name="transpose(v, width)">
+  ${io.define("transpose", capture(transpose_function, io.real(width), width).strip())}transpose(${v});
+</%def>
+
+<%def name="transpose_function(kind, width)">
+static inline void transpose(${kind} *v) {
+  % for half in (0, 1):
+    % for i in (0, 2):
+  const ${kind} pairs${half}${i} = ${interleave(kind, (f"v[{i}]", f"v[{i + 1}]"), range(2 * half, width, 4), 1)};
+    % endfor
+  % endfor
+  % for i in range(4):
+  v[${i}] = ${interleave(kind, (f"pairs{i // 2}0", f"pairs{i // 2}2"), range(i % 2 * 2, width, 4), 2)};
+  % endfor
+}
+</%def>
+
+## `count` pixels into `x`, from column `start` of the tensor's row `y` on.
+<%def name="load_line(tensor, count, width, channel, bounds)">
+  <% at, columns = lambda channel, column: tensor.at([var("image"), channel, var("y"), column]), tensor.desc.dims[3] %>
+  if (start < ${max(0, columns - count + 1)}) {
+    % if is_planar(tensor) and count >= 4:
+      % for j in sorted({0, count - 4}, reverse=True):
+        % for lane in range(width):
+    <% own = [Bound(bound.value.at(lane), bound.limit) for bound in bounds] %>
+    ((real4 *)(x + ${j + lane % 4}))[${lane // 4}] = ${io.load(tensor, at(channel.at(lane), var("start") + j + lanes(4)), 4, own)};
+        % endfor
+    ${transpose(f"x + {j}", width)}
+      % endfor
+    % else:
+      % for j in range(count):
+    x[${j}] = ${io.load(tensor, at(channel, var("start") + j), width, bounds)};
+      % endfor
+    % endif
+  } else {
+    % for j in range(count):
+    {
+      const index_t column = start + ${j};
+      if (column < ${columns}) x[${j}] = ${io.load(tensor, at(channel, var("column")), width, bounds)};
+    }
+    % endfor
+  }
+</%def>
+
+## Transforms `limit` tiles, for the vectors from `start` to `end`. Positions lie `<name>_step` floats apart.
+## With `total`, it also adds the pixels to that vector.
+<%def name="read(plan, reader, limit, start, end, total='')">
+  <%
+    tensor, width, (down, across), step = reader.tensor, plan.tile.lanes, reader.matrices, f"(size_t){reader.name}_step"
+    spans, within = var("v") // (reader.span // width), var("v") % (reader.span // width)
+  %>
+  <%self:each plan="${plan}" tensor="${tensor}" limit="${limit}" start="${start}" end="${end}">
+    const index_t start = ${var("left") - reader.before[1]}, v = vector - ${start};
+    global float *into = own_${reader.name} + ${step} * (${spans * plan.tiling.positions}) + t * ${reader.span} + ${within * width};
+    <%transform:passes name="${reader.name}" first="${across}" second="${down}" width="${width}">
+      <%def name="load()">
+        const index_t y = ${var("top") + var("i") - reader.before[0]};
+        % for j in range(across.shape[1]):
+        x[${j}] = 0;
+        % endfor
+        if (y < ${tensor.desc.dims[2]}) {
+          <%vectors:positions size="${tensor.desc.dims[1]}" width="${width}" args="position, bounds">
+            ${load_line(tensor, across.shape[1], width, position, bounds)}
+          </%vectors:positions>
+        }
+        % if total:
+        ${total} += ${" + ".join(f"x[{j}]" for j in range(across.shape[1]))};
+        % endif
+      </%def>
+      <%def name="store()">
+        % for j in range(len(down)):
+        *(global ${io.real(width)} *)(into + ${step} * (i + ${j * len(across)})) = y[${j}];
+        % endfor
+      </%def>
+    </%transform:passes>
+  </%self:each>
+</%def>

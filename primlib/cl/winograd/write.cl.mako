@@ -1,0 +1,61 @@
+## A block's tiles on their way from `sums` to the output.
+<%! from primlib.cl.winograd.reader import is_planar %>
+<%namespace name="tiles" file="tiles.cl.mako"/>
+<%namespace name="transform" file="transform.cl.mako"/>
+<%namespace name="vectors" file="/register_tile/vectors.cl.mako"/>
+
+## `y` to the output's row `row`, with vectors over the channels.
+<%def name="finish_pixels(plan)">
+  <% tiling, width = plan.tiling, plan.tile.lanes; size, limit = tiling.sizes[1], tiling.axes[1].output %>
+  <%vectors:positions size="${tiling.columns}" width="${width}" args="position, bounds">
+    % for j in range(min(size, limit)):
+    <% column = var("left") + j; inside = [Bound(column, limit)] if j >= (limit % size or size) else [] %>
+    ${io.finish(plan.epilogue, [var("image"), position, var("row"), column], f"y[{j}]", width, bounds + inside)}
+    % endfor
+  </%vectors:positions>
+</%def>
+
+## The same, with vectors over runs of 4, 2 or 1 pixels.
+<%def name="finish_runs(plan)">
+  <% tiling, width = plan.tiling, plan.tile.lanes; size, limit = tiling.sizes[1], tiling.axes[1].output %>
+  % for start in range(0, size, 4):
+  {
+    ${io.real(width)} runs[] = {${", ".join(f"y[{min(start + j, size - 1)}]" for j in range(4))}};
+    ${tiles.transpose("runs", width)}
+    for (index_t c = 0, channel = vector * ${width}; c < ${width} && channel < ${tiling.columns}; ++c, ++channel) {
+      const real4 run = ((real4 *)runs)[c % 4 * ${width // 4} + c / 4];
+      % for test, length in ((f"left + {size} <= {limit}", size), (f"left + {size} > {limit}", limit % size)):
+        <% length = max(0, min(4, length - start)) %>
+        % for at, part in {4: [(0, 4)], 3: [(0, 2), (2, 1)], 2: [(0, 2)], 1: [(0, 1)], 0: []}[length]:
+      <% coordinates = [var("image"), var("channel"), var("row"), var("left") + start + at + lanes(part)] %>
+      if (${test}) ${io.finish(plan.epilogue, coordinates, f"run.s{'0123'[at : at + part]}", part)}
+        % endfor
+      % endfor
+    }
+  }
+  % endfor
+</%def>
+
+<%def name="block(plan)">
+  <%
+    tiling, tile, output = plan.tiling, plan.tile, plan.epilogue.output
+    down, across = tiling.matrices
+  %>
+  const index_t first_vector = panel * ${tile.vectors}, end_vector = first_vector + panels * ${tile.vectors};
+  <%tiles:each plan="${plan}" tensor="${output}" limit="count" start="first_vector" end="end_vector">
+    const index_t v = vector - first_vector;
+    const ${tile.type} *sum = sums + (v / ${tile.vectors} * rows + t) * ${tile.vectors} + v % ${tile.vectors};
+    <%transform:passes name="outputs" first="${down.outputs}" second="${across.outputs}" width="${tile.lanes}">
+      <%def name="load()">
+        % for j in range(tiling.points[0]):
+        x[${j}] = sum[(size_t)sums_step * (i + ${j * tiling.points[1]})];
+        % endfor
+      </%def>
+      <%def name="store()">
+        const index_t row = top + i;
+        if (row >= ${tiling.axes[0].output}) break;
+        ${(finish_runs if is_planar(output) else finish_pixels)(plan)}
+      </%def>
+    </%transform:passes>
+  </%tiles:each>
+</%def>
