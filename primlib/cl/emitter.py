@@ -72,6 +72,8 @@ class Emitter:
             text = self._call("halves", tensor.desc.dtype, width, f"{tensor.name}, {offset.at(0)}")
         elif width == 1:
             text = f"*({address})"
+        elif not self.aligned:
+            text = self._call("get", tensor.desc.dtype, width, address)
         elif not self.is_aligned(offset, width):
             text = f"vload{width}(0, {address})"
         elif kind.startswith("ushort"):
@@ -94,6 +96,8 @@ class Emitter:
             text = f"*({address}) = {value};"
         elif tensor.streams and offset.at(0).is_multiple_of(width):
             text = f"{self._call('stream', tensor.desc.dtype, width, f'{value}, {tensor.name}, {address}')};"
+        elif not self.aligned:
+            text = f"{self._call('put', tensor.desc.dtype, width, f'{value}, {address}')};"
         elif not self.is_aligned(offset, width):
             text = f"vstore{width}({value}, 0, {address});"
         elif kind.startswith("ushort"):

@@ -11,12 +11,13 @@ from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
 
+GROUPS = 1
 LINE = 64  # bytes in a cache line
 
 
 def launch_threads(template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device) -> Launch:
     """The template goes through its share with `threads.share` from include/threads.cl.mako."""
-    return Launch(template, plan, tuple(tensors), (min(items, device.compute_units),), (1,), {"items": items})
+    return Launch(template, plan, tuple(tensors), (min(items, GROUPS * device.compute_units),), (1,), {"items": items})
 
 
 def stretches(name: str, length: int, unit: int) -> Iterator[tuple[str, Index, int]]:

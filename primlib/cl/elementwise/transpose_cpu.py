@@ -92,7 +92,8 @@ class Transpose:
             (tile.x + SHORT, tile.y) if min(self.block, self.across) * QUAD > 2 * SHORT else (tile.x, tile.y + HEIGHT)
         )
         offsets = [self.src.at(self.at(x, y + i)) for i in range(tile.height)]
-        return [] if is_crowded(self.runs, self.src) else offsets
+        lines = dict.fromkeys(offset - offset.constant % (self.tiles_per_line * QUAD) for offset in offsets)
+        return [] if is_crowded(self.runs, self.src) else list(lines)
 
     @property
     def tiles_per_line(self) -> int:

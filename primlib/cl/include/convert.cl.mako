@@ -4,7 +4,12 @@
 <%def name="to_float(dtype, storage, n, real)">
 static inline float${n} ${dtype}_to_float${n}(${storage}${n} stored) {
   % if dtype == "f16":
-  return vload_half${n}(0, (const half *)&stored);
+  const float${n} value = vload_half${n}(0, (const half *)&stored);
+  #if defined(__x86_64__)
+  return as_float${n}(as_uint${n}(value) & ~1u);  // changes nothing, but stops LLVM from comparing halves one by one
+  #else
+  return value;
+  #endif
   % elif dtype == "bf16":
   return as_float${n}(convert_uint${n}(stored) << 16);
   % elif dtype == "f8_e5m2":
@@ -42,13 +47,19 @@ static inline ${storage}${n} ${dtype}_from_float${n}(float${n} value) {
 }
 </%def>
 
+## Adding 1.5 * 2^23 rounds a small float to an integer, in a tenth of the instructions of PoCL's conversion.
 <%def name="rounded(dtype, storage, n, real)">
 static inline ${storage}${n} ${dtype}_rounded${n}(${real}${n} value) {
-  const ${storage}${n} whole = convert_${storage}${n}_sat_rte(isnan(value) ? (${real}${n})(0.0f) : value);
-  % if DTYPES[dtype].bits == 4:
-  return clamp(whole, (${storage})${DTYPES[dtype].lowest}, (${storage})${DTYPES[dtype].highest});
+  value = value != value ? (${real}${n})(0.0f) : value;
+  % if DTYPES[dtype].bits < 32:
+  const ${real}${n} low = ${DTYPES[dtype].lowest}, high = ${DTYPES[dtype].highest};
+  value = value > low ? value : low;
+  value = value < high ? value : high;
+  % endif
+  % if DTYPES[dtype].bits < 32 and real == "float":
+  return convert_${storage}${n}(as_int${n}(value + 0x1.8p23f) - as_int(0x1.8p23f));
   % else:
-  return whole;
+  return convert_${storage}${n}_sat_rte(value);
   % endif
 }
 </%def>
@@ -84,6 +95,29 @@ static inline ${words} u16_pack${n}(ushort${n} halves) {
 }
 </%def>
 
+## Unaligned vectors. PoCL's vloadn and vstoren work in pieces, which its compiler often fails to join.
+<%def name="get(dtype, storage, n, real)">
+static inline ${storage}${n} ${dtype}_get${n}(global const ${storage} *address) {
+  #if defined(__x86_64__) || defined(__aarch64__)
+  typedef ${storage}${n} unaligned __attribute__((aligned(1)));
+  return *(global const unaligned *)address;
+  #else
+  return vload${n}(0, address);
+  #endif
+}
+</%def>
+
+<%def name="put(dtype, storage, n, real)">
+static inline void ${dtype}_put${n}(${storage}${n} value, global ${storage} *address) {
+  #if defined(__x86_64__) || defined(__aarch64__)
+  typedef ${storage}${n} unaligned __attribute__((aligned(1)));
+  *(global unaligned *)address = value;
+  #else
+  vstore${n}(value, 0, address);
+  #endif
+}
+</%def>
+
 ## Hints for a CPU's caches. OpenCL's own prefetch() does nothing on PoCL.
 <%def name="prefetch(dtype, storage, n, real)">
 static inline void ${dtype}_prefetch(global const ${storage} *address) {
@@ -97,9 +131,11 @@ static inline void ${dtype}_prefetch(global const ${storage} *address) {
 <%def name="stream(dtype, storage, n, real)">
 static inline void ${dtype}_stream${n}(${storage}${n} value, global ${storage} *tensor, global ${storage} *address) {
   #if defined(__x86_64__)
+  typedef ${storage}${n} unaligned __attribute__((aligned(1)));
   if ((size_t)tensor % sizeof(value) == 0) __builtin_nontemporal_store(value, (global ${storage}${n} *)address);
-  else
-  #endif
+  else *(global unaligned *)address = value;
+  #else
   vstore${n}(value, 0, address);
+  #endif
 }
 </%def>

@@ -32,7 +32,7 @@
   for (index_t pixel = 0; pixel < ${plan.op.taps}; ++pixel)
   <%self:each_vector args="channel, bounds">
     <% offset = plan.source(channel, var("pixel")) %>
-    ${io.prefetch(src, offset.at(0) + plan.ahead)}
+    ${io.prefetch(src, offset.at(0) + plan.ahead) if plan.ahead else ''}
     ${merge(plan.width, "values[i]", "extras[i]", io.load(src, offset, plan.width, bounds), f"({kind})(pixel)")}
   </%self:each_vector>
   <%self:each_vector args="channel, bounds">
@@ -51,7 +51,7 @@
       other = io.load(src, offset, plan.width, bounds)
       other = f"lane < {bounds[0].limit} ? {other} : {identity}" if bounds else other
     %>
-    ${io.prefetch(src, offset.at(0) + plan.ahead)}
+    ${io.prefetch(src, offset.at(0) + plan.ahead) if plan.ahead else ''}
     ${merge(plan.width, f"value{plan.width}", f"extra{plan.width}", other, f"lane + vector * {plan.width}")}
   }
   % endfor

@@ -17,7 +17,9 @@ from primlib.planning import require
 from primlib.primitives.pool import PoolForward
 
 WIDTH = 16  # floats, a cache line
-MAX_VECTORS = 32  # of channels, that one item keeps its state for
+ACCURATE = 256  # pixels up to which a plain sum is accurate enough
+AHEAD = 512
+MAX_VECTORS = 128  # of channels, that one item keeps its state for
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,15 @@ class Fold:
     def ahead(self) -> int:
         """How many elements on to prefetch: about 2 KB, in whole pixels."""
         pixel = self.src.desc.strides[-1] if self.along_channels else 1
-        return max(1, 512 // min(max(pixel, 1), self.vectors * self.width if self.along_channels else 1)) * pixel
+        return bool(AHEAD) * max(1, AHEAD // min(max(pixel, 1), self.vectors * self.width if self.along_channels else 1)) * pixel
 
     def merged(self, is_later: bool) -> list[Expr]:
         """The state after it has met `other` and `other_extra`. With `is_later`, that is one later pixel."""
         value, extra, other, other_extra = map(variable, ("value", "extra", "other", "other_extra"))
         if not self.is_max:
             total = value + other
+            if self.op.taps <= ACCURATE:
+                return [total, extra]
             return [total, extra + (other - (total - value) if is_later else other_extra)]
         holds = (other <= value) | not_equal(value, value)
         if not is_later:
@@ -69,7 +73,8 @@ class Fold:
     @property
     def results(self) -> list[Expr]:
         value, extra = variable("value"), variable("extra")
-        return [value, extra] if self.is_max else [where(abs(value) < math.inf, value + extra, value) / self.op.taps]
+        total = value if self.op.taps <= ACCURATE else where(abs(value) < math.inf, value + extra, value)
+        return [value, extra] if self.is_max else [total / self.op.taps]
 
     def positions(self, length: int) -> Iterator[tuple[str, Index, list[Bound]]]:
         """The test, positions and bounds of `vector` along a run: for whole vectors, then for what is left."""

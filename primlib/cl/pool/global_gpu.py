@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.cl.device import Device
-from primlib.cl.elementwise.generic import Map
+from primlib.cl.elementwise.part import Part
+from primlib.cl.elementwise.sweep import launch_part
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -66,6 +67,6 @@ def forward_plans(op: PoolForward, attr: Attr, descs: Descs, device: Device) -> 
 
 
 def backward_plan(op: PoolBackward, attr: Attr, descs: Descs, device: Device) -> Plan:
-    walk = Walk.over(descs["diff_src"], VECTOR_BYTES // DTYPES[op.diff_src.dtype].size)
+    width = VECTOR_BYTES // DTYPES[op.diff_src.dtype].size
     epilogue = Epilogue.of(descs, attr, "diff_src", variable("diff_dst") / op.taps)
-    return Plan(descs, (Map(walk, epilogue).launch(device),), "broadcast")
+    return Plan(descs, (launch_part(Part.of(epilogue), device, width),), "broadcast")

@@ -45,31 +45,42 @@ def windows(op: PoolBackward) -> int:
 
 def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
     """`larger` may skip NaN, but a sum of squares is NaN just when a term is. That costs less than comparing twice."""
-    best, squares = lift(-math.inf), lift(0)
-    for _, inputs in sources(op.axes, element[2:]):
-        value = registers.read("src", [*element[:2], *inputs], -math.inf)
+    best, *others = _window(op, registers, element, -math.inf)
+    squares = best * best
+    for value in others:
         best, squares = registers.larger(best, value), registers.call("fma", value, value, squares)
     return [where(equal(squares, squares), best, squares)]
 
 
 def _winner(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
     """Padding reads as -inf, which wins nothing. If all else is -inf too, the first real tap stays the winner."""
-    best, winner = lift(-math.inf), lift(0)
+    start = lift(0)
     for axis, output in zip(op.axes, element[2:]):
         first = lift(axis.kernel - 1)
         for tap in reversed(range(axis.kernel - 1)):
             first = registers.when([_is_real(axis, output, tap)], tap, first)
-        winner = winner * axis.kernel + first
-    for number, (_, inputs) in enumerate(sources(op.axes, element[2:])):
-        value = registers.read("src", [*element[:2], *inputs], -math.inf)
-        holds = (value <= best) | not_equal(best, best)
-        best, winner = where(holds, best, value) if number else value, where(holds, winner, number)
-    return [best, winner]
+        start = start * axis.kernel + first
+    values = _window(op, registers, element, -math.inf)
+
+    def scan(minds_nan: bool) -> list[Expr]:
+        best, winner = values[0], start
+        for number, value in enumerate(values[1:], 1):
+            if minds_nan:
+                holds = (value <= best) | not_equal(best, best)
+                best, winner = where(holds, best, value), where(holds, winner, number)
+            else:
+                best, winner = registers.larger(best, value), where(best < value, number, winner)
+        return [best, winner]
+
+    return registers.minding_nan(values, scan)
 
 
 def _average(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
-    values = (registers.read("src", [*element[:2], *inputs]) for _, inputs in sources(op.axes, element[2:]))
-    return [total(values) / _divisor(op, registers, element[2:])]
+    return [total(_window(op, registers, element, 0)) / _divisor(op, registers, element[2:])]
+
+
+def _window(op: PoolForward, registers: Registers, element: list[Index], fill: float) -> list[Expr]:
+    return [registers.read("src", [*element[:2], *inputs], fill) for _, inputs in sources(op.axes, element[2:])]
 
 
 def gradient(op: PoolBackward, registers: Registers, element: list[Index]) -> list[Expr]:

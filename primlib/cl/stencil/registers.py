@@ -78,6 +78,10 @@ class Registers:
         """`best` if `value` is NaN."""
         return self.call("fmax", best, value)
 
+    def minding_nan(self, values: Sequence[Expr], results: Callable[[bool], list[Expr]]) -> list[Expr]:
+        """`results(True)`. `results(False)` is cheaper, and the same unless one of the values is NaN."""
+        return results(True)
+
     def call(self, function: str, *args: Expr) -> Expr:
         """One of OpenCL's built-in functions that formulas lack."""
         return variable(self._declare("float", f"{function}({', '.join(map(self.name, args))})"))

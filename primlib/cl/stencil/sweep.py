@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from primlib.cl.device import Device
 from primlib.cl.emitter import Emitter
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, condition, lanes, unravel, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.cl.stencil.box import Box
 from primlib.cl.stencil.kernel import Rule
@@ -22,6 +22,8 @@ from primlib.op import Op
 from primlib.planning import require, require_elements, require_types
 
 FLOATS_IN_LINE = LINE // 4
+AHEAD = 1024  # bytes between a load and the line that is prefetched with it
+SHORT = 16  # boxes along a dim that is not worth splitting between threads
 # In terms, which are vectors times taps: a box grows up to the first figure, and all its variants may have the second.
 ROOMY, LIMIT = 40, 700
 
@@ -42,43 +44,67 @@ class Sweep:
         return inner_dim(self.box.desc)
 
     @property
-    def loops(self) -> tuple[list[int], int]:
-        """The dims that a row counts, and the one that its steps go along."""
+    def loops(self) -> tuple[list[int], int, int | None]:
+        """The dims that a row counts, the one that its steps go along, and a short one that each step goes through."""
         counts = self.box.counts.dims
-        *outer, last = [0, *(dim for dim in self.box.desc._order if dim and counts[dim] > 1)]
-        return (outer, last) if outer else ([0], 1)
+        dims = [dim for dim in self.box.desc._order if dim and counts[dim] > 1] or [1]
+        inner = dims.pop() if len(dims) > 1 and counts[dims[-1]] <= SHORT else None
+        return [0, *dims[:-1]], dims[-1], inner
 
     @property
     def steps(self) -> int:
         return self.box.counts.dims[self.loops[1]]
 
     @property
+    def inner(self) -> dict[str, int]:
+        """The variable and count of the loop inside a step, if there is one."""
+        return {} if (dim := self.loops[2]) is None else {f"box{dim}": self.box.counts.dims[dim]}
+
+    @property
     def place(self) -> dict[int, Index]:
-        outer, last = self.loops
+        outer, stepped, _ = self.loops
         sizes = [self.box.counts.dims[dim] if dim else 2 for dim in outer]  # the batch stays out of the source
-        return dict(zip(outer, unravel(var("row"), sizes))) | {last: var("step")}
+        return dict(zip(outer, unravel(var("row"), sizes))) | {stepped: var("step")}
 
     def variants(self, io: Emitter) -> Iterator[tuple[str, list[str]]]:
-        """The test and the statements for the boxes that meet no edge along the lanes, then for each other one."""
+        """A test and its statements: for boxes that meet no edge, that meet none along the lanes, and for the rest."""
         name, count = f"box{self.along}", self.box.counts.dims[self.along]
-        code = self._unroll(io, {})
+        code = self._unroll(io, {}, assumes=True)
+        inside = [Bound(var(name, count) - code.interior.start, len(code.interior))]
         if code.interior:
-            is_all = len(code.interior) == count
-            yield "" if is_all else f"{name} - {code.interior.start} < {len(code.interior)}", code.statements
+            yield condition([*inside, *code.assumed]) or "true", code.statements
+        if code.interior and condition(code.assumed):
+            yield condition(inside) or "true", self._unroll(io, {}).statements
         edges = [*range(code.interior.start), *range(code.interior.stop, count)] if code.interior else range(count)
         for edge in edges:
-            yield f"{name} == {edge}", self._unroll(io, {name: edge}).statements
+            yield f"{name} == {edge}" if count > 1 else "true", self._unroll(io, {name: edge}).statements
 
-    def _unroll(self, io: Emitter, fixed: dict[str, int]) -> Vectors:
-        code = Vectors(self.inputs, io, self.box.width, f"box{self.along}", self.box.counts.dims[self.along])
+    def _unroll(self, io: Emitter, fixed: dict[str, int], assumes: bool = False) -> Vectors:
+        count = self.box.counts.dims[self.along]
+        code = Vectors(self.inputs, io, self.box.width, f"box{self.along}", count, assumes)
         for vector in self.box.vectors():
             vector = [coordinate.substitute(**fixed) for coordinate in vector]
             if vector[self.along].low >= self.box.desc.dims[self.along]:
                 continue
             shared, by_lane = code.inside(self.box.desc.dims, vector)
             for epilogue, value in zip(self.epilogues, self._results(code, vector)):
-                code.statements.append(io.finish(epilogue, vector, value, code.width, [*shared, *by_lane]))
+                finish = io.finish
+                if epilogue.output.name == "workspace" and not DTYPES[epilogue.output.desc.dtype].is_float:
+                    finish, value = io.finish_integers, f"convert_int{code.width}({value})"  # it needs no rounding
+                code.statements.append(finish(epilogue, vector, value, code.width, [*shared, *by_lane]))
+        code.statements[:0] = self._prefetches(io, code.offsets)
         return code
+
+    def _prefetches(self, io: Emitter, loads: Collection[tuple[Tensor, Index]]) -> list[str]:
+        """One for each line that the box reads and no box before it has read, some way ahead."""
+        moves = [{f"box{dim}": place + 1} for dim, place in enumerate(self.box.place) if place.terms]
+        lines = {}
+        for tensor, offset in loads:
+            size = DTYPES[tensor.desc.dtype].size
+            later = {offset.substitute(**move) for move in moves} - {offset}
+            if AHEAD and not any((tensor, other) in loads for other in later):
+                lines[tensor, offset - offset.constant % (LINE // size) + AHEAD // size] = None
+        return [io.prefetch(tensor, offset) for tensor, offset in lines]
 
     def _results(self, code: Vectors, vector: list[Index]) -> list[str]:
         """The rule runs on the elements of one phase of the period at a time, which are then interleaved."""
@@ -130,7 +156,7 @@ def sweep(
     if exceeds_cache(tensors, device):
         epilogues = tuple(streaming(epilogue) if _fills_lines(epilogue, box) else epilogue for epilogue in epilogues)
     plan = Sweep(op, rule, box, periods[along], inputs, epilogues)
-    return launch_threads("stencil/sweep.cl.mako", plan, tensors, box.counts.size, device)
+    return launch_threads("stencil/sweep.cl.mako", plan, tensors, box.counts.size // math.prod(plan.inner.values()), device)
 
 
 def _box(desc: MemoryDesc, widest: int, taps: int, periods: Sequence[int], runs: Sequence[int]) -> Box:

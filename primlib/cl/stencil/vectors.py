@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from primlib.cl import printer
 from primlib.cl.emitter import Emitter
 from primlib.cl.index import LANE, Bound, Index, ceil_div, condition, lanes
 from primlib.cl.plan import Tensor
+from primlib.cl.stencil.kernel import total
 from primlib.cl.stencil.registers import Registers, Term
 from primlib.cl.swizzle import Lane, swizzle
 from primlib.expr import Expr, Value, lift, variable, where
@@ -18,13 +19,15 @@ MAX_SHUFFLED = 4  # the widest step between lanes at which whole loads and shuff
 class Vectors(Registers):
     """No lane is tested on its own at run time. The code holds for the boxes whose variable `along` is in `interior`,
     which shrinks with each access; any other box gets code of its own, with a constant for that variable.
+    If it `assumes`, it has no tests at all, and holds only where the bounds in `assumed` do.
     """
 
-    def __init__(self, tensors: Iterable[Tensor], io: Emitter, width: int, along: str, count: int) -> None:
+    def __init__(self, tensors: Iterable[Tensor], io: Emitter, width: int, along: str, count: int, assumes: bool) -> None:
         super().__init__(tensors)
         self.width, self.kind, self.interior = width, printer.vector("float", width), range(count)
-        self.offsets: dict[tuple[Tensor, Index], None] = {}  # where each read starts
-        self._io, self._along = io, along
+        self.offsets: dict[tuple[Tensor, Index], None] = {}  # where each load starts
+        self.assumed: list[Bound] = []
+        self._io, self._along, self._assumes = io, along, assumes
 
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0, bounds: Sequence[Bound] = ()) -> Expr:
         tensor = self._tensors[name]
@@ -33,9 +36,9 @@ class Vectors(Registers):
         if not used or (test := condition(shared)) == "false":
             return lift(fill)
         offset = tensor.at(coordinates)
-        self.offsets[tensor, offset.at(used[0])] = None
         picks: list[Lane] = [(printer.literal(fill), None)] * self.width
         for lane, (start, width, place) in zip(used, _cover(offset, used, self.width)):
+            self.offsets[tensor, start] = None
             text = self._io.load(tensor, start + lanes(width), width)
             text = f"({test}) ? {text} : {printer.literal(fill)}" if test else text
             picks[lane] = super()._declare(printer.vector("float", width), text), place if width > 1 else None
@@ -76,6 +79,20 @@ class Vectors(Registers):
     def larger(self, best: Expr, value: Expr) -> Expr:
         return variable(self.name(where(best < value, value, best)))  # one instruction, where `fmax` takes three
 
+    def minding_nan(self, values: Sequence[Expr], results: Callable[[bool], list[Expr]]) -> list[Expr]:
+        """A sum tells when NaN may be there, and only then does a branch compute the results again."""
+        check, usual = self.name(total(values)), [self.name(result) for result in results(False)]
+        names = [f"r{len(self.statements) + i}" for i in range(len(usual))]
+        self.statements += [f"{self.kind} {name} = {result};" for name, result in zip(names, usual)]
+        known = dict(self._names), dict(self._declared)
+        pairs = f"nan{len(self.statements)}"  # PoCL's any() branches on each lane
+        self.statements.append(f"const long{self.width // 2} {pairs} = as_long{self.width // 2}({check} != {check});")
+        self.statements.append(f"if ({' | '.join(f'{pairs}.s{i}' for i in range(self.width // 2))}) {{")
+        exact = [f"{name} = {self.name(result)};" for name, result in zip(names, results(True))]
+        self.statements += [*exact, "}"]
+        self._names, self._declared = known
+        return [variable(name) for name in names]
+
     def _split(self, bounds: Iterable[Bound]) -> tuple[list[Bound], list[Bound]]:
         shared, by_lane = [], []
         for value, limit in bounds:
@@ -91,6 +108,9 @@ class Vectors(Registers):
                 pace = first.substitute(**{self._along: 1}).constant - low
                 start, stop = ceil_div(-low, pace), ceil_div(limit - high, pace)
                 self.interior = range(max(self.interior.start, start), min(self.interior.stop, stop))
+        if self._assumes and condition(shared) != "false":
+            self.assumed += shared
+            return [], by_lane
         return shared, by_lane
 
     def _vector(self, text: str) -> Expr:
