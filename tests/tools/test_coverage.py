@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from tools.conformance.main import main
+from tools.conformance.runs import DRIVERS, TIMED_COLD
+
+PASSED = {"version": 2, "problem": "--sum 4", "status": "PASSED", "impl": "cl:sum:ref", "total": 4, "driver": "1.0"}
+MISSING = {"status": "UNIMPLEMENTED", "reason": "a|b of (2, 3) is not implemented"}
+
+
+def save(path, changed=(), count=100, step=1):
+    rows = [PASSED | {"index": step * index} for index in range(count)]
+    for row, change in zip(rows, changed):
+        row |= change
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for driver in DRIVERS:
+        save(tmp_path / f"{driver}_smoke.jsonl")
+        save(tmp_path / f"{driver}_ci.jsonl", count=300, step=7)
+    for driver in TIMED_COLD:
+        (tmp_path / f"{driver}_smoke.cold").write_text('{"version": 1, "seconds": 59}')
+    return tmp_path
+
+
+def page(folder, *more):
+    status = main([f"--rows={folder}", f"--out={folder}/page.md", *more])
+    return status, (folder / "page.md").read_text()
+
+
+def test_the_table_counts_every_status_and_leaves_the_exceptions_out_of_the_share(folder):
+    excepted = MISSING | {"problem": "--conv --dt=f4_e2m1 ic1"}
+    skipped = {"status": "SKIPPED", "reason": "Invalid case: so it is"}
+    save(folder / "conv_smoke.jsonl", [MISSING, *[excepted] * 40, *[skipped] * 10, {"status": "MISTRUSTED"}])
+    status, text = page(folder)
+    row = r"| conv | smoke | 100 | 48 | 1 | 10 | 0 | 41 | 2.0% | 59 s | fp4 (40); a\|b of ... is not implemented (1) |"
+    assert status == 0 and row in text and "| all |  | 7600 | 7548 |" in text and "Every limit is met" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "fault"),
+    [
+        ("sum_smoke", {"changed": [MISSING] * 3}, "3.0% are unimplemented; the limit is 2%"),
+        ("sum_ci", {"changed": [{"status": "INVALID_ARGUMENTS"}] * 18, "count": 300}, "6.0% are unimplemented"),
+        ("sum_smoke", {"changed": [MISSING | {"problem": "--sum 4_ne8m0"}] * 3}, "3.0% are unimplemented"),
+        ("sum_smoke", {"changed": [{"status": "FAILED"}]}, "1 problems failed"),
+        ("sum_smoke", {"changed": [{"status": "SKIPPED", "reason": "Not enough RAM"}]}, "1 valid problems were skip"),
+        ("sum_smoke", {"changed": [{"impl": "cpu:sum:ref"}]}, "it was not verified on OpenCL"),
+        ("sum_smoke", {"step": 2}, "it has 100 problems, and needs 199"),
+        ("sum_ci", {"count": 299, "step": 2}, "it has 299 problems, and needs 300"),
+    ],
+)
+def test_a_missed_limit_fails_and_shows_on_the_page(folder, name, rows, fault):
+    save(folder / f"{name}.jsonl", **rows)
+    status, text = page(folder)
+    assert status == 1 and f"- {name}: {fault}" in text
+
+
+def test_missing_runs_and_slow_ones_fail(folder):
+    (folder / "lrn_ci.jsonl").unlink()
+    (folder / "pool_smoke.cold").unlink()
+    (folder / "conv_smoke.cold").write_text('{"version": 1, "seconds": 601}')
+    status, text = page(folder)
+    assert status == 1 and all(part in text for part in ("lrn_ci: it has not", "pool_smoke: it was not timed", "601 s"))
+
+
+def test_only_what_is_missing_is_run(tmp_path):
+    (tmp_path / "lrn").mkdir()
+    (tmp_path / "lrn/test_lrn_smoke").write_text("--dir=FWD_I ic3ih3")
+    (tmp_path / "lrn/test_lrn_ci").write_text("ic3ih3 ic4ih3")
+    save(tmp_path / "lrn_ci.jsonl", count=1)
+    _, text = page(tmp_path, f"--inputs={tmp_path}", "lrn")
+    assert "| lrn | smoke | 1 | 1 | 0 | 0 | 0 | 0 | 0.0% | " in text and "lrn_smoke:" not in text
+    assert "lrn_ci: it has 1 problems, and needs 2" in text
