@@ -78,19 +78,15 @@ class Lowering:
         wanted = {name: self._wanted[value] for name, value in node.outputs.items() if value in self._wanted}
         if isinstance(op, Reorder):
             return self._dispatch(Reorder(fixed.get("src", own["src"].with_layout("ax")), node.result.desc), node.attr)
-        if "groups" in op.parameters and "strides" in op.parameters:  # convolutions lead, and the others follow
-            fixed = {name: desc for name, desc in (fixed | wanted).items() if name not in ACTIVATIONS}
-        elif "weights" in own or "diff_weights" in own:
-            fixed |= wanted
-        else:
-            fixed = _agreed(fixed, wanted, own)
-        found, free = [], op.with_any(*own)
-        for attempt in (free.with_descs(fixed), free):
+        at_hand = fixed | wanted if "weights" in own or "diff_weights" in own else _agreed(fixed, wanted, own)
+        is_convolution = "groups" in op.parameters and "strides" in op.parameters  # it leads, and the others follow
+        kept = {name: desc for name, desc in at_hand.items() if not (is_convolution and name in ACTIVATIONS)}
+        free = op.with_any(*own)
+        for attempt in (free.with_descs(kept), free):
             with contextlib.suppress(Unimplemented):
-                found.append(self._dispatch(attempt, node.attr))
-                if not found[-1].impl_name.endswith(":ref"):
-                    return found[-1]
-        return found[0] if found else self._dispatch(free, node.attr)
+                if not (pd := self._dispatch(attempt, node.attr)).impl_name.endswith(":ref"):
+                    return pd
+        return self._dispatch(free.with_descs(at_hand), node.attr)
 
     def _is_constant(self, value: Value) -> bool:
         return value in self._graph.constants
