@@ -42,7 +42,10 @@ def train(options: argparse.Namespace) -> None:
             trainer.learning_rate = 1e-3 * (1 + math.cos(math.pi * trainer.epochs / options.epochs))
             start = time.perf_counter()
             loss = trainer.epoch(
-                x, y, options.batch, lambda _: progress.update(bar, completed=trainer.epochs * len(x) + trainer.position)
+                x,
+                y,
+                options.batch,
+                lambda _: progress.update(bar, completed=trainer.epochs * len(x) + trainer.position),
             )
             seconds, accuracy = time.perf_counter() - start, np.mean(network.predict(test_x).argmax(1) == test_y)
             curves.append((trainer.epochs, loss, trainer.evaluate(test_x, test_y), 100 * accuracy))

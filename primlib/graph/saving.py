@@ -18,7 +18,7 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.expr import Expr
 from primlib.graph import files
-from primlib.graph.nodes import Graph, Value
+from primlib.graph.nodes import Graph, Node, Value
 from primlib.graph.views import Reshape, Slice, Transpose, Update
 from primlib.layout import MemoryDesc
 from primlib.op import Op
@@ -29,7 +29,7 @@ _VIEWS = {kind.__name__: kind for kind in (Reshape, Slice, Transpose, Update)}
 
 
 def save(graph: Graph, path: files.FilePath) -> None:
-    made = (value for node in graph.nodes for value in node.outputs.values())
+    made = (value for node in graph.nodes for value in _results(node))
     values = [*graph.inputs.values(), *graph.states.values(), *graph.constants, *made]
     numbers, arrays = {value: number for number, value in enumerate(values)}, graph.initial | graph.constants
 
@@ -71,12 +71,16 @@ def load(path: files.FilePath) -> Graph:
         for op, attr, inputs, scope, scalar in description["nodes"]:
             with graph.scope(scope):
                 given = {name: value(number) for name, number in inputs.items()}
-                values += graph.add(_decode(op), given, _decode(attr), scalar).outputs.values()
+                values += _results(graph.add(_decode(op), given, _decode(attr), scalar))
         for name, number in description["outputs"].items():
             graph.output(name, value(number))
         for name, number in description["updates"].items():
             graph.assign(name, value(number))
     return graph
+
+
+def _results(node: Node) -> list[Value]:
+    return [node.outputs[name] for name in sorted(node.outputs)]
 
 
 def _encode(item: Any) -> Any:

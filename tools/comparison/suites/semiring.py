@@ -33,4 +33,6 @@ def _problems() -> list[Problem]:
     return [Problem(str(SIZE), min_plus, flops=2 * SIZE**3)]
 
 
-SUITES = [Suite("min-plus", f"min-plus matmul, {SIZE}", "primlib's ordinary matmul", _problems, position=112, target=0.4)]
+SUITES = [
+    Suite("min-plus", f"min-plus matmul, {SIZE}", "primlib's ordinary matmul", _problems, position=112, target=0.4)
+]

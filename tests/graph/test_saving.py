@@ -1,0 +1,111 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import primlib as pl
+from primlib import expr, graph
+from tests.graph.programs import CPU
+
+VERSION_1 = Path(__file__).with_name("version-1.program")
+X = np.arange(32, dtype="f4").reshape(1, 2, 4, 4) % 5 - 2
+
+
+def sample():
+    """It holds each kind of thing that the format spells. `VERSION_1` was saved from it."""
+    g = graph.Graph()
+    x, total = g.input("x", X.shape), g.state("total", (), initial=10)
+    with g.scope("features"):
+        attr = pl.Attr([pl.PostEltwise("clip", 0, np.inf), pl.PostFormula(lambda v: 2 * v)], fpmath="tf32")
+        y = graph.pool(graph.conv(x, np.ones((1, 2, 3, 3)), padding=1, attr=attr), "max", 2, strides=2)[0, 0]
+    g.assign("total", total + y.sum())
+    g.output("moved", graph.update(graph.pad(y.T, ((0, 0), (1, 0)), -np.inf), 0, g.constant([1, 2, 3], "bf16")))
+    g.output("paths", graph.matmul(y, y, semiring="min_plus"))
+    g.output("widest", graph.matmul(y, y, semiring=pl.Semiring(expr.maximum, expr.minimum, -np.inf)))
+    weights, attr = g.constant([[1, -8], [7, 2]], "s4"), pl.Attr(scales={"weights": pl.Quant(mask=2)})
+    scaled = graph.apply(pl.Matmul(y.desc, weights.desc), attr, src=y, weights=weights, weights_scales=y[0])
+    g.output("scaled", scaled["dst"])
+    g.output("dx", graph.gradients(graph.pool(x * x, "max", 4).sum(), [x])[0].sum((0, 1, 2)))
+    return g
+
+
+def results(g):
+    program = g.compile(CPU)
+    return {name: array.tolist() for name, array in (program.run({"x": X}) | {"total": program.read("total")}).items()}
+
+
+def test_version_1_loads():
+    assert results(graph.load(VERSION_1)) == {
+        "moved": [[1, 2, 3], [-np.inf, 8, 0]],
+        "paths": [[0, 8], [14, 0]],
+        "widest": [[8, 0], [0, 8]],
+        "scaled": [[0, 128], [0, -896]],
+        "dx": [-4, 0, 0, 4],
+        "total": 32,
+    }
+
+
+def test_a_program_saves_its_present_state(tmp_path):
+    program, path = sample().compile(CPU), tmp_path / "saved é.program"
+    program.run({"x": X})
+    program.save(path)
+    assert results(graph.load(path)) == results(sample()) | {"total": 2 * program.read("total") - 10}
+    assert "in 'features'" in str(graph.load(str(path)).compile(CPU))
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "program").write_text("old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match=r"No space.*program"):
+        sample().save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def edited(path, old, new):
+    with safetensors.safe_open(VERSION_1, "numpy") as file:
+        metadata = {name: text.replace(old, new) for name, text in file.metadata().items()}
+        assert metadata != file.metadata()
+    safetensors.numpy.save_file(safetensors.numpy.load_file(VERSION_1), path, metadata)
+    return path
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        ("primlib program", "primlib checkpoint", "its format is 'primlib checkpoint'"),
+        ('"ConvForward"', '"Engine"', "'Engine' is not one of primlib's operations"),
+        ('"ConvForward"', '"graph"', "'graph' is not one of primlib's operations"),
+        ('"groups": 1', '"groups": 3', "groups is 3"),
+        ('"groups": 1', '"group": 1', "malformed"),
+        ('"src": 0', '"src": 99', "the number of a value is 99"),
+        ('"src": 0', '"src": -1', "the number of a value is -1"),
+        ('"src": 0', '"src": 1', "describes it as"),
+        ('"starts": [0, 0]', '"starts": [2, 0]', "must lie inside src"),
+        ('\\"value\\"', '\\"v; }\\"', "ASCII identifier"),
+        ('[[1, 2, 3, 3], "f32"]', '[[1, 2, 3, 4], "f32"]', "malformed"),
+        ('"inputs": ', '"inputs": ' + "[" * 100_000, "malformed"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_edited_file_is_checked(tmp_path, old, new, message):
+    with pytest.raises(pl.InvalidArgument, match=f"edited cannot be loaded as a primlib program: .*{message}"):
+        graph.load(edited(tmp_path / "edited", old, new))
+
+
+def test_other_files(tmp_path):
+    path = tmp_path / "file"
+    with pytest.raises(FileNotFoundError):
+        graph.load(path)
+    for data in (b"", VERSION_1.read_bytes()[:-1], json.dumps({"nodes": []}).encode()):
+        path.write_bytes(data)
+        with pytest.raises(pl.InvalidArgument, match="cannot be loaded"):
+            graph.load(path)
+    safetensors.numpy.save_file({}, path, {"format": "primlib program", "version": "2"})
+    with pytest.raises(pl.InvalidArgument, match="its version is 2; this release reads 1 to 1"):
+        graph.load(path)
