@@ -13,7 +13,7 @@ from primlib.cl.emitter import Emitter
 from primlib.cl.index import Index, ceil_div, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.cl.rows.problem import COUNT, Work
-from primlib.cl.rows.schedule import Schedule
+from primlib.cl.rows.schedule import STASH, Schedule
 from primlib.cl.rows.space import Space
 from primlib.expr import Expr, variable
 
@@ -83,6 +83,11 @@ class Kernel:
         return ""
 
     @property
+    def stash(self) -> str:
+        """Where a term can wait for the map, if the unit has room for its terms."""
+        return ""
+
+    @property
     def row_width(self) -> int:
         return self.width if self.space.across else 1
 
@@ -91,7 +96,7 @@ class Kernel:
         """An empty tensor has no element to load ahead of a loop."""
         tensors = self.work.tensors.values()
         varying = [each.name for each in tensors if self.space.varies_in_a_row(each.name) or not each.desc.size]
-        return Schedule.of(self.work, varying)
+        return Schedule.of(self.work, varying, bool(self.stash))
 
     @property
     def outer_kept(self) -> dict[str, int]:
@@ -127,6 +132,8 @@ class Kernel:
 
     def _operand(self, io: Emitter, name: str, width: int) -> str:
         counts = {COUNT.text: "count", OWN_COUNT.text: "(run_end - run_begin) * (step_end - step_begin)"}
+        if name == STASH.text:
+            return self.stash
         if name in self.work.tensors and all(fold.name != name for fold in self.work.folds):
             return io.load(self.work.tensors[name], self.offsets[name], width)
         text = f"(real)({counts[name]})" if name in counts else f"row_{name}{self.slot}"

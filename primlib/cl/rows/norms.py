@@ -77,34 +77,28 @@ class _Gradients:
         return [Rows.of(self.descs, self.op.rows, [total, moment], saved, outputs, _views(self.op, self.descs))]
 
     def apart(self) -> list[Rows]:
-        """The weights go first, since diff_src may be in place."""
+        """A channel is a place in every row, or the weights' gradients are not wanted."""
         scaled, views = _scaled(self.descs, self.incoming), _views(self.op, self.descs)
         total, moment = self._sums(scaled)
-        outputs = {
-            "diff_src": self._through_statistics(scaled, total.value / COUNT, moment.value / COUNT) * self.inverse
-        }
+        inner = self._through_statistics(scaled, total.value / COUNT, moment.value / COUNT)
+        data = Rows.of(self.descs, self.op.rows, [total, moment], {}, {"diff_src": inner * self.inverse}, views)
         weights = self._weights(self.descs, self.incoming, self.incoming * self.centred, views)
-        return [*weights, Rows.of(self.descs, self.op.rows, [total, moment], per_element=outputs, views=views)]
+        return [replace(data, crosswise=weights if self.weights else None)]
 
     def by_image(self) -> list[Rows]:
         """The sums of each image's channels are small tensors, from which those of channels and of groups follow."""
         op, small = self.op, (*self.op.src.dims[:2], *self.op.rows[2:])
-        per_group = op.rows[:2]
-        held = scratch(
-            {"totals": small[:2], "moments": small[:2], "mean_total": per_group, "mean_moment": per_group},
-            self.descs.values(),
-        )
-        views = [*_views(op, self.descs), *(_spread(op, tensor, [0, 1]) for tensor in held.values())]
-        total, moment = self._sums(self.incoming)
-        images = Rows.of(
-            self.descs, small, [total, moment], {"totals": total.value, "moments": moment.value}, views=views
-        )
+        shapes = {"totals": small[:2], "moments": small[:2], "mean_total": op.rows[:2], "mean_moment": op.rows[:2]}
+        held = scratch(shapes, self.descs.values())
+        views = [*_views(op, self.descs), *(_spread(op, tensor, (0, 1)) for tensor in held.values())]
+        sums = self._sums(self.incoming)
+        images = Rows.of(self.descs, small, sums, {f"{fold.name}s": fold.value for fold in sums}, views=views)
         descs, count = {"totals": MemoryDesc(small), **self.descs}, math.prod(op.extents)
-        folds = [Fold(name, "sum", _scaled(descs, variable(f"{name}s"))) for name in ("total", "moment")]
+        weights = self._weights(descs, variable("totals"), variable("moments"), views)
+        folds = [replace(fold, term=_scaled(descs, variable(f"{fold.name}s"))) for fold in sums]
         means = Rows.of(descs, op.rows, folds, {f"mean_{fold.name}": fold.value / count for fold in folds}, views=views)
-        inner = self._through_statistics(_scaled(descs, self.incoming), *map(variable, means.work.per_row))
-        data = Rows.of(self.descs, small, [], per_element={"diff_src": inner * self.inverse}, views=views)
-        return [images, *self._weights(descs, variable("totals"), variable("moments"), views), means, data]
+        inner = self._through_statistics(_scaled(descs, self.incoming), variable("mean_total"), variable("mean_moment"))
+        return [images, weights, means, Rows.of(self.descs, small, [], {}, {"diff_src": inner * self.inverse}, views)]
 
     def _sums(self, gradient: Expr) -> tuple[Fold, Fold]:
         return Fold("total", "sum", gradient), Fold("moment", "sum", gradient * self.centred)
@@ -115,10 +109,10 @@ class _Gradients:
         gradient = gradient - mean_total if self.op.is_centred else gradient
         return gradient - self.centred * (mean_moment * self.inverse * self.inverse)
 
-    def _weights(self, descs: Descs, total: Expr, moment: Expr, views: list[View]) -> list[Rows]:
-        folds = [Fold("scale_sum", "sum", moment * self.inverse), Fold("shift_sum", "sum", total)]
-        saved = {name: variable(f"{name[5:]}_sum") for name in self.weights}
-        return [Rows.of(descs, self.channels, folds, saved, views=views)] if saved else []
+    def _weights(self, descs: Descs, total: Expr, moment: Expr, views: list[View]) -> Rows:
+        folds = {"diff_scale": Fold("for_scale", "sum", moment * self.inverse), "diff_shift": Fold("for_shift", "sum", total)}
+        saved = {name: folds[name].value for name in self.weights}
+        return Rows.of(descs, self.channels, list(folds.values()), saved, views=views)
 
 
 def _moments(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
@@ -148,12 +142,12 @@ def _scaled(descs: Descs, value: Expr) -> Expr:
 
 
 def _views(op: Norm, descs: Descs) -> list[View]:
-    axes = dict.fromkeys(STATISTICS, list(op.statistics_axes) or [0])
-    axes |= dict.fromkeys(("scale", "shift", "diff_scale", "diff_shift"), [op.channel_axis])
+    axes = dict.fromkeys(STATISTICS, tuple(op.statistics_axes) or (0,))
+    axes |= dict.fromkeys(("scale", "shift", "diff_scale", "diff_shift"), (op.channel_axis,))
     return [_spread(op, Tensor(name, descs[name]), axes[name]) for name in axes if name in descs]
 
 
-def _spread(op: Norm, tensor: Tensor, axes: list[int]) -> View:
+def _spread(op: Norm, tensor: Tensor, axes: tuple[int, ...]) -> View:
     """Evenly over these axes of src."""
     groups = tuple(max(1, op.src.dims[axis] // max(1, size)) for axis, size in zip(axes, tensor.desc.dims))
     return View(replace(tensor, groups=groups), axes)

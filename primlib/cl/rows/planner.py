@@ -13,6 +13,7 @@ from typing import Any
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.device import Device
+from primlib.cl.index import ceil_div, var
 from primlib.cl.plan import Launch, Plan
 from primlib.cl.rows.kernel import OWN_COUNT, Parts
 from primlib.cl.rows.problem import COUNT, Fold, Rows, Work, end_of, of_part, scratch
@@ -33,7 +34,7 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
         descs = resolve_layouts(op, attr)
         problems = describe(op, attr, descs)
         free = max(_end_of_scratch(rows.work) for rows in problems)
-        launches = (each for rows in problems for each in _launches(rows.work, arrange(rows), form, free))
+        launches = (each for rows in problems for each in _with_crosswise(rows, arrange, form, free))
         return Plan(descs, tuple(launches), label)
 
     def gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
@@ -52,6 +53,28 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
 
     planners = {"teams_gpu": gpu, "strips_cpu": cpu, "ref": ref}
     return [Implementation(f"cl:{name}:{kind}", planner, takes=("f64",)) for kind, planner in planners.items()]
+
+
+def _with_crosswise(rows: Rows, arrange: Callable[[Rows], Space], form: Form, free: int) -> list[Launch]:
+    other = rows.crosswise
+    if other and isinstance(form, Strips):
+        space = arrange(replace(rows, views={**rows.views, **other.views}))
+        if not space.across and space.runs == 1 and form.parts(rows.work, space).count == 1:
+            return _tallied(rows.work, other.work, space, form, free)
+    return [each for problem in (other, rows) if problem for each in _launches(problem.work, arrange(problem), form, free)]
+
+
+def _tallied(work: Work, sums: Work, space: Space, form: Strips, free: int) -> list[Launch]:
+    """Each work-item adds up its own rows' terms of `sums` as it maps them, which saves a pass over memory."""
+    items = ceil_div(space.rows, form.batch(space.rows))
+    terms = {of_part(fold.value).text: of_part(fold.value) + fold.term for fold in sums.folds}
+    held = scratch(dict.fromkeys(terms, (items, space.steps)), (each.desc for each in sums.used), free)
+    tensors, steps = {**sums.tensors, **work.tensors, **held}, Axis(space.steps, {**space.inner.strides, **dict.fromkeys(held, 1)})
+    first = replace(work, tensors=tensors, per_element={**work.per_element, **terms}, tallies=list(terms))
+    own = replace(space, reduced=(steps,), irregular=dict.fromkeys(held, var("item * steps")))
+    second = Work(tensors, sums.count, [replace(fold, term=of_part(fold.value)) for fold in sums.folds], sums.per_row)
+    down = Space((steps,), (Axis(items, dict.fromkeys(held, space.steps)),), across=True)
+    return [form.launch(first, own, None), form.launch(second, down, None)]
 
 
 def _launches(work: Work, space: Space, form: Form, free: int) -> list[Launch]:

@@ -77,6 +77,7 @@ class Work:
     folds: Sequence[Fold] = ()
     per_row: Mapping[str, Expr] = field(default_factory=dict)
     per_element: Mapping[str, Expr] = field(default_factory=dict)
+    tallies: Sequence[str] = ()  # the last kind's outputs that are a work-item's own running sums, and start as 0
 
     @property
     def used(self) -> tuple[Tensor, ...]:
@@ -92,6 +93,7 @@ class Rows:
     extents: tuple[int, ...]
     views: Mapping[str, View]
     work: Work
+    crosswise: Rows | None = None  # sums over all rows, for each place in a row; they run first, or within the map
 
     @staticmethod
     def of(

@@ -9,6 +9,8 @@ from primlib.cl.printer import TESTS
 from primlib.cl.rows.problem import Fold, Work
 from primlib.expr import Expr, call, variable
 
+STASH = variable("stash")
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -21,9 +23,10 @@ class Schedule:
     passes: tuple[Pass, ...]
     values: Mapping[str, Expr]  # computed ahead of the map
     per_element: Mapping[str, Expr]
+    stashed: str  # a fold whose terms the map reads back as STASH, if any
 
     @staticmethod
-    def of(work: Work, varying: Collection[str]) -> Schedule:
+    def of(work: Work, varying: Collection[str], can_stash: bool) -> Schedule:
         """`varying` names the tensors that change within a row."""
         depths: dict[str, int] = {}
         for fold in work.folds:
@@ -32,26 +35,33 @@ class Schedule:
         for depth in sorted(set(depths.values())):
             folds = [replace(fold, term=hoister.hoist(fold.term)) for fold in work.folds if depths[fold.name] == depth]
             passes.append(Pass(hoister.take(), tuple(folds)))
+        stashed = next((fold for fold in work.folds if can_stash and _is_worth_stashing(fold.term, work)), None)
+        if stashed:
+            hoister.changing[stashed.term] = STASH
         per_element = {name: hoister.hoist(formula) for name, formula in work.per_element.items()}
-        return Schedule(tuple(passes), hoister.take(), per_element)
+        return Schedule(tuple(passes), hoister.take(), per_element, stashed.name if stashed else "")
 
     @property
     def folds(self) -> list[Fold]:
         return [fold for each in self.passes for fold in each.folds]
 
 
+def _is_worth_stashing(term: Expr, work: Work) -> bool:
+    return term.op == "exp" and any(term in formula.nodes() for formula in work.per_element.values())
+
+
 class _Hoister:
     """Names the largest pieces of formulas that do not change within a row."""
 
     def __init__(self, varying: Collection[str], folded: Collection[str]) -> None:
-        self._varying = set(map(variable, varying))
+        self.changing = {variable(name): variable(name) for name in varying}  # what each such node becomes
         self._names = {variable(name): name for name in folded}
         self._pending: dict[str, Expr] = {}
 
     def hoist(self, formula: Expr) -> Expr:
-        changing = {node: node for node in self._varying}
+        changing = dict(self.changing)
         for node in formula.nodes():
-            if any(arg in changing for arg in node.args):
+            if node not in changing and any(arg in changing for arg in node.args):
                 changing[node] = call(
                     node.op, *(changing[arg] if arg in changing else self._name(arg) for arg in node.args)
                 )

@@ -22,27 +22,35 @@
   % endif
 </%def>
 
-## Both folds merge blocks of terms, which keeps the rounding error of a long sum down.
+<%def name="term(fold)">\
+<% value = plan.value(io, fold.term, plan.width) %>\
+${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
+</%def>
+
+## Both folds merge blocks of terms in registers first, which also keeps the rounding error of a long sum down.
+<%def name="block(folds, end, stride)">
+  % for fold in folds:
+  ${io.real(plan.width)} block_${fold.name} = ${rows.identity(fold, plan.width)};
+  % endfor
+  for (index_t step = first; step < min(first + ${plan.block}, ${end}); step += ${stride}) {
+    % for fold in folds:
+    ${rows.merge(fold, f"block_{fold.name}", capture(term, fold), plan.width)}
+    % endfor
+  }
+  % for fold in folds:
+  <% total = f"row_{fold.name}[slot]" if plan.space.across else f"lanes_{fold.name}" %>
+  ${rows.merge(fold, total, f"block_{fold.name}", plan.width)}
+  % endfor
+</%def>
+
 <%def name="fold_across(folds)">
   % for fold in folds:
-  ${io.real(plan.width)} row_${fold.name}[${plan.capacity}], block_${fold.name}[${plan.capacity}];
-  for (index_t slot = 0; slot < slots; ++slot) row_${fold.name}[slot] = block_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
+  ${io.real(plan.width)} row_${fold.name}[${plan.capacity}];
+  for (index_t slot = 0; slot < slots; ++slot) row_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
   % endfor
   <%rows:each_run>
     for (index_t first = step_begin; first < step_end; first += ${plan.block}) {
-      for (index_t step = first; step < min(first + ${plan.block}, step_end); ++step) {
-        <%self:each_column>
-          % for fold in folds:
-          ${rows.merge(fold, f"block_{fold.name}[slot]", plan.value(io, fold.term, plan.width), plan.width)}
-          % endfor
-        </%self:each_column>
-      }
-      for (index_t slot = 0; slot < slots; ++slot) {
-        % for fold in folds:
-        ${rows.merge(fold, f"row_{fold.name}[slot]", f"block_{fold.name}[slot]", plan.width)}
-        block_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
-        % endfor
-      }
+      <%self:each_column>${block(folds, "step_end", 1)}</%self:each_column>
     }
   </%rows:each_run>
 </%def>
@@ -54,23 +62,13 @@
   <%rows:each_run>
     const index_t last = step_end - ${plan.width};
     for (index_t first = step_begin; first < last; first += ${plan.block}) {
-      % for fold in folds:
-      ${io.real(plan.width)} block_${fold.name} = ${rows.identity(fold, plan.width)};
-      % endfor
-      for (index_t step = first; step < min(first + ${plan.block}, last); step += ${plan.width}) {
-        % for fold in folds:
-        ${rows.merge(fold, f"block_{fold.name}", plan.value(io, fold.term, plan.width), plan.width)}
-        % endfor
-      }
-      % for fold in folds:
-      ${rows.merge(fold, f"lanes_{fold.name}", f"block_{fold.name}", plan.width)}
-      % endfor
+      ${block(folds, "last", plan.width)}
     }
     const index_t step = last, overlap = (step_begin - step_end) % ${plan.width};
     const ${io.real(plan.width)} lane = (${io.real(plan.width)})(${", ".join(map(io.literal, range(plan.width)))});
     % for fold in folds:
-    <% term = f"lane < (real)overlap ? {capture(rows.identity, fold, plan.width)} : {plan.value(io, fold.term, plan.width)}" %>
-    ${rows.merge(fold, f"lanes_{fold.name}", term, plan.width)}
+    <% masked = f"lane < (real)overlap ? {capture(rows.identity, fold, plan.width)} : {capture(term, fold)}" %>
+    ${rows.merge(fold, f"lanes_{fold.name}", masked, plan.width)}
     % endfor
   </%rows:each_run>
   % for fold in folds:
@@ -93,6 +91,12 @@
 </%def>
 
 const index_t item = get_global_id(0);
+% if plan.schedule.stashed:
+${io.real(plan.width)} stash[${plan.stash_size}];
+% endif
+% for name in plan.work.tallies:
+for (index_t step = 0; step < steps; ++step) ${name}[item * steps + step] = 0;
+% endfor
 for (index_t unit = item * batch; unit < min(item * batch + batch, units); ++unit) {
   % if plan.space.across:
   ${rows.locate("column_piece", "column_pieces")}

@@ -5,36 +5,57 @@ Where neighbours in memory are in different rows, a unit is a strip of columns, 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlib.cl.device import Device
-from primlib.cl.index import Index, ceil_div, lanes
+from primlib.cl.index import Index, ceil_div, lanes, var
 from primlib.cl.plan import Launch
 from primlib.cl.rows.kernel import Cut, Kernel, Parts
 from primlib.cl.rows.problem import Work
-from primlib.cl.rows.space import COLUMN, STEP, Space
+from primlib.cl.rows.space import Space
+from primlib.cl.threads import exceeds_cache
 from primlib.dtypes import DTYPES
 
 WIDTHS = (16, 4, 1)  # few, so that few programs serve all lengths; 16 is two chains of sums on 8 lanes
 NARROWEST_STRIP, WIDEST_STRIP = 64, 512  # columns
-PART = 2**16  # elements that stay in a core's own cache
-SMALLEST_PART = 2**12  # elements
+LONGEST_STRIP = 2048  # steps
+STASH = 2**14  # elements
+PART, SMALLEST_PART = 2**16, 2**12  # elements; the former stay in a core's own cache
 UNITS_PER_CORE = 16  # that share out evenly
+LARGEST_BATCH = 512  # units of a work-item, over which it keeps its tallies
 
 
 @dataclass(frozen=True)
 class StripKernel(Kernel):
+    """`column` and `step` count elements."""
+
+    can_stash: bool
+    is_aligned: bool  # whether vectors never overlap, and the source should show it
+
     @property
     def column(self) -> Index:
-        return COLUMN + lanes(self.row_width)
+        return self._position("column", self.row_width)
 
     @property
     def step(self) -> Index:
-        return STEP + lanes(self.width // self.row_width)
+        return self._position("step", self.width // self.row_width)
+
+    @property
+    def alignment(self) -> int:
+        return self.width if self.is_aligned else 1
 
     @property
     def slot(self) -> str:
         return "[slot]" if self.space.across else ""
+
+    @property
+    def stash(self) -> str:
+        place = "step * slots + slot" if self.space.across else f"(step + {self.width - 1}) / {self.width}"
+        return f"stash[{place}]" if self.can_stash else ""
+
+    @property
+    def stash_size(self) -> int:
+        return STASH // self.width
 
     @property
     def capacity(self) -> int:
@@ -44,7 +65,10 @@ class StripKernel(Kernel):
     @property
     def block(self) -> int:
         """The steps whose terms are merged before they join the rest."""
-        return 128 * self.width // self.row_width
+        return 8 if self.space.across else 128 * self.width
+
+    def _position(self, name: str, width: int) -> Index:
+        return (var(f"{name} / {width}") * width if self.is_aligned and width > 1 else var(name)) + lanes(width)
 
 
 @dataclass(frozen=True)
@@ -55,24 +79,40 @@ class Strips:
 
     def parts(self, work: Work, space: Space) -> Parts:
         """One, unless a unit would leave the cache between passes, or there are too few to share out."""
-        strips = _strips(space, space.runs * space.steps)
-        units = space.rows // space.columns * strips.pieces
-        size = min(strips.share, strips.size) * space.runs * space.steps
-        nbytes = size * sum(DTYPES[each.desc.dtype].size for each in work.used if space.varies_in_a_row(each.name))
-        fits = size <= 2 * PART if space.across else nbytes <= self.device.cache // self.device.compute_units // 2
+        length = space.runs * space.steps
+        strips = _strips(space, length)
+        units, size = space.rows // space.columns * strips.pieces, min(strips.share, strips.size) * length
+        if space.across:
+            count = 1 if length <= LONGEST_STRIP else max(ceil_div(size, PART), ceil_div(length, LONGEST_STRIP))
+        else:
+            each = sum(DTYPES[tensor.desc.dtype].size for tensor in work.used if space.varies_in_a_row(tensor.name))
+            count = 1 if 2 * size * each * self.device.compute_units <= self.device.cache else ceil_div(size, PART)
         wanted = UNITS_PER_CORE * self.device.compute_units
-        count = 1 if fits else ceil_div(size, PART)
         if 2 * units * count < wanted and units * size >= PART:
             count = max(count, min(ceil_div(wanted, units), size // SMALLEST_PART))
         return Parts.of(space, count, 1 if space.across else _width(space))
 
+    def batch(self, units: int) -> int:
+        """Those of one work-item."""
+        return min(max(1, units // (UNITS_PER_CORE * self.device.compute_units)), LARGEST_BATCH)
+
     def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
-        strips = _strips(space, 1 if parts else space.runs * space.steps)
+        width, strips = _width(space), _strips(space, 1 if parts else space.runs * space.steps)
         units = space.rows // space.columns * strips.pieces * (parts.count if parts else 1)
-        batch = max(1, units // (4 * UNITS_PER_CORE * self.device.compute_units))
-        scalars = {"units": units, "batch": batch, **strips.scalars("column")}
-        kernel = StripKernel(work, space, parts, _width(space))
-        return kernel.launch("rows/strips.cl.mako", ceil_div(units, batch), 1, scalars)
+        streams = bool(work.per_element) and space.inner.size % WIDTHS[0] == 0 and exceeds_cache(work.used, self.device)
+        longest = strips.share + width * (strips.size > strips.share * strips.pieces)
+        can_stash = space.runs == 1 and space.steps * (longest if space.across else 1) <= STASH
+        kernel = StripKernel(_streaming(work) if streams else work, space, parts, width, can_stash, streams)
+        scalars = {"units": units, "batch": self.batch(units), **strips.scalars("column")}
+        return kernel.launch("rows/strips.cl.mako", ceil_div(units, self.batch(units)), 1, scalars)
+
+
+def _streaming(work: Work) -> Work:
+    """With stores that bypass the cache, for the outputs that nothing reads and whose vectors fill a line soon."""
+    read = {name for formula in work.per_element.values() for name in formula.variables()}
+    outputs = [work.tensors[name] for name in work.per_element if name not in read]
+    changed = {each.name: replace(each, streams=True) for each in outputs if DTYPES[each.desc.dtype].size > 1}
+    return replace(work, tensors={**work.tensors, **changed})
 
 
 def _width(space: Space) -> int:
@@ -83,6 +123,6 @@ def _strips(space: Space, length: int) -> Cut:
     """As wide as stays in cache with rows of that length. Rows that are too long for that get split instead."""
     if not space.across:
         return Cut(space.columns, 1, space.columns)
-    span = PART // length // WIDTHS[0] * WIDTHS[0]
-    span = WIDEST_STRIP if 2 * span < NARROWEST_STRIP else min(max(span, NARROWEST_STRIP), WIDEST_STRIP)
+    fitting = max(STASH // length // WIDTHS[0] * WIDTHS[0], NARROWEST_STRIP)
+    span = min(fitting, WIDEST_STRIP) if length <= LONGEST_STRIP else WIDEST_STRIP
     return Cut.of(space.columns, ceil_div(space.columns, span), _width(space))

@@ -21,7 +21,7 @@ FEWEST_TERMS, MOST_TERMS = 16, 1024  # for a work-item of a split row: worth a l
 
 @dataclass(frozen=True)
 class TeamKernel(Kernel):
-    """`column` and `step` count vectors. Neighbouring work-items lie along the inner axis, in one team or in several."""
+    """`column` and `step` count vectors. Neighbouring work-items lie along the inner axis."""
 
     group: int
     cooperates: bool
