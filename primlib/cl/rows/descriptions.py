@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.rows.problem import COUNT, Fold, Rows, View, of_part
+from primlib.dtypes import DTYPES
 from primlib.expr import Expr, equal, exp, lift, log, maximum, variable, where
 from primlib.formulas import power
 from primlib.op import Descs, Op
@@ -25,7 +27,16 @@ def reduction(op: Reduction, attr: Attr, descs: Descs) -> list[Rows]:
         result = maximum(result, op.epsilon) if op.algorithm.endswith("max") else result + op.epsilon
         result = result if "power_p" in op.algorithm else lift(power(result, 1 / op.p))
     dst, operands = finished(op, attr, descs, result)
-    return [Rows.of(descs, op.dst.dims, [fold], per_row=dst, views=operands)]
+    rows = Rows.of(descs, op.dst.dims, [fold], per_row=dst, views=operands)
+    return [replace(rows, work=replace(rows.work, wants_f64=_outgrows_f32(op)))]
+
+
+def _outgrows_f32(op: Reduction) -> bool:
+    """Whether integers can come to more than f32 holds exactly, and dst would show it."""
+    if op.dst.dtype != "s32" or DTYPES[op.src.dtype].is_float:
+        return False
+    terms = op.count if op.algorithm in ("sum", "mean") else 1
+    return op.algorithm == "mul" or terms << DTYPES[op.src.dtype].bits > 2**24
 
 
 def softmax_forward(op: SoftmaxForward, attr: Attr, descs: Descs) -> list[Rows]:

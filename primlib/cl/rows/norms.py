@@ -89,7 +89,7 @@ class _Gradients:
         """The sums of each image's channels are small tensors, from which those of channels and of groups follow."""
         op, small = self.op, (*self.op.src.dims[:2], *self.op.rows[2:])
         shapes = {"totals": small[:2], "moments": small[:2], "mean_total": op.rows[:2], "mean_moment": op.rows[:2]}
-        held = scratch(shapes, self.descs.values())
+        held = scratch(shapes, "f64" if "f64" in op.features() else "f32")
         views = [*_views(op, self.descs), *(_spread(op, tensor, (0, 1)) for tensor in held.values())]
         sums = self._sums(self.incoming)
         images = Rows.of(self.descs, small, sums, {f"{fold.name}s": fold.value for fold in sums}, views=views)

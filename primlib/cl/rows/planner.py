@@ -68,7 +68,7 @@ def _tallied(work: Work, sums: Work, space: Space, form: Strips, free: int) -> l
     """Each work-item adds up its own rows' terms of `sums` as it maps them, which saves a pass over memory."""
     items = ceil_div(space.rows, form.batch(space.rows))
     terms = {of_part(fold.value).text: of_part(fold.value) + fold.term for fold in sums.folds}
-    held = scratch(dict.fromkeys(terms, (items, space.steps)), (each.desc for each in sums.used), free)
+    held = scratch(dict.fromkeys(terms, (items, space.steps)), sums.dtype, free)
     tensors, steps = {**sums.tensors, **work.tensors, **held}, Axis(space.steps, {**space.inner.strides, **dict.fromkeys(held, 1)})
     first = replace(work, tensors=tensors, per_element={**work.per_element, **terms}, tallies=list(terms))
     own = replace(space, reduced=(steps,), irregular=dict.fromkeys(held, var("item * steps")))
@@ -82,7 +82,8 @@ def _launches(work: Work, space: Space, form: Form, free: int) -> list[Launch]:
     widens = space.steps < form.short_run and space.runs >= MANY_RUNS and space.can_widen()
     arrange: Callable[[Space], Space] = Space.widened if widens else lambda same: same
     parts = form.parts(work, arrange(space))
-    if parts.count == 1 and not widens:
+    work = work if form.device.has_f64 else replace(work, wants_f64=False)
+    if parts.count == 1 and not widens and not work.wants_f64:  # a kernel computes in the type of its widest tensor
         return [form.launch(work, space, None)]
     launches = []
     if work.folds:
@@ -110,7 +111,7 @@ def _split(work: Work, rows: int, parts: int, free: int) -> tuple[Work, Work]:
         partial[of_part(COUNT).text] = OWN_COUNT
     totals = {fold.name: fold.value for fold in folds if work.per_element}
     shapes = dict.fromkeys(partial, (parts,)) | dict.fromkeys(totals, (rows,))
-    tensors = {**work.tensors, **scratch(shapes, (each.desc for each in work.used), free)}
+    tensors = {**work.tensors, **scratch(shapes, work.dtype, free)}
     own = [replace(fold, term=fold.term.substitute(count=OWN_COUNT)) for fold in work.folds]
     return Work(tensors, work.count, own, partial), Work(tensors, work.count, folds, {**work.per_row, **totals})
 

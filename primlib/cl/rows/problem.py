@@ -78,6 +78,12 @@ class Work:
     per_row: Mapping[str, Expr] = field(default_factory=dict)
     per_element: Mapping[str, Expr] = field(default_factory=dict)
     tallies: Sequence[str] = ()  # the last kind's outputs that are a work-item's own running sums, and start as 0
+    wants_f64: bool = False  # for integers past 2^24; where the device has it
+
+    @property
+    def dtype(self) -> str:
+        """The type that holds its values unrounded."""
+        return "f64" if self.wants_f64 or any(each.desc.dtype == "f64" for each in self.tensors.values()) else "f32"
 
     @property
     def used(self) -> tuple[Tensor, ...]:
@@ -123,9 +129,9 @@ class Rows:
         return Rows(tuple(counts), extents, kept, Work(tensors, math.prod(extents), needed, per_row, per_element))
 
 
-def scratch(shapes: Mapping[str, Sequence[int]], inputs: Iterable[MemoryDesc], start: int = 0) -> dict[str, Tensor]:
-    """Tensors side by side, which hold what is computed from `inputs` without rounding it."""
-    dtype, tensors = "f64" if any(desc.dtype == "f64" for desc in inputs) else "f32", {}
+def scratch(shapes: Mapping[str, Sequence[int]], dtype: str, start: int = 0) -> dict[str, Tensor]:
+    """Tensors side by side."""
+    tensors = {}
     for name, dims in shapes.items():
         tensors[name] = Tensor(name, MemoryDesc(dims, dtype), writes=True, scratch=start)
         start = end_of(tensors[name])

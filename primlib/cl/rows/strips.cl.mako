@@ -27,12 +27,19 @@
 ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
 </%def>
 
+<%def name="prefetch(folds)">
+  % for tensor, offset in plan.prefetches(folds):
+  ${io.prefetch(tensor, offset)}
+  % endfor
+</%def>
+
 ## Both folds merge blocks of terms in registers first, which also keeps the rounding error of a long sum down.
 <%def name="block(folds, end, stride)">
   % for fold in folds:
   ${io.real(plan.width)} block_${fold.name} = ${rows.identity(fold, plan.width)};
   % endfor
   for (index_t step = first; step < min(first + ${plan.block}, ${end}); step += ${stride}) {
+    ${prefetch(folds)}
     % for fold in folds:
     ${rows.merge(fold, f"block_{fold.name}", capture(term, fold), plan.width)}
     % endfor
@@ -83,6 +90,7 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
     index_t slot = last, ${name} = ${name}_end - ${plan.width};
     ${rows.compute(outputs, plan.width, "last")}
     for (slot = 0, ${name} = ${name}_begin; slot < last; ++slot, ${name} += ${plan.width}) {
+      ${prefetch(()) if outputs is plan.schedule.per_element else ""}
       ${rows.write(outputs, plan.width)}
     }
     ${name} = ${name}_end - ${plan.width};
@@ -90,7 +98,11 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
   }
 </%def>
 
+% if plan.work.folds:
 const index_t item = get_global_id(0);
+% else:
+const index_t item = get_global_size(0) - 1 - get_global_id(0);  // the previous launch left its end in cache
+% endif
 % if plan.schedule.stashed:
 ${io.real(plan.width)} stash[${plan.stash_size}];
 % endif

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, var
-from primlib.cl.plan import Launch
+from primlib.cl.plan import Launch, Tensor
 from primlib.cl.rows.kernel import Cut, Kernel, Parts
-from primlib.cl.rows.problem import Work
+from primlib.cl.rows.problem import Fold, Work
 from primlib.cl.rows.space import Space
 from primlib.cl.threads import exceeds_cache
 from primlib.dtypes import DTYPES
@@ -67,6 +67,16 @@ class StripKernel(Kernel):
         """The steps whose terms are merged before they join the rest."""
         return 8 if self.space.across else 128 * self.width
 
+    def prefetches(self, folds: tuple[Fold, ...]) -> list[tuple[Tensor, Index]]:
+        """For a pass, or for the map. One that works in cache leaves memory idle, so it asks for what comes next."""
+        passes = [each.folds for each in self.schedule.passes] + [()] * bool(self.work.per_element)
+        if self.width < WIDTHS[0] or len(passes) < 2:
+            return []
+        large = [each for each in self.work.used if each.desc.size >= self.space.rows * self.space.runs * self.space.steps]
+        wanted = [(each, var("ahead")) for each in large if not each.writes and folds == passes[1]]
+        wanted += [(each, Index()) for each in large if each.writes and not each.streams and folds == passes[-2]]
+        return [(each, self.offsets[each.name].at(0) + ahead) for each, ahead in wanted]
+
     def _position(self, name: str, width: int) -> Index:
         return (var(f"{name} / {width}") * width if self.is_aligned and width > 1 else var(name)) + lanes(width)
 
@@ -103,8 +113,18 @@ class Strips:
         longest = strips.share + width * (strips.size > strips.share * strips.pieces)
         can_stash = space.runs == 1 and space.steps * (longest if space.across else 1) <= STASH
         kernel = StripKernel(_streaming(work) if streams else work, space, parts, width, can_stash, streams)
-        scalars = {"units": units, "batch": self.batch(units), **strips.scalars("column")}
+        scalars = {"units": units, "batch": self.batch(units), "ahead": _ahead(work, space, strips, parts), **strips.scalars("column")}
         return kernel.launch("rows/strips.cl.mako", ceil_div(units, self.batch(units)), 1, scalars)
+
+
+def _ahead(work: Work, space: Space, strips: Cut, parts: Parts | None) -> int:
+    """How far a unit's elements lie before those of the next one, in the largest tensor."""
+    name = max(work.used, key=lambda each: each.desc.size).name
+    if strips.pieces > 1:
+        return strips.share * space.kept[-1].strides.get(name, 0)
+    if len(space.kept) > 1:
+        return space.kept[-2].strides.get(name, 0)
+    return parts.steps.share * space.reduced[-1].strides.get(name, 0) if parts else 0
 
 
 def _streaming(work: Work) -> Work:
