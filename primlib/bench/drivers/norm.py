@@ -10,7 +10,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.rules import largest, not_in_place
+from primlib.bench.drivers.exact import in_place_fault
+from primlib.bench.drivers.scale import largest
 from primlib.bench.options import (
     INPLACE,
     MB,
@@ -49,7 +50,7 @@ class NormDriver(Driver):
         raise NotImplementedError
 
     def invalid(self, problem: Problem, values: Values) -> str:
-        return not_in_place(values, values["dt"], values["tag"])
+        return in_place_fault(values, values["dt"], values["tag"])
 
     def op(self, problem: Problem, values: Values) -> Norm:
         dims = (

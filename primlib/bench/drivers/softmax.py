@@ -7,7 +7,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.rules import largest, not_in_place
+from primlib.bench.drivers.exact import in_place_fault
+from primlib.bench.drivers.scale import largest
 from primlib.bench.options import DIRECTION, INPLACE, MB, Option, Values, choice, dtype, natural, tag
 from primlib.bench.problems import Problem, parse_dims, spell_dims
 from primlib.bench.reference import reference
@@ -35,7 +36,7 @@ class SoftmaxDriver(Driver):
         return parse_dims(text, mb, 1)
 
     def invalid(self, problem: Problem, values: Values) -> str:
-        return not_in_place(values, (values["sdt"], values["ddt"]), (values["stag"], values["dtag"]))
+        return in_place_fault(values, (values["sdt"], values["ddt"]), (values["stag"], values["dtag"]))
 
     def op(self, problem: Problem, values: Values) -> Softmax:
         src, dst = (tensor(problem.tensors[0], values[f"{side}dt"], values[f"{side}tag"]) for side in "sd")

@@ -1,0 +1,119 @@
+"""Each way through the core, against the reference. Many shapes cost little, since they share programs."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import primlib as pl
+from primlib.bench.grammar import expand
+from primlib.bench.verify import verify, verify_repeatable
+from primlib.cl.rows import strips
+from tests import row_strategies
+from tests.cl.plans import variants
+from tests.support import check, run
+
+
+def verify_line(engine, line, suffix, launches=None):
+    for case in expand(line.split()):
+        pd = case.primitive_desc(engine)
+        assert pd.impl_name.endswith(suffix) and launches in (None, len(pd._plan.launches)), case.repro
+        verdict = verify(pd, case.inplace)
+        assert verdict.ok and not verdict.doubt, (case.repro, verdict)
+
+
+def shapes(form, sizes):
+    return " ".join(form.format(size) for size in sizes)
+
+
+@pytest.mark.parametrize(
+    "launches, line",
+    [
+        (1, "--softmax --inplace=true " + shapes("3x{}", [*range(4, 50), 2047, 2049, 4100, 2**14])),
+        (1, "--softmax --inplace=true " + shapes("2x5x{}", [16, 17, 31, 511, 513, 527, 1030]) + " 2x300x70 1x2048x17"),
+        (3, "--softmax --inplace=true 1x70001 2x33333"),
+        (1, "--softmax --dir=BWD_D --alg=LOGSOFTMAX --sdt=bf16 --ddt=f16 --stag=axb --dtag=abx 2x19x3x5"),
+        (1, "--bnorm --flags=CHA --inplace=true mb3ic5iw37 mb2ic3iw16"),
+        (3, "--bnorm --flags=CHR --dir=FWD_D,BWD_DW --inplace=true --tag=axb mb3ic19iw1001 mb2ic530iw1025"),
+        (3, "--bnorm --flags=CHR mb17ic5iw7"),
+        (1, "--bnorm --flags=GCH --dir=FWD_I --attr-post-ops=relu:0.5+add:f32:per_oc --tag=aBx16b mb2ic32iw9"),
+        (2, "--lnorm --flags=CH --dir=BWD_DW --inplace=true 3x16 130x37 5x41x100"),
+        (3, "--gnorm --flags=CH --tag=axb g6mb2ic18iw20"),
+        (4, "--gnorm --flags=CH --dir=BWD_DW --inplace=true --tag=axb g6mb2ic18iw20"),
+        (2, "--reduction --attr-post-ops=sum+add:f32 300000:1 2x3x50000:1x3x1 3000x21:1x21"),
+        (1, "--reduction --alg=min --sdt=s8 --ddt=s8 3x4x5x6x17:3x1x5x1x17"),
+        (1, "--lnorm --dt=f64 --flags=M 3x21"),
+    ],
+)
+def test_strips(cpu_family, launches, line):
+    verify_line(cpu_family, line, ":strips_cpu", launches)
+
+
+@pytest.mark.parametrize(
+    "launches, line",
+    [
+        (1, "--softmax --inplace=true " + shapes("37x{}", [3, 5, 17, 63, 257, 1031, 4, 36, 1028])),
+        (1, "--softmax --dir=BWD_D --sdt=f16 --ddt=f16 2x19x8 3x5x264"),
+        (3, "--bnorm --flags=CHR --tag=axb mb3ic12iw3001"),
+        (2, "--lnorm --flags=CH --dir=BWD_DW --inplace=true 30x37"),
+        (3, "--gnorm --flags=CH --tag=axb g6mb2ic18iw20"),
+        (2, "--reduction --alg=max 300000:1 --alg=sum 5x3x5000:1x3x1"),
+    ],
+)
+def test_teams(gpu_family, launches, line):
+    verify_line(gpu_family, line, ":teams_gpu", launches)
+
+
+def test_every_group_size(gpu_family):
+    op = pl.Reduction(pl.MemoryDesc((3, 4001)), axes=1)
+    for pd in variants(gpu_family, op, impl="cl:reduction:teams_gpu"):
+        check(pd)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--gnorm --flags=CH --tag=aBx8b g4mb2ic12iw5",
+        "--bnorm --flags=CHA --dir=BWD_DW --tag=aBx16b mb2ic17iw3",
+        "--softmax --stag=aBx8b --dtag=aBx16b --ddt=u8 --attr-scales=dst:common:0.01 1x4001x2",
+    ],
+)
+def test_blocks_that_do_not_nest_take_the_generic_kernel(cpu_family, line):
+    verify_line(cpu_family, line, ":ref")
+
+
+@settings(max_examples=5)
+@given(op=row_strategies.problems(("abx", "axb", "aBx4b"), (1, 3, 4, 20)))
+def test_random_problems(opencl, op):
+    assert verify(pl.PrimitiveDesc(opencl, op)).faults == []
+
+
+def test_gaps_and_misaligned_views(opencl):
+    src, dst = pl.MemoryDesc((3, 2, 20), strides=(100, 24, 1)), pl.MemoryDesc((3, 2, 20), strides=(21, 70, 1))
+    check(pl.PrimitiveDesc(opencl, pl.LayerNormForward(src, dst, rms=True)), rtol=1e-6, misalign=1)
+
+
+@pytest.mark.parametrize("misalign", [0, 1])
+def test_stores_that_bypass_the_cache(cpu_family, monkeypatch, misalign):
+    monkeypatch.setattr(strips, "exceeds_cache", lambda tensors, device: True)
+    for dims in (5, 48), (2, 5, 48):
+        pd = pl.PrimitiveDesc(cpu_family, pl.SoftmaxBackward(pl.MemoryDesc(dims), axis=1))
+        assert "stream" in pl.Primitive(pd).source
+        check(pd, misalign=misalign)
+
+
+def test_a_split_sum_is_repeatable(opencl):
+    pd = pl.PrimitiveDesc(opencl, pl.Reduction(pl.MemoryDesc((300000,)), axes=0, algorithm="norm_lp_sum", p=1.5))
+    assert len(pd._plan.launches) == 2 and verify_repeatable(pl.Primitive(pd)).ok
+
+
+@pytest.mark.parametrize("dims", [(2**22,), (2**18, 16)])
+def test_long_sums_stay_accurate(opencl, dims):
+    """Added one by one in f32, these tenths come out 0.3% to 4% off."""
+    got = run(pl.PrimitiveDesc(opencl, pl.Reduction(pl.MemoryDesc(dims), axes=0)), src=np.full(dims, 0.1, "f4"))
+    np.testing.assert_allclose(got["dst"], dims[0] / 10, rtol=1e-5)
+
+
+def test_integers_past_24_bits_are_exact(opencl):
+    src = np.full(100001, 255, "u1")
+    op = pl.Reduction(pl.MemoryDesc(src.shape, "u8"), pl.MemoryDesc((1,), "s32"))
+    assert run(pl.PrimitiveDesc(opencl, op), src=src)["dst"] == [25500255]
