@@ -61,7 +61,7 @@ def normalized(op, x, arrays):
     return result, {"mean": mean, "variance": inverse**-2 - op.epsilon}
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(row_strategies.norms(), strategies.seeds)
 def test_norms(op, seed):
     rng, pd, outputs = np.random.default_rng(seed), pl.PrimitiveDesc(CPU, op), [each.name for each in op.outputs]

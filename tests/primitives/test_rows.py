@@ -36,7 +36,7 @@ X, C, BYTES = D((2, 6, 5)), D((6,)), D((2, 6, 5), "s8")
         (lambda: pl.BatchNormForward(X, scale=D((5,))), r"scale has dims \(5,\)"),
         (lambda: pl.LayerNormForward(X, shift=C), r"shift has dims \(6,\)"),
         (lambda: pl.BatchNormForward(X, epsilon=-1), "epsilon is -1"),
-        (lambda: pl.BatchNormForward(X, training=1), "training is"),
+        (lambda: pl.BatchNormForward(X, training=1), "training has type int"),
         (lambda: pl.BatchNormForward(X, mean=C, variance=C), "needs global_stats=True"),
         (lambda: pl.BatchNormForward(X, mean=D((6,), "f16"), training=True), "mean is f16"),
         (lambda: pl.BatchNormForward(X, src_1=X), "needs relu=True"),

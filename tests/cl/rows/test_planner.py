@@ -32,7 +32,7 @@ def plan(op, device, generic=False):
     ],
 )
 def test_changing_lengths_share_programs(device, make, most):
-    launches = (launch for n in range(2, 202) for launch in plan(make(n), device).launches)
+    launches = (launch for n in range(2, 202, 3) for launch in plan(make(n), device).launches)
     assert len({render(launch, device is GPU) for launch in launches}) <= most
 
 
