@@ -49,6 +49,10 @@ def norms(draw, tags=PLAIN, sizes=(2, 3, 6)):
 def problems(draw, tags=PLAIN, sizes=(1, 2, 3, 6)):
     """Of every kind and direction."""
     op = draw(reductions(tags, sizes, 4) | softmaxes(tags, sizes) | norms(tags, sizes) | norms(tags, sizes))
-    kinds = [None, *["data"] * (not isinstance(op, pl.Reduction)), *["weights"] * bool({"scale", "shift"} & {*op.descs})]
+    kinds = [
+        None,
+        *["data"] * (not isinstance(op, pl.Reduction)),
+        *["weights"] * bool({"scale", "shift"} & {*op.descs}),
+    ]
     kind = draw(st.sampled_from(kinds))
     return op.backward(kind) if kind else op

@@ -47,7 +47,10 @@ def test_an_empty_input_still_writes_its_outputs(engine):
     src, weights = pl.MemoryDesc((0, 4, 4)), {"scale": pl.MemoryDesc((4,)), "shift": pl.MemoryDesc((4,))}
     batch = pl.PrimitiveDesc(engine, pl.BatchNormForward(src, training=True, epsilon=0, **weights))
     assert_close(run(batch, **small_integers(batch))["variance"], [0] * 4, 0)
-    others = pl.LayerNormForward(src, training=True, **weights), pl.GroupNormForward(src, training=True, groups=2, **weights)
+    others = (
+        pl.LayerNormForward(src, training=True, **weights),
+        pl.GroupNormForward(src, training=True, groups=2, **weights),
+    )
     for forward in batch.op, *others:
         pd = pl.PrimitiveDesc(engine, forward).backward("weights")
         got = run(pd, **small_integers(pd))

@@ -45,7 +45,9 @@ def test_softmax(op, seed):
 def normalized(op, x, arrays):
     """With the statistics, where PyTorch gives them."""
     if op.global_stats:
-        mean, variance = (torch.tensor(arrays.get(name, 0 * arrays["variance"])).double() for name in ("mean", "variance"))
+        mean, variance = (
+            torch.tensor(arrays.get(name, 0 * arrays["variance"])).double() for name in ("mean", "variance")
+        )
         if isinstance(op, pl.BatchNormForward):
             return F.batch_norm(x, mean, variance, eps=op.epsilon), {}
         rows = x.reshape(1, variance.numel(), -1)
@@ -53,7 +55,9 @@ def normalized(op, x, arrays):
     if isinstance(op, pl.BatchNormForward):
         result, mean, inverse = torch.native_batch_norm(x, None, None, None, None, True, 0, op.epsilon)
     elif isinstance(op, pl.GroupNormForward):
-        result, mean, inverse = torch.native_group_norm(x, None, None, *x.shape[:2], x[0, 0].numel(), op.groups, op.epsilon)
+        result, mean, inverse = torch.native_group_norm(
+            x, None, None, *x.shape[:2], x[0, 0].numel(), op.groups, op.epsilon
+        )
     elif op.rms:
         return F.rms_norm(x, x.shape[-1:], eps=op.epsilon), {"variance": x.square().mean(-1)}
     else:

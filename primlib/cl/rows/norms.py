@@ -33,7 +33,8 @@ def norm_backward(op: NormBackward, attr: Attr, descs: Descs) -> list[Rows]:
     gradients = _Gradients(op, descs)
     if op.rows == gradients.channels:
         return gradients.by_channel()
-    return gradients.by_image() if gradients.weights and isinstance(op, GroupNorm) else gradients.apart()
+    has_images = isinstance(op, GroupNorm) and op.src.size
+    return gradients.by_image() if has_images and gradients.weights else gradients.apart()
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _Gradients:
         return [Rows.of(self.descs, self.op.rows, [total, moment], saved, outputs, _views(self.op, self.descs))]
 
     def apart(self) -> list[Rows]:
-        """A channel is a place in every row, or the weights' gradients are not wanted."""
+        """With sums of their own for the weights."""
         scaled, views = _scaled(self.descs, self.incoming), _views(self.op, self.descs)
         total, moment = self._sums(scaled)
         inner = self._through_statistics(scaled, total.value / COUNT, moment.value / COUNT)
@@ -110,7 +111,10 @@ class _Gradients:
         return gradient - self.centred * (mean_moment * self.inverse * self.inverse)
 
     def _weights(self, descs: Descs, total: Expr, moment: Expr, views: list[View]) -> Rows:
-        folds = {"diff_scale": Fold("for_scale", "sum", moment * self.inverse), "diff_shift": Fold("for_shift", "sum", total)}
+        folds = {
+            "diff_scale": Fold("for_scale", "sum", moment * self.inverse),
+            "diff_shift": Fold("for_shift", "sum", total),
+        }
         saved = {name: folds[name].value for name in self.weights}
         return Rows.of(descs, self.channels, list(folds.values()), saved, views=views)
 

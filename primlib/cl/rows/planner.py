@@ -61,7 +61,9 @@ def _with_crosswise(rows: Rows, arrange: Callable[[Rows], Space], form: Form, fr
         space = arrange(replace(rows, views={**rows.views, **other.views}))
         if not space.across and space.runs == 1 and form.parts(rows.work, space).count == 1:
             return _tallied(rows.work, other.work, space, form, free)
-    return [each for problem in (other, rows) if problem for each in _launches(problem.work, arrange(problem), form, free)]
+    return [
+        each for problem in (other, rows) if problem for each in _launches(problem.work, arrange(problem), form, free)
+    ]
 
 
 def _tallied(work: Work, sums: Work, space: Space, form: Strips, free: int) -> list[Launch]:
@@ -69,7 +71,10 @@ def _tallied(work: Work, sums: Work, space: Space, form: Strips, free: int) -> l
     items = ceil_div(space.rows, form.batch(space.rows))
     terms = {of_part(fold.value).text: of_part(fold.value) + fold.term for fold in sums.folds}
     held = scratch(dict.fromkeys(terms, (items, space.steps)), sums.dtype, free)
-    tensors, steps = {**sums.tensors, **work.tensors, **held}, Axis(space.steps, {**space.inner.strides, **dict.fromkeys(held, 1)})
+    tensors, steps = (
+        {**sums.tensors, **work.tensors, **held},
+        Axis(space.steps, {**space.inner.strides, **dict.fromkeys(held, 1)}),
+    )
     first = replace(work, tensors=tensors, per_element={**work.per_element, **terms}, tallies=list(terms))
     own = replace(space, reduced=(steps,), irregular=dict.fromkeys(held, var("item * steps")))
     second = Work(tensors, sums.count, [replace(fold, term=of_part(fold.value)) for fold in sums.folds], sums.per_row)

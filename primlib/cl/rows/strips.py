@@ -72,7 +72,9 @@ class StripKernel(Kernel):
         passes = [each.folds for each in self.schedule.passes] + [()] * bool(self.work.per_element)
         if self.width < WIDTHS[0] or len(passes) < 2:
             return []
-        large = [each for each in self.work.used if each.desc.size >= self.space.rows * self.space.runs * self.space.steps]
+        large = [
+            each for each in self.work.used if each.desc.size >= self.space.rows * self.space.runs * self.space.steps
+        ]
         wanted = [(each, var("ahead")) for each in large if not each.writes and folds == passes[1]]
         wanted += [(each, Index()) for each in large if each.writes and not each.streams and folds == passes[-2]]
         return [(each, self.offsets[each.name].at(0) + ahead) for each, ahead in wanted]
@@ -113,7 +115,12 @@ class Strips:
         longest = strips.share + width * (strips.size > strips.share * strips.pieces)
         can_stash = space.runs == 1 and space.steps * (longest if space.across else 1) <= STASH
         kernel = StripKernel(_streaming(work) if streams else work, space, parts, width, can_stash, streams)
-        scalars = {"units": units, "batch": self.batch(units), "ahead": _ahead(work, space, strips, parts), **strips.scalars("column")}
+        scalars = {
+            "units": units,
+            "batch": self.batch(units),
+            "ahead": _ahead(work, space, strips, parts),
+            **strips.scalars("column"),
+        }
         return kernel.launch("rows/strips.cl.mako", ceil_div(units, self.batch(units)), 1, scalars)
 
 

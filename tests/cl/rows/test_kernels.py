@@ -56,7 +56,7 @@ def test_strips(cpu_family, launches, line):
         (3, "--bnorm --flags=CHR --tag=axb mb3ic12iw3001"),
         (2, "--lnorm --flags=CH --dir=BWD_DW --inplace=true 30x37"),
         (3, "--gnorm --flags=CH --tag=axb g6mb2ic18iw20"),
-        (2, "--reduction --alg=max 300000:1 --alg=sum 5x3x5000:1x3x1"),
+        (2, "--reduction --alg=max 300000:1 --alg=sum 5x3x50000:1x3x1"),
     ],
 )
 def test_teams(gpu_family, launches, line):
@@ -74,7 +74,7 @@ def test_every_group_size(gpu_family):
     [
         "--gnorm --flags=CH --tag=aBx8b g4mb2ic12iw5",
         "--bnorm --flags=CHA --dir=BWD_DW --tag=aBx16b mb2ic17iw3",
-        "--softmax --stag=aBx8b --dtag=aBx16b --ddt=u8 --attr-scales=dst:common:0.01 1x4001x2",
+        "--softmax --stag=aBx8b --dtag=aBx16b --ddt=u8 --attr-scales=dst:common:0.0001 1x4001x2",
     ],
 )
 def test_blocks_that_do_not_nest_take_the_generic_kernel(cpu_family, line):
