@@ -1,8 +1,13 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import primlib as pl
 from tests.support import opencl_engine
+
+os.environ["PRIMLIB_TUNING_FILE"] = os.devnull
+os.environ.pop("PRIMLIB_SKIP_IMPL", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -3,45 +3,104 @@
 from __future__ import annotations
 
 from primlib.backend import Implementation
+from primlib.cl.attention.generic import attention_ref
+from primlib.cl.attention.panel_cpu import attention_cpu
+from primlib.cl.attention.tiled_gpu import attention_gpu
 from primlib.cl.conv.depthwise_gpu import backward_data_depthwise, backward_weights_depthwise, forward_depthwise
 from primlib.cl.conv.direct_cpu import direct_cpu
 from primlib.cl.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.conv.implicit_gpu import conv_mma, conv_tiled
+from primlib.cl.elementwise import formula, gather, movement, prelu, random, resampling
 from primlib.cl.elementwise.generic import eltwise_ref, reorder_ref
 from primlib.cl.elementwise.halves import reorder_halves
+from primlib.cl.elementwise.transpose_cpu import transpose_cpu
 from primlib.cl.elementwise.transpose_gpu import transpose_gpu
-from primlib.cl.elementwise.vector import eltwise_vector, reorder_vector
+from primlib.cl.elementwise.vector import eltwise_vector, reorder_vector, vector_then_generic
 from primlib.cl.lrn.generic import lrn_backward_ref, lrn_forward_ref
+from primlib.cl.lrn.vector_cpu import lrn_cpu
 from primlib.cl.lrn.vector_gpu import lrn_backward_gpu, lrn_forward_gpu
 from primlib.cl.matmul.generic import matmul_ref
 from primlib.cl.matmul.panel_cpu import panel_cpu
 from primlib.cl.matmul.tiled_gpu import matmul_mma, matmul_tiled
 from primlib.cl.pool.generic import pool_backward_ref, pool_forward_ref
+from primlib.cl.pool.vector_cpu import pool_backward_cpu, pool_forward_cpu
 from primlib.cl.pool.vector_gpu import pool_backward_gpu, pool_forward_gpu
+from primlib.cl.rows import descriptions, norms
+from primlib.cl.rows.planner import implementations as on_rows
+from primlib.cl.winograd.cpu import winograd_cpu
+from primlib.cl.winograd.gpu import winograd_gpu
+from primlib.cl.winograd.gradient import winograd_gradient_cpu
+from primlib.cl.winograd.weights import reorder_winograd
 from primlib.op import Op
+from primlib.primitives.attention import Attention
+from primlib.primitives.binary import Binary
+from primlib.primitives.concat import Concat
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
+from primlib.primitives.gather import Gather, GatherBackward
 from primlib.primitives.lrn import LrnBackward, LrnForward
+from primlib.primitives.map import Map
 from primlib.primitives.matmul import Matmul
+from primlib.primitives.norm import (
+    BatchNormBackward,
+    BatchNormForward,
+    GroupNormBackward,
+    GroupNormForward,
+    LayerNormBackward,
+    LayerNormForward,
+)
+from primlib.primitives.pad import Pad
 from primlib.primitives.pool import PoolBackward, PoolForward
+from primlib.primitives.prelu import PreluBackward, PreluForward
+from primlib.primitives.random import Random
+from primlib.primitives.reduction import Reduction
 from primlib.primitives.reorder import Reorder
+from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
+from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
+from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
+from primlib.primitives.sum import Sum
+
+_DENSE_CONV = [conv_mma, conv_tiled, direct_cpu]
 
 IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
-    ConvForward: [forward_depthwise, conv_mma, conv_tiled, direct_cpu, forward_ref],
-    ConvBackwardData: [backward_data_depthwise, conv_mma, conv_tiled, backward_data_ref],
-    ConvBackwardWeights: [backward_weights_depthwise, conv_mma, conv_tiled, backward_weights_ref],
+    ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, *_DENSE_CONV, forward_ref],
+    ConvBackwardData: [winograd_cpu, winograd_gpu, backward_data_depthwise, *_DENSE_CONV, backward_data_ref],
+    ConvBackwardWeights: [winograd_gradient_cpu, backward_weights_depthwise, *_DENSE_CONV, backward_weights_ref],
     Matmul: [matmul_mma, matmul_tiled, panel_cpu, matmul_ref],
-    PoolForward: [pool_forward_gpu, pool_forward_ref],
-    PoolBackward: [pool_backward_gpu, pool_backward_ref],
-    LrnForward: [lrn_forward_gpu, lrn_forward_ref],
-    LrnBackward: [lrn_backward_gpu, lrn_backward_ref],
+    Attention: [attention_gpu, attention_cpu, attention_ref],
+    PoolForward: [pool_forward_gpu, pool_forward_cpu, pool_forward_ref],
+    PoolBackward: [pool_backward_gpu, pool_backward_cpu, pool_backward_ref],
+    LrnForward: [lrn_forward_gpu, lrn_cpu, lrn_forward_ref],
+    LrnBackward: [lrn_backward_gpu, lrn_cpu, lrn_backward_ref],
+    Reduction: on_rows("reduction", descriptions.reduction),
+    SoftmaxForward: on_rows("softmax", descriptions.softmax_forward),
+    SoftmaxBackward: on_rows("softmax", descriptions.softmax_backward),
+    BatchNormForward: on_rows("bnorm", norms.norm_forward),
+    BatchNormBackward: on_rows("bnorm", norms.norm_backward),
+    LayerNormForward: on_rows("lnorm", norms.norm_forward),
+    LayerNormBackward: on_rows("lnorm", norms.norm_backward),
+    GroupNormForward: on_rows("gnorm", norms.norm_forward),
+    GroupNormBackward: on_rows("gnorm", norms.norm_backward),
+    Reorder: [reorder_winograd, reorder_halves, transpose_gpu, transpose_cpu, reorder_vector, reorder_ref],
     EltwiseForward: [eltwise_vector, eltwise_ref],
     EltwiseBackward: [eltwise_vector, eltwise_ref],
-    Reorder: [reorder_halves, transpose_gpu, reorder_vector, reorder_ref],
+    Map: vector_then_generic("map", formula.describe),
+    Binary: vector_then_generic("binary", formula.describe),
+    Sum: vector_then_generic("sum", formula.describe),
+    PreluForward: vector_then_generic("prelu", formula.describe),
+    PreluBackward: on_rows("prelu", prelu.backward),
+    Concat: vector_then_generic("concat", movement.concat),
+    ShuffleForward: vector_then_generic("shuffle", movement.shuffle),
+    ShuffleBackward: vector_then_generic("shuffle", movement.shuffle),
+    Pad: vector_then_generic("pad", movement.pad),
+    Gather: vector_then_generic("gather", gather.forward),
+    GatherBackward: vector_then_generic("gather", gather.backward),
+    ResamplingForward: vector_then_generic("resampling", resampling.forward),
+    ResamplingBackward: vector_then_generic("resampling", resampling.backward),
+    Random: vector_then_generic("random", random.describe),
 }
 
 from primlib import wiring  # noqa: E402
 
-IMPLEMENTATIONS |= wiring.collect("implementations")
-for _op, _ahead in [*wiring.collect("ahead").items(), *wiring.collect("first").items()]:
+for _op, _ahead in wiring.collect("first").items():
     IMPLEMENTATIONS[_op][:0] = _ahead

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from primlib import wiring
 from primlib.attr import Attr
 from primlib.backend import Implementation
-from primlib.cpu import conv, lrn, matmul, pool
-from primlib.cpu.elementwise import Arrays, elementwise, evaluate
+from primlib.cpu.elementwise import Arrays, evaluate
+from primlib.cpu.kernels import KERNELS
 from primlib.dtypes import convert
 from primlib.errors import OutOfMemory
 from primlib.expr import variable
@@ -20,29 +19,7 @@ from primlib.hostdata import pack, unpack
 from primlib.memory import Memory
 from primlib.op import Descs, Op
 from primlib.planning import resolve_layouts
-from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
-from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
-from primlib.primitives.lrn import LrnBackward, LrnForward
-from primlib.primitives.matmul import Matmul
-from primlib.primitives.pool import PoolBackward, PoolForward
-from primlib.primitives.reorder import Reorder
 from primlib.restate import Restatable, RestatedPlan, restated_implementations
-
-Kernel = Callable[[Any, Arrays], Arrays]  # from an op and its inputs to its outputs, all logical and float64
-
-KERNELS: dict[type[Op], tuple[str, Kernel]] = {
-    ConvForward: ("conv", conv.forward),
-    ConvBackwardData: ("conv", conv.backward_data),
-    ConvBackwardWeights: ("conv", conv.backward_weights),
-    Matmul: ("matmul", matmul.forward),
-    PoolForward: ("pool", pool.forward),
-    PoolBackward: ("pool", pool.backward),
-    LrnForward: ("lrn", lrn.forward),
-    LrnBackward: ("lrn", lrn.backward),
-    EltwiseForward: ("eltwise", elementwise),
-    EltwiseBackward: ("eltwise", elementwise),
-    Reorder: ("reorder", elementwise),
-} | wiring.collect("references")
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,56 @@
 Each takes its descriptor's keyword arguments, and these:
 
 - `engine`: by default that of the memories, or else `Engine()`.
-- `attr`, with each binary post-op's operand as `post_op_<index>`.
+- `attr`, with the operands, scales and zero points that it adds, named as `execute` takes them.
 - `dst`: a descriptor for the result's type and layout, or the tensor that a sum post-op adds.
 
 A call waits for the queued work on its arguments, changes none of them, and returns a finished result.
 """
 
-from primlib.functional.maps import *  # noqa: F403
-from primlib.functional.products import *  # noqa: F403
-from primlib.functional.rows import *  # noqa: F403
-from primlib.functional.windows import *  # noqa: F403
+from primlib.functional.maps import (
+    binary,
+    concat,
+    eltwise,
+    gather,
+    map,
+    pad,
+    prelu,
+    random,
+    reorder,
+    resampling,
+    shuffle,
+    sum,
+)
+from primlib.functional.products import conv, deconv, inner_product, matmul
+from primlib.functional.rows import batch_norm, group_norm, layer_norm, log_softmax, reduce, rms_norm, softmax
 from primlib.functional.transformer import attention
+from primlib.functional.windows import lrn, pool
+
+__all__ = [
+    "attention",
+    "batch_norm",
+    "binary",
+    "concat",
+    "conv",
+    "deconv",
+    "eltwise",
+    "gather",
+    "group_norm",
+    "inner_product",
+    "layer_norm",
+    "log_softmax",
+    "lrn",
+    "map",
+    "matmul",
+    "pad",
+    "pool",
+    "prelu",
+    "random",
+    "reduce",
+    "reorder",
+    "resampling",
+    "rms_norm",
+    "shuffle",
+    "softmax",
+    "sum",
+]

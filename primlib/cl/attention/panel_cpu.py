@@ -37,7 +37,7 @@ class Panels:
 
 
 @implementation("cl:attention:panel_cpu")
-def panel_cpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
+def attention_cpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)
     head = Head.of(op, attr)

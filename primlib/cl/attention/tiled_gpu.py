@@ -48,7 +48,7 @@ class Block:
 
 
 @implementation("cl:attention:tiled_gpu")
-def tiled_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
+def attention_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
     head = Head.of(op, attr)
