@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class View:
         strides = []
         for group in self.after:
             letters = [letter for letter in group if sizes[letter] > 1] or list(group[-1:])
-            if any(steps[outer] != steps[inner] * sizes[inner] for outer, inner in zip(letters, letters[1:])):
+            if any(steps[outer] != steps[inner] * sizes[inner] for outer, inner in itertools.pairwise(letters)):
                 return None
             strides.append(steps[letters[-1]] if letters else 1)
         tag = format_tag(

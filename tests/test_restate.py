@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import primlib as pl
 from primlib import functional
 from primlib.backend import Implementation
+from primlib.bench.grammar import expand
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.views import View
 from tests.strategies import KINDS, attrs, layouts, shapes, windows
@@ -185,6 +186,21 @@ def test_functional():
         functional.inner_product(x, w, **options)
     with pytest.raises(pl.InvalidArgument, match=r"src_zero_points: array has shape \(2,\)"):
         functional.inner_product(x, w, src_zero_points=[1, 2], **options)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--ip --dir=FWD_B,FWD_I,BWD_D,BWD_WB --dt=bf16 --stag=any,axb mb3ic4oc5 ic2ih3iw4oc5",
+        "--deconv --dir=FWD_B,FWD_I,BWD_D,BWD_WB --alg=auto --wtag=any,xba g2ic4ih3oc6oh8kh3sh2ph0 ic1iw4oc2kw2dw1pw1",
+    ],
+)
+def test_bench_spells_a_problem_back(line):
+    cases = list(expand(line.split()))
+    assert len(cases) == 16
+    for case in cases:
+        [again] = expand([f"--{case.driver.name}", *case.driver.spell(case.op)])
+        assert again.op == case.op
 
 
 def test_the_manuals_examples_run(monkeypatch):

@@ -9,6 +9,7 @@ In C every variable is the unsigned `index_t`. A negative coordinate wraps, so `
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,19 +44,33 @@ class _Digit:
 
 
 @dataclass(frozen=True)
-class _Xor:
+class _Argument(_Variable):
+    """A scalar of the launch. Nothing is ever concluded from its value, so the source does not depend on it."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class _Operation:
+    """What does not fold: "^", or "*", "/" or "%" by something that is not a constant."""
+
     left: Index
+    symbol: str
     right: Index
 
     @property
     def size(self) -> float:
-        return 1 << int(max(self.left.high, self.right.high)).bit_length()
+        return 1 << int(max(self.left.high, self.right.high)).bit_length() if self.symbol == "^" else math.inf
 
     def __str__(self) -> str:
-        return f"({self.left.operand} ^ {self.right.operand})"
+        right = (
+            self.right.operand if self.symbol == "^" or isinstance(self.right._atom, _Variable) else f"({self.right})"
+        )
+        return f"({self.left.operand} {self.symbol} {right})"
 
 
-_Atom = _Variable | _Digit | _Xor
+_Atom = _Variable | _Digit | _Operation
+_OPERATORS = {"^": operator.xor, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
 
 
 @dataclass(frozen=True)
@@ -72,7 +87,10 @@ class Index:
             terms[atom] = terms.get(atom, 0) + factor
         return _sum(self.constant + other.constant, terms.items())._joined()
 
-    def __mul__(self, factor: int) -> Index:
+    def __mul__(self, factor: Index | int) -> Index:
+        if isinstance(factor, Index):  # term by term, so that lanes stay apart and alignment shows
+            products = ((_Operation(_of(a), "*", _of(b)), x * y) for a, x in self.terms for b, y in factor.terms)
+            return _sum(0, products) + self * factor.constant + Index(0, factor.terms) * self.constant
         return _sum(self.constant * factor, ((atom, own * factor) for atom, own in self.terms))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -83,8 +101,10 @@ class Index:
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other
 
-    def __floordiv__(self, unit: int) -> Index:
+    def __floordiv__(self, unit: Index | int) -> Index:
         """Like `%`, this is meant for values that are not negative wherever the result is used."""
+        if isinstance(unit, Index):
+            return _of(_Operation(self, "/", unit)) if unit.terms else self // unit.constant
         for step in self._steps(unit):
             whole, rest = self._split(step)
             if rest.low >= 0 and rest.high < step:
@@ -97,7 +117,9 @@ class Index:
             return _digit(atom.of, atom.unit * unit, atom.radix / unit)
         return _of(_Digit(self, unit, math.inf))
 
-    def __mod__(self, radix: int) -> Index:
+    def __mod__(self, radix: Index | int) -> Index:
+        if isinstance(radix, Index):
+            return _of(_Operation(self, "%", radix)) if radix.terms else self % radix.constant
         for step in self._steps(radix):
             whole, rest = self._split(step)
             if rest.low >= 0 and rest.high < step:
@@ -113,7 +135,7 @@ class Index:
     def __xor__(self, other: Index) -> Index:
         if not self.terms and not other.terms:
             return Index(self.constant ^ other.constant)
-        return self if other == Index() else other if self == Index() else _of(_Xor(self, other))
+        return self if other == Index() else other if self == Index() else _of(_Operation(self, "^", other))
 
     @cached_property
     def low(self) -> float:
@@ -125,7 +147,16 @@ class Index:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*(_variables(atom) for atom, _ in self.terms))
+        return frozenset(variable.name for variable in self._leaves)
+
+    @property
+    def arguments(self) -> dict[str, int]:
+        """The values of the launch's scalars among the variables."""
+        return {variable.name: variable.value for variable in self._leaves if isinstance(variable, _Argument)}
+
+    @cached_property
+    def _leaves(self) -> frozenset[_Variable]:
+        return frozenset().union(*(_leaves(atom) for atom, _ in self.terms))
 
     def is_multiple_of(self, unit: int) -> bool:
         return self._split(unit)[1] == Index()
@@ -140,7 +171,7 @@ class Index:
             elif isinstance(atom, _Digit):
                 part = _digit(atom.of.substitute(**values), atom.unit, atom.radix)
             else:
-                part = atom.left.substitute(**values) ^ atom.right.substitute(**values)
+                part = _OPERATORS[atom.symbol](atom.left.substitute(**values), atom.right.substitute(**values))
             total += part * factor
         return total
 
@@ -214,6 +245,11 @@ def var(name: str, size: float = math.inf) -> Index:
     return _of(_Variable(name, size)) if size > 1 else Index()
 
 
+def argument(name: str, value: int) -> Index:
+    """The launch's scalar `name`."""
+    return _of(_Argument(name, math.inf, value))
+
+
 def lanes(width: int) -> Index:
     return var(LANE, width)
 
@@ -222,16 +258,15 @@ def as_index(value: Index | int) -> Index:
     return value if isinstance(value, Index) else Index(value)
 
 
-def unravel(number: Index, sizes: Sequence[int]) -> list[Index]:
+def unravel(number: Index, sizes: Sequence[Index | int]) -> list[Index]:
     """Row-major digits. The leading one has no modulus, so the source does not depend on its size."""
-    digits, unit = [], 1
-    for position in reversed(range(len(sizes))):
-        is_leading = all(size <= 1 for size in sizes[:position])
-        digits.append(
-            _digit(number, unit, math.inf if is_leading else sizes[position]) if sizes[position] > 1 else Index()
-        )
-        unit *= max(1, sizes[position])
-    return digits[::-1]
+    places = [position for position, size in enumerate(sizes) if isinstance(size, Index) or size > 1]
+    digits = [Index()] * len(sizes)
+    unit: Index | int = 1
+    for position in reversed(places):
+        digits[position] = number // unit if position == places[0] else number // unit % sizes[position]
+        unit *= sizes[position]
+    return digits
 
 
 def condition(bounds: Iterable[Bound]) -> str:
@@ -263,7 +298,7 @@ def _digit(number: Index, unit: int, radix: float) -> Index:
     return number // unit if radix == math.inf else number // unit % int(radix)
 
 
-def _variables(atom: _Atom) -> frozenset[str]:
+def _leaves(atom: _Atom) -> frozenset[_Variable]:
     if isinstance(atom, _Variable):
-        return frozenset([atom.name])
-    return atom.of.variables if isinstance(atom, _Digit) else atom.left.variables | atom.right.variables
+        return frozenset([atom])
+    return atom.of._leaves if isinstance(atom, _Digit) else atom.left._leaves | atom.right._leaves

@@ -196,7 +196,7 @@ def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool) -> Primitive:
     if not (is_layer or isinstance(op, Matmul)) or "weights" in op.runtime:
         return Primitive(PrimitiveDesc(engine, op, attr))
     packed, dims = ["weights", "dst"] if any_dst else ["weights"], op.descs["dst"].dims
-    uses = math.prod(dims) // dims[1] if is_layer else dims[-2]
+    uses = math.prod(dims[2:]) if is_layer and len(dims) > 2 else dims[-2]  # all batches of images get one layout
     choices = [packed, [*packed, "src"]] if uses >= WORTH_PACKING else [[], packed, [*packed, "src"]]
     candidates = [PrimitiveDesc(engine, op.with_any(*names), attr) for names in choices]
     return Primitive(next(pd for pd in candidates if pd.impl_name == candidates[-1].impl_name))

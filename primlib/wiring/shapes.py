@@ -12,3 +12,12 @@ def drivers() -> Any:
     from primlib.bench.drivers.inner_product import InnerProductDriver
 
     return {"deconv": DeconvDriver(), "ip": InnerProductDriver()}
+
+
+def first() -> Any:
+    from primlib.cl.elementwise.runtime import reorder_runtime
+    from primlib.cl.matmul.runtime_cpu import runtime_cpu
+    from primlib.primitives.matmul import Matmul
+    from primlib.primitives.reorder import Reorder
+
+    return {Matmul: [runtime_cpu], Reorder: [reorder_runtime]}

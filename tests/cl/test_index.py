@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from primlib.cl.driver import cl
-from primlib.cl.index import LANE, Bound, Index, condition, lanes, unravel, var
+from primlib.cl.index import LANE, Bound, Index, argument, condition, lanes, unravel, var
 from tests import strategies
 
 SIZES = {"i": 26, "j": 8, "k": 3, LANE: 4}
@@ -144,6 +144,20 @@ def test_symbolic_offsets_are_the_numeric_ones(desc):
     inside = as_c(str(number)) < desc.size
     want = desc.offset(np.unravel_index(as_c(str(number))[inside], desc.dims))
     assert np.array_equal(as_c(str(desc.offset(unravel(number, desc.dims))))[inside], want)
+
+
+@pytest.mark.parametrize("value", [1, 2, 5])
+def test_scalars_of_the_launch_multiply_and_divide(value):
+    size, i = argument("size", value), var("i")
+    a, b, c = unravel(i, [9, size, 3])
+    offset = (a * 4 + lanes(4) + 1) * (size * 8 + 2) + b * size * size + c
+    i, lane = POINTS["i"], POINTS[LANE]
+    want = (i // (3 * value) * 4 + lane + 1) * (value * 8 + 2) + i // 3 % value * value**2 + i % 3
+    assert offset.arguments == {"size": value}
+    for index in offset, offset.substitute(size=value):
+        np.testing.assert_array_equal(eval(str(index).replace("/", "//"), POINTS | {"size": value}), want)
+    row = var("j") * (size * 8) + var("k") * 4 + lanes(4)
+    assert row.is_contiguous(4) and row.at(0).is_multiple_of(4) and not (lanes(4) * size).is_contiguous(4)
 
 
 def test_divisions_fold_where_ranges_allow():

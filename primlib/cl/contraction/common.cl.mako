@@ -29,7 +29,9 @@
     epilogue, (coordinates, bounds) = plan.problem.epilogue, plan.output(width)
     offset = epilogue.output.at(coordinates)
   %>
-  % if epilogue.reads_output:
+  % if plan.problem.is_integer:
+  ${caller.body(handle=lambda: io.finish_integers(epilogue, coordinates, "sum", width, bounds))}
+  % elif epilogue.reads_output:
   ${caller.body(handle=lambda: keep(io.result(epilogue, coordinates, "sum", width, bounds)))}
   ${caller.body(handle=lambda: io.store(epilogue.output, offset, "sum", width, bounds))}
   % else:

@@ -1,5 +1,7 @@
 <%namespace name="core" file="/contraction/common.cl.mako"/>
-<% a, b = plan.sides %>
+<%namespace name="arithmetic" file="/contraction/arithmetic.cl.mako"/>
+<%! from dataclasses import replace %>
+<% (a, b), number = plan.sides, plan.problem.number %>
 
 ## Global memory to registers.
 <%def name="fetch(step)">
@@ -7,21 +9,25 @@
     const index_t next = ${step};
   % for side in plan.sides:
     % for copy in side.loader.copies:
-    ${fetch_vector(f"{side.name}_next{loop.index}", side.loader.tensor, side.loader.width, copy)}
+    ${fetch_vector(f"{side.name}_next{loop.index}", side, copy.source)}
     % endfor
   % endfor
   }
 </%def>
 
 ## An offset is computed outside its bounds test, where the compiler can share its parts with the other loads.
-<%def name="fetch_vector(name, tensor, width, copy)">
-  % if not tensor:
+<%def name="fetch_vector(name, side, source)">
+  <% width = side.loader.width %>
+  % if not source.tensor:
   ${name} = 1.0f;
-  % elif io.condition(copy.bounds):
-  const index_t ${name}_at = ${copy.offset.at(0) // width};
-  ${name} = ${io.load(tensor, var(f"{name}_at") * width + lanes(width), width, copy.bounds)};
+  % elif io.condition(source.bounds):
+  const index_t ${name}_at = ${source.offset.at(0) // width};
+  ${name} = ${arithmetic.terms(plan.problem, replace(source, offset=var(f"{name}_at") * width + lanes(width)), width)};
   % else:
-  ${name} = ${io.load(tensor, copy.offset, width)};
+  ${name} = ${arithmetic.terms(plan.problem, source, width)};
+  % endif
+  % if side.name == plan.marked:
+  ${arithmetic.mark(name, width, source.bounds)}
   % endif
 </%def>
 
@@ -35,7 +41,7 @@
   *(${io.pointer(tile, side.place(copy.row, copy.k + lane))}) = ${side.name}_next${number}.s${lane};
         % endfor
       % else:
-  *(local ${io.vector("float", width)} *)(${io.pointer(tile, side.place(copy.row, copy.k))}) = ${side.name}_next${number};
+  *(local ${io.vector(plan.problem.number, width)} *)(${io.pointer(tile, side.place(copy.row, copy.k))}) = ${side.name}_next${number};
       % endif
     % endfor
   % endfor
@@ -46,22 +52,30 @@
   % for side in plan.sides:
     % for v in range(side.vectors):
       <% source = f"{side.name}_tile + {side.name}_first + {side.place(v * side.spacing, k).operand}" %>
-  vstore4(*(local const float4 *)(${source}), ${v}, ${side.name}[${factors}]);
+  vstore4(*(local const ${plan.problem.number}4 *)(${source}), ${v}, ${side.name}[${factors}]);
     % endfor
   % endfor
 </%def>
 
 ## In a zigzag each product shares a factor with the one before, which NVIDIA's hardware then need not read again.
 <%def name="multiply(factors)">
-  <% rows, columns = (4 * side.vectors for side in plan.sides) %>
-  ${core.unrolled("i", rows)} {
-  % if plan.zigzag:
-    ${core.unrolled("turn", columns)} {
-      const index_t j = i % 2 ? ${columns - 1} - turn : turn;
-      sums[i][j] = fma(a[${factors}][i], b[${factors}][j], sums[i][j]);
+  <%
+    problem, counts = plan.problem, {index: 4 * side.vectors for index, side in zip("ij", plan.sides)}
+    a, b = f"a[{factors}][i]", f"b[{factors}][j]"
+    outer, inner = "ji" if plan.marked == "b" else "ij"
+  %>
+  ${core.unrolled(outer, counts[outer])} {
+  % if plan.marked:
+    if (as_int(${b if plan.marked == "b" else a}) == ${arithmetic.absent()}) continue;
+  % endif
+  % if plan.zigzag or plan.marked:
+    ${core.unrolled("turn", counts[inner])} {
+      const index_t ${inner} = ${outer} % 2 ? ${counts[inner] - 1} - turn : turn;
+      sums[i][j] = ${arithmetic.step(problem, "sums[i][j]", a, b)};
   % else:
-    ${core.unrolled("j", columns // 4)} {
-      vstore4(fma((float4)(a[${factors}][i]), vload4(j, b[${factors}]), vload4(j, sums[i])), j, sums[i]);
+    ${core.unrolled("j", counts["j"] // 4)} {
+      <% parts = "vload4(j, sums[i])", f"({problem.number}4)({a})", f"vload4(j, b[{factors}])" %>
+      vstore4(${arithmetic.step(problem, *parts, 4)}, j, sums[i]);
   % endif
     }
   }
@@ -69,18 +83,25 @@
 
 ${core.locate([a.loader, b.loader])}
 % for side in plan.sides:
-local float ${side.name}_tiles[2 * ${side.floats}] __attribute__((aligned(16)));
+local ${number} ${side.name}_tiles[2 * ${side.floats}] __attribute__((aligned(16)));
 const index_t ${side.name}_first = ${side.first};
-float ${side.name}[2][${4 * side.vectors}] = {0};
-${io.vector("float", side.loader.width)} ${", ".join(f"{side.name}_next{i}" for i in range(len(side.loader.copies)))};
+${number} ${side.name}[2][${4 * side.vectors}] = {0};
+${io.vector(number, side.loader.width)} ${", ".join(f"{side.name}_next{i}" for i in range(len(side.loader.copies)))};
 % endfor
-float sums[${4 * a.vectors}][${4 * b.vectors}] = {0};
+${number} sums[${4 * a.vectors}][${4 * b.vectors}] = {0};
+% if plan.marked:
+${core.unrolled("i", 4 * a.vectors)}
+${core.unrolled("j", 4 * b.vectors)} {
+  sums[i][j] = ${arithmetic.identity(plan.problem)};
+  ${"a[1][i]" if plan.marked == "a" else "b[1][j]"} = as_float(${arithmetic.absent()});
+}
+% endif
 ${fetch("first")}
 // A step's loads are a turn of the loop ahead of their use, and its last term waits for the next turn.
 // All branches come before the products: compilers otherwise move products past them, and run out of registers.
 for (index_t step = first; step < last; ++step) {
   % for side in plan.sides:
-  local float *${side.name}_tile = ${side.name}_tiles + step % 2 * ${side.floats};
+  local ${number} *${side.name}_tile = ${side.name}_tiles + step % 2 * ${side.floats};
   % endfor
   ${stash()}
   ${fetch("step + 1")}
@@ -97,7 +118,7 @@ ${core.unrolled("i", 4 * a.vectors)} {
     const index_t m = tile_m * ${plan.tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
     const index_t column = (tile_n * ${plan.tile.n} + b_first + j * ${b.spacing}) / 4;
     // Without the addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.
-    const float4 sum = vload4(j, sums[i]) + 0.0f;
+    const ${number}4 sum = vload4(j, sums[i])${"" if plan.marked or plan.problem.is_integer else " + 0.0f"};
     ${handle()}
   }
 }

@@ -1,4 +1,4 @@
-"""The core on ordinary arithmetic: f32 tiles in local memory, and a register tile for each work-item."""
+"""The core on ordinary arithmetic: 32-bit tiles in local memory, and a register tile for each work-item."""
 
 from __future__ import annotations
 
@@ -50,6 +50,11 @@ class FmaKernel(TileKernel):
             first = self.warp_origin[loader.axis] + member * 4
             sides.append(Side(name, loader, self.depth, rows // (4 * count), 4 * count, first))
         return tuple(sides)
+
+    @property
+    def marked(self) -> str:
+        """Under a semiring, the side whose values also say which terms to skip."""
+        return "ab"[self.problem.is_swapped] if self.problem.semiring else ""
 
     @property
     def local_bytes(self) -> int:

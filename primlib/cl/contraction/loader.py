@@ -14,8 +14,7 @@ from primlib.cl.plan import Tensor
 class Copy:
     """One vector that each work-item moves for step `next`: where it comes from, and its place in the tile."""
 
-    offset: Index
-    bounds: tuple[Bound, ...]
+    source: Operand
     row: Index
     k: Index
 
@@ -55,7 +54,7 @@ def plan_loader(
             lane_row, lane_k = (Index(), lanes(width)) if along_k else (lanes(width), Index())
             part = operand.substitute(**{axis: source_row + lane_row, "k": source_k + lane_k})
             tail = (Bound(source_k, "k_size"),) if size[1] % depth else ()
-            copies.append(Copy(part.offset, part.bounds + tail, row, k))
+            copies.append(Copy(part.within(*tail), row, k))
     return Loader(axis, operand.tensor, rows, along_k, width, across, tuple(copies), clamped)
 
 

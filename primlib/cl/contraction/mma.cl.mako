@@ -11,7 +11,7 @@
   % for side, number in plan.copies_during(part):
     <% copy = side.loader.copies[number] %>
     <% target = io.pointer("filling", side.place(copy.row, copy.k)) %>
-  ${ptx.copy(side.loader, target, copy.offset, (*copy.bounds, Bound(var("next"), "last")))}
+  ${ptx.copy(side.loader, target, copy.source.offset, (*copy.source.bounds, Bound(var("next"), "last")))}
   % endfor
 </%def>
 

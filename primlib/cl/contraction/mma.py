@@ -13,6 +13,7 @@ from primlib.cl.contraction.kernel import MEMBER, TileKernel
 from primlib.cl.contraction.loader import Loader
 from primlib.cl.emitter import is_whole
 from primlib.cl.index import Index, as_index
+from primlib.planning import require
 
 SLAB_SKEW = 8  # floats after each row of results in local memory, so that rows start in different banks
 
@@ -63,6 +64,10 @@ class MmaKernel(TileKernel):
     kind: str  # "f16", "bf16" or "tf32"
     native: bool  # PTX, or the emulation of it in portable C
     template = "contraction/mma.cl.mako"
+
+    def __post_init__(self) -> None:
+        early = [tensor.name for tensor in self.problem.inputs if tensor.name.endswith(("_scales", "_zero_points"))]
+        require(not early, f"{' and '.join(early)} must be applied to each term; needs factors as they are stored")
 
     @property
     def element_size(self) -> int:

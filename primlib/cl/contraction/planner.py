@@ -15,13 +15,16 @@ from primlib.cl.contraction.schedule import Schedule, rank
 from primlib.cl.contraction.tiles import FMA_CLASSES, MMA_CLASS, DeviceClass, Tile
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import Index, var
+from primlib.cl.index import Index, argument, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.runtime_dims import OpenTensor, scalars
 from primlib.cl.walk import Walk
+from primlib.dtypes import DTYPES, FLOATS, INT4
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.planning import require
 
+FACTOR_TYPES = (*FLOATS, "s8", "u8", *INT4)
 REGISTER_FILE = 65536  # of each of NVIDIA's compute units
 
 
@@ -36,12 +39,14 @@ class Core:
     def choices(self, problem: Contraction) -> Iterator[tuple[str, tuple[Launch, ...]]]:
         """A label and the launches for each way to compute `problem`, best first."""
         problem, device = problem.oriented(), self.device
-        kernels = [self.kernel(problem, tile) for tile in self.table.tiles if tile.threads <= device.max_group]
+        if problem.is_integer:
+            _require_room(problem)
+        kernels = [self.kernel(problem.model, tile) for tile in self.table.tiles if tile.threads <= device.max_group]
         found = False
         for schedule in rank(kernels, device, self.table.rate) if kernels else ():
             if device.has_local_memory(schedule.kernel.local_bytes):
                 found = True
-                yield str(schedule), _launches(schedule, device)
+                yield str(schedule), _launches(schedule, problem, device)
         limits = f"{device.max_group} work-items and {device.local_memory} bytes of local memory"
         require(found, f"the device allows {limits}; no tile fits")
 
@@ -55,6 +60,7 @@ def mma_core(device: Device, attr: Attr, **factors: MemoryDesc) -> Core:
     types = {desc.dtype for desc in factors.values()}
     named = " and ".join(f"{name} is {desc.dtype}" for name, desc in factors.items())
     require(len(types) == 1, f"{named}; needs one type")
+    require(types <= {"f16", "bf16", "f32"}, f"{named}; needs f16, bf16 or tf32")
     require(types != {"f32"} or attr.fpmath != "strict", f"{named}, and fpmath is strict; needs f16, bf16 or tf32")
     native = device.compute_capability >= 80
     require(native or device.is_cpu, f"the device is {device.name}; needs NVIDIA's compute capability 8.0 or later")
@@ -71,46 +77,75 @@ def plans(descs: Descs, parts: Sequence[tuple[Core, Contraction]], before: tuple
 
 @dataclass(frozen=True)
 class Combine:
+    problem: Contraction
     splits: int
     width: int
     offset: Index
-    epilogue: Epilogue
     coordinates: tuple[Index, ...]
 
 
-def _launches(schedule: Schedule, device: Device) -> tuple[Launch, ...]:
-    kernel, problem = schedule.kernel, schedule.kernel.problem
-    if schedule.splits == 1:
+def _require_room(problem: Contraction) -> None:
+    """Decline integer sums that could overflow. A zero point is taken to lie in the range of its tensor's type."""
+    largest = 1.0
+    for operand in (problem.a, problem.b):
+        assert operand.tensor
+        dtype = DTYPES[operand.tensor.desc.dtype]
+        largest *= dtype.highest - dtype.lowest if operand.zero_points else max(dtype.highest, -dtype.lowest)
+    limit = int(DTYPES["s32"].highest // largest)
+    require(problem.k <= limit, f"a sum has {problem.k} terms; needs at most {limit} to fit s32")
+
+
+def _launches(chosen: Schedule, problem: Contraction, device: Device) -> tuple[Launch, ...]:
+    """`chosen` is for the problem's model, which gives the sources. The problem itself gives the sizes."""
+    kernel, model, splits = chosen.kernel, chosen.kernel.problem, chosen.splits
+    schedule = Schedule(replace(kernel, problem=problem), splits)
+    if splits == 1:
         return (_product(schedule, kernel, device),)
-    sums = Tensor("partial", MemoryDesc((problem.batches, problem.m, schedule.splits, problem.n)), scratch=0)
+    is_wide = model.n % 4 == 0 and model.batches * model.m * model.n >= 1024 * device.compute_units
+    sums, walk = _partial_sums(problem, splits, 4 if is_wide else 1)
     into_scratch = replace(
-        problem, epilogue=Epilogue(replace(sums, writes=True)), coordinates=(BATCH, M, var("split"), N)
+        model, epilogue=Epilogue(replace(sums, writes=True)), coordinates=(BATCH, M, var("split"), N)
     )
-    outputs = MemoryDesc((problem.batches, problem.m, problem.n))
-    walk = Walk.over(outputs, 4 if problem.n % 4 == 0 and outputs.size >= 1024 * device.compute_units else 1)
     batch, m, n = walk.coordinates
     coordinates = tuple(coordinate.substitute(batch=batch, m=m, n=n) for coordinate in problem.coordinates)
-    combine = Combine(schedule.splits, walk.width, sums.at([batch, m, var("split"), n]), problem.epilogue, coordinates)
+    offset = sums.at([batch, m, var("split"), n])
+    combine, tensors = Combine(problem, splits, walk.width, offset, coordinates), (sums, *problem.epilogue.tensors)
     return (
         _product(schedule, replace(kernel, problem=into_scratch), device),
-        walk.launch("contraction/combine.cl.mako", combine, (sums, *problem.epilogue.tensors), device),
+        walk.launch(
+            "contraction/combine.cl.mako", combine, tensors, device, problem.scalars | scalars(offset, *coordinates)
+        ),
     )
+
+
+def _partial_sums(problem: Contraction, splits: int, width: int) -> tuple[Tensor, Walk]:
+    """The scratch (batch, m, split, n), and a walk over (batch, m, n)."""
+    batches, m, n = problem.batches, problem.m, problem.n
+    desc = MemoryDesc((batches, m, splits, n), "s32" if problem.is_integer else "f32")
+    if not problem.typical:
+        return Tensor("partial", desc, scratch=0), Walk.over(MemoryDesc((batches, m, n)), width)
+    rows, vectors = argument("rows", m), argument("vectors", n // width)
+    line = vectors * width
+    batch, row, vector = unravel(var("item"), [batches, rows, vectors])
+    walk = Walk(width, batches * m * n // width, (batch, row, vector * width + lanes(width)), (), ())
+    return OpenTensor("partial", desc, scratch=0, strides=(rows * splits * line, splits * line, line, 1)), walk
 
 
 def _product(schedule: Schedule, kernel: TileKernel, device: Device) -> Launch:
-    problem, tile = kernel.problem, kernel.tile
-    scalars = {
-        "m_size": problem.m,
-        "n_size": problem.n,
-        "k_size": problem.k,
+    problem, sizes, tile = kernel.problem, schedule.kernel.problem, kernel.tile
+    numbers = {
+        "m_size": sizes.m,
+        "n_size": sizes.n,
+        "k_size": sizes.k,
         "tiles_m": schedule.tiles[0],
         "tiles_n": schedule.tiles[1],
         "steps": schedule.steps,
         "splits": schedule.splits,
         "split_steps": schedule.split_steps,
+        **problem.scalars,
     }
     registers = min(255, REGISTER_FILE // (tile.threads * tile.resident) // 8 * 8)
     options = f"-cl-nv-maxrregcount={registers}" if device.compute_capability else ""
     tensors = (*problem.inputs, *problem.epilogue.tensors)
     grid, ordered = (schedule.groups,), tuple(tensor.name for tensor in (*problem.inputs, problem.epilogue.output))
-    return Launch(kernel.template, kernel, tensors, grid, (tile.threads,), scalars, options=options, ordered=ordered)
+    return Launch(kernel.template, kernel, tensors, grid, (tile.threads,), numbers, options=options, ordered=ordered)

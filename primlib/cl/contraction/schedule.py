@@ -72,7 +72,8 @@ def rank(kernels: list[TileKernel], device: Device, rate: int) -> list[Schedule]
 
 def _splittings(kernel: TileKernel, device: Device) -> list[Schedule]:
     """Those that leave no split empty."""
-    limit, schedules = min(MAX_SCRATCH, device.max_allocation), (Schedule(kernel, splits) for splits in SPLITS)
+    limit = min(MAX_SCRATCH, device.max_allocation)
+    schedules = (Schedule(kernel, splits) for splits in (SPLITS if kernel.problem.may_split else [1]))
     return [
         own for own in schedules if own.split_steps * (own.splits - 1) < own.steps and own.partial_sums * 4 <= limit
     ]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.backend import implementation
-from primlib.cl.contraction.planner import Core, fma_core, mma_core, plans
+from primlib.cl.contraction.planner import FACTOR_TYPES, Core, fma_core, mma_core, plans
 from primlib.cl.conv import lowering
 from primlib.cl.conv.support import factors, require_direct
 from primlib.cl.device import Device
-from primlib.cl.elementwise.generic import Map
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.index import LANE, Index
+from primlib.cl.plan import Launch, Plan
+from primlib.cl.runtime_dims import scalars
 from primlib.cl.walk import Walk
-from primlib.expr import lift
 from primlib.planning import require, require_elements, resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 
@@ -28,7 +29,7 @@ def conv_mma(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     return _plans(op, attr, mma_core(device, attr, **factors(op)))
 
 
-@implementation("cl:conv:tiled_gpu")
+@implementation("cl:conv:tiled_gpu", takes=("semiring",))
 def conv_tiled(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_tiled(op, device)
     return _plans(op, attr, fma_core(device))
@@ -36,7 +37,7 @@ def conv_tiled(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
 
 def _require_tiled(op: Conv, device: Device) -> None:
     device.require_family("gpu")
-    require_direct(op)
+    require_direct(op, FACTOR_TYPES)
     require_elements(op)
     if isinstance(op, ConvBackwardData):
         count = math.prod(len(lowering.phases(axis)) for axis in op.axes)
@@ -56,10 +57,24 @@ def _plans(op: Conv, attr: Attr, core: Core) -> Iterator[Plan]:
     assert isinstance(op, ConvBackwardData)
     products = lowering.backward_data(op, descs, attr)
     is_covered = sum(product.batches * product.m * product.n for product in products) == op.diff_src.size
-    clear = () if is_covered else (_clear(Tensor(src, descs[src], writes=True), core.device),)
-    return plans(descs, [(core, product) for product in products], clear)
+    rest = () if is_covered else (_unreached(op, products[0].epilogue, core.device),)
+    return plans(descs, [(core, product) for product in products], rest)
 
 
-def _clear(tensor: Tensor, device: Device) -> Launch:
-    """Zeros for the inputs that no tap reaches."""
-    return Map(Walk.over(tensor.desc, 4), Epilogue(tensor, lift(0))).launch(device)
+@dataclass(frozen=True)
+class Unreached:
+    walk: Walk
+    epilogue: Epilogue
+    residues: tuple[tuple[Index, list[int]], ...]  # for each axis: a position's, and those that a tap reaches
+
+
+def _unreached(op: ConvBackwardData, epilogue: Epilogue, device: Device) -> Launch:
+    walk = Walk.over(epilogue.output.desc, 4)
+    if any(LANE in position.variables for position in walk.coordinates[2:]):
+        walk = Walk.over(epilogue.output.desc)
+    residues = tuple(
+        (position % axis.stride, [phase.residue for phase in lowering.phases(axis)])
+        for axis, position in zip(op.axes, walk.coordinates[2:])
+    )
+    strides = scalars(*(tensor.at(walk.coordinates) for tensor in epilogue.tensors))
+    return walk.launch("conv/unreached.cl.mako", Unreached(walk, epilogue, residues), epilogue.tensors, device, strides)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primlib.attr import Attr
-from primlib.cl.contraction.problem import BATCH, Contraction, K, M, N, Operand, unravel_like
+from primlib.cl.contraction.problem import BATCH, Contraction, K, M, N, Operand, Sizes, unravel_like
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, unravel
 from primlib.layout import MemoryDesc
@@ -16,17 +16,19 @@ from primlib.op import Descs
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.primitives.window import Axis
 
+SMALL_BATCH, LARGE_BATCH = 3, 33  # odd, so that they promise no whole tiles
+
 
 def forward(op: ConvForward, descs: Descs, attr: Attr) -> Contraction:
     """Pixels by output channels, summed over taps and input channels."""
     pixels, terms = _pixels(op), _terms(op)
-    image, *outputs = unravel(M, pixels)
+    image, *outputs = _unravel_pixels(op, pixels)
     channel, *taps = _unravel_filter(K, terms, descs["weights"], channel_dim=-1)
-    src = _source(op, descs, image, channel, outputs, taps)
-    weights = Operand.of("weights", descs["weights"], op.weights_coordinates(_group(op), N, channel, taps))
+    src = _source(op, descs, attr, [image, channel, *outputs], taps)
+    weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(_group(op), N, channel, taps))
     coordinates = (image, _group(op) * op.group_outputs + N, *outputs)
-    sizes = op.groups, math.prod(pixels), op.group_outputs, math.prod(terms)
-    return Contraction(*sizes, src, weights, Epilogue.of(descs, attr), coordinates)
+    sizes = Sizes(op.groups, math.prod(pixels), op.group_outputs, math.prod(terms))
+    return Contraction.of(op, descs, attr, sizes, src, weights, coordinates, *_typical(op, sizes))
 
 
 def backward_weights(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contraction:
@@ -35,7 +37,7 @@ def backward_weights(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contr
     image, *outputs = unravel(K, pixels)
     channel, *taps = _unravel_filter(N, terms, descs["diff_weights"], channel_dim=-1)
     diff_dst = Operand.of("diff_dst", descs["diff_dst"], [image, _group(op) * op.group_outputs + M, *outputs])
-    src = _source(op, descs, image, channel, outputs, taps)
+    src = _source(op, descs, attr, [image, channel, *outputs], taps)
     coordinates = tuple(op.weights_coordinates(_group(op), M, channel, taps))
     sizes = op.groups, op.group_outputs, math.prod(terms), math.prod(pixels)
     return Contraction(*sizes, diff_dst, src, Epilogue.of(descs, attr, "diff_weights"), coordinates)
@@ -82,7 +84,7 @@ def backward_data(op: ConvBackwardData, descs: Descs, attr: Attr) -> list[Contra
 
 def _phase_product(op: ConvBackwardData, descs: Descs, attr: Attr, parts: Sequence[Phase]) -> Contraction:
     pixels, terms = [op.batch, *(part.size for part in parts)], [op.group_outputs, *(len(part.taps) for part in parts)]
-    image, *positions = unravel(M, pixels)
+    image, *positions = _unravel_pixels(op, pixels)
     channel, *numbers = _unravel_filter(K, terms, descs["weights"], channel_dim=-2)
     inputs, outputs, taps, bounds = [], [], [], []
     for part, position, number in zip(parts, positions, numbers):
@@ -93,11 +95,24 @@ def _phase_product(op: ConvBackwardData, descs: Descs, attr: Attr, parts: Sequen
         if lowest.constant < 0 or highest.constant >= part.axis.output:
             bounds.append(Bound(outputs[-1], part.axis.output))
     group = _group(op)
-    diff_dst = Operand.of("diff_dst", descs["diff_dst"], [image, group * op.group_outputs + channel, *outputs], bounds)
-    weights = Operand.of("weights", descs["weights"], op.weights_coordinates(group, channel, N, taps))
-    sizes = op.groups, math.prod(pixels), op.group_inputs, math.prod(terms)
+    diff_dst = Operand.factor(
+        op, descs, attr, "diff_dst", [image, group * op.group_outputs + channel, *outputs], bounds
+    )
+    weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(group, channel, N, taps))
+    sizes = Sizes(op.groups, math.prod(pixels), op.group_inputs, math.prod(terms))
     coordinates = (image, group * op.group_inputs + N, *inputs)
-    return Contraction(*sizes, diff_dst, weights, Epilogue.of(descs, attr, "diff_src"), coordinates)
+    return Contraction.of(op, descs, attr, sizes, diff_dst, weights, coordinates, *_typical(op, sizes))
+
+
+def _typical(op: Conv, sizes: Sizes) -> tuple[Sizes | None, bool]:
+    """A run-time batch is small, and its sums may be split, or it is large."""
+    is_small = op.batch <= SMALL_BATCH
+    typical = sizes._replace(m=sizes.m // op.batch * (SMALL_BATCH if is_small else LARGE_BATCH))
+    return typical if op.runtime else None, is_small
+
+
+def _unravel_pixels(op: Conv, pixels: list[int]) -> list[Index]:
+    return unravel(M, [max(2, op.batch), *pixels[1:]] if op.runtime else pixels)
 
 
 def _group(op: Conv) -> Index:
@@ -121,7 +136,8 @@ def _unravel_filter(number: Index, sizes: list[int], weights: MemoryDesc, channe
     )
 
 
-def _source(op: Conv, descs: Descs, image: Index, channel: Index, outputs: list[Index], taps: list[Index]) -> Operand:
+def _source(op: Conv, descs: Descs, attr: Attr, place: list[Index], taps: list[Index]) -> Operand:
+    image, channel, *outputs = place
     inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
     bounds = [Bound(position, axis.input) for axis, position in zip(op.axes, inputs) if axis.is_padded]
-    return Operand.of("src", descs["src"], [image, _group(op) * op.group_inputs + channel, *inputs], bounds)
+    return Operand.factor(op, descs, attr, "src", [image, _group(op) * op.group_inputs + channel, *inputs], bounds)

@@ -1,0 +1,98 @@
+## A work-item is a thread. Rows past the end repeat the last one, columns past it are 0, and neither is stored.
+<%namespace name="arithmetic" file="/contraction/arithmetic.cl.mako"/>
+<%namespace name="registers" file="/register_tile/tile.cl.mako"/>
+<% problem, tile, aligned = plan.problem, plan.tile, "__attribute__((aligned(64)))" %>
+
+## The caller's body from `first` to `end` on an axis: for whole vectors, then for each element that is left.
+<%def name="along(axis, first, end, width)">
+  index_t ${axis} = ${first};
+  % if width > 1:
+  for (; ${axis} + ${width} <= ${end}; ${axis} += ${width}) {
+    ${caller.body(width=width, at={axis: var(axis) + lanes(width)})}
+  }
+  % endif
+  for (; ${axis} < ${end}; ++${axis}) {
+    ${caller.body(width=1, at={})}
+  }
+</%def>
+
+<%def name="copy(operand, width, target)">
+  <% value = capture(arithmetic.terms, plan.problem, operand, width).strip() %>
+  ${f"vstore{width}({value}, 0, {target})" if width > 1 else f"*({target}) = {value}"};
+</%def>
+
+<%def name="copy_panel(tile)">
+  <% target = f"right_block[p] + (k - first_k) * {tile.width} + (n - first_n)" %>
+  % if plan.is_along_k("b"):
+  for (index_t n = first_n; n < end_n; ++n) for (index_t k = first_k; k < end_k; ++k) {
+    ${copy(plan.problem.b, 1, target)}
+  }
+  % else:
+  for (index_t k = first_k; k < end_k; ++k) {
+    <%self:along axis="n" first="first_n" end="end_n" width="${tile.lanes}" args="width, at">
+      ${copy(plan.problem.b.substitute(**at), width, target)}
+    </%self:along>
+  }
+  % endif
+</%def>
+
+<%def name="point_at_row(r)">
+  % if plan.left_in_place:
+  const index_t m${r} = min(first_m + ${r}, m_size - 1);
+  global const float *left${r} = ${io.pointer("src", plan.problem.a.offset.substitute(m=var(f"m{r}"), k=var("first_k")))};
+  % else:
+  const float *left${r} = left_block[min(first_m + ${r}, m_size - 1) - first_m];
+  % endif
+</%def>
+
+<%def name="panels(tile)">
+  for (index_t p = 0, first_n = first_panel * ${tile.width}; p < end_panel - first_panel; ++p, first_n += ${tile.width}) {
+    const index_t end_n = min(first_n + ${tile.width}, n_size);
+    ${caller.body()}
+  }
+</%def>
+
+${io.define("multiply", capture(registers.function, tile, "global" if plan.left_in_place else "private", "private").strip())}
+const index_t batch = get_group_id(2);
+% for number, (name, size, unit) in enumerate([("panel", "n_size", tile.width), ("tile", "m_size", tile.rows)]):
+const ulong ${name}s = (${size} + ${unit - 1}) / ${unit};
+const index_t first_${name} = get_group_id(${number}) * ${name}s / get_num_groups(${number});
+const index_t end_${name} = (get_group_id(${number}) + 1) * ${name}s / get_num_groups(${number});
+% endfor
+% if not plan.left_in_place:
+float left_block[${tile.rows}][${plan.depth + 16}] ${aligned};
+% endif
+float right_block[${plan.panels}][${plan.depth * tile.width + 16}] ${aligned};
+${tile.type} partial_sums[${plan.tiles}][${plan.panels}][${tile.size}] ${aligned};
+for (index_t first_k = 0; first_k < k_size; first_k += ${plan.depth}) {
+  const index_t end_k = min(first_k + ${plan.depth}, k_size);
+  <%self:panels tile="${tile}">
+    if (end_n - first_n < ${tile.width})
+    for (index_t i = 0; i < (end_k - first_k) * ${tile.width}; ++i) right_block[p][i] = 0.0f;
+    ${copy_panel(tile)}
+  </%self:panels>
+  for (index_t tile = first_tile; tile < end_tile; ++tile) {
+    const index_t first_m = tile * ${tile.rows}, end_m = min(first_m + ${tile.rows}, m_size);
+    % if not plan.left_in_place:
+    for (index_t m = first_m; m < end_m; ++m) {
+      <%self:along axis="k" first="first_k" end="end_k" width="${tile.lanes if plan.is_along_k('a') else 1}" args="width, at">
+        ${copy(problem.a.substitute(**at), width, "left_block[m - first_m] + (k - first_k)")}
+      </%self:along>
+    }
+    % endif
+    % for r in range(tile.rows):
+    ${point_at_row(r)}
+    % endfor
+    <%self:panels tile="${tile}">
+      ${tile.type} *sums = partial_sums[k_size > ${plan.depth} ? tile - first_tile : 0][p];
+      multiply(sums, first_k, end_k - first_k, right_block[p], ${", ".join(f"left{r}" for r in range(tile.rows))});
+      if (end_k == k_size) for (index_t m = first_m; m < end_m; ++m) {
+        const float *row = (const float *)(sums + (m - first_m) * ${tile.vectors});
+        <%self:along axis="n" first="first_n" end="end_n" width="${tile.lanes}" args="width, at">
+          <% value = f"vload{width}(0, row + (n - first_n))" if width > 1 else "row[n - first_n]" %>
+          ${io.finish(problem.epilogue, [own.substitute(**at) for own in problem.coordinates], value, width)}
+        </%self:along>
+      }
+    </%self:panels>
+  }
+}

@@ -1,0 +1,86 @@
+"""Matmul with run-time dims on the register tile. One source serves every M, N, K and batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from primlib.attr import Attr
+from primlib.backend import implementation
+from primlib.cl.contraction.planner import FACTOR_TYPES
+from primlib.cl.contraction.problem import Contraction, pitch
+from primlib.cl.device import Device
+from primlib.cl.index import ceil_div, var
+from primlib.cl.matmul.lowering import contraction
+from primlib.cl.plan import Launch, Plan
+from primlib.cl.register_tile.blocking import FEW_ROWS, PARTIAL_SUMS, RIGHT_BLOCK, Tile
+from primlib.cl.register_tile.product import require_vectors
+from primlib.layout import MemoryDesc
+from primlib.planning import require, require_elements, require_types, resolve_layouts
+from primlib.primitives.matmul import Matmul
+
+DEPTH = 256  # terms in a chunk
+WIDE = 1024  # columns that get the widest tile
+
+
+@dataclass(frozen=True)
+class RuntimeProduct:
+    """A work-item copies `panels` of the weights, a chunk of the depth at a time, and runs `tiles` of rows across."""
+
+    problem: Contraction
+    tile: Tile
+    depth = DEPTH
+
+    @property
+    def panels(self) -> int:
+        return max(1, RIGHT_BLOCK // (DEPTH * self.tile.width))
+
+    @property
+    def tiles(self) -> int:
+        return PARTIAL_SUMS // (self.panels * self.tile.width * self.tile.rows)
+
+    @property
+    def left_in_place(self) -> bool:
+        """Whether each row is a run of floats."""
+        a = self.problem.a
+        is_plain = len(a.parts) == 1 and a.tensor is not None and a.tensor.desc.dtype == "f32"
+        return is_plain and "k" not in (a.offset - var("k")).variables
+
+    def is_along_k(self, side: str) -> bool:
+        offset = getattr(self.problem, side).offset
+        return pitch(offset, "k", DEPTH) < pitch(offset, "m" if side == "a" else "n", DEPTH)
+
+    def launch(self, device: Device) -> Launch:
+        problem, units = self.problem, device.compute_units
+        panels, tiles = ceil_div(problem.n, self.tile.width), ceil_div(problem.m, self.tile.rows)
+        across, down = ceil_div(panels, self.panels), ceil_div(tiles, self.tiles)
+
+        def time(grid: tuple[int, int]) -> float:
+            """Copying a panel costs about as much as three more tiles."""
+            each = ceil_div(panels, grid[0]) * (ceil_div(tiles, grid[1]) + 3)
+            return ceil_div(grid[0] * grid[1] * problem.batches, units) * each
+
+        grids = [
+            (x, y)
+            for x in range(across, min(panels, across + units) + 1)
+            for y in range(down, min(tiles, down + ceil_div(units, x - across + 1)) + 1)
+        ]
+        scalars = {"m_size": problem.m, "n_size": problem.n, "k_size": problem.k, **problem.scalars}
+        tensors, grid = (*problem.inputs, *problem.epilogue.tensors), (*min(grids, key=time), problem.batches)
+        return Launch("matmul/runtime_cpu.cl.mako", self, tensors, grid, (1, 1, 1), scalars)
+
+
+@implementation("cl:matmul:runtime_cpu", takes=("int4",))
+def runtime_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
+    require_vectors(device)
+    require(op.runtime, "every dim is known; needs a run-time one")
+    require_types(op, FACTOR_TYPES, "src", "weights")
+    require_elements(op)
+    descs = resolve_layouts(op, attr)
+    is_one_matrix = "weights" not in op.runtime and max(op.weights.dims[:-2], default=1) == 1
+    are_rows = all(descs[name] == MemoryDesc(descs[name].dims, descs[name].dtype) for name in ("src", "dst"))
+    require(not (is_one_matrix and are_rows), "only the number of rows is open; needs other sizes or strides to be")
+    problem, runtime, last = contraction(op, descs, attr), op.runtime.get("dst", frozenset()), op.dst.ndim - 1
+    require(not problem.is_integer, f"src is {op.src.dtype} and weights is {op.weights.dtype}; needs sums of floats")
+    tile = Tile.of(device, FEW_ROWS if runtime - {last} else problem.m, WIDE if last in runtime else problem.n)
+    yield Plan(descs, (RuntimeProduct(problem, tile).launch(device),), f"{tile.rows}x{tile.width}")

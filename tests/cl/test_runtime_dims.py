@@ -1,0 +1,199 @@
+"""Kernels whose sizes and strides are scalars of the launch, and the programs that changing shapes cost."""
+
+import dataclasses
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib import functional
+from primlib.cl.executable import Executable
+from primlib.cl.padding import all_launches
+from primlib.cl.profiles import profile_engine
+from primlib.cl.render import render
+from tests.cl.test_oclgrind import simulate
+from tests.support import check
+
+D = pl.MemoryDesc
+FAST = {"cpu": "cl:matmul:runtime_cpu", "gpu": "cl:matmul:tiled_gpu"}
+LENGTHS = [
+    *range(1, 171),
+    *np.random.default_rng(0).choice(range(171, 600), 27, replace=False).tolist(),
+    768,
+    1023,
+    1024,
+]
+
+
+def all_open(op):
+    return op.with_runtime({name: range(desc.ndim) for name, desc in op.descs.items()})
+
+
+def sources(pd):
+    device = pd.engine.backend.device
+    return tuple(render(launch, device.family == "gpu") for launch in all_launches(pd._plan, device))
+
+
+@pytest.mark.parametrize(("dtype", "tags"), [("f32", ("abcd", "abdc", "abcd")), ("bf16", ("badc", "abcd", "adbc"))])
+def test_one_matmul_serves_every_size(opencl, dtype, tags):
+    found = set()
+    for outer, shared, m, n, k in [(2, 3, 7, 67, 5), (3, 2, 1, 2, 127), (1, 1, 40, 1, 1), (2, 1, 13, 100, 64)]:
+        src, weights = D((outer, shared, m, k), dtype, tags[0]), D((outer, 1, k, n), dtype, tags[1])
+        op = pl.Matmul(src, weights, dst=D((outer, shared, m, n), "f32", tags[2]))
+        op = op.with_runtime({"src": range(4), "weights": (0, 2, 3), "dst": range(4)})
+        pd = pl.PrimitiveDesc(opencl, op, pl.Attr([pl.PostSum(2)]), impl=FAST[opencl.backend.device.family])
+        check(pd)
+        found.add(sources(pd))
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(401, 133, 259), (136, 144, 520)])
+def test_long_dims_with_a_broadcast_batch_and_operands(opencl, m, n, k):
+    op = all_open(pl.Matmul(D((2, m, k)), D((1, k, n)), D((1, 1, n))))
+    attr = pl.Attr([pl.PostBinary("add", D((1, m, n)))], scales={"weights": pl.Quant(4)})
+    pd = pl.PrimitiveDesc(opencl, op, attr)
+    assert pd.impl_name == FAST[opencl.backend.device.family]
+    check(pd)
+
+
+def test_matrix_units_take_run_time_dims(gpu_family):
+    for m, n, k in (9, 21, 35), (30, 3, 100):
+        op = all_open(pl.Matmul(D((m, k), "f16"), D((k, n), "f16"), dst=D((m, n))))
+        check(pl.PrimitiveDesc(gpu_family, op, impl="cl:matmul:mma_gpu"))
+
+
+def test_few_run_time_rows_still_split_their_sums(gpu_family):
+    found = set()
+    for rows in 1, 5:
+        op = pl.Matmul(D((rows, 4099)), D((4099, 12))).with_runtime({"src": [0], "dst": [0]})
+        pd = next(own for own in pl.PrimitiveDesc(gpu_family, op)._variants() if own.scratchpad_size)
+        check(pd)
+        found.add(sources(pd))
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "attr"),
+    [
+        (("s32", "abc"), ("s32", "cab"), pl.Attr()),
+        (("s8", "aBc4b"), ("f16", "abc"), pl.Attr([pl.PostSum()], scales={"src": pl.Quant(5)})),
+    ],
+)
+def test_one_reorder_serves_every_size(opencl, src, dst, attr):
+    found = set()
+    for dims in (3, 37, 2), (2, 5, 50), (7, 16, 16):
+        pd = pl.PrimitiveDesc(opencl, all_open(pl.Reorder(D(dims, *src), D(dims, *dst))), attr)
+        assert pd.impl_name == "cl:reorder:runtime"
+        check(pd, **({"src": np.arange(np.prod(dims)).reshape(dims) + 2**30} if src[0] == "s32" else {}))
+        found.add(sources(pd))
+    assert len(found) == 1
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The sources that functional calls would compile. Unless `runs` is set, nothing is compiled or run."""
+
+    class Programs(set):
+        runs = False
+
+        @property
+        def names(self):
+            return Counter(re.search(r"^void (\w+)\($", source, re.MULTILINE)[1] for source in self)
+
+    def create(executable, plan, device, *rest):
+        found.update(render(launch, device.family == "gpu") for launch in all_launches(plan, device))
+        executable.build = lambda: real["__init__"](executable, plan, device, *rest)
+
+    def run(executable, *arguments):
+        if found.runs:
+            executable.build()
+            real["run"](executable, *arguments)
+
+    def forget():
+        for cache in functional.call._primitive, functional.call._reorder, functional.changing._history:
+            cache.cache_clear()
+
+    found, real = Programs(), dict(vars(Executable))
+    monkeypatch.setattr(Executable, "__init__", create)
+    monkeypatch.setattr(Executable, "run", run)
+    forget()
+    yield found
+    forget()
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def family(request, monkeypatch):
+    """The GPU family is planned as for a large GPU, which has the most tiles to choose from."""
+    engine = request.getfixturevalue(f"{request.param}_family")
+    if request.param == "gpu":
+        device, large = engine.backend.device, profile_engine("h100").backend.device
+        monkeypatch.setattr(
+            engine.backend, "device", dataclasses.replace(device, vendor="nvidia", compute_units=large.compute_units)
+        )
+    return engine
+
+
+def linear(x, weights, engine):
+    y = functional.softmax(functional.matmul(x[None], weights, engine=engine), engine=engine)
+    return functional.eltwise(functional.layer_norm(y, engine=engine), "gelu_erf", engine=engine)
+
+
+def attention(x, weights, engine):
+    heads = np.ascontiguousarray(x.reshape(len(x), 2, -1).transpose(1, 0, 2))
+    scores = functional.softmax(functional.matmul(heads, heads.transpose(0, 2, 1), engine=engine), engine=engine)
+    y = functional.matmul(scores, heads, engine=engine)
+    return functional.eltwise(functional.layer_norm(y, engine=engine), "gelu_erf", engine=engine)
+
+
+@pytest.mark.parametrize("block", [linear, attention])
+def test_200_sequence_lengths_cost_at_most_20_programs(family, programs, block):
+    rng = np.random.default_rng(0)
+    weights = rng.standard_normal((128, 192), np.float32) / 8
+    assert len(set(LENGTHS)) == 200
+    for length in rng.permutation(LENGTHS):
+        x = rng.standard_normal((length, 128), np.float32) / 2
+        programs.runs = length in (3, 77)
+        got = block(x, weights, family)
+        if programs.runs:
+            np.testing.assert_allclose(got, block(x, weights, pl.Engine("cpu")), atol=2e-4)
+    assert len(programs) <= 20, programs.names
+
+
+@pytest.mark.parametrize(("channels", "size", "kernel", "stride"), [(64, 14, 3, 1), (24, 7, 1, 1)])
+def test_64_batch_sizes_cost_at_most_4_programs(family, programs, channels, size, kernel, stride):
+    rng, options = np.random.default_rng(0), {"strides": stride, "padding": kernel // 2}
+    x, w = (
+        rng.integers(-2, 3, dims).astype("f4") for dims in [(64, channels, size, size), (64, channels, kernel, kernel)]
+    )
+    for batch in range(1, 65):
+        programs.runs = kernel == 3 and batch in (1, 5)
+        got = functional.conv(x[:batch], w, engine=family, **options)
+        if programs.runs:
+            np.testing.assert_allclose(
+                got, functional.conv(x[:batch], w, engine=pl.Engine("cpu"), **options), atol=0.01
+            )
+    assert len(programs) <= 4, programs.names
+
+
+def test_only_dims_that_keep_changing_are_run_time(programs):
+    def changing(m, k, n):
+        return functional.changing.changing_dims(pl.Matmul(D((m, k)), D((k, n))))
+
+    for shape in (5, 8, 32), (5, 32, 8), (5, 8, 32), (6, 8, 32), (6, 32, 8):
+        assert not any(changing(*shape).values())
+    assert changing(7, 8, 32) == changing(7, 32, 8) == {"src": [0], "weights": [], "dst": [0]}
+
+
+PROBLEMS = [
+    "--matmul --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 --dt=f32,f16 2x7x19:2x19x21",
+    "--reorder --runtime-dim-mask=7 --ddt=f32,s8 --dtag=acb 2x19x5",
+]
+
+
+@pytest.mark.parametrize("kernels", ["cpu", "gpu"])
+def test_the_simulator_finds_no_fault(kernels):
+    done = simulate(kernels, *PROBLEMS)
+    assert re.sub(r"\d+ warnings? generated.\n", "", done.stderr)[:3000] == ""
+    assert f"Matmul {FAST[kernels]}" in done.stdout
