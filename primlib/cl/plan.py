@@ -48,6 +48,7 @@ class Launch:
     in_place: bool = False  # whether an output may be an input, which rules out `restrict`
     options: str = ""  # for the compiler
     ordered: tuple[str, ...] = ()  # tensors without `restrict`, which would let ptxas move loads past a barrier
+    wide: bool = False  # 64-bit indices at any size: a CPU folds those into its addresses, as they cannot wrap
 
     @property
     def is_empty(self) -> bool:
@@ -62,7 +63,7 @@ class Launch:
     def index_type(self) -> str:
         spans = (max(tensor.desc.span, *tensor.desc.dims) for tensor in self.tensors)
         largest = max(*spans, *self.scalars.values(), math.prod(self.grid) * math.prod(self.group))
-        return "uint" if largest < SMALL_INDEX else "ulong"
+        return "uint" if largest < SMALL_INDEX and not self.wide else "ulong"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ LINE = 64  # bytes in a cache line
 
 def launch_threads(template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device) -> Launch:
     """The template goes through its share with `threads.share` from include/threads.cl.mako."""
-    return Launch(template, plan, tuple(tensors), (min(items, GROUPS * device.compute_units),), (1,), {"items": items})
+    grid = (min(items, GROUPS * device.compute_units),)
+    return Launch(template, plan, tuple(tensors), grid, (1,), {"items": items}, wide=True)
 
 
 def stretches(name: str, length: int, unit: int) -> Iterator[tuple[str, Index, int]]:
@@ -29,9 +30,9 @@ def stretches(name: str, length: int, unit: int) -> Iterator[tuple[str, Index, i
         yield f"{name} == {whole}", Index(whole * unit), rest
 
 
-def exceeds_cache(tensors: Iterable[Tensor], device: Device) -> bool:
+def exceeds_cache(tensors: Iterable[Tensor], device: Device, share: float = 1) -> bool:
     """Whether one pass over the tensors leaves too little of the output in cache to help its reader."""
-    return sum(tensor.desc.nbytes for tensor in tensors) > device.cache
+    return sum(tensor.desc.nbytes for tensor in tensors) > share * device.cache
 
 
 def streaming(epilogue: Epilogue) -> Epilogue:

@@ -35,6 +35,9 @@
         ${io.prefetch(src, offset)}
         % endfor
       }
+      % for offset in plan.next_lines(tile):
+      ${io.prefetch(dst, offset)}
+      % endfor
       % if io.condition(plan.corner(tile)):
       if (!(${io.condition(plan.corner(tile))})) {
         ${turn(tile, plan.runs.outside_padding)}

@@ -95,6 +95,12 @@ class Transpose:
         lines = dict.fromkeys(offset - offset.constant % (self.tiles_per_line * QUAD) for offset in offsets)
         return [] if is_crowded(self.runs, self.src) else list(lines)
 
+    def next_lines(self, tile: Tile) -> list[Index]:
+        """The offsets in dst of a later step's stores, if the rows of dst are long and go through the cache."""
+        dst = self.epilogue.output
+        is_wanted = self.steps > SHORT // HEIGHT and min(self.block, self.across) * QUAD <= SHORT and not dst.streams
+        return [dst.at(self.at(tile.x + i, tile.y + HEIGHT)) for i in range(tile.length) if is_wanted]
+
     @property
     def tiles_per_line(self) -> int:
         return LINE // (QUAD * DTYPES[self.src.desc.dtype].size)
@@ -110,7 +116,7 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     require_elements(op)
     descs, runs, src = resolve_layouts(op, attr), Runs.between(op.src, op.dst), Tensor("src", op.src)
     epilogue = moved_epilogue(descs, attr)
-    is_large = exceeds_cache((src, *epilogue.tensors), device)
+    is_large = exceeds_cache((src, *epilogue.tensors), device, 0.5)  # scattered stores suffer sooner than a stream
     height, size = runs.lengths[1], DTYPES[op.dst.dtype].size
     if is_large and (height == HEIGHT // 2 or (height % HEIGHT == 0 and HEIGHT * size >= LINE)):
         epilogue = streaming(epilogue)

@@ -54,7 +54,11 @@ class Fold:
     def ahead(self) -> int:
         """How many elements on to prefetch: about 2 KB, in whole pixels."""
         pixel = self.src.desc.strides[-1] if self.along_channels else 1
-        return bool(AHEAD) * max(1, AHEAD // min(max(pixel, 1), self.vectors * self.width if self.along_channels else 1)) * pixel
+        return (
+            bool(AHEAD)
+            * max(1, AHEAD // min(max(pixel, 1), self.vectors * self.width if self.along_channels else 1))
+            * pixel
+        )
 
     def merged(self, is_later: bool) -> list[Expr]:
         """The state after it has met `other` and `other_extra`. With `is_later`, that is one later pixel."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -45,7 +46,9 @@ def windows(op: PoolBackward) -> int:
 
 def _maximum(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:
     """`larger` may skip NaN, but a sum of squares is NaN just when a term is. That costs less than comparing twice."""
-    best, *others = _window(op, registers, element, -math.inf)
+    best, *others = values = _window(op, registers, element, -math.inf)
+    if registers.rules_out_nan(values):
+        return [functools.reduce(registers.larger, values)]
     squares = best * best
     for value in others:
         best, squares = registers.larger(best, value), registers.call("fma", value, value, squares)
@@ -61,18 +64,14 @@ def _winner(op: PoolForward, registers: Registers, element: list[Index]) -> list
             first = registers.when([_is_real(axis, output, tap)], tap, first)
         start = start * axis.kernel + first
     values = _window(op, registers, element, -math.inf)
-
-    def scan(minds_nan: bool) -> list[Expr]:
-        best, winner = values[0], start
-        for number, value in enumerate(values[1:], 1):
-            if minds_nan:
-                holds = (value <= best) | not_equal(best, best)
-                best, winner = where(holds, best, value), where(holds, winner, number)
-            else:
-                best, winner = registers.larger(best, value), where(best < value, number, winner)
-        return [best, winner]
-
-    return registers.minding_nan(values, scan)
+    if len(values) > 1 and registers.rules_out_nan(values):  # the taps before the winner are those that lag behind it
+        *leaders, best = itertools.accumulate(values, registers.larger)
+        return [best, registers.larger(start, registers.count(leader < best for leader in leaders))]
+    best, winner = values[0], start
+    for number, value in enumerate(values[1:], 1):
+        holds = (value <= best) | not_equal(best, best)
+        best, winner = where(holds, best, value), where(holds, winner, number)
+    return [best, winner]
 
 
 def _average(op: PoolForward, registers: Registers, element: list[Index]) -> list[Expr]:

@@ -14,8 +14,11 @@ from primlib.cl.pool.global_cpu import fold
 from primlib.cl.stencil.kernel import inputs_of, planes_as_rows
 from primlib.cl.stencil.links import is_global, periods
 from primlib.cl.stencil.sweep import require_sweep, sweep
+from primlib.layout import MemoryDesc
 from primlib.planning import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
+
+NEAR = 4096  # elements
 
 
 @implementation("cl:pool:vector_cpu")
@@ -27,7 +30,8 @@ def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     if all(map(is_global, op.axes)):
         yield Plan(descs, (fold(op, inputs[0], epilogues, device),), "global")
     else:
-        yield Plan(descs, (sweep(op, rules.forward_rule(op), inputs, epilogues, device, op.taps, _reach(op)),))
+        rule, runs = rules.forward_rule(op), _runs(op, descs["src"])
+        yield Plan(descs, (sweep(op, rule, inputs, epilogues, device, op.taps, _reach(op), runs=runs),))
 
 
 @implementation("cl:pool:vector_cpu")
@@ -42,6 +46,14 @@ def pool_backward_cpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[
     inputs, epilogues = inputs_of(views, "diff_dst", "workspace"), (Epilogue.of(views, attr, "diff_src"),)
     launch = sweep(op, rules.gradient, inputs, epilogues, device, rules.windows(op), _reach(op), periods(op.axes))
     yield Plan(descs, (launch,))
+
+
+def _runs(op: PoolForward, src: MemoryDesc) -> list[int]:
+    """Two rows at a time, where their windows overlap and the first-level cache would not keep what they share."""
+    runs = [1] * (src.ndim - 1)
+    if src.ndim > 3 and (axis := op.axes[-2]).extent > axis.stride and src.strides[-2] * axis.extent > NEAR:
+        runs[-2] = 2
+    return runs
 
 
 def _reach(op: Pool) -> list[int]:

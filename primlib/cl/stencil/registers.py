@@ -78,9 +78,13 @@ class Registers:
         """`best` if `value` is NaN."""
         return self.call("fmax", best, value)
 
-    def minding_nan(self, values: Sequence[Expr], results: Callable[[bool], list[Expr]]) -> list[Expr]:
-        """`results(True)`. `results(False)` is cheaper, and the same unless one of the values is NaN."""
-        return results(True)
+    def rules_out_nan(self, values: Sequence[Expr]) -> bool:
+        """Whether a rule may take it that none of the values is NaN, because other code runs if one is."""
+        return False
+
+    def count(self, tests: Iterable[Expr]) -> Expr:
+        """How many hold."""
+        return sum(tests, lift(0))
 
     def call(self, function: str, *args: Expr) -> Expr:
         """One of OpenCL's built-in functions that formulas lack."""

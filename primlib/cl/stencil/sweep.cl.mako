@@ -5,9 +5,10 @@
   const index_t box${dim} = ${coordinate};
   % endfor
   <%walk:loops counts="${plan.inner}">
-  % for test, statements in plan.variants(io):
-  ${"else " * (loop.index > 0)}if (${test}) {
+  % for test, statements, is_done in plan.variants(io):
+  if (${test}) {
     ${"\n".join(statements)}
+    if (${is_done}) continue;
   }
   % endfor
   </%walk:loops>

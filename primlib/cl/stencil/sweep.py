@@ -66,18 +66,21 @@ class Sweep:
         sizes = [self.box.counts.dims[dim] if dim else 2 for dim in outer]  # the batch stays out of the source
         return dict(zip(outer, unravel(var("row"), sizes))) | {stepped: var("step")}
 
-    def variants(self, io: Emitter) -> Iterator[tuple[str, list[str]]]:
-        """A test and its statements: for boxes that meet no edge, that meet none along the lanes, and for the rest."""
+    def variants(self, io: Emitter) -> Iterator[tuple[str, list[str], str]]:
+        """When to run, the statements, and when they were enough: for a usual box, then for those at the edges.
+
+        The usual box may be stored again, so there is none if the output is also read.
+        """
         name, count = f"box{self.along}", self.box.counts.dims[self.along]
-        code = self._unroll(io, {}, assumes=True)
+        code = self._unroll(io, {}, assumes=not self.epilogues[0].reads_output)
         inside = [Bound(var(name, count) - code.interior.start, len(code.interior))]
         if code.interior:
-            yield condition([*inside, *code.assumed]) or "true", code.statements
-        if code.interior and condition(code.assumed):
-            yield condition(inside) or "true", self._unroll(io, {}).statements
+            yield condition([*inside, *code.assumed]) or "true", code.statements, code.all_numbers()
+        if code.interior and (condition(code.assumed) or code.sum):
+            yield condition(inside) or "true", self._unroll(io, {}).statements, "true"
         edges = [*range(code.interior.start), *range(code.interior.stop, count)] if code.interior else range(count)
         for edge in edges:
-            yield f"{name} == {edge}" if count > 1 else "true", self._unroll(io, {name: edge}).statements
+            yield f"{name} == {edge}" if count > 1 else "true", self._unroll(io, {name: edge}).statements, "true"
 
     def _unroll(self, io: Emitter, fixed: dict[str, int], assumes: bool = False) -> Vectors:
         count = self.box.counts.dims[self.along]
@@ -156,7 +159,9 @@ def sweep(
     if exceeds_cache(tensors, device):
         epilogues = tuple(streaming(epilogue) if _fills_lines(epilogue, box) else epilogue for epilogue in epilogues)
     plan = Sweep(op, rule, box, periods[along], inputs, epilogues)
-    return launch_threads("stencil/sweep.cl.mako", plan, tensors, box.counts.size // math.prod(plan.inner.values()), device)
+    return launch_threads(
+        "stencil/sweep.cl.mako", plan, tensors, box.counts.size // math.prod(plan.inner.values()), device
+    )
 
 
 def _box(desc: MemoryDesc, widest: int, taps: int, periods: Sequence[int], runs: Sequence[int]) -> Box:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from primlib.cl import printer
 from primlib.cl.emitter import Emitter
@@ -19,14 +19,17 @@ MAX_SHUFFLED = 4  # the widest step between lanes at which whole loads and shuff
 class Vectors(Registers):
     """No lane is tested on its own at run time. The code holds for the boxes whose variable `along` is in `interior`,
     which shrinks with each access; any other box gets code of its own, with a constant for that variable.
-    If it `assumes`, it has no tests at all, and holds only where the bounds in `assumed` do.
+    If it `assumes`, it has no tests at all, and holds only where the bounds in `assumed` do and `sum` is not NaN.
     """
 
-    def __init__(self, tensors: Iterable[Tensor], io: Emitter, width: int, along: str, count: int, assumes: bool) -> None:
+    def __init__(
+        self, tensors: Iterable[Tensor], io: Emitter, width: int, along: str, count: int, assumes: bool
+    ) -> None:
         super().__init__(tensors)
         self.width, self.kind, self.interior = width, printer.vector("float", width), range(count)
         self.offsets: dict[tuple[Tensor, Index], None] = {}  # where each load starts
         self.assumed: list[Bound] = []
+        self.sum: str | None = None  # of the values that were taken not to be NaN
         self._io, self._along, self._assumes = io, along, assumes
 
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0, bounds: Sequence[Bound] = ()) -> Expr:
@@ -79,19 +82,21 @@ class Vectors(Registers):
     def larger(self, best: Expr, value: Expr) -> Expr:
         return variable(self.name(where(best < value, value, best)))  # one instruction, where `fmax` takes three
 
-    def minding_nan(self, values: Sequence[Expr], results: Callable[[bool], list[Expr]]) -> list[Expr]:
-        """A sum tells when NaN may be there, and only then does a branch compute the results again."""
-        check, usual = self.name(total(values)), [self.name(result) for result in results(False)]
-        names = [f"r{len(self.statements) + i}" for i in range(len(usual))]
-        self.statements += [f"{self.kind} {name} = {result};" for name, result in zip(names, usual)]
-        known = dict(self._names), dict(self._declared)
-        pairs = f"nan{len(self.statements)}"  # PoCL's any() branches on each lane
-        self.statements.append(f"const long{self.width // 2} {pairs} = as_long{self.width // 2}({check} != {check});")
-        self.statements.append(f"if ({' | '.join(f'{pairs}.s{i}' for i in range(self.width // 2))}) {{")
-        exact = [f"{name} = {self.name(result)};" for name, result in zip(names, results(True))]
-        self.statements += [*exact, "}"]
-        self._names, self._declared = known
-        return [variable(name) for name in names]
+    def rules_out_nan(self, values: Sequence[Expr]) -> bool:
+        if self._assumes:
+            self.sum = self.name(total(values if self.sum is None else [*values, variable(self.sum)]))
+        return self._assumes
+
+    def count(self, tests: Iterable[Expr]) -> Expr:
+        return self._vector(f"convert_{self.kind}(-({' + '.join(map(self.name, tests))}))")  # true is -1
+
+    def all_numbers(self) -> str:
+        """The test that no lane of `sum` is NaN. PoCL's any() would branch on each."""
+        if self.sum is None:
+            return "true"
+        half = self.width // 2
+        pairs = super()._declare(f"long{half}", f"as_long{half}({self.sum} != {self.sum})")
+        return f"({' | '.join(f'{pairs}.s{i}' for i in range(half))}) == 0"
 
     def _split(self, bounds: Iterable[Bound]) -> tuple[list[Bound], list[Bound]]:
         shared, by_lane = [], []
