@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 from primlib.attr import Attr
 from primlib.bench import options as parse
 from primlib.bench.driver import bits
 from primlib.bench.options import Option, Values
-from primlib.errors import check_choice
+from primlib.errors import InvalidArgument, check_choice
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
+from primlib.primitives.sources import Variadic
 
 
 def _descs(text: str) -> tuple[tuple[str, MemoryDesc], ...]:
@@ -38,13 +40,23 @@ OVERRIDES = (
 def overridden_op(op: Op, values: Values) -> Op:
     if descs := {name: desc for name, desc in values["md"] if not name.startswith("post_op_")}:
         _check_names("--md", descs, op.descs)
-        op = copy.copy(op)
-        vars(op).update(descs)
-        op._share_layouts()
-        op.__post_init__()
+        op = _with_descs(op, descs)
     if masks := dict(values["runtime-dims"]):
         _check_names("--runtime-dims", masks, op.descs)
         op = op.with_runtime({name: bits(mask, op.descs[name].ndim) for name, mask in masks.items()})
+    return op
+
+
+def _with_descs(op: Op, descs: dict[str, MemoryDesc]) -> Op:
+    """Validated again. A workspace is no field, and only its layout is free."""
+    changes: dict[str, Any] = {name: desc for name, desc in descs.items() if name != "workspace"}
+    if isinstance(op, Variadic):
+        changes["srcs"] = [changes.pop(name, desc) for name, desc in op.sources.items()]
+    op = replace(op, **changes).with_runtime(op.runtime)
+    if given := descs.get("workspace"):
+        if given.with_layout("any") != (needed := op.descs["workspace"].with_layout("any")):
+            raise InvalidArgument(f"workspace is {given}; it needs the dims and the type of {needed}")
+        vars(op)["workspace"] = given
     return op
 
 

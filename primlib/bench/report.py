@@ -80,16 +80,15 @@ def lines(result: Result) -> Iterator[str]:
     if timing and case.settings.perf_template:
         yield fill_template(case.settings.perf_template, record(result))
     elif timing:
-        yield f"  {_speed(timing.min_ms, case.flops, case.bytes)}  {result.impl}{_standing(result)}"
+        mark = "  <- dispatch's choice" if result.dispatched else ""
+        yield f"  {_speed(timing.min_ms, case.flops, case.bytes)}  {result.impl}{_standing(result)}{mark}"
 
 
 def _standing(result: Result) -> str:
     if not result.fastest:
         return ""
-    if result.over_fastest == 1:
-        return "  the fastest" + ", and dispatch's choice" * bool(result.dispatched)
-    return f"  {result.over_fastest:.2f}x the time of {result.fastest[0]}" + "  <- dispatch's choice" * bool(
-        result.dispatched
+    return (
+        "  the fastest" if result.over_fastest == 1 else f"  {result.over_fastest:.2f}x the time of {result.fastest[0]}"
     )
 
 
@@ -126,7 +125,7 @@ class Summary:
             wins = sum(result.over_fastest == 1 for result in choices)
             yield f"dispatch picked the fastest in {wins} of {len(choices)}, and lost over 10% in {len(losses)}"
             for result in losses:
-                yield f"  {result.impl}{_standing(result).partition('  <-')[0]}: {result.case.canonical}"
+                yield f"  {result.impl}{_standing(result)}: {result.case.canonical}"
 
     def _total(self) -> Iterator[str]:
         counted = [result for result in self.timed if result.dispatched is not False]

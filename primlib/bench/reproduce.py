@@ -24,31 +24,38 @@ _PROFILE_LINE = re.compile(f"primlib:profile: .*?(?:{verbose.ARGUMENTS}(.*)|{ver
 
 
 def arguments(op: Op, attr: Attr, impl: str | None = None, inplace: bool = False) -> list[str]:
-    """The driver spells what it can. That is read back, and the overrides set right whatever differs."""
     driver = next((driver for driver in DRIVERS.values() if isinstance(op, driver.family)), None)
     if driver is None:
         raise Unimplemented(f"bench has no driver for {type(op).__name__}")
     if any(op.descs[output.name].packing for output in op.outputs):
         raise Unimplemented("a packed output cannot be read back, so bench cannot check it")
     op = op.with_any(*(name for name, desc in op.descs.items() if desc.packing))
-    *options, problem = driver.spell(op)
-    options += [*spell_attr(op, attr), *[f"--impl={impl}"] * bool(impl), "--skip-invalid=false"]
+    options = [f"--{driver.name}", *spell_attr(op, attr), *[f"--impl={impl}"] * bool(impl)]
     options += ["--inplace=true"] * (inplace and any(option.name == "inplace" for option in driver.options))
+    for model in op, op.with_any(*op.descs):  # a driver's tensor may have another rank, which our tag does not fit
+        try:
+            return _corrected(driver.spell(model), options, op, attr).words
+        except InvalidArgument as error:
+            reason = str(error)
+    raise Unimplemented(f"the options of --{driver.name} cannot spell {op}: {reason}")
+
+
+def _corrected(spelled: list[str], options: list[str], op: Op, attr: Attr) -> Case:
+    """What a driver has spelled is read back, and the overrides set right whatever differs."""
+    words = [*spelled[:-1], *options, "--skip-invalid=false"]
 
     def read(*more: str) -> Case:
-        options.extend(more)
-        return next(expand([f"--{driver.name}", *options, problem]))
+        words.extend(more)
+        return next(expand([*words, spelled[-1]]))
 
-    try:
-        descs = _differing(op.descs, read().op.descs)
-        case = read(spell_descs(descs | _differing(attr.operands, read(spell_descs(descs)).attr.operands)))
-        if case.op.runtime != op.runtime:
-            case = read(spell_runtime(op))
-        if (case.op, case.attr) != (op, attr):
-            raise InvalidArgument(f"they give {case.op} with {case.attr}")
-    except InvalidArgument as error:
-        raise Unimplemented(f"the options of --{driver.name} cannot spell {op}: {error}") from None
-    return (case if driver.invalid(case.problem, case.values) else read("--skip-invalid=")).words
+    descs = _differing(op.descs, read().op.descs)
+    case = read(spell_descs(descs))  # on which a workspace and the post-ops' operands depend
+    case = read(spell_descs(descs | _differing(op.descs | attr.operands, case.op.descs | case.attr.operands)))
+    if case.op.runtime != op.runtime:
+        case = read(spell_runtime(op))
+    if (case.op, case.attr) != (op, attr):
+        raise InvalidArgument(f"they give {case.op} with {case.attr}")
+    return case if case.driver.invalid(case.problem, case.values) else read("--skip-invalid=")
 
 
 def _differing(wanted: Descs, got: Descs) -> dict[str, MemoryDesc]:

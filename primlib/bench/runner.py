@@ -50,13 +50,15 @@ def check_room(pd: PrimitiveDesc) -> None:
 
 
 @contextlib.contextmanager
-def _working_on(result: Result) -> Iterator[None]:
+def _working_on(*results: Result) -> Iterator[None]:
     start = time.perf_counter()
     try:
         yield
     except (Error, MemoryError) as error:
-        result.stop(error)
-    result.elapsed_ms += (time.perf_counter() - start) * 1e3
+        for result in results:
+            result.stop(error)
+    for result in results:
+        result.elapsed_ms += (time.perf_counter() - start) * 1e3 / len(results)
 
 
 class _Run:
@@ -75,7 +77,7 @@ class _Run:
             if not result.status:
                 with _working_on(result):
                     self._create(result)
-                result.elapsed_ms = 0.0
+                result.elapsed_ms = 0.0  # planning does not count
 
     def _create(self, result: Result) -> None:
         self._pd = pd = result.case.primitive_desc(self._engine)
@@ -107,7 +109,7 @@ class _Run:
             result.impl, result.plan = primitive.impl_name, primitive.plan
             result.source_hash = primitive.source and hashlib.sha256(primitive.source.encode()).hexdigest()[:16]
         if timed:
-            with _working_on(timed[0][0]):
+            with _working_on(*(result for result, _ in timed)):
                 self._time(timed)
         yield from self._results
 
