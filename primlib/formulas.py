@@ -67,12 +67,27 @@ def _bell(x: Expr) -> Expr:
     return e.exp(-0.5 * x * x)
 
 
-def _normal_cdf(x: Expr) -> Expr:
-    t, polynomial = 1 / (1 + 0.3 * abs(x)), e.lift(_TAIL[0])
-    for coefficient in _TAIL[1:]:
-        polynomial = polynomial * t + coefficient
-    tail = polynomial * t * _bell(x)
-    return where(x < 0, tail, 1 - tail)
+def _normal_tail(size: Expr, factor: Expr | None = None) -> Expr:
+    """The tail beyond `size`, times `factor`. Its chains of operations are short, so a CPU runs them side by side."""
+    t, odd, even = 1 / (1 + 0.3 * size), lift(_TAIL[0]), lift(_TAIL[1])
+    for pair in zip(_TAIL[2::2], _TAIL[3::2]):
+        odd, even = odd * (t * t) + pair[0], even * (t * t) + pair[1]
+    return (odd * t + even) * ((t if factor is None else factor * t) * _bell(size))
+
+
+def _gelu_size(x: Expr) -> Expr:
+    """abs(x), capped where the tail is 0 even in f64, so that no infinity meets that 0."""
+    return where(abs(x) > 40, 40, abs(x))
+
+
+def _gelu_erf(x: Expr, alpha: float, beta: float) -> Expr:
+    return where(x < 0, 0, x) - _normal_tail(_gelu_size(x), _gelu_size(x))
+
+
+def _gelu_erf_slope(x: Expr, alpha: float, beta: float) -> Expr:
+    size = _gelu_size(x)
+    below = _normal_tail(size) - size * (2 * math.pi) ** -0.5 * _bell(size)
+    return where(x < 0, below, 1 - below)
 
 
 def _gelu_logit(x: Expr, cubic: float = 0.044715) -> Expr:
@@ -119,10 +134,7 @@ ELTWISE = {
         lambda y, a, b: where(y > 0, 1, y + a),
     ),
     "exp": Eltwise(lambda x, a, b: e.exp(x), lambda x, a, b: e.exp(x), lambda y, a, b: y),
-    "gelu_erf": Eltwise(
-        lambda x, a, b: _gated(x, _normal_cdf(x)),
-        lambda x, a, b: _normal_cdf(x) + _gated(x, _bell(x) * (2 * math.pi) ** -0.5),
-    ),
+    "gelu_erf": Eltwise(_gelu_erf, _gelu_erf_slope),
     "gelu_tanh": Eltwise(lambda x, a, b: _gated(x, _logistic(_gelu_logit(x))), _gelu_tanh_slope),
     "hardsigmoid": Eltwise(lambda x, a, b: e.clamp(a * x + b, 0, 1), lambda x, a, b: _ramp(x, a, b, 0, a, 0)),
     "hardswish": Eltwise(

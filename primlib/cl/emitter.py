@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from primlib.cl import printer
+from primlib.cl.arithmetic import OWN_FUNCTIONS, lowered
 from primlib.cl.epilogue import VALUE, Epilogue
 from primlib.cl.index import LANE, Bound, Index, condition
 from primlib.cl.plan import Tensor
@@ -150,6 +151,8 @@ class Emitter:
 
     def apply(self, name: str, formula: Expr, width: int = 1, /, **values: str) -> str:
         """A call of the formula on C expressions of `width` floats."""
+        own = {node.op for node in formula.nodes() if node.op in OWN_FUNCTIONS and self._real == "float"}
+        formula = lowered(formula, **{op: self._function("fast", op, width) for op in sorted(own)})
         if (formula, width) not in self._formulas:
             while name in self.functions:
                 name += f"_x{width}"
@@ -180,11 +183,14 @@ class Emitter:
         return self.aligned and offset.at(0).is_multiple_of(width)
 
     def _call(self, function: str, dtype: str, width: int, value: str) -> str:
-        """A call of one of the defs in include/convert.cl.mako."""
+        return f"{self._function(function, dtype, width)}({value})"
+
+    def _function(self, function: str, dtype: str, width: int) -> str:
+        """The name of one of the defs in include/convert.cl.mako, which the kernel now has."""
         name = vector(f"{dtype}_{function}", width)
         if name not in self.functions:
             self.functions[name] = self._conversion(function, dtype, width)
-        return f"{name}({value})"
+        return name
 
 
 def is_whole(offset: Index, width: int, bounds: Bounds = ()) -> bool:

@@ -139,3 +139,6 @@ static inline void ${dtype}_stream${n}(${storage}${n} value, global ${storage} *
   #endif
 }
 </%def>
+
+<%namespace name="arithmetic" file="/arithmetic.cl.mako"/>
+<%def name="fast(op, storage, n, real)">${arithmetic.function(op, n)}</%def>

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib import expr as e
+from primlib.cl.arithmetic import lowered
+
+EDGES = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, -3e38, 88.72, 88.73, -103.9, -104, 2**23 - 0.5, -0.5])
+
+
+def assert_within(ulps, got, want):
+    with np.errstate(all="ignore"):
+        rounded = want.astype("f4")
+        finite = np.isfinite(rounded) & (want != 0)
+        assert (abs(got - want) / np.spacing(abs(rounded)))[finite].max() <= ulps
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("expm1", 3), ("rint", 0)])
+def test_functions_are_accurate_everywhere(cpu_family, name, ulps):
+    everywhere = np.arange(0, 2**32, 4099, np.uint32).view("f4")
+    x = np.concatenate([EDGES, np.linspace(-110, 90, 10**6), everywhere, EDGES], dtype="f4")
+    with np.errstate(all="ignore"):
+        want = getattr(np, name)(x.astype("f8"))
+    assert_within(ulps, pl.functional.map(getattr(e, name), x, engine=cpu_family), want)
+
+
+def test_pow(cpu_family):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([np.exp(rng.uniform(-87, 88, 2**16)), rng.uniform(0.6, 1.6, 2**16), np.repeat(EDGES, 5)])
+    y = np.concatenate([rng.normal(0, 2, 2**16), rng.uniform(-1024, 1024, 2**16), [0, 3, -2, 0.5, np.inf] * len(EDGES)])
+    x, y = x.astype("f4"), y.astype("f4")
+    with np.errstate(all="ignore"):
+        want = x.astype("f8") ** y
+    assert_within(2, pl.functional.map(lambda x, y: x**y, x, y, engine=cpu_family), want)
+
+
+def test_a_product_is_fused_unless_it_is_needed_anyway():
+    a, b, c = map(e.variable, "abc")
+    assert lowered(c + a * b) == e.call("fma", a, b, c)
+    assert lowered(c - a * b) == e.call("fma", -a, b, c)
+    assert lowered(a * b - c) == e.call("fma", a, b, -c)
+    assert lowered(a * b - a * b) == a * b - a * b
