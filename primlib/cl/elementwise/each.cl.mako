@@ -1,7 +1,11 @@
-<%! from primlib.cl.elementwise.sweep import PIECE, Runs %>
+<%! from primlib.cl.elementwise.sweep import AHEAD, PIECE, Runs %>
+<%namespace name="affinity" file="/affinity.cl.mako"/>
 
 ## The caller's body, given a part and a step, for each element of each sweep.
 <%def name="each(sweeps)">
+  % if isinstance(sweeps[0], Runs):
+  ${affinity.thread()}
+  % endif
   % for sweep in sweeps:
   {
     const index_t count = count_${loop.index};
@@ -13,7 +17,7 @@
 <%def name="items(sweep, body)">
   const index_t item = get_global_id(0);
   if (item < count / ${sweep.width}) {
-    ${visit(sweep, sweep.vector, body)}
+    ${visit(sweep.part, sweep.vector, body)}
   }
   % if sweep.has_tail:
   else {
@@ -28,8 +32,8 @@
   % else:
   const ulong pieces = count / ${sweep.run} * ${sweep.pieces};
   % endif
-  const index_t end_piece = (get_group_id(0) + 1) * pieces / get_num_groups(0);
-  for (index_t piece = get_group_id(0) * pieces / get_num_groups(0); piece < end_piece; ++piece) {
+  const index_t end_piece = (thread + 1) * pieces / get_num_groups(0);
+  for (index_t piece = thread * pieces / get_num_groups(0); piece < end_piece; ++piece) {
     % if sweep.is_flat:
     const index_t first = piece * ${PIECE}, end = min(first + ${PIECE}, count);
     % else:
@@ -38,31 +42,46 @@
     % endif
     const index_t first_item = (first + ${sweep.width - 1}) / ${sweep.width}, end_item = end / ${sweep.width};
     % if sweep.skewed:
+    #pragma clang loop vectorize(disable)
     ${scalars(sweep, "first", f"min(first_item * {sweep.width}, end)", body)}
     % endif
-    for (index_t item = first_item; item < end_item; ++item) {
-      ${visit(sweep, sweep.vector, body)}
-    }
+    % if sweep.streams:
+    if (${sweep.part.is_apart})
+      ${vectors(sweep.streamed, sweep.vector, body)}
+    else
+    % endif
+    ${vectors(sweep.part, sweep.vector, body)}
     % if sweep.has_tail:
+    #pragma clang loop vectorize(disable)
     ${scalars(sweep, f"max(first_item, end_item) * {sweep.width}", "end", body)}
     % endif
   }
 </%def>
 
-<%def name="scalars(sweep, first, end, body)">
-  for (index_t position = ${first}; position < ${end}; ++position) {
-    ${visit(sweep, sweep.scalar, body)}
+<%def name="vectors(part, step, body)">
+  <% output = part.epilogue.output %>
+  for (index_t item = first_item; item < end_item; ++item) {
+    % if step.width >= 8 and not (output.streams or part.epilogue.reads_output):
+    ${io.prefetch(output, output.at(step.coordinates).at(0) + AHEAD)}
+    % endif
+    ${visit(part, step, body)}
   }
 </%def>
 
-<%def name="visit(sweep, step, body)">
+<%def name="scalars(sweep, first, end, body)">
+  for (index_t position = ${first}; position < ${end}; ++position) {
+    ${visit(sweep.part, sweep.scalar, body)}
+  }
+</%def>
+
+<%def name="visit(part, step, body)">
   <% shared, step = step.split() %>
   % if io.condition(shared):
   if (${io.condition(shared)}) {
-    ${body(sweep.part, step)}
+    ${body(part, step)}
   }
   % else:
-  ${body(sweep.part, step)}
+  ${body(part, step)}
   % endif
 </%def>
 

@@ -25,8 +25,8 @@ def describe(op: Any, attr: Attr, descs: Descs, device: Device) -> Kernels:
     output = op.outputs[0]
     epilogue = flattened(Epilogue.of(descs, attr, output.name, op.formula, op=op))
     if len(epilogue.tensors) > MAX_TENSORS:
-        return [[Part.of(stage, in_place=True)] for stage in _stages(epilogue)]
-    part = Part.of(epilogue, in_place=bool(output.in_place))
+        return [[Part.of(stage, in_place=stage.output.name)] for stage in _stages(epilogue)]  # stages share slots
+    part = Part.of(epilogue, in_place=output.in_place)
     is_relu = isinstance(op, EltwiseForward) and op.algorithm == "relu" and epilogue.formula == op.formula
     if is_relu and op.src.dtype == op.dst.dtype == "s32":
         part = replace(part, template="elementwise/relu_s32.cl.mako")

@@ -53,7 +53,7 @@ class Part:
 
     domain: MemoryDesc
     epilogue: Epilogue
-    in_place: bool = False
+    in_place: str | None = None  # the tensor whose memory the output may be
     template: str = "elementwise/map.cl.mako"
     inputs: tuple[Tensor, ...] = ()
     details: Any = None
@@ -68,6 +68,12 @@ class Part:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (*self.inputs, *self.epilogue.tensors)
+
+    @property
+    def is_apart(self) -> str:
+        """The C test that the kernel does not run in place."""
+        reads = any(tensor.name == self.in_place for tensor in self.tensors)
+        return f"(size_t){self.in_place} != (size_t){self.epilogue.output.name}" if reads else "true"
 
     @property
     def copied(self) -> Tensor | None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primlib.cl.device import Device
 from primlib.cl.elementwise.part import Part
 from primlib.cl.index import LANE, Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch
+from primlib.cl.threads import streaming
 from primlib.layout import MemoryDesc
 
 PIECE = 4096  # elements of a run that a thread takes at once
+AHEAD = 256  # elements between a store and the line that is fetched for a later one
 
 
 class Step(NamedTuple):
@@ -95,11 +97,11 @@ class Items(Sweep):
 class Runs(Sweep):
     """A CPU thread's loop over rows, each a run of the `inner` innermost digits, and cut into pieces if it is long.
 
-    With `skewed`, positions count from the start of the domain and not of the row, so vectors stay aligned.
+    With `streams`, stores bypass the cache unless the kernel runs in place, which would evict each line just read.
     """
 
     inner: int
-    skewed: bool = False
+    streams: bool = False
 
     @property
     def is_flat(self) -> bool:
@@ -108,6 +110,15 @@ class Runs(Sweep):
     @property
     def run(self) -> int:
         return math.prod(self.sizes[-self.inner :])
+
+    @property
+    def skewed(self) -> bool:
+        """Whether positions count from the start of the domain and not of the row, which keeps vectors aligned."""
+        return self.streams and not self.is_flat and self.run % self.width > 0
+
+    @property
+    def streamed(self) -> Part:
+        return replace(self.part, epilogue=streaming(self.part.epilogue))
 
     @property
     def pieces(self) -> int:
@@ -143,7 +154,9 @@ def launch_sweeps(sweeps: Sequence[Sweep], device: Device, group: int = 256) -> 
     grid, group = (
         (min(items, device.compute_units), 1) if isinstance(sweeps[0], Runs) else (ceil_div(items, group), group)
     )
-    return Launch(part.template, tuple(sweeps), tuple(tensors.values()), (grid,), (group,), scalars, part.in_place)
+    return Launch(
+        part.template, tuple(sweeps), tuple(tensors.values()), (grid,), (group,), scalars, bool(part.in_place)
+    )
 
 
 def launch_part(part: Part, device: Device, width: int = 1) -> Launch:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.backend import Implementation
+from primlib.cl.affinity import with_affinity
 from primlib.cl.device import Device
 from primlib.cl.elementwise import formula
 from primlib.cl.elementwise.generic import generic
@@ -14,7 +15,7 @@ from primlib.cl.elementwise.part import Describe, Moved, Part
 from primlib.cl.elementwise.sweep import Items, Runs, Step, Sweep, launch_sweeps
 from primlib.cl.index import LANE, Index, lanes
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.threads import LINE, exceeds_cache, streaming
+from primlib.cl.threads import LINE, exceeds_cache
 from primlib.cl.walk import VECTOR_BYTES
 from primlib.dtypes import DTYPES
 from primlib.op import Op
@@ -45,7 +46,7 @@ def vector(name: str, describe: Describe) -> Implementation:
             launches = (
                 kernel if isinstance(kernel, Launch) else launch_sweeps(kernel, device, group) for kernel in swept
             )
-            yield Plan(descs, tuple(launches), f"{width}x{group}")
+            yield Plan(descs, with_affinity(*launches, device=device), f"{width}x{group}")
 
     return Implementation(f"cl:{name}:vector", plans, ("f64",))
 
@@ -73,8 +74,7 @@ def _runs(part: Part, op: Op, device: Device, streams: bool) -> Sweep:
     size = DTYPES[output.desc.dtype].size
     is_dense = not isinstance(output, Moved) and output.desc.is_dense and output.desc.span == output.desc.size
     if streams and is_dense and (sweep.run * size >= SHORT_STREAM or sweep.run * size % LINE == 0):
-        part = replace(part, epilogue=streaming(part.epilogue))
-        return Runs(part, widths[0], sweep.inner, not sweep.is_flat and sweep.run % widths[0] > 0)
+        return Runs(part, widths[0], sweep.inner, streams=not part.epilogue.reads_output)
     return replace(sweep, width=width)
 
 

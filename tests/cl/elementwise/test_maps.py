@@ -104,6 +104,15 @@ def test_streaming_stores_on_long_rows(cpu_family, monkeypatch, dims):
     assert "nontemporal" in sources(pd)[0]
     check(pd)
     check(pd, misalign=1)
+    assert not verify(pd, inplace=True).faults
+
+
+def test_each_share_of_a_cached_tensor_is_claimed_once(cpu_family, monkeypatch):
+    device = dataclasses.replace(cpu_family.backend.device, compute_units=7, cache=2**25)
+    monkeypatch.setattr(cpu_family.backend, "device", device)
+    pd = pl.PrimitiveDesc(cpu_family, pl.Map([], D((2**20 + 5,)), formula=1), pl.Attr([pl.PostSum()]))
+    assert pd.scratchpad_size == 7 * 4
+    check(pd)
 
 
 def test_truth_is_one_or_zero_in_vectors_and_in_their_tails(engine):

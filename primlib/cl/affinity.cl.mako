@@ -1,0 +1,13 @@
+## Defines `thread`, the number of this work-group's share. With `claims`, it is the first free one from the core's on.
+<%def name="thread()">
+  uint thread = get_group_id(0);
+  % if "claims" in context.keys():
+  #if defined(__AVX2__)
+  __builtin_ia32_rdtscp(&thread);  // Linux puts the core's number in the low 12 bits
+  #endif
+  thread = (thread & 0xfff) % get_num_groups(0);
+  while (atomic_xchg(claims + thread, 1)) thread = (thread + 1) % get_num_groups(0);
+  % endif
+</%def>
+
+for (index_t i = 0; i < ${claims.desc.size}; ++i) claims[i] = 0;
