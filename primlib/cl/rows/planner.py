@@ -68,18 +68,18 @@ def _with_crosswise(rows: Rows, arrange: Callable[[Rows], Space], form: Form, fr
 
 def _tallied(work: Work, sums: Work, space: Space, form: Strips, free: int) -> list[Launch]:
     """Each work-item adds up its own rows' terms of `sums` as it maps them, which saves a pass over memory."""
-    items = ceil_div(space.rows, form.batch(space.rows))
     terms = {of_part(fold.value).text: of_part(fold.value) + fold.term for fold in sums.folds}
+    work = replace(work, per_element={**work.per_element, **terms}, tallies=list(terms))
+    items = ceil_div(space.rows, form.batch(work, space.rows))
     held = scratch(dict.fromkeys(terms, (items, space.steps)), sums.dtype, free)
     tensors, steps = (
         {**sums.tensors, **work.tensors, **held},
         Axis(space.steps, {**space.inner.strides, **dict.fromkeys(held, 1)}),
     )
-    first = replace(work, tensors=tensors, per_element={**work.per_element, **terms}, tallies=list(terms))
     own = replace(space, reduced=(steps,), irregular=dict.fromkeys(held, var("item * steps")))
     second = Work(tensors, sums.count, [replace(fold, term=of_part(fold.value)) for fold in sums.folds], sums.per_row)
     down = Space((steps,), (Axis(items, dict.fromkeys(held, space.steps)),), across=True)
-    return [form.launch(first, own, None), form.launch(second, down, None)]
+    return [form.launch(replace(work, tensors=tensors), own, None), form.launch(second, down, None)]
 
 
 def _launches(work: Work, space: Space, form: Form, free: int) -> list[Launch]:

@@ -98,11 +98,7 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
   }
 </%def>
 
-% if plan.work.folds:
 const index_t item = get_global_id(0);
-% else:
-const index_t item = get_global_size(0) - 1 - get_global_id(0);  // the previous launch left its end in cache
-% endif
 % if plan.schedule.stashed:
 ${io.real(plan.width)} stash[${plan.stash_size}];
 % endif

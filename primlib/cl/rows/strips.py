@@ -65,7 +65,7 @@ class StripKernel(Kernel):
     @property
     def block(self) -> int:
         """The steps whose terms are merged before they join the rest."""
-        return 8 if self.space.across else 128 * self.width
+        return 4 if self.space.across else 128 * self.width
 
     def prefetches(self, folds: tuple[Fold, ...]) -> list[tuple[Tensor, Index]]:
         """For a pass, or for the map. One that works in cache leaves memory idle, so it asks for what comes next."""
@@ -104,9 +104,10 @@ class Strips:
             count = max(count, min(ceil_div(wanted, units), size // SMALLEST_PART))
         return Parts.of(space, count, 1 if space.across else _width(space))
 
-    def batch(self, units: int) -> int:
-        """Those of one work-item."""
-        return min(max(1, units // (UNITS_PER_CORE * self.device.compute_units)), LARGEST_BATCH)
+    def batch(self, work: Work, units: int) -> int:
+        """Those of one work-item. Many items share out best, but each has its own tallies."""
+        items = UNITS_PER_CORE * self.device.compute_units * (1 if work.tallies else 4)
+        return min(max(1, units // items), LARGEST_BATCH)
 
     def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
         width, strips = _width(space), _strips(space, 1 if parts else space.runs * space.steps)
@@ -117,11 +118,11 @@ class Strips:
         kernel = StripKernel(_streaming(work) if streams else work, space, parts, width, can_stash, streams)
         scalars = {
             "units": units,
-            "batch": self.batch(units),
+            "batch": self.batch(work, units),
             "ahead": _ahead(work, space, strips, parts),
             **strips.scalars("column"),
         }
-        return kernel.launch("rows/strips.cl.mako", ceil_div(units, self.batch(units)), 1, scalars)
+        return kernel.launch("rows/strips.cl.mako", ceil_div(units, self.batch(work, units)), 1, scalars)
 
 
 def _ahead(work: Work, space: Space, strips: Cut, parts: Parts | None) -> int:
