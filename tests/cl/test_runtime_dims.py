@@ -58,6 +58,12 @@ def test_long_dims_with_a_broadcast_batch_and_operands(opencl, m, n, k):
     check(pd)
 
 
+def test_a_semiring_and_dequantized_weights(cpu_family):
+    src, attr = D((7, 300)), pl.Attr(scales={"weights": pl.Quant(3, groups=(32, 1))})
+    for op, own in (pl.Matmul(src, D((300, 21)), semiring="min_plus"), None), (pl.Matmul(src, D((300, 21), "s4", "ba")), attr):
+        check(pl.PrimitiveDesc(cpu_family, all_open(op), own, impl=FAST["cpu"]))
+
+
 def test_matrix_units_take_run_time_dims(gpu_family):
     for m, n, k in (9, 21, 35), (30, 3, 100):
         op = all_open(pl.Matmul(D((m, k), "f16"), D((k, n), "f16"), dst=D((m, n))))

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.contraction.planner import FACTOR_TYPES, Core, fma_core, mma_core, plans
 from primlib.cl.conv import lowering
 from primlib.cl.conv.support import factors, require_direct
+from primlib.cl.conv.unreached import launch_unreached
 from primlib.cl.device import Device
-from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import LANE, Index
-from primlib.cl.plan import Launch, Plan
-from primlib.cl.runtime_dims import scalars
-from primlib.cl.walk import Walk
+from primlib.cl.plan import Plan
 from primlib.planning import require, require_elements, resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 
@@ -57,24 +53,5 @@ def _plans(op: Conv, attr: Attr, core: Core) -> Iterator[Plan]:
     assert isinstance(op, ConvBackwardData)
     products = lowering.backward_data(op, descs, attr)
     is_covered = sum(product.batches * product.m * product.n for product in products) == op.diff_src.size
-    rest = () if is_covered else (_unreached(op, products[0].epilogue, core.device),)
+    rest = () if is_covered else (launch_unreached(op, products[0].epilogue, core.device, 4),)
     return plans(descs, [(core, product) for product in products], rest)
-
-
-@dataclass(frozen=True)
-class Unreached:
-    walk: Walk
-    epilogue: Epilogue
-    residues: tuple[tuple[Index, list[int]], ...]  # for each axis: a position's, and those that a tap reaches
-
-
-def _unreached(op: ConvBackwardData, epilogue: Epilogue, device: Device) -> Launch:
-    walk = Walk.over(epilogue.output.desc, 4)
-    if any(LANE in position.variables for position in walk.coordinates[2:]):
-        walk = Walk.over(epilogue.output.desc)
-    residues = tuple(
-        (position % axis.stride, [phase.residue for phase in lowering.phases(axis)])
-        for axis, position in zip(op.axes, walk.coordinates[2:])
-    )
-    strides = scalars(*(tensor.at(walk.coordinates) for tensor in epilogue.tensors))
-    return walk.launch("conv/unreached.cl.mako", Unreached(walk, epilogue, residues), epilogue.tensors, device, strides)

@@ -1,6 +1,7 @@
 ## A work-item is a thread. Rows past the end repeat the last one, columns past it are 0, and neither is stored.
 <%namespace name="arithmetic" file="/contraction/arithmetic.cl.mako"/>
 <%namespace name="registers" file="/register_tile/tile.cl.mako"/>
+<%namespace name="vectors" file="/register_tile/vectors.cl.mako"/>
 <% problem, tile, aligned = plan.problem, plan.tile, "__attribute__((aligned(64)))" %>
 
 ## The caller's body from `first` to `end` on an axis: for whole vectors, then for each element that is left.
@@ -24,8 +25,21 @@
 <%def name="copy_panel(tile)">
   <% target = f"right_block[p] + (k - first_k) * {tile.width} + (n - first_n)" %>
   % if plan.is_along_k("b"):
-  for (index_t n = first_n; n < end_n; ++n) for (index_t k = first_k; k < end_k; ++k) {
-    ${copy(plan.problem.b, 1, target)}
+  for (index_t column = first_n; column < end_n; column += 8) {
+    index_t k = first_k;
+    for (; column + 8 <= end_n && k + 8 <= end_k; k += 8) {
+      float8 square[8];
+      #pragma unroll
+      for (index_t i = 0; i < 8; ++i) {
+        ${copy(plan.problem.b.substitute(n=var("column") + var("i"), k=var("k") + lanes(8)), 8, "(float *)(square + i)")}
+      }
+      ${vectors.transpose("float")}
+      #pragma unroll
+      for (index_t i = 0, n = column; i < 8; ++i) vstore8(square[i], 0, ${target} + i * ${tile.width});
+    }
+    for (; k < end_k; ++k) for (index_t n = column; n < min(column + 8, end_n); ++n) {
+      ${copy(plan.problem.b, 1, target)}
+    }
   }
   % else:
   for (index_t k = first_k; k < end_k; ++k) {
@@ -45,6 +59,23 @@
   % endif
 </%def>
 
+## This tile's outputs, and a share of the next tile's rows.
+<%def name="prefetch(tile, problem)">
+  if (end_k == k_size) for (index_t m = first_m; m < end_m; ++m)
+  for (index_t i = ${min(16, tile.width) - 1}; i < ${tile.width}; i += 16) {
+    const index_t n = first_n + i;
+    ${io.prefetch(problem.epilogue.output, problem.epilogue.output.at(problem.coordinates))}
+  }
+  % if plan.is_along_k("a"):
+  for (index_t m = end_m + p; m < end_m + ${tile.rows}; m += end_panel - first_panel)
+  for (index_t k = first_k; k < min(first_k + 64, end_k); k += 16) ${io.prefetch(problem.a.tensor, problem.a.offset)}
+  % endif
+</%def>
+
+<%def name="finish(problem, value, width, at)">
+  ${io.finish(problem.epilogue, [own.substitute(**at) for own in problem.coordinates], value, width)}
+</%def>
+
 <%def name="panels(tile)">
   for (index_t p = 0, first_n = first_panel * ${tile.width}; p < end_panel - first_panel; ++p, first_n += ${tile.width}) {
     const index_t end_n = min(first_n + ${tile.width}, n_size);
@@ -52,7 +83,7 @@
   }
 </%def>
 
-${io.define("multiply", capture(registers.function, tile, "global" if plan.left_in_place else "private", "private").strip())}
+${io.define("multiply", capture(registers.function, tile, "global" if plan.left_in_place else "private", "private", steps=plan.steps).strip())}
 const index_t batch = get_group_id(2);
 % for number, (name, size, unit) in enumerate([("panel", "n_size", tile.width), ("tile", "m_size", tile.rows)]):
 const ulong ${name}s = (${size} + ${unit - 1}) / ${unit};
@@ -85,13 +116,18 @@ for (index_t first_k = 0; first_k < k_size; first_k += ${plan.depth}) {
     % endfor
     <%self:panels tile="${tile}">
       ${tile.type} *sums = partial_sums[k_size > ${plan.depth} ? tile - first_tile : 0][p];
+      ${prefetch(tile, problem)}
       multiply(sums, first_k, end_k - first_k, right_block[p], ${", ".join(f"left{r}" for r in range(tile.rows))});
       if (end_k == k_size) for (index_t m = first_m; m < end_m; ++m) {
-        const float *row = (const float *)(sums + (m - first_m) * ${tile.vectors});
-        <%self:along axis="n" first="first_n" end="end_n" width="${tile.lanes}" args="width, at">
-          <% value = f"vload{width}(0, row + (n - first_n))" if width > 1 else "row[n - first_n]" %>
-          ${io.finish(problem.epilogue, [own.substitute(**at) for own in problem.coordinates], value, width)}
-        </%self:along>
+        const ${tile.type} *row = sums + (m - first_m) * ${tile.vectors};
+        index_t n = first_n;
+        #pragma unroll
+        for (index_t v = 0; v < ${tile.vectors}; ++v) if (n + ${tile.lanes} <= end_n) {
+          ${finish(problem, "row[v]", tile.lanes, {"n": var("n") + lanes(tile.lanes)})}
+          n += ${tile.lanes};
+        }
+        #pragma unroll 1
+        for (; n < end_n; ++n) ${finish(problem, "((const float *)row)[n - first_n]", 1, {})}
       }
     </%self:panels>
   }

@@ -13,8 +13,10 @@ from primlib.cl.device import Device
 from primlib.cl.index import ceil_div, var
 from primlib.cl.matmul.lowering import contraction
 from primlib.cl.plan import Launch, Plan
+from primlib.cl.register_tile.arithmetic import Arithmetic
 from primlib.cl.register_tile.blocking import FEW_ROWS, PARTIAL_SUMS, RIGHT_BLOCK, Tile
 from primlib.cl.register_tile.product import require_vectors
+from primlib.cl.register_tile.steps import Steps
 from primlib.layout import MemoryDesc
 from primlib.planning import require, require_elements, require_types, resolve_layouts
 from primlib.primitives.matmul import Matmul
@@ -30,6 +32,10 @@ class RuntimeProduct:
     problem: Contraction
     tile: Tile
     depth = DEPTH
+
+    @property
+    def steps(self) -> Steps:
+        return Steps(Arithmetic(self.problem.semiring))
 
     @property
     def panels(self) -> int:
@@ -70,7 +76,7 @@ class RuntimeProduct:
         return Launch("matmul/runtime_cpu.cl.mako", self, tensors, grid, (1, 1, 1), scalars)
 
 
-@implementation("cl:matmul:runtime_cpu", takes=("int4",))
+@implementation("cl:matmul:runtime_cpu", takes=("int4", "semiring"))
 def runtime_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require(op.runtime, "every dim is known; needs a run-time one")
@@ -82,5 +88,6 @@ def runtime_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require(not (is_one_matrix and are_rows), "only the number of rows is open; needs other sizes or strides to be")
     problem, runtime, last = contraction(op, descs, attr), op.runtime.get("dst", frozenset()), op.dst.ndim - 1
     require(not problem.is_integer, f"src is {op.src.dtype} and weights is {op.weights.dtype}; needs sums of floats")
-    tile = Tile.of(device, FEW_ROWS if runtime - {last} else problem.m, WIDE if last in runtime else problem.n)
+    rows, columns = FEW_ROWS if runtime - {last} else problem.m, WIDE if last in runtime else problem.n
+    tile = Tile.of(device, rows, columns, Arithmetic(op.semiring).spare)
     yield Plan(descs, (RuntimeProduct(problem, tile).launch(device),), f"{tile.rows}x{tile.width}")
