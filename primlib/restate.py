@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from primlib.attr import Attr, PostBinary, Quant
 from primlib.backend import Executable, Implementation, Plan
@@ -69,23 +69,10 @@ class RestatedPlan:
         """Whatever else a back end's plans have, such as a label."""
         return getattr(object.__getattribute__(self, "parts")[0][0], name)
 
-    def build(self, build: Callable[[Any], Executable]) -> Executable:
-        return _Renaming([(build(plan), {**names, "scratchpad": "scratchpad"}) for plan, names in self.parts])
-
-
-@dataclass(frozen=True)
-class _Renaming:
-    """An executable takes addresses from its plan, and only buffers from memories, so these need no views."""
-
-    parts: Sequence[tuple[Executable, Names]]
-
-    @property
-    def source(self) -> str:
-        return "".join(executable.source for executable, _ in self.parts)
-
-    def run(self, queue: Any, memories: Mapping[str, Memory]) -> None:
-        for executable, names in self.parts:
-            executable.run(queue, {own: memories[name] for name, own in names.items() if name in memories})
+    def run(self, queue: object, memories: Mapping[str, Memory]) -> None:
+        """For plans that are their own executables. They take addresses from their descs, so memories need no views."""
+        for plan, names in self.parts:
+            cast(Executable, plan).run(queue, {own: memories[name] for name, own in names.items()})
 
 
 def restated_implementations(op: Restatable, lookup: Lookup) -> list[Implementation]:

@@ -19,7 +19,7 @@ from primlib.hostdata import pack, unpack
 from primlib.memory import Memory
 from primlib.op import Descs, Op
 from primlib.planning import resolve_layouts
-from primlib.restate import Restatable, RestatedPlan, restated_implementations
+from primlib.restate import Restatable, restated_implementations
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,8 @@ class ReferenceBackend:
             return restated_implementations(op, self.implementations)
         return [Implementation(f"cpu:{KERNELS[type(op)][0]}:ref", _plans, takes=("int4_output",))]
 
-    def build(self, plan: ReferencePlan | RestatedPlan) -> Any:
-        return plan.build(self.build) if isinstance(plan, RestatedPlan) else plan
+    def build(self, plan: ReferencePlan) -> ReferencePlan:
+        return plan
 
 
 BACKEND = ReferenceBackend()

@@ -199,7 +199,8 @@ def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool) -> Primitive:
     uses = math.prod(dims[2:]) if is_layer and len(dims) > 2 else dims[-2]  # all batches of images get one layout
     choices = [packed, [*packed, "src"]] if uses >= WORTH_PACKING else [[], packed, [*packed, "src"]]
     candidates = [PrimitiveDesc(engine, op.with_any(*names), attr) for names in choices]
-    return Primitive(next(pd for pd in candidates if pd.impl_name == candidates[-1].impl_name))
+    fastest = candidates[-1].impl_name
+    return Primitive(next(pd for pd in candidates if pd.plan.origin == "tuned" or pd.impl_name == fastest))
 
 
 @functools.cache

@@ -108,9 +108,10 @@ def programs(monkeypatch):
         def names(self):
             return Counter(re.search(r"^void (\w+)\($", source, re.MULTILINE)[1] for source in self)
 
-    def create(executable, plan, device, *rest):
-        found.update(render(launch, device.family == "gpu") for launch in all_launches(plan, device))
-        executable.build = lambda: real["__init__"](executable, plan, device, *rest)
+    def create(executable, steps, compiler):
+        steps = list(steps)
+        found.update(render(step.launch, step.aligned) for step in steps)
+        executable.build = lambda: real["__init__"](executable, steps, compiler)
 
     def run(executable, *arguments):
         if found.runs:
