@@ -137,3 +137,11 @@ def test_a_plugin_that_does_not_load_is_a_usage_error(primlib, tmp_path, text, m
 def test_a_bad_registration_is_refused(call, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         call()
+
+
+def test_the_plugin_in_the_docs_is_right(primlib, tmp_path):
+    [code] = re.findall("(?s)```python\n(.*?)```", (EXAMPLE.parents[1] / "docs/plugins.md").read_text())
+    (tmp_path / "square.py").write_text(code)
+    options = "--alg=square --dt=f16 --tag=aBx8b --inplace=true --attr-post-ops=add:f32:2"
+    status, out, _ = primlib(f"bench --plugin={tmp_path}/square.py --engine=opencl -v1 --eltwise {options} 2x5x3")
+    assert status == 0 and "my:square on" in out
