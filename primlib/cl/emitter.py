@@ -160,6 +160,10 @@ class Emitter:
             self.functions[name] = printer.function(name, formula, width, self._real)
         return f"{self._formulas[formula, width]}({', '.join(values[variable] for variable in formula.variables())})"
 
+    def any(self, tests: str, width: int) -> str:
+        """Whether a comparison of vectors of 32-bit elements holds in some lane."""
+        return self._call("any", "s32", width, tests)
+
     def define(self, name: str, text: str) -> str:
         """Put a template's own function ahead of the kernel."""
         self.functions.setdefault(name, text)

@@ -12,7 +12,7 @@ from primlib.primitives.window import MAX_STEP
 
 @dataclass(frozen=True)
 class Lrn(Op):
-    """What both directions share. The workspace holds the base of the power, in f32.
+    """What both directions share. The workspace holds the base of the power, in f32 (f64 for such a source).
 
     `window` is how far the sum reaches (before, after) an element. The default, (local_size - 1) // 2 each way, is
     oneDNN's, which sums one element too few for an even size.
@@ -36,6 +36,10 @@ class Lrn(Op):
     def scale(self) -> float:
         """alpha / n, where n does not shrink at the edges."""
         return self.alpha / self.local_size ** len(self.window_dims)
+
+    def _infer_workspace(self) -> None:
+        src = self.descs["src"]
+        self.infer("workspace", src.dims, "f64" if src.dtype == "f64" else "f32")
 
     def _check_parameters(self) -> None:
         check_choice("algorithm", self.algorithm, ("across_channels", "within_channel"))
@@ -66,7 +70,7 @@ class LrnForward(Lrn):
         self._check_parameters()
         self.infer("dst", self.src.dims, self.src.dtype)
         if check_type("training", self.training, bool):
-            self.infer("workspace", self.src.dims, "f32")
+            self._infer_workspace()
 
     def backward(self, kind: str) -> Op:
         if kind != "data":
@@ -94,4 +98,4 @@ class LrnBackward(Lrn):
         self._check_parameters()
         self.infer("diff_dst", self.src.dims, self.src.dtype)
         self.infer("diff_src", self.src.dims, self.src.dtype)
-        self.infer("workspace", self.src.dims, "f32")
+        self._infer_workspace()

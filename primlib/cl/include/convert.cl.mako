@@ -118,6 +118,17 @@ static inline void ${dtype}_put${n}(${storage}${n} value, global ${storage} *add
 }
 </%def>
 
+## PoCL's any() branches on each lane.
+<%def name="any(dtype, storage, n, real)">
+static inline bool ${dtype}_any${n}(${storage}${n} tests) {
+  #if defined(__x86_64__) && __clang_major__ >= 14
+  return __builtin_reduce_or(tests) < 0;
+  #else
+  return any(tests);
+  #endif
+}
+</%def>
+
 ## Hints for a CPU's caches. OpenCL's own prefetch() does nothing on PoCL.
 <%def name="prefetch(dtype, storage, n, real)">
 static inline void ${dtype}_prefetch(global const ${storage} *address) {
@@ -132,8 +143,9 @@ static inline void ${dtype}_prefetch(global const ${storage} *address) {
 static inline void ${dtype}_stream${n}(${storage}${n} value, global ${storage} *tensor, global ${storage} *address) {
   #if defined(__x86_64__)
   typedef ${storage}${n} unaligned __attribute__((aligned(1)));
-  if ((size_t)tensor % sizeof(value) == 0) __builtin_nontemporal_store(value, (global ${storage}${n} *)address);
-  else *(global unaligned *)address = value;
+  const bool is_aligned = (size_t)tensor % sizeof(value) == 0;
+  if (__builtin_expect(is_aligned, true)) __builtin_nontemporal_store(value, (global ${storage}${n} *)address);
+  else *(volatile global unaligned *)address = value;  // or LLVM may merge the two into a plain store
   #else
   vstore${n}(value, 0, address);
   #endif

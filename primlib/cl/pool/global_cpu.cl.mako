@@ -29,11 +29,17 @@
 <%def name="along_channels()">
   ${kind} values[${plan.vectors}], extras[${plan.vectors}];
   for (index_t i = 0; i < ${plan.vectors}; ++i) values[i] = ${identity}, extras[i] = 0.0f;
-  for (index_t pixel = 0; pixel < ${plan.op.taps}; ++pixel)
+  for (index_t first = 0; first < ${plan.op.taps}; first += ${plan.burst})
   <%self:each_vector args="channel, bounds">
-    <% offset = plan.source(channel, var("pixel")) %>
-    ${io.prefetch(src, offset.at(0) + plan.ahead) if plan.ahead else ''}
-    ${merge(plan.width, "values[i]", "extras[i]", io.load(src, offset, plan.width, bounds), f"({kind})(pixel)")}
+    <% other = io.load(src, plan.source(channel, var("pixel")), plan.width, bounds) %>
+    #pragma unroll
+    for (index_t turn = 0; turn < ${plan.burst}; ++turn) {
+      const index_t pixel = first + turn;
+      % if plan.op.taps % plan.burst:
+      if (pixel >= ${plan.op.taps}) break;
+      % endif
+      ${merge(plan.width, "values[i]", "extras[i]", other, f"({kind})(pixel)")}
+    }
   </%self:each_vector>
   <%self:each_vector args="channel, bounds">
     ${finish(channel, plan.width, bounds, value="values[i]", extra="extras[i]")}
@@ -51,7 +57,7 @@
       other = io.load(src, offset, plan.width, bounds)
       other = f"lane < {bounds[0].limit} ? {other} : {identity}" if bounds else other
     %>
-    ${io.prefetch(src, offset.at(0) + plan.ahead) if plan.ahead else ''}
+    ${io.prefetch(src, offset.at(0) + 1024)}
     ${merge(plan.width, f"value{plan.width}", f"extra{plan.width}", other, f"lane + vector * {plan.width}")}
   }
   % endfor

@@ -18,7 +18,7 @@ from primlib.primitives.pool import PoolForward
 
 WIDTH = 16  # floats, a cache line
 ACCURATE = 256  # pixels up to which a plain sum is accurate enough
-AHEAD = 512
+STREAMS = 8
 MAX_VECTORS = 128  # of channels, that one item keeps its state for
 
 
@@ -51,14 +51,9 @@ class Fold:
         return ceil_div(self.op.src.dims[1], self.vectors * self.width if self.along_channels else 1)
 
     @property
-    def ahead(self) -> int:
-        """How many elements on to prefetch: about 2 KB, in whole pixels."""
-        pixel = self.src.desc.strides[-1] if self.along_channels else 1
-        return (
-            bool(AHEAD)
-            * max(1, AHEAD // min(max(pixel, 1), self.vectors * self.width if self.along_channels else 1))
-            * pixel
-        )
+    def burst(self) -> int:
+        """The pixels that a vector of channels takes in at once. Several streams draw more from memory than one."""
+        return ceil_div(self.op.taps, ceil_div(self.op.taps, STREAMS))
 
     def merged(self, is_later: bool) -> list[Expr]:
         """The state after it has met `other` and `other_extra`. With `is_later`, that is one later pixel."""

@@ -62,11 +62,12 @@ def _winner(op: PoolForward, registers: Registers, element: list[Index]) -> list
         first = lift(axis.kernel - 1)
         for tap in reversed(range(axis.kernel - 1)):
             first = registers.when([_is_real(axis, output, tap)], tap, first)
-        start = start * axis.kernel + first
+        start = first if start == lift(0) else start * axis.kernel + first
     values = _window(op, registers, element, -math.inf)
     if len(values) > 1 and registers.rules_out_nan(values):  # the taps before the winner are those that lag behind it
         *leaders, best = itertools.accumulate(values, registers.larger)
-        return [best, registers.larger(start, registers.count(leader < best for leader in leaders))]
+        winner = registers.count(leader < best for leader in leaders)
+        return [best, winner if start == lift(0) else registers.larger(start, winner)]
     best, winner = values[0], start
     for number, value in enumerate(values[1:], 1):
         holds = (value <= best) | not_equal(best, best)

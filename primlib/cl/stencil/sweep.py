@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from primlib.cl.device import Device
@@ -22,10 +22,10 @@ from primlib.op import Op
 from primlib.planning import require, require_elements, require_types
 
 FLOATS_IN_LINE = LINE // 4
-AHEAD = 1024  # bytes between a load and the line that is prefetched with it
 SHORT = 16  # boxes along a dim that is not worth splitting between threads
-# In terms, which are vectors times taps: a box grows up to the first figure, and all its variants may have the second.
-ROOMY, LIMIT = 40, 700
+# In terms, which are vectors times taps. A box grows to a cache line within the first figure, or within the second
+# if its stores stream. All its variants together may have the third.
+ROOMY, STREAMING, LIMIT = 16, 32, 700
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Sweep:
     def _unroll(self, io: Emitter, fixed: dict[str, int], assumes: bool = False) -> Vectors:
         count = self.box.counts.dims[self.along]
         code = Vectors(self.inputs, io, self.box.width, f"box{self.along}", count, assumes)
-        for vector in self.box.vectors():
+        others = [dim for dim in range(self.box.desc.ndim) if dim != self.along]  # a line's stores stay together
+        for vector in sorted(self.box.vectors(), key=lambda vector: [vector[dim].constant for dim in others]):
             vector = [coordinate.substitute(**fixed) for coordinate in vector]
             if vector[self.along].low >= self.box.desc.dims[self.along]:
                 continue
@@ -95,19 +96,7 @@ class Sweep:
                 if epilogue.output.name == "workspace" and not DTYPES[epilogue.output.desc.dtype].is_float:
                     finish, value = io.finish_integers, f"convert_int{code.width}({value})"  # it needs no rounding
                 code.statements.append(finish(epilogue, vector, value, code.width, [*shared, *by_lane]))
-        code.statements[:0] = self._prefetches(io, code.offsets)
         return code
-
-    def _prefetches(self, io: Emitter, loads: Collection[tuple[Tensor, Index]]) -> list[str]:
-        """One for each line that the box reads and no box before it has read, some way ahead."""
-        moves = [{f"box{dim}": place + 1} for dim, place in enumerate(self.box.place) if place.terms]
-        lines = {}
-        for tensor, offset in loads:
-            size = DTYPES[tensor.desc.dtype].size
-            later = {offset.substitute(**move) for move in moves} - {offset}
-            if AHEAD and not any((tensor, other) in loads for other in later):
-                lines[tensor, offset - offset.constant % (LINE // size) + AHEAD // size] = None
-        return [io.prefetch(tensor, offset) for tensor, offset in lines]
 
     def _results(self, code: Vectors, vector: list[Index]) -> list[str]:
         """The rule runs on the elements of one phase of the period at a time, which are then interleaved."""
@@ -147,16 +136,17 @@ def sweep(
     desc = epilogues[0].output.desc
     along = inner_dim(desc)
     require(desc.digits and along, f"the output is {desc}; needs an innermost dim other than the batch")
-    periods = [1, 1, *(periods or [1] * (desc.ndim - 2))]
+    tensors = [*inputs, *(tensor for epilogue in epilogues for tensor in epilogue.tensors)]
+    is_large, periods = exceeds_cache(tensors, device), [1, 1, *(periods or [1] * (desc.ndim - 2))]
     for shrink in (1, 2, 4):
-        box = _box(desc, device.lanes, taps, periods, [1, *(ceil_div(run, shrink) for run in runs or [1] * len(reach))])
+        lengths = [1, *(ceil_div(run, shrink) for run in runs or [1] * len(reach))]
+        box = _box(desc, device.lanes, (STREAMING if is_large else ROOMY) // taps, periods, lengths)
         size, extent = desc.dims[along], box.extents[along]
         variants = min(ceil_div(size, extent), 1 + 2 * ceil_div(reach[along - 1], extent) + (size % extent > 0))
         if (terms := box.size // box.width * taps * variants) <= LIMIT:
             break
     require(terms <= LIMIT, f"a thread would unroll {terms} terms; needs at most {LIMIT}")
-    tensors = [*inputs, *(tensor for epilogue in epilogues for tensor in epilogue.tensors)]
-    if exceeds_cache(tensors, device):
+    if is_large:
         epilogues = tuple(streaming(epilogue) if _fills_lines(epilogue, box) else epilogue for epilogue in epilogues)
     plan = Sweep(op, rule, box, periods[along], inputs, epilogues)
     return launch_threads(
@@ -164,13 +154,13 @@ def sweep(
     )
 
 
-def _box(desc: MemoryDesc, widest: int, taps: int, periods: Sequence[int], runs: Sequence[int]) -> Box:
-    """It spans a cache line along the lanes if that takes few terms, but no more than a block of the layout."""
+def _box(desc: MemoryDesc, widest: int, most: int, periods: Sequence[int], runs: Sequence[int]) -> Box:
+    """Along the lanes it spans a cache line, if it then has at `most` so many vectors, but not more than a block."""
     along, room = inner_dim(desc), desc.digits[-1].size
     width = max(4, min(widest, 1 << (ceil_div(room, periods[along]) - 1).bit_length()))
     extents = [period * min(run, ceil_div(size, period)) for size, period, run in zip(desc.dims, periods, runs)]
     extents[along] = unit = periods[along] * width
-    wanted = max(runs[along], FLOATS_IN_LINE if 2 * math.prod(extents) // width * taps <= ROOMY else 1)
+    wanted = max(runs[along], FLOATS_IN_LINE if 2 * math.prod(extents) // width <= most else 1)
     extents[along] = ceil_div(min(wanted, room), unit) * unit
     return Box(desc, tuple(extents), width)
 

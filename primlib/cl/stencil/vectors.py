@@ -27,9 +27,9 @@ class Vectors(Registers):
     ) -> None:
         super().__init__(tensors)
         self.width, self.kind, self.interior = width, printer.vector("float", width), range(count)
-        self.offsets: dict[tuple[Tensor, Index], None] = {}  # where each load starts
         self.assumed: list[Bound] = []
         self.sum: str | None = None  # of the values that were taken not to be NaN
+        self._summed: set[Expr] = set()
         self._io, self._along, self._assumes = io, along, assumes
 
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0, bounds: Sequence[Bound] = ()) -> Expr:
@@ -41,7 +41,6 @@ class Vectors(Registers):
         offset = tensor.at(coordinates)
         picks: list[Lane] = [(printer.literal(fill), None)] * self.width
         for lane, (start, width, place) in zip(used, _cover(offset, used, self.width)):
-            self.offsets[tensor, start] = None
             text = self._io.load(tensor, start + lanes(width), width)
             text = f"({test}) ? {text} : {printer.literal(fill)}" if test else text
             picks[lane] = super()._declare(printer.vector("float", width), text), place if width > 1 else None
@@ -84,19 +83,19 @@ class Vectors(Registers):
 
     def rules_out_nan(self, values: Sequence[Expr]) -> bool:
         if self._assumes:
-            self.sum = self.name(total(values if self.sum is None else [*values, variable(self.sum)]))
+            terms = [value for value in values if value not in self._summed]
+            self._summed.update(terms)
+            while len(terms) > 1:  # in pairs, for a short chain
+                terms = [total(terms[i : i + 2]) for i in range(0, len(terms), 2)]
+            self.sum = self.name(total(terms if self.sum is None else [*terms, variable(self.sum)]))
         return self._assumes
 
     def count(self, tests: Iterable[Expr]) -> Expr:
         return self._vector(f"convert_{self.kind}(-({' + '.join(map(self.name, tests))}))")  # true is -1
 
     def all_numbers(self) -> str:
-        """The test that no lane of `sum` is NaN. PoCL's any() would branch on each."""
-        if self.sum is None:
-            return "true"
-        half = self.width // 2
-        pairs = super()._declare(f"long{half}", f"as_long{half}({self.sum} != {self.sum})")
-        return f"({' | '.join(f'{pairs}.s{i}' for i in range(half))}) == 0"
+        """The test that no lane of `sum` is NaN."""
+        return f"!{self._io.any(f'{self.sum} != {self.sum}', self.width)}" if self.sum else "true"
 
     def _split(self, bounds: Iterable[Bound]) -> tuple[list[Bound], list[Bound]]:
         shared, by_lane = [], []
