@@ -13,12 +13,13 @@ from primlib.cl.pool import rules
 from primlib.cl.pool.global_cpu import fold
 from primlib.cl.stencil.kernel import inputs_of, planes_as_rows
 from primlib.cl.stencil.links import is_global, periods
-from primlib.cl.stencil.sweep import require_sweep, sweep
+from primlib.cl.stencil.sweep import FLOATS_IN_LINE, require_sweep, sweep
+from primlib.cl.walk import inner_dim
 from primlib.layout import MemoryDesc
 from primlib.planning import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 
-NEAR = 4096  # elements
+NEAR = 4096  # elements that a first-level cache can be trusted to keep
 
 
 @implementation("cl:pool:vector_cpu")
@@ -53,6 +54,7 @@ def _runs(op: PoolForward, src: MemoryDesc) -> list[int]:
     runs = [1] * (src.ndim - 1)
     if src.ndim > 3 and (axis := op.axes[-2]).extent > axis.stride and src.strides[-2] * axis.extent > NEAR:
         runs[-2] = 2
+        runs[0] = FLOATS_IN_LINE if inner_dim(src) == 1 else 1
     return runs
 
 
