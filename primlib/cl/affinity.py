@@ -11,7 +11,6 @@ from dataclasses import replace
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.cl.render import ALIGNMENT
-from primlib.cl.threads import exceeds_cache
 from primlib.layout import MemoryDesc
 
 WORTHWHILE = 2**22  # bytes; with fewer, the launch that clears the claims costs more than it saves
@@ -23,9 +22,7 @@ def with_affinity(*launches: Launch, device: Device) -> tuple[Launch, ...]:
     claims = Tensor("claims", MemoryDesc((device.compute_units,), "s32"), True, start + -start % ALIGNMENT)
     result: list[Launch] = []
     for launch in launches:
-        is_cached = sum(t.desc.nbytes for t in launch.tensors) >= WORTHWHILE and not exceeds_cache(
-            launch.tensors, device
-        )
+        is_cached = WORTHWHILE <= sum(tensor.desc.nbytes for tensor in launch.tensors) <= device.cache
         if device.family == "cpu" and is_cached and launch.grid == (device.compute_units,) != (1,):
             result.append(Launch("affinity.cl.mako", None, (claims,), (1,), (1,)))
             launch = replace(launch, tensors=(*launch.tensors, claims))

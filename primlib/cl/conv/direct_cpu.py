@@ -14,7 +14,8 @@ from primlib.cl.conv import lowering
 from primlib.cl.conv.padded_cpu import Padded
 from primlib.cl.conv.support import require_direct
 from primlib.cl.device import Device
-from primlib.cl.elementwise.generic import Map
+from primlib.cl.elementwise.part import Part
+from primlib.cl.elementwise.sweep import launch_part
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import ceil_div
 from primlib.cl.plan import Launch, Plan
@@ -26,7 +27,7 @@ from primlib.cl.register_tile.factors import arithmetic_of
 from primlib.cl.register_tile.problem import Problem, dequantized
 from primlib.cl.register_tile.product import Product, Tactic, require_vectors, tactics
 from primlib.cl.register_tile.thin import Thin
-from primlib.cl.walk import Walk, inner_dim
+from primlib.cl.walk import inner_dim
 from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -192,4 +193,4 @@ class Direct:
             return []
         require(not epilogue.reads_output, f"strides {self.op.strides} skip some outputs; needs no sum post-op")
         empty = replace(epilogue, formula=epilogue.formula.substitute(value=0))
-        return [Map(Walk.over(epilogue.output.desc, self.device.lanes), empty).launch(self.device)]
+        return [launch_part(Part.of(empty), self.device, self.device.lanes)]

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.device import Device
 from primlib.cl.elementwise import formula
-from primlib.cl.elementwise.part import Describe, Part
-from primlib.cl.elementwise.sweep import Items, launch_part, launch_sweeps
-from primlib.cl.epilogue import Epilogue
+from primlib.cl.elementwise.part import Describe
+from primlib.cl.elementwise.sweep import Items, launch_sweeps
 from primlib.cl.plan import Launch, Plan
-from primlib.cl.walk import Walk
 from primlib.op import Op
 from primlib.planning import resolve_layouts
 
@@ -28,17 +25,6 @@ def generic(name: str, describe: Describe) -> Implementation:
         yield Plan(descs, tuple(launches))
 
     return Implementation(f"cl:{name}:ref", plans)
-
-
-@dataclass(frozen=True)
-class Map:
-    """An epilogue alone, in vectors of the walk's width."""
-
-    walk: Walk
-    epilogue: Epilogue
-
-    def launch(self, device: Device) -> Launch:
-        return launch_part(Part.of(self.epilogue), device, self.walk.width)
 
 
 eltwise_ref, reorder_ref = generic("eltwise", formula.describe), generic("reorder", formula.describe)

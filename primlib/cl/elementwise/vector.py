@@ -56,6 +56,7 @@ def vector_then_generic(name: str, describe: Describe) -> list[Implementation]:
 
 
 def _items(part: Part, op: Op) -> Sweep:
+    """The widest vectors that a GPU can load whole."""
     tensors = _leading(part, op)
     widest = VECTOR_BYTES // max(DTYPES[tensor.desc.dtype].size for tensor in tensors)
     sweeps = (Items(part, width) for width in WIDTHS if width <= widest)
@@ -63,6 +64,7 @@ def _items(part: Part, op: Op) -> Sweep:
 
 
 def _runs(part: Part, op: Op, device: Device, streams: bool) -> Sweep:
+    """The longest runs, in the vectors that take the fewest steps."""
     sweep = _longest_run(part, part.tensors)
     if not sweep or (sweep.run < SHORT_RUN and not sweep.is_flat):
         sweep = _longest_run(part, _leading(part, op))

@@ -5,13 +5,17 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import primlib as pl
 from primlib import expr as e
 from primlib.bench.grammar import expand
 from primlib.bench.verify import verify
 from primlib.cl.render import render
+from primlib.primitives.axis import with_size
 from tests.cl.test_oclgrind import simulate
+from tests.strategies import layouts, shapes
 from tests.support import check, run
 
 D = pl.MemoryDesc
@@ -79,6 +83,37 @@ def test_a_problem_is_spelled_back(case):
 def test_generic_kernels_take_the_other_layouts(cpu_family, line):
     for case in expand(line.split()):
         assert not verify(pl.PrimitiveDesc(cpu_family, case.op, impl=f"cl:{case.driver.name}:ref")).faults
+
+
+@st.composite
+def problems(draw):
+    dims = draw(shapes(3, 4, max_size=9))
+    axis, size = draw(st.integers(0, len(dims) - 1)), draw(st.integers(1, 9))
+    other, along = with_size(dims, axis, size), with_size([1] * len(dims), axis, size)
+    edges = st.tuples(st.integers(-1, 3), st.integers(0, 3))
+    pad = {"padding": [draw(edges) for _ in dims], "interior": draw(st.integers(0, 1)), "flip": [axis], "value": 3}
+    src = draw(layouts(dims))
+    op = draw(
+        st.sampled_from(
+            [
+                pl.Binary(src, draw(layouts(with_size(dims, axis, 1))), algorithm="sub"),
+                pl.Concat([src, draw(layouts(other))], axis=axis),
+                pl.Pad(src, **pad),
+                pl.Gather(src, draw(layouts(along, ["s32"])), axis=axis),
+                pl.GatherBackward(src, draw(layouts(along, ["s32"])), axis=axis),
+                pl.ResamplingForward(src, D((*dims[:-1], size), "f32", "any"), algorithm="linear"),
+                pl.ResamplingBackward(src, D((*dims[:-1], size), "f32", "any"), algorithm="linear"),
+            ]
+        )
+    )
+    output = op.outputs[0].name
+    return dataclasses.replace(op, **{output: draw(st.just(op.descs[output]) | layouts(op.descs[output].dims))})
+
+
+@settings(max_examples=8)
+@given(problems())
+def test_any_layouts(opencl, op):
+    check(pl.PrimitiveDesc(opencl, op), atol=1e-5)
 
 
 def test_the_vector_kernel_says_why_it_declines(opencl):
