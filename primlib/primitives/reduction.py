@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_float
@@ -62,7 +63,7 @@ class Reduction(Op):
         return tuple(axis for axis, size in enumerate(self.src.dims) if size != 1 and self.dst.dims[axis] == 1)
 
 
-def _check_axes(given: Sequence[int], src: MemoryDesc) -> tuple[int, ...]:
+def _check_axes(given: Any, src: MemoryDesc) -> tuple[int, ...]:
     listed = given if isinstance(given, (tuple, list, range)) else [given]
     axes = sorted(check_axis(axis, src, "axes") for axis in listed)
     if not axes or len(set(axes)) < len(axes):

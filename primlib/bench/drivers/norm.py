@@ -28,6 +28,7 @@ from primlib.bench.options import (
 from primlib.bench.problems import Problem, parse_descriptor, parse_dims, spell_descriptor, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
+from primlib.op import Op
 from primlib.primitives import norm
 from primlib.primitives.norm import STATISTICS, Norm, NormBackward, NormForward
 
@@ -52,13 +53,15 @@ class NormDriver(Driver):
     def invalid(self, problem: Problem, values: Values) -> str:
         return in_place_fault(values, values["dt"], values["tag"])
 
-    def op(self, problem: Problem, values: Values) -> Norm:
+    def op(self, problem: Problem, values: Values) -> Op:
         dims = (
             problem.tensors[0] if problem.tensors else (problem.keys["mb"], problem.keys["ic"], *problem.spatial("i"))
         )
         src, dst = (tensor(dims, dtype, tag) for dtype, tag in zip(values["dt"], values["tag"]))
         weights = tensor([dims[-1 if problem.tensors else 1]], values.get("ss_dt", "f32"), "a")
-        given = {name: weights for name, flag in (("scale", "C"), ("shift", "H")) if flag in values["flags"]}
+        given: dict[str, Any] = {
+            name: weights for name, flag in (("scale", "C"), ("shift", "H")) if flag in values["flags"]
+        }
         own = self.own_fields(problem, values, src)
         op = self.forward(
             src, dst, global_stats="G" in values["flags"], training=values["dir"] != "FWD_I", **given, **own

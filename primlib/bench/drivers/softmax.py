@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from primlib.bench.compare import EPSILON, Tolerance
@@ -57,17 +59,20 @@ class SoftmaxDriver(Driver):
         is_unsigned = isinstance(op, SoftmaxForward) and op.src.dtype == "u8"
         levels = rng.choice([100, 200 if is_unsigned else -100], with_size(plain.dims, op.axis, 1)).astype(np.int32)
         src = levels + integers(rng, plain, -3, 3)
+        if not DTYPES[op.dst.dtype].is_float and src.size:  # one element of each row must round to 1
+            length = plain.dims[op.axis]
+            winners = rng.integers(length, size=levels.shape)
+            np.put_along_axis(src, winners, levels + 3 + math.ceil(math.log(length)), op.axis)
         if isinstance(op, SoftmaxForward):
             return {"src": src}
-        return reference(SoftmaxForward(plain, **op.parameters), {"src": src}) | {
-            "diff_dst": nonzero_integers(rng, op.diff_dst, 4)
-        }
+        forward = reference(SoftmaxForward(plain, **op.parameters), {"src": src})
+        return forward | {"diff_dst": nonzero_integers(rng, op.diff_dst, 4)}
 
     def tolerance(self, op: Softmax, name: str, expected: np.ndarray) -> Tolerance:
         """A narrow output adds one rounding, and loses most of a long row's probabilities."""
         dtype, backward = op.descs[name].dtype, 4 if name == "diff_src" else 1
         if not DTYPES[dtype].is_float:
-            return Tolerance(zeros=1 if op.is_log and dtype == "u8" else 1 - 1 / max(2, expected.shape[op.axis]))
+            return Tolerance(zeros=1 if op.is_log and dtype == "u8" else 1 - 0.9 / max(2, expected.shape[op.axis]))
         threshold = max(10 * (5 if op.is_log else 1) * backward * EPSILON["f32"], EPSILON[dtype])
         zeros = 0.99 if DTYPES[dtype].size == 1 else None
         return Tolerance(threshold, backward * EPSILON["f32"] * max(1, largest(expected)), zeros)

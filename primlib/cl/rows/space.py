@@ -35,6 +35,7 @@ class Space:
     reduced: tuple[Axis, ...]
     across: bool = False  # whether neighbours in memory are in neighbouring columns, and not in one row
     irregular: Mapping[str, Index] = field(default_factory=dict)  # offsets that no stride gives, over COLUMN and STEP
+    spread: int = 1  # the neighbouring columns that make one row
 
     @staticmethod
     def flat(rows: Rows) -> Space:
@@ -53,7 +54,7 @@ class Space:
         kept, reduced = (_merged(axis for axis, is_kept in found if is_kept == wanted) for wanted in (True, False))
         space = Space(kept, reduced, across=bool(found) and found[-1][1])
         if space.across and len(kept) > 1 and kept[-2].continues(kept[-1], kept[-1].strides):
-            return _with_columns(kept[:-2], *kept[-2:], reduced)
+            return _with_columns(kept[:-2], kept[-2], kept[-1], reduced)
         return space
 
     @property
@@ -96,8 +97,9 @@ class Space:
         return not self.across and self.runs > 1 and is_dense
 
     def widened(self) -> Space:
-        """With each step as a column of its own, so that vectors cover short runs. It splits every row."""
-        return _with_columns(self.kept[:-1], self.kept[-1], self.reduced[-1], self.reduced[:-1])
+        """With each step as a column of its own, so that vectors cover short runs."""
+        space = _with_columns(self.kept[:-1], self.kept[-1], self.reduced[-1], self.reduced[:-1])
+        return replace(space, spread=self.steps)
 
 
 def _with_columns(kept: tuple[Axis, ...], outer: Axis, inner: Axis, reduced: tuple[Axis, ...]) -> Space:

@@ -60,6 +60,18 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
       <%self:each_column>${block(folds, "step_end", 1)}</%self:each_column>
     }
   </%rows:each_run>
+  % for fold in folds if plan.space.spread > 1 and not plan.parts else ():
+  ${merge_columns(fold)}
+  % endfor
+</%def>
+
+## Gives each column of a row the value of them all.
+<%def name="merge_columns(fold)">
+  for (index_t first = 0; first < columns; first += ${plan.space.spread}) {
+    real *own = (real *)row_${fold.name} + first;
+    for (index_t other = 1; other < ${plan.space.spread}; ++other) ${rows.merge(fold, "own[0]", "own[other]", 1)}
+    for (index_t other = 1; other < ${plan.space.spread}; ++other) own[other] = own[0];
+  }
 </%def>
 
 <%def name="fold_along(folds)">

@@ -72,9 +72,8 @@ class StripKernel(Kernel):
         passes = [each.folds for each in self.schedule.passes] + [()] * bool(self.work.per_element)
         if self.width < WIDTHS[0] or len(passes) < 2:
             return []
-        large = [
-            each for each in self.work.used if each.desc.size >= self.space.rows * self.space.runs * self.space.steps
-        ]
+        elements = self.space.rows * self.space.runs * self.space.steps
+        large = [each for each in self.work.used if each.desc.size >= elements]
         wanted = [(each, var("ahead")) for each in large if not each.writes and folds == passes[1]]
         wanted += [(each, Index()) for each in large if each.writes and not each.streams and folds == passes[-2]]
         return [(each, self.offsets[each.name].at(0) + ahead) for each, ahead in wanted]
@@ -97,12 +96,19 @@ class Strips:
         if space.across:
             count = 1 if length <= LONGEST_STRIP else max(ceil_div(size, PART), ceil_div(length, LONGEST_STRIP))
         else:
-            each = sum(DTYPES[tensor.desc.dtype].size for tensor in work.used if space.varies_in_a_row(tensor.name))
-            count = 1 if 2 * size * each * self.device.compute_units <= self.device.cache else ceil_div(size, PART)
+            count = 1 if self._stays_in_cache(work, space, size) else ceil_div(size, PART)
         wanted = UNITS_PER_CORE * self.device.compute_units
         if 2 * units * count < wanted and units * size >= PART:
             count = max(count, min(ceil_div(wanted, units), size // SMALLEST_PART))
         return Parts.of(space, count, 1 if space.across else _width(space))
+
+    def takes_whole(self, work: Work, space: Space) -> bool:
+        """Whether the rows of a widened space need no split: one strip holds whole rows, and their vectors exactly."""
+        length, units = space.runs * space.steps, space.rows // space.columns
+        is_one_strip = space.columns <= WIDEST_STRIP and space.columns % WIDTHS[0] == 0 and length <= 8 * LONGEST_STRIP
+        shares_out = units >= 4 * self.device.compute_units or units * space.columns * length < PART
+        fits = self._stays_in_cache(work, space, space.columns * length)
+        return bool(work.per_element) and is_one_strip and shares_out and fits
 
     def batch(self, work: Work, units: int) -> int:
         """Those of one work-item. Many items share out best, but each has its own tallies."""
@@ -110,19 +116,19 @@ class Strips:
         return min(max(1, units // items), LARGEST_BATCH)
 
     def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
-        width, strips = _width(space), _strips(space, 1 if parts else space.runs * space.steps)
+        width, strips = _width(space), _strips(space, 1 if parts or space.spread > 1 else space.runs * space.steps)
         units = space.rows // space.columns * strips.pieces * (parts.count if parts else 1)
         streams = bool(work.per_element) and space.inner.size % WIDTHS[0] == 0 and exceeds_cache(work.used, self.device)
         longest = strips.share + width * (strips.size > strips.share * strips.pieces)
         can_stash = space.runs == 1 and space.steps * (longest if space.across else 1) <= STASH
         kernel = StripKernel(_streaming(work) if streams else work, space, parts, width, can_stash, streams)
-        scalars = {
-            "units": units,
-            "batch": self.batch(work, units),
-            "ahead": _ahead(work, space, strips, parts),
-            **strips.scalars("column"),
-        }
-        return kernel.launch("rows/strips.cl.mako", ceil_div(units, self.batch(work, units)), 1, scalars)
+        batch, ahead = self.batch(work, units), _ahead(work, space, strips, parts)
+        scalars = {"units": units, "batch": batch, "ahead": ahead, **strips.scalars("column")}
+        return kernel.launch("rows/strips.cl.mako", ceil_div(units, batch), 1, scalars)
+
+    def _stays_in_cache(self, work: Work, space: Space, elements: int) -> bool:
+        each = sum(DTYPES[tensor.desc.dtype].size for tensor in work.used if space.varies_in_a_row(tensor.name))
+        return 2 * elements * each * self.device.compute_units <= self.device.cache
 
 
 def _ahead(work: Work, space: Space, strips: Cut, parts: Parts | None) -> int:

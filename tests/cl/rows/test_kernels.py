@@ -38,6 +38,7 @@ def shapes(form, sizes):
         (1, "--bnorm --flags=GCH --dir=FWD_I --attr-post-ops=relu:0.5+add:f32:per_oc --tag=aBx16b mb2ic32iw9"),
         (2, "--lnorm --flags=CH --dir=BWD_DW --inplace=true 3x16 130x37 5x41x100"),
         (3, "--gnorm --flags=CH --tag=axb g6mb2ic18iw20"),
+        (1, "--gnorm --flags=CH --tag=axb --inplace=true --dir=FWD_D,BWD_D g16mb2ic48iw21"),
         (4, "--gnorm --flags=CH --dir=BWD_DW --inplace=true --tag=axb g6mb2ic18iw20"),
         (2, "--reduction --attr-post-ops=sum+add:f32 300000:1 2x3x50000:1x3x1 3000x21:1x21"),
         (1, "--reduction --alg=min --sdt=s8 --ddt=s8 3x4x5x6x17:3x1x5x1x17"),

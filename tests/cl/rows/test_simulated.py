@@ -9,7 +9,7 @@ PROBLEMS = [
     "--softmax --dir=FWD_D,BWD_D 3x21 --dir=FWD_D 2x5x18",
     "--bnorm --flags=CHA --dir=FWD_D,BWD_DW mb17ic3iw2",
     "--lnorm --flags=CH --dir=FWD_D,BWD_DW 5x19",
-    "--gnorm --flags=CH --dir=FWD_D,BWD_DW --tag=axb g2mb2ic6iw3",
+    "--gnorm --flags=CH --dir=FWD_D,BWD_DW --tag=axb g2mb2ic6iw3 --dir=FWD_D g8mb1ic16iw16",
 ]
 
 
