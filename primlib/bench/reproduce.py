@@ -64,7 +64,7 @@ def _differing(wanted: Descs, got: Descs) -> dict[str, MemoryDesc]:
 
 def replay(log: Path, options: Sequence[str]) -> tuple[list[Case], list[str]]:
     """Each distinct problem of a log under `options`, and why others are left out. A name counts the executions."""
-    if stray := next((word for word in options if "=" not in word and not re.match("-v[0-9]", word)), None):
+    if stray := next((word for word in options if not re.match("-v[0-9]|--(?!batch=).*=", word)), None):
         raise UsageError(f"{stray}: the log gives the drivers and the problems; --replay takes only options")
     counts: collections.Counter[tuple[str, str]] = collections.Counter()
     first: dict[tuple[str, str], int] = {}

@@ -114,6 +114,8 @@ class Compiler:
         if self._trims_prelude and (text := prelude.with_prelude(job.source)):
             with contextlib.suppress(DeviceError):  # an error that counts comes from the source as it was written
                 program = self._compile(replace(job, source=text, options=f"{job.options} {prelude.OPTION}"), binary)
+            if program is None:
+                program, self._trims_prelude = self._compile(job, binary), False  # so it was the prelude's fault
         program = program or self._compile(job, binary)
         if binary != b"":
             program.compile_ms = (time.perf_counter() - start) * 1e3

@@ -13,6 +13,7 @@ import re
 from pathlib import Path
 
 OPTION = "-D_OPENCL_H_"  # the header's include guard
+_UNGUARD = "#undef _OPENCL_H_\n#undef _CLANG_OPENCL_H\n"  # the second is that of PoCL's additions, in later versions
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"^(\w[\w *]* __ovld [\w *]*?(\w+) ?\([^()#]*\);\n)", re.MULTILINE)
 _UNSAFE = re.compile(r"##|#\s*include|FP_ILOGB")  # names that the text does not show; macros that PoCL redefines later
@@ -25,7 +26,7 @@ def with_prelude(source: str) -> str | None:
         return None
     named = {"", *re.findall(r"\w+", source)}
     prelude = "".join(text for name, text in pieces if name in named)
-    return f"#undef _OPENCL_H_\n{prelude}\n#pragma OPENCL EXTENSION all : disable\n#line 1\n{source}"
+    return f"{_UNGUARD}{prelude}\n#pragma OPENCL EXTENSION all : disable\n#line 1\n{source}"
 
 
 @functools.cache
