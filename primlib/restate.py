@@ -93,8 +93,8 @@ def _plans(
     views = restatement.views(op)
     has_bias = any(name == AS_POST_OP for name, _ in views.values())
     for name in attr.operands:
-        position, underscore, rest = name.removeprefix("post_op_").partition("_")
-        views[name] = f"post_op_{int(position) + has_bias}{underscore}{rest}", views["dst"][1]
+        position, underscore, suffix = name.removeprefix("post_op_").partition("_")
+        views[name] = f"post_op_{int(position) + has_bias}{underscore}{suffix}", views["dst"][1]
     names = {name: own for name, (own, _) in views.items()}
     for argument, (name, _) in attr.quants.items():
         names[argument] = argument if name == "dst" else names[name] + argument.removeprefix(name)
@@ -112,7 +112,8 @@ def _plans(
     given |= {name: desc for name, desc in chosen.items() if desc}
     rest = []
     if "diff_bias" in given and "diff_bias" not in views:
-        given["diff_bias"] = op.with_descs({"diff_bias": given["diff_bias"].with_layout("a")}).descs["diff_bias"]
+        if given["diff_bias"].is_any:
+            given["diff_bias"] = given["diff_bias"].with_layout("a")
         rest.append(_bias_gradient(given["diff_dst"], given["diff_bias"], lookup, device))
     for plan in itertools.chain([best], plans):
         yield RestatedPlan(given, ((plan, names), *rest))

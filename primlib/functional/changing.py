@@ -17,7 +17,8 @@ Shape = tuple[tuple[int, ...], ...]
 def changing_dims(op: Op) -> dict[str, list[int]]:
     """The fewest dims in which `op` differs from several earlier ones of its kind. It is remembered in its turn."""
     descs = op.descs
-    history = _history((type(op), *op.parameters.values(), *((name, d.dtype, d.ndim) for name, d in descs.items())))
+    kind: Hashable = type(op), *op.parameters.values(), *((name, d.dtype, d.ndim) for name, d in descs.items())
+    history = _history(kind)
     shape = tuple(desc.dims for desc in descs.values())
     differences = Counter(_difference(shape, earlier) for earlier in set(history) if earlier != shape)
     if shape not in history:

@@ -40,7 +40,8 @@ class Deconv(Restatable):
 
     def restatements(self) -> Sequence[Restatement]:
         src, weights, dst = self.roles
-        image, taps = View(*["ncdhw"[: 2 + len(self.axes)]] * 2), "dhw"[: len(self.axes)]
+        taps = "dhw"[: len(self.axes)]
+        image = View(f"nc{taps}", f"nc{taps}")
         if self.has_group_dim or self.groups == 1:
             group = "g" * self.has_group_dim
             swap = View(f"{group}oi{taps}", f"{group}io{taps}")

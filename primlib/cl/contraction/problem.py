@@ -57,15 +57,13 @@ class Operand:
         """An op's argument, with its run-time dims and its quantization."""
         runtime, applied = op.runtime.get(name, ()), Dequantization.of(op, descs, attr, name)
 
-        def place(tensor: Tensor) -> Operand:
-            return Operand(tensor, tensor.at(coordinates), tuple(bounds))
+        def place(own: Tensor | None) -> Operand | None:
+            own = own and opened(own, [dim for dim in runtime if own.desc.dims[dim] > 1])
+            return own and Operand(own, own.at(coordinates), tuple(bounds))
 
-        parts = {
-            kind: place(opened(tensor, [dim for dim in runtime if tensor.desc.dims[dim] > 1]))
-            for kind, tensor in vars(applied).items()
-            if tensor
-        }
-        return replace(place(opened(Tensor(name, descs[name]), runtime, broadcast)), **parts)
+        tensor = opened(Tensor(name, descs[name]), runtime, broadcast)
+        zero_points, scales = place(applied.zero_points), place(applied.scales)
+        return Operand(tensor, tensor.at(coordinates), tuple(bounds), zero_points=zero_points, scales=scales)
 
     @property
     def parts(self) -> list[Operand]:
@@ -115,8 +113,8 @@ class Contraction:
     ) -> Contraction:
         """An op's first output, from two of its `Operand.factor`s."""
         epilogue = opened_epilogue(op, Epilogue.of(descs, attr, op.outputs[0].name, op=op, dequantizes=True))
-        options = {"semiring": op.parameters.get("semiring"), "typical": typical, "may_split": may_split or not typical}
-        return Contraction(*sizes, a, b, epilogue, tuple(coordinates), **options)
+        problem = Contraction(*sizes, a, b, epilogue, tuple(coordinates), semiring=op.parameters.get("semiring"))
+        return replace(problem, typical=typical, may_split=may_split) if typical else problem
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:

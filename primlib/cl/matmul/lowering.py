@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from primlib.attr import Attr
 from primlib.cl.contraction.problem import BATCH, Contraction, K, M, N, Operand, Sizes
@@ -23,7 +24,7 @@ def contraction(op: Matmul, descs: Descs, attr: Attr) -> Contraction:
     shared = [dim for dim in range(last - 1) if op.weights.dims[dim] == 1 and dim not in weights_runtime]
     joined = [*(shared if is_row_major else ()), last - 1]
 
-    def split(values: Sequence) -> tuple[list, list]:
+    def split(values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """Into the batch and the rows."""
         batch, rows = ([values[dim] if (dim in joined) == side else 1 for dim in range(last)] for side in (False, True))
         return batch, rows
