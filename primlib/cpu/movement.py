@@ -23,7 +23,7 @@ def shuffle(op: Shuffle, arrays: Arrays) -> Arrays:
 
 
 def pad(op: Pad, arrays: Arrays) -> Arrays:
-    src, dst = np.flip(arrays["src"], op.flip), np.full(op.dst.dims, op.value)
+    src, dst = np.flip(arrays["src"], tuple(op.flip)), np.full(op.dst.dims, op.value)
     places = [np.arange(n) * (gap + 1) + before for n, gap, (before, _) in zip(src.shape, op.interior, op.padding)]
     kept = [(place >= 0) & (place < size) for place, size in zip(places, dst.shape)]
     dst[np.ix_(*(place[keep] for place, keep in zip(places, kept)))] = src[np.ix_(*kept)]

@@ -24,8 +24,8 @@ def backward(op: ResamplingBackward, arrays: Arrays) -> Arrays:
         rows = values.swapaxes(dim, -1)
         low, high, share = _taps(op.algorithm, inputs, outputs)
         sums = np.zeros((*rows.shape[:-1], inputs))
-        np.add.at(sums, (..., low), rows * (1 - share))
-        np.add.at(sums, (..., high), np.where(share == 0, 0, rows * share))
+        np.add.at(sums.T, low, (rows * (1 - share)).T)
+        np.add.at(sums.T, high, np.where(share == 0, 0, rows * share).T)
         values = sums.swapaxes(dim, -1)
     return {"diff_src": values}
 

@@ -53,8 +53,8 @@ class BinaryDriver(Driver):
         first, second, *third = problem.tensors
         has_condition = third or values["alg"] == "select"
         condition = tensor([*third, first][0], "s8", values["stag"][0]) if has_condition else None
-        sources = map(tensor, (first, second), values["sdt"], values["stag"])
-        op = Binary(*sources, src_2=condition, algorithm=values["alg"])
+        src_0, src_1 = map(tensor, (first, second), values["sdt"], values["stag"])
+        op = Binary(src_0, src_1, src_2=condition, algorithm=values["alg"])
         return replace(op, dst=tensor(op.dst.dims, values["ddt"], values["dtag"]))
 
     def spell(self, op: Binary) -> list[str]:

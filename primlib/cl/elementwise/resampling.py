@@ -34,7 +34,8 @@ class Reach(NamedTuple):
 
 
 def forward(op: ResamplingForward, attr: Attr, descs: Descs, device: Device) -> Kernels:
-    x, shares = axes(descs["dst"]), {}
+    x = axes(descs["dst"])
+    shares: dict[str, tuple[Index, int]] = {}
     places = [[axis] for axis in x]
     for dim, inputs, outputs in op.axes:
         centre, unit = (2 * x[dim] + 1) * inputs, 2 * outputs
