@@ -6,7 +6,7 @@ Sizes and strides are launch arguments, so problems with the same formulas and o
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.cl.emitter import Emitter
@@ -116,7 +116,12 @@ class Kernel:
         offset = self.offsets[name]
         if self.parts and name in self.work.per_row:
             offset += var("part * rows")
-        return io.store(self.work.tensors[name], offset, value, width)
+        tensor = self.work.tensors[name]
+        twins = [f"{name} == {each.name}" for each in self.work.used if each.desc == tensor.desc and not each.writes]
+        if tensor.streams and twins:  # in place, bypassing the cache would evict the line that was just read
+            cached, streamed = (io.store(replace(tensor, streams=on), offset, value, width) for on in (False, True))
+            return f"if ({' || '.join(twins)}) {cached}\nelse {streamed}"
+        return io.store(tensor, offset, value, width)
 
     @property
     def offsets(self) -> Mapping[str, Index]:

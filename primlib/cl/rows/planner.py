@@ -7,6 +7,7 @@ from typing import Any
 
 from primlib.attr import Attr
 from primlib.backend import Implementation
+from primlib.cl.affinity import with_affinity
 from primlib.cl.device import Device
 from primlib.cl.plan import Plan
 from primlib.cl.rows.launches import Form, launches
@@ -23,7 +24,8 @@ Describe = Callable[[Any, Attr, Descs], Sequence[Rows]]  # of an op; the problem
 def implementations(name: str, describe: Describe) -> list[Implementation]:
     def plan(op: Op, attr: Attr, form: Form, arrange: Callable[[Rows], Space], label: str = "") -> Plan:
         descs = resolve_layouts(op, attr)
-        return Plan(descs, tuple(launches(describe(op, attr, descs), arrange, form)), label)
+        found = tuple(launches(describe(op, attr, descs), arrange, form))
+        return Plan(descs, with_affinity(*found, device=form.device) if isinstance(form, Strips) else found, label)
 
     def gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("gpu")

@@ -1,4 +1,5 @@
 <%namespace name="rows" file="/rows/common.cl.mako"/>
+<%namespace name="affinity" file="/affinity.cl.mako"/>
 
 ## A range is covered by whole vectors: the last one ends with the range, and may overlap the one before it.
 
@@ -110,7 +111,8 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
   }
 </%def>
 
-const index_t item = get_global_id(0);
+${affinity.thread()}
+const index_t item = thread;
 % if plan.schedule.stashed:
 ${io.real(plan.width)} stash[${plan.stash_size}];
 % endif

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from primlib.cl.affinity import WORTHWHILE
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, var
 from primlib.cl.plan import Launch, Tensor
@@ -111,9 +112,13 @@ class Strips:
         return bool(work.per_element) and is_one_strip and shares_out and fits
 
     def batch(self, work: Work, units: int) -> int:
-        """Those of one work-item. Many items share out best, but each has its own tallies."""
-        items = UNITS_PER_CORE * self.device.compute_units * (1 if work.tallies else 4)
-        return min(max(1, units // items), LARGEST_BATCH)
+        """Those of one work-item. Many items share out best, but data that stays in cache should stay with its core."""
+        cores, nbytes = self.device.compute_units, sum(each.desc.nbytes for each in work.used)
+        if work.tallies:
+            return min(max(1, units // (UNITS_PER_CORE * cores)), LARGEST_BATCH)
+        if WORTHWHILE <= nbytes <= self.device.cache and ceil_div(units, cores) * cores <= 1.15 * units:
+            return ceil_div(units, cores)
+        return max(1, units // (4 * UNITS_PER_CORE * cores))
 
     def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
         width, strips = _width(space), _strips(space, 1 if parts or space.spread > 1 else space.runs * space.steps)

@@ -13,10 +13,14 @@ from tests.cl.plans import variants
 from tests.support import check, run
 
 
+def launches_of(pd):
+    return sum(launch.template.startswith("rows/") for launch in pd._plan.launches)
+
+
 def verify_line(engine, line, suffix, launches=None):
     for case in expand(line.split()):
         pd = case.primitive_desc(engine)
-        assert pd.impl_name.endswith(suffix) and launches in (None, len(pd._plan.launches)), case.repro
+        assert pd.impl_name.endswith(suffix) and launches in (None, launches_of(pd)), case.repro
         verdict = verify(pd, case.inplace)
         assert verdict.ok and not verdict.doubt, (case.repro, verdict)
 
@@ -104,7 +108,7 @@ def test_stores_that_bypass_the_cache(cpu_family, monkeypatch, misalign):
 
 def test_a_split_sum_is_repeatable(opencl):
     pd = pl.PrimitiveDesc(opencl, pl.Reduction(pl.MemoryDesc((300000,)), axes=0, algorithm="norm_lp_sum", p=1.5))
-    assert len(pd._plan.launches) == 2 and verify_repeatable(pl.Primitive(pd)).ok
+    assert launches_of(pd) == 2 and verify_repeatable(pl.Primitive(pd)).ok
 
 
 @pytest.mark.parametrize("dims", [(2**22,), (2**18, 16)])
