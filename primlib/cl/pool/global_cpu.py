@@ -19,7 +19,7 @@ from primlib.primitives.pool import PoolForward
 WIDTH = 16  # floats, a cache line
 ACCURATE = 256  # pixels up to which a plain sum is accurate enough
 STREAMS = 8
-MAX_VECTORS = 128  # of channels, that one item keeps its state for
+VECTORS = 256  # of channels, that the compute units together keep their state for
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def fold(op: PoolForward, src: Tensor, epilogues: tuple[Epilogue, ...], device: 
     along_channels = inner_dim(src.desc) == 1
     room = src.desc.digits[-1].size if along_channels else op.taps
     width = min(WIDTH if along_channels or room > 4 * WIDTH else device.lanes, max(2, 1 << room.bit_length() - 1))
-    vectors = ceil_div(room, width)
-    plan = Fold(op, src, epilogues, along_channels, width, ceil_div(vectors, ceil_div(vectors, MAX_VECTORS)))
+    vectors, most = ceil_div(room, width), max(4, VECTORS // max(2, device.compute_units))
+    plan = Fold(op, src, epilogues, along_channels, width, ceil_div(vectors, ceil_div(vectors, most)))
     tensors = (src, *(tensor for epilogue in epilogues for tensor in epilogue.tensors))
     return launch_threads("pool/global_cpu.cl.mako", plan, tensors, op.src.dims[0] * plan.steps, device)

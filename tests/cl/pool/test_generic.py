@@ -41,3 +41,17 @@ def test_average_of_a_large_window_stays_accurate(cpu_family, value, rtol):
 def test_an_empty_image_still_has_windows(opencl, algorithm):
     op = pl.PoolForward(pl.MemoryDesc((2, 3, 0)), algorithm=algorithm, kernel=2, padding=2, training=True)
     assert check(pl.PrimitiveDesc(opencl, op))["dst"].shape == (2, 3, 3)
+
+
+@pytest.mark.parametrize("dtypes", [("f8_e4m3", "f8_e5m2"), ("s8", "f16"), ("f32", "u8")])
+def test_mixed_types(opencl, dtypes):
+    src, dst = pl.MemoryDesc((2, 9, 6), dtypes[0], "axb"), pl.MemoryDesc((2, 9, 3), dtypes[1], "axb")
+    check(pl.PrimitiveDesc(opencl, pl.PoolForward(src, dst, algorithm="avg_include_padding", kernel=2, strides=2)))
+
+
+@pytest.mark.parametrize("algorithm", ["max", "avg_exclude_padding"])
+def test_f64_keeps_its_digits(cpu_family, algorithm):
+    op = pl.PoolForward(pl.MemoryDesc((2, 3, 7), "f64"), algorithm=algorithm, kernel=3, padding=1, training=True)
+    pd, values = pl.PrimitiveDesc(cpu_family, op), 1 + 1e-9 * np.random.default_rng(0).random(op.src.dims)
+    check(pd, src=values, rtol=1e-14)
+    check_with_workspace(pd.backward(), diff_dst=values, rtol=1e-14)
