@@ -118,7 +118,11 @@ def test_dispatch_explains_and_prints_source_without_compiling(run, monkeypatch,
 
 @pytest.mark.parametrize(
     ("option", "reason"),
-    [("--impl=direct_cpu", "needs cpu"), ("--impl=none", "matches none of cl:conv:"), ("--dt=f4_e2m1", "not implemented")],
+    [
+        ("--impl=direct_cpu", "needs cpu"),
+        ("--impl=none", "matches none of cl:conv:"),
+        ("--dt=f4_e2m1", "not implemented"),
+    ],
 )
 def test_dispatch_fails_when_nothing_takes_the_problem(run, option, reason):
     status, out, _ = run(f"dispatch --device-profile=h100 --conv {option} {CONV}")
