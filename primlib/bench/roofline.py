@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from primlib.bench.result import Result
 from primlib.errors import check_choice
 
-MAX_LABELS = 40
+MAX_NAMES = 12  # with more points, each shows only its case's index
 
 
 def check_format(path: Path) -> None:
@@ -26,7 +26,8 @@ def roofline(results: Sequence[Result], title: str, peak_gflops: float, bandwidt
         case = result.case
         operations = case.flops or case.op.descs[case.op.outputs[0].name].size
         if result.timing and operations:
-            point = operations / case.bytes, operations / result.timing.min_ms / 1e6, f"{case.index} {case.name}"
+            label = f"{case.index} {case.name if len(results) <= MAX_NAMES else ''}"
+            point = operations / case.bytes, operations / result.timing.min_ms / 1e6, label
             points.setdefault(result.impl, []).append(point)
     every, ridge = [point for group in points.values() for point in group], peak_gflops / bandwidth_gbs
     intensities = [ridge, *(x for x, _, _ in every)]
@@ -38,7 +39,7 @@ def roofline(results: Sequence[Result], title: str, peak_gflops: float, bandwidt
     axes.plot(knots, np.minimum(knots * bandwidth_gbs, peak_gflops), color="black", label=roof)
     for impl, group in points.items():
         axes.scatter([x for x, _, _ in group], [y for _, y, _ in group], label=impl, zorder=3)
-    for x, y, label in every if len(every) <= MAX_LABELS else ():
+    for x, y, label in every:
         axes.annotate(label, (x, y), (4, -3), textcoords="offset points", fontsize=6, parse_math=False)
     axes.set_title(title, parse_math=False)
     axes.grid(which="both", alpha=0.2)
