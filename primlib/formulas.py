@@ -75,6 +75,13 @@ def _normal_tail(size: Expr, factor: Expr | None = None) -> Expr:
     return (odd * t + even) * ((t if factor is None else factor * t) * _bell(size))
 
 
+def erf(x: Expr) -> Expr:
+    """Near 0 a series keeps the digits that 1 - 2 * tail would lose."""
+    series = x * (1 + x * x * (-1 / 3 + x * x * (1 / 10 + x * x * (-1 / 42 + x * x / 216)))) * (2 / math.sqrt(math.pi))
+    size = 1 - 2 * _normal_tail(_gelu_size(x * math.sqrt(2)))
+    return where(abs(x) < 0.25, series, where(x < 0, -size, size))
+
+
 def _gelu_size(x: Expr) -> Expr:
     """abs(x), capped where the tail is 0 even in f64, so that no infinity meets that 0."""
     return where(abs(x) > 40, 40, abs(x))

@@ -36,6 +36,7 @@ from primlib.graph.maps import (
 from primlib.graph.nodes import Graph, Value
 from primlib.graph.operations import (
     apply,
+    attention,
     batch_norm,
     conv,
     eltwise,
@@ -57,7 +58,8 @@ from primlib.graph.saving import load
 from primlib.graph.shapes import concat, dilate, flip, gather, pad, reshape, slice, transpose, update
 
 __all__ = [
-    "Graph", "Profile", "Program", "Value", "abs", "add", "apply", "astype", "batch_norm", "broadcast", "concat",
+    "Graph", "Profile", "Program", "Value", "abs", "add", "apply", "astype", "attention", "batch_norm", "broadcast",
+    "concat",
     "conv", "copy", "cos", "dilate", "div", "elementwise", "eltwise", "equal", "exp", "fill", "flip", "gather",
     "gradients", "greater", "greater_equal", "layer_norm", "less", "less_equal", "linear", "load", "log",
     "log_softmax", "logical_and", "logical_not", "logical_or", "lrn", "matmul", "max", "maximum", "mean", "min",

@@ -12,6 +12,7 @@ from primlib.graph.nodes import Graph, Value, graph_of, operands
 from primlib.graph.shapes import reshape, with_rank
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.primitives.attention import Attention
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.eltwise import EltwiseForward
 from primlib.primitives.inner_product import InnerProductForward
@@ -47,6 +48,12 @@ def matmul(a: Operand, b: Operand, **options: Any) -> Value:
     product = _call(Matmul, options, src=with_rank(a, rank), weights=right)
     *batch, rows, columns = product.dims
     return reshape(product, [*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)])
+
+
+def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, **options: Any) -> Value:
+    """The mask broadcasts by NumPy's rule."""
+    query, key, value, *masks = operands(query, key, value, *[mask] * (mask is not None))
+    return _call(Attention, options, query=query, key=key, value=value, mask=with_rank(masks[0], query.ndim) if masks else None)
 
 
 def pool(x: Value, algorithm: str, kernel: int | Sequence[int], **options: Any) -> Value:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
-from primlib.graph import folding, fusion, saving
+from primlib.graph import folding, fusion, patterns, saving
 from primlib.graph.files import FilePath
 from primlib.graph.machine import Machine
 from primlib.graph.nodes import Graph, Value, check_name
@@ -30,6 +30,8 @@ PASSES = (
     folding.fold_batch_norms,
     folding.inline_numbers,
     fusion.fuse_maps,
+    patterns.find_patterns,
+    folding.drop_dead_nodes,
     fusion.fuse_post_ops,
     fusion.order_inputs,
     folding.drop_dead_nodes,

@@ -1,0 +1,1 @@
+"""Front ends that turn models of other frameworks into graph programs. Each needs its extra installed."""

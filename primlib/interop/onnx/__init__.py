@@ -1,0 +1,5 @@
+"""ONNX models as graph programs."""
+
+from primlib.interop.onnx.model import Model, load
+
+__all__ = ["Model", "load"]

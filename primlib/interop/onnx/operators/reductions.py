@@ -1,0 +1,99 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import primlib.graph as g
+from primlib import expr as e
+from primlib.dtypes import DTYPES
+from primlib.errors import Unimplemented
+from primlib.graph import Value
+from primlib.graph.shapes import check_axes
+from primlib.interop.onnx.operators.elementwise import converted
+from primlib.interop.onnx.operators.movement import EXACT_INDEX, axis_of
+from primlib.interop.onnx.operators.table import Context, operator
+from primlib.primitives.reduction import Reduction
+
+Reducer = Callable[[Value, Sequence[int]], Value]  # it keeps the rank
+MAX_CUMULATIVE = 4096  # elements along the axis of a CumSum, whose cost is their square
+
+
+def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
+    return g.apply(Reduction(x.desc, algorithm=algorithm, axes=axes), src=x)["dst"] if axes else x
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = g.elementwise(lambda peak: e.where(abs(peak) < math.inf, peak, 0), _reduced("max", x, axes))
+    return g.log(_reduced("sum", g.exp(x - peak), axes)) + peak
+
+
+_REDUCERS: dict[str, Reducer] = {
+    "ReduceSum": lambda x, axes: _reduced("sum", x, axes),
+    "ReduceMean": lambda x, axes: _reduced("mean", x, axes),
+    "ReduceProd": lambda x, axes: _reduced("mul", x, axes),
+    "ReduceMax": lambda x, axes: _reduced("max", x, axes),
+    "ReduceMin": lambda x, axes: _reduced("min", x, axes),
+    "ReduceL1": lambda x, axes: _reduced("sum", abs(x), axes),
+    "ReduceL2": lambda x, axes: g.sqrt(_reduced("sum", x * x, axes)),
+    "ReduceSumSquare": lambda x, axes: _reduced("sum", x * x, axes),
+    "ReduceLogSum": lambda x, axes: g.log(_reduced("sum", x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _reduction(reducer: Reducer) -> Callable[..., Value]:
+    def reduce(
+        context: Context, x: Value, given: Any = None, *, axes: Sequence[int] = (), keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:  # fmt: skip
+        """Later opsets give the axes as an input."""
+        named = list(axes) if given is None else given.tolist()
+        chosen = check_axes("axes", named if named or noop_with_empty_axes else None, x)
+        if not x.size and not DTYPES[x.dtype].is_float:
+            raise Unimplemented(f"the input has dims {x.dims}; a reduction of integers needs elements")
+        wide = context.exact(x)
+        result = converted(context, reducer(wide if wide.dtype == "f64" else wide.astype("f32"), chosen), x.dtype)
+        return result if keepdims else result.reshape([size for axis, size in enumerate(x.dims) if axis not in chosen])
+
+    return reduce
+
+
+for _name, _reducer in _REDUCERS.items():
+    operator(_name, known=[1])(_reduction(_reducer))
+
+
+def _position(algorithm: str) -> Callable[..., Value]:
+    def find(context: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        axis, x = axis_of(x, axis), context.exact(x)
+        if not 0 < (size := x.dims[axis]) <= EXACT_INDEX:
+            raise Unimplemented(f"the axis has {size} elements; it needs 1 to {EXACT_INDEX}")
+        places = np.arange(size, dtype=np.float32).reshape(-1, *[1] * (x.ndim - axis - 1))
+
+        def candidate(x: e.Expr, best: e.Expr, place: e.Expr) -> e.Expr:
+            return e.where(e.equal(x, best) | e.not_equal(x, x), place, -1 if select_last_index else size)
+
+        found = g.elementwise(candidate, x, _reduced(algorithm, x, [axis]), places, dtype="f32")
+        return (g.max if select_last_index else g.min)(found, axis, bool(keepdims)).astype("s32")
+
+    return find
+
+
+operator("ArgMax")(_position("max"))
+operator("ArgMin")(_position("min"))
+
+
+@operator("CumSum", known=[1])
+def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    """As a masked sum over a square, so that an infinity reaches only the sums that hold it."""
+    along = axis_of(x, axis.item())
+    if (size := x.dims[along]) > MAX_CUMULATIVE:
+        raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_CUMULATIVE}")
+    counted = np.tri(size, k=-exclusive, dtype=bool)
+    counted = (counted.T if reverse else counted).reshape(size, size, *[1] * (x.ndim - along - 1))
+    wide = context.exact(x).reshape([*x.dims[:along], 1, *x.dims[along:]])
+    return g.where(counted, wide, 0).sum(along + 1).astype(x.dtype)

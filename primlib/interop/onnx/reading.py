@@ -1,0 +1,69 @@
+"""From a file to a checked model of a supported opset, with its weights in memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from primlib import extras
+from primlib.errors import InvalidArgument, Unimplemented
+
+onnx = extras.load("onnx", extra="onnx")
+_inliner = extras.load("onnx.inliner", extra="onnx")
+_DecodeError = extras.load("google.protobuf.message", extra="onnx").DecodeError
+
+OLDEST_OPSET, NEWEST_OPSET = 13, 28  # a later one may change what an operator means
+DOMAINS = ("", "ai.onnx")
+
+
+def read(source: Any) -> Any:
+    """`source` is a path or a ModelProto. Opsets before 13 are converted, and local functions are inlined."""
+    is_file = isinstance(source, (str, os.PathLike))
+    if not is_file and not isinstance(source, onnx.ModelProto):
+        raise InvalidArgument(f"the model has type {type(source).__name__}; it must be a path or a ModelProto")
+    try:
+        model = onnx.load(source, format="protobuf", load_external_data=False) if is_file else source
+        external = [tensor for tensor in _tensors(model.graph) if tensor.data_location == tensor.EXTERNAL]
+        for tensor in external:
+            _check_location(tensor, Path(source).parent if is_file else None)
+        onnx.checker.check_model(source if external else model)
+        model = _current(_inliner.inline_local_functions(model) if model.functions else model)
+        if external:
+            onnx.load_external_data_for_model(model, str(Path(source).parent))
+    except InvalidArgument:
+        raise
+    except (_DecodeError, onnx.checker.ValidationError, ValueError) as error:
+        raise InvalidArgument(f"{source if is_file else 'the model'} is not a valid ONNX model: {error}") from None
+    return model
+
+
+def opset_of(model: Any) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in DOMAINS), OLDEST_OPSET)
+
+
+def _current(model: Any) -> Any:
+    opset = opset_of(model)
+    if opset > NEWEST_OPSET:
+        raise Unimplemented(f"the model has opset {opset}; the newest that is known here is {NEWEST_OPSET}")
+    try:
+        return onnx.version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise Unimplemented(f"the model has opset {opset}, and does not convert to {OLDEST_OPSET}: {error}") from None
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from (attribute.t, *attribute.tensors)
+        for inner in (attribute.g, *attribute.graphs):
+            yield from _tensors(inner)
+
+
+def _check_location(tensor: Any, folder: Path | None) -> None:
+    for location in [entry.value for entry in tensor.external_data if entry.key == "location"] or [""]:
+        if folder is None:
+            raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; a model with such files is loaded by its path")
+        if not (folder / location).resolve().is_relative_to(folder.resolve()):
+            raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; it must stay inside the model's folder")

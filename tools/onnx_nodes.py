@@ -1,0 +1,61 @@
+"""ONNX's own node tests, through the backend: python -m tools.onnx_nodes [ENGINE [REGEX]]. A wrong result exits with 1."""
+
+from __future__ import annotations
+
+import collections
+import re
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+import primlib as pl
+from primlib.interop.onnx import backend
+from primlib.interop.onnx.operators import OPERATORS
+
+
+def cases() -> list[Any]:
+    """Those whose operators are all supported."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        every = collect_testcases(None)
+    known = {*OPERATORS, "Constant", "Shape", "Size"}
+    return [case for case in every if all(node.op_type in known for node in case.model.graph.node)]
+
+
+def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
+    """ "passed", "refused" or "wrong", with the reason."""
+    try:
+        prepared = backend.prepare(case.model, engine=engine)
+        for inputs, outputs in case.data_sets:
+            for got, expected in zip(prepared.run([*map(_array, inputs)]), map(_array, outputs), strict=True):
+                assert (got.dtype, got.shape) == (expected.dtype, expected.shape), f"{got.dtype} {got.shape}"
+                rtol = max(case.rtol, 2**-6) if got.dtype.name == "bfloat16" else case.rtol  # as ONNX's runner does
+                np.testing.assert_allclose(got.astype("f8"), expected.astype("f8"), rtol, case.atol)
+    except pl.Unimplemented as error:
+        return "refused", " ".join(str(error).split())
+    except Exception as error:
+        return "wrong", " ".join(f"{type(error).__name__}: {error}".split())
+    return "passed", ""
+
+
+def _array(value: Any) -> np.ndarray:
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def main(kind: str = "auto", pattern: str = "") -> int:
+    engine, counts = pl.Engine(kind), collections.Counter[str]()
+    for case in [case for case in cases() if re.search(pattern, case.name)]:
+        status, reason = outcome(case, engine)
+        counts[status] += 1
+        if reason:
+            print(status, case.name, reason[:300], flush=True)
+    print(f"onnx {onnx.__version__} on {engine.name}: {counts.total()} tests of {len(OPERATORS) + 3} operators, {dict(counts)}")
+    return int("wrong" in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
