@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from primlib import __version__
-from primlib.cli import bench, devices, dispatch, tune
+from primlib.cli import bench, devices, dispatch, run, tune
 from primlib.errors import Error
 
 
@@ -36,6 +36,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("primlib", description="Deep-learning primitives on OpenCL.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (devices, bench, dispatch, tune):
+    for module in (devices, bench, dispatch, tune, run):
         module.add_command(commands).set_defaults(run=module.run)
     return parser

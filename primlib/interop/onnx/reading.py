@@ -14,7 +14,7 @@ onnx = extras.load("onnx", extra="onnx")
 _inliner = extras.load("onnx.inliner", extra="onnx")
 _DecodeError = extras.load("google.protobuf.message", extra="onnx").DecodeError
 
-OLDEST_OPSET, NEWEST_OPSET = 13, 28  # a later one may change what an operator means
+OLDEST_OPSET, NEWEST_OPSET = 13, 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 
 

@@ -32,6 +32,7 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     **{"Abs": abs, "Neg": Expr.__neg__, "Reciprocal": lambda x: 1 / x, "Sqrt": e.sqrt, "Exp": e.exp, "Log": e.log},
     **{"Sin": e.sin, "Cos": e.cos, "Tanh": e.tanh, "Erf": erf, "Floor": e.floor, "Round": e.rint},
     **{"Add": BINARY["add"], "Sub": BINARY["sub"], "Mul": BINARY["mul"]},
+    **{"Log1p": e.log1p, "Expm1": e.expm1},
     "Ceil": lambda x: -e.floor(-x),
     "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
     "Relu": lambda x: _eltwise("relu", x),

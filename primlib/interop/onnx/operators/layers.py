@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import primlib.graph as g
+from primlib import expr as e
 from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.graph import Value
@@ -12,6 +13,8 @@ from primlib.graph.shapes import with_rank
 from primlib.interop.onnx.operators.movement import axis_of
 from primlib.interop.onnx.operators.table import Context, operator
 from primlib.primitives.norm import GroupNormForward, LayerNormForward
+
+LIKELY = -0.25  # at most one log-probability of a row lies above it
 
 
 @operator("MatMul")
@@ -38,7 +41,10 @@ def softmax(context: Context, x: Value, *, axis: int = -1) -> Value:
 
 @operator("LogSoftmax")
 def log_softmax(context: Context, x: Value, *, axis: int = -1) -> Value:
-    return g.log_softmax(x, axis)
+    """ONNX wants every digit of a result near 0, so that one comes from the sum of the other probabilities."""
+    logs = g.log_softmax(x if x.dtype == "f64" else x.astype("f32"), axis)
+    others = g.elementwise(lambda y: e.where(y > LIKELY, 0, e.exp(y)), logs).sum(axis, keepdims=True)
+    return g.elementwise(lambda y, others: e.where(y > LIKELY, e.log1p(-others), y), logs, others, dtype=x.dtype)
 
 
 @operator("LRN")

@@ -160,9 +160,9 @@ def _places(mode: str, size: int, length: float) -> np.ndarray:
     outputs = np.arange(math.floor(length))
     if mode == "asymmetric":
         return outputs * size / length
-    if length <= 1 and mode in ("align_corners", "pytorch_half_pixel"):
+    if len(outputs) <= 1 and mode in ("align_corners", "pytorch_half_pixel"):
         return outputs * 0.0
     if mode == "align_corners":
-        return outputs * (size - 1) / (length - 1)
+        return outputs * (size - 1) / (len(outputs) - 1)
     offset = size / 2 * (1 - len(outputs) / length) if mode == "half_pixel_symmetric" else 0
     return offset + (outputs + 0.5) * size / length - 0.5
