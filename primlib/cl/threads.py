@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from primlib.cl.affinity import with_affinity
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, var
@@ -15,10 +16,17 @@ GROUPS = 8  # for each compute unit, so that a thread that wakes late or is slow
 LINE = 64  # bytes in a cache line
 
 
-def launch_threads(template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device) -> Launch:
-    """The template goes through its share with `threads.share` from include/threads.cl.mako."""
-    grid = (min(items, GROUPS * device.compute_units),)
-    return Launch(template, plan, tuple(tensors), grid, (1,), {"items": items}, wide=True)
+def launch_threads(
+    template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device
+) -> tuple[Launch, ...]:
+    """The template goes through its share with `threads.share` from include/threads.cl.mako.
+
+    Tensors that the cores' caches may hold get one fixed share for each core.
+    """
+    grid = (min(items, device.compute_units),)
+    launch = Launch(template, plan, tuple(tensors), grid, (1,), {"items": items}, wide=True)
+    fixed = with_affinity(launch, device=device)
+    return fixed if len(fixed) > 1 else (replace(launch, grid=(min(items, GROUPS * device.compute_units),)),)
 
 
 def stretches(name: str, length: int, unit: int) -> Iterator[tuple[str, Index, int]]:

@@ -16,7 +16,7 @@ def planned_for(engine, op, attr=None, *, impl, **facts):
 
 def imbalance(engine, op, *, impl, units):
     """The most items that a compute unit gets, if each takes an equal run of the work-groups, over the mean."""
-    launch = planned_for(engine, op, impl=impl, compute_units=units)._plan.launches[0]
+    launch = planned_for(engine, op, impl=impl, compute_units=units)._plan.launches[-1]
     (groups,), items = launch.grid, launch.scalars["items"]
     ends = [unit * groups // units * items // groups for unit in range(units + 1)]
     return max(end - start for start, end in itertools.pairwise(ends)) / (items / units)

@@ -58,6 +58,11 @@ class Transpose:
         return ceil_div(self.across, self.block)
 
     @property
+    def reach(self) -> int:
+        """The elements along x in a row."""
+        return min(self.block, self.across) * QUAD
+
+    @property
     def steps(self) -> int:
         return ceil_div(self.runs.lengths[1], HEIGHT)
 
@@ -88,17 +93,15 @@ class Transpose:
 
     def ahead(self, tile: Tile) -> list[Index]:
         """The offsets of the lines of src that are needed soon: further along a long row, or at the next step."""
-        x, y = (
-            (tile.x + SHORT, tile.y) if min(self.block, self.across) * QUAD > 2 * SHORT else (tile.x, tile.y + HEIGHT)
-        )
+        x, y = (tile.x + SHORT, tile.y) if self.reach > 2 * SHORT else (tile.x, tile.y + HEIGHT)
         offsets = [self.src.at(self.at(x, y + i)) for i in range(tile.height)]
         lines = dict.fromkeys(offset - offset.constant % (self.tiles_per_line * QUAD) for offset in offsets)
-        return [] if is_crowded(self.runs, self.src) else list(lines)
+        return [] if _is_crowded(self.runs, self.src) else list(lines)
 
     def next_lines(self, tile: Tile) -> list[Index]:
         """The offsets in dst of a later step's stores, if the rows of dst are long and go through the cache."""
         dst = self.epilogue.output
-        is_wanted = self.steps > SHORT // HEIGHT and min(self.block, self.across) * QUAD <= SHORT and not dst.streams
+        is_wanted = self.steps > SHORT // HEIGHT and self.reach <= SHORT and not dst.streams
         return [dst.at(self.at(tile.x + i, tile.y + HEIGHT)) for i in range(tile.length) if is_wanted]
 
     @property
@@ -106,7 +109,8 @@ class Transpose:
         return LINE // (QUAD * DTYPES[self.src.desc.dtype].size)
 
 
-def is_crowded(runs: Runs, src: Tensor) -> bool:
+def _is_crowded(runs: Runs, src: Tensor) -> bool:
+    """Whether the rows of a tile share a set of the cache, where a prefetch would evict the lines in use."""
     return runs.runs[1][-1].stride(src.desc) * DTYPES[src.desc.dtype].size % PAGE == 0
 
 
@@ -120,12 +124,12 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     height, size = runs.lengths[1], DTYPES[op.dst.dtype].size
     if is_large and (height == HEIGHT // 2 or (height % HEIGHT == 0 and HEIGHT * size >= LINE)):
         epilogue = streaming(epilogue)
-    for length in (LONG, SHORT) if is_large or is_crowded(runs, src) else (SHORT, LONG):
+    for length in (LONG, SHORT) if is_large or _is_crowded(runs, src) else (SHORT, LONG):
         across = ceil_div(runs.lengths[0], QUAD)
         block = ceil_div(ceil_div(across, ceil_div(across, length // QUAD)), QUAD) * QUAD
         plan = Transpose(runs, src, epilogue, block, is_copy(src, epilogue))
         items = runs.lengths[2] * plan.blocks * plan.steps
-        launch = launch_threads("elementwise/transpose_cpu.cl.mako", plan, (src, *epilogue.tensors), items, device)
-        yield Plan(descs, (launch,), f"{block * QUAD}x{HEIGHT}")
+        launches = launch_threads("elementwise/transpose_cpu.cl.mako", plan, (src, *epilogue.tensors), items, device)
+        yield Plan(descs, launches, f"{block * QUAD}x{HEIGHT}")
         if across * QUAD <= SHORT:
             return

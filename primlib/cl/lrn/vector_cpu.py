@@ -29,4 +29,4 @@ def lrn_cpu(op: Lrn, attr: Attr, device: Device) -> Iterator[Plan]:
     shared = op.window_dims[-2:] if isinstance(op, LrnBackward) else ()
     runs = [(RUN * device.lanes if dim == along else RUN) if dim in shared else 1 for dim in dims]
     rule = rules.backward if isinstance(op, LrnBackward) else rules.forward
-    yield Plan(descs, (sweep(op, rule, inputs, epilogues, device, rules.taps(op), reach, runs=runs),))
+    yield Plan(descs, sweep(op, rule, inputs, epilogues, device, rules.taps(op), reach, runs=runs))

@@ -87,7 +87,7 @@ class Fold:
         return [var("row"), channel, *[Index()] * len(self.op.axes)]
 
 
-def fold(op: PoolForward, src: Tensor, epilogues: tuple[Epilogue, ...], device: Device) -> Launch:
+def fold(op: PoolForward, src: Tensor, epilogues: tuple[Epilogue, ...], device: Device) -> tuple[Launch, ...]:
     require(op.taps <= 2**24, f"an image has {op.taps} pixels; needs at most 2^24, which a float can count")
     along_channels = inner_dim(src.desc) == 1
     room = src.desc.digits[-1].size if along_channels else op.taps

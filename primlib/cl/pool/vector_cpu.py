@@ -29,10 +29,10 @@ def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     descs = resolve_layouts(op, attr)
     inputs, epilogues = inputs_of(descs, "src"), rules.forward_epilogues(descs, attr)
     if all(map(is_global, op.axes)):
-        yield Plan(descs, (fold(op, inputs[0], epilogues, device),), "global")
+        yield Plan(descs, fold(op, inputs[0], epilogues, device), "global")
     else:
         rule, runs = rules.forward_rule(op), _runs(op, descs["src"])
-        yield Plan(descs, (sweep(op, rule, inputs, epilogues, device, op.taps, _reach(op), runs=runs),))
+        yield Plan(descs, sweep(op, rule, inputs, epilogues, device, op.taps, _reach(op), runs=runs))
 
 
 @implementation("cl:pool:vector_cpu")
@@ -45,8 +45,8 @@ def pool_backward_cpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[
             views["diff_src"], views["diff_dst"], algorithm=op.algorithm, kernel=views["diff_src"].dims[2:]
         )
     inputs, epilogues = inputs_of(views, "diff_dst", "workspace"), (Epilogue.of(views, attr, "diff_src"),)
-    launch = sweep(op, rules.gradient, inputs, epilogues, device, rules.windows(op), _reach(op), periods(op.axes))
-    yield Plan(descs, (launch,))
+    launches = sweep(op, rules.gradient, inputs, epilogues, device, rules.windows(op), _reach(op), periods(op.axes))
+    yield Plan(descs, launches)
 
 
 def _runs(op: PoolForward, src: MemoryDesc) -> list[int]:

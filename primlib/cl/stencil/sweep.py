@@ -69,7 +69,7 @@ class Sweep:
     def variants(self, io: Emitter) -> Iterator[tuple[str, list[str], str]]:
         """When to run, the statements, and when they were enough: for a usual box, then for those at the edges.
 
-        The usual box may be stored again, so there is none if the output is also read.
+        The usual box assumes nothing if the output is also read, because it could not be stored a second time.
         """
         name, count = f"box{self.along}", self.box.counts.dims[self.along]
         code = self._unroll(io, {}, assumes=not self.epilogues[0].reads_output)
@@ -128,7 +128,7 @@ def sweep(
     reach: Sequence[int],
     periods: Sequence[int] = (),
     runs: Sequence[int] = (),
-) -> Launch:
+) -> tuple[Launch, ...]:
     """A rule has `taps` terms, which lie up to `reach` elements away along the channels and each spatial dim.
 
     A box spans `periods` along the spatial dims. `runs` asks for a longer one along each dim, if that saves work.
@@ -149,9 +149,8 @@ def sweep(
     if is_large:
         epilogues = tuple(streaming(epilogue) if _fills_lines(epilogue, box) else epilogue for epilogue in epilogues)
     plan = Sweep(op, rule, box, periods[along], inputs, epilogues)
-    return launch_threads(
-        "stencil/sweep.cl.mako", plan, tensors, box.counts.size // math.prod(plan.inner.values()), device
-    )
+    items = box.counts.size // math.prod(plan.inner.values())
+    return launch_threads("stencil/sweep.cl.mako", plan, tensors, items, device)
 
 
 def _box(desc: MemoryDesc, widest: int, most: int, periods: Sequence[int], runs: Sequence[int]) -> Box:

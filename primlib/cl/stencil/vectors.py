@@ -17,8 +17,10 @@ MAX_SHUFFLED = 4  # the widest step between lanes at which whole loads and shuff
 
 
 class Vectors(Registers):
-    """No lane is tested on its own at run time. The code holds for the boxes whose variable `along` is in `interior`,
-    which shrinks with each access; any other box gets code of its own, with a constant for that variable.
+    """Registers that hold vectors, and never test a lane on its own at run time.
+
+    The code holds for the boxes whose variable `along` is in `interior`, which shrinks with each access. Any other box
+    gets code of its own, with a constant for that variable.
     If it `assumes`, it has no tests at all, and holds only where the bounds in `assumed` do and `sum` is not NaN.
     """
 
