@@ -120,7 +120,8 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     require_elements(op)
     descs, runs, src = resolve_layouts(op, attr), Runs.between(op.src, op.dst), Tensor("src", op.src)
     epilogue = moved_epilogue(descs, attr)
-    is_large = exceeds_cache((src, *epilogue.tensors), device, 0.5)  # scattered stores suffer sooner than a stream
+    is_scattered = min(runs.lengths[:2]) > HEIGHT  # such stores suffer sooner than a few streams do
+    is_large = exceeds_cache((src, *epilogue.tensors), device, 0.5 if is_scattered else 1)
     height, size = runs.lengths[1], DTYPES[op.dst.dtype].size
     if is_large and (height == HEIGHT // 2 or (height % HEIGHT == 0 and HEIGHT * size >= LINE)):
         epilogue = streaming(epilogue)
