@@ -3,9 +3,12 @@
 <%! from primlib.cl.winograd.schedule import SUMS %>
 <%namespace name="tiles" file="tiles.cl.mako"/>
 <%namespace name="write" file="write.cl.mako"/>
-<% tiling, tile, channels, pitch = plan.tiling, plan.tile, plan.tiling.channels, plan.reader.span %>
+<%
+  tile, channels, positions, pitch = plan.tile, plan.tiling.channels, plan.tiling.positions, plan.reader.span
+  weights, matrix = plan.weights.name, plan.weights.desc.strides[0]
+%>
 ${tiles.shares(plan.panels)}
-global float *own_inputs = inputs + thread * ${tiling.positions} * inputs_step;
+global float *own_inputs = inputs + thread * ${positions} * inputs_step;
 ${tile.type} sums[${SUMS // tile.lanes}] __attribute__((aligned(64)));
 for (index_t first = first_tile, count; first < end_tile; first += count) {
   count = min(block_tiles, end_tile - first);
@@ -16,13 +19,13 @@ for (index_t first = first_tile, count; first < end_tile; first += count) {
   for (index_t panel = first_panel; panel < end_panel; panel += block_panels) {
     const index_t panels = min(block_panels, end_panel - panel);
     const index_t next_panel = panel + panels < end_panel ? panel + panels : first_panel;
-    for (index_t position = 0; position < ${tiling.positions}; ++position) {
-      const index_t following = position < ${tiling.positions - 1} ? (position + 1) * ${plan.panels} + panel : next_panel;
-      global const float *right = ${plan.weights.name} + (position * ${plan.panels} + panel) * ${channels * tile.width};
+    for (index_t position = 0; position < ${positions}; ++position) {
+      const index_t following = position < ${positions - 1} ? panel * ${positions} + position + 1 : next_panel * ${positions};
+      global const float *right = ${weights} + (panel * ${positions} + position) * ${matrix};
       for (index_t p = 0; p < panels; ++p) for (index_t term = 0; term < ${channels}; term += ${plan.chunk}) {
         const index_t terms = min((index_t)${plan.chunk}, ${channels} - term);
-        global const float *next = right + terms * ${tile.width};
-        if (p + 1 == panels && term + terms == ${channels}) next = ${plan.weights.name} + following * ${channels * tile.width};
+        const index_t next_matrix = p + 1 < panels ? (panel + p + 1) * ${positions} + position : following;
+        global const float *next = term + terms < ${channels} ? right + terms * ${tile.width} : ${weights} + next_matrix * ${matrix};
         <%tiles:multiply tile="${tile}" pitch="${pitch}" arguments="term, terms, right" fetches="${plan.fetches}">
           ${tile.type} *into = sums + position * sums_step + (p * rows + row) * ${tile.vectors};
           global const float *left = own_inputs + position * inputs_step + row * ${pitch} + term;

@@ -5,7 +5,7 @@
 <% down, across = (matrices(size).weights for size in plan.packing.sizes) %>
 <% stored = plan.source.output %>
 ${walk.begin()}
-<%transform:passes name="taps" first="${across}" second="${down}" width="${plan.width}" unrolled="${plan.width == 1}">
+<%transform:passes name="taps" first="${across}" second="${down}" width="${plan.width}" unrolled="${True}">
   <%def name="load()">
     % for j in range(TAPS):
     <% tap = io.result(plan.source, plan.tap(var("i", TAPS), j), "", plan.width, plan.bounds) %>

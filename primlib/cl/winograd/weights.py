@@ -14,6 +14,7 @@ from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.register_tile.blocking import LINE
 from primlib.cl.walk import Walk
 from primlib.cl.winograd.matrices import TAPS, matrices
 from primlib.cl.winograd.tiling import Sizes, Tiling
@@ -28,7 +29,7 @@ from primlib.primitives.reorder import Reorder
 
 @dataclass(frozen=True)
 class Transformed:
-    """A `Packing`: for each position of a tile, a matrix of f32 in panels of `width` columns."""
+    """A `Packing`: panels of `width` columns, each with a matrix of f32 for every position of a tile."""
 
     sizes: Sizes
     columns: int
@@ -38,11 +39,18 @@ class Transformed:
     @property
     def storage(self) -> MemoryDesc:
         positions = math.prod(size + TAPS - 1 for size in self.sizes)
-        return MemoryDesc((positions, self.columns, self.channels), "f32", f"aBc{self.width}b")
+        # An odd number of channels keeps the positions, which are written together, in different sets of a cache.
+        return MemoryDesc((positions, self.columns, self.channels | 1), "f32", f"Bac{self.width}b")
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         both = np.kron(*(matrices(size).weights for size in self.sizes))
-        return (both @ values.reshape(-1, TAPS * TAPS).astype(np.float64).T).reshape(self.storage.dims)
+        taps = np.zeros((*self.storage.dims[1:], TAPS * TAPS))
+        taps[:, : self.channels] = values.reshape(self.columns, self.channels, -1)
+        return np.tensordot(both, taps, (1, 2))
+
+    def target(self, name: str, device: Device) -> Tensor:
+        is_large = device.family == "cpu" and self.storage.nbytes > device.cache / 3
+        return Tensor(name, self.storage, writes=True, streams=is_large)
 
     def __str__(self) -> str:
         return f"winograd{self.sizes[0]}x{self.sizes[1]}_{self.width}"
@@ -60,14 +68,14 @@ class Transform:
 
     @property
     def width(self) -> int:
-        """Of a work-item's vector of columns."""
-        return math.gcd(self.packing.width, self.device.lanes) if self.device.family == "cpu" else 1
+        """Of a work-item's vector of columns. A CPU writes whole cache lines."""
+        return math.gcd(self.packing.width, LINE) if self.device.family == "cpu" else 1
 
     @property
     def items(self) -> list[int]:
         """The panels, the channels, and the vectors in a panel."""
         packing = self.packing
-        return [ceil_div(packing.columns, packing.width), packing.channels, packing.width // self.width]
+        return [ceil_div(packing.columns, packing.width), packing.storage.dims[2], packing.width // self.width]
 
     @property
     def column_and_channel(self) -> list[Index]:
@@ -76,8 +84,11 @@ class Transform:
 
     @property
     def bounds(self) -> list[Bound]:
-        columns = self.packing.columns
-        return [Bound(self.column_and_channel[0], columns)] if columns % self.packing.width else []
+        packing, (column, channel) = self.packing, self.column_and_channel
+        return [
+            Bound(channel, packing.channels),
+            *[Bound(column, packing.columns)] * bool(packing.columns % packing.width),
+        ]
 
     def tap(self, row: Index, column: int) -> list[Index]:
         """Its coordinates in the weights."""
@@ -132,11 +143,11 @@ class Weights:
         if is_packed(op):
             descs["weights"] = PackedDesc(descs["weights"].dims, descs["weights"].dtype, packing)
             return Weights(descs, Tensor("weights", packing.storage), ())
-        target = Tensor("transformed", packing.storage, writes=True, scratch=0)
+        target = replace(packing.target("transformed", device), scratch=0)
         plain = Tensor("weights", descs["weights"])
         source = Epilogue(plain, variable("weights"), (plain,))
         launch = Transform(packing, source, target, device, tiling.is_flipped).launch()
-        return Weights(descs, replace(target, writes=False), (launch,))
+        return Weights(descs, replace(target, writes=False, streams=False), (launch,))
 
     @property
     def scratch(self) -> int:
@@ -150,5 +161,4 @@ def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     require(isinstance(packing, Transformed), f"dst is {op.dst}; needs Winograd's packed weights")
     source = Epilogue.of(descs, attr, formula=op.formula, op=op)
     require(not source.reads_output, "attr has a sum post-op; a packed layout cannot be read back")
-    target = Tensor("dst", packing.storage, writes=True)
-    yield Plan(descs, (Transform(packing, source, target, device).launch(),))
+    yield Plan(descs, (Transform(packing, source, packing.target("dst", device), device).launch(),))
