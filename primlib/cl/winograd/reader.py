@@ -32,4 +32,6 @@ def is_planar(tensor: Tensor) -> bool:
 def sweep(tensor: Tensor, lanes: int) -> int:
     """The vectors of channels to take for each tile before the next, so that memory is walked in order."""
     desc = tensor.desc
-    return ceil_div(desc.dims[1], lanes) if inner_dim(desc) == 1 and not desc.is_blocked else max(1, LINE // lanes)
+    if inner_dim(desc) == 1 and not desc.is_blocked:
+        return ceil_div(desc.dims[1], lanes)
+    return 1 if tensor.writes else max(1, LINE // lanes)  # transformed tiles are written in whole lines

@@ -24,11 +24,12 @@ SHORTER = 2  # rows that a register tile may lack
 # Estimates, in the time that a core takes for one vector's multiply-add at its peak.
 PRODUCT = 1.1
 CALL = 40  # of the register tile
-INPUT, OUTPUT, WEIGHT = 9, 8, 14  # to transform one vector, for each position
-CACHED, UNCACHED = 0.6, 1.1  # for one float of the weights to arrive
+INPUT, OUTPUT = 16, 12  # to transform one vector, for each position
+WEIGHT = 6  # to transform and store one float
+CACHED, UNCACHED = 0.45, 1.1  # for one float of the weights to arrive
 DIRECT = 1.2  # a product of the direct kernel
 LAUNCH = 60_000
-MARGIN = 1.1  # by which these must favour Winograd
+MARGIN = 1.15  # by which these must favour Winograd
 
 
 def require_cpu(device: Device) -> None:
@@ -143,11 +144,11 @@ def _direct_time(tiling: Tiling, device: Device) -> float:
 def weights_time(tiling: Tiling, device: Device) -> float:
     """To transform the weights, in a launch of its own."""
     floats = tiling.positions * tiling.channels * tiling.columns
-    return LAUNCH + floats * (WEIGHT / device.lanes + _fetch_time(device, floats)) / device.compute_units
+    return LAUNCH + floats * WEIGHT / device.compute_units
 
 
 def _fetch_time(device: Device, floats: int) -> float:
-    return CACHED if 4 * floats <= device.cache / 3 else UNCACHED
+    return CACHED if 4 * floats <= device.cache / 2 else UNCACHED
 
 
 def _overlapped(first: float, second: float) -> float:

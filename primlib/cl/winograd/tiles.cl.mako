@@ -1,6 +1,6 @@
 ## What the CPU's kernels share. A thread works on a block of `count` tiles from `first`, with vectors of channels.
 <%!
-  from primlib.cl.register_tile.blocking import Tile
+  from primlib.cl.register_tile.blocking import LINE, Tile
   from primlib.cl.swizzle import interleave
   from primlib.cl.winograd.reader import is_planar, sweep
   from primlib.cl.winograd.schedule import SHORTER
@@ -43,12 +43,31 @@
 ## The caller's body for each tile `t` below `limit` and each `vector` from `start` to `end`, in the order of `tensor`.
 ## Past the block's `count`, its last tile repeats.
 <%def name="each(plan, tensor, limit, start, end)">
-  <% step, (image, top, left) = sweep(tensor, plan.tile.lanes), plan.tiling.origin(var("tile")) %>
+  <% step, total = sweep(tensor, plan.tile.lanes), -(-tensor.desc.dims[1] // plan.tile.lanes) %>
   for (index_t from = ${start}; from < ${end}; from += ${step}) for (index_t t = 0; t < ${limit}; ++t) {
-    const index_t tile = first + min(t, count - 1), image = ${image}, top = ${top}, left = ${left};
+    const bool is_last = from + ${step} >= ${total};
+    const index_t tile = first + min(t, count - 1), next_tile = tile + (is_last ? ${"count" if step < total else 1} : 0);
+    % for prefix in ("", "next_"):
+    <% image, top, left = plan.tiling.origin(var(f"{prefix}tile")) %>
+    const index_t ${prefix}image = ${image}, ${prefix}top = ${top}, ${prefix}left = ${left};
+    % endfor
     for (index_t vector = from; vector < min(from + ${step}, (index_t)(${end})); ++vector) {
+      const index_t next_vector = ${f'is_last ? vector - from : vector + {step}' if step < total else 'vector'};
       ${caller.body()}
     }
+  }
+</%def>
+
+## Asks for line `i` of what `each` comes to later: the next tile, the next sweep's channels, or the next block.
+<%def name="fetch_ahead(plan, tensor)">
+  <%
+    width, size = plan.tile.lanes, plan.tiling.sizes[1]
+    at = lambda channel, pixel: tensor.at([var("next_image"), var("next_vector") * width + channel, var("next_top") + var("i"), var("next_left") + pixel])
+  %>
+  ${f"if (next_left % {LINE} < {size})" if is_planar(tensor) else ""} {
+    % for offset in [at(c, size) for c in range(width)] if is_planar(tensor) else [at(0, j) for j in range(size)]:
+    ${io.prefetch(tensor, offset)}
+    % endfor
   }
 </%def>
 
@@ -70,30 +89,47 @@ static inline void transpose(${kind} *v) {
 }
 </%def>
 
-## `count` pixels into `x`, from column `start` of the tensor's row `y` on.
-<%def name="load_line(tensor, count, width, channel, bounds)">
-  <% at, columns = lambda channel, column: tensor.at([var("image"), channel, var("y"), column]), tensor.desc.dims[3] %>
-  if (start < ${max(0, columns - count + 1)}) {
-    % if is_planar(tensor) and count >= 4:
-      % for j in sorted({0, count - 4}, reverse=True):
-        % for lane in range(width):
-    <% own = [Bound(bound.value.at(lane), bound.limit) for bound in bounds] %>
-    ((real4 *)(x + ${j + lane % 4}))[${lane // 4}] = ${io.load(tensor, at(channel.at(lane), var("start") + j + lanes(4)), 4, own)};
-        % endfor
-    ${transpose(f"x + {j}", width)}
+## Loads `count` pixels into `x`, from column `nearest` of the tensor's row `y` on.
+<%def name="load_pixels(tensor, count, width, channel, bounds)">
+  <% at = lambda channel, pixel: tensor.at([var("image"), channel, var("y"), var("nearest") + pixel]) %>
+  % if is_planar(tensor) and count >= 4:
+    % for j in sorted({0, count - 4}, reverse=True):
+      % for lane in range(width):
+  <% own = [Bound(bound.value.at(lane), bound.limit) for bound in bounds] %>
+  ((real4 *)(x + ${j + lane % 4}))[${lane // 4}] = ${io.load(tensor, at(channel.at(lane), j + lanes(4)), 4, own)};
       % endfor
-    % else:
-      % for j in range(count):
-    x[${j}] = ${io.load(tensor, at(channel, var("start") + j), width, bounds)};
-      % endfor
-    % endif
-  } else {
-    % for j in range(count):
-    {
-      const index_t column = start + ${j};
-      if (column < ${columns}) x[${j}] = ${io.load(tensor, at(channel, var("column")), width, bounds)};
-    }
+  ${transpose(f"x + {j}", width)}
     % endfor
+  % else:
+    % for j in range(count):
+  x[${j}] = ${io.load(tensor, at(channel, j), width, bounds)};
+    % endfor
+  % endif
+</%def>
+
+## Fills `x` with line `i` of a tile. One that crosses an edge loads the nearest pixels inside, and shifts them.
+<%def name="load_line(plan, reader)">
+  <%
+    tensor, width, (above, before), size = reader.tensor, plan.tile.lanes, reader.before, reader.matrices[1].shape[1]
+    _, channels, rows, columns = tensor.desc.dims
+    count = min(size, columns)
+  %>
+  const index_t y = ${var("top") + var("i") - above}, start = ${var("left") - before};
+  const index_t nearest = left < ${max(0, before)} ? 0 : min(start, (index_t)${columns - count});
+  % for j in range(size):
+  x[${j}] = 0;
+  % endfor
+  if (y < ${rows}) {
+    ${fetch_ahead(plan, tensor)}
+    <%vectors:positions size="${channels}" width="${width}" args="position, bounds">
+      ${load_pixels(tensor, count, width, position, bounds)}
+    </%vectors:positions>
+    if (start != nearest) {
+      const ${io.real(width)} inside[] = {${", ".join(f"x[{j}]" for j in range(count))}, 0};
+      % for j in range(size):
+      x[${j}] = inside[min(start + ${j} - nearest, (index_t)${count})];
+      % endfor
+    }
   }
 </%def>
 
@@ -101,23 +137,15 @@ static inline void transpose(${kind} *v) {
 ## With `total`, it also adds the pixels to that vector.
 <%def name="read(plan, reader, limit, start, end, total='')">
   <%
-    tensor, width, (down, across), step = reader.tensor, plan.tile.lanes, reader.matrices, f"(size_t){reader.name}_step"
+    width, (down, across), step = plan.tile.lanes, reader.matrices, f"(size_t){reader.name}_step"
     spans, within = var("v") // (reader.span // width), var("v") % (reader.span // width)
   %>
-  <%self:each plan="${plan}" tensor="${tensor}" limit="${limit}" start="${start}" end="${end}">
-    const index_t start = ${var("left") - reader.before[1]}, v = vector - ${start};
+  <%self:each plan="${plan}" tensor="${reader.tensor}" limit="${limit}" start="${start}" end="${end}">
+    const index_t v = vector - ${start};
     global float *into = own_${reader.name} + ${step} * (${spans * plan.tiling.positions}) + t * ${reader.span} + ${within * width};
     <%transform:passes name="${reader.name}" first="${across}" second="${down}" width="${width}">
       <%def name="load()">
-        const index_t y = ${var("top") + var("i") - reader.before[0]};
-        % for j in range(across.shape[1]):
-        x[${j}] = 0;
-        % endfor
-        if (y < ${tensor.desc.dims[2]}) {
-          <%vectors:positions size="${tensor.desc.dims[1]}" width="${width}" args="position, bounds">
-            ${load_line(tensor, across.shape[1], width, position, bounds)}
-          </%vectors:positions>
-        }
+        ${load_line(plan, reader)}
         % if total:
         ${total} += ${" + ".join(f"x[{j}]" for j in range(across.shape[1]))};
         % endif

@@ -15,25 +15,32 @@
   </%vectors:positions>
 </%def>
 
-## The same, with vectors over runs of 4, 2 or 1 pixels.
-<%def name="finish_runs(plan)">
-  <% tiling, width = plan.tiling, plan.tile.lanes; size, limit = tiling.sizes[1], tiling.axes[1].output %>
-  % for start in range(0, size, 4):
+## The first `count` pixels of `y`, with vectors over runs of 4, 2 or 1 pixels.
+<%def name="finish_runs(plan, count, unrolled)">
+  <% width, columns = plan.tile.lanes, plan.tiling.columns %>
+  % for start in range(0, count, 4):
   {
-    ${io.real(width)} runs[] = {${", ".join(f"y[{min(start + j, size - 1)}]" for j in range(4))}};
+    ${io.real(width)} runs[] = {${", ".join(f"y[{min(start + j, count - 1)}]" for j in range(4))}};
     ${tiles.transpose("runs", width)}
-    for (index_t c = 0, channel = vector * ${width}; c < ${width} && channel < ${tiling.columns}; ++c, ++channel) {
+    #pragma unroll ${width if unrolled else 1}
+    for (index_t c = 0; c < ${width}; ++c) ${f"if (vector * {width} + c < {columns})" * bool(columns % width)} {
       const real4 run = ((real4 *)runs)[c % 4 * ${width // 4} + c / 4];
-      % for test, length in ((f"left + {size} <= {limit}", size), (f"left + {size} > {limit}", limit % size)):
-        <% length = max(0, min(4, length - start)) %>
-        % for at, part in {4: [(0, 4)], 3: [(0, 2), (2, 1)], 2: [(0, 2)], 1: [(0, 1)], 0: []}[length]:
-      <% coordinates = [var("image"), var("channel"), var("row"), var("left") + start + at + lanes(part)] %>
-      if (${test}) ${io.finish(plan.epilogue, coordinates, f"run.s{'0123'[at : at + part]}", part)}
-        % endfor
+      % for at, part in {4: [(0, 4)], 3: [(0, 2), (2, 1)], 2: [(0, 2)], 1: [(0, 1)]}[min(4, count - start)]:
+      <% channel, pixels = var("vector") * width + var("c", width), var("left") + start + at + lanes(part) %>
+      ${io.finish(plan.epilogue, [var("image"), channel, var("row"), pixels], f"run.s{'0123'[at : at + part]}", part)}
       % endfor
     }
   }
   % endfor
+</%def>
+
+<%def name="finish_planes(plan)">
+  <% size, limit = plan.tiling.sizes[1], plan.tiling.axes[1].output %>
+  if (left + ${size} <= ${limit}) {
+    ${finish_runs(plan, size, True) if limit >= size else ""}
+  } else {
+    ${finish_runs(plan, limit % size, False)}
+  }
 </%def>
 
 <%def name="block(plan)">
@@ -54,7 +61,8 @@
       <%def name="store()">
         const index_t row = top + i;
         if (row >= ${tiling.axes[0].output}) break;
-        ${(finish_runs if is_planar(output) else finish_pixels)(plan)}
+        ${tiles.fetch_ahead(plan, output)}
+        ${(finish_planes if is_planar(output) else finish_pixels)(plan)}
       </%def>
     </%transform:passes>
   </%tiles:each>
