@@ -96,19 +96,29 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
   % endfor
 </%def>
 
-## Writes the range of the variable `name`. The last vector is computed first, while its inputs are still unwritten.
+<%def name="visit(outputs)">
+  ${prefetch(()) if outputs is plan.schedule.per_element else ""}
+  ${rows.write(outputs, plan.width)}
+</%def>
+
+## Writes the range of the variable `name`. A last vector that may overlap is computed first, ahead of any store.
 <%def name="sweep(name, outputs)">
+  % if plan.is_aligned:
+  for (index_t slot = 0, ${name} = ${name}_begin; ${name} < ${name}_end; ++slot, ${name} += ${plan.width}) {
+    ${visit(outputs)}
+  }
+  % else:
   {
     const index_t last = (${name}_end - ${name}_begin - 1) / ${plan.width};
     index_t slot = last, ${name} = ${name}_end - ${plan.width};
     ${rows.compute(outputs, plan.width, "last")}
     for (slot = 0, ${name} = ${name}_begin; slot < last; ++slot, ${name} += ${plan.width}) {
-      ${prefetch(()) if outputs is plan.schedule.per_element else ""}
-      ${rows.write(outputs, plan.width)}
+      ${visit(outputs)}
     }
     ${name} = ${name}_end - ${plan.width};
     ${rows.store(outputs, plan.width, "last")}
   }
+  % endif
 </%def>
 
 ${affinity.thread()}

@@ -23,6 +23,7 @@ LONGEST_STRIP = 2048  # steps
 STASH = 2**14  # elements
 PART, SMALLEST_PART = 2**16, 2**12  # elements; the former stay in a core's own cache
 UNITS_PER_CORE = 16  # that share out evenly
+LEAD = 1024  # elements by which prefetches run ahead of a stream
 LARGEST_BATCH = 512  # units of a work-item, over which it keeps its tallies
 
 
@@ -32,6 +33,7 @@ class StripKernel(Kernel):
 
     can_stash: bool
     is_aligned: bool  # whether vectors never overlap, and the source should show it
+    is_stream: bool  # whether it is large, and units go through memory in order
 
     @property
     def column(self) -> Index:
@@ -71,13 +73,15 @@ class StripKernel(Kernel):
     def prefetches(self, folds: tuple[Fold, ...]) -> list[tuple[Tensor, Index]]:
         """For a pass, or for the map. One that works in cache leaves memory idle, so it asks for what comes next."""
         passes = [each.folds for each in self.schedule.passes] + [()] * bool(self.work.per_element)
-        if self.width < WIDTHS[0] or len(passes) < 2:
-            return []
         elements = self.space.rows * self.space.runs * self.space.steps
         large = [each for each in self.work.used if each.desc.size >= elements]
-        wanted = [(each, var("ahead")) for each in large if not each.writes and folds == passes[1]]
-        wanted += [(each, Index()) for each in large if each.writes and not each.streams and folds == passes[-2]]
-        return [(each, self.offsets[each.name].at(0) + ahead) for each, ahead in wanted]
+        inputs = [each for each in large if not each.writes]
+        outputs = [each for each in large if each.writes and not each.streams]
+        wanted = [(each, var("ahead")) for each in inputs if [folds] == passes[1:2]]
+        wanted += [(each, Index()) for each in outputs if [folds] == passes[-2:-1]]
+        if self.is_stream and folds == passes[0]:
+            wanted += [(each, Index(LEAD)) for each in (inputs if folds else inputs + outputs)]
+        return [(each, self.offsets[each.name].at(0) + ahead) for each, ahead in wanted if self.width == WIDTHS[0]]
 
     def _position(self, name: str, width: int) -> Index:
         return (var(f"{name} / {width}") * width if self.is_aligned and width > 1 else var(name)) + lanes(width)
@@ -123,10 +127,16 @@ class Strips:
     def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
         width, strips = _width(space), _strips(space, 1 if parts or space.spread > 1 else space.runs * space.steps)
         units = space.rows // space.columns * strips.pieces * (parts.count if parts else 1)
-        streams = bool(work.per_element) and space.inner.size % WIDTHS[0] == 0 and exceeds_cache(work.used, self.device)
+        is_large = sum(each.desc.nbytes for each in work.used) >= WORTHWHILE
+        is_stream = is_large and (strips.pieces == 1 if space.across else space.runs == 1 or space.steps > 2 * LEAD)
+        divides = space.inner.size % WIDTHS[0] == 0
+        streams = divides and bool(work.per_element) and exceeds_cache(work.used, self.device)
         longest = strips.share + width * (strips.size > strips.share * strips.pieces)
         can_stash = space.runs == 1 and space.steps * (longest if space.across else 1) <= STASH
-        kernel = StripKernel(_streaming(work) if streams else work, space, parts, width, can_stash, streams)
+        is_aligned = streams or (divides and is_large and space.across)
+        kernel = StripKernel(
+            _streaming(work) if streams else work, space, parts, width, can_stash, is_aligned, is_stream
+        )
         batch, ahead = self.batch(work, units), _ahead(work, space, strips, parts)
         scalars = {"units": units, "batch": batch, "ahead": ahead, **strips.scalars("column")}
         return kernel.launch("rows/strips.cl.mako", ceil_div(units, batch), 1, scalars)
