@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from primlib.cl.device import Device
 from primlib.cl.matmul.generic import matmul_ref
 from primlib.cl.matmul.tiled_gpu import matmul_mma
 from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.register_tile.probe import TYPES, check_dot
 from primlib.engine import Engine
 from primlib.errors import DeviceError
 from primlib.layout import MemoryDesc
@@ -22,13 +24,16 @@ from primlib.primitives.matmul import Matmul
 def features(device: Device) -> list[str]:
     """What a saved profile of the device has to answer."""
     has_mma = device.family == "gpu" and (device.is_cpu or device.compute_capability >= 80)
-    return [f"mma:{kind}" for kind in ("tf32", "f16", "bf16") if has_mma]
+    dots = [f"dot:{dot}" for dot in TYPES if device.family == "cpu"]
+    return [f"mma:{kind}" for kind in ("tf32", "f16", "bf16") if has_mma] + dots
 
 
 def fault(backend: Backend, feature: str) -> str:
-    """Why "mma:TYPE" or "local:BYTES" does not work on the device, or "" if it does."""
+    """Why "mma:TYPE", "dot:TYPES" or "local:BYTES" does not work on the device, or "" if it does."""
     name, _, argument = feature.partition(":")
     try:
+        if name == "dot":
+            return check_dot(backend.device, argument, partial(_run, backend))
         return _check_mma(backend, argument) if name == "mma" else _check_local_memory(backend, int(argument))
     except DeviceError as error:
         return f"the self-check of {feature} did not compile or run: {' '.join(str(error).split())[:300]}"

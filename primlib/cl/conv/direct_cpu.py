@@ -13,18 +13,17 @@ from primlib.cl.contraction.problem import Contraction
 from primlib.cl.conv import lowering
 from primlib.cl.conv.padded_cpu import Padded
 from primlib.cl.conv.support import require_direct
+from primlib.cl.conv.unreached import launch_unreached
 from primlib.cl.device import Device
-from primlib.cl.elementwise.part import Part
-from primlib.cl.elementwise.sweep import launch_part
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import ceil_div
-from primlib.cl.plan import Launch, Plan
+from primlib.cl.plan import Plan
 from primlib.cl.quantized import Dequantization
 from primlib.cl.register_tile.arithmetic import Arithmetic
-from primlib.cl.register_tile.axes import in_order_of_a, transposed
-from primlib.cl.register_tile.blocking import Tile
+from primlib.cl.register_tile.axes import in_order_of_a, loops, transposed
+from primlib.cl.register_tile.blocking import FEW_ROWS, Tile
 from primlib.cl.register_tile.factors import arithmetic_of
-from primlib.cl.register_tile.problem import Problem, dequantized
+from primlib.cl.register_tile.problem import Problem
 from primlib.cl.register_tile.product import Product, Tactic, require_vectors, tactics
 from primlib.cl.register_tile.thin import Thin
 from primlib.cl.walk import inner_dim
@@ -116,30 +115,37 @@ class Direct:
         op = self.padded.restate(self._batched) if self.padded else self._batched
         descs = dict(self.descs) | op.descs
         if isinstance(op, ConvBackwardWeights):
-            parts = [in_order_of_a(transposed(lowering.backward_weights(op, descs, Attr())), "m")]
+            parts = [in_order_of_a(transposed(lowering.backward_weights(op, descs, self.attr)), "m")]
         elif isinstance(op, ConvBackwardData):
             count = math.prod(len(lowering.phases(axis)) for axis in op.axes)
             require(
                 0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}"
             )
-            parts = [in_order_of_a(part, "k") for part in lowering.backward_data(op, descs, Attr())]
+            parts = [in_order_of_a(part, "k") for part in lowering.backward_data(op, descs, self.attr)]
         else:
             assert isinstance(op, ConvForward)
-            parts = [in_order_of_a(lowering.forward(op, descs, Attr()), "k")]
-        return [self._problem(self._completed(part), op) for part in parts]
+            parts = [in_order_of_a(lowering.forward(op, descs, self.attr), "k")]
+        return [self._problem(self._reading_copy(part), op) for part in parts]
 
     def product(self, problem: Problem, tactic: Tactic) -> Product:
         rows, repeats = problem.per_image("m"), problem.grows == "m"
-        return Product(problem, Tile.of(self.device, rows, self.columns, self.arithmetic.spare, repeats), tactic)
+        tile = Tile.of(self.device, rows, self.columns, self.arithmetic.spare, repeats)
+        if self.arithmetic == Arithmetic() and repeats and (line := loops([problem.sums.a.offset], "m", rows)):
+            taller = tile.within(line[0].size, self.device)
+            tile = taller if Product(problem, taller, tactic=tactic).row_offsets else tile
+        return Product(problem, tile, rows < 2 * FEW_ROWS, tactic)
 
     def plan(self, tactic: Tactic, label: str) -> Plan:
         launches = [self.padded.launch(self.op.batch, self.device)] if self.padded else []
-        launches += self._unreached()
+        parts = [problem.sums for problem in self.problems]
+        if isinstance(op := self.op, ConvBackwardData) and sum(s.batches * s.m * s.n for s in parts) < op.diff_src.size:
+            epilogue = Epilogue.of(self.descs, self.attr, "diff_src", op=op, dequantizes=True)
+            launches.append(launch_unreached(op, epilogue, self.device, self.device.lanes))
         for problem in self.problems:
             kernel = Thin(problem, self.device.lanes) if self.is_thin else self.product(problem, tactic)
             launches += kernel.launches(self.device)
         if isinstance(op := self._batched, ConvBackwardWeights) and op.diff_bias:
-            bias = self._problem(lowering.backward_bias(op, op.descs, Attr()), op)
+            bias = self._problem(lowering.backward_bias(op, op.descs, self.attr), op)
             launches += Thin(bias, self.device.lanes).launches(self.device)
         return Plan(self.descs, tuple(launches), label)
 
@@ -164,18 +170,8 @@ class Direct:
                 descs[name] = MemoryDesc((2, *desc.dims[1:]), desc.dtype, strides=strides)
         return replace(self.op, **descs)  # type: ignore[arg-type]
 
-    def _epilogue(self, descs: Descs) -> Epilogue:
-        return Epilogue.of(descs, self.attr, self.op.outputs[0].name, op=self.op, dequantizes=True)
-
-    def _completed(self, sums: Contraction) -> Contraction:
-        """With the attributes, and reading the padded copy."""
-        a, b = (
-            dequantized(operand, Dequantization.of(self.op, self.descs, self.attr, name))
-            for operand, name in zip((sums.a, sums.b), self.factors)
-        )
-        a = replace(a, tensor=replace(self.padded.copy, writes=False)) if self.padded else a
-        epilogue = replace(self._epilogue(self.descs), output=sums.epilogue.output)
-        return replace(sums, a=a, b=b, epilogue=epilogue)
+    def _reading_copy(self, sums: Contraction) -> Contraction:
+        return replace(sums, a=replace(sums.a, tensor=replace(self.padded.copy, writes=False))) if self.padded else sums
 
     def _problem(self, sums: Contraction, lowered: Conv) -> Problem:
         """For the real batch."""
@@ -184,13 +180,3 @@ class Direct:
             scratch = ceil_div(self.padded.copy.desc.nbytes, 64) * 64 if self.padded else 0
             return Problem(replace(sums, k=sums.k // lowered.batch * images), self.arithmetic, "k", images, scratch)
         return Problem(replace(sums, m=sums.m // lowered.batch * images), self.arithmetic, "m", images)
-
-    def _unreached(self) -> list[Launch]:
-        """Stores an empty sum everywhere, if strides leave some of diff_src without a tap."""
-        count = sum(part.sums.batches * part.sums.m * part.sums.n for part in self.problems)
-        epilogue = self._epilogue(self.descs)
-        if count == epilogue.output.desc.size:
-            return []
-        require(not epilogue.reads_output, f"strides {self.op.strides} skip some outputs; needs no sum post-op")
-        empty = replace(epilogue, formula=epilogue.formula.substitute(value=0))
-        return [launch_part(Part.of(empty), self.device, self.device.lanes)]

@@ -17,9 +17,18 @@
   % endif
 </%def>
 
+## Two steps of a minimum or a maximum, which share their test for NaN.
+<%def name="two_steps(how, n, total, pairs)" filter="trim">
+  ${extremum(how, n, total, [io.apply("product", how.semiring.product, n, a=a, b=b) for a, b in pairs])}
+</%def>
+
+<%def name="extremum(how, n, total, values)" filter="trim">
+  ${io.define(f"extremum{n}", capture(extremum_function, how.extremum, n).strip())}extremum${n}(${total}, ${values[0]}, ${values[-1]})
+</%def>
+
 <%def name="merge(how, n, a, b)" filter="trim" buffered="True">
   % if how.extremum and n > 1:
-  ${io.define("extremum", capture(extremum, how.extremum, n).strip())}extremum(${a}, ${b})
+  ${extremum(how, n, a, [b])}
   % elif how.semiring:
   ${io.apply("merge", how.semiring.merge, n, a=a, b=b)}
   % else:
@@ -27,28 +36,24 @@
   % endif
 </%def>
 
-## The choice is one instruction on x86, and keeps a NaN in `total`. A true comparison is all ones, which is a NaN too.
-<%def name="extremum(test, n)">
-static inline float${n} extremum(float${n} total, float${n} value) {
-  return as_float${n}(as_int${n}(value ${test} total ? value : total) | (value != value));
+## Each choice is one instruction on x86, and keeps a NaN in `total`. A true comparison is all ones, which is a NaN too.
+<%def name="extremum_function(test, n)">
+static inline float${n} extremum${n}(float${n} total, float${n} x, float${n} y) {
+  const float${n} best = x ${test} y ? x : y;
+  return as_float${n}(as_int${n}(best ${test} total ? best : total) | ((x != x) | (y != y)));
 }
 </%def>
 
 ## The terms that an operand's offset addresses: floats or, for a dot product, integers. They are 0 out of bounds.
-<%def name="terms(how, operand, n, integer='int')" filter="trim">
-  <% tensor, parameters, kind = operand.tensor, getattr(operand, "parameters", ()), io.vector(integer, n) %>
-  % if not tensor:
+<%def name="terms(how, operand, n, integer='int', bounds=None)" filter="trim">
+  % if not operand.tensor:
   (${io.vector("float", n)})1.0f
-  % elif how.dot:
-  (convert_${kind}(${io.read(tensor, operand.offset, n, operand.bounds)})\
-    % for zero in parameters:
- - convert_${kind}(${io.read(zero.tensor, zero.offset, n, operand.bounds)})\
-    % endfor
-)
-  % elif parameters:
-  <% values = {own.tensor.name: io.load(own.tensor, own.offset, n, operand.bounds) for own in (operand, *parameters)} %>
-  ${io.apply("dequantize", operand.formula, n, **values)}
   % else:
-  ${io.load(tensor, operand.offset, n, operand.bounds)}
+  <%
+    bounds = operand.bounds if bounds is None else bounds
+    read = lambda own: f"convert_{io.vector(integer, n)}({io.read(own.tensor, own.offset, n, bounds)})"
+    load = read if how.dot else lambda own: io.load(own.tensor, own.offset, n, bounds)
+  %>
+  (${" - ".join(load(own) for own in (operand, operand.zero_points) if own)})${f" * {load(operand.scales)}" if operand.scales else ""}
   % endif
 </%def>

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,9 +19,8 @@ class Loop(NamedTuple):
 
 def stride_of(index: Index, name: str) -> int | None:
     """The variable's coefficient, if the index is linear in it."""
-    step = (index.substitute(**{name: 1}) - index.substitute(**{name: 0})).constant
     rest = Index(0, tuple(term for term in index.terms if str(term[0]) != name))
-    return None if name in rest.variables else step
+    return None if name in rest.variables else sum(factor for atom, factor in index.terms if str(atom) == name)
 
 
 def divisors(number: int) -> list[int]:
@@ -34,6 +34,11 @@ def loops(indices: Sequence[Index], axis: str, size: int) -> list[Loop]:
 
     Under a blocked layout, they may cover only a part of it.
     """
+    return list(_loops(tuple(indices), axis, size))
+
+
+@functools.lru_cache(1024)
+def _loops(indices: tuple[Index, ...], axis: str, size: int) -> list[Loop]:
     found: list[Loop] = []
     while (unit := math.prod(loop.size for loop in found)) < size:
         for count in divisors(size // unit)[:-1]:
@@ -57,12 +62,14 @@ class Run:
     @staticmethod
     def of(offset: Index, axis: str, size: int, width: int, is_aligned: bool = True) -> Run | None:
         """With `is_aligned`, vectors start only at multiples of their width."""
-        inner = [loop.size for loop in loops([offset], axis, size)[:1] if loop.size >= width]
-        for period in [width] * is_aligned + [0, *inner, width]:
-            run = Run(width, period)
-            if offset.substitute(**{axis: run.position}).is_contiguous(width):
-                return run
-        return None
+
+        def periods() -> Iterator[int]:
+            yield from [width] * is_aligned + [0]
+            yield from (loop.size for loop in loops([offset], axis, size)[:1] if loop.size >= width)
+            yield width
+
+        runs = (Run(width, period) for period in periods())
+        return next((run for run in runs if offset.substitute(**{axis: run.position}).is_contiguous(width)), None)
 
     @property
     def position(self) -> Index:
@@ -86,7 +93,7 @@ def in_order_of_a(problem: Contraction, axis: str) -> Contraction:
     """The same sums, with the axis renumbered to follow the first operand through memory."""
     size = getattr(problem, axis)
     nest = loops([problem.a.offset, *(bound.value for bound in problem.a.bounds)], axis, size)
-    order = sorted(reversed(range(len(nest))), key=lambda level: -abs(nest[level].stride))
+    order = sorted(range(len(nest)), key=lambda level: (-abs(nest[level].stride), -level))
     if math.prod(loop.size for loop in nest) < size or order == sorted(order, reverse=True):
         return problem
     digits = dict(zip(order, unravel(var(axis), [nest[level].size for level in order])))

@@ -43,9 +43,15 @@ class Tile:
         tallest = min(MAX_TILE_ROWS, (device.vector_registers - 1 - spare - vectors) // vectors)
         if rows >= FEW_ROWS:
             return Tile(tallest, vectors, lanes)
-        # A tile is computed whole, and costs about a third of a row besides. Under 5 rows, latency limits it.
+        # A tile is computed whole, and costs about a third of a row besides. Under 9 sums, latency limits it.
         heights = range(max(1, tallest - 1) if repeats else 1, tallest + 1)
-        return Tile(min(heights, key=lambda height: ceil_div(rows, height) * (max(height, 4.5) + 0.3)), vectors, lanes)
+        height = min(heights, key=lambda height: ceil_div(rows, height) * (max(height * vectors, 9) + 0.3 * vectors))
+        return Tile(height, vectors, lanes)
+
+    def within(self, line: int, device: Device) -> Tile:
+        """With one vector, a tile whose rows divide a `line` of pixels, if there is one. It needs one pointer."""
+        heights = [height for height in range(7, min(16, device.vector_registers - 4) + 1) if line % height == 0]
+        return Tile(max(heights), 1, self.lanes) if heights and self.vectors == 1 else self
 
     @property
     def type(self) -> str:

@@ -28,7 +28,9 @@ static inline ${total} dot_words(${total} total, ${words} a, ${words} b) {
   return fma(as_${real}(a << 16), as_${real}(b << 16), total);
   % elif how.dot == "s16" and n >= 4:
   #if defined(${{4: "__SSE2__", 8: "__AVX2__", 16: "__AVX512BW__"}[n]})
-  return total + ${pairs(n)};
+  total += ${pairs(n)};
+  __asm__("" : "+v"(total));  // or the compiler reorders the additions, and runs out of registers
+  return total;
   #else
   ${by_shifts(how)}
   #endif

@@ -24,6 +24,6 @@ def arithmetic_of(op: Op, attr: Attr, device: Device, left: str, right: str) -> 
     dots = ["".join(types)] * (is_plain and sorted(types) == ["s8", "u8"]) + ["s16"] * are_integers
     dots += ["bf16"] * (is_plain and types == ["bf16", "bf16"])
     for dot in dots if not semiring else ():
-        if False and not device.fault(f"dot:{dot}"):
+        if not device.fault(f"dot:{dot}"):
             return Arithmetic(dot=dot, is_native=True)
     return Arithmetic(semiring, dot="s16" if are_integers and not semiring else "")

@@ -10,9 +10,10 @@
 
 <%def name="row(plan)">
   <% tile = plan.tile %>
+  #pragma unroll ${tile.vectors if plan.is_by_rows(plan.output) else 1}
   for (index_t v = 0; v < ${tile.vectors}; ++v) {
     const index_t vector = panel * ${tile.vectors} + v;
-    <%vectors:positions size="${plan.sums.n}" width="${tile.lanes}" args="position, bounds">
+    <%vectors:positions size="${plan.sums.n}" width="${tile.lanes}" is_inside="${plan.sums.n % tile.width == 0}" args="position, bounds">
       ${store(plan, f"sums[(m - first_row) * {tile.vectors} + v]", tile.lanes, bounds, n=position)}
     </%vectors:positions>
   }
@@ -21,7 +22,7 @@
 <%def name="by_rows(plan)">
   % if plan.unrolls_finish:
   #pragma unroll
-  for (index_t r = 0, m = first_row; r < ${plan.tile.rows}; ++r, ++m) if (m < rows)
+  for (index_t r = 0, m = first_row; r < ${plan.tile.rows}; ++r, ++m) ${"if (m < rows)" * plan.is_ragged}
   % else:
   for (index_t m = first_row; m < end_row; ++m)
   % endif
@@ -36,7 +37,7 @@
       for (index_t column = 0; column < ${width}; column += 8) {
         ${kind}8 square[8];
         #pragma unroll
-        for (index_t i = 0; i < 8; ++i) square[i] = vload8(0, (${kind} *)sums + (start - first_row + i) * ${width} + column);
+        for (index_t i = 0; i < 8; ++i) square[i] = *(${kind}8 *)((${kind} *)sums + (start - first_row + i) * ${width} + column);
         ${vectors.transpose(kind)}
         #pragma unroll
         for (index_t i = 0; i < 8; ++i) {

@@ -25,17 +25,20 @@
   <%
     how, across = plan.problem.arithmetic, plan.run(operand, axis, width) if width > 1 else None
     along = plan.run(operand, "k") if not across and not how.dot and width == SQUARE else None
+    is_inside = f"start + {width} <= {size}"
+    if axis == "n" and plan.may_overhang:
+        is_inside = f"({is_inside} || (start < {size} && first_k + (step + {SQUARE}) * {how.group} < all_terms))"
     loops = [f"for (index_t step = 0; step < steps; step += {SQUARE})", f"for (index_t v = 0; v < {count}; ++v)"]
   %>
   ${"\n".join(loops if across else reversed(loops))} {
     const index_t start = ${first} + v * ${width};
     ${how.word} *to = ${target} + step * ${pitch};
     % if across:
-    <%vectors:within run="${across}" start="start" test="start + ${str(width)} <= ${str(size)}">
+    <%vectors:within run="${across}" start="start" test="${is_inside}">
       #pragma unroll ${SQUARE if not how.dot else 1}
       for (index_t i = 0; i < ${SQUARE}; ++i) {
         ${word(how, operand.substitute(**{axis: across.position}), width)}
-        vstore${width}(word, 0, to + i * ${pitch});
+        *(${io.vector(how.word, width)} *)(to + i * ${pitch}) = word;
       }
     </%vectors:within>
     % elif along:
@@ -48,7 +51,7 @@
       }
       ${vectors.transpose("float")}
       #pragma unroll
-      for (index_t i = 0; i < 8; ++i) vstore8(square[i], 0, to + i * ${pitch});
+      for (index_t i = 0; i < 8; ++i) *(float8 *)(to + i * ${pitch}) = square[i];
     </%vectors:within>
     % endif
     #pragma unroll 1
@@ -79,14 +82,12 @@
   <%
     how, size = plan.problem.arithmetic, plan.segment
     a = plan.sums.a.substitute(k=var("segment") * size + var("term", size - width + 1) + lanes(width))
-    store = lambda value, at: f"vstore{width}({value}, 0, copy + {at})" if width > 1 else f"copy[{at}] = {value}"
     kind = io.vector(how.element, width)
   %>
   const index_t term = first_term + t;
-  const ${kind} value = convert_${kind}(${arithmetic.terms(how, a, width)});
-  ${store("value", "t")};
+  *(${vectors.loose(how.element, width)} *)(copy + t) = convert_${kind}(${arithmetic.terms(how, a, width)});
   % if plan.skips:
-  ${store(f"({kind})(({io.condition(a.bounds) or 'true'}) ? 1.0f : 0.0f)", f"t + {plan.words}")};
+  *(${vectors.loose(how.element, width)} *)(copy + t + ${plan.words}) = (${io.condition(a.bounds) or "true"}) ? 1.0f : 0.0f;
   % endif
 </%def>
 

@@ -10,6 +10,8 @@
   tile, block, sums, how = plan.tile, plan.block, plan.sums, plan.problem.arithmetic
   total, aligned = io.vector(how.total, tile.lanes), "__attribute__((aligned(64)))"
   spaces = ["global" if in_place else "private" for in_place in (plan.left == "in place", plan.right_pitch)]
+  pointers = ["right", *["ahead", "stride"] * bool(plan.fetches), *(f"next{i}" for i in range(plan.steps.next_rows))]
+  pointers += plan.steps.pointers(tile.rows)
 %>
 
 <%def name="chunk_start(operand, **at)">\
@@ -18,8 +20,8 @@ ${io.pointer(operand.tensor.name, operand.offset.substitute(k=var("first_k"), **
 
 ## Rows past the end repeat the last one, and are not stored.
 <%def name="point_at_rows(tile, word)">
-  % for r in range(tile.rows):
-  const index_t row${r} = min(tile * ${tile.rows} + ${r}, rows - 1);
+  % for r in range(1 if plan.row_offsets else tile.rows):
+  const index_t row${r} = ${f"min(tile * {tile.rows} + {r}, rows - 1)" if plan.is_ragged else f"tile * {tile.rows} + {r}"};
     % if plan.left == "in place":
   global const float *left${r} = ${chunk_start(plan.sums.a, m=var(f"row{r}"))};
     % elif plan.left == "squares":
@@ -45,7 +47,7 @@ ${io.pointer(operand.tensor.name, operand.offset.substitute(k=var("first_k"), **
 </%def>
 
 ${io.define("fetch", capture(prefetch.function).strip())}
-${io.define("multiply", capture(registers.function, tile, *spaces, steps=plan.steps).strip())}
+${io.define("multiply", capture(registers.function, tile, *spaces, fetches=plan.fetches, steps=plan.steps).strip())}
 % if plan.is_open:
 const index_t batch = get_group_id(2) / slices, slice = get_group_id(2) % slices;
 const ulong granules = (all_terms + ${block.granule - 1}) / ${block.granule};
@@ -55,10 +57,14 @@ const index_t end_k = min((index_t)((slice + 1) * granules / slices * ${block.gr
 const index_t batch = get_group_id(2), all_terms = ${sums.k}, begin_k = 0, end_k = all_terms;
 % endif
 const index_t tiles = (rows + ${tile.rows - 1}) / ${tile.rows};
-const index_t first_panel = (ulong)get_group_id(0) * ${plan.panels} / get_num_groups(0);
-const index_t panels = ((ulong)get_group_id(0) + 1) * ${plan.panels} / get_num_groups(0) - first_panel;
-const index_t first_tile = (ulong)get_group_id(1) * tiles / get_num_groups(1);
-const index_t end_tile = ((ulong)get_group_id(1) + 1) * tiles / get_num_groups(1);
+% if plan.panels == 1:
+const index_t first_panel = 0, panels = 1;
+% else:
+const index_t first_panel = (ulong)get_group_id(0) * ${plan.panels} / across;
+const index_t panels = ((ulong)get_group_id(0) + 1) * ${plan.panels} / across - first_panel;
+% endif
+const index_t first_tile = (ulong)get_group_id(1) * tiles / down;
+const index_t end_tile = ((ulong)get_group_id(1) + 1) * tiles / down;
 % if plan.problem.wide_zero_points:
 ${widely(tile, how, sums)}
 % endif
@@ -101,14 +107,12 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
       ${"for (index_t tile = strip; tile < end_strip; ++tile) {" if plan.strip > 1 else "{ const index_t tile = strip;"}
         ${total} *tile_sums = sums + (tile - strip) * ${tile.size};
         ${point_at_rows(tile, how.word)}
-        % if not plan.is_streamed:
         ${prefetch.right(plan)}
         ${prefetch.left(plan)}
-        % endif
         if (is_last) {
           ${prefetch.output(plan)}
         }
-        multiply(tile_sums, first_k > begin_k, steps / ${block.unit if plan.left == "in place" else 1}, right, ${", ".join(f"left{r}" for r in range(tile.rows))});
+        multiply(tile_sums, first_k > begin_k, steps / ${block.unit if plan.left == "in place" else 1}, ${", ".join(pointers)});
       }
       if (is_last) {
         ${(finish.by_columns if plan.output_run else finish.by_rows)(plan)}

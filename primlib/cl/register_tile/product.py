@@ -26,7 +26,7 @@ from primlib.cl.register_tile.blocking import (
     Tile,
     share_out,
 )
-from primlib.cl.register_tile.problem import Problem, Quantized
+from primlib.cl.register_tile.problem import Problem
 from primlib.cl.register_tile.steps import Steps
 from primlib.cl.register_tile.thin import sliced
 from primlib.planning import require
@@ -51,9 +51,11 @@ class Tactic:
     streams: bool = False  # for few rows: the right factor is read in place, a few of its rows at a time
 
 
+STREAMED = Tactic("-streamed", streams=True)
+WIDE, SHALLOW = Tactic("-wide", columns=2 * BLOCK_COLUMNS), Tactic("-shallow", columns=8 * BLOCK_COLUMNS)
 TACTICS = (
     Tactic(),
-    Tactic("-wide", columns=2 * BLOCK_COLUMNS),
+    WIDE,
     Tactic("-deep", columns=BLOCK_COLUMNS // 2),
     Tactic("-small", room=RIGHT_BLOCK // 2),
     Tactic("-large", room=2 * RIGHT_BLOCK),
@@ -65,7 +67,8 @@ TACTICS = (
 class Product:
     problem: Problem
     tile: Tile
-    tactic: Tactic = Tactic()  # noqa: RUF009
+    has_few_rows: bool = False  # so that reading the right factor is what takes time
+    tactic: Tactic = Tactic()
     is_sliced: bool = False
 
     @property
@@ -86,14 +89,13 @@ class Product:
         a, how = self.sums.a, self.problem.arithmetic
         is_linear = math.prod(loop.size for loop in self._nest) == self.problem.extent("k")
         is_far = abs(self._nest[0].stride) > self.tactic.near // 4 and self.panels > 2
-        is_abreast = not how.dot and not self.skips and self.run(a, "m") is not None
-        if self._is_plain(a) and is_linear and not (is_far and is_abreast):
+        if self._is_plain(a) and is_linear and not is_far:
             return "in place"
-        return "squares" if is_abreast and abs(self._nest[0].stride) > 1 else "rows"
+        return "rows" if how.dot or self.skips or abs(self._nest[0].stride) == 1 else "squares"
 
     @cached_property
     def right_pitch(self) -> int:
-        """Between the steps of a panel that is read in place, or 0. A last, partial panel must end inside the tensor."""
+        """Between the steps of a panel that is read in place, or 0. A partial panel must end inside the tensor."""
         b, width = self.sums.b, self.tile.width
         panel = b.offset.substitute(n=var("panel", self.panels) * width + lanes(width))
         if not (self._is_plain(b) and b.tensor and panel.is_contiguous(width)):
@@ -106,6 +108,34 @@ class Product:
     @property
     def is_streamed(self) -> bool:
         return self.right_pitch > max(self.tile.width, self.tactic.near)
+
+    @cached_property
+    def is_ragged(self) -> bool:
+        """Whether the last tile may lack some rows, for some number of images."""
+        return self.problem.grows == "" or self.problem.per_image("m") % self.tile.rows > 0
+
+    @cached_property
+    def row_offsets(self) -> list[int]:
+        """Of a tile's rows from its first, if they are read in place and the same for every tile."""
+        rows = [self.sums.a.offset.substitute(m=var("tile") * self.tile.rows + r) for r in range(self.tile.rows)]
+        is_rigid = self.left == "in place" and not self.is_ragged and not any((row - rows[0]).terms for row in rows)
+        return [(row - rows[0]).constant for row in rows] if is_rigid else []
+
+    @property
+    def may_overhang(self) -> bool:
+        """Whether the right factor's last vector of columns stays inside the tensor at every term but the last."""
+        b = self.sums.b
+        return len(b.parts) == 1 and (stride_of(b.offset, "k") or 0) >= -self.sums.n % min(SQUARE, self.tile.lanes) > 0
+
+    @cached_property
+    def fetches(self) -> int:
+        """Lines of the right factor that the tile itself prefetches in four steps."""
+        is_run = self.right_pitch == self.tile.width and self.panel_pitch
+        return ceil_div(self.tile.width, LINE) if self.has_few_rows and is_run else 0
+
+    @property
+    def panel_pitch(self) -> int | None:
+        return stride_of(self.sums.b.offset.substitute(n=var("panel") * self.tile.width), "panel")
 
     @property
     def skips(self) -> bool:
@@ -146,7 +176,10 @@ class Product:
     def steps(self) -> Steps:
         steps = Steps(self.problem.arithmetic, right_pitch=self.right_pitch, flags=self.words * self.skips)
         if self.left == "in place":
-            return replace(steps, stride=self._nest[self.block.level].stride, inner=self._nest[: self.block.level])
+            stride, inner = self._nest[self.block.level].stride, self._nest[: self.block.level]
+            count = ceil_div(self.tile.rows, self.block.panels)
+            is_paced = stride == 1 and not inner and count <= 2 and not self.has_few_rows and self.panels <= 8
+            return replace(steps, stride=stride, inner=inner, rows=self.row_offsets, next_rows=count * bool(is_paced))
         return replace(steps, stride=SQUARE if self.left == "squares" else 1)
 
     @cached_property
@@ -169,7 +202,8 @@ class Product:
     @property
     def unrolls_finish(self) -> bool:
         """It takes long to compile, and pays only for vector stores after short sums."""
-        is_short = self.problem.grows != "k" and self.sums.k <= 256 and self.sums.n % self.tile.lanes == 0
+        is_short = self.problem.grows != "k" and self.sums.k <= 256
+        is_short &= self.sums.n % self.tile.lanes == 0 or self.sums.n < self.tile.lanes
         return is_short and self.strip == 1 and self.is_by_rows(self.output)
 
     def run(self, operand: Operand, axis: str, width: int = SQUARE) -> Run | None:
@@ -190,7 +224,9 @@ class Product:
         if slices > 1:
             problem, after = sliced(problem, slices, "n", device)
             product = replace(self, problem=problem, is_sliced=True)
-        scalars = {"rows": sums.m} | ({"all_terms": sums.k, "slices": slices} if product.is_open else {})
+        scalars = {"rows": sums.m, "across": across, "down": down} | (
+            {"all_terms": sums.k, "slices": slices} if product.is_open else {}
+        )
         grid = across, down, sums.batches * slices
         yield Launch("register_tile/product.cl.mako", product, problem.tensors, grid, (1, 1, 1), scalars)
         yield from after
@@ -207,7 +243,7 @@ class Product:
 
     def _is_plain(self, operand: Operand) -> bool:
         is_f32 = operand.tensor is not None and operand.tensor.desc.dtype == "f32"
-        return is_f32 and not operand.bounds and not isinstance(operand, Quantized)
+        return is_f32 and not operand.bounds and len(operand.parts) == 1
 
 
 def tactics(products: Sequence[Product], first: Sequence[Tactic] = ()) -> Iterator[Tactic]:

@@ -20,8 +20,16 @@ class Steps:
     arithmetic: Arithmetic = Arithmetic()  # noqa: RUF009
     stride: int = 1  # in the rows, of the outermost loop, whose size is an argument
     inner: Sequence[Loop] = ()  # the loops inside it, innermost first
+    rows: Sequence[int] = ()  # if given, each row's offset from the first, which alone has a pointer
     right_pitch: int = 0  # between the steps of a panel, if that is not its width
+    next_rows: int = 0  # more rows, which are only prefetched
     flags: int = 0  # if not 0, a term is skipped unless the element this far after it is set
+
+    def pointers(self, rows: int) -> list[str]:
+        return [f"left{r}" for r in range(1 if self.rows else rows)]
+
+    def element(self, row: int, at: str, offset: int) -> str:
+        return f"left0[{at} + {offset + self.rows[row]}]" if self.rows else f"left{row}[{at} + {offset}]"
 
     @cached_property
     def offsets(self) -> list[int]:

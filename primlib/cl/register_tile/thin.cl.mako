@@ -1,6 +1,5 @@
 ## A work-item is a thread with an equal share of the lines.
 <%namespace name="arithmetic" file="arithmetic.cl.mako"/>
-<%! from dataclasses import replace %>
 
 <%def name="declare(digit, number)">
   const index_t ${digit.name} = ${number};
@@ -12,7 +11,7 @@
 ## `mask` has the lanes that count, if not all do.
 <%def name="steps(a, bounds, uses, mask)">
   <% how, width = plan.problem.arithmetic, plan.vector.step %>
-  const ${io.real(width)} a = ${arithmetic.terms(how, replace(a, bounds=tuple(bounds)), width)};
+  const ${io.real(width)} a = ${arithmetic.terms(how, a, width, bounds=bounds)};
   % for total, b in uses:
   <% step = arithmetic.step(how, width, f"sum{total}", "a", f"b{b}") %>
   sum${total} = ${f"{mask} ? {step} : sum{total}" if mask else step};
@@ -87,7 +86,7 @@ for (index_t line = (ulong)get_group_id(0) * lines / get_num_groups(0); line < e
     % for digit in plan.inner:
     ${declare(digit, "i")}
     % endfor
-    % for _ in plan.cells:
+    % for _ in range(len(plan.cells) * plan.chains):
     ${io.real(plan.vector.step)} sum${loop.index} = ${arithmetic.identity(plan.problem.arithmetic)};
     % endfor
     #pragma unroll 1
@@ -109,6 +108,9 @@ for (index_t line = (ulong)get_group_id(0) * lines / get_num_groups(0); line < e
       ${terms(term.overlap)}
       % endif
     }
+    % for chain in range(1, plan.chains):
+    sum0 = ${arithmetic.merge(plan.problem.arithmetic, plan.vector.step, "sum0", f"sum{chain}")};
+    % endfor
     % for cell in plan.cells:
     ${finish(loop.index, cell)}
     % endfor

@@ -1,6 +1,6 @@
 """Contractions too thin for the register tile: depthwise convolution, products of few rows, and plain sums.
 
-Nothing is copied. Both factors are read in vectors along the digit of an axis in which memory is most nearly contiguous.
+Nothing is copied. Both factors are read in vectors along the loop in which memory is most nearly contiguous.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class Thin:
         found, room = [], 1 if self._has_ragged_vectors else SUMS
         others = [digit for digit in self._digits if digit.axis in ("m", "n") and digit.name != self.vector.name]
         for digit in sorted(others, key=lambda digit: (digit.unit, digit.size)):
-            most = min(digit.size, room, 4 if self.is_dot and len(others) > 1 and not found else room)
+            most = min(digit.size, room, 4 if self.is_dot else room)
             step = min(range(1, most + 1), key=lambda step: ceil_div(digit.size, step) * (step + 2))
             found += [replace(digit, step=step)] * (step > 1)
             room //= step
@@ -101,7 +101,14 @@ class Thin:
     def term(self) -> Digit:
         """The innermost loop of a sum."""
         digit = self.vector if self.is_dot else next(digit for digit in self._digits if digit.axis == "k")
-        return replace(digit, step=digit.size) if not self.is_dot and digit.size <= UNROLLED else digit
+        if self.is_dot or (digit.size > UNROLLED and self.strips):
+            return digit
+        return replace(digit, step=next(step for step in divisors(digit.size) if step <= UNROLLED))
+
+    @property
+    def chains(self) -> int:
+        """A lone sum is kept in parts, so that each addition need not wait for the one before."""
+        return 1 if self.strips or self.is_dot else min(4, self.term.step)
 
     @property
     def segment(self) -> list[Digit]:
@@ -132,13 +139,13 @@ class Thin:
 
     @cached_property
     def loads(self) -> tuple[dict[Operand, list[tuple[int, int]]], list[Operand]]:
-        """Each distinct element of `a`, with the numbers of the sums and elements of `b` that it meets; and the latter."""
+        """Each distinct element of `a`, with the numbers of the sums and the `b`s that it meets; and those `b`s."""
         uses: dict[Operand, list[tuple[int, int]]] = {}
         others: dict[Operand, int] = {}
         for number, cell in enumerate(self.cells):
             for term in range(1 if self.is_dot else self.term.step):
                 at = self.at(cell, term)
-                uses.setdefault(at.a, []).append((number, others.setdefault(at.b, len(others))))
+                uses.setdefault(at.a, []).append((number + term % self.chains, others.setdefault(at.b, len(others))))
         return uses, list(others)
 
     @property

@@ -2,21 +2,25 @@
 ## It is not inlined, and its loops are unrolled here alone, because compilers otherwise spill the sums or the pointers.
 <%! from primlib.cl.register_tile.steps import Steps %>
 <%namespace name="arithmetic" file="arithmetic.cl.mako"/>
+<%namespace name="vectors" file="vectors.cl.mako"/>
+
+<%def name="panel(tile, steps, space, offset)" filter="trim">
+  *(${space} const ${vectors.loose(steps.arithmetic.word, tile.lanes)} *)(right + ${offset})
+</%def>
 
 ## One step for each of the offsets from `at` in the rows.
-<%def name="unrolled(tile, steps, at, offsets)">
+<%def name="unrolled(tile, steps, space, at, offsets)">
   <% how, pitch = steps.arithmetic, steps.right_pitch or tile.width %>
   % for i, offset in enumerate(offsets):
     % for v in range(tile.vectors):
-  <% place = i * pitch + v * tile.lanes %>
-  right${v} = ${f"vload{tile.lanes}(0, right + {place})" if tile.lanes > 1 else f"right[{place}]"};
+  right${v} = ${panel(tile, steps, space, i * pitch + v * tile.lanes)};
     % endfor
     % for r in range(tile.rows):
       % if steps.flags:
-  if (as_int(left${r}[${at} + ${offset + steps.flags}]))
+  if (as_int(${steps.element(r, at, offset + steps.flags)}))
       % endif
   {
-    const ${io.vector(how.word, tile.lanes)} a = left${r}[${at} + ${offset}];
+    const ${io.vector(how.word, tile.lanes)} a = ${steps.element(r, at, offset)};
       % for v in range(tile.vectors):
     sum${r}_${v} = ${arithmetic.step(how, tile.lanes, f"sum{r}_{v}", "a", f"right{v}")};
       % endfor
@@ -26,7 +30,26 @@
   right += ${len(offsets) * pitch};
 </%def>
 
-<%def name="nest(tile, steps, level, start, fetches)">
+<%def name="in_pairs(tile, steps, space, at, offsets)">
+  <% pitch = steps.right_pitch or tile.width %>
+  % for pair in zip(offsets[::2], offsets[1::2]):
+  {
+    % for v in range(tile.vectors):
+    right${v} = ${panel(tile, steps, space, v * tile.lanes)};
+    const ${tile.type} second${v} = ${panel(tile, steps, space, pitch + v * tile.lanes)};
+    % endfor
+    % for r in range(tile.rows):
+      <% elements = [f"({tile.type}){steps.element(r, at, offset)}" for offset in pair] %>
+      % for v in range(tile.vectors):
+    sum${r}_${v} = ${arithmetic.two_steps(steps.arithmetic, tile.lanes, f"sum{r}_{v}", zip(elements, (f"right{v}", f"second{v}")))};
+      % endfor
+    % endfor
+    right += ${2 * pitch};
+  }
+  % endfor
+</%def>
+
+<%def name="nest(tile, steps, space, level, start, fetches)">
   <% (size, stride), k = steps.loops[level], f"k{level}"; at = f"{start}{k} * {stride}" %>
   ptrdiff_t ${k} = 0;
   % if level == len(steps.loops) - 1 and len(steps.offsets) == 1:
@@ -36,12 +59,15 @@
     fetch(ahead);
     ahead += stride;
     % endfor
-    ${unrolled(tile, steps, at, [i * stride for i in range(4)])}
+    % for i in range(steps.next_rows):
+    fetch(next${i} + ${k});
+    % endfor
+    ${(in_pairs if steps.arithmetic.extremum and tile.lanes > 1 and not steps.flags else unrolled)(tile, steps, space, at, [i * stride for i in range(4)])}
   }
   % endif
   #pragma unroll 1
   for (; ${k} < ${size}; ++${k}) {
-    ${nest(tile, steps, level + 1, at + " + ", fetches) if level < len(steps.loops) - 1 else unrolled(tile, steps, at, steps.offsets)}
+    ${nest(tile, steps, space, level + 1, at + " + ", fetches) if level < len(steps.loops) - 1 else unrolled(tile, steps, space, at, steps.offsets)}
   }
 </%def>
 
@@ -59,13 +85,16 @@ __attribute__((noinline)) void ${name}(
   % if fetches:
   global const char *ahead, size_t stride,
   % endif
-  ${", ".join(f"{left_space} const {'word' if how.dot else 'float'} *left{r}" for r in range(tile.rows))}
+  % for i in range(steps.next_rows):
+  global const float *next${i},
+  % endfor
+  ${", ".join(f"{left_space} const {'word' if how.dot else 'float'} *{left}" for left in steps.pointers(tile.rows))}
 ) {
   ${io.vector(how.word, tile.lanes)} ${", ".join(f"right{v}" for v in range(tile.vectors))};
   % for total in sums:
   ${io.vector(how.total, tile.lanes)} ${total} = ${arithmetic.identity(how)};
   % endfor
-  ${nest(tile, steps, 0, "", fetches)}
+  ${nest(tile, steps, right_space, 0, "", fetches)}
   if (resume) {
     % for i, total in enumerate(sums):
     ${total} = ${arithmetic.merge(how, tile.lanes, f"sums[{i}]", total)};

@@ -1,8 +1,11 @@
+<%! from primlib.cl.swizzle import interleave, swizzle %>
+
 ## The caller's body for the positions of `vector` along an axis of `size`: once if all of them exist, once if some do.
-<%def name="positions(size, width)">
+## With `is_inside`, the vector is known not to start past the end.
+<%def name="positions(size, width, is_inside=False)">
   <% whole, rest = divmod(size, width) %>
   % if whole:
-  if (vector < ${whole}) {
+  if (${"true" if is_inside and not rest else f"vector < {whole}"}) {
     ${caller.body(position=var("vector", whole) * width + lanes(width), bounds=[])}
   }
   % endif
@@ -34,18 +37,24 @@
 
 <%def name="transpose_function(kind)">
 static inline __attribute__((always_inline)) void transpose_${kind}(${kind}8 *square) {
-  ${kind}8 pairs[8], quads[8];
-  % for i in (0, 2, 4, 6):
-  pairs[${i}] = (${kind}8)(square[${i}].s0145, square[${i + 1}].s0145).s04152637;
-  pairs[${i + 1}] = (${kind}8)(square[${i}].s2367, square[${i + 1}].s2367).s04152637;
+  ${kind}8 a, b, pairs[8], quads[8];
+  % for i in range(8):
+  a = square[${i - i % 2}], b = square[${i - i % 2 + 1}];
+  pairs[${i}] = ${interleave(f"{kind}8", "ab", (2, 6) if i % 2 else (0, 4), 1)};
   % endfor
-  % for i, source in (0, 0), (2, 1), (4, 4), (6, 5):
-  quads[${i}] = (${kind}8)(pairs[${source}].s0145, pairs[${source + 2}].s0145).s01452367;
-  quads[${i + 1}] = (${kind}8)(pairs[${source}].s2367, pairs[${source + 2}].s2367).s01452367;
+  % for i, source in enumerate((0, 0, 1, 1, 4, 4, 5, 5)):
+  a = pairs[${source}], b = pairs[${source + 2}];
+  quads[${i}] = ${interleave(f"{kind}8", "ab", (2, 6) if i % 2 else (0, 4), 2)};
   % endfor
-  % for i in range(4):
-  square[${i}] = (${kind}8)(quads[${i}].lo, quads[${i + 4}].lo);
-  square[${i + 4}] = (${kind}8)(quads[${i}].hi, quads[${i + 4}].hi);
+  % for i in range(8):
+  a = quads[${i % 4}], b = quads[${i % 4 + 4}];
+  square[${i}] = ${swizzle(f"{kind}8", ((name, i // 4 * 4 + lane) for name in "ab" for lane in range(4)))};
   % endfor
 }
+</%def>
+
+## A vector type that may lie wherever its elements can. PoCL's vloadn and vstoren work in pieces.
+<%def name="loose(scalar, width)" filter="trim">
+  <% kind = io.vector(scalar, width) %>
+  ${io.define(f"loose_{kind}", f"typedef {kind} __attribute__((aligned(sizeof({scalar})))) loose_{kind};")}loose_${kind}
 </%def>

@@ -1,15 +1,16 @@
+import itertools
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from primlib.cl.device import Device
+from primlib.bench.grammar import expand
+from primlib.cl.conv.direct_cpu import direct_cpu
 from primlib.cl.index import ceil_div
+from primlib.cl.matmul.panel_cpu import panel_cpu
 from primlib.cl.register_tile.blocking import Block, Tile, share_out
-
-
-def cpu(lanes, registers, units=2):
-    return Device("cpu", "unknown", True, "cpu", units, 4096, 2**19, 2**31, 2**25, lanes, registers)
-
+from tests.cl.register_tile.devices import cpu
 
 sizes = st.integers(1, 40) | st.integers(1, 10**6)
 devices = st.builds(cpu, st.sampled_from([4, 8, 16]), st.sampled_from([16, 32]), st.integers(1, 256))
@@ -27,25 +28,50 @@ def test_few_rows_get_a_tile_that_wastes_little(rows, height):
     assert Tile.of(cpu(8, 16), rows, 1024).rows == height
 
 
-@given(devices, sizes, sizes, sizes, sizes, sizes)
-def test_every_share_fits_the_registers_and_the_buffers(device, batches, rows, columns, segments, terms):
-    tile = Tile.of(device, rows, columns)
-    block = Block.of(tile, columns, segments, terms)
-    across, down, deep = share_out(device, tile, block, batches, rows, columns)
+@given(devices, sizes, sizes, sizes, st.lists(sizes, min_size=1, max_size=3), st.booleans())
+def test_every_share_fits_the_registers_and_the_buffers(device, batches, rows, columns, nest, is_open):
+    tile, depth = Tile.of(device, rows, columns), math.prod(nest)
+    block = Block.of(tile, columns, nest, 288, 36 * 1024, is_open)
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.width)
+    across, down, slices = share_out(device, block, batches, tiles, panels, depth, may_slice=is_open)
     assert tile.size + tile.vectors + 1 <= device.vector_registers
-    assert block.segments == 1 or block.terms == terms
-    assert across <= panels <= across * block.panels and deep == batches
-    assert down <= tiles
-    assert tiles <= down * block.tiles or block.depth == segments * terms
-    floats = block.depth * (tile.rows + block.panels * tile.width) + block.tiles * block.panels * tile.size * tile.lanes
-    assert 4 * floats <= 512 * 1024
+    assert block.depth <= 288 and block.depth % block.unit == 0 == block.period % block.unit
+    assert across <= panels <= across * block.panels and down <= tiles
+    assert slices <= ceil_div(depth, block.granule)
+    assert tiles <= down * block.tiles or (block.depth == depth and not is_open)
+    assert 4 * block.panels * tile.width * (block.depth + block.tiles * tile.rows) <= 512 * 1024
 
 
-@pytest.mark.parametrize("units", [1, 2, 6, 64])
-@pytest.mark.parametrize(("rows", "columns"), [(3136, 64), (49, 2048), (1024, 1024)])
-def test_the_compute_units_are_kept_busy(units, rows, columns):
-    device = cpu(8, 16, units)
-    tile = Tile.of(device, rows, columns)
-    across, down, _ = share_out(device, tile, Block.of(tile, columns, 1, 512), 1, rows, columns)
-    assert across * down >= 0.85 * ceil_div(across * down, units) * units
+def shares(size, parts):
+    return [(part + 1) * size // parts - part * size // parts for part in range(parts)]
+
+
+def loads(launch, units):
+    """The steps of each compute unit, if each work-item goes to the one that is free first."""
+    product, (across, down, deep) = launch.plan, launch.grid
+    sums, slices, busy = product.sums, launch.scalars.get("slices", 1), [0] * units
+    depths = shares(ceil_div(sums.k, product.block.granule), slices) * (deep // slices)
+    for work in itertools.product(
+        depths, shares(ceil_div(sums.m, product.tile.rows), down), shares(product.panels, across)
+    ):
+        busy[busy.index(min(busy))] += math.prod(work)
+    return busy
+
+
+@pytest.mark.parametrize("units", [2, 16, 64])
+@pytest.mark.parametrize(("lanes", "registers"), [(8, 16), (16, 32)])
+@pytest.mark.parametrize(
+    ("implementation", "line"),
+    [
+        (direct_cpu, "--conv --mb=8 --dir=FWD_B,BWD_D,BWD_W --batch=resnet50"),
+        (panel_cpu, "--matmul 1024x1024:1024x1024 4096x4096:4096x4096 96x128x64:96x64x128 --batch=bert"),
+    ],
+)
+def test_the_largest_share_is_near_the_mean(implementation, line, lanes, registers, units):
+    cases = expand(line.split())
+    plans = [next(iter(implementation.plans(case.op, case.attr, cpu(lanes, registers, units)))) for case in cases]
+    products = [launch for plan in plans for launch in plan.launches if launch.template.endswith("product.cl.mako")]
+    # Enough work is a million multiply-adds for each unit.
+    large = [own for own in products if (sums := own.plan.sums).batches * sums.m * sums.n * sums.k >= units * 10**6]
+    assert len(large) >= 5
+    assert max(max(busy) / (sum(busy) / units) for busy in (loads(launch, units) for launch in large)) <= 1.15

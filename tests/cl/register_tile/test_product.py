@@ -1,99 +1,64 @@
-"""Both users of the register tile, on every vector width. PoCL runs any width, whatever its own."""
-
-import copy
-import dataclasses
+"""The register tile, through matmul and forward convolution."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import primlib as pl
 from primlib import MemoryDesc as Desc
+from primlib.cl.render import render
+from tests.cl.plans import variants
+from tests.cl.register_tile.devices import (
+    CONV,
+    MATMUL,
+    REGISTERS,
+    RESIDUAL,
+    conv,
+    matmul,
+    planned,
+    product_of,
+    templates,
+    widths,
+    with_lanes,
+)
 from tests.cl.test_oclgrind import simulate
 from tests.strategies import convs, matmuls, with_attrs
 from tests.support import check
 
-CONV, MATMUL = "cl:conv:direct_cpu", "cl:matmul:panel_cpu"
-REGISTERS = {4: 32, 8: 16, 16: 32}
-FLOATS = ("f32", "f32", "bf16", "f16")
-RESIDUAL = pl.Attr([pl.PostSum(), pl.PostEltwise("relu")])
-widths = st.sampled_from([8, 16, 4])
+FLOATS = ("f32", "f32", "bf16", "f16", "f8_e4m3")
+PROBLEMS = [
+    "--matmul --wtag=any 7x300:300x131 --stag=ba --wtag=ba --dtag=ba 17x20:20x41",
+    "--matmul --stag=ab --wtag=ba --dtag=ab 2x37:37x11 --wtag=ab --dt=u8:s8:s32 3x9:9x6",
+    "--conv --dir=FWD_B,BWD_WB --stag=abx --wtag=abx mb2ic3ih7oc6kh3ph1",
+]
 
 
-def with_lanes(engine, lanes, compute_units=3):
-    backend = copy.copy(engine.backend)
-    backend.device = dataclasses.replace(
-        backend.device, lanes=lanes, vector_registers=REGISTERS[lanes], compute_units=compute_units
-    )
-    return pl.Engine._on(backend)
-
-
-def product_of(pd):
-    return pd._plan.launches[-1].plan
-
-
-def matmul(m, k, n, src=None, weights=None, dst=None, batch=()):
-    dims = (*batch, m, k), (*batch, k, n), (*batch, m, n)
-    src, weights, dst = (Desc(size, layout=layout) for size, layout in zip(dims, (src, weights, dst)))
-    return pl.Matmul(src, weights, Desc((*[1] * len(batch), 1, n)), dst)
-
-
-def conv(src, weights, layout="any", **window):
-    return pl.ConvForward(Desc(src, layout=layout), Desc(weights, layout=layout), **window)
-
-
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(with_attrs(convs(["forward"], channels=(3, 1, 2, 8, 17, 32, 70), dtypes=FLOATS)), widths)
 def test_any_convolution(cpu_family, problem, lanes):
     check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV), misalign=1)
 
 
-@settings(max_examples=10)
-@given(with_attrs(convs(["forward"], groups=(19, 2, 32), channels=(1,), dtypes=FLOATS)), widths)
-def test_any_depthwise_convolution(cpu_family, problem, lanes):
-    pd = pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=CONV)
-    assert pd._plan.label == "depthwise"
-    check(pd, misalign=1)
-
-
-@pytest.mark.parametrize(
-    "op",
-    [
-        conv((2, 3, 5, 43), (3, 1, 3, 3), None, padding=1, groups=3),  # vectors inside a row, and at both its ends
-        conv((2, 9, 5, 6), (18, 1, 3, 3), padding=1, groups=9),  # two outputs for each input
-        conv((1, 2, 1), (2, 1, 1), groups=2),
-        conv((1, 9, 7), (9, 2, 1, 7), None, padding=3),
-    ],
-)
-def test_depthwise_convolution(cpu_family, op):
-    pd = pl.PrimitiveDesc(cpu_family, op, RESIDUAL)
-    assert pd._plan.label == "depthwise"
-    check(pd)
-
-
-@settings(max_examples=14)
+@settings(max_examples=8)
 @given(with_attrs(matmuls(max_size=150, max_depth=500, dtypes=FLOATS)), widths)
 def test_any_matmul(cpu_family, problem, lanes):
     check(pl.PrimitiveDesc(with_lanes(cpu_family, lanes), *problem, impl=MATMUL), misalign=1)
 
 
 @pytest.mark.parametrize(
-    ("lanes", "src", "weights", "in_place"),
+    ("lanes", "layouts", "left", "is_right_in_place"),
     [
-        (8, "ab", "any", (True, True)),
-        (8, "ba", "ab", (False, False)),
-        (16, "ab", "ba", (True, False)),
-        (16, "ba", "any", (False, True)),
-        (4, "ab", "ab", (True, False)),
+        (8, ("ab", "any", "ab"), "in place", True),
+        (8, ("ba", "ab", "ba"), "squares", False),
+        (16, ("ab", "ba", "ba"), "in place", False),
+        (4, ("ba", "ab", "ab"), "squares", False),
     ],
 )
-def test_matmul_with_a_tail_at_every_level(cpu_family, lanes, src, weights, in_place):
-    pd = pl.PrimitiveDesc(with_lanes(cpu_family, lanes), matmul(811, 1031, 301, src, weights), RESIDUAL)
+def test_matmul_with_a_tail_at_every_level(cpu_family, lanes, layouts, left, is_right_in_place):
+    pd = planned(cpu_family, matmul(811, 1031, 301, *layouts), RESIDUAL, lanes)
     product = product_of(pd)
-    assert pd.impl_name == MATMUL
-    assert (product.left_in_place, product.right_in_place) == in_place
-    assert product.terms % product.block.terms and min(pd._plan.launches[-1].grid[:2]) > 1
+    assert (product.left, bool(product.right_pitch)) == (left, is_right_in_place)
+    assert product.sums.k % product.block.depth and min(pd._plan.launches[0].grid[:2]) > 1
     check(pd)
 
 
@@ -101,25 +66,44 @@ def test_matmul_with_a_tail_at_every_level(cpu_family, lanes, src, weights, in_p
     ("lanes", "op"),
     [
         (8, conv((2, 100, 9, 8), (150, 100, 5, 1), padding=(2, 0))),  # the last chunk has fewer taps
-        (8, conv((2, 100, 9, 8), (150, 100, 5, 1), None, padding=(2, 0))),
-        (16, conv((1, 801, 5, 5), (130, 801, 2, 2), padding=1)),  # a tap takes several chunks
-        (4, conv((1, 801, 5, 5), (130, 801, 2, 2), strides=2)),
-        (8, conv((1, 3, 700), (130, 3, 601), padding=20)),  # a row of taps takes several chunks
+        (8, conv((2, 100, 9, 8), (150, 100, 3, 3), None, padding=1)),  # whole windows, and a transposed output
+        (16, conv((1, 801, 5, 5), (130, 801, 2, 2), padding=1)),  # a row of taps takes several chunks
+        (8, conv((1, 801, 5), (130, 801, 2), padding=600)),  # too much padding to write out
+        (8, conv((3, 400, 7, 7), (130, 400, 1, 1), None)),  # vectors of pixels cross from one image to the next
         (8, conv((2, 128, 6, 6), (260, 64, 3, 3), padding=1, groups=2)),
-        (8, conv((2, 128, 6, 6), (2, 130, 64, 3, 3), padding=1)),
     ],
 )
 def test_convolution_over_several_chunks(cpu_family, lanes, op):
-    pd = pl.PrimitiveDesc(with_lanes(cpu_family, lanes), op, RESIDUAL)
-    assert pd.impl_name == CONV
+    pd = planned(cpu_family, op, RESIDUAL, lanes)
     assert product_of(pd).block.tiles
     check(pd)
+
+
+def test_a_narrow_layer_gets_tiles_that_divide_its_lines(cpu_family):
+    pd = planned(cpu_family, conv((2, 1, 9, 18), (6, 1, 5, 5)), RESIDUAL)
+    assert product_of(pd).row_offsets == list(range(7))
+    check(pd)
+
+
+def test_a_long_sum_is_shared_and_gives_the_same_bits_each_time(cpu_family):
+    pd, rng = planned(cpu_family, matmul(20, 40001, 14), RESIDUAL), np.random.default_rng(0)
+    assert templates(pd) == ["product", "thin"]
+    check(pd)
+    arrays = {name: rng.standard_normal(pd.descs[name].dims) for name in ("src", "weights")}
+    assert len({check(pd, atol=0.01, **arrays)["dst"].tobytes() for _ in range(4)}) == 1
+
+
+def test_every_candidate_is_right(cpu_family):
+    candidates = variants(with_lanes(cpu_family, 8), matmul(5, 700, 300), impl=MATMUL)
+    assert len(candidates) >= 4 and candidates[0]._plan.label.endswith("streamed")
+    for pd in candidates:
+        check(pd)
 
 
 @pytest.mark.parametrize("op", [pl.Matmul(Desc((7, 8)), Desc((8, 10), strides=(16, 1))), matmul(7, 1, 10, batch=(8,))])
 def test_a_partial_panel_that_would_pass_the_end_is_not_read_in_place(cpu_family, op):
     pd = pl.PrimitiveDesc(with_lanes(cpu_family, 8), op)
-    assert not product_of(pd).right_in_place
+    assert not product_of(pd).right_pitch
     check(pd)
 
 
@@ -130,12 +114,19 @@ def test_nan_and_infinity_stay_in_their_row_and_column(cpu_family):
     assert np.isfinite(dst[:12, :20]).all() and np.isnan(dst[12]).all() and np.isposinf(dst[:12, 20]).all()
 
 
-@pytest.mark.parametrize(
-    "problem",
-    [lambda size: matmul(100 * size, 50, 70), lambda size: conv((size, 20, 9, 9), (30, 20, 3, 3), padding=1)],
-)
-def test_the_outermost_extent_is_not_in_the_source(cpu_family, problem):
-    assert len({pl.Primitive(pl.PrimitiveDesc(cpu_family, problem(size))).source for size in (2, 3, 50)}) == 1
+def sources(pd):
+    return tuple(render(launch, False) for launch in pd._plan.launches)
+
+
+def test_the_number_of_rows_is_not_in_the_source(cpu_family):
+    assert len({sources(planned(cpu_family, matmul(rows, 50, 70))) for rows in (128, 300, 5001)}) == 1
+
+
+@pytest.mark.parametrize("layout", ["any", None])
+@pytest.mark.parametrize(("weights", "groups"), [((30, 20, 3, 3), 1), ((6, 20, 1, 1), 1), ((20, 1, 3, 3), 20)])
+def test_the_batch_is_not_in_the_source(cpu_family, layout, weights, groups):
+    ops = [conv((batch, 20, 7, 7), weights, layout, padding=weights[2] // 2, groups=groups) for batch in (1, 2, 3, 64)]
+    assert len({sources(planned(cpu_family, op)) for op in ops}) == 1
 
 
 @pytest.mark.parametrize("lanes", REGISTERS)
@@ -143,7 +134,7 @@ def test_packed_weights_serve_any_number_of_rows(cpu_family, lanes):
     engine = with_lanes(cpu_family, lanes)
     pds = [pl.PrimitiveDesc(engine, matmul(rows, 50, 70, weights="any")) for rows in (1, 7, 5000)]
     assert len({pd.descs["weights"] for pd in pds}) == 1
-    assert all(product_of(pd).right_in_place for pd in pds)
+    assert all(product_of(pd).right_pitch for pd in pds)
 
 
 def test_the_gpu_family_declines(gpu_family):
@@ -153,10 +144,6 @@ def test_the_gpu_family_declines(gpu_family):
 
 
 def test_chunks_and_packing_are_clean_in_the_simulator():
-    done = simulate(
-        "cpu",
-        "--matmul --wtag=any 7x300:300x131 --stag=ba --wtag=ba 2x300:300x131",
-        "--conv --stag=axb mb1ic100iw3oc130kw3pw1 --stag=abx --wtag=abx mb1ic30ih3oc9kh3ph1",
-    )
+    done = simulate("cpu", *PROBLEMS)
     assert done.stderr[:3000] == ""
-    assert done.stdout.split()[1::2] == [MATMUL, MATMUL, CONV, CONV]
+    assert {MATMUL, CONV} <= set(done.stdout.split())

@@ -1,0 +1,51 @@
+"""The backward passes. The tests of the register tile cover the forward one."""
+
+import dataclasses
+
+import pytest
+from hypothesis import given, settings
+
+import primlib as pl
+from tests.cl.register_tile.devices import conv, planned, product_of, templates, widths
+from tests.strategies import convs
+from tests.support import check
+
+
+def backward(engine, kind, op, lanes=8):
+    op = dataclasses.replace(op, bias=pl.MemoryDesc(op.dst.dims[1:2]), training=True)
+    return planned(engine, planned(engine, op, lanes=lanes).backward(kind).op, lanes=lanes)
+
+
+@settings(max_examples=8)
+@given(convs(["weights", "data"], ranks=(2, 1), channels=(3, 2, 8, 17, 32), dtypes=("f32", "f32", "f16")), widths)
+def test_any_backward_pass(cpu_family, op, lanes):
+    pd = pl.PrimitiveDesc(cpu_family, op)
+    # Where no tap reaches any input, there is nothing to multiply.
+    check(pd if pd.impl_name.endswith(":ref") else planned(cpu_family, op, lanes=lanes), misalign=1)
+
+
+@pytest.mark.parametrize(
+    ("op", "left", "kernels"),
+    [
+        (conv((16, 1, 32, 32), (6, 1, 5, 5)), "in place", ["product", "thin", "thin", "thin"]),
+        (conv((3, 100, 9, 9), (150, 100, 3, 3), padding=1), "squares", ["padded_cpu", "product", "thin", "thin"]),
+        (conv((3, 20, 7, 7), (70, 20, 1, 1), None), "in place", ["product", "thin", "thin"]),
+    ],
+)
+def test_backward_weights(cpu_family, op, left, kernels):
+    pd = backward(cpu_family, "weights", op)
+    assert (product_of(pd).left, templates(pd)) == (left, kernels)
+    check(pd)
+
+
+@pytest.mark.parametrize(
+    ("op", "kernels"),
+    [
+        (conv((2, 40, 9, 9), (150, 40, 3, 3), padding=1, strides=(2, 1)), ["padded_cpu", "product", "product"]),
+        (conv((1, 20, 8, 7), (33, 20, 1, 1), strides=2), ["unreached", "product"]),
+    ],
+)
+def test_strided_backward_data(cpu_family, op, kernels):
+    pd = backward(cpu_family, "data", op, lanes=16)
+    assert templates(pd) == kernels
+    check(pd)
