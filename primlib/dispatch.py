@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from dataclasses import dataclass, field, replace
 
 from primlib import tuning, verbose
@@ -44,6 +46,11 @@ class Report:
 
 def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | None = None) -> Report:
     """Which implementation would compute `op`, and why not the others. `impl` forces one. Nothing is compiled."""
+    return decide(engine, op, attr, impl, asks_all=True)
+
+
+def decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all: bool = False) -> Report:
+    """Planning takes time, so a report that nobody reads has only the chosen entry, if there is one."""
     check_type("engine", engine, Engine)
     attr = Attr() if attr is None else check_type("attr", attr, Attr)
     check_type("op", op, Op).check_attr(attr)
@@ -52,10 +59,13 @@ def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | No
         check_choice("impl", impl, [implementation.name for implementation in implementations])
     problem = typical(op, attr)
     tuned = engine.backend.device and tuning.lookup(engine.backend.device, *problem)
-    entries = [_ask(implementation, engine, *problem, tuned) for implementation in implementations]
-    willing = [entry for entry in entries if entry.plan and impl in (None, entry.name)]
-    chosen = max(willing, key=lambda entry: entry._is_tuned, default=None)
-    entries = [replace(entry, status="chosen") if entry is chosen else entry for entry in entries]
+    ask = functools.cache(lambda position: _ask(implementations[position], engine, *problem, tuned))
+    allowed = [position for position, each in enumerate(implementations) if impl in (None, each.name)]
+    favoured = (i for i in allowed if tuned and implementations[i].name == tuned[0] and ask(i)._is_tuned)
+    chosen = next(itertools.chain(favoured, (i for i in allowed if ask(i).plan)), None)
+    asks_all = asks_all or verbose.enabled("dispatch")
+    shown = range(len(implementations)) if asks_all or chosen is None else [chosen]
+    entries = [replace(ask(i), status="chosen") if i == chosen else ask(i) for i in shown]
     report = Report(f"{op} on {engine.name}", tuple(entries))
     if verbose.enabled("dispatch"):
         verbose.log("dispatch", str(report))

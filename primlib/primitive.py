@@ -15,7 +15,7 @@ from types import MappingProxyType
 from primlib import runtime_dims, verbose
 from primlib.attr import Attr, PostSum
 from primlib.backend import Executable, Plan, RefusedMidway
-from primlib.dispatch import dispatch, label
+from primlib.dispatch import decide, label
 from primlib.engine import Engine
 from primlib.errors import DeviceError, InvalidArgument, Refused, Unimplemented, check_choice, check_type
 from primlib.layout import MemoryDesc
@@ -44,7 +44,7 @@ class PrimitiveDesc:
         if hint is not None:
             forward = check_type("hint", hint, PrimitiveDesc)
             op = check_type("op", op, Op).with_hint(forward.op.with_descs(forward.descs))
-        report = dispatch(engine, op, attr, impl=impl)
+        report = decide(engine, op, attr, impl)
         chosen = next((entry for entry in report.entries if entry.status == "chosen"), None)
         if chosen is None or chosen.plan is None or chosen._plan is None:
             raise Unimplemented(f"{f'{impl} declines' if impl else 'no implementation takes'} {report}", report)

@@ -29,6 +29,11 @@ def test_the_report_has_every_implementation_in_order(listed):
     assert pl.PrimitiveDesc(listed, copy_op()).impl_name == "fast"
 
 
+def test_a_descriptor_asks_no_implementation_after_its_choice(listed):
+    IMPLEMENTATIONS[pl.EltwiseForward].append(Implementation("unasked", lambda *_: pytest.fail("it was asked")))
+    assert pl.PrimitiveDesc(listed, copy_op()).impl_name == "fast"
+
+
 def test_impl_forces_one(listed):
     assert pl.PrimitiveDesc(listed, copy_op(), impl="slow").impl_name == "slow"
     with pytest.raises(pl.Unimplemented, match=r"(?s)picky declines.*src is f32") as caught:

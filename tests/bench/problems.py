@@ -36,15 +36,20 @@ def eltwises(draw):
     return forward.backward("data") if algorithm != "round" and draw(st.booleans()) else forward
 
 
+def _covers_an_image(window):
+    _, kernel, parameters, outputs = window
+    axes = zip(outputs, kernel, *parameters.values())
+    return all((size - 1) * stride + (taps - 1) * gap >= sum(pads) for size, taps, stride, gap, pads in axes)
+
+
 @st.composite
 def deconvs(draw):
-    sizes, kernel, window, outputs = draw(windows())
+    _, kernel, window, outputs = draw(windows().filter(_covers_an_image))
     groups, inputs, channels = (draw(st.integers(1, 3)) for _ in range(3))
     leading = draw(st.sampled_from([(groups, channels), (groups * channels,)]))
     src, weights = draw(tensors((2, groups * inputs, *outputs))), draw(tensors((*leading, inputs, *kernel)))
-    unread = [(size + sum(pads) - (k - 1) * d - 1) % s for size, k, s, d, pads in zip(sizes, kernel, *window.values())]
-    window["padding"] = [(before, after - rest) for (before, after), rest in zip(window["padding"], unread)]
-    bias, dst = draw(st.none() | tensors([groups * channels])), draw(tensors((2, groups * channels, *sizes)))
+    inferred = pl.DeconvForward(src, weights, groups=groups, **window).dst
+    bias, dst = draw(st.none() | tensors([groups * channels])), draw(tensors(inferred.dims))
     return pl.DeconvForward(src, weights, bias, dst, groups=groups, **window)
 
 

@@ -25,12 +25,9 @@ def test_a_profile_of_version_1_supplies_the_answers_of_its_probes(primlib):
     status, out, _ = primlib(f"dispatch --json --device-profile={SAVED} --matmul --dt=bf16,f16,e8m0 512x512:512x512")
     good, faulty, unbuilt = map(json.loads, out.splitlines())
     assert (status, good["version"], good["problem"]) == (1, 1, "--matmul --dt=bf16 512x512:512x512")
-    assert good["impl"] == "cl:matmul:mma_gpu" and good["entries"][0]["plan_origin"] == "heuristic"
-    assert faulty["entries"][0] == {
-        "name": good["impl"],
-        "status": "declined",
-        "reason": "the f16 self-check disagrees",
-    }
+    [chosen] = [entry for entry in good["entries"] if entry["status"] == "chosen"]
+    assert (good["impl"], chosen["plan_origin"]) == ("cl:matmul:mma_gpu", "heuristic")
+    assert {"name": good["impl"], "status": "declined", "reason": "the f16 self-check disagrees"} in faulty["entries"]
     assert (unbuilt["impl"], unbuilt["reason"], unbuilt["entries"]) == (None, "the type e8m0 is not implemented", [])
 
 

@@ -13,6 +13,7 @@ import primlib as pl
 from primlib import tuning
 from primlib.bench.drivers import DRIVERS
 from primlib.bench.grammar import expand
+from primlib.bench.reproduce import arguments
 from tests import strategies
 from tests.bench.problems import FAMILIES, tensors
 
@@ -39,7 +40,7 @@ def test_a_problem_survives_the_round_trip(driver, data):
     op = data.draw(FAMILIES[driver])
     op = op.with_runtime({next(iter(op.descs)): data.draw(st.sampled_from([(), (), (0,)]))})
     attr = data.draw(attrs(op))
-    words = pl.PrimitiveDesc(NUMPY, op, attr).bench_args()
+    words = arguments(op, attr)
     [case] = expand(shlex.split(shlex.join(words)))
     assert (words[0], case.op, case.attr, case.op.runtime) == (f"--{driver}", op, attr, op.runtime)
     assert tuning.problem_key(case.op, case.attr) == tuning.problem_key(op, attr)
