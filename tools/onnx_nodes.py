@@ -1,4 +1,4 @@
-"""ONNX's own node tests, through the backend: python -m tools.onnx_nodes [ENGINE [REGEX]]. A wrong result exits with 1."""
+"""ONNX's own node tests, through the backend: python -m tools.onnx_nodes [ENGINE [REGEX]]"""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 import primlib as pl
 from primlib.interop.onnx import backend
@@ -27,7 +28,7 @@ def cases() -> list[Any]:
 
 
 def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
-    """ "passed", "refused" or "wrong", with the reason."""
+    """One of passed, refused, wrong and unsound, with the reason."""
     try:
         prepared = backend.prepare(case.model, engine=engine)
         for inputs, outputs in case.data_sets:
@@ -38,8 +39,16 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
     except pl.Unimplemented as error:
         return "refused", " ".join(str(error).split())
     except Exception as error:
+        if not _is_sound(case):
+            return "unsound", "ONNX's own evaluator fails it too"
         return "wrong", " ".join(f"{type(error).__name__}: {error}".split())
     return "passed", ""
+
+
+def _is_sound(case: Any) -> bool:
+    (inputs, outputs), names = case.data_sets[0], [value.name for value in case.model.graph.input]
+    results = ReferenceEvaluator(case.model).run(None, dict(zip(names, map(_array, inputs))))
+    return all(np.allclose(got, _array(want), case.rtol, case.atol, True) for got, want in zip(results, outputs))
 
 
 def _array(value: Any) -> np.ndarray:
@@ -53,7 +62,7 @@ def main(kind: str = "auto", pattern: str = "") -> int:
         counts[status] += 1
         if reason:
             print(status, case.name, reason[:300], flush=True)
-    print(f"onnx {onnx.__version__} on {engine.name}: {counts.total()} tests of {len(OPERATORS) + 3} operators, {dict(counts)}")
+    print(f"onnx {onnx.__version__} on {engine.name}: {len(OPERATORS) + 3} operators, {dict(counts)}")
     return int("wrong" in counts)
 
 

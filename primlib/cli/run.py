@@ -22,8 +22,12 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
     parser = commands.add_parser("run", help="run and time an ONNX model", allow_abbrev=False)
     parser.add_argument("model", metavar="MODEL.onnx")
     parser.add_argument("--engine", help="auto, gpu, opencl, opencl-cpu or cpu, with an optional :N")
-    parser.add_argument("--input", metavar="[NAME=]FILE", action="append", default=[], help="a .npy file; inputs without one are random")
-    parser.add_argument("--dim", metavar="NAME=SIZE", action="append", default=[], help="a dynamic dim of random inputs; default 1")
+    parser.add_argument(
+        "--input", metavar="[NAME=]FILE", action="append", default=[], help="a .npy file; inputs without one are random"
+    )
+    parser.add_argument(
+        "--dim", metavar="NAME=SIZE", action="append", default=[], help="a dynamic dim of random inputs; default 1"
+    )
     parser.add_argument("--output", metavar="FILE", help="save the outputs, as a .npz file")
     parser.add_argument("--runs", type=natural, default=10, help="timed runs after the first; default 10")
     parser.add_argument("--profile", action="store_true", help="print the time of each step")
@@ -63,7 +67,9 @@ def _show_compiling(program: Any, inputs: dict[str, np.ndarray]) -> None:
         program.set(name, inputs[name])
     machine, console = program._machine, Console(stderr=True)
     steps = list(zip(machine.primitives, machine.arguments))
-    for primitive, memories in track(steps, "compiling", console=console, transient=True, disable=not console.is_terminal):
+    for primitive, memories in track(
+        steps, "compiling", console=console, transient=True, disable=not console.is_terminal
+    ):
         primitive.execute(machine.stream, **memories)
         machine.stream.wait()
 

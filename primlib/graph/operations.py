@@ -53,7 +53,9 @@ def matmul(a: Operand, b: Operand, **options: Any) -> Value:
 def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, **options: Any) -> Value:
     """The mask broadcasts by NumPy's rule."""
     query, key, value, *masks = operands(query, key, value, *[mask] * (mask is not None))
-    return _call(Attention, options, query=query, key=key, value=value, mask=with_rank(masks[0], query.ndim) if masks else None)
+    return _call(
+        Attention, options, query=query, key=key, value=value, mask=with_rank(masks[0], query.ndim) if masks else None
+    )
 
 
 def pool(x: Value, algorithm: str, kernel: int | Sequence[int], **options: Any) -> Value:

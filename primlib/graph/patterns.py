@@ -6,14 +6,12 @@ These passes run after elementwise nodes are fused, so each stretch between two 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
 
 from primlib import expr as e
 from primlib.expr import Expr
 from primlib.graph.maps import formula_of, map_node
 from primlib.graph.nodes import Graph, Node, Value
-from primlib.graph.views import Transpose
-from primlib.layout import MemoryDesc
+from primlib.graph.views import Reshape, Transpose
 from primlib.primitives.attention import Attention
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.norm import LayerNormForward
@@ -33,11 +31,21 @@ class _Links:
         """The node that computes `value`, if it is of this kind, has no attributes and gives nothing else."""
         node = self.makers.get(value)
         is_simple = node and len(node.outputs) == 1 and not node.attr.changes_values
-        return node if node and is_simple and isinstance(node.op, kind) and not node.op.parameters.get("semiring") else None
+        return (
+            node
+            if node and is_simple and isinstance(node.op, kind) and not node.op.parameters.get("semiring")
+            else None
+        )
 
     def feeder(self, value: Value, kind: type = object) -> Node | None:
         """As `maker`, if only one node reads the value."""
         return self.maker(value, kind) if len(self.readers[value]) == 1 else None
+
+    def unreshaped(self, value: Value) -> Value:
+        """The value ahead of reshapes that keep its rows, such as older opsets put around a softmax."""
+        while (node := self.feeder(value, Reshape)) and node.inputs["src"].dims[-1:] == value.dims[-1:]:
+            value = node.inputs["src"]
+        return value
 
 
 def find_patterns(graph: Graph) -> None:
@@ -53,15 +61,15 @@ def _attention(links: _Links, last: Node) -> list[Node] | None:
     weights = last.inputs["src"]
     if (guard := links.feeder(weights)) and _is_nan_guard(guard):
         weights = guard.inputs["src_0"]
-    softmax = links.feeder(weights, SoftmaxForward)
-    if not softmax or softmax.op.parameters != SoftmaxForward(weights.desc).parameters:
+    softmax = links.feeder(links.unreshaped(weights), SoftmaxForward)
+    if not softmax or softmax.op.parameters != SoftmaxForward(softmax.result.desc).parameters:
         return None
-    scores = softmax.inputs["src"]
+    scores = links.unreshaped(softmax.inputs["src"])
     scoring = links.feeder(scores) if scores in links.makers and formula_of(links.makers[scores]) is not None else None
     for name, products in scoring.inputs.items() if scoring else [("x", scores)]:
         first = links.feeder(products, Matmul)
         parts = _scale_and_mask(_formula(scoring) if scoring else X, e.variable(name))
-        if not first or not parts or "bias" in first.inputs or products.dims != scores.dims:
+        if not first or not parts or "bias" in first.inputs or not products.dims == scores.dims == weights.dims:
             continue
         query, turned, value = first.inputs["src"], first.inputs["weights"], last.inputs["weights"]
         types = {x.dtype for x in (query, turned, value, products, scores, weights, last.result)}
@@ -89,7 +97,8 @@ def _attention_nodes(
 def _is_nan_guard(node: Node) -> bool:
     """PyTorch's export turns the NaN of a wholly masked row into 0, as the primitive does."""
     x = e.variable("src_0")
-    return formula_of(node) is e.where(e.not_equal(x, x), 0, x)
+    is_nan = e.not_equal(x, x)
+    return formula_of(node) in [e.where(test, 0, x) for test in (is_nan, e.not_equal(is_nan, 0))]
 
 
 def _scale_and_mask(formula: Expr, product: Expr) -> tuple[float, Expr | None] | None:
@@ -126,7 +135,10 @@ def _layer_norm(links: _Links, last: Node) -> list[Node] | None:
         if x is not None and epsilon is not None and x.dims == last.result.dims:
             normal = Value(x.graph, x.dims, x.dtype)
             op = LayerNormForward(x.desc, normal.desc, epsilon=epsilon)
-            return [Node(op, {"src": x}, {"dst": normal}, scope=last.scope), map_node(rest, {**last.inputs, "x": normal}, last.result, last.scope)]
+            return [
+                Node(op, {"src": x}, {"dst": normal}, scope=last.scope),
+                map_node(rest, {**last.inputs, "x": normal}, last.result, last.scope),
+            ]
     return None
 
 

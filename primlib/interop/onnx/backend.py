@@ -59,7 +59,9 @@ def run_node(
     node: Any, inputs: Sequence[np.ndarray], device: str = "CPU", outputs_info: Any = None, **options: Any
 ) -> tuple[np.ndarray, ...]:
     helper, arrays = onnx.helper, dict(zip(filter(None, node.input), map(np.asarray, inputs)))
-    ports = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in arrays.items()]
+    ports = [
+        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in arrays.items()
+    ]
     graph = helper.make_graph([node], "node", ports, [onnx.ValueInfoProto(name=name) for name in node.output if name])
     opset = options.pop("opset_version", min(NEWEST_OPSET, onnx.defs.onnx_opset_version()))
     model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]))

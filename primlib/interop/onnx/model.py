@@ -62,7 +62,10 @@ class Model:
             if arrays[name].size and not -size <= (low := arrays[name].min()) <= (high := arrays[name].max()) < size:
                 raise InvalidArgument(f"{name!r} has values from {low} to {high}; it indexes {size} elements")
         results = program.run({name: arrays[name] for name in program.inputs})
-        return {name: results.get(name, known.get(name)).astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
+        return {
+            name: results.get(name, known.get(name)).astype(port.dtype, copy=name in known)
+            for name, port in self.outputs.items()
+        }
 
     def program(self, inputs: Mapping[str, ArrayLike]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
@@ -72,9 +75,13 @@ class Model:
         key = tuple((array.shape, name in self._shaping and array.tobytes()) for name, array in arrays.items())
         with self._lock:
             if key not in self._compiled:
-                inputs = {name: x.copy() if name in self._shaping else (x.shape, storage_of(x)) for name, x in arrays.items()}
+                inputs = {
+                    name: x.copy() if name in self._shaping else (x.shape, storage_of(x)) for name, x in arrays.items()
+                }
                 done = Translation(self._model, inputs, getattr(self.engine.backend.device, "has_f64", True))
-                ranges = {name: done.context.ranges[x] for name, x in done.graph.inputs.items() if x in done.context.ranges}
+                ranges = {
+                    name: done.context.ranges[x] for name, x in done.graph.inputs.items() if x in done.context.ranges
+                }
                 self._compiled[key] = _Compiled(done.graph.compile(self.engine), done.known_outputs, ranges)
                 if len(self._compiled) > MAX_PROGRAMS:
                     self._compiled.popitem(last=False)
@@ -95,7 +102,10 @@ class Model:
 
 def _port(value: Any) -> Port:
     tensor = value.type.tensor_type
-    dims = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?" for dim in tensor.shape.dim)
+    dims = (
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in tensor.shape.dim
+    )
     return Port(tuple(dims), numpy_type(tensor.elem_type))
 
 

@@ -64,6 +64,8 @@ def _tensors(graph: Any) -> Iterator[Any]:
 def _check_location(tensor: Any, folder: Path | None) -> None:
     for location in [entry.value for entry in tensor.external_data if entry.key == "location"] or [""]:
         if folder is None:
-            raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; a model with such files is loaded by its path")
+            raise InvalidArgument(
+                f"{tensor.name!r} lies in {location!r}; a model with such files is loaded by its path"
+            )
         if not (folder / location).resolve().is_relative_to(folder.resolve()):
             raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; it must stay inside the model's folder")

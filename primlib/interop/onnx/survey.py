@@ -51,9 +51,13 @@ def _faults(graph: Any) -> Iterator[str]:
             yield f"operator {kind}" + " on values that are computed at run time" * (kind in ON_CONSTANTS)
         elif not is_known:
             used = max((i + 1 for i, name in enumerate(node.output) if name and name in read), default=0)
-            yield from (f"operator {kind} with {fault}" for fault in OPERATORS[kind].faults(node, used, attributes(node)))
+            yield from (
+                f"operator {kind} with {fault}" for fault in OPERATORS[kind].faults(node, used, attributes(node))
+            )
 
 
 def attributes(node: Any) -> dict[str, Any]:
     values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()}
+    return {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
+    }

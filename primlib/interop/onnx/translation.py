@@ -50,13 +50,17 @@ class Translation:
         inputs, options = [self._values[name] if name else None for name in node.input], attributes(node)
         if node.op_type in ("Shape", "Size"):
             dims = np.array(inputs[0].dims if isinstance(inputs[0], Value) else np.shape(inputs[0]), np.int64)  # type: ignore[arg-type]
-            return [dims[options.get("start") : options.get("end")] if node.op_type == "Shape" else np.array(dims.prod())]
+            return [
+                dims[options.get("start") : options.get("end")] if node.op_type == "Shape" else np.array(dims.prod())
+            ]
         if node.op_type == "Identity" or (node.op_type == "Constant" and "value" in options):
             return inputs or [onnx.numpy_helper.to_array(options["value"])]  # type: ignore[return-value]
         if not any(isinstance(value, Value) for value in inputs) and node.op_type not in ("ConstantOfShape", "Range"):
             return self._evaluate(node)
         operator = OPERATORS[node.op_type]
-        arguments = [value if i in operator.known or value is None else self._value(value) for i, value in enumerate(inputs)]
+        arguments = [
+            value if i in operator.known or value is None else self._value(value) for i, value in enumerate(inputs)
+        ]
         if late := [node.input[i] for i in operator.known if i < len(inputs) and isinstance(inputs[i], Value)]:
             raise Unimplemented(f"{late[0]!r} decides dims, but is computed at run time")
         self.context.outputs = len(node.output)

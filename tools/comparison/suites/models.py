@@ -37,7 +37,9 @@ def resnet(name: str, batch: int, engine: pl.Engine) -> Contest:
 
     module = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
     inputs = {"x": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
-    contest = _contest(resnet_file(name, lambda: module), module.to(memory_format=torch.channels_last), inputs, engine, 1e-3)
+    contest = _contest(
+        resnet_file(name, lambda: module), module.to(memory_format=torch.channels_last), inputs, engine, 1e-3
+    )
     ours, theirs = (np.argsort(-side.results()[0])[:, :5] for side in (contest.ours, contest.peers[0]))
     if not np.array_equal(ours, theirs):
         raise WrongResult(f"the top 5 of {name} are {ours}; ONNX Runtime's are {theirs}")
@@ -96,7 +98,12 @@ def _suite(name: str, title: str, target: float, **contests: Callable[[pl.Engine
 
 SUITES = [
     *(
-        _suite(f"{name}-model", f"{title} from ONNX, batch 1 and 8", target, **{f"batch{n}": functools.partial(resnet, name, n) for n in (1, 8)})
+        _suite(
+            f"{name}-model",
+            f"{title} from ONNX, batch 1 and 8",
+            target,
+            **{f"batch{n}": functools.partial(resnet, name, n) for n in (1, 8)},
+        )
         for name, title, target in [("resnet18", "ResNet-18", 1.5), ("resnet50", "ResNet-50", 1.15)]
     ),
     _suite("minilm-model", "all-MiniLM-L6-v2 from ONNX, 128 tokens", 1.0, batch1=minilm),

@@ -61,7 +61,9 @@ def concat(context: Context, *values: Value, axis: int) -> Value:
 
 
 @operator("Split", known=[1], outputs=math.inf)
-def split(context: Context, x: Value, sizes: Array | None = None, *, axis: int = 0, num_outputs: int = 0) -> list[Value]:
+def split(
+    context: Context, x: Value, sizes: Array | None = None, *, axis: int = 0, num_outputs: int = 0
+) -> list[Value]:
     axis = axis_of(x, axis)
     size, count = x.dims[axis], num_outputs or context.outputs
     ends = np.minimum(size, -(-size // count) * np.arange(1, count + 1)) if sizes is None else np.cumsum(sizes)
@@ -128,7 +130,9 @@ def gather_nd(context: Context, x: Value, indices: Array, *, batch_dims: int = 0
 
 
 @operator("Pad", known=[1, 2, 3], mode=("constant", "edge", "reflect", "wrap"))
-def pad(context: Context, x: Value, pads: Array, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Value:
+def pad(
+    context: Context, x: Value, pads: Array, value: Any = None, axes: Any = None, *, mode: str = "constant"
+) -> Value:
     chosen = check_axes("axes", None if axes is None else axes.tolist(), x)
     pairs = dict(zip(chosen, pads.reshape(2, len(chosen)).T.tolist()))
     if mode == "constant":
@@ -158,7 +162,9 @@ def space_to_depth(context: Context, x: Value, *, blocksize: int) -> Value:
 def trilu(context: Context, x: Value, k: Any = None, *, upper: int = 1) -> Value:
     rows, columns = x.dims[-2:]
     distance = np.arange(columns) - np.arange(rows)[:, None]
-    kept = context.graph.constant((np.greater_equal if upper else np.less_equal)(distance, 0 if k is None else k.item()))
+    kept = context.graph.constant(
+        (np.greater_equal if upper else np.less_equal)(distance, 0 if k is None else k.item())
+    )
     return g.elementwise(lambda kept, x: where(kept, x, 0), kept, context.exact(x), dtype=x.dtype)
 
 
@@ -171,4 +177,6 @@ def constant_of_shape(context: Context, shape: Array, *, value: Any = None) -> l
 def range_(context: Context, start: Array, limit: Array, delta: Array) -> list[Array]:
     if not delta:
         raise InvalidArgument("delta is 0; it must step towards the limit")
-    return [(start + np.arange(max(0, math.ceil((limit.item() - start.item()) / delta.item()))) * delta).astype(start.dtype)]
+    return [
+        (start + np.arange(max(0, math.ceil((limit.item() - start.item()) / delta.item()))) * delta).astype(start.dtype)
+    ]

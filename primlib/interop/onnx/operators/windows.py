@@ -58,7 +58,9 @@ def conv(
     context: Context, x: Value, weights: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Value:  # fmt: skip
-    return g.conv(x, weights, bias, groups=group, **_window(_axes(x, weights.dims[2:], strides, dilations, pads, auto_pad)))
+    return g.conv(
+        x, weights, bias, groups=group, **_window(_axes(x, weights.dims[2:], strides, dilations, pads, auto_pad))
+    )
 
 
 @operator("ConvTranspose", auto_pad=AUTO_PAD)
@@ -78,14 +80,20 @@ def conv_transpose(
     by_group = weights.reshape([group, inputs // check_int("group", group, 1), outputs, *kernel])
     swapped = by_group.transpose([0, 2, 1, *range(3, by_group.ndim)])
     tensors = {"src": x, "weights": swapped} | ({} if bias is None else {"bias": bias})
-    return g.apply(DeconvForward(x.desc, swapped.desc, None if bias is None else bias.desc, **_window(axes)), **tensors)["dst"]
+    return g.apply(
+        DeconvForward(x.desc, swapped.desc, None if bias is None else bias.desc, **_window(axes)), **tensors
+    )["dst"]
 
 
 def _with_ceiling(axis: Axis) -> Axis:
     """Padded for one more, partial window, if that starts before the padding after the image."""
     overhang = -(axis.before + axis.input + axis.after - axis.extent) % axis.stride
     longer = replace(axis, after=axis.after + overhang)
-    return longer if longer.source(longer.output - 1, 0) < axis.input else replace(longer, after=longer.after - axis.stride)
+    return (
+        longer
+        if longer.source(longer.output - 1, 0) < axis.input
+        else replace(longer, after=longer.after - axis.stride)
+    )
 
 
 @operator("MaxPool", auto_pad=AUTO_PAD)
@@ -106,10 +114,16 @@ def average_pool(
     declared = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
     axes = [*map(_with_ceiling, declared)] if ceil_mode and auto_pad == "NOTSET" else declared
     if count_include_pad and any(axis.after > own.after for axis, own in zip(axes, declared)):
+        if any(axis.dilation > 1 for axis in axes):
+            raise Unimplemented(
+                "ceil_mode, count_include_pad and dilations meet; ONNX's runtimes differ on the divisor"
+            )
         # The declared padding counts, and the overhang does not.
         x, count_include_pad = g.pad(x, [0, 0, *((own.before, own.after) for own in declared)]), 0
         axes = [replace(axis, before=0, after=axis.after - own.after) for axis, own in zip(axes, declared)]
-    return g.pool(x, "avg_include_padding" if count_include_pad else "avg_exclude_padding", kernel_shape, **_window(axes))
+    return g.pool(
+        x, "avg_include_padding" if count_include_pad else "avg_exclude_padding", kernel_shape, **_window(axes)
+    )
 
 
 @operator("GlobalAveragePool")
@@ -151,7 +165,9 @@ def resize(
         else:
             low, high = (g.gather(x, rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil))
             share = (places % 1).reshape(-1, *[1] * (x.ndim - axis - 1))
-            x = g.elementwise(lambda low, high, share: low * (1 - share) + high * share, low, high, share, dtype=x.dtype)
+            x = g.elementwise(
+                lambda low, high, share: low * (1 - share) + high * share, low, high, share, dtype=x.dtype
+            )
     return x
 
 

@@ -1,0 +1,46 @@
+"""Patterns are found where they hold, and only there."""
+
+import numpy as np
+import pytest
+
+import primlib as pl
+import primlib.graph as g
+
+DIMS = {"q": (2, 5, 4), "k": (2, 5, 4), "v": (2, 5, 3), "m": (1, 5)}
+
+
+def normalized(x, axis=-1, power=2):
+    centred = x - x.mean(axis, keepdims=True)
+    return centred / g.sqrt((centred**power).mean(axis, keepdims=True) + 1e-3)
+
+
+def attend(scores, v, axis=-1):
+    return g.softmax(scores, axis) @ v
+
+
+@pytest.mark.parametrize(
+    "build, found",
+    [
+        (lambda s, v, m: attend(s, v), "Attention"),
+        (lambda s, v, m: attend(m * 2 + 0.5 * s + m, v), "Attention"),
+        (lambda s, v, m: attend(g.where(m > 0, s / 3 + m, -np.inf), v), "Attention"),
+        (lambda s, v, m: attend(s, v, 1), None),
+        (lambda s, v, m: attend((s + m) * 2, v), None),
+        (lambda s, v, m: attend(3 / s, v), None),
+        (lambda s, v, m: attend(s * m, v), None),
+        (lambda s, v, m: attend(g.exp(s * 0.1), v), None),
+        (lambda s, v, m: attend(g.where(m > 0, s, -1.0), v), None),
+        (lambda s, v, m: attend(g.where(s > 0, m, -1e31), v), None),
+        (lambda s, v, m: normalized(s) * m + 1, "LayerNorm"),
+        (lambda s, v, m: normalized(s, 1), None),
+        (lambda s, v, m: normalized(s, power=4), None),
+    ],
+)
+def test_a_pattern_keeps_the_result(build, found):
+    graph, rng = g.Graph(), np.random.default_rng(0)
+    q, k, v, m = (graph.input(name, dims) for name, dims in DIMS.items())
+    graph.output("y", build(q @ k.transpose([0, 2, 1]), v, m))
+    inputs = {name: rng.normal(size=dims) for name, dims in DIMS.items()} | {"m": [[1, -1, 2, 0, 0.5]]}
+    fused, plain = (graph.compile(pl.Engine("cpu"), optimize=optimize) for optimize in (True, False))
+    np.testing.assert_allclose(fused.run(inputs)["y"], plain.run(inputs)["y"], atol=1e-5)
+    assert [name for name in ("Attention", "LayerNorm") if name in str(fused)] == [found] * bool(found)
