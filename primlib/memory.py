@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primlib import verbose
 from primlib.backend import Buffer
 from primlib.dtypes import DTYPES, INT4, convert, dtype_of
 from primlib.engine import Engine
@@ -57,12 +60,14 @@ class Memory:
         if not self._buffer.writable:
             raise InvalidArgument("this memory shares a read-only array; it cannot be written")
         if desc.packing:
-            values, desc = convert(desc.packing.transform(values), desc.packing.storage.dtype), desc.packing.storage
+            with verbose.host_reorder("an array", desc):
+                values, desc = convert(desc.packing.transform(values), desc.packing.storage.dtype), desc.packing.storage
         if desc == MemoryDesc(desc.dims, desc.dtype) and desc.dtype not in INT4:
             data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         else:
             data = np.zeros(desc.nbytes, np.uint8) if desc.is_dense else self._buffer.read(self._offset, desc.nbytes)
-            pack(values, data, desc)
+            with verbose.host_reorder("an array", desc):
+                pack(values, data, desc)
             if desc.overlaps_itself and unpack(data, desc).tobytes() != values.tobytes():
                 raise InvalidArgument(f"array has different values where the elements of {desc} share one place")
         self._buffer.write(self._offset, data)
@@ -72,7 +77,10 @@ class Memory:
         if self.desc.packing:
             raise InvalidArgument(f"this memory is {self.desc}; a packed layout cannot be read back")
         if copy:
-            return np.ascontiguousarray(unpack(self._buffer.read(self._offset, self.desc.nbytes), self.desc))
+            data = self._buffer.read(self._offset, self.desc.nbytes)
+            is_plain = self.desc == MemoryDesc(self.desc.dims, self.desc.dtype)
+            with contextlib.nullcontext() if is_plain else verbose.host_reorder(self.desc, "an array"):
+                return np.ascontiguousarray(unpack(data, self.desc))
         if self._buffer.host is None:
             raise InvalidArgument(f"copy is False, but this memory belongs to {self.engine.name}, not to the host")
         if any(digit.unit > 1 for digit in self.desc.digits) or self.desc.dtype in INT4:

@@ -15,9 +15,9 @@ from primlib.cl.register_tile.blocking import Tile
 from primlib.cl.winograd import schedule as model
 from primlib.cl.winograd.reader import Reader
 from primlib.cl.winograd.schedule import Schedule
+from primlib.cl.winograd.scratch import in_scratch, plan_that_fits, scratch_end
 from primlib.cl.winograd.tiling import SIZES, Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
-from primlib.layout import MemoryDesc
 from primlib.primitives.conv import Conv
 
 CANDIDATES = 8
@@ -72,8 +72,10 @@ def plan(schedule: Schedule, attr: Attr, fetches: int) -> Plan:
     tiling, tile = schedule.tiling, schedule.tile
     weights = Weights.of(tiling, attr, schedule.device, tile.width)
     image, epilogue = tiling.tensors(weights.descs, attr)
-    blocks = MemoryDesc((*schedule.grid, tiling.positions, schedule.inputs_step))
-    tensors = image, weights.tensor, Tensor("inputs", blocks, writes=True, scratch=weights.scratch), *epilogue.tensors
+    blocks = in_scratch(
+        scratch_end(weights.tensor), {"inputs": (*schedule.grid, tiling.positions, schedule.inputs_step)}
+    )
+    tensors = image, weights.tensor, blocks["inputs"], *epilogue.tensors
     scalars = {
         "tiles": tiling.tiles,
         "block_tiles": schedule.block_tiles,
@@ -83,4 +85,4 @@ def plan(schedule: Schedule, attr: Attr, fetches: int) -> Plan:
     }
     fused = Fused(tiling, tile, image, weights.tensor, epilogue, fetches)
     launch = Launch("winograd/cpu.cl.mako", fused, tensors, schedule.grid, (1, 1), scalars)
-    return Plan(weights.descs, (*weights.launches, launch), str(schedule), "winograd")
+    return plan_that_fits(weights.descs, (*weights.launches, launch), str(schedule), schedule.device)

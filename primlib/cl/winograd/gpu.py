@@ -17,6 +17,7 @@ from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, ceil_div, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.cl.walk import Walk
+from primlib.cl.winograd.scratch import in_scratch, plan_that_fits, scratch_end
 from primlib.cl.winograd.tiling import Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
 from primlib.layout import MemoryDesc
@@ -66,17 +67,19 @@ def winograd_gpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
         _require_gain(tiling, attr, device)
     weights = Weights.of(tiling, attr, device, PANEL)
     image, epilogue = tiling.tensors(weights.descs, attr)
-    inputs = _scratch("inputs", tiling, tiling.channels, weights.scratch)
-    sums = _scratch("products", tiling, tiling.columns, _end(inputs))
-    require(_end(sums) <= device.max_allocation, f"its scratch is {_end(sums)} bytes; needs {device.max_allocation}")
+    counts = {"inputs": tiling.channels, "products": tiling.columns}
+    shapes = {name: (tiling.tiles, tiling.positions, count) for name, count in counts.items()}
+    inputs, sums = (replace(own, writes=False) for own in in_scratch(scratch_end(weights.tensor), shapes).values())
     before = Transform(tiling, replace(inputs, writes=True), image=image).launch("inputs", (image,), device)
     after = Transform(tiling, sums, epilogue=epilogue).launch("outputs", epilogue.tensors, device)
     a, b = Operand(inputs, inputs.at([M, BATCH, K])), Operand(weights.tensor, weights.tensor.at([BATCH, N, K]))
     sizes = tiling.positions, tiling.tiles, tiling.columns, tiling.channels
     products = Contraction(*sizes, a, b, Epilogue(replace(sums, writes=True)), (M, BATCH, N))
     for label, launches in fma_core(device).choices(products):
-        moved = (_with_own_scratch_from(launch, _end(sums), (inputs, sums, weights.tensor)) for launch in launches)
-        yield Plan(weights.descs, (*weights.launches, before, *moved, after), f"{tiling} {label}", "winograd")
+        moved = (
+            _with_own_scratch_from(launch, scratch_end(sums), (inputs, sums, weights.tensor)) for launch in launches
+        )
+        yield plan_that_fits(weights.descs, (*weights.launches, before, *moved, after), f"{tiling} {label}", device)
 
 
 def _require_gain(tiling: Tiling, attr: Attr, device: Device) -> None:
@@ -99,16 +102,10 @@ def _clocks(tiling: Tiling, device: Device) -> float:
     return (products + 4 * (floats + passes * weights) / BYTES_PER_CLOCK) / device.compute_units + (1 + passes) * LAUNCH
 
 
-def _scratch(name: str, tiling: Tiling, channels: int, start: int) -> Tensor:
-    return Tensor(name, MemoryDesc((tiling.tiles, tiling.positions, channels)), scratch=start)
-
-
-def _end(tensor: Tensor) -> int:
-    return ceil_div((tensor.scratch or 0) + tensor.desc.nbytes, 64) * 64
-
-
 def _with_own_scratch_from(launch: Launch, start: int, operands: tuple[Tensor, ...]) -> Launch:
     """The core puts its partial sums at the start of the scratch, where the operands lie."""
     names = [tensor.name for tensor in operands]
-    tensors = (t if t.name in names else replace(t, scratch=start + (t.scratch or 0)) for t in launch.tensors)
+    tensors = (
+        t if t.name in names or t.scratch is None else replace(t, scratch=start + t.scratch) for t in launch.tensors
+    )
     return replace(launch, tensors=tuple(tensors))

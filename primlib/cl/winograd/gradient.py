@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -17,6 +16,7 @@ from primlib.cl.walk import Walk
 from primlib.cl.winograd import schedule as model
 from primlib.cl.winograd.matrices import TAPS
 from primlib.cl.winograd.reader import Reader
+from primlib.cl.winograd.scratch import in_scratch, plan_that_fits
 from primlib.cl.winograd.tiling import SIZES, Tiling, batched, require_winograd
 from primlib.layout import MemoryDesc
 from primlib.planning import resolve_layouts
@@ -109,26 +109,18 @@ def plan(tiling: Tiling, grid: tuple[int, int], tile: Tile, attr: Attr, device: 
     block = ceil_div(tiles, ceil_div(tiles, BLOCK_TILES))
     steps = {f"{reader.name}_step": model.odd_lines(block * reader.span) for reader in (inputs, errors)}
     columns = kernel.panels * tile.width
-    scratch = _in_scratch(
-        inputs=math.prod(grid) * kernel.spans * tiling.positions * steps["inputs_step"],
-        errors=math.prod(grid) * panels * tiling.positions * steps["errors_step"],
-        taps=grid[1] * columns * tiling.channels * TAPS**2,
-        **{"totals": grid[1] * columns} if kernel.has_bias else {},
-    )
+    shapes = {
+        "inputs": (*grid, kernel.spans, tiling.positions, steps["inputs_step"]),
+        "errors": (*grid, panels, tiling.positions, steps["errors_step"]),
+        "taps": (grid[1], columns, tiling.channels, TAPS, TAPS),
+    }
+    scratch = in_scratch(0, shapes | ({"totals": (grid[1], columns)} if kernel.has_bias else {}))
     scalars = {"tiles": tiling.tiles, "block_tiles": block, "share_panels": panels, **steps}
     launches = [Launch("winograd/gradient.cl.mako", kernel, (src, diff_dst, *scratch.values()), grid, (1, 1), scalars)]
     for name, output in (("taps", "diff_weights"), ("totals", "diff_bias")):
         if name in scratch:
             launches.append(_add_slices(scratch[name], grid[1], Epilogue.of(descs, attr, output), tile, device))
-    return Plan(descs, tuple(launches), f"{tiling} threads {grid[1]}x{grid[0]}", "winograd")
-
-
-def _in_scratch(**floats: int) -> dict[str, Tensor]:
-    tensors, start = {}, 0
-    for name, size in floats.items():
-        tensors[name] = Tensor(name, MemoryDesc([size]), writes=True, scratch=start)
-        start += 4 * ceil_div(size, LINE) * LINE
-    return tensors
+    return plan_that_fits(descs, launches, f"{tiling} threads {grid[1]}x{grid[0]}", device)
 
 
 def _add_slices(slices: Tensor, count: int, epilogue: Epilogue, tile: Tile, device: Device) -> Launch:

@@ -149,11 +149,6 @@ class Weights:
         launch = Transform(packing, source, target, device, tiling.is_flipped).launch()
         return Weights(descs, replace(target, writes=False, streams=False), (launch,))
 
-    @property
-    def scratch(self) -> int:
-        """Where the plan's other scratch may start."""
-        return ceil_div(self.tensor.desc.nbytes, 64) * 64 if self.launches else 0
-
 
 @implementation("cl:reorder:winograd", takes=("packed", "f64", "int4"))
 def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:

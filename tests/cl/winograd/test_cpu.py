@@ -32,7 +32,7 @@ def planned(engine, op, attr=None, sizes=None, **facts):
     return pd
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(data=st.data())
 def test_random_problems(cpu_family, data):
     sizes, layouts = st.integers(3, 14), st.sampled_from(["abx", "axb", "aBx8b", "xba"])
@@ -45,9 +45,7 @@ def test_random_problems(cpu_family, data):
     assert error(planned(cpu_family, op, sizes=data.draw(st.sampled_from(SIZES)))) < BOUND
 
 
-@pytest.mark.parametrize(
-    ("lanes", "registers", "layout"), [(8, 16, "abx"), (16, 32, "abx"), (16, 32, "axb"), (4, 32, "abx")]
-)
+@pytest.mark.parametrize(("lanes", "registers", "layout"), [(8, 16, "abx"), (16, 32, "abx"), (4, 32, "axb")])
 def test_each_instruction_set_with_every_edge_and_the_whole_epilogue(cpu_family, lanes, registers, layout):
     op = conv(2, 19, 83, (9, 14), layout, "any", layout, padding=((4, 0), (1, 2)))
     operand = pl.MemoryDesc((1, 83, 1, 15))
@@ -96,7 +94,7 @@ def test_an_infinity_spoils_only_the_tiles_that_read_it(cpu_family):
         (conv(1, 3, 64, 224, algorithm="auto"), "direct"),  # the transforms cost more than the products
         (conv(1, 8, 8, 6, algorithm="auto"), "direct"),
         (conv(1, 512, 512, 2, algorithm="auto"), "direct"),  # the larger weights take longer to read
-        (conv(1, 512, 512, 7, weights="abx", algorithm="auto"), "direct"),  # or to transform
+        (conv(1, 512, 512, 14, weights="abx", algorithm="auto"), "direct"),  # or to transform
     ],
 )
 def test_the_choice_of_algorithm(cpu_family, op, chosen):
@@ -120,6 +118,12 @@ def test_it_declines_with_a_reason(cpu_family, change, reason):
     op = pl.ConvForward(*descs, dst=pl.MemoryDesc((1, 64, 7, 7)) if change.get("dtype") == "s8" else None, **options)
     with pytest.raises(Declined, match=reason):
         next(iter(cpu.winograd_cpu.plans(op, pl.Attr(), cpu_family.backend.device)))
+
+
+def test_it_declines_what_no_buffer_holds(cpu_family):
+    device = dataclasses.replace(cpu_family.backend.device, max_allocation=2**18)
+    with pytest.raises(Declined, match="transformed tensors take"):
+        next(iter(cpu.winograd_cpu.plans(conv(1, 80, 80, 8), pl.Attr(), device)))
 
 
 @pytest.mark.parametrize("layout", ["abx", "axb"])

@@ -5,13 +5,13 @@ import pytest
 from tests.cl.test_oclgrind import simulate
 
 PROBLEMS = [
-    "--conv --alg=wino --dir=FWD_I,BWD_D --stag=abx --dtag=abx mb1ic3ih5iw9oc9kh3kw3ph1pw1",
-    "--conv --alg=wino --dir=FWD_B --stag=axb --dtag=axb mb2ic9ih3oc2kh3ph2",
+    "--conv --alg=wino --dir=FWD_B,BWD_WB --stag=abx --dtag=abx mb1ic3ih2iw9oc2kh3kw3ph1pw1",
+    "--conv --alg=wino --dir=BWD_D --stag=axb --dtag=axb mb2ic2ih2oc9kh3ph1",
 ]
 
 
-@pytest.mark.parametrize("family", ["cpu", "gpu"])
-def test_it_is_clean(family):
+@pytest.mark.parametrize(("family", "count"), [("cpu", 3), ("gpu", 2)])
+def test_it_is_clean(family, count):
     done = simulate(family, *PROBLEMS)
     assert re.sub(r"\d+ warnings? generated.\n", "", done.stderr)[:3000] == ""
-    assert f"ConvForward cl:conv:winograd_{family}" in done.stdout
+    assert done.stdout.count(f"_{family}") == count
