@@ -78,14 +78,14 @@ def winograd_gradient_cpu(op: ConvBackwardWeights, attr: Attr, device: Device) -
     tile = model.register_tile(device, op.group_outputs)
     tilings = [Tiling(op, sizes, op.batch) for sizes in SIZES]
     choices = [(tiling, grid) for tiling in tilings for grid in model.grids(tiling, tile, device)]
-    choices.sort(key=lambda choice: _time(*choice, tile))
+    choices.sort(key=lambda choice: _time(tile, *choice))
     if op.algorithm == "auto":
-        model.require_gain(tilings[0], _time(*choices[0], tile), device)
+        model.require_gain(tilings[0], _time(tile, *choices[0]), device)
     for tiling, grid in choices[:CANDIDATES]:
         yield plan(tiling, grid, tile, attr, device)
 
 
-def _time(tiling: Tiling, grid: tuple[int, int], tile: Tile) -> float:
+def _time(tile: Tile, tiling: Tiling, grid: tuple[int, int]) -> float:
     vectors, tiles = (
         ceil_div(ceil_div(tiling.columns, tile.width), grid[0]) * tile.vectors,
         ceil_div(tiling.tiles, grid[1]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -114,7 +114,7 @@ def is_packed(op: Conv) -> bool:
     )
 
 
-def possible_sizes(op: Conv, width: int, offered: list[Sizes]) -> list[Sizes]:
+def possible_sizes(op: Conv, width: int, offered: Sequence[Sizes]) -> Sequence[Sizes]:
     weights = op.descs["weights"]
     if not weights.packing:
         return offered

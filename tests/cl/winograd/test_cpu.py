@@ -94,10 +94,12 @@ def test_an_infinity_spoils_only_the_tiles_that_read_it(cpu_family):
         (conv(1, 3, 64, 224, algorithm="auto"), "direct"),  # the transforms cost more than the products
         (conv(1, 8, 8, 6, algorithm="auto"), "direct"),
         (conv(1, 512, 512, 2, algorithm="auto"), "direct"),  # the larger weights take longer to read
-        (conv(1, 512, 512, 14, weights="abx", algorithm="auto"), "direct"),  # or to transform
+        (conv(1, 512, 512, 7, weights="abx", algorithm="auto"), "direct"),  # or to transform
     ],
 )
-def test_the_choice_of_algorithm(cpu_family, op, chosen):
+def test_the_choice_of_algorithm(cpu_family, monkeypatch, op, chosen):
+    facts = {"compute_units": 2, "lanes": 8, "vector_registers": 16, "cache": 2**25}
+    monkeypatch.setattr(cpu_family.backend, "device", dataclasses.replace(cpu_family.backend.device, **facts))
     pd = pl.PrimitiveDesc(cpu_family, op)
     assert (pd.algorithm, pd.impl_name == IMPL) == (chosen, chosen == "winograd")
 
@@ -109,12 +111,12 @@ def test_the_choice_of_algorithm(cpu_family, op, chosen):
         ({"dilation": (1, 2)}, "dilation is"),
         ({"dtype": "s8"}, "src is s8"),
         ({"dtype": "f64"}, "f64"),
-        ({"semiring": "max_plus", "algorithm": "auto", "bias": False}, "semiring"),
+        ({"semiring": "max_plus", "algorithm": "auto"}, "semiring"),
     ],
 )
 def test_it_declines_with_a_reason(cpu_family, change, reason):
     descs = (pl.MemoryDesc(dims, change.get("dtype", "f32")) for dims in [(1, 64, 9, 9), (64, 64, 3, 3)])
-    options = {"algorithm": "winograd"} | {key: value for key, value in change.items() if key not in ("dtype", "bias")}
+    options = {"algorithm": "winograd"} | {key: value for key, value in change.items() if key != "dtype"}
     op = pl.ConvForward(*descs, dst=pl.MemoryDesc((1, 64, 7, 7)) if change.get("dtype") == "s8" else None, **options)
     with pytest.raises(Declined, match=reason):
         next(iter(cpu.winograd_cpu.plans(op, pl.Attr(), cpu_family.backend.device)))
