@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from primlib import expr as e
 from primlib.attr import MAX_POST_OPS, PostFormula
 from primlib.expr import Expr
-from primlib.formulas import ELTWISE
-from primlib.graph.maps import formula_of, map_node
+from primlib.graph.maps import formula_of, is_relu, map_node
 from primlib.graph.nodes import Graph, Node, Value
 
 MAX_INPUTS = 12  # of one kernel; OpenCL promises only 1024 bytes of arguments
@@ -114,18 +113,14 @@ def _with_post_op(producer: Node, reader: Node, formula: Expr, fed: str) -> Node
 
 
 def _may_skip_store(node: Node, readers: list[Node | None]) -> bool:
-    """Whether the readers compute the same, but for the last bit, from a result that is not rounded to its type."""
+    """Whether the readers compute the same, but for the last bit, from a result that is not rounded to its type.
+
+    A ReLU gives the same whether it comes before rounding or after.
+    """
     nodes = [node, *filter(None, readers)]
     types = {value.dtype for each in nodes for value in [*each.inputs.values(), each.result]}
     dtype, formula = node.result.dtype, formula_of(node)
     if "f64" in types:
         return types == {"f64"}
     is_truth = formula is not None and formula.op == "where" and formula.args[1:] == (e.lift(1), e.lift(0))
-    return dtype == "f32" or is_truth or (dtype in ("f16", "bf16") and all(map(_is_relu, nodes[1:])))
-
-
-def _is_relu(node: Node) -> bool:
-    """A ReLU within one type gives the same whether it comes before rounding or after."""
-    (name, value), *_ = node.inputs.items()
-    is_same = formula_of(node) is ELTWISE["relu"].forward(e.variable(name), 0, 0)
-    return is_same and value.dtype == node.result.dtype
+    return dtype == "f32" or is_truth or (dtype in ("f16", "bf16") and all(map(is_relu, nodes[1:])))

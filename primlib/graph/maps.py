@@ -13,7 +13,7 @@ from primlib import expr as e
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr
-from primlib.formulas import BINARY, traced
+from primlib.formulas import BINARY, ELTWISE, traced
 from primlib.graph.nodes import Graph, Node, Value, graph_of, operands
 from primlib.graph.shapes import with_rank
 from primlib.primitives.map import Map
@@ -69,6 +69,13 @@ def formula_of(node: Node) -> Expr | None:
         return None
     formula = getattr(node.op, "formula", None)
     return formula if isinstance(formula, Expr) else None
+
+
+def is_relu(node: Node) -> bool:
+    """Whether the node is a ReLU that changes neither type nor dims."""
+    if [x.desc for x in node.inputs.values()] != [node.result.desc]:
+        return False
+    return formula_of(node) is ELTWISE["relu"].forward(e.variable(*node.inputs), 0, 0)
 
 
 def result_type(given: Iterable[Any], floating: bool = False) -> str:

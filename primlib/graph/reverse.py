@@ -13,7 +13,7 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.formulas import ELTWISE, USE_DST
 from primlib.graph.derivative import derivative
-from primlib.graph.maps import add_map, formula_of
+from primlib.graph.maps import add_map, formula_of, is_relu
 from primlib.graph.nodes import Node, Value, graph_of
 from primlib.graph.views import Reshape, Slice, Transpose, Update
 from primlib.op import Op
@@ -21,6 +21,7 @@ from primlib.primitives.concat import Concat
 from primlib.primitives.eltwise import EltwiseForward
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.pad import Pad
+from primlib.primitives.pool import PoolForward
 from primlib.primitives.reduction import Reduction
 
 Gradients = dict[str, Value]  # by the name of the input; each may have more elements, or another type, than that has
@@ -37,10 +38,11 @@ def gradients(y: Value, xs: Sequence[Value], dy: Value | None = None) -> list[Va
             raise InvalidArgument(f"{name} is {value}; gradients need a floating-point type")
     if y.size != 1 if dy is None else graph.own("dy", dy).dims != y.dims:
         raise InvalidArgument(f"y is {y} and dy is {dy}; y needs one element, or a dy of its dims")
-    varying, count, scope = set(xs), len(graph.nodes), graph._scope
+    targets, varying, count, scope = set(xs), set(xs), len(graph.nodes), graph._scope
     for node in graph.nodes:
         if not varying.isdisjoint(node.inputs.values()):
             varying.update(filter(_is_float, node.outputs.values()))
+    rectified = {n.result: x for n in graph.nodes if is_relu(n) and n.result not in targets for x in n.inputs.values()}
     found = {y: ops.fill(graph, y.dims, 1, y.dtype) if dy is None else dy.astype(y.dtype)}
     try:
         for number in reversed(range(count)):
@@ -49,8 +51,7 @@ def gradients(y: Value, xs: Sequence[Value], dy: Value | None = None) -> list[Va
             if needed and any(value in found for value in node.outputs.values()):
                 graph._scope = BACKWARD + node.scope
                 node = graph.nodes[number] = _for_training(node)
-                for name, part in _reverse(node, found, needed).items():
-                    x, part = node.inputs[name], _fitted(part, node.inputs[name])
+                for x, part in _reverse(node, _incoming(node, found), needed, rectified):
                     found[x] = found[x] + part if x in found else part
     finally:
         graph._scope = scope
@@ -79,18 +80,27 @@ def _for_training(node: Node) -> Node:
     return replace(node, op=op, outputs={**node.outputs, **outputs}) if added else node
 
 
-def _reverse(node: Node, found: dict[Value, Value], needed: list[str]) -> Gradients:
-    op, kind = node.op, type(node.op).__name__
+def _incoming(node: Node, found: dict[Value, Value]) -> Value:
+    """The gradient of the node's result, if the node can pass one on."""
+    kind = type(node.op).__name__
     if node.attr.changes_values:
         raise Unimplemented(f"{kind} has post-ops, scales or zero points; gradients need them as separate operations")
-    if semiring := op.parameters.get("semiring"):
+    if semiring := node.op.parameters.get("semiring"):
         raise Unimplemented(f"semiring is {semiring}; gradients need the ordinary sum of products")
     if others := [name for name, value in node.outputs.items() if value in found and value is not node.result]:
         raise Unimplemented(f"a gradient reaches the output {others[0]} of {kind}; only its first has one")
-    has_formula = formula_of(node) is not None and type(op) is not EltwiseForward
-    rule = _RULES.get(type(op), _by_formula if has_formula else _by_backward_op)
-    parts = rule(op, node, found[node.result], needed)
-    return {name: parts[name] for name in needed if name in parts}
+    return found[node.result]
+
+
+def _reverse(node: Node, dy: Value, needed: list[str], rectified: dict[Value, Value]) -> list[tuple[Value, Value]]:
+    """Values that the node depends on, each with a part of its gradient. `rectified` maps ReLUs' results to sources."""
+    op, inputs = node.op, node.inputs
+    if isinstance(op, PoolForward) and op.algorithm == "max" and inputs["src"] in rectified:
+        # The ReLU's mask is applied to the few winners instead, so that its large result need not be kept.
+        dy, inputs = ops.where(node.result <= 0, 0, dy), {"src": rectified[inputs["src"]]}
+    rule = _RULES.get(type(op), _by_backward_op if formula_of(node) is None else _by_formula)
+    parts = rule(op, node, dy, needed)
+    return [(inputs[name], _fitted(parts[name], inputs[name])) for name in needed if name in parts]
 
 
 def _by_formula(op: Op, node: Node, dy: Value, needed: Collection[str]) -> Gradients:

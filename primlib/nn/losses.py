@@ -7,6 +7,7 @@ import numpy as np
 from primlib import graph
 from primlib.errors import InvalidArgument
 from primlib.graph import Value
+from primlib.primitives.gather import Gather
 
 
 class Loss:
@@ -23,9 +24,9 @@ class CrossEntropy(Loss):
     """Of logits with their classes on dim 1, against integer labels."""
 
     def forward(self, output: Value, target: Value) -> Value:
-        classes = np.arange(output.dims[1]).reshape(-1, *[1] * (output.ndim - 2))
-        is_label = graph.equal(target[:, None], classes)
-        return graph.where(is_label, graph.log_softmax(output, 1), 0).sum() * (-1 / target.size)
+        logs, labels = graph.log_softmax(output, 1), target[:, None]
+        chosen = graph.apply(Gather(logs.desc, labels.desc, axis=1), src=logs, indices=labels)["dst"]
+        return -chosen.mean(keepdims=True)
 
     def check(self, targets: np.ndarray, dims: tuple[int, ...]) -> str:
         if not dims or targets.dtype.kind not in "iu" or targets.shape[1:] != dims[1:]:

@@ -72,4 +72,4 @@ def _decayed(name: str, decay: float, term: Value) -> Value:
 
 def _average(name: str, decay: float, term: Value) -> Value:
     """A decayed sum over the sum of its weights, which is Adam's correction of the bias."""
-    return _decayed(name, decay, term) * (1 / _decayed(f"{name}_weight", decay, graph.fill(term.graph, (), 1)))
+    return _decayed(name, decay, term) / _decayed(f"{name}_weight", decay, graph.fill(term.graph, (), 1))

@@ -88,6 +88,11 @@ CASES = {
         lambda x: F.max_pool2d(x, 3, 2, 1),
         [IMAGE],
     ),
+    "max pool of a relu": (
+        lambda x: graph.pool(y := graph.relu(x), "max", 2) * y.sum(),
+        lambda x: F.max_pool2d(x.relu(), 2, 1) * x.relu().sum(),
+        [IMAGE],
+    ),
     "max pool 3d": (lambda x: graph.pool(x, "max", 2), lambda x: F.max_pool3d(x, 2, 1), [(1, 2, 3, 4, 3)]),
     "average pool": (lambda x: graph.pool(x, "avg_include_padding", 2), lambda x: F.avg_pool2d(x, 2, 1), [IMAGE]),
     "lrn": (lambda x: graph.lrn(x, local_size=3, alpha=2), lambda x: F.local_response_norm(x, 3, 2), [IMAGE]),
@@ -145,6 +150,11 @@ def test_against_pytorch_and_finite_differences(ours, torchs, shapes):
         (lambda x: (x > 0).astype("f32").sum(), [1, 2], [0, 0]),
         (lambda x: x.astype("f16").sum() * 3, [1, 2], [3, 3]),
         (lambda x: graph.gradients((x**3).sum(), [x])[0].sum(), [1, 2], [6, 12]),
+        (
+            lambda x: graph.gradients(graph.pool(y := graph.relu(x[None, None]), "max", 2), [y])[0].sum() * x[0],
+            [-1, -2],
+            [1, 0],
+        ),
         (lambda x: (x[:0] * x[:1]).sum(), [1, 2], [0, 0]),
     ],
 )
