@@ -24,6 +24,8 @@ def write(path: FilePath, kind: str, version: int, description: Any, tensors: Ma
     metadata = {"format": f"primlib {kind}", "version": str(version), "description": json.dumps(description)}
     data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()}, metadata)
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InvalidArgument(f"path is {path}; it must be new, or a regular file")
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:

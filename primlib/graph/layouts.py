@@ -77,7 +77,7 @@ class Lowering:
         }
         wanted = {name: self._wanted[value] for name, value in node.outputs.items() if value in self._wanted}
         if isinstance(op, Reorder):
-            return self._dispatch(Reorder(fixed.get("src", own["src"].with_layout("ax")), node.result.desc), node.attr)
+            return self._dispatch(Reorder(self._home(node.inputs["src"]).desc, node.result.desc), node.attr)
         at_hand = fixed | wanted if "weights" in own or "diff_weights" in own else _agreed(fixed, wanted, own)
         is_convolution = "groups" in op.parameters and "strides" in op.parameters  # it leads, and the others follow
         kept = {name: desc for name, desc in at_hand.items() if not (is_convolution and name in ACTIVATIONS)}

@@ -12,25 +12,26 @@ from primlib.graph.arena import plan_arena
 from primlib.graph.layouts import Lowering
 from primlib.graph.nodes import Graph, Value
 from primlib.graph.reuse import run_in_place, write_through
-from primlib.graph.steps import Block, Place
-from primlib.layout import MAX_ELEMENTS, MemoryDesc
+from primlib.graph.steps import Place
+from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.primitive import Primitive
 from primlib.stream import Stream
+
+MAX_BUFFER = 2**40  # bytes, where the device states no limit
 
 
 class Machine:
     """Runs the nodes as they are. It adopts the memories in `shared`, and makes those of the other state."""
 
     def __init__(
-        self, graph: Graph, engine: Engine, shared: Mapping[str, Memory], max_buffer: int = MAX_ELEMENTS
+        self, graph: Graph, engine: Engine, shared: Mapping[str, Memory], max_buffer: int = MAX_BUFFER
     ) -> None:
         descs = {name: shared[name].desc if name in shared else value.desc for name, value in graph.states.items()}
         lowering = Lowering(graph, engine, descs)
         self.steps = run_in_place(write_through(lowering.steps, lowering.deliveries))
-        self.arena = plan_arena(
-            self.steps, min(max_buffer, getattr(engine.backend.device, "max_allocation", max_buffer))
-        )
+        largest = getattr(engine.backend.device, "max_allocation", MAX_BUFFER)
+        self.arena = plan_arena(self.steps, min(max_buffer, largest))
         primitive = functools.cache(Primitive)
         self.primitives = [primitive(step.pd) for step in self.steps]  # they all compile from here on
 
@@ -50,7 +51,7 @@ class Machine:
         self.arguments = [{name: self._memory(place) for name, place in step.places.items()} for step in self.steps]
 
     def _memory(self, place: Place) -> Memory:
-        block: Block = place.block
+        block = place.block
         if block.kind == "temporary":
             buffer, offset = self.arena.positions[block]
             return self._buffers[buffer].view(place.desc, offset + place.offset)

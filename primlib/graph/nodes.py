@@ -63,6 +63,7 @@ class Value:
         return ops.transpose(self)
 
     __array_ufunc__ = None  # so that `array + value` comes here
+    __iter__ = None  # or Python would iterate by indexing
     __add__, __radd__ = _method("add"), _method("add", True)
     __sub__, __rsub__ = _method("sub"), _method("sub", True)
     __mul__, __rmul__ = _method("mul"), _method("mul", True)
@@ -216,9 +217,13 @@ def check_name(kind: str, name: str, names: Mapping[str, object]) -> str:
 
 
 def operands(*given: Any) -> list[Value]:
-    """The arguments as values of one graph. Arrays among them become its constants."""
-    graph = graph_of(given)
-    return [graph.own("an operand", x) if isinstance(x, Value) else graph.constant(x) for x in given]
+    """The arguments as values of one graph. Arrays among them become its constants, in f64 if a value is."""
+    graph, is_wide = graph_of(given), any(isinstance(x, Value) and x.dtype == "f64" for x in given)
+    return [graph.own("an operand", x) if isinstance(x, Value) else _constant(graph, x, is_wide) for x in given]
+
+
+def _constant(graph: Graph, array: ArrayLike, is_wide: bool) -> Value:
+    return graph.constant(array, "f64" if is_wide and np.asarray(array).dtype == np.float64 else None)
 
 
 def graph_of(given: Sequence[Any]) -> Graph:

@@ -17,11 +17,10 @@ from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph import folding, fusion, patterns, saving
 from primlib.graph.files import FilePath
-from primlib.graph.machine import Machine
+from primlib.graph.machine import MAX_BUFFER, Machine
 from primlib.graph.nodes import Graph, Value, check_name
 from primlib.graph.profile import Profile, Timing, listing
 from primlib.graph.shapes import locate_index
-from primlib.layout import MAX_ELEMENTS
 from primlib.memory import Memory
 
 PASSES = (
@@ -52,7 +51,7 @@ class Program:
         *,
         state: Mapping[str, Memory] | None = None,
         optimize: bool = True,
-        max_buffer: int = MAX_ELEMENTS,
+        max_buffer: int = MAX_BUFFER,
     ) -> None:
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
         self._graph, compiled = check_type("graph", graph, Graph).copy(), graph.copy()

@@ -43,7 +43,7 @@ class Network:
         self.flat_parameters = Memory.from_numpy(np.zeros(size // 4, np.float32), self.engine)
         self.parameters = self._split(self.flat_parameters)
         self.buffers = MappingProxyType({name: Memory(value.desc, self.engine) for name, (value, _) in buffers.items()})
-        rng = np.random.default_rng(seed)
+        self._tensors, rng = {**self.parameters, **self.buffers}, np.random.default_rng(seed)
         for name, (value, initial) in (parameters | buffers).items():
             _initialize(name, self._tensors[name], value, initial, rng)
         self._predictor = functools.lru_cache(MAX_PROGRAMS)(self._compile_predictor)
@@ -78,10 +78,6 @@ class Network:
         """Take the parameters and buffers from a network's or a trainer's checkpoint."""
         with checkpoint.loading(path, self._tensors, with_optimizer=False):
             pass
-
-    @property
-    def _tensors(self) -> dict[str, Memory]:
-        return {**self.parameters, **self.buffers}
 
     def _split(self, flat: Memory) -> Mapping[str, Memory]:
         """Each parameter's part of a memory that is laid out as `flat_parameters`."""

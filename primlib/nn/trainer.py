@@ -122,7 +122,7 @@ class Trainer:
         return {"kind": type(self.optimizer).__name__, **settings}
 
     def _tensors(self) -> dict[str, Memory]:
-        tensors = self.network._tensors
+        tensors = dict(self.network._tensors)
         for name, memory in self._update.state.items():
             if not name.startswith("/"):
                 is_flat = memory.desc == self.flat_gradients.desc

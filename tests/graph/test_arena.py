@@ -13,6 +13,7 @@ from primlib.graph.reuse import run_in_place, write_through
 from primlib.graph.steps import Block, Step, lifetimes
 from primlib.nn.scope import Trace
 from tests.graph.programs import CPU, check_against_plain, operations, random_program
+from tests.support import opencl_engine
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -60,17 +61,21 @@ def test_a_slice_of_state_is_updated_without_copying_the_rest():
     assert program.read("cache").tolist() == [[7, 7], [1, 2], [7, 7]]
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_resnet50_needs_little_more_than_its_largest_live_set(opencl, training):
+def planned_resnet50(engine, batch, training):
     """It is planned for the device, but nothing is compiled or allocated."""
     g = graph.Graph()
-    trace = Trace(g, training, g.state)
-    y = MODELS["resnet50"].forward(g.input("x", (8, 3, 224, 224)), nn.Scope(trace))
+    trace = Trace(g, training, g.state if training else lambda name, dims: g.constant(np.ones(dims, "f4")))
+    y = MODELS["resnet50"].forward(g.input("x", (batch, 3, 224, 224)), nn.Scope(trace))
     parameters = [value for value, _ in trace.parameters.values()]
     for number, value in enumerate(graph.gradients(y.sum(), parameters) if training else [y]):
         g.output(str(number), value)
     for run_pass in PASSES:
         run_pass(g)
-    lowering = Lowering(g, opencl, {name: value.desc for name, value in g.states.items()})
-    arena = plan_arena(run_in_place(write_through(lowering.steps, lowering.deliveries)), 2**40)
-    assert 2 * 8 * 256 * 56 * 56 * 4 <= arena.live <= sum(arena.buffers) <= 1.2 * arena.live
+    lowering = Lowering(g, engine, {name: value.desc for name, value in g.states.items()})
+    return plan_arena(run_in_place(write_through(lowering.steps, lowering.deliveries)), 2**40)
+
+
+@pytest.mark.parametrize("family, batch, training", [("cpu", 1, False), ("gpu", 8, False), (None, 8, True)])
+def test_resnet50_needs_little_more_than_its_largest_live_set(family, batch, training):
+    arena = planned_resnet50(opencl_engine(family) if family else CPU, batch, training)
+    assert 2 * batch * 256 * 56 * 56 * 4 <= arena.live <= sum(arena.buffers) <= 1.2 * arena.live

@@ -85,6 +85,10 @@ def test_result_types(function, dtype):
     assert function(inputs).dtype == dtype
 
 
+def test_arrays_beside_f64_keep_their_precision():
+    np.testing.assert_array_equal(compute(lambda x: x * [0.1, 0.2] + 0.3, np.ones(2)), np.array([0.1, 0.2]) + 0.3)
+
+
 def test_moving_integers_keeps_all_their_bits():
     x = np.array([[2**31 - 1, -(2**31) + 1, 2**24 + 1]] * 2, "i4")
     got = compute(lambda x: graph.update(graph.copy(x).T[::-1], 0, 2**24 + 3), x)

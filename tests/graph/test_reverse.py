@@ -10,12 +10,14 @@ from tests.graph.programs import CPU, compute
 IMAGE, MATRIX = (2, 4, 5, 4), (3, 4)
 
 
+def apply(op, **inputs):
+    return graph.apply(op, **inputs)["dst"]
+
+
 def primitive(kind, names, **options):
     def call(*values):
         inputs = dict(zip(names.split(), values))
-        return graph.apply(getattr(pl, kind)(**{name: x.desc for name, x in inputs.items()}, **options), **inputs)[
-            "dst"
-        ]
+        return apply(getattr(pl, kind)(**{name: x.desc for name, x in inputs.items()}, **options), **inputs)
 
     return call
 
@@ -115,12 +117,22 @@ CASES = {
     "group norm": (primitive("GroupNormForward", "src", groups=2), lambda x: F.group_norm(x, 2), [IMAGE]),
     "prelu": (primitive("PreluForward", "src weights"), lambda x, w: F.prelu(x, w[0]), [MATRIX, (1, 4)]),
     "binary": (primitive("Binary", "src_0 src_1", algorithm="mul"), torch.mul, [MATRIX, (3, 1)]),
+    "sum": (
+        lambda a, b: apply(pl.Sum([a.desc, b.desc], scales=[2, 3]), src_0=a, src_1=b),
+        lambda a, b: 2 * a + 3 * b,
+        [MATRIX] * 2,
+    ),
+    "resampling": (
+        lambda x: apply(pl.ResamplingForward(x.desc, pl.MemoryDesc((2, 4, 10, 8), "f64"), algorithm="linear"), src=x),
+        lambda x: F.interpolate(x, (10, 8), mode="bilinear"),
+        [IMAGE],
+    ),
     "shuffle": (primitive("ShuffleForward", "src", group_size=2), lambda x: F.channel_shuffle(x, 2), [IMAGE]),
 }
 
 
 @pytest.mark.parametrize("ours, torchs, shapes", CASES.values(), ids=CASES)
-def test_against_pytorch_and_finite_differences(ours, torchs, shapes):
+def test_against_pytorch_and_finite_differences(ours, torchs, shapes, tmp_path):
     rng, g = np.random.default_rng(1), graph.Graph()
     arrays = {str(i): rng.normal(size=shape) for i, shape in enumerate(shapes)}
     inputs = [g.input(name, array.shape, "f64") for name, array in arrays.items()]
@@ -129,7 +141,8 @@ def test_against_pytorch_and_finite_differences(ours, torchs, shapes):
     g.output("y", y)
     for name, gradient in zip(arrays, graph.gradients(y, inputs, g.constant(dy, "f64"))):
         g.output(name, gradient)
-    program = g.compile(CPU)
+    g.save(tmp_path / "program")  # so every kind of operation here is saved and loaded, too
+    program = graph.load(tmp_path / "program").compile(CPU)
     got = program.run(arrays)
 
     tensors = [torch.tensor(array, requires_grad=True) for array in arrays.values()]

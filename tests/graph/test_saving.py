@@ -64,6 +64,8 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match=r"No space.*program"):
         sample().save(path)
+    with pytest.raises(pl.InvalidArgument, match="new, or a regular file"):
+        sample().save(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
