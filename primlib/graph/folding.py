@@ -86,8 +86,8 @@ def fold_batch_norms(graph: Graph) -> None:
             inputs |= {name: _constant(graph, array.reshape(along)) for name, array in named.items()}
             formula = (variable("src") - variable("mean")) * variable("gain") + variable("shift")
         formula = formula + variable("src_1") if "src_1" in inputs else formula
-        formula = ELTWISE["relu"].forward(formula, 0, 0) if node.op.relu else formula
-        nodes[number] = map_node(lift(formula), inputs, node.result, node.scope)
+        formula = lift(ELTWISE["relu"].forward(formula, 0, 0)) if node.op.relu else formula
+        nodes[number] = map_node(formula, inputs, node.result, node.scope)
     graph.nodes = list(nodes.values())
 
 

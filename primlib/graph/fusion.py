@@ -67,6 +67,8 @@ def fuse_post_ops(graph: Graph) -> None:
         formula = formula_of(node)
         if formula is None or len(node.inputs) > MAX_INPUTS or len(formula.nodes()) > MAX_TERMS:
             continue
+        if formula.in_f32() is not formula:  # a post-op's numbers are f32
+            continue
         latest_first = sorted(node.inputs.items(), key=lambda item: -made.get(item[1], -1))
         for rank, (name, x) in enumerate(latest_first):
             producer = nodes[made[x]] if x in made and readers[x] == [node] and x.desc == node.result.desc else None

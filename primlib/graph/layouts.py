@@ -149,4 +149,4 @@ def _agreed(
 
 
 def _inner(desc: MemoryDesc | None) -> list[int] | None:
-    return desc and [digit.dim for digit in desc.digits[-1:]]
+    return None if desc is None else [digit.dim for digit in desc.digits[-1:]]

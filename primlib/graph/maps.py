@@ -13,7 +13,7 @@ from primlib import expr as e
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr
-from primlib.formulas import BINARY, ELTWISE, traced
+from primlib.formulas import BINARY, ELTWISE
 from primlib.graph.nodes import Graph, Node, Value, graph_of, operands
 from primlib.graph.shapes import with_rank
 from primlib.primitives.map import Map
@@ -33,7 +33,13 @@ def elementwise(function: Callable[..., Expr | float], *given: Any, dtype: str |
         raise InvalidArgument(f"the operands have dims {shapes}; from the last on, each must be equal or 1") from None
     arguments = [e.variable(f"x{i}") if f"x{i}" in values else e.lift(float(x)) for i, x in enumerate(given)]
     inputs = {name: with_rank(value, len(dims)) for name, value in values.items()}
-    return add_map(traced("function", lambda **_: function(*arguments), [], inputs), inputs, Value(graph, dims, dtype))
+    try:
+        formula = e.lift(function(*arguments))
+    except TypeError as error:
+        raise InvalidArgument(f"function cannot be traced on {len(given)} operands: {error}") from error
+    if unknown := set(formula.variables()) - inputs.keys():
+        raise InvalidArgument(f"function reads {min(unknown)!r}; it may only read its operands")
+    return add_map(formula, inputs, Value(graph, dims, dtype))
 
 
 def fill(graph: Graph, dims: Sequence[int], number: float, dtype: str = "f32") -> Value:

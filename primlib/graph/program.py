@@ -128,7 +128,7 @@ class Program:
         region, backwards, dims = locate_index(value, index)
         if (located := region.locate(memory.desc)) is None:
             return np.array(self.read(name)[index])
-        return np.flip(memory.view(*located).to_numpy(), backwards).reshape(dims).copy()
+        return np.flip(memory.view(*located).to_numpy(), tuple(backwards)).reshape(dims).copy()
 
     def profile(self, repeats: int = 3) -> Profile:
         """Each step's median time, waited for on its own, after one run to warm up. The state is left as it was."""

@@ -28,7 +28,7 @@ def reshape(x: Value, dims: Sequence[int]) -> Value:
     check_type("x", x, Value)
     sizes = [check_int("a size in dims", size, -1) for size in (dims if np.iterable(dims) else [dims])]
     if sizes.count(-1) == 1 and math.prod(sizes):
-        sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
+        sizes[sizes.index(-1)] = x.size // abs(math.prod(sizes))
     if -1 in sizes or math.prod(sizes) != x.size:
         raise InvalidArgument(f"dims is {dims}; it must hold the {x.size} elements of x {x.dims}, with one -1 at most")
     if tuple(sizes) == x.dims:

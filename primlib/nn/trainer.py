@@ -98,7 +98,9 @@ class Trainer:
             times[step.scope.removeprefix(BACKWARD)][step.scope.startswith(BACKWARD)] += step.seconds * 1e3
         kinds = {name: kind for name, (kind, _) in self.network._layout.layers.items()}
         kinds["/loss"] = type(self.loss).__name__
-        rows = [(name.lstrip("/"), kinds.get(name, ""), *times[name]) for name in dict.fromkeys([*kinds, *times])]
+        rows: list[tuple[Any, ...]] = [
+            (name.lstrip("/"), kinds.get(name, ""), *times[name]) for name in dict.fromkeys([*kinds, *times])
+        ]
         rows.append(("optimizer", type(self.optimizer).__name__, 0.0, self._update.profile(repeats).seconds * 1e3))
         total = "total", "", sum(row[2] for row in rows), sum(row[3] for row in rows)
         return Table(("layer", "kind", "forward ms", "backward ms"), (*rows, total))

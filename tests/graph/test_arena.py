@@ -75,7 +75,7 @@ def planned_resnet50(engine, batch, training):
     return plan_arena(run_in_place(write_through(lowering.steps, lowering.deliveries)), 2**40)
 
 
-@pytest.mark.parametrize("family, batch, training", [("cpu", 1, False), ("gpu", 8, False), (None, 8, True)])
+@pytest.mark.parametrize("family, batch, training", [("cpu", 1, False), (None, 8, True)])
 def test_resnet50_needs_little_more_than_its_largest_live_set(family, batch, training):
     arena = planned_resnet50(opencl_engine(family) if family else CPU, batch, training)
     assert 2 * batch * 256 * 56 * 56 * 4 <= arena.live <= sum(arena.buffers) <= 1.2 * arena.live

@@ -86,7 +86,8 @@ def test_result_types(function, dtype):
 
 
 def test_arrays_beside_f64_keep_their_precision():
-    np.testing.assert_array_equal(compute(lambda x: x * [0.1, 0.2] + 0.3, np.ones(2)), np.array([0.1, 0.2]) + 0.3)
+    got = compute(lambda x: x @ np.diag([0.1, 0.2]) + 0.3, np.ones((1, 2)))
+    np.testing.assert_array_equal(got, np.array([[0.1, 0.2]]) + 0.3)
 
 
 def test_moving_integers_keeps_all_their_bits():
