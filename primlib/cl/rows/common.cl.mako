@@ -43,14 +43,19 @@
   ${into} = ${io.apply(f"merge_{fold.kind}", fold.merge, width, a=into, b=value)};
 </%def>
 
+## Lane by lane, since Oclgrind takes the `.lo` and `.hi` of some vectors for uninitialised.
+<%def name="half(vector, start, width)">(${io.real(width)})(${", ".join(f"{vector}.s{start + i:x}" for i in range(width))})</%def>
+
 ## The row's value of a fold, from the lanes of `lanes_<name>`.
 <%def name="merge_lanes(fold)">
-  <% low, width = f"lanes_{fold.name}", plan.width %>
+  <% whole, width = f"lanes_{fold.name}", plan.width %>
   % while width > plan.row_width:
-  <% low, high, width = f"{low}.lo", f"{low}.hi", width // 2 %>
-  ${merge(fold, low, high, width)}
+  <% width //= 2 %>
+  ${io.real(width)} lanes${width}_${fold.name} = ${half(whole, 0, width)};
+  ${merge(fold, f"lanes{width}_{fold.name}", capture(half, whole, width, width), width)}
+  <% whole = f"lanes{width}_{fold.name}" %>
   % endwhile
-  ${io.real(width)} row_${fold.name} = ${low};
+  ${io.real(width)} row_${fold.name} = ${whole};
 </%def>
 
 ## Every output is computed before any is stored, since one may be an input.

@@ -38,6 +38,7 @@ def shapes(form, sizes):
         (1, "--softmax --dir=BWD_D --alg=LOGSOFTMAX --sdt=bf16 --ddt=f16 --stag=axb --dtag=abx 2x19x3x5"),
         (1, "--bnorm --flags=CHA --inplace=true mb3ic5iw37 mb2ic3iw16"),
         (3, "--bnorm --flags=CHR --dir=FWD_D,BWD_DW --inplace=true --tag=axb mb3ic19iw1001 mb2ic530iw1025"),
+        (3, "--bnorm --flags=CH --inplace=true --tag=axb mb8ic64ih48"),
         (3, "--bnorm --flags=CHR mb17ic5iw7"),
         (1, "--bnorm --flags=GCH --dir=FWD_I --attr-post-ops=relu:0.5+add:f32:per_oc --tag=aBx16b mb2ic32iw9"),
         (2, "--lnorm --flags=CH --dir=BWD_DW --inplace=true 3x16 130x37 5x41x100"),
