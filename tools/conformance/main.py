@@ -35,7 +35,7 @@ The engine was {engines}.
 
 `tools/coverage --inputs=ONEDNN/tests/benchdnn/inputs --rows=FOLDER` writes this page, and exits with 1 if a limit
 is missed. It runs the files whose rows the folder lacks, so it resumes after an interruption.
-Without `--inputs` it only reads.
+With `--no-run` it only reads. So it does without `--inputs`, but then it cannot tell that a smoke run was cut short.
 """
 _COLUMNS = ("driver", "file", "problems", "passed", "mistrusted", "skipped", "wrong", "unimplemented", "share", "cold")
 
@@ -46,6 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("drivers", nargs="*", metavar="DRIVER", help="run only these; the page always covers all")
     add("--rows", type=Path, required=True, help="the folder of DRIVER_smoke.jsonl and DRIVER_ci.jsonl")
     add("--inputs", type=Path, help="benchdnn's inputs, a folder for each driver")
+    add("--no-run", action="store_true", help="use --inputs only to check that no run was cut short")
     add("--engine", default="opencl")
     add("--jobs", type=int, default=1, help="files at a time, after those that are timed")
     add("--out", type=Path, default=ROOT / "docs/coverage.md")
@@ -54,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"{min(unknown)} is not a driver; they are {', '.join(DRIVERS)}")
     runs = [Run(driver, kind, options.rows) for driver in DRIVERS for kind in ("smoke", "ci")]
     try:
-        if options.inputs:
+        if options.inputs and not options.no_run:
             _perform([run for run in runs if run.driver in (options.drivers or DRIVERS)], options)
         tallies = [Tally(run, [row for _, row in read_rows(run.rows)]) for run in runs if run.rows.exists()]
         if not tallies:
