@@ -12,6 +12,24 @@ def swizzle(kind: str, picks: Iterable[Lane]) -> str:
 
 
 def interleave(kind: str, pair: Sequence[str], starts: Iterable[int], unit: int) -> str:
+    return swizzle(kind, interleaved(pair, starts, unit))
+
+
+def interleaved(pair: Sequence[str], starts: Iterable[int], unit: int) -> list[tuple[str, int]]:
     """From each start, two lanes of both vectors, which take turns of `unit` lanes."""
     turns = [(name, first + i) for first in range(0, 2, unit) for name in pair for i in range(unit)]
-    return swizzle(kind, ((name, start + lane) for start in starts for name, lane in turns))
+    return [(name, start + lane) for start in starts for name, lane in turns]
+
+
+def declare_shuffle(kind: str, name: str, width: int, picks: Sequence[tuple[str, int]]) -> str:
+    """A vector from two others of `width` lanes. LLVM keeps a chain of these, but would flatten one of swizzles."""
+    pair = list(dict.fromkeys(source for source, _ in picks))
+    places = ", ".join(str(pair.index(source) * width + lane) for source, lane in picks)
+    lines = [
+        "#if defined(__x86_64__) || defined(__aarch64__)",
+        f"const {kind} {name} = __builtin_shufflevector({', '.join(pair)}, {places});",
+        "#else",
+        f"const {kind} {name} = {swizzle(kind, picks)};",
+        "#endif",
+    ]
+    return "\n".join(lines)

@@ -1,5 +1,17 @@
-<%! from primlib.cl.swizzle import interleave %>
+<%! from primlib.cl.swizzle import declare_shuffle, interleaved %>
 <%namespace name="threads" file="/include/threads.cl.mako"/>
+
+## Declares `name` as the quads end to end, two at a time. A literal of whole vectors would crash Oclgrind.
+<%def name="join(name, quads)">
+  <% kind, half = io.storage(src, 4 * len(quads)), len(quads) // 2 %>
+  % if half:
+  ${join(f"{name}a", quads[:half])}
+  ${join(f"{name}b", quads[half:])}
+  ${declare_shuffle(kind, name, 4 * half, [(name + part, lane) for part in "ab" for lane in range(4 * half)])}
+  % else:
+  const ${kind} ${name} = ${quads[0]};
+  % endif
+</%def>
 
 ## Vector `in<i>` holds rows i, i + 4, i + 8... Two rounds of shuffles then turn each square of 4 by 4.
 <%def name="turn(tile, padding)">
@@ -9,14 +21,15 @@
     quads += quads[-1:] * (tile.width - tile.height)
   %>
   % for i in range(4):
-  const ${kind} in${i} = (${kind})(${", ".join(quads[i::4])});
+  ${join(f"in{i}", quads[i::4])}
   % endfor
   % for name, starts in (("lower", lower), ("upper", upper)):
-  const ${kind} ${name}0 = ${interleave(kind, ("in0", "in1"), starts, 1)};
-  const ${kind} ${name}1 = ${interleave(kind, ("in2", "in3"), starts, 1)};
+  ${declare_shuffle(kind, f"{name}0", tile.width, interleaved(("in0", "in1"), starts, 1))}
+  ${declare_shuffle(kind, f"{name}1", tile.width, interleaved(("in2", "in3"), starts, 1))}
   % endfor
   % for i, (place, bounds) in enumerate(plan.columns(tile)):
-  const ${kind} out${i} = ${interleave(kind, ("lower0", "lower1") if i < 2 else ("upper0", "upper1"), upper if i % 2 else lower, 2)};
+  <% pair = ("lower0", "lower1") if i < 2 else ("upper0", "upper1") %>
+  ${declare_shuffle(kind, f"out{i}", tile.width, interleaved(pair, upper if i % 2 else lower, 2))}
   % if plan.is_copy:
   ${io.write(dst, dst.at(place), f"out{i}", tile.width, bounds + padding(place))}
   % else:

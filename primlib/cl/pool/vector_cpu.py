@@ -16,6 +16,7 @@ from primlib.cl.stencil.links import is_global, periods
 from primlib.cl.stencil.sweep import FLOATS_IN_LINE, require_sweep, sweep
 from primlib.cl.walk import inner_dim
 from primlib.layout import MemoryDesc
+from primlib.op import Descs
 from primlib.planning import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 
@@ -38,7 +39,8 @@ def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
 @implementation("cl:pool:vector_cpu")
 def pool_backward_cpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_sweep(op, device)
-    views = descs = resolve_layouts(op, attr)
+    descs = resolve_layouts(op, attr)
+    views: Descs = descs
     if all(map(is_global, op.axes)):
         views = planes_as_rows(descs)
         op = PoolBackward(

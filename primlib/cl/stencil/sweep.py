@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from primlib.cl.device import Device
@@ -92,7 +92,7 @@ class Sweep:
                 continue
             shared, by_lane = code.inside(self.box.desc.dims, vector)
             for epilogue, value in zip(self.epilogues, self._results(code, vector)):
-                finish = io.finish
+                finish: Callable[..., str] = io.finish
                 if epilogue.output.name == "workspace" and not DTYPES[epilogue.output.desc.dtype].is_float:
                     finish, value = io.finish_integers, f"convert_int{code.width}({value})"  # it needs no rounding
                 code.statements.append(finish(epilogue, vector, value, code.width, [*shared, *by_lane]))

@@ -37,7 +37,7 @@ class Vectors(Registers):
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0, bounds: Sequence[Bound] = ()) -> Expr:
         tensor = self._tensors[name]
         shared, by_lane = self.inside(tensor.desc.dims, coordinates)
-        used = [lane for lane in range(self.width) if all(0 <= b.value.at(lane).constant < b.limit for b in by_lane)]
+        used = [lane for lane in range(self.width) if not condition(b.substitute(lane=lane) for b in by_lane)]
         if not used or (test := condition(shared)) == "false":
             return lift(fill)
         offset = tensor.at(coordinates)
