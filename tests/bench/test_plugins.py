@@ -90,7 +90,7 @@ def test_a_dump_survives_a_crash(variant, tmp_path):
     "problem",
     [
         "--ip --dir=BWD_WB --dt=bf16 mb4ic16oc8",  # two plans on renamed arguments
-        "--conv --alg=wino --attr-post-ops=sum mb1ic16ih8oc16kh3ph1",  # packed weights, scratch and a dst that is read
+        "--conv --dir=FWD_I --alg=wino --attr-post-ops=sum mb1ic16ih8oc16kh3ph1",  # packed weights; dst is read
         "--reorder --ddt=s4 --dtag=aBx8b 2x5x3",
         "--eltwise --inplace=true --dt=s8 --alg=linear --alpha=0.5 40",
     ],
