@@ -20,7 +20,7 @@ from primlib.cl.winograd.tiling import SIZES, Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
 from primlib.primitives.conv import Conv
 
-CANDIDATES = 8
+CANDIDATES = 8  # schedules for each tile, for the tuner
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Fused:
 
     @property
     def chunk(self) -> int:
+        """The channels in even parts, each a multiple of the register tile's 4 unrolled terms."""
         channels = self.tiling.channels
         return min(channels, ceil_div(channels, 4 * ceil_div(channels, model.CHUNK)) * 4)
 
@@ -72,10 +73,8 @@ def plan(schedule: Schedule, attr: Attr, fetches: int) -> Plan:
     tiling, tile = schedule.tiling, schedule.tile
     weights = Weights.of(tiling, attr, schedule.device, tile.width)
     image, epilogue = tiling.tensors(weights.descs, attr)
-    blocks = in_scratch(
-        scratch_end(weights.tensor), {"inputs": (*schedule.grid, tiling.positions, schedule.inputs_step)}
-    )
-    tensors = image, weights.tensor, blocks["inputs"], *epilogue.tensors
+    blocks = {"inputs": (*schedule.grid, tiling.positions, schedule.inputs_step)}
+    tensors = image, weights.tensor, *in_scratch(scratch_end(weights.tensor), blocks).values(), *epilogue.tensors
     scalars = {
         "tiles": tiling.tiles,
         "block_tiles": schedule.block_tiles,

@@ -66,6 +66,8 @@ class Gradient:
 
 @dataclass(frozen=True)
 class Slices:
+    """The kernel that adds up the threads' parts of a gradient."""
+
     walk: Walk
     slices: Tensor
     epilogue: Epilogue
@@ -86,10 +88,8 @@ def winograd_gradient_cpu(op: ConvBackwardWeights, attr: Attr, device: Device) -
 
 
 def _time(tile: Tile, tiling: Tiling, grid: tuple[int, int]) -> float:
-    vectors, tiles = (
-        ceil_div(ceil_div(tiling.columns, tile.width), grid[0]) * tile.vectors,
-        ceil_div(tiling.tiles, grid[1]),
-    )
+    """In the units of the forward kernel's model."""
+    vectors, tiles = ceil_div(tiling.columns, tile.width * grid[0]) * tile.vectors, ceil_div(tiling.tiles, grid[1])
     reads = tiles * (ceil_div(tiling.channels, tile.lanes) + vectors) * model.INPUT
     each_block = model.OUTPUT + model.CALL / tile.size
     sums = tiling.channels * vectors * (tiles * model.PRODUCT + ceil_div(tiles, BLOCK_TILES) * each_block)

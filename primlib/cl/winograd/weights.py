@@ -85,10 +85,8 @@ class Transform:
     @property
     def bounds(self) -> list[Bound]:
         packing, (column, channel) = self.packing, self.column_and_channel
-        return [
-            Bound(channel, packing.channels),
-            *[Bound(column, packing.columns)] * bool(packing.columns % packing.width),
-        ]
+        tail = [Bound(column, packing.columns)] if packing.columns % packing.width else []
+        return [Bound(channel, packing.channels), *tail]
 
     def tap(self, row: Index, column: int) -> list[Index]:
         """Its coordinates in the weights."""
@@ -109,20 +107,18 @@ class Transform:
 def is_packed(op: Conv) -> bool:
     """Whether the weights are transformed once. Those of training and of functional calls change with each call."""
     weights = op.descs["weights"]
-    return bool(weights.packing) or (
-        weights.is_any and isinstance(op, ConvForward) and not op.training and not op.runtime
-    )
+    is_inference = isinstance(op, ConvForward) and not op.training and not op.runtime
+    return bool(weights.packing) or (weights.is_any and is_inference)
 
 
 def possible_sizes(op: Conv, width: int, offered: Sequence[Sizes]) -> Sequence[Sizes]:
-    weights = op.descs["weights"]
-    if not weights.packing:
+    """Weights that are already packed fix the tile."""
+    weights, packing = op.descs["weights"], op.descs["weights"].packing
+    if not packing:
         return offered
-    fits = (
-        isinstance(weights.packing, Transformed) and weights.packing.width == width and weights.packing.sizes in offered
-    )
+    fits = isinstance(packing, Transformed) and packing.width == width and packing.sizes in offered
     require(fits, f"weights is {weights}; needs plain weights, or ones that were packed for this device")
-    return [weights.packing.sizes]
+    return [packing.sizes]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from primlib.bench.grammar import expand
 from primlib.cl.padding import all_launches
 from primlib.cl.render import render
 from primlib.cl.winograd import cpu, schedule
+from primlib.cl.winograd.gradient import winograd_gradient_cpu
 from primlib.cl.winograd.tiling import SIZES, Tiling
 from primlib.planning import Declined
 from tests.cl.plans import variants
@@ -140,13 +141,15 @@ def test_a_changing_batch_keeps_its_programs(cpu_family, layout):
 
 @pytest.mark.parametrize("units", [2, 16, 64])
 @pytest.mark.parametrize(("lanes", "registers"), [(8, 16), (16, 32)])
-def test_the_largest_share_is_near_the_mean(cpu_family, units, lanes, registers):
+@pytest.mark.parametrize("gradient", [False, True])
+def test_the_largest_share_is_near_the_mean(cpu_family, units, lanes, registers, gradient):
     facts = {"compute_units": units, "lanes": lanes, "vector_registers": registers}
     device, checked = dataclasses.replace(cpu_family.backend.device, **facts), 0
     for case in expand(["--conv", "--mb=1,8", "--batch=resnet50", "--batch=vgg19"]):
         if case.op.weights.dims[2:] == (3, 3) and case.op.src.dims[1] > 3:
             op = dataclasses.replace(case.op, algorithm="winograd", training=False)
-            [launch] = next(iter(cpu.winograd_cpu.plans(op, pl.Attr(), device))).launches
+            op, planner = (op.backward("weights"), winograd_gradient_cpu) if gradient else (op, cpu.winograd_cpu)
+            launch = next(iter(planner.plans(op, pl.Attr(), device))).launches[0]
             (across, down), tiles, panels = launch.grid, launch.scalars["tiles"], launch.plan.panels
             if tiles * panels >= 8 * units:
                 assert across * down <= units
