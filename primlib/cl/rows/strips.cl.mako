@@ -46,19 +46,27 @@ ${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
     % endfor
   }
   % for fold in folds:
-  <% total = f"row_{fold.name}[slot]" if plan.space.across else f"lanes_{fold.name}" %>
+  <% total = f"recent_{fold.name}[slot]" if plan.space.across else f"lanes_{fold.name}" %>
   ${rows.merge(fold, total, f"block_{fold.name}", plan.width)}
   % endfor
 </%def>
 
+## Blocks are short here, so they meet in `recent_<name>` before they join the rest.
 <%def name="fold_across(folds)">
   % for fold in folds:
-  ${io.real(plan.width)} row_${fold.name}[${plan.capacity}];
-  for (index_t slot = 0; slot < slots; ++slot) row_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
+  ${io.real(plan.width)} row_${fold.name}[${plan.capacity}], recent_${fold.name}[${plan.capacity}];
+  for (index_t slot = 0; slot < slots; ++slot) row_${fold.name}[slot] = recent_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
   % endfor
   <%rows:each_run>
     for (index_t first = step_begin; first < step_end; first += ${plan.block}) {
       <%self:each_column>${block(folds, "step_end", 1)}</%self:each_column>
+      if (first / ${plan.block} % ${plan.recent} != 0 && first + ${plan.block} < step_end) continue;
+      for (index_t slot = 0; slot < slots; ++slot) {
+        % for fold in folds:
+        ${rows.merge(fold, f"row_{fold.name}[slot]", f"recent_{fold.name}[slot]", plan.width)}
+        recent_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
+        % endfor
+      }
     }
   </%rows:each_run>
   % for fold in folds if plan.space.spread > 1 and not plan.parts else ():

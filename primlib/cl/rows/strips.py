@@ -35,6 +35,8 @@ class StripKernel(Kernel):
     is_aligned: bool  # whether vectors never overlap, and the source should show it
     is_stream: bool  # whether it is large, and units go through memory in order
 
+    recent = 16  # blocks of a strip that are merged before they join the rest
+
     @property
     def column(self) -> Index:
         return self._position("column", self.row_width)
@@ -68,7 +70,7 @@ class StripKernel(Kernel):
     @property
     def block(self) -> int:
         """The steps whose terms are merged before they join the rest."""
-        return 4 if self.space.across else 128 * self.width
+        return 4 if self.space.across else 64 * self.width
 
     def prefetches(self, folds: tuple[Fold, ...]) -> list[tuple[Tensor, Index]]:
         """For a pass, or for the map. One that works in cache leaves memory idle, so it asks for what comes next."""

@@ -39,6 +39,7 @@ def shapes(form, sizes):
         (1, "--bnorm --flags=CHA --inplace=true mb3ic5iw37 mb2ic3iw16"),
         (3, "--bnorm --flags=CHR --dir=FWD_D,BWD_DW --inplace=true --tag=axb mb3ic19iw1001 mb2ic530iw1025"),
         (3, "--bnorm --flags=CH --inplace=true --tag=axb mb8ic64ih48"),
+        (3, "--bnorm mb4ic1ih512"),
         (3, "--bnorm --flags=CHR mb17ic5iw7"),
         (1, "--bnorm --flags=GCH --dir=FWD_I --attr-post-ops=relu:0.5+add:f32:per_oc --tag=aBx16b mb2ic32iw9"),
         (2, "--lnorm --flags=CH --dir=BWD_DW --inplace=true 3x16 130x37 5x41x100"),
@@ -80,7 +81,7 @@ def test_every_group_size(gpu_family):
     [
         "--gnorm --flags=CH --tag=aBx8b g4mb2ic12iw5",
         "--bnorm --flags=CHA --dir=BWD_DW --tag=aBx16b mb2ic17iw3",
-        "--softmax --stag=aBx8b --dtag=aBx16b --ddt=u8 --attr-scales=dst:common:0.0001 1x4001x2",
+        "--softmax --stag=aBx8b --dtag=aBx16b --ddt=bf16 1x4001x2",
     ],
 )
 def test_blocks_that_do_not_nest_take_the_generic_kernel(cpu_family, line):
