@@ -60,7 +60,10 @@ def test_long_dims_with_a_broadcast_batch_and_operands(opencl, m, n, k):
 
 def test_a_semiring_and_dequantized_weights(cpu_family):
     src, attr = D((7, 300)), pl.Attr(scales={"weights": pl.Quant(3, groups=(32, 1))})
-    for op, own in (pl.Matmul(src, D((300, 21)), semiring="min_plus"), None), (pl.Matmul(src, D((300, 21), "s4", "ba")), attr):
+    for op, own in (
+        (pl.Matmul(src, D((300, 21)), semiring="min_plus"), None),
+        (pl.Matmul(src, D((300, 21), "s4", "ba")), attr),
+    ):
         check(pl.PrimitiveDesc(cpu_family, all_open(op), own, impl=FAST["cpu"]))
 
 
