@@ -45,4 +45,4 @@ class Arithmetic:
     @property
     def spare(self) -> int:
         """The registers for a step's intermediate values."""
-        return 5 if self.extremum else 3 if self.semiring else 1 if self.dot else 0
+        return 5 if self.extremum else 3 if self.semiring else 2 if self.dot and not self.is_native else 0

@@ -1,4 +1,4 @@
-"""Direct convolution: depthwise layers, the backward passes, plain layouts and narrow types."""
+"""More of convolution: depthwise layers, the backward passes and plain layouts."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def backward(kind: str, op: pl.ConvForward, engine: pl.Engine) -> Contest:
 
 def plain_images(op: pl.ConvForward, engine: pl.Engine) -> Contest:
     """NCHW src and dst against the layouts that primlib prefers. The weights are packed for both."""
-    inputs, preferred = random_inputs(op), op.with_any(*op.descs)
+    inputs, preferred = random_inputs(op), dataclasses.replace(op, training=False).with_any(*op.descs)
     plain = dataclasses.replace(preferred, src=pl.MemoryDesc(op.src.dims), dst=pl.MemoryDesc(op.dst.dims))
     ours, peer = (primlib_side(pl.PrimitiveDesc(engine, own), inputs, 4e-5) for own in (plain, preferred))
     return Contest(ours, [dataclasses.replace(peer, name="preferred")])
@@ -43,13 +43,24 @@ def _resnet50(contest: Callable[..., Contest], batch: int) -> Callable[[], Itera
     return partial(bench_problems, ["--conv", f"--mb={batch}", "--batch=resnet50"], contest)
 
 
-def _depthwise_layers() -> Iterator[Problem]:
-    layers = bench_problems(["--conv", "--mb=8", "--batch=mobilenet"], against_onednn)
+def _depthwise_layers(batch: int) -> Iterator[Problem]:
+    layers = bench_problems(["--conv", f"--mb={batch}", "--batch=mobilenet"], against_onednn)
     return (layer for layer in layers if layer.name.endswith("depthwise"))
 
 
 SUITES = [
-    Suite("depthwise", "MobileNet's depthwise layers, batch 8", "oneDNN", _depthwise_layers, 40, "sum", target=1.0),
+    *(
+        Suite(
+            name,
+            f"MobileNet's depthwise layers, batch {batch}",
+            "oneDNN",
+            partial(_depthwise_layers, batch),
+            40,
+            "sum",
+            1.0,
+        )
+        for name, batch in (("depthwise", 1), ("depthwise-batch8", 8))
+    ),
     *(
         Suite(
             f"backward-{kind}",
