@@ -38,6 +38,7 @@ ${io.pointer(operand.tensor.name, operand.offset.substitute(k=var("first_k"), **
     for (index_t m = first_tile * ${tile.rows}; m < min(end_tile * ${tile.rows}, rows); ++m)
     for (index_t n = first_panel * ${tile.width}; n < min((first_panel + panels) * ${tile.width}, (index_t)${sums.n}); ++n) {
       long sum = 0;
+      #pragma clang loop vectorize(disable)  // Intel's compiler crashes in the attempt
       for (index_t k = 0; k < all_terms; ++k)
       sum += ${arithmetic.terms(how, sums.a, 1, "long")} * ${arithmetic.terms(how, sums.b, 1, "long")};
       ${io.finish_integers(sums.epilogue, sums.coordinates, "sum")}

@@ -52,6 +52,10 @@ class Digit:
             return var(f"{self.name}_start", self.size - self.step + 1)
         return var(self.name, self.count) * self.step
 
+    def spread(self, offset: int) -> Index:
+        """A position of a step, if those are as far apart as they can be."""
+        return var(self.name, self.count) + offset * self.count
+
 
 @dataclass(frozen=True)
 class Thin:
@@ -127,8 +131,11 @@ class Thin:
     def at(self, cell: tuple[int, ...], term: int = 0) -> Contraction:
         """The contraction at the lanes of one sum, and one of the unrolled terms."""
         positions = {digit.name: digit.start for digit in (*self.kept, self.term, *self.segment)}
-        for digit, offset in (*zip(self.strips, cell), (self.term, term)):
-            positions[digit.name] += offset
+        for digit, offset in zip(self.strips, cell):
+            # If a strip's dot products lie far apart, each reads on in memory from where the one before ended.
+            is_spread = self.is_dot and not digit.overlap
+            positions[digit.name] = digit.spread(offset) if is_spread else digit.start + offset
+        positions[self.term.name] += term
         positions[self.vector.name] += lanes(self.vector.step)
         axes = dict.fromkeys(AXES, Index())
         for digit in self._digits:

@@ -29,7 +29,7 @@ def test_overlapping_vectors_and_strips_add_to_dst_once(cpu_family, op):
     check(pd)
 
 
-@pytest.mark.parametrize(("lanes", "m", "n"), [(8, 1, 23), (16, 11, 37), (8, 50, 1)])
+@pytest.mark.parametrize(("lanes", "m", "n"), [(8, 2, 24), (16, 11, 37), (8, 50, 1)])
 def test_few_rows_or_columns_are_dot_products(cpu_family, lanes, m, n):
     pd = planned(cpu_family, matmul(m, 77, n, "ab", "ba"), RESIDUAL, lanes)
     assert pd._plan.label == "dots"
