@@ -61,7 +61,7 @@ def _normalize(kind: type[NormForward], options: dict[str, Any], **inputs: Tenso
     inputs |= {name: options.pop(name, None) for name in STATISTICS}
     options.setdefault("global_stats", any(inputs[name] is not None for name in STATISTICS))
     call = Call(options, optional=inputs.keys() - {"src"}, scalars=(), **inputs)
-    op = kind(**(call.descs | call.options))
-    outputs = call.execute(op)
+    fields: dict[str, Any] = {**call.descs, **call.options}
+    outputs = call.execute(kind(**fields))
     results = tuple(call.result(outputs[name]) for name in ("dst", *STATISTICS) if name in outputs)
     return results if len(results) > 1 else results[0]
