@@ -30,7 +30,7 @@ MAX_SCRATCH = 2**30  # bytes that "auto" may spend
 
 # Nothing here was measured, so every estimate favours the direct kernel, which is taken to run at the peak.
 EFFICIENCY = 0.7  # of the products
-BYTES_PER_CLOCK = 6  # that memory delivers to each compute unit
+BYTE = 21  # multiply-adds that a GPU does while its memory moves one byte
 TILE_ROWS = 64  # that the core computes however few tiles there are
 MARGIN = 1.5
 
@@ -90,16 +90,21 @@ def _require_gain(tiling: Tiling, attr: Attr, device: Device) -> None:
     scratch = 4 * tiling.positions * tiling.tiles * (tiling.channels + tiling.columns)
     require(scratch <= MAX_SCRATCH, f"algorithm is auto, and its scratch is {scratch} bytes; needs {MAX_SCRATCH}")
     products = op.descs["weights"].size * tiling.batch * math.prod(axis.output for axis in tiling.axes)
-    gain = products / FMA_CLASSES[device.vendor].rate / device.compute_units / _clocks(tiling, device)
+    gain = products / _rate(device) / _clocks(tiling, device)
     require(gain > MARGIN, f"algorithm is auto, and the estimated speed is {gain:.2f} of direct; needs {MARGIN}")
 
 
 def _clocks(tiling: Tiling, device: Device) -> float:
     """The transformed tiles are written and read, and so are the weights unless they are packed."""
     weights, passes = tiling.positions * tiling.channels * tiling.columns, 1 if is_packed(tiling.op) else 2
-    products = weights * ceil_div(tiling.tiles, TILE_ROWS) * TILE_ROWS / FMA_CLASSES[device.vendor].rate / EFFICIENCY
+    products = weights * ceil_div(tiling.tiles, TILE_ROWS) * TILE_ROWS / EFFICIENCY
     floats = (2 * tiling.positions + math.prod(tiling.sizes)) * tiling.tiles * (tiling.channels + tiling.columns)
-    return (products + 4 * (floats + passes * weights) / BYTES_PER_CLOCK) / device.compute_units + (1 + passes) * LAUNCH
+    return (products + 4 * (floats + passes * weights) * BYTE) / _rate(device) + (1 + passes) * LAUNCH
+
+
+def _rate(device: Device) -> int:
+    """Multiply-adds in a clock."""
+    return FMA_CLASSES[device.vendor].rate * device.compute_units
 
 
 def _with_own_scratch_from(launch: Launch, start: int, operands: tuple[Tensor, ...]) -> Launch:

@@ -38,5 +38,7 @@ def test_a_deep_layer_keeps_the_bound_whole_and_split(gpu_family):
         (conv(1024, 512, 512, 28), pl.Attr(), "direct"),  # too much scratch
     ],
 )
-def test_auto_needs_a_wide_margin(op, attr, chosen):
-    assert pl.PrimitiveDesc(profile_engine("h100"), dataclasses.replace(op, algorithm="auto"), attr).algorithm == chosen
+@pytest.mark.parametrize("profile", ["h100", "mi210", "a770"])
+def test_auto_needs_a_wide_margin(profile, op, attr, chosen):
+    pd = pl.PrimitiveDesc(profile_engine(profile), dataclasses.replace(op, algorithm="auto"), attr)
+    assert pd.algorithm == chosen
