@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, deque
-from collections.abc import Hashable
+from typing import Any
 
 from primlib.op import Op
 
@@ -17,7 +17,7 @@ Shape = tuple[tuple[int, ...], ...]
 def changing_dims(op: Op) -> dict[str, list[int]]:
     """The fewest dims in which `op` differs from several earlier ones of its kind. It is remembered in its turn."""
     descs = op.descs
-    kind: Hashable = type(op), *op.parameters.values(), *((name, d.dtype, d.ndim) for name, d in descs.items())
+    kind: tuple[Any, ...] = type(op), *op.parameters.values(), *((name, d.dtype, d.ndim) for name, d in descs.items())
     history = _history(kind)
     shape = tuple(desc.dims for desc in descs.values())
     differences = Counter(_difference(shape, earlier) for earlier in set(history) if earlier != shape)
@@ -37,5 +37,5 @@ def _difference(shape: Shape, other: Shape) -> tuple[tuple[int, int], ...]:
 
 
 @functools.lru_cache(KINDS)
-def _history(kind: Hashable) -> deque[Shape]:
+def _history(kind: tuple[Any, ...]) -> deque[Shape]:
     return deque(maxlen=REMEMBERED)

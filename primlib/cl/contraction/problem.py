@@ -59,7 +59,7 @@ class Operand:
 
         def place(own: Tensor | None) -> Operand | None:
             own = own and opened(own, [dim for dim in runtime if own.desc.dims[dim] > 1])
-            return own and Operand(own, own.at(coordinates), tuple(bounds))
+            return Operand(own, own.at(coordinates), tuple(bounds)) if own else None
 
         tensor = opened(Tensor(name, descs[name]), runtime, broadcast)
         zero_points, scales = place(applied.zero_points), place(applied.scales)
