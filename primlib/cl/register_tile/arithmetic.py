@@ -17,6 +17,7 @@ class Arithmetic:
     semiring: Semiring | None = None
     dot: str = ""  # the elements of the left and the right word: "s16", "u8s8", "s8u8" or "bf16"
     is_native: bool = False  # whether the dot product is written as the processor's own instruction
+    is_probe: bool = False  # whether, without that instruction, it sums nothing rather than take the portable way
 
     @property
     def group(self) -> int:

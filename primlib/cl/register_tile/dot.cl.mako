@@ -7,7 +7,7 @@ static inline ${total} dot_words(${total} total, ${words} a, ${words} b) {
 }
 </%def>
 
-## Without the instruction set this sums nothing, which the probe finds without a failed build.
+## The probe learns from its sums whether the compiler has the instruction set, and so never meets a failed build.
 ## vpdpbusd takes the unsigned bytes first. The operands of the built-in for bf16 differ between versions of clang.
 <%def name="native(how, n)">
   % if how.dot == "bf16":
@@ -17,8 +17,10 @@ static inline ${total} dot_words(${total} total, ${words} a, ${words} b) {
   #if defined(__AVX512VNNI__)${" || defined(__AVXVNNI__)" * (n < 16)}
   total = __builtin_ia32_vpdp${"wssd" if how.dot == "s16" else "busd"}${32 * n}(total, ${"b, a" if how.dot == "s8u8" else "a, b"});
   % endif
-  #endif
   return total;
+  #else
+  ${"return total;" if how.is_probe else portable(how, n)}
+  #endif
 </%def>
 
 <%def name="portable(how, n)">

@@ -30,7 +30,7 @@ def probe_plan(device: Device, arithmetic: Arithmetic) -> Plan:
 
 def check_dot(device: Device, dot: str, run: Runner, is_native: bool = True) -> str:
     """Why the instruction gives wrong sums, or "". Pairs of these products do not fit 16 bits."""
-    plan, rng = probe_plan(device, Arithmetic(dot=dot, is_native=is_native)), np.random.default_rng(0)
+    plan, rng = probe_plan(device, Arithmetic(dot=dot, is_native=is_native, is_probe=True)), np.random.default_rng(0)
     inputs = {
         name: rng.integers(200, 256, desc.dims) if desc.dtype == "u8" else rng.integers(-128, -100, desc.dims)
         for name, desc in plan.descs.items()

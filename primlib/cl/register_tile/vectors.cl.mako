@@ -1,4 +1,4 @@
-<%! from primlib.cl.swizzle import interleave, swizzle %>
+<%! from primlib.cl.swizzle import declare_shuffle, interleaved %>
 
 ## The caller's body for the positions of `vector` along an axis of `size`: once if all of them exist, once if some do.
 ## With `is_inside`, the vector is known not to start past the end.
@@ -37,18 +37,18 @@
 
 <%def name="transpose_function(kind)">
 static inline __attribute__((always_inline)) void transpose_${kind}(${kind}8 *square) {
-  ${kind}8 a, b, pairs[8], quads[8];
-  % for i in range(8):
-  a = square[${i - i % 2}], b = square[${i - i % 2 + 1}];
-  pairs[${i}] = ${interleave(f"{kind}8", "ab", (2, 6) if i % 2 else (0, 4), 1)};
+  <% starts = (0, 4), (2, 6) %>
+  const ${kind}8 ${", ".join(f"row{i} = square[{i}]" for i in range(8))};
+  % for i, source in enumerate((0, 0, 2, 2, 4, 4, 6, 6)):
+  ${declare_shuffle(f"{kind}8", f"pairs{i}", 8, interleaved((f"row{source}", f"row{source + 1}"), starts[i % 2], 1))}
   % endfor
   % for i, source in enumerate((0, 0, 1, 1, 4, 4, 5, 5)):
-  a = pairs[${source}], b = pairs[${source + 2}];
-  quads[${i}] = ${interleave(f"{kind}8", "ab", (2, 6) if i % 2 else (0, 4), 2)};
+  ${declare_shuffle(f"{kind}8", f"quads{i}", 8, interleaved((f"pairs{source}", f"pairs{source + 2}"), starts[i % 2], 2))}
   % endfor
   % for i in range(8):
-  a = quads[${i % 4}], b = quads[${i % 4 + 4}];
-  square[${i}] = ${swizzle(f"{kind}8", ((name, i // 4 * 4 + lane) for name in "ab" for lane in range(4)))};
+  <% halves = [(f"quads{i % 4 + half}", i // 4 * 4 + lane) for half in (0, 4) for lane in range(4)] %>
+  ${declare_shuffle(f"{kind}8", f"column{i}", 8, halves)}
+  square[${i}] = column${i};
   % endfor
 }
 </%def>

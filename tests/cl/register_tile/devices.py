@@ -24,8 +24,6 @@ def with_lanes(engine, lanes, compute_units=3):
     backend.device = dataclasses.replace(
         backend.device, lanes=lanes, vector_registers=REGISTERS[lanes], compute_units=compute_units
     )
-    if lanes > engine.backend.device.lanes:
-        backend.device = dataclasses.replace(backend.device, fault=lambda feature: "no instruction is this wide")
     return pl.Engine._on(backend)
 
 

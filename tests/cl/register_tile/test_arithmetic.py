@@ -103,14 +103,12 @@ def test_the_native_dot_products_compile_to_their_instructions(dot, lanes, proce
     ],
 )
 def test_a_device_that_passes_the_probe_gets_the_instruction(cpu_family, types, attr, dot):
-    """Its plan then runs here, with the portable dot product in the instruction's place."""
+    """Where the compiler lacks the instruction after all, the portable dot product takes its place."""
     pd = planned(cpu_family, typed(conv((2, 7, 6, 6), (20, 7, 3, 3), padding=1), *types, "f32"), attr)
     device = dataclasses.replace(pd.engine.backend.device, fault=lambda feature: "")
     pd.engine.backend.device = device
     pd = pl.PrimitiveDesc(pd.engine, pd.op, attr, impl=pd.impl_name)
-    problem = product_of(pd).problem
-    assert problem.arithmetic == Arithmetic(dot=dot, is_native=True)
-    vars(problem.arithmetic)["is_native"] = False
+    assert product_of(pd).problem.arithmetic == Arithmetic(dot=dot, is_native=True)
     check(pd)
 
 
