@@ -25,12 +25,13 @@
   <%
     how, across = plan.problem.arithmetic, plan.run(operand, axis, width) if width > 1 else None
     along = plan.run(operand, "k") if not across and not how.dot and width == SQUARE else None
+    alternate = plan.alternate_rows if axis == "m" else None
     is_inside = f"start + {width} <= {size}"
     if axis == "n" and plan.may_overhang:
         is_inside = f"({is_inside} || (start < {size} && first_k + (step + {SQUARE}) * {how.group} < all_terms))"
     loops = [f"for (index_t step = 0; step < steps; step += {SQUARE})", f"for (index_t v = 0; v < {count}; ++v)"]
   %>
-  ${"\n".join(loops if across else reversed(loops))} {
+  ${"\n".join(loops if across or alternate else reversed(loops))} {
     const index_t start = ${first} + v * ${width};
     ${how.word} *to = ${target} + step * ${pitch};
     % if across:
@@ -39,6 +40,16 @@
       for (index_t i = 0; i < ${SQUARE}; ++i) {
         ${word(how, operand.substitute(**{axis: across.position}), width)}
         *(${io.vector(how.word, width)} *)(to + i * ${pitch}) = word;
+      }
+    </%vectors:within>
+    % elif alternate:
+    <%vectors:within run="${alternate}" start="start" test="${is_inside}">
+      <% offset = operand.offset.substitute(m=alternate.position.at(0)) + lanes(SQUARE) %>
+      #pragma unroll
+      for (index_t i = 0; i < ${SQUARE}; ++i) {
+        const index_t k = first_k + min(step + i, depth - 1);
+        const float8 low = ${io.load(operand.tensor, offset, SQUARE)}, high = ${io.load(operand.tensor, offset + 7, SQUARE)};
+        *(float8 *)(to + i * ${pitch}) = (float8)(low.s0, low.s2, low.s4, low.s6, high.s1, high.s3, high.s5, high.s7);
       }
     </%vectors:within>
     % elif along:

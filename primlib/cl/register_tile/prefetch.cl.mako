@@ -41,7 +41,7 @@ static inline void fetch(global const void *address) {
 
 ## The next strip, if it is copied by squares. Otherwise the start of each of the next tile's rows.
 <%def name="left(plan)">
-  <% rows = plan.tile.rows %>
+  <% rows, step = plan.tile.rows, LINE // 2 if plan.alternate_rows else LINE %>
   % if plan.steps.next_rows:
     % for i in range(plan.steps.next_rows):
   const index_t later${i} = min((tile + 1) * ${rows} + min(p * ${plan.steps.next_rows} + ${i}, (index_t)${rows - 1}), rows - 1);
@@ -51,7 +51,7 @@ static inline void fetch(global const void *address) {
   % elif plan.left == "squares":
   for (index_t k = first_k + p * ${plan.strip} + tile - strip; k < first_k + depth; k += panels * ${plan.strip})
   #pragma unroll
-  for (index_t r = ${LINE - 1}; r < ${plan.strip * rows + LINE - 1}; r += ${LINE}) {
+  for (index_t r = ${step - 1}; r < ${plan.strip * rows + step - 1}; r += ${step}) {
     const index_t m = min(end_row + r, rows - 1);
     ${element(plan.sums.a)}
   }

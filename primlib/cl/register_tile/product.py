@@ -211,6 +211,14 @@ class Product:
         is_aligned = axis != "k" or math.gcd(self.block.depth, self.block.period, self.block.granule) % width == 0
         return Run.of(operand.offset, axis, self.problem.extent(axis), width, is_aligned)
 
+    @cached_property
+    def alternate_rows(self) -> Run | None:
+        """Where the left factor's rows are every other element, as a stride of 2 makes them in NCHW."""
+        a, extent = self.sums.a, self.problem.extent("m")
+        line = loops([a.offset], "m", extent)[:1]
+        is_alternate = line and line[0].stride == 2 and SQUARE <= line[0].size < extent and self._is_plain(a)
+        return Run(SQUARE, line[0].size) if is_alternate else None
+
     def is_by_rows(self, operand: Operand) -> bool:
         """Whether neighbouring columns lie side by side."""
         width = self.tile.lanes

@@ -70,6 +70,7 @@ def test_matmul_with_a_tail_at_every_level(cpu_family, lanes, layouts, left, is_
         (16, conv((1, 801, 5, 5), (130, 801, 2, 2), padding=1)),  # a row of taps takes several chunks
         (8, conv((1, 801, 5), (130, 801, 2), padding=600)),  # too much padding to write out
         (8, conv((3, 400, 7, 7), (130, 400, 1, 1), None)),  # vectors of pixels cross from one image to the next
+        (8, conv((2, 400, 5, 21), (130, 400, 1, 1), None, strides=2)),  # every other pixel, up to the last
         (8, conv((2, 128, 6, 6), (260, 64, 3, 3), padding=1, groups=2)),
     ],
 )
