@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib import verbose
+from primlib.arrays import as_array
 from primlib.backend import Buffer
 from primlib.dtypes import DTYPES, INT4, convert, dtype_of
 from primlib.engine import Engine
@@ -47,16 +49,15 @@ class Memory:
     ) -> Memory:
         """A memory that holds the array's values, laid out as `desc`. With `copy=False` it is the array, or raises."""
         if not copy:
-            shared = _as_array(check_type("array", array, np.ndarray))
-            return cls._sharing(shared, check_type("engine", engine, Engine), desc)
-        values = _as_array(array)
+            return cls._sharing(as_array(array, copy=False), check_type("engine", engine, Engine), desc)
+        values = as_array(array)
         memory = cls(MemoryDesc(values.shape, dtype_of(values)) if desc is None else desc, engine)
         memory.write(values)
         return memory
 
     def write(self, array: ArrayLike) -> None:
         """Replace the values, after the queued work that uses this memory. Floats are never rounded to integers."""
-        desc, values = self.desc, _storable(_as_array(array), self.desc)
+        desc, values = self.desc, _storable(as_array(array), self.desc)
         if not self._buffer.writable:
             raise InvalidArgument("this memory shares a read-only array; it cannot be written")
         if desc.packing:
@@ -87,6 +88,27 @@ class Memory:
             raise InvalidArgument(f"copy is False, but no NumPy array has the blocked layout of {self.desc}")
         self._buffer.wait()
         return unpack(self._buffer.host[self._offset :], self.desc)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """A view if the host can see this memory and strides describe it, and else a copy."""
+        is_visible = self._buffer.host is not None and not self.desc.is_blocked and self.desc.dtype not in INT4
+        values = self.to_numpy(copy=not is_visible if copy is None else copy)
+        if copy is False and dtype is not None and np.dtype(dtype) != values.dtype:
+            raise InvalidArgument(f"copy is False, but this memory is {self.desc.dtype} and dtype is {dtype}")
+        return values.astype(dtype or values.dtype, copy=False)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        try:
+            return self.__array__(copy=options.get("copy")).__dlpack__(**options)
+        except InvalidArgument as error:
+            raise BufferError(str(error)) from None
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the host
+
+    def __buffer__(self, flags: int) -> memoryview:
+        """Python calls this from 3.12 on."""
+        return self.__array__().data
 
     def view(self, desc: MemoryDesc, offset: int = 0) -> Memory:
         """The part of this memory that starts `offset` bytes in, seen through `desc`."""
@@ -126,15 +148,6 @@ class Memory:
 def _check_desc(desc: MemoryDesc) -> None:
     if check_type("desc", desc, MemoryDesc).is_any:
         raise InvalidArgument(f"desc is {desc}; a memory needs a real layout, such as one from PrimitiveDesc.descs")
-
-
-def _as_array(array: ArrayLike) -> np.ndarray:
-    if np.ma.is_masked(array):
-        raise InvalidArgument("array has masked elements; fill them first")
-    try:
-        return np.asarray(array)
-    except ValueError as error:
-        raise InvalidArgument(f"array is not a tensor: {error}") from None
 
 
 def _storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:

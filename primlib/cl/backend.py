@@ -24,13 +24,14 @@ from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choi
 from primlib.op import Op
 
 _opening = threading.Lock()
+_opened: dict[Any, tuple[Any, Any, Compiler]] = {}  # by context
 
 
 class OpenCLBackend:
-    """The device `root`, or `threads` of its compute units, running the kernels of `family`."""
+    """A device in a context, running the kernels of `family`."""
 
-    def __init__(self, root: Any, threads: int | None, family: str) -> None:
-        self.handle, self.context, self.compiler = _open_device(root, threads)
+    def __init__(self, handle: Any, context: Any, compiler: Compiler, family: str) -> None:
+        self.handle, self.context, self.compiler = handle, context, compiler
         self.device = dataclasses.replace(describe(self.handle), family=family, fault=self._fault)
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
         self._transfers = Queue(self.context, self.handle)
@@ -96,16 +97,31 @@ def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:
         names = ", ".join(f"{device.name} ({'CPU' if device.is_cpu else 'GPU'})" for device in found.values())
         raise DeviceError(f"there is no {kind} device {index}; OpenCL has {names or 'no device'}; {INSTALL_HINT}")
     device = found[matching[index]]
-    family = os.environ.get("PRIMLIB_KERNELS", "").strip().lower() or device.family
     limited = device.is_cpu and threads is not None and threads < device.compute_units
-    check_choice("PRIMLIB_KERNELS", family, ("cpu", "gpu"))
     with _opening:
-        return _backend(matching[index], threads if limited else None, family)
+        return _backend(*_open_device(matching[index], threads if limited else None))
 
 
-@functools.cache
-def _backend(root: Any, threads: int | None, family: str) -> OpenCLBackend:
-    return OpenCLBackend(root, threads, family)
+def backend_in(context: Any) -> OpenCLBackend:
+    """For one of our own contexts or a user's, which is then kept for as long as the process lives."""
+    check_process()
+    with _opening:
+        if context not in _opened:
+            if len(context.devices) != 1:
+                raise InvalidArgument(f"context has {len(context.devices)} devices; it needs exactly 1")
+            root = handle = context.devices[0]
+            while root not in find_devices() and root.parent_device:
+                root = root.parent_device
+            _opened[context] = handle, context, Compiler(context, root)
+        return _backend(*_opened[context])
+
+
+def _backend(handle: Any, context: Any, compiler: Compiler) -> OpenCLBackend:
+    family = os.environ.get("PRIMLIB_KERNELS", "").strip().lower() or describe(handle).family
+    return _with_family(handle, context, compiler, check_choice("PRIMLIB_KERNELS", family, ("cpu", "gpu")))
+
+
+_with_family = functools.cache(OpenCLBackend)
 
 
 @functools.cache
@@ -118,4 +134,4 @@ def _open_device(root: Any, threads: int | None) -> tuple[Any, Any, Compiler]:
         context = cl.Context([handle])
     except cl.Error as error:
         raise translate(error, f"opening {root.name}" + (f" with {threads} threads" if threads else "")) from None
-    return handle, context, Compiler(context, root)
+    return _opened.setdefault(context, (handle, context, Compiler(context, root)))

@@ -18,12 +18,12 @@ _ADDRESSES = itertools.count(1 << 64, 1 << 64)
 
 
 class Queue:
-    def __init__(self, context: Any, device: Any, properties: int = 0) -> None:
+    def __init__(self, context: Any, device: Any, properties: int = 0, handle: Any = None) -> None:
         check_process()
         self._context, self._device = context, device  # PoCL lists a sub-device as its parent in `context`
         self.timers: list[Any] | None = None  # if set, each launch adds its name and a call that gives its time
         try:
-            self.handle = cl.CommandQueue(context, device, properties)
+            self.handle = handle or cl.CommandQueue(context, device, properties)
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
         weakref.finalize(self, _drain, self.handle)
@@ -69,6 +69,13 @@ class Buffer:
                 if last.command_execution_status == cl.command_execution_status.COMPLETE:
                     self._last_use.pop(other, None)
         self._last_use[queue] = event
+
+    def pending(self) -> list[Any]:
+        """The events of its last use on each queue, submitted so that other queues can wait for them."""
+        uses = dict(self._last_use)
+        for queue in uses:
+            queue.handle.flush()
+        return list(uses.values())
 
     def wait(self) -> None:
         check_process()

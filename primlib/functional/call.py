@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primlib.arrays import as_array, is_opencl_array
 from primlib.attr import Attr, PostSum
 from primlib.dtypes import dtype_of
 from primlib.engine import Engine
@@ -58,6 +60,8 @@ class Call:
             operands["dst"] = dst
         if ("dst" in operands) != any(isinstance(post_op, PostSum) for post_op in self.attr.post_ops):
             raise InvalidArgument("dst must be a tensor if attr has a sum post-op, and else a MemoryDesc or None")
+        self._gives_opencl = any(map(is_opencl_array, (inputs | operands).values()))
+        inputs, operands, self._factors = map(_adopted, (inputs, operands, self._factors))
         memories = [tensor for tensor in (inputs | operands | self._factors).values() if isinstance(tensor, Memory)]
         if engine is None:
             engine = memories[0].engine if memories else Engine()
@@ -109,11 +113,13 @@ class Call:
 
     def result(self, dst: Memory) -> Memory | np.ndarray:
         """An output as the caller gets it."""
-        if not self.gives_memory:
+        if not self.gives_memory or self._gives_opencl:
             plain = MemoryDesc(dst.desc.dims, dst.desc.dtype)
-            return _reordered(dst, plain, runtime=self._runtime.get(dst.desc, frozenset())).to_numpy()
+            dst = _reordered(dst, plain, runtime=self._runtime.get(dst.desc, frozenset()))
+        if not self.gives_memory:
+            return dst.to_numpy()
         dst._buffer.wait()  # the caller's streams are not ordered after ours
-        return dst
+        return _sharing().array(dst) if self._gives_opencl else dst
 
     def _memory(self, name: str, tensor: Tensor | None, may_be_scalar: bool = False) -> Memory:
         if isinstance(tensor, Memory):
@@ -131,9 +137,18 @@ class Call:
             fits = _squeezed(tensor.desc.dims) == _squeezed(desc.dims)
             return with_dims(self._memory(name, tensor), list(desc.dims if fits else tensor.desc.dims))
         with _naming(name):
-            array = np.asanyarray(tensor)
+            array = as_array(tensor)
             fits = _squeezed(array.shape) == _squeezed(desc.dims)
             return Memory.from_numpy(array.reshape(desc.dims) if fits else array, self.engine, desc)
+
+
+def _sharing() -> Any:
+    return importlib.import_module("primlib.cl.sharing")
+
+
+def _adopted(tensors: dict[str, Any]) -> dict[str, Any]:
+    """With memories in place of pyopencl's arrays."""
+    return {name: _sharing().memory(x) if is_opencl_array(x) else x for name, x in tensors.items()}
 
 
 @contextlib.contextmanager
@@ -150,7 +165,7 @@ def _squeezed(dims: tuple[int, ...]) -> list[int]:
 
 def _upload(tensor: Any, engine: Engine, may_be_scalar: bool) -> Memory:
     """The array in its own order of axes, because a device transposes faster than NumPy does."""
-    array = np.asanyarray(tensor)
+    array = as_array(tensor)
     if isinstance(tensor, (list, tuple, int)) and array.dtype.kind == "i":
         array = array.astype(np.float32)  # Python's numbers carry no storage type
     if may_be_scalar:

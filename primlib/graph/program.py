@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primlib.arrays import as_array
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph import folding, fusion, patterns, saving
@@ -98,7 +99,7 @@ class Program:
         """Give an input or a state its values, until they are set again. `pad` fills short dims up with zeros."""
         value, memory = self._find(name, "input", self.inputs, self._machine.inputs)
         try:
-            values = np.asanyarray(array)
+            values = as_array(array)
             if pad and values.ndim == value.ndim and all(np.less_equal(values.shape, value.dims)):
                 given, values = values, np.zeros_like(values, shape=value.dims)
                 values[tuple(map(slice, given.shape))] = given

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primlib.arrays import as_array
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.graph import Program
@@ -92,7 +93,7 @@ class Model:
         if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgument(f"the inputs given are {given}; the model needs a dict of {list(self.inputs)}")
-        arrays = {name: _typed(name, np.asarray(inputs[name]), port) for name, port in self.inputs.items()}
+        arrays = {name: _typed(name, as_array(inputs[name]), port) for name, port in self.inputs.items()}
         for name in self._shaping:
             if arrays[name].size > MAX_SHAPING_INPUT:
                 rule = f"dims may depend only on inputs of at most {MAX_SHAPING_INPUT}"

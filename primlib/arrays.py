@@ -1,0 +1,35 @@
+"""Other libraries' tensors as NumPy arrays."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from primlib.errors import InvalidArgument
+
+
+def is_opencl_array(tensor: object) -> bool:
+    """Without loading pyopencl: whoever has such an array has loaded it."""
+    return isinstance(tensor, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+
+
+def as_array(tensor: Any, copy: bool = True) -> np.ndarray:
+    """From DLPack, `__array__`, the buffer protocol or nested lists. With `copy=False` it is a view, or raises."""
+    if np.ma.is_masked(tensor):
+        raise InvalidArgument("array has masked elements; fill them first")
+    try:
+        if isinstance(tensor, np.ndarray):
+            return np.asarray(tensor)
+        if isinstance(tensor, bytes):
+            return np.frombuffer(tensor, np.uint8)
+        if not copy:
+            return np.from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else np.asarray(memoryview(tensor))
+        if is_opencl_array(tensor):
+            return tensor.get()
+        is_dlpack_only = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")
+        return np.from_dlpack(tensor) if is_dlpack_only else np.asarray(tensor)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        use = "a tensor" if copy else "a tensor that the host can share"
+        raise InvalidArgument(f"array is not {use}: it has type {type(tensor).__name__}, and {error}") from None

@@ -1,0 +1,122 @@
+"""A traced graph of ATen operators, in which each run of supported ones becomes one program."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import primlib.graph as g
+from primlib import extras
+from primlib.engine import Engine
+from primlib.errors import Error, Unimplemented
+from primlib.interop.torch.operators import OPERATORS, RESHAPES, VIEWS
+
+torch = extras.load("torch", extra="torch")
+TYPES = {torch.float32: "f32", torch.bool: "u8"}
+_PLUMBING = ("placeholder", "get_attr", "output")
+
+
+class Segment:
+    """`nodes` as a program. The `weights` among their inputs become its constants."""
+
+    def __init__(self, nodes: Sequence[Any], weights: Mapping[Any, Any], engine: Engine) -> None:
+        graph, values, inside = g.Graph(), {}, set(nodes)
+        read = dict.fromkeys(source for node in nodes for source in node.all_input_nodes if source not in inside)
+        self.inputs = [node for node in read if node not in weights]
+        self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
+        for node in read:
+            values[node] = graph.constant(weights[node].detach().numpy()) if node in weights else _input(graph, node)
+        for node in nodes:
+            with graph.scope(node.name):
+                values[node] = _translate(node, values)
+        for node in self.outputs:
+            graph.output(node.name, values[node])
+        self.program = graph.compile(engine)
+
+    def __call__(self, *tensors: Any) -> list[Any]:
+        results = self.program.run({node.name: tensor.detach().numpy() for node, tensor in zip(self.inputs, tensors)})
+        return [_like(torch.from_numpy(results[node.name]), _traced(node)) for node in self.outputs]
+
+
+def convert(module: Any, weights: Mapping[Any, Any], engine: Engine) -> Counter[str]:
+    """Replace the supported runs of a GraphModule by calls of programs, and return what is left, with the reasons."""
+    nodes = [node for node in module.graph.nodes if node.op not in _PLUMBING]
+    faults: dict[Any, str] = {}
+    for node in nodes:
+        faults[node] = (
+            faults[node.args[0]] if node.target is operator.getitem and node.args[0] in faults else _fault(node)
+        )
+    runs = [list(run) for is_left, run in itertools.groupby(nodes, lambda node: bool(faults[node])) if not is_left]
+    for run in runs:
+        if any(_name(node) not in (*VIEWS, *RESHAPES, "expand.default") for node in run):  # else the views stay views
+            _replace(module.graph, run, Segment(run, weights, engine))
+    module.recompile()
+    return Counter(fault for node, fault in faults.items() if fault and node.target is not operator.getitem)
+
+
+def _replace(graph: Any, run: Sequence[Any], segment: Segment) -> None:
+    def program(*tensors: Any) -> list[Any]:
+        return segment(*tensors)
+
+    with graph.inserting_before(run[-1].next):
+        call = graph.call_function(program, tuple(segment.inputs))
+        for number, node in enumerate(segment.outputs):
+            result = graph.call_function(operator.getitem, (call, number))
+            result.meta = node.meta
+            node.replace_all_uses_with(result, lambda user: user not in run)
+    for node in reversed(run):
+        graph.erase_node(node)
+
+
+def _fault(node: Any) -> str:
+    """Why PyTorch must run the node, found by translating it alone."""
+    try:
+        if _name(node) not in (*OPERATORS, *RESHAPES, "expand.default"):
+            raise Unimplemented("it is not supported")
+        if isinstance(node.meta.get("val"), (tuple, list)) and any(user.args[1] and user.users for user in node.users):
+            raise Unimplemented("only its first result is supported")
+        graph = g.Graph()
+        result = _translate(node, {source: _input(graph, source) for source in node.all_input_nodes})
+        if (result.dims, result.dtype) != (tuple(_traced(node).shape), TYPES.get(_traced(node).dtype)):
+            raise Unimplemented(f"it gives {_traced(node).dtype}")
+    except (Error, TypeError) as error:
+        return f"{node.target}: {error}"
+    return ""
+
+
+def _translate(node: Any, values: Mapping[Any, g.Value]) -> g.Value:
+    arguments, options = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+    if node.target is operator.getitem:
+        return arguments[0]
+    if _name(node) in (*RESHAPES, "expand.default"):
+        return (g.reshape if _name(node) in RESHAPES else g.broadcast)(arguments[0], tuple(_traced(node).shape))
+    return OPERATORS[_name(node)](*arguments, **options)
+
+
+def _name(node: Any) -> str:
+    return str(node.target).removeprefix("aten.")
+
+
+def _traced(node: Any) -> Any:
+    value = node.meta.get("val")
+    return value[0] if isinstance(value, (tuple, list)) else value
+
+
+def _input(graph: g.Graph, node: Any) -> g.Value:
+    tensor = _traced(node)
+    if not isinstance(tensor, torch.Tensor) or tensor.dtype not in TYPES or not tensor.is_cpu or tensor.is_sparse:
+        raise Unimplemented("it needs dense float32 or bool tensors on the CPU")
+    if not all(isinstance(size, int) for size in tensor.shape):
+        raise Unimplemented("its dims depend on data")
+    return graph.input(node.name, tuple(tensor.shape), TYPES[tensor.dtype])
+
+
+def _like(result: Any, traced: Any) -> Any:
+    """With the strides that later views were traced for."""
+    result = result.to(traced.dtype)
+    if result.stride() == traced.stride() or 0 in traced.stride():
+        return result
+    return torch.empty_strided(traced.shape, traced.stride(), dtype=traced.dtype).copy_(result)
