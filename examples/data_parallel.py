@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from lenet import read
 from models import lenet5
-from train_lenet import read
 
 from primlib import nn
 from primlib.interop import mpi

@@ -22,6 +22,7 @@ def run(pd, *, misalign=0, **arrays):
     It checks that inputs, gaps and guards are untouched and that padding is zero.
     `misalign` moves every tensor by that many elements, off its alignment.
     """
+    assert arrays.keys() <= pd.descs.keys() | {"workspace"}, f"{list(arrays)} are not all arguments"
     outputs = {output.name for output in pd.op.outputs}
     wholes, before, memories = {}, {}, {}
     for number, (name, desc) in enumerate(pd.descs.items()):

@@ -80,7 +80,7 @@ def test_a_feature_is_probed_once_and_its_probe_may_ask_about_it(cpu_family, mon
         return f"no {feature}"
 
     monkeypatch.setitem(sys.modules, "primlib.cl.probes", SimpleNamespace(fault=fault))
-    backend = OpenCLBackend(cpu_family.backend.handle, None, "gpu")
+    backend = OpenCLBackend(cpu_family.backend.handle, cpu_family.backend.context, cpu_family.backend.compiler, "gpu")
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(backend.device.fault, ["magic"] * 4)) == ["no magic"] * 4
     assert calls == [""]

@@ -13,6 +13,7 @@ from primlib.cl.conv.implicit_gpu import conv_mma, conv_tiled
 from primlib.cl.elementwise import formula, gather, movement, prelu, random, resampling
 from primlib.cl.elementwise.generic import eltwise_ref, reorder_ref
 from primlib.cl.elementwise.halves import reorder_halves
+from primlib.cl.elementwise.runtime import reorder_runtime
 from primlib.cl.elementwise.transpose_cpu import transpose_cpu
 from primlib.cl.elementwise.transpose_gpu import transpose_gpu
 from primlib.cl.elementwise.vector import eltwise_vector, reorder_vector, vector_then_generic
@@ -21,6 +22,7 @@ from primlib.cl.lrn.vector_cpu import lrn_cpu
 from primlib.cl.lrn.vector_gpu import lrn_backward_gpu, lrn_forward_gpu
 from primlib.cl.matmul.generic import matmul_ref
 from primlib.cl.matmul.panel_cpu import panel_cpu
+from primlib.cl.matmul.runtime_cpu import runtime_cpu
 from primlib.cl.matmul.tiled_gpu import matmul_mma, matmul_tiled
 from primlib.cl.pool.generic import pool_backward_ref, pool_forward_ref
 from primlib.cl.pool.vector_cpu import pool_backward_cpu, pool_forward_cpu
@@ -66,7 +68,7 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
     ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, *_DENSE_CONV, forward_ref],
     ConvBackwardData: [winograd_cpu, winograd_gpu, backward_data_depthwise, *_DENSE_CONV, backward_data_ref],
     ConvBackwardWeights: [winograd_gradient_cpu, backward_weights_depthwise, *_DENSE_CONV, backward_weights_ref],
-    Matmul: [matmul_mma, matmul_tiled, panel_cpu, matmul_ref],
+    Matmul: [matmul_mma, matmul_tiled, runtime_cpu, panel_cpu, matmul_ref],
     Attention: [attention_gpu, attention_cpu, attention_ref],
     PoolForward: [pool_forward_gpu, pool_forward_cpu, pool_forward_ref],
     PoolBackward: [pool_backward_gpu, pool_backward_cpu, pool_backward_ref],
@@ -81,7 +83,15 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
     LayerNormBackward: on_rows("lnorm", norms.norm_backward),
     GroupNormForward: on_rows("gnorm", norms.norm_forward),
     GroupNormBackward: on_rows("gnorm", norms.norm_backward),
-    Reorder: [reorder_winograd, reorder_halves, transpose_gpu, transpose_cpu, reorder_vector, reorder_ref],
+    Reorder: [
+        reorder_winograd,
+        reorder_halves,
+        reorder_runtime,
+        transpose_gpu,
+        transpose_cpu,
+        reorder_vector,
+        reorder_ref,
+    ],
     EltwiseForward: [eltwise_vector, eltwise_ref],
     EltwiseBackward: [eltwise_vector, eltwise_ref],
     Map: vector_then_generic("map", formula.describe),
@@ -99,8 +109,3 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
     ResamplingBackward: vector_then_generic("resampling", resampling.backward),
     Random: vector_then_generic("random", random.describe),
 }
-
-from primlib import wiring  # noqa: E402
-
-for _op, _ahead in wiring.collect("first").items():
-    IMPLEMENTATIONS[_op][:0] = _ahead

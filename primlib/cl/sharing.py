@@ -109,9 +109,8 @@ def _backend(of: Engine) -> OpenCLBackend:
 def _desc_of(data: Any) -> MemoryDesc:
     size = data.dtype.itemsize
     if not data.dtype.isnative or any(stride < 0 or stride % size for stride in data.strides):
-        raise InvalidArgument(
-            f"the array has dtype {data.dtype} and strides {data.strides}; it must be native, and step forwards by whole elements"
-        )
+        rule = "it must be native, and step forwards by whole elements"
+        raise InvalidArgument(f"the array has dtype {data.dtype} and strides {data.strides}; {rule}")
     dtype = "f64" if data.dtype == np.float64 else dtype_of(data)
     return MemoryDesc(data.shape or (1,), dtype, strides=[stride // size for stride in data.strides] or (1,))
 

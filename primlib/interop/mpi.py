@@ -1,4 +1,4 @@
-"""Data-parallel training over MPI. Every rank runs the same script on the same data, and computes a part of each batch."""
+"""Data-parallel training over MPI. All ranks run one script on the same data, and each computes a part of a batch."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """Two ranks against one."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,11 +9,15 @@ import numpy as np
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[2]
+OPEN_MPI = dict.fromkeys(
+    ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"], "1"
+)
 SMALL_BUCKETS = """
 import sys, numpy as np
 from primlib import nn
 from primlib.interop import mpi
-network = nn.Network(nn.Sequential(nn.Linear(9), nn.ReLU(), nn.Linear(3)), (5,), mpi.engine(), seed=mpi.MPI.COMM_WORLD.rank)
+model = nn.Sequential(nn.Linear(9), nn.ReLU(), nn.Linear(3))
+network = nn.Network(model, (5,), mpi.engine(), seed=mpi.MPI.COMM_WORLD.rank)
 trainer, rng = mpi.Trainer(network, nn.CrossEntropy(), nn.SGD(0.1), bucket_bytes=100), np.random.default_rng(0)
 trainer.epoch(rng.normal(size=(9, 5)), rng.integers(3, size=9), 4)  # the last batch leaves a rank without samples
 trainer.save(sys.argv[1])
@@ -22,7 +27,7 @@ trainer.save(sys.argv[1])
 def assert_ranks_agree(folder, *command):
     for ranks in 1, 2:
         line = ["mpiexec", "-n", str(ranks), sys.executable, *command, folder / f"{ranks}.safetensors"]
-        done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(line, cwd=ROOT, env=os.environ | OPEN_MPI, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stderr
     one, two = (load_file(folder / f"{ranks}.safetensors") for ranks in (1, 2))
     assert one.keys() == two.keys()

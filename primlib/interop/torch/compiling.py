@@ -30,7 +30,7 @@ def backend(module: Any, example_inputs: Sequence[Any], options: Mapping[str, An
 
 
 class _Compiled:
-    """Parameters and buffers are constants of the programs, until one is seen to change. From then on it is an input."""
+    """Parameters and buffers are constants of the programs, until one is seen to change and becomes an input."""
 
     def __init__(self, module: Any, engine: Engine, inputs: Sequence[Any]) -> None:
         self._module, self._engine = module, engine
