@@ -6,7 +6,7 @@ import functools
 import itertools
 from dataclasses import dataclass, field, replace
 
-from primlib import tuning, verbose
+from primlib import verbose
 from primlib.attr import Attr
 from primlib.backend import Implementation, Plan
 from primlib.engine import Engine
@@ -58,7 +58,7 @@ def decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all
     if impl is not None:
         check_choice("impl", impl, [implementation.name for implementation in implementations])
     problem = typical(op, attr)
-    tuned = engine.backend.device and tuning.lookup(engine.backend.device, *problem)
+    tuned = engine.backend.device and _tuned(engine.backend.device, *problem)
     ask = functools.cache(lambda position: _ask(implementations[position], engine, *problem, tuned))
     allowed = [position for position, each in enumerate(implementations) if impl in (None, each.name)]
     favoured = (i for i in allowed if tuned and implementations[i].name == tuned[0] and ask(i)._is_tuned)
@@ -70,6 +70,12 @@ def decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all
     if verbose.enabled("dispatch"):
         verbose.log("dispatch", str(report))
     return report
+
+
+def _tuned(device: object, op: Op, attr: Attr) -> tuple[str, str] | None:
+    from primlib.tuning import lookup  # what it imports would slow down `import primlib`
+
+    return lookup(device, op, attr)
 
 
 def label(plan: Plan) -> str:
