@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from primlib.bench.data import Arrays
-from primlib.dtypes import DTYPES
+from primlib.dtypes import DTYPES, convert
 from primlib.hostdata import pack, unpack
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
@@ -19,10 +19,12 @@ class Guarded:
     """A memory whose guards, gaps and unset elements hold a NaN of its own, so that a copy of another's shows too."""
 
     def __init__(self, pd: PrimitiveDesc, desc: MemoryDesc, values: np.ndarray | None, number: int) -> None:
-        self.desc = desc
+        self.desc = desc.packing.storage if desc.packing else desc
+        if desc.packing:
+            values = convert(desc.packing.transform(values), self.desc.dtype)
         self._bytes = np.full(GUARD + (desc.nbytes + 1) // 2, 0xFFFE - number, np.uint16).view(np.uint8)
         if values is not None:
-            pack(values, self._bytes[GUARD:], desc)
+            pack(values, self._bytes[GUARD:], self.desc)
         self._whole = Memory.from_numpy(self._bytes, pd.engine)
         self.memory = self._whole.view(desc, GUARD)
 
