@@ -13,7 +13,7 @@ def forward(op: Attention, arrays: Arrays) -> Arrays:
     key, value = arrays["key"][heads], arrays["value"][heads]
     scores = evaluate(op.score, {**arrays, "product": arrays["query"] @ key.swapaxes(-1, -2)})
     if op.causal:
-        scores = np.where(np.tri(*scores.shape[-2:], op.first_visible - 1, dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(scores.shape[-2], scores.shape[-1], op.first_visible - 1, dtype=bool), scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(-1, keepdims=True)

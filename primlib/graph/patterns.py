@@ -90,7 +90,8 @@ def _attention_nodes(
         read = [scoring.inputs[name].dims for name in added.variables()]
         inputs["mask"] = Value(query.graph, tuple(map(max, zip([1] * query.ndim, *read))), "f32")
         nodes.append(map_node(added, scoring.inputs, inputs["mask"], last.scope))
-    op = Attention(**{name: x.desc for name, x in inputs.items()}, dst=last.result.desc, scale=scale)
+    mask = inputs["mask"].desc if "mask" in inputs else None
+    op = Attention(query.desc, key.desc, inputs["value"].desc, mask, last.result.desc, scale=scale)
     return [*nodes, Node(op, inputs, last.outputs, scope=last.scope)]
 
 

@@ -16,7 +16,7 @@ CAUSAL = ("top_left", "bottom_right")
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """query is (..., H, L, D), key (..., H / G, S, D) and value (..., H / G, S, E): each G query heads share a key head.
+    """query is (..., H, L, D), key (..., H / G, S, D) and value (..., H / G, S, E): G query heads share a key head.
 
     `mask` broadcasts to (..., H, L, S). A float one is added to the scores, and an integer one keeps those where it is
     not 0. `causal` hides later keys: "top_left" (or True) lines up the first query and key, "bottom_right" the last.

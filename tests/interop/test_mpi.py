@@ -9,9 +9,8 @@ import numpy as np
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[2]
-OPEN_MPI = dict.fromkeys(
-    ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"], "1"
-)
+OPEN_MPI = {f"OMPI_{name}": "1" for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM")}
+OPEN_MPI["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
 SMALL_BUCKETS = """
 import sys, numpy as np
 from primlib import nn

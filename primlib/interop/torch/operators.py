@@ -109,8 +109,11 @@ def _eltwise(algorithm: str, alpha: float = 0, beta: float = 0) -> Callable[[Val
     return lambda x: g.eltwise(x, algorithm, alpha, beta)
 
 
-RESHAPES = ("view.default", "_unsafe_view.default", "unsqueeze.default", "squeeze.dim", "squeeze.dims", "alias.default")
-RESHAPES += ("detach.default",)  # these take their dims from the traced result, as "expand.default" does
+# These take their dims from the traced result, as "expand.default" does.
+RESHAPES = (
+    *("view.default", "_unsafe_view.default", "alias.default", "detach.default"),
+    *("unsqueeze.default", "squeeze.dim", "squeeze.dims"),
+)
 VIEWS: dict[str, Callable[..., Value]] = {
     "t.default": lambda x: x.T,
     "transpose.int": _swapped,
@@ -130,7 +133,9 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "avg_pool2d.default": _average_pool,
     "native_batch_norm.default": _batch_norm,
     "_native_batch_norm_legit.default": _batch_norm,
-    "_native_batch_norm_legit_no_training.default": lambda *given: _batch_norm(*given[:5], False, *given[5:]),
+    "_native_batch_norm_legit_no_training.default": lambda x, w, b, m, v, *rest: _batch_norm(
+        x, w, b, m, v, False, *rest
+    ),
     "native_layer_norm.default": _layer_norm,
     "native_group_norm.default": _group_norm,
     "_scaled_dot_product_flash_attention_for_cpu.default": _attention,
