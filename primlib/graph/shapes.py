@@ -27,8 +27,9 @@ def reshape(x: Value, dims: Sequence[int]) -> Value:
     """One of `dims` may be -1, for what the others leave."""
     check_type("x", x, Value)
     sizes = [check_int("a size in dims", size, -1) for size in (dims if np.iterable(dims) else [dims])]
-    if sizes.count(-1) == 1 and math.prod(sizes):
-        sizes[sizes.index(-1)] = x.size // abs(math.prod(sizes))
+    others = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and others:
+        sizes[sizes.index(-1)] = x.size // others
     if -1 in sizes or math.prod(sizes) != x.size:
         raise InvalidArgument(f"dims is {dims}; it must hold the {x.size} elements of x {x.dims}, with one -1 at most")
     if tuple(sizes) == x.dims:
