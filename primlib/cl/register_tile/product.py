@@ -228,7 +228,7 @@ class Product:
         problem, sums = self.problem, self.sums
         sizes = sums.batches, ceil_div(sums.m, self.tile.rows), self.panels, sums.k
         across, down, slices = share_out(device, self.block, *sizes, may_slice=problem.may_slice)
-        product, after = self, []
+        product, after = self, list[Launch]()
         if slices > 1:
             problem, after = sliced(problem, slices, "n", device)
             product = replace(self, problem=problem, is_sliced=True)

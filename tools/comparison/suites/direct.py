@@ -26,9 +26,23 @@ def backward(kind: str, op: pl.ConvForward, engine: pl.Engine) -> Contest:
     wanted = [kind == "data", kind == "weights", False]
     options = None, strides, padding, dilation, False, [0, 0], op.groups, wanted
     last = [tensor.contiguous(memory_format=torch.channels_last) for tensor in (diff_dst, src, weights)]
-    run = partial(torch.ops.aten.convolution_backward.default, *last, *options)
+    blocked = [_blocked(diff_dst), _blocked(src), weights]
     dims = pd.descs[pd.op.outputs[0].name].dims
-    return Contest(ours, [Side("oneDNN", run, output=lambda gradients: gradients[wanted.index(True)].reshape(dims))])
+    peers = [
+        Side(
+            name,
+            partial(torch.ops.aten.convolution_backward.default, *arguments, *options),
+            output=lambda gradients: gradients[wanted.index(True)].to_dense().reshape(dims),
+        )
+        for name, arguments in (("oneDNN", last), ("oneDNN blocked", blocked))
+    ]
+    return Contest(ours, peers)
+
+
+def _blocked(image: torch.Tensor) -> torch.Tensor:
+    """In the layout that oneDNN's own convolutions leave, which one that changes nothing gives."""
+    identity = torch.eye(image.shape[1])[:, :, None, None]
+    return torch.conv2d(image.to_mkldnn(), identity) if image.shape[1] > 3 else image.to_mkldnn()
 
 
 def plain_images(op: pl.ConvForward, engine: pl.Engine) -> Contest:
