@@ -24,7 +24,7 @@ from primlib.cl.register_tile.axes import in_order_of_a, loops, transposed
 from primlib.cl.register_tile.blocking import FEW_ROWS, Tile
 from primlib.cl.register_tile.factors import arithmetic_of
 from primlib.cl.register_tile.problem import Problem
-from primlib.cl.register_tile.product import Product, Tactic, require_vectors, tactics
+from primlib.cl.register_tile.product import WIDE, Product, Tactic, require_vectors, tactics
 from primlib.cl.register_tile.thin import Thin
 from primlib.cl.walk import inner_dim
 from primlib.dtypes import DTYPES
@@ -47,7 +47,9 @@ def direct_cpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     if conv.is_thin:
         yield conv.plan(Tactic(), "depthwise")
     else:
-        for tactic in tactics([conv.product(problem, Tactic()) for problem in conv.problems]):
+        # Backward weights copies its rows again for each block of columns.
+        first = [WIDE] if isinstance(op, ConvBackwardWeights) else []
+        for tactic in tactics([conv.product(problem, Tactic()) for problem in conv.problems], first):
             yield conv.plan(tactic, conv.product(conv.problems[0], tactic).label)
 
 
