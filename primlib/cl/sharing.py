@@ -41,7 +41,7 @@ def stream(queue: Any) -> Stream:
 def queue(of: Stream) -> Any:
     """A stream's `pyopencl.CommandQueue`. Its `context` is the engine's."""
     _backend(check_type("stream", of, Stream).engine)
-    return of._queue.handle  # type: ignore[attr-defined]
+    return of._queue.handle
 
 
 def wait_for(waiting: Stream, events: Iterable[Any]) -> None:

@@ -62,11 +62,8 @@ class Model:
         for name, size in ranges.items():
             if arrays[name].size and not -size <= (low := arrays[name].min()) <= (high := arrays[name].max()) < size:
                 raise InvalidArgument(f"{name!r} has values from {low} to {high}; it indexes {size} elements")
-        results = program.run({name: arrays[name] for name in program.inputs})
-        return {
-            name: results.get(name, known.get(name)).astype(port.dtype, copy=name in known)
-            for name, port in self.outputs.items()
-        }
+        results = {**known, **program.run({name: arrays[name] for name in program.inputs})}
+        return {name: results[name].astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
 
     def program(self, inputs: Mapping[str, ArrayLike]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""

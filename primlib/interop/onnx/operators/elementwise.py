@@ -50,7 +50,7 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
 _TESTS: dict[str, Callable[..., Expr]] = {
     **{"Equal": e.equal, "Less": BINARY["lt"], "LessOrEqual": BINARY["le"]},
     **{"Greater": BINARY["gt"], "GreaterOrEqual": BINARY["ge"]},
-    **{"And": Expr.__and__, "Or": Expr.__or__, "Xor": e.not_equal, "Not": e.logical_not},
+    **{"And": lambda a, b: a & b, "Or": lambda a, b: a | b, "Xor": e.not_equal, "Not": e.logical_not},
     "IsNaN": lambda x: e.not_equal(x, x),
 }
 

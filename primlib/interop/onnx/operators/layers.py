@@ -102,7 +102,7 @@ def _normalized(x: Value, axis: int, factors: dict[str, Value | None], **options
     is_inner = all(value.ndim <= x.ndim - axis for value in given.values())
     inner = {name: g.broadcast(value, x.dims[axis:]).reshape([-1]) for name, value in given.items() if is_inner}
     op = LayerNormForward(rows.desc, **{name: value.desc for name, value in inner.items()}, **options)  # type: ignore[arg-type]
-    results = g.apply(op, src=rows, **inner)
+    results = g.apply(op, None, src=rows, **inner)
     result = results["dst"].reshape(x.dims)
     return results | {"dst": result if is_inner else result * given["scale"] + given.get("shift", 0)}
 

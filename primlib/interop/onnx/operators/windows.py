@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from primlib.primitives.window import Axis, window_fields
 Sizes = Sequence[int]
 AUTO_PAD = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-_ROUNDING = {
+_ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -80,9 +80,8 @@ def conv_transpose(
     by_group = weights.reshape([group, inputs // check_int("group", group, 1), outputs, *kernel])
     swapped = by_group.transpose([0, 2, 1, *range(3, by_group.ndim)])
     tensors = {"src": x, "weights": swapped} | ({} if bias is None else {"bias": bias})
-    return g.apply(
-        DeconvForward(x.desc, swapped.desc, None if bias is None else bias.desc, **_window(axes)), **tensors
-    )["dst"]
+    op = DeconvForward(x.desc, swapped.desc, None if bias is None else bias.desc, **_window(axes))
+    return g.apply(op, None, **tensors)["dst"]
 
 
 def _with_ceiling(axis: Axis) -> Axis:
