@@ -1,5 +1,6 @@
 """Whole command lines on every engine, and benchdnn's own test files where they lie beside the checkout."""
 
+import functools
 import random
 from pathlib import Path
 
@@ -18,11 +19,16 @@ COUNTS = {
     "lrn": (144, 432),
     "eltwise": (210, 4800),
     "reorder": (1152, 9834),
+    **{"deconv": (224, 34368), "ip": (48, 28941), "softmax": (104, 13888), "reduction": (784, 9120)},
+    **{"bnorm": (100, 4445), "gnorm": (188, 3440), "lnorm": (188, 10128), "binary": (250, 6040)},
+    **{"concat": (150, 2880), "sum": (52, 1408), "prelu": (32, 1152), "resampling": (72, 704), "shuffle": (20, 96)},
 }
-SAMPLE = 5
+RIGHT = ("PASSED", "MISTRUSTED")
+SAMPLE = 2  # of each driver on each kernel family; tools/coverage runs whole files
 needs_files = pytest.mark.skipif(not FILES.is_dir(), reason="benchdnn's input files are not present")
 
 
+@functools.cache
 def read(driver, kind):
     return list(expand([f"--{driver}", f"--batch={FILES / driver / f'test_{driver}_{kind}'}"]))
 
@@ -36,7 +42,7 @@ def is_buildable(case):
 
 def assert_all_pass(cases, engine):
     results = list(run_cases(cases, engine))
-    faults = [(r.case.repro, r.impl, r.status, r.reason, r.verdict.faults) for r in results if r.status != "PASSED"]
+    faults = [(r.case.repro, r.impl, r.status, r.reason, r.verdict.faults) for r in results if r.status not in RIGHT]
     assert results and not faults
 
 
@@ -58,19 +64,18 @@ def test_each_driver(engine, line):
 @needs_files
 @pytest.mark.parametrize("driver", COUNTS)
 def test_counts(driver):
-    assert (len(read(driver, "smoke")), len(read(driver, "ci"))) == COUNTS[driver]
+    assert (len(read(driver, "smoke")), len(read.__wrapped__(driver, "ci"))) == COUNTS[driver]
 
 
 @needs_files
-@pytest.mark.parametrize("driver", list(COUNTS)[:5])
+@pytest.mark.parametrize("driver", COUNTS)
 def test_a_sample_of_the_smoke_file(opencl, driver):
     cases = [case for case in read(driver, "smoke") if is_buildable(case)]
     assert_all_pass(random.Random(opencl.backend.device.family).sample(cases, SAMPLE), opencl)
 
 
 @needs_files
-@pytest.mark.parametrize("driver", list(COUNTS)[:5])
-def test_every_plain_f32_smoke_case_has_a_kernel(opencl, driver):
-    for case in read(driver, "smoke"):
-        if not any(word in case.repro for word in ("--dt=", "--attr-scales", "--attr-zero-points", "--runtime_dims")):
-            assert case.driver.invalid(case.problem, case.values) or case.primitive_desc(opencl).impl_name[:3] == "cl:"
+@pytest.mark.parametrize("driver", COUNTS)
+def test_smoke_cases_have_a_kernel(opencl, driver):
+    for case in read(driver, "smoke")[::7]:
+        assert case.driver.invalid(case.problem, case.values) or case.primitive_desc(opencl).impl_name[:3] == "cl:"

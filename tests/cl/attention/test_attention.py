@@ -12,7 +12,6 @@ from tests import strategies
 from tests.support import check, run
 
 M = pl.MemoryDesc
-PROBLEMS = ["--attention --causal=false,bottom_right 1x2x7x4:1x1x5x4:1x1x5x3:1x1x7x5"]
 
 
 @st.composite
