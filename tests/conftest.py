@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -13,6 +14,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def without_compile_workers(request, monkeypatch):
+    """The test processes keep every core busy as it is."""
+    if "compiler" not in request.module.__name__:
+        monkeypatch.setattr("primlib.cl.compiler.CROWD", math.inf)
 
 
 @pytest.fixture(scope="session")

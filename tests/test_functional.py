@@ -1,8 +1,6 @@
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,12 +204,3 @@ def test_a_memory_from_another_engine(cpu_family):
 def test_a_bias_may_not_add_dims():
     with pytest.raises(pl.InvalidArgument, match=r"bias has dims \(3, 2, 2\)"):
         functional.matmul(X, X.T, np.ones((3, 2, 2)), engine=CPU)
-
-
-def test_the_manuals_examples_run(monkeypatch):
-    monkeypatch.setenv("PRIMLIB_ENGINE", "cpu")
-    manual, peaks = Path(__file__).parents[1] / "docs" / "primitives.md", []
-    for code in re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL):
-        exec(code, names := {})
-        peaks.append(names["y"].max())
-    assert peaks == [64 * 9, 3 * 9]

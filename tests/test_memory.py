@@ -138,7 +138,7 @@ def test_sharing_uses_the_array_in_place(host, name):
 
 @pytest.mark.parametrize("array", [*UNSHAREABLE.values(), np.ma.array(BASE, mask=BASE > 3)], ids=[*UNSHAREABLE, "mask"])
 def test_sharing_raises_rather_than_copy(host, array):
-    with pytest.raises(pl.InvalidArgument, match=r"copy is False|must be ndarray|masked"):
+    with pytest.raises(pl.InvalidArgument, match=r"copy is False|that the host can share|masked"):
         pl.Memory.from_numpy(array, host, copy=False)
 
 

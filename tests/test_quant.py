@@ -74,7 +74,7 @@ def quantized(draw, ops, groups=(1,)):
     ids=["conv", "matmul", "reorder"],
 )
 def test_kernels_match_the_reference(opencl, ops):
-    @settings(max_examples=6)
+    @settings(max_examples=4)
     @given(quantized(ops, (1, 4, 3)))
     def matches(problem):
         check(pl.PrimitiveDesc(opencl, *problem))

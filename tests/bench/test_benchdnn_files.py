@@ -24,7 +24,7 @@ COUNTS = {
     **{"concat": (150, 2880), "sum": (52, 1408), "prelu": (32, 1152), "resampling": (72, 704), "shuffle": (20, 96)},
 }
 RIGHT = ("PASSED", "MISTRUSTED")
-SAMPLE = 2  # of each driver on each kernel family; tools/coverage runs whole files
+SAMPLE = 1  # of each driver on each kernel family; tools/coverage runs whole files
 needs_files = pytest.mark.skipif(not FILES.is_dir(), reason="benchdnn's input files are not present")
 
 

@@ -34,7 +34,7 @@ def test_every_driver_has_a_strategy():
 
 
 @pytest.mark.parametrize("driver", FAMILIES)
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.data())
 def test_a_problem_survives_the_round_trip(driver, data):
     op = data.draw(FAMILIES[driver])

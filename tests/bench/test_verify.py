@@ -35,7 +35,7 @@ def test_one_wrong_element_fails_with_a_line_that_reproduces_it(sabotage, capsys
     printed = capsys.readouterr().out
     assert "0:FAILED (errors:1 total:600)" in printed and "min_ms" not in printed
     assert f"dst[12, 5] is {expected + 1:.0f}; expected {expected:.0f}" in printed
-    assert f"PRIMLIB_KERNELS=cpu primlib bench {' '.join(arguments)}\n" in printed
+    assert f"PRIMLIB_KERNELS=cpu PRIMLIB_TUNING_FILE=/dev/null primlib bench {' '.join(arguments)}\n" in printed
 
 
 @pytest.mark.parametrize(

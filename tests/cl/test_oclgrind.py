@@ -21,7 +21,7 @@ PROBLEMS = [
     "--lrn --dir=FWD_D,BWD_D --tag=abx,axb mb1ic8ih4 mb2ic7ih3 --alg=WITHIN mb1ic4ih4ls3",
     "--eltwise --dir=FWD_D,BWD_D --dt=f32,f16 --alg=relu 3x7x5 --tag=aBx8b 2x3x5",
     "--reorder --ddt=f32,bf16 --dtag=abx,axb,aBx8b 2x35x37 1x36x40",
-    "--reorder --sdt=f32,s4 --ddt=u4 --dtag=ba --attr-scales=src:per_dim_1 3x5",
+    "--reorder --sdt=f32,s4 --ddt=u4 --dtag=ba --attr-scales=src:per_dim_1 3x6",
     "--attention --causal=false,bottom_right 1x2x7x4:1x1x5x4:1x1x5x3:1x1x7x5",
     "--prelu --dir=BWD_DW 2x5x3:1x5x1",
 ]

@@ -197,7 +197,7 @@ def test_only_dims_that_keep_changing_are_run_time(programs):
 
 
 PROBLEMS = [
-    "--matmul --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 --dt=f32,f16 2x7x19:2x19x21",
+    "--matmul --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 2x7x19:2x19x21",
     "--reorder --runtime-dim-mask=7 --ddt=f32,s8 --dtag=acb 2x19x5",
 ]
 

@@ -25,7 +25,8 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
     def plan(op: Op, attr: Attr, form: Form, arrange: Callable[[Rows], Space], label: str = "") -> Plan:
         descs = resolve_layouts(op, attr)
         found = tuple(launches(describe(op, attr, descs), arrange, form))
-        return Plan(descs, with_affinity(*found, device=form.device) if isinstance(form, Strips) else found, label)
+        is_pinned = isinstance(form, Strips) and form.is_fixed
+        return Plan(descs, with_affinity(*found, device=form.device) if is_pinned else found, label)
 
     def gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("gpu")
@@ -36,7 +37,7 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
     def cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("cpu")
         require_elements(op)
-        yield plan(op, attr, Strips(device), Space.strided)
+        yield plan(op, attr, Strips(device, not op.runtime), Space.strided)
 
     def ref(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         yield plan(op, attr, Teams(device, False, 64), Space.flat)

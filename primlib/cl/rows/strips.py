@@ -92,6 +92,7 @@ class StripKernel(Kernel):
 @dataclass(frozen=True)
 class Strips:
     device: Device
+    is_fixed: bool = True  # whether the dims are, so that a large problem is worth a program of its own
 
     short_run = 64
 
@@ -129,7 +130,7 @@ class Strips:
     def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
         width, strips = _width(space), _strips(space, 1 if parts or space.spread > 1 else space.runs * space.steps)
         units = space.rows // space.columns * strips.pieces * (parts.count if parts else 1)
-        is_large = sum(each.desc.nbytes for each in work.used) >= WORTHWHILE
+        is_large = self.is_fixed and sum(each.desc.nbytes for each in work.used) >= WORTHWHILE
         is_stream = is_large and (strips.pieces == 1 if space.across else space.runs == 1 or space.steps > 2 * LEAD)
         divides = space.inner.size % WIDTHS[0] == 0
         streams = divides and bool(work.per_element) and exceeds_cache(work.used, self.device)

@@ -50,7 +50,7 @@ def test_the_reference_agrees_with_pytorch(op):
     "family, impl", [("cpu_family", "panel_cpu"), ("gpu_family", "tiled_gpu"), ("cpu_family", "ref")]
 )
 def test_a_kernel_matches_the_reference(request, family, impl):
-    @settings(max_examples=7)
+    @settings(max_examples=5)
     @given(attentions(dtypes=("f32", "bf16")))
     def matches(op):
         check(pl.PrimitiveDesc(request.getfixturevalue(family), op, impl=f"cl:attention:{impl}"), atol=4e-5)

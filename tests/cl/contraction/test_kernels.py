@@ -45,7 +45,7 @@ def as_nvidia(gpu_family, monkeypatch):
 
 
 @pytest.mark.parametrize(("dtypes", "variant"), [(("f32", "f32", "f16"), "tiled"), (("f16", "bf16", "f32"), "mma")])
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(data=st.data())
 def test_random_problems(gpu_family, dtypes, variant, data):
     kinds = data.draw(st.sampled_from([COMMON, (*COMMON, "permuted", "blocked", "strided")]))

@@ -26,4 +26,4 @@ def test_both_directions(gpu_family, src, parameters, rtol):
     pd = pl.PrimitiveDesc(gpu_family, pl.LrnForward(src, alpha=3, training=True, **parameters), impl=IMPL)
     assert pd.backward().impl_name == IMPL
     check_with_workspace(pd, rtol=rtol)
-    check_with_workspace(pd.backward(), rtol=rtol, atol=1e-5, shift=1)
+    check_with_workspace(pd.backward(), rtol=rtol, atol=1e-5, misalign=1)

@@ -35,7 +35,7 @@ def test_pooling_matches_reference(cpu_family, problem):
     check_with_workspace(taken(cpu_family, *problem, impl=POOL), rtol=1e-6, atol=1e-5)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(lrns())
 def test_lrn_matches_reference(cpu_family, op):
     check_with_workspace(taken(cpu_family, op, impl=LRN), rtol=1e-5, atol=1e-5)

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import platformdirs
 import torch
+from safetensors.torch import load_file
+from torch import nn
 
 import primlib as pl
 from primlib.interop.onnx import load
@@ -22,24 +24,60 @@ from tools.comparison.suite import Contest, Problem, Suite, WrongResult
 
 FOLDER = platformdirs.user_cache_path("primlib-models")
 TOKENS = 128
+Weights = dict[str, Any]
 
 
-def resnet_file(name: str, module: Callable[[], Any]) -> Path:
+class Block(nn.Module):
+    """A residual block, with the layers that its weights call for. Its first 3x3 convolution has the stride."""
+
+    def __init__(self, weights: Weights, path: str, stride: int) -> None:
+        super().__init__()
+        count = 3 if f"{path}.conv3.weight" in weights else 2
+        strides = [1, stride, 1] if count == 3 else [stride, 1]
+        pairs = [_conv_norm(weights, f"{path}.conv{i}", f"{path}.bn{i}", s) for i, s in enumerate(strides, 1)]
+        self.main = nn.Sequential(*[layer for pair in pairs for layer in (*pair, nn.ReLU(True))][:-1])
+        side = f"{path}.downsample"
+        self.side = nn.Sequential(
+            *_conv_norm(weights, f"{side}.0", f"{side}.1", stride) if f"{side}.0.weight" in weights else []
+        )
+
+    def forward(self, x: Any) -> Any:
+        return torch.relu(self.main(x) + self.side(x))
+
+
+def _conv_norm(weights: Weights, conv_name: str, norm_name: str, stride: int) -> list[nn.Module]:
+    outputs, inputs, size, _ = weights[f"{conv_name}.weight"].shape
+    conv, norm = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    return [_filled(conv, weights, conv_name), _filled(norm, weights, norm_name)]
+
+
+def _filled(layer: nn.Module, weights: Weights, name: str) -> nn.Module:
+    layer.load_state_dict({own: weights[f"{name}.{own}"] for own in layer.state_dict()})
+    return layer
+
+
+def resnet_of(weights: Weights) -> nn.Module:
+    places = sorted({(int(name[5]), int(name.split(".")[1])) for name in weights if name.startswith("layer")})
+    blocks = [Block(weights, f"layer{stage}.{i}", 2 if stage > 1 and not i else 1) for stage, i in places]
+    stem = *_conv_norm(weights, "conv1", "bn1", 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), _filled(nn.Linear(*weights["fc.weight"].shape[::-1]), weights, "fc")
+    return nn.Sequential(*stem, *blocks, *head)
+
+
+def resnet_file(name: str, module: nn.Module) -> Path:
     if not (path := FOLDER / f"{name}.onnx").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
-        torch.onnx.export(module(), (torch.zeros(1, 3, 224, 224),), path, opset_version=17, dynamo=False, **names)
+        torch.onnx.export(module, (torch.zeros(1, 3, 224, 224),), path, opset_version=17, dynamo=False, **names)
     return path
 
 
 def resnet(name: str, batch: int, engine: pl.Engine) -> Contest:
-    import timm
+    from huggingface_hub import hf_hub_download
 
-    module = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
+    module = resnet_of(load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))).eval()
     inputs = {"x": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
-    contest = _contest(
-        resnet_file(name, lambda: module), module.to(memory_format=torch.channels_last), inputs, engine, 1e-3
-    )
+    contest = _contest(resnet_file(name, module), module.to(memory_format=torch.channels_last), inputs, engine, 1e-3)
     ours, theirs = (np.argsort(-side.results()[0])[:, :5] for side in (contest.ours, contest.peers[0]))
     if not np.array_equal(ours, theirs):
         raise WrongResult(f"the top 5 of {name} are {ours}; ONNX Runtime's are {theirs}")

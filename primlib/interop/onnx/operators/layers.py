@@ -29,7 +29,8 @@ def gemm(
     context: Context, a: Value, b: Value, c: Value | None = None, *, alpha: float = 1.0, beta: float = 1.0,
     transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
-    product = matmul(context, a.T if transA else a, b.T if transB else b)
+    a = a.transpose([*range(a.ndim - 2), -1, -2]) if transA and a.ndim > 1 else a
+    product = matmul(context, a, b.T if transB else b)
     product = product if alpha == 1 else product * alpha
     return product if c is None or not beta else product + (c if beta == 1 else c * beta)
 
