@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -32,20 +33,23 @@ class Machine:
         self.steps = run_in_place(write_through(lowering.steps, lowering.deliveries))
         largest = getattr(engine.backend.device, "max_allocation", MAX_BUFFER)
         self.arena = plan_arena(self.steps, min(max_buffer, largest))
-        primitive = functools.cache(Primitive)
-        self.primitives = [primitive(step.pd) for step in self.steps]  # they all compile from here on
 
         def holding(array: np.ndarray, value: Value, desc: MemoryDesc) -> Memory:
             return Memory.from_numpy(np.broadcast_to(array, value.desc.dims), engine, desc)
 
+        with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
+            packed = {
+                block.name: packer.submit(holding, graph.constants[x], x, block.desc)
+                for block, x in lowering.constants.items()
+            }
+            primitive = functools.cache(Primitive)
+            self.primitives = [primitive(step.pd) for step in self.steps]  # they all compile from here on
+        self._constants = {name: future.result() for name, future in packed.items()}
         self.stream = Stream(engine)
         self.inputs = {name: Memory(value.desc, engine) for name, value in graph.inputs.items()}
         self.outputs = {name: Memory(value.desc, engine) for name, value in graph.outputs.items()}
         self.state = {
             name: shared.get(name) or holding(graph.initial[x], x, x.desc) for name, x in graph.states.items()
-        }
-        self._constants = {
-            block.name: holding(graph.constants[x], x, block.desc) for block, x in lowering.constants.items()
         }
         self._buffers = [Memory(MemoryDesc((size,), "u8"), engine) for size in self.arena.buffers]
         self.arguments = [{name: self._memory(place) for name, place in step.places.items()} for step in self.steps]

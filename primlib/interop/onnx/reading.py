@@ -28,7 +28,7 @@ def read(source: Any) -> Any:
         external = [tensor for tensor in _tensors(model.graph) if tensor.data_location == tensor.EXTERNAL]
         for tensor in external:
             _check_location(tensor, Path(source).parent if is_file else None)
-        onnx.checker.check_model(source if external else model)
+        onnx.checker.check_model(source)
         model = _current(_inliner.inline_local_functions(model) if model.functions else model)
         if external:
             onnx.load_external_data_for_model(model, str(Path(source).parent))
