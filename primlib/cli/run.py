@@ -35,11 +35,11 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
+    started = time.perf_counter()
     from primlib.interop.onnx import load
 
     if arguments:
         raise UsageError(f"{arguments[0]}: run takes one model and the options that --help lists")
-    started = time.perf_counter()
     model = load(options.model, Engine(options.engine))
     inputs = _read_inputs(options.input, list(model.inputs))
     sizes = _sizes(options.dim, model.inputs, inputs)
