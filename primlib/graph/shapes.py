@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,11 @@ def slice(x: Value, index: Any) -> Value:
     if region.dst.dims != x.desc.dims:
         x = x.graph.add(region, {"src": x}).result
     return reshape(flip(x, backwards), dims)
+
+
+def along(x: Value, chosen: Mapping[int, Any]) -> Value:
+    """x with an index or a slice on each of the `chosen` axes, which count from 0."""
+    return x[tuple(chosen.get(axis, builtins.slice(None)) for axis in range(x.ndim))]
 
 
 def update(x: Value, index: Any, patch: Value | ArrayLike) -> Value:

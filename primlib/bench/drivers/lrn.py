@@ -7,6 +7,7 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
+from primlib.bench.drivers.scale import largest
 from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype, fields, natural
 from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.bench.reference import reference
@@ -57,5 +58,6 @@ class LrnDriver(Driver):
     def tolerance(self, op: Lrn, name: str, expected: np.ndarray) -> Tolerance:
         """The sums are in f32, so a 16-bit output adds one rounding. The two terms of the gradient can cancel."""
         summed = 3 * EPSILON["f32"] * op.local_size ** len(op.window_dims)
-        largest = np.nan_to_num(abs(expected.astype(np.float32)), posinf=0).max(initial=0)
-        return Tolerance(max(summed, EPSILON[op.descs[name].dtype]), summed * largest if name == "diff_src" else 0)
+        return Tolerance(
+            max(summed, EPSILON[op.descs[name].dtype]), summed * largest(expected) if name == "diff_src" else 0
+        )

@@ -10,7 +10,7 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.shapes import check_axes
+from primlib.graph.shapes import along, check_axes
 from primlib.primitives.norm import GroupNormForward
 
 Sizes = Sequence[int]
@@ -92,7 +92,7 @@ def _attention(
 
 
 def _along(x: Value, dim: int, index: Any) -> Value:
-    return x[(*[slice(None)] * check_axes("dim", dim, x)[0], index)]
+    return along(x, dict.fromkeys(check_axes("dim", dim, x), index))
 
 
 def _swapped(x: Value, first: int, second: int) -> Value:
@@ -109,11 +109,12 @@ def _eltwise(algorithm: str, alpha: float = 0, beta: float = 0) -> Callable[[Val
     return lambda x: g.eltwise(x, algorithm, alpha, beta)
 
 
-# These take their dims from the traced result, as "expand.default" does.
-RESHAPES = (
-    *("view.default", "_unsafe_view.default", "alias.default", "detach.default"),
-    *("unsqueeze.default", "squeeze.dim", "squeeze.dims"),
-)
+# These take their dims from the traced result.
+SHAPED: dict[str, Callable[[Value, Sizes], Value]] = {
+    **dict.fromkeys(("view.default", "_unsafe_view.default", "alias.default", "detach.default"), g.reshape),
+    **dict.fromkeys(("unsqueeze.default", "squeeze.dim", "squeeze.dims"), g.reshape),
+    "expand.default": g.broadcast,
+}
 VIEWS: dict[str, Callable[..., Value]] = {
     "t.default": lambda x: x.T,
     "transpose.int": _swapped,

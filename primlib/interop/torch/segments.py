@@ -12,7 +12,7 @@ import primlib.graph as g
 from primlib import extras
 from primlib.engine import Engine
 from primlib.errors import Error, Unimplemented
-from primlib.interop.torch.operators import OPERATORS, RESHAPES, VIEWS
+from primlib.interop.torch.operators import OPERATORS, SHAPED, VIEWS
 
 torch = extras.load("torch", extra="torch")
 TYPES = {torch.float32: "f32", torch.bool: "u8"}
@@ -51,7 +51,7 @@ def convert(module: Any, weights: Mapping[Any, Any], engine: Engine) -> Counter[
         )
     runs = [list(run) for is_left, run in itertools.groupby(nodes, lambda node: bool(faults[node])) if not is_left]
     for run in runs:
-        if any(_name(node) not in (*VIEWS, *RESHAPES, "expand.default") for node in run):  # else the views stay views
+        if any(_name(node) not in (*VIEWS, *SHAPED) for node in run):  # else the views stay views
             _replace(module.graph, run, Segment(run, weights, engine))
     module.recompile()
     return Counter(fault for node, fault in faults.items() if fault and node.target is not operator.getitem)
@@ -74,7 +74,7 @@ def _replace(graph: Any, run: Sequence[Any], segment: Segment) -> None:
 def _fault(node: Any) -> str:
     """Why PyTorch must run the node, found by translating it alone."""
     try:
-        if _name(node) not in (*OPERATORS, *RESHAPES, "expand.default"):
+        if _name(node) not in (*OPERATORS, *SHAPED):
             raise Unimplemented("it is not supported")
         if isinstance(node.meta.get("val"), (tuple, list)) and any(user.args[1] and user.users for user in node.users):
             raise Unimplemented("only its first result is supported")
@@ -91,8 +91,8 @@ def _translate(node: Any, values: Mapping[Any, g.Value]) -> g.Value:
     arguments, options = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
     if node.target is operator.getitem:
         return arguments[0]
-    if _name(node) in (*RESHAPES, "expand.default"):
-        return (g.reshape if _name(node) in RESHAPES else g.broadcast)(arguments[0], tuple(_traced(node).shape))
+    if _name(node) in SHAPED:
+        return SHAPED[_name(node)](arguments[0], tuple(_traced(node).shape))
     return OPERATORS[_name(node)](*arguments, **options)
 
 

@@ -12,7 +12,7 @@ import primlib.graph as g
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.expr import where
 from primlib.graph import Value
-from primlib.graph.shapes import check_axes
+from primlib.graph.shapes import along, check_axes
 from primlib.interop.onnx.operators.table import Context, operator
 from primlib.interop.onnx.reading import onnx
 from primlib.primitives.gather import Gather
@@ -23,10 +23,6 @@ EXACT_INDEX = 2**24
 
 def axis_of(x: Value, axis: int) -> int:
     return check_axes("axis", axis, x)[0]
-
-
-def along(x: Value, chosen: dict[int, Any]) -> Value:
-    return x[tuple(chosen.get(axis, slice(None)) for axis in range(x.ndim))]
 
 
 @operator("Reshape", known=[1])
