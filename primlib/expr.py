@@ -181,13 +181,24 @@ def trace(function: Callable[..., Value]) -> Expr:
     return lift(function(*map(variable, inspect.signature(function).parameters)))
 
 
-def _function(op: str) -> Callable[..., Expr]:
-    return lambda *args: _checked(op, args)
+def _function(op: str) -> Callable[[Value], Expr]:
+    return lambda x: call(op, x)
 
 
 sqrt, exp, expm1, log, log1p = map(_function, ("sqrt", "exp", "expm1", "log", "log1p"))
 tanh, sin, cos, floor, rint = map(_function, ("tanh", "sin", "cos", "floor", "rint"))
-equal, not_equal, where = map(_function, ("eq", "ne", "where"))
+
+
+def where(condition: Value, a: Value, b: Value) -> Expr:
+    return call("where", condition, a, b)
+
+
+def equal(a: Value, b: Value) -> Expr:
+    return call("eq", a, b)
+
+
+def not_equal(a: Value, b: Value) -> Expr:
+    return call("ne", a, b)
 
 
 def logical_not(x: Value) -> Expr:

@@ -1,0 +1,101 @@
+"""Nothing in promised.txt is removed or changed so that a call would break, and nothing is exported unlisted."""
+
+import importlib
+import inspect
+import re
+from inspect import Parameter
+from pathlib import Path
+
+import mpi4py
+import pytest
+
+import primlib as pl
+
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+REST = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def listing():
+    """{module: {path within it: the text of its signature, or ""}}"""
+    modules, path = {}, []
+    text = Path(__file__).with_name("promised.txt").read_text()
+    for indent, name, signature in re.findall(r"^( *)([\w.]+)(.*)$", text, re.MULTILINE):
+        path[len(indent) // 2 :] = [name]
+        modules.setdefault(path[0], {}).update({tuple(path[1:]): signature} if indent else {})
+    return modules
+
+
+def parameters(signature):
+    return list(inspect.signature(eval(f"lambda {signature[1:-1]}: 0")).parameters.values())
+
+
+def breaks(old, new):
+    """The parameters through which a call that fitted `old` fails with `new`, or means something else."""
+    places = [parameter for parameter in new if parameter.kind in POSITIONAL]
+    found, matched = [], []
+    for place, was in enumerate(old):
+        if was.kind in POSITIONAL:
+            now = places[place] if place < len(places) else None
+            fits = now and (was.kind == Parameter.POSITIONAL_ONLY or (now.name, now.kind) == (was.name, was.kind))
+        elif was.kind in REST:
+            fits = now = next((each for each in new if each.kind == was.kind), None)
+        else:
+            now = next((each for each in new if each.name == was.name), None)
+            fits = now and now.kind != Parameter.POSITIONAL_ONLY
+        if fits and was.default is not Parameter.empty:
+            fits = now.default is not Parameter.empty and was.default in (..., now.default)
+        matched += [now.name] if fits else []
+        found += [] if fits else [was.name]
+    required = [now.name for now in new if now.default is Parameter.empty and now.kind not in REST]
+    return found + [name for name in required if name not in matched + found]
+
+
+def present_parameters(owner, name):
+    """As a caller sees them, so without `self`."""
+    value = getattr(owner, name)
+    if inspect.isclass(value) and inspect.isfunction(value.__init__):
+        owner, name, value = value, "__init__", value.__init__
+    has_self = inspect.isclass(owner) and inspect.isfunction(inspect.getattr_static(owner, name))
+    return list(inspect.signature(value).parameters.values())[has_self:]
+
+
+def has_member(owner, name):
+    """An instance's attribute counts if the class declares it, or its methods use it."""
+    if hasattr(owner, name):
+        return True
+    bases = [base for base in getattr(owner, "__mro__", ()) if base.__module__.startswith("primlib")]
+    return any(re.search(rf"self\.{name}\b|^    {name}:", inspect.getsource(base), re.MULTILINE) for base in bases)
+
+
+@pytest.mark.parametrize("name", listing())
+def test_a_module_keeps_its_promises(name, monkeypatch):
+    monkeypatch.setattr(mpi4py.rc, "initialize", False)
+    module, promised, faults = importlib.import_module(name), listing()[name], []
+    assert sorted(module.__all__) == sorted(path[0] for path in promised if len(path) == 1)
+    for path, signature in promised.items():
+        owner = getattr(module, path[0]) if len(path) > 1 else module
+        if not has_member(owner, path[-1]):
+            faults.append(f"{'.'.join(path)} is gone")
+        elif signature and (broken := breaks(parameters(signature), present_parameters(owner, path[-1]))):
+            faults.append(f"{'.'.join(path)} has changed {', '.join(broken)}")
+    assert not faults
+
+
+@pytest.mark.parametrize(
+    ("new", "broken"),
+    [
+        ("(renamed, b, c=1, d=0, *, e=5, f=0, **others)", []),
+        ("(a, /, b, c=1, e=5, **options)", []),
+        ("(a, /, renamed, c=1, *, e=2, **options)", ["b", "renamed"]),
+        ("(a, /, b, *, c=1, e=2, **options)", ["c"]),
+        ("(a, /, b, c=2, *, e=2, **options)", ["c"]),
+        ("(a, /, b, c=1, *, e, **options)", ["e"]),
+        ("(a, /, b, c=1, *, e=2, f)", ["options", "f"]),
+    ],
+)
+def test_only_a_change_that_breaks_a_call_counts(new, broken):
+    assert breaks(parameters("(a, /, b, c=1, *, e=..., **options)"), parameters(new)) == broken
+
+
+def test_a_member_that_is_gone_is_missed():
+    assert [has_member(pl.Stream, name) for name in ("wait", "engine", "device")] == [True, True, False]
