@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 LANE = "lane"  # the variable that runs over a vector's components; it never reaches C
@@ -82,6 +82,8 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         other = as_index(other)
+        if not other.terms:
+            return Index(self.constant + other.constant, self.terms)._joined()
         terms = dict(self.terms)
         for atom, factor in other.terms:
             terms[atom] = terms.get(atom, 0) + factor
@@ -162,18 +164,8 @@ class Index:
         return self._split(unit)[1] == Index()
 
     def substitute(self, **values: Index | int) -> Index:
-        if self.variables.isdisjoint(values):
-            return self
-        total = Index(self.constant)
-        for atom, factor in self.terms:
-            if isinstance(atom, _Variable):
-                part = as_index(values.get(atom.name, _of(atom)))
-            elif isinstance(atom, _Digit):
-                part = _digit(atom.of.substitute(**values), atom.unit, atom.radix)
-            else:
-                part = _OPERATORS[atom.symbol](atom.left.substitute(**values), atom.right.substitute(**values))
-            total += part * factor
-        return total
+        used = tuple((name, as_index(value)) for name, value in values.items() if name in self.variables)
+        return _substituted(self, used) if used else self
 
     def at(self, lane: int) -> Index:
         """The value for one component of a vector."""
@@ -290,12 +282,28 @@ def _of(atom: _Atom) -> Index:
 
 
 def _sum(constant: int, terms: Iterable[tuple[_Atom, int]]) -> Index:
-    kept = (term for term in terms if term[1])
-    return Index(constant, tuple(sorted(kept, key=lambda term: (-term[1], str(term[0])))))
+    kept = [term for term in terms if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-term[1], str(term[0])))
+    return Index(constant, tuple(kept))
 
 
 def _digit(number: Index, unit: int, radix: float) -> Index:
     return number // unit if radix == math.inf else number // unit % int(radix)
+
+
+@lru_cache(4096)
+def _substituted(index: Index, pairs: tuple[tuple[str, Index], ...]) -> Index:
+    total, values = Index(index.constant), dict(pairs)
+    for atom, factor in index.terms:
+        if isinstance(atom, _Variable):
+            part = values.get(atom.name) or _of(atom)
+        elif isinstance(atom, _Digit):
+            part = _digit(atom.of.substitute(**values), atom.unit, atom.radix)
+        else:
+            part = _OPERATORS[atom.symbol](atom.left.substitute(**values), atom.right.substitute(**values))
+        total += part * factor
+    return total
 
 
 def _leaves(atom: _Atom) -> frozenset[_Variable]:
