@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from pathlib import Path
-
-from mako.lookup import TemplateLookup
 
 from primlib.cl.emitter import STORAGE, Emitter
 from primlib.cl.plan import Launch
+from primlib.cl.templates import TEMPLATES
 
 ALIGNMENT = 64  # bytes; what an `aligned` source assumes of every tensor
 
-_TEMPLATES = TemplateLookup(
-    [str(Path(__file__).parent)],
-    strict_undefined=True,
-    filesystem_checks=False,
-    imports=["from primlib.cl.index import Bound, lanes, unravel, var"],
-)
+_TEMPLATES = TEMPLATES
 
 
 def kernel_name(launch: Launch) -> str:
@@ -28,11 +21,11 @@ def kernel_name(launch: Launch) -> str:
 def render(launch: Launch, aligned: bool) -> str:
     io = Emitter(aligned, functools.partial(_conversion, launch.real), launch.real)
     tensors = {tensor.name: tensor for tensor in launch.tensors}
-    body = _TEMPLATES.get_template(launch.template).render(plan=launch.plan, io=io, **tensors)
+    body = TEMPLATES.get_template(launch.template).render(plan=launch.plan, io=io, **tensors)
     spaces = {name: "global" if tensor.writes else "global const" for name, tensor in tensors.items()}
     restrict = {name: "" if launch.in_place or name in launch.ordered else "restrict " for name in tensors}
     parameters = [f"{space} char *{restrict[name]}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
-    source = _TEMPLATES.get_template("include/kernel.cl.mako").render(
+    source = TEMPLATES.get_template("include/kernel.cl.mako").render(
         launch=launch,
         io=io,
         name=kernel_name(launch),
@@ -47,7 +40,7 @@ def render(launch: Launch, aligned: bool) -> str:
 
 
 def _conversion(real: str, direction: str, dtype: str, width: int) -> str:
-    template = _TEMPLATES.get_template("include/convert.cl.mako").get_def(direction)
+    template = TEMPLATES.get_template("include/convert.cl.mako").get_def(direction)
     return template.render(dtype, STORAGE.get(dtype), width if width > 1 else "", real).strip()
 
 
