@@ -12,7 +12,7 @@ from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.render import _TEMPLATES
+from primlib.cl.templates import TEMPLATES
 from primlib.cl.walk import Walk
 from primlib.errors import InvalidArgument, check_type
 from primlib.op import Op
@@ -63,5 +63,5 @@ def template(name: str, text: str) -> str:
         raise InvalidArgument(f"name is {name!r}; it must be an identifier of C")
     digest = hashlib.sha256(check_type("text", text, str).encode()).hexdigest()[:8]
     uri = f"plugin/{name}_{digest}.cl.mako"
-    _TEMPLATES.put_string(uri, text)
+    TEMPLATES.put_string(uri, text)
     return uri

@@ -9,7 +9,7 @@ import importlib
 import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 
 from primlib import runtime_dims, verbose
@@ -148,6 +148,16 @@ class Primitive:
             self._execute_verbosely(stream, memories, scratchpad)
         else:
             self._enqueue(stream, memories, scratchpad)
+
+    def _bound(self, stream: Stream, memories: Mapping[str, Memory]) -> Callable[[], None]:
+        """A faster way to repeat an `execute` that has succeeded. Nothing is checked, and the memories do not learn of
+        the work, so the caller keeps them alive, and waits for the stream before it reads, writes or drops them.
+        """
+        executable, scratch = self._current
+        has_scratch = not scratch or ("scratchpad" in memories and scratch <= self.pd.scratchpad_size)
+        if self._sized or self._verbose or stream._profile or not has_scratch or not hasattr(executable, "bound"):
+            return functools.partial(self.execute, stream, **memories)
+        return executable.bound(stream._queue, memories)
 
     def _execute_verbosely(self, stream: Stream, memories: dict[str, Memory], scratchpad: Memory | None) -> None:
         timed = stream if stream._profile else stream._twin

@@ -110,6 +110,10 @@ class SharedBuffer(Buffer):
         self.start, self.host, self.address, self.writable = start, data, data.ctypes.data, data.flags.writeable
         self._data = data
 
+    def read(self, offset: int, nbytes: int) -> np.ndarray:
+        self.wait()
+        return self._data[offset : offset + nbytes].copy()
+
     def write(self, offset: int, data: np.ndarray) -> None:
         self.wait()
         self._data[offset : offset + data.size] = data  # unlike a driver's copy, it allows `data` to overlap

@@ -28,6 +28,7 @@ class Device:
     has_f64: bool = True
     # Why a probed feature does not work here, or "" if it does. The first question about a feature runs its probe.
     fault: Callable[[str], str] = field(default=lambda feature: "", compare=False, repr=False)
+    max_parameters: int = 1024  # bytes of one kernel's arguments
 
     def require_family(self, family: str) -> None:
         require(self.family == family, f"the device runs the {self.family} kernel family; needs {family}")

@@ -147,6 +147,7 @@ def describe(device: Any) -> Device:
         compute_capability=capability,
         driver=f"{device.platform.name} {device.driver_version}",
         has_f64="cl_khr_fp64" in device.extensions.split(),
+        max_parameters=device.max_parameter_size,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from primlib.backend import RefusedMidway
 from primlib.cl.buffer import Queue, elapsed_ms
 from primlib.cl.compiler import Compiler, claim_compile_ms
-from primlib.cl.driver import build_log, check_process, cl, translate_refusal
+from primlib.cl.driver import build_log, check_process, cl, translate, translate_refusal
 from primlib.cl.render import ALIGNMENT, kernel_name, render
 from primlib.cl.steps import Step
 from primlib.errors import Refused
@@ -54,7 +54,7 @@ class Kernel:
 
     def _create(self) -> Any:
         handle = cl.Kernel(self._program.result(), self.name)
-        self._compile_ms = claim_compile_ms(self._program.result())
+        self._compile_ms = self._compile_ms or claim_compile_ms(self._program.result())
         # A GPU's driver refuses too much local memory by itself; PoCL aborts. The group size is left to the launch:
         # NVIDIA reports a limit of 256 for kernels that run with more.
         device = handle.context.devices[0]
@@ -70,7 +70,8 @@ class Kernel:
         handle.set_scalar_arg_dtypes([None, np.uint64] * len(self._places) + [index] * len(self._scalars))
         return handle
 
-    def enqueue(self, queue: Queue, memories: Mapping[str, Any]) -> None:
+    def _arguments(self, memories: Mapping[str, Any]) -> tuple[Kernel, list[Any], list[Any]]:
+        """The kernel that suits these memories, its arguments, and their buffers."""
         arguments: list[Any] = []
         buffers, offsets = [], 0
         for name, start in self._places:
@@ -80,11 +81,21 @@ class Kernel:
             arguments += (buffer.handle, offset)
             buffers.append(buffer)
             offsets |= offset
-        if offsets % ALIGNMENT and self._step.aligned:
-            return self._for_unaligned().enqueue(queue, memories)
-        with self._lock:
+        kernel = self._for_unaligned() if offsets % ALIGNMENT and self._step.aligned else self
+        return kernel, [*arguments, *self._scalars], buffers
+
+    def bound(self, memories: Mapping[str, Any]) -> tuple[Any, ...]:
+        """A handle of its own with the arguments set, and the sizes to launch it with."""
+        kernel, arguments, _ = self._arguments(memories)
+        handle = kernel._create()
+        handle.set_args(*arguments)
+        return handle, self._size, self.launch.group
+
+    def enqueue(self, queue: Queue, memories: Mapping[str, Any]) -> None:
+        kernel, arguments, buffers = self._arguments(memories)
+        with kernel._lock:
             try:
-                event = self._handle(queue.handle, self._size, self.launch.group, *arguments, *self._scalars)
+                event = kernel._handle(queue.handle, self._size, self.launch.group, *arguments)
             except cl.Error as error:
                 raise translate_refusal(error, f"launching {self.name}", self.source, self._log()) from None
         if queue.timers is not None:
@@ -133,3 +144,17 @@ class Executable:
                     vars(midway).update(vars(refusal))
                     raise midway from None
                 raise
+
+    def bound(self, queue: Queue, memories: Mapping[str, Any]) -> Callable[[], None]:
+        check_process()
+        launches = [kernel.bound(memories) for kernel in self._kernels]
+
+        def run() -> None:
+            check_process()
+            try:
+                for launch in launches:
+                    cl.enqueue_nd_range_kernel(queue.handle, *launch)
+            except cl.Error as error:
+                raise translate(error, f"launching {launch[0].function_name}") from None
+
+        return run

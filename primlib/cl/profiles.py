@@ -38,6 +38,7 @@ PROFILES = {
         max_allocation=19 * GB,
         cache=50 * MB,
         compute_capability=90,
+        max_parameters=4352,
     ),
     "mi210": _gpu(
         "AMD Instinct MI210",
@@ -130,5 +131,5 @@ def _fact(field: dataclasses.Field[Any], saved: dict[str, Any]) -> Any:
         raise InvalidArgument(f"{name} is missing")
     if field.type != "int":
         return check_type(name, value, bool if field.type == "bool" else str)
-    is_bytes = name in ("local_memory", "max_allocation", "cache")
+    is_bytes = name in ("local_memory", "max_allocation", "cache", "max_parameters")
     return check_int(name, value, int(name in ("compute_units", "max_group")), 2**50 if is_bytes else 2**20)

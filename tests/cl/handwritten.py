@@ -6,14 +6,14 @@ import primlib as pl
 from primlib.backend import Implementation
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.render import _TEMPLATES
+from primlib.cl.templates import TEMPLATES
 
 SIZE = 64
 DESC = pl.MemoryDesc((SIZE,))
 VALUES = np.arange(SIZE, dtype="f4")
 TEMPLATE = "handwritten.cl.mako"
 
-_TEMPLATES.put_string(TEMPLATE, "const size_t i = get_global_id(0);\n${plan}")
+TEMPLATES.put_string(TEMPLATE, "const size_t i = get_global_id(0);\n${plan}")
 
 
 def launch(body, *, group=SIZE, grid=1, desc=DESC, scratch=None, writes=("dst",)):

@@ -142,6 +142,19 @@ def test_only_the_first_execution_allocates_or_builds(primitive, cpu_family, mon
     assert_array_equal(other.to_numpy(), 4 * VALUES)
 
 
+@pytest.mark.parametrize("supplies_scratch", [True, False])
+def test_a_bound_call_keeps_its_own_arguments(primitive, cpu_family, supplies_scratch):
+    reversing, stream = primitive(only=[through_scratch(64)]), pl.Stream(cpu_family)
+    src, dst, other = (pl.Memory.from_numpy(VALUES, cpu_family) for _ in range(3))
+    scratch = {"scratchpad": pl.Memory(pl.MemoryDesc((320,), "u8"), cpu_family)} if supplies_scratch else {}
+    reversing.execute(stream, src=src, dst=dst, **scratch)
+    again = reversing._bound(stream, {"src": src, "dst": dst, **scratch})
+    reversing.execute(stream, src=other, dst=src)
+    again()
+    stream.wait()
+    assert_array_equal(dst.to_numpy(), 4 * VALUES)
+
+
 @pytest.mark.parametrize("shares_stream", [True, False])
 def test_threads_share_a_primitive_that_uses_scratch(primitive, cpu_family, shares_stream):
     reversing, common = primitive(first=[plan(TOO_WIDE)], last=[through_scratch(64)]), pl.Stream(cpu_family)
