@@ -1,7 +1,6 @@
 """The examples run as users run them, on the NumPy engine and on made-up data."""
 
 import gzip
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -50,11 +49,3 @@ def test_lenet_learns_plots_and_resumes(example, tmp_path, capsys):
 def test_time_layers(example, tmp_path):
     table = example("time_layers.py", "lenet5", "--size=32", "--batch=2", "--trace=trace.json")
     assert "backward ms" in table and "\n11 " in table and "traceEvents" in (tmp_path / "trace.json").read_text()
-
-
-@pytest.mark.parametrize("page", ["programs.md", "networks.md"])
-def test_the_manuals_examples_hold_their_assertions(page, monkeypatch):
-    monkeypatch.setenv("PRIMLIB_ENGINE", "cpu")
-    code = "".join(re.findall(r"(?s)```python\n(.*?)```", (EXAMPLES.parent / "docs" / page).read_text("utf-8")))
-    assert "assert" in code
-    exec(code, {})

@@ -1,5 +1,6 @@
 """Tensor programs: a graph of operations, with gradients, compiled to fused primitives in one arena."""
 
+from primlib.graph import maps as maps
 from primlib.graph import saving as saving
 from primlib.graph.maps import (
     abs,
@@ -59,9 +60,8 @@ from primlib.graph.shapes import concat, dilate, flip, gather, pad, reshape, sli
 
 __all__ = [
     "Graph", "Profile", "Program", "Value", "abs", "add", "apply", "astype", "attention", "batch_norm", "broadcast",
-    "concat",
-    "conv", "copy", "cos", "dilate", "div", "elementwise", "eltwise", "equal", "exp", "fill", "flip", "gather",
-    "gradients", "greater", "greater_equal", "layer_norm", "less", "less_equal", "linear", "load", "log",
+    "concat", "conv", "copy", "cos", "dilate", "div", "elementwise", "eltwise", "equal", "exp", "fill", "flip",
+    "gather", "gradients", "greater", "greater_equal", "layer_norm", "less", "less_equal", "linear", "load", "log",
     "log_softmax", "logical_and", "logical_not", "logical_or", "lrn", "matmul", "max", "maximum", "mean", "min",
     "minimum", "mul", "neg", "not_equal", "outer", "pad", "pool", "pow", "random", "relu", "reshape", "sin", "slice",
     "softmax", "sqrt", "sub", "sum", "transpose", "update", "where",

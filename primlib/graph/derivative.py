@@ -31,7 +31,7 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "sin": (lambda d, y, a: d * e.cos(a),),
     "cos": (lambda d, y, a: -d * e.sin(a),),
 }
-_FLAT = ("variable", "constant", "rint", "floor", "ceil", "lt", "le", "eq", "ne", "and", "or", "not")
+_FLAT = ("variable", "constant", "rint", "floor", "lt", "le", "eq", "ne", "and", "or")
 
 
 def derivative(formula: Expr, variable: Expr, change: Expr) -> Expr | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from primlib import expr as e
 from primlib.attr import MAX_POST_OPS, PostFormula
 from primlib.expr import Expr
-from primlib.graph.maps import formula_of, is_relu, map_node
+from primlib.graph.maps import formula_of, is_relu, known_formula, map_node
 from primlib.graph.nodes import Graph, Node, Value
 
 MAX_INPUTS = 12  # of one kernel; OpenCL promises only 1024 bytes of arguments
@@ -37,9 +37,8 @@ class _Group:
             for value in node.inputs.values():
                 if value not in formulas:
                     formulas[value], inputs[f"x{len(inputs)}"] = e.variable(f"x{len(inputs)}"), value
-            formula = formula_of(node)
-            assert formula is not None
-            formulas[node.result] = formula.substitute(**{name: formulas[value] for name, value in node.inputs.items()})
+            arguments = {name: formulas[value] for name, value in node.inputs.items()}
+            formulas[node.result] = known_formula(node).substitute(**arguments)
         last = self.nodes[0]
         return map_node(formulas[last.result], inputs, last.result, last.scope)
 

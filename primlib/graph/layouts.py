@@ -139,9 +139,10 @@ def _agreed(
 
     Row-major is every tensor's default, so any other layout among them was chosen for a reason, and wins.
     """
-    largest = [desc for desc in inputs.values() if desc.size == max(other.size for other in inputs.values())]
-    if not largest:
+    if not inputs:
         return wanted
+    most = max(desc.size for desc in inputs.values())
+    largest = [desc for desc in inputs.values() if desc.size == most]
     model = next((desc for desc in largest if _inner(desc) != _inner(MemoryDesc(desc.dims))), largest[0])
     chosen = inputs | {name: desc for name, desc in wanted.items() if _inner(desc) == _inner(model)}
     strays = (name for name, desc in own.items() if desc.dims == model.dims)

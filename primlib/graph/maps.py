@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from primlib import expr as e
 from primlib.dtypes import DTYPES
-from primlib.errors import InvalidArgument
+from primlib.errors import InvalidArgument, to_f32
 from primlib.expr import Expr
 from primlib.formulas import BINARY, ELTWISE
 from primlib.graph.nodes import Graph, Node, Value, graph_of, operands
@@ -19,6 +20,7 @@ from primlib.graph.shapes import with_rank
 from primlib.primitives.map import Map
 
 Operand: TypeAlias = "Value | ArrayLike"
+EXACT_IN_F32 = 2**24  # it holds every integer up to this
 
 
 def elementwise(function: Callable[..., Expr | float], *given: Any, dtype: str | None = None) -> Value:
@@ -39,7 +41,23 @@ def elementwise(function: Callable[..., Expr | float], *given: Any, dtype: str |
         raise InvalidArgument(f"function cannot be traced on {len(given)} operands: {error}") from error
     if unknown := set(formula.variables()) - inputs.keys():
         raise InvalidArgument(f"function reads {min(unknown)!r}; it may only read its operands")
-    return add_map(formula, inputs, Value(graph, dims, dtype))
+    like = Value(graph, dims, dtype)
+    if formula.args and not DTYPES[dtype].is_float and "s32" in (dtype, *(x.dtype for x in values.values())):
+        formula = _with_all_digits(formula)
+    return add_map(formula, inputs, like)
+
+
+def _with_all_digits(formula: Expr) -> Expr:
+    """A Map rounds its numbers to f32, so a longer integer is written as the sum of two."""
+    long = (x for x in formula.nodes() if x.op == "constant" and EXACT_IN_F32 < math.fabs(x.number) < 2**48)
+    return replaced(formula, {x: e.lift(high := to_f32(x.number)) + (x.number - high) for x in long})
+
+
+def replaced(formula: Expr, changes: Mapping[Expr, Expr]) -> Expr:
+    done = dict(changes)
+    for term in formula.nodes():
+        done.setdefault(term, Expr(term.op, tuple(done[arg] for arg in term.args), term.text))
+    return done[formula]
 
 
 def fill(graph: Graph, dims: Sequence[int], number: float, dtype: str = "f32") -> Value:
@@ -50,6 +68,8 @@ def fill(graph: Graph, dims: Sequence[int], number: float, dtype: str = "f32") -
 
 def broadcast(x: Value, dims: Sequence[int]) -> Value:
     like = Value(graph_of([x]), tuple(dims), x.dtype)
+    if x.ndim > like.ndim or any(size not in (1, full) for size, full in zip(x.dims[::-1], like.dims[::-1])):
+        raise InvalidArgument(f"x has dims {x.dims}; to broadcast to {like.dims}, each must be equal or 1")
     return x if like.dims == x.dims else add_map(e.variable("x"), {"x": with_rank(x, like.ndim)}, like)
 
 
@@ -75,6 +95,12 @@ def formula_of(node: Node) -> Expr | None:
         return None
     formula = getattr(node.op, "formula", None)
     return formula if isinstance(formula, Expr) else None
+
+
+def known_formula(node: Node) -> Expr:
+    formula = formula_of(node)
+    assert formula is not None
+    return formula
 
 
 def is_relu(node: Node) -> bool:

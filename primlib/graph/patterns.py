@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from primlib import expr as e
 from primlib.expr import Expr
-from primlib.graph.maps import formula_of, map_node
+from primlib.graph.fusion import MAX_TERMS
+from primlib.graph.maps import formula_of, known_formula, map_node, replaced
 from primlib.graph.nodes import Graph, Node, Value
 from primlib.graph.views import Reshape, Transpose
 from primlib.primitives.attention import Attention
@@ -30,12 +33,9 @@ class _Links:
     def maker(self, value: Value, kind: type = object) -> Node | None:
         """The node that computes `value`, if it is of this kind, has no attributes and gives nothing else."""
         node = self.makers.get(value)
-        is_simple = node and len(node.outputs) == 1 and not node.attr.changes_values
-        return (
-            node
-            if node and is_simple and isinstance(node.op, kind) and not node.op.parameters.get("semiring")
-            else None
-        )
+        if not node or not isinstance(node.op, kind) or node.op.parameters.get("semiring"):
+            return None
+        return node if len(node.outputs) == 1 and not node.attr.changes_values else None
 
     def feeder(self, value: Value, kind: type = object) -> Node | None:
         """As `maker`, if only one node reads the value."""
@@ -66,9 +66,11 @@ def _attention(links: _Links, last: Node) -> list[Node] | None:
         return None
     scores = links.unreshaped(softmax.inputs["src"])
     scoring = links.feeder(scores) if scores in links.makers and formula_of(links.makers[scores]) is not None else None
+    if scoring and len(known_formula(scoring).nodes()) > MAX_TERMS:
+        return None
     for name, products in scoring.inputs.items() if scoring else [("x", scores)]:
         first = links.feeder(products, Matmul)
-        parts = _scale_and_mask(_formula(scoring) if scoring else X, e.variable(name))
+        parts = _scale_and_mask(known_formula(scoring) if scoring else X, e.variable(name))
         if not first or not parts or "bias" in first.inputs or not products.dims == scores.dims == weights.dims:
             continue
         query, turned, value = first.inputs["src"], first.inputs["weights"], last.inputs["weights"]
@@ -88,7 +90,7 @@ def _attention_nodes(
     inputs = {"query": query, "key": key, "value": last.inputs["weights"]}
     if added is not None and scoring:
         read = [scoring.inputs[name].dims for name in added.variables()]
-        inputs["mask"] = Value(query.graph, tuple(map(max, zip([1] * query.ndim, *read))), "f32")
+        inputs["mask"] = Value(query.graph, np.broadcast_shapes((1,) * query.ndim, *read), "f32")
         nodes.append(map_node(added, scoring.inputs, inputs["mask"], last.scope))
     mask = inputs["mask"].desc if "mask" in inputs else None
     op = Attention(query.desc, key.desc, inputs["value"].desc, mask, last.result.desc, scale=scale)
@@ -127,14 +129,13 @@ def _layer_norm(links: _Links, last: Node) -> list[Node] | None:
     if formula_of(last) is None or any(x.dtype != "f32" for x in (*last.inputs.values(), last.result)):
         return None
     named = {e.variable(name): value for name, value in last.inputs.items()}
-    for quotient in _formula(last).nodes():
+    for quotient in known_formula(last).nodes():
         if quotient.op != "div" or not named.keys() >= set(quotient.args):
             continue
         centred, root = (named[arg] for arg in quotient.args)
         x, epsilon = _centred_from(links, centred), _deviation_of(links, root, centred)
-        rest = _replaced(_formula(last), quotient, X)
         if x is not None and epsilon is not None and x.dims == last.result.dims:
-            normal = Value(x.graph, x.dims, x.dtype)
+            normal, rest = Value(x.graph, x.dims, x.dtype), replaced(known_formula(last), {quotient: X})
             op = LayerNormForward(x.desc, normal.desc, epsilon=epsilon)
             return [
                 Node(op, {"src": x}, {"dst": normal}, scope=last.scope),
@@ -169,16 +170,3 @@ def _row_mean_of(links: _Links, mean: Value) -> Value | None:
     node = links.maker(mean, Reduction)
     is_mean = node and (node.op.parameters["algorithm"], node.op.parameters["axes"]) == ("mean", (mean.ndim - 1,))
     return node.inputs["src"] if node and is_mean and mean.dtype == node.inputs["src"].dtype == "f32" else None
-
-
-def _formula(node: Node) -> Expr:
-    formula = formula_of(node)
-    assert formula is not None
-    return formula
-
-
-def _replaced(formula: Expr, old: Expr, new: Expr) -> Expr:
-    done = {old: new}
-    for node in formula.nodes():
-        done.setdefault(node, Expr(node.op, tuple(done[arg] for arg in node.args), node.text))
-    return done[formula]

@@ -55,8 +55,8 @@ def listing(steps: Sequence[Step], implementations: Sequence[str]) -> list[str]:
 
     lines = []
     for step, implementation in zip(steps, implementations):
-        op, places = step.pd.op, step.places
-        inputs = [f"{name}={spell(at)}" for name, at in places.items() if name not in (*step.outputs, "scratchpad")]
+        op, places, written = step.pd.op, step.places, (*step.outputs, "scratchpad")
+        inputs = [f"{name}={spell(at)}" for name, at in places.items() if name not in written]
         results = ", ".join(f"{spell(places[name])} {places[name].desc}" for name in step.outputs)
         kind = type(op).__name__ + "".join(f"+{type(post_op).__name__}" for post_op in step.pd.attr.post_ops)
         algorithm = [step.pd.algorithm] if step.pd.algorithm else []

@@ -6,7 +6,7 @@ import itertools
 import statistics
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 
 from primlib.arrays import as_array
 from primlib.engine import Engine
-from primlib.errors import InvalidArgument, check_int, check_type
-from primlib.graph import folding, fusion, patterns, saving
+from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
+from primlib.graph import folding, fusion, integers, patterns, saving
 from primlib.graph.files import FilePath
 from primlib.graph.machine import MAX_BUFFER, Machine
+from primlib.graph.maps import EXACT_IN_F32
 from primlib.graph.nodes import Graph, Value, check_name
 from primlib.graph.profile import Profile, Timing, listing
 from primlib.graph.shapes import locate_index
@@ -57,6 +58,7 @@ class Program:
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
         self._graph, compiled = check_type("graph", graph, Graph).copy(), graph.copy()
         shared = _check_shared(graph, self.engine, {} if state is None else state)
+        self._guards = integers.make_exact(compiled, self.engine)
         for run_pass in PASSES if optimize else ():
             run_pass(compiled)
         self._machine = Machine(compiled, self.engine, shared, check_int("max_buffer", max_buffer, 1))
@@ -106,59 +108,76 @@ class Program:
             if values.shape != value.dims:
                 rule = "of that rank and no larger" if pad else "equal, or smaller with pad=True"
                 raise InvalidArgument(f"array has shape {values.shape}; for dims {value.dims} it must be {rule}")
-            memory.write(np.atleast_1d(values))
+            with self._lock:
+                memory.write(np.atleast_1d(values))
+                self._unset.pop(name, None)
         except ValueError as error:
             raise InvalidArgument(f"{name!r}: {error}") from None
-        self._unset.pop(name, None)
 
-    def execute(self) -> None:
-        """Run every step and wait, once. Nothing is allocated."""
-        if self._unset:
-            raise InvalidArgument(f"the inputs {list(self._unset)} have no values; set them before running")
+    def execute(self, *, progress: Callable[[range], Iterable[int]] | None = None) -> None:
+        """Run every step and wait, once. Nothing is allocated.
+
+        `progress`, such as `tqdm`, wraps the steps' numbers. Each step is then waited for, and so is its compile.
+        """
         with self._lock:
-            self._machine.execute()
+            if self._unset:
+                raise InvalidArgument(f"the inputs {list(self._unset)} have no values; set them before running")
+            if progress is None:
+                self._machine.execute()
+            else:
+                for number in progress(range(len(self._machine.steps))):
+                    self._time_step(number)
+            self._has_run = False
+            for name, scope in self._guards.items():
+                if (peak := self._machine.outputs[name].to_numpy().item()) >= EXACT_IN_F32:
+                    rule = f"without f64, {self.engine.name} computes them exactly only below 2^24"
+                    raise Unimplemented(f"integers{f' in {scope!r}' * bool(scope)} come to {peak:.0f}; {rule}")
             self._has_run = True
 
     def read(self, name: str, index: Any = ...) -> np.ndarray:
         """A copy of an output or a state, or of its part `[index]`. Only the bytes that the part spans are fetched."""
         value, memory = self._find(name, "output", self.outputs, self._machine.outputs)
-        if name in self.outputs and not self._has_run:
-            raise InvalidArgument(f"output {name!r} has no values; run the program first")
-        if index is ...:
-            return memory.to_numpy().reshape(value.dims)
-        region, backwards, dims = locate_index(value, index)
-        if (located := region.locate(memory.desc)) is None:
-            return np.array(self.read(name)[index])
-        return np.flip(memory.view(*located).to_numpy(), tuple(backwards)).reshape(dims).copy()
+        with self._lock:
+            if name in self.outputs and not self._has_run:
+                raise InvalidArgument(f"output {name!r} has no values; run the program first")
+            if index is ...:
+                return memory.to_numpy().reshape(value.dims)
+            region, backwards, dims = locate_index(value, index)
+            if (located := region.locate(memory.desc)) is None:
+                return np.array(self.read(name)[index])
+            return np.flip(memory.view(*located).to_numpy(), tuple(backwards)).reshape(dims).copy()
 
     def profile(self, repeats: int = 3) -> Profile:
         """Each step's median time, waited for on its own, after one run to warm up. The state is left as it was."""
         repeats, machine = check_int("repeats", repeats, 1), self._machine
-        times: list[list[float]] = [[] for _ in machine.steps]
         with self._lock:
             before = {name: machine.state[name].to_numpy() for name in self._graph.updates}
             try:
                 self.execute()
-                for _, (number, primitive) in itertools.product(range(repeats), enumerate(machine.primitives)):
-                    start = time.perf_counter()
-                    primitive.execute(machine.stream, **machine.arguments[number])
-                    machine.stream.wait()
-                    times[number].append(time.perf_counter() - start)
+                runs = [[*map(self._time_step, range(len(machine.steps)))] for _ in range(repeats)]
             finally:
                 for name, values in before.items():
                     machine.state[name].write(values)
-        rows = zip(self._lines(), machine.primitives, machine.steps, map(statistics.median, times))
+        rows = zip(self._lines(), machine.primitives, machine.steps, map(statistics.median, zip(*runs)))
         return Profile(tuple(Timing(line, run.impl_name, step.scope, seconds) for line, run, step, seconds in rows))
 
     def save(self, path: FilePath) -> None:
         """Save the graph as it was given, with the state as it is now."""
         graph = self._graph.copy()
-        graph.initial = {x: self.state[name].to_numpy().reshape(x.dims) for name, x in graph.states.items()}
+        with self._lock:
+            graph.initial = {x: self.state[name].to_numpy().reshape(x.dims) for name, x in graph.states.items()}
         saving.save(graph, path)
 
     def __str__(self) -> str:
         sizes = f"arena: {self.arena_size} bytes in {len(self._machine.arena.buffers)} buffers, {self.live_size} live"
         return "\n".join([*self._lines(), sizes])
+
+    def _time_step(self, number: int) -> float:
+        """Execute one step, and wait for it."""
+        machine, start = self._machine, time.perf_counter()
+        machine.primitives[number].execute(machine.stream, **machine.arguments[number])
+        machine.stream.wait()
+        return time.perf_counter() - start
 
     def _lines(self) -> list[str]:
         return listing(self._machine.steps, [primitive.impl_name for primitive in self._machine.primitives])

@@ -13,7 +13,7 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.formulas import ELTWISE, USE_DST
 from primlib.graph.derivative import derivative
-from primlib.graph.maps import add_map, formula_of, is_relu
+from primlib.graph.maps import add_map, formula_of, is_relu, known_formula
 from primlib.graph.nodes import Node, Value, graph_of
 from primlib.graph.views import Reshape, Slice, Transpose, Update
 from primlib.op import Op
@@ -104,8 +104,7 @@ def _reverse(node: Node, dy: Value, needed: list[str], rectified: dict[Value, Va
 
 
 def _by_formula(op: Op, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    formula, parts = formula_of(node), {}
-    assert formula is not None
+    formula, parts = known_formula(node), {}
     for name in needed:
         if (change := derivative(formula, e.variable(name), e.variable("dy"))) is not None:
             x = node.inputs[name]

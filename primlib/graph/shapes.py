@@ -6,6 +6,7 @@ import builtins
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def update(x: Value, index: Any, patch: Value | ArrayLike) -> Value:
 def gather(x: Value, indices: Value | ArrayLike, axis: int = 0) -> Value:
     """NumPy's `take`: the dims of `indices` replace `axis`. An index that is negative or too large gives 0."""
     x, indices = operands(x, indices)
-    (axis,) = check_axes("axis", check_int("axis", axis, -x.ndim), x)
+    axis = check_axis(axis, x)
     if indices.dtype not in ("s32", "s8", "u8"):
         raise InvalidArgument(f"indices is {indices.dtype}; it must hold integers")
     row = reshape(indices.astype("s32"), [indices.size if dim == axis else 1 for dim in range(x.ndim)])
@@ -86,9 +87,11 @@ def gather(x: Value, indices: Value | ArrayLike, axis: int = 0) -> Value:
 
 
 def concat(values: Sequence[Value], axis: int = 0) -> Value:
-    inputs = {f"src_{i}": value for i, value in enumerate(operands(*values))}
-    check_axes("axis", axis, inputs["src_0"])
-    return inputs["src_0"].graph.add(Concat([value.desc for value in inputs.values()], axis=axis), inputs).result
+    """Values of several types are joined in the type that their sum would have."""
+    parts = operands(*values)
+    op = Concat([part.desc for part in parts], axis=check_axis(axis, parts[0]))
+    op = replace(op, dst=MemoryDesc(op.dst.dims, ops.maps.result_type(parts), "any"))
+    return parts[0].graph.add(op, dict(zip(op.sources, parts))).result
 
 
 def pad(x: Value, padding: Any, value: float = 0.0) -> Value:
@@ -112,11 +115,16 @@ def _padded(x: Value, **parameters: Any) -> Value:
     return x.graph.add(op, {"src": x}, scalar=not x.dims).result
 
 
+def check_axis(axis: int, x: Value, name: str = "axis") -> int:
+    """A negative axis counts from the last. A scalar has none, though its descriptor has one."""
+    return check_int(f"{name}, for x {x.dims},", axis, -x.ndim, x.ndim - 1) % x.ndim
+
+
 def check_axes(name: str, axes: Axes, x: Value) -> list[int]:
-    """None is all of them, and a negative axis counts from the last."""
+    """None is all of them."""
     ndim = check_type("x", x, Value).ndim
     given: Any = range(ndim) if axes is None else axes if np.iterable(axes) else [axes]
-    found = [check_int(f"{name}, for x {x.dims},", axis, -ndim, ndim - 1) % ndim for axis in given]
+    found = [check_axis(axis, x, name) for axis in given]
     if len(set(found)) < len(found):
         raise InvalidArgument(f"{name} is {axes}; it may name each axis only once")
     return found

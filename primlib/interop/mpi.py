@@ -14,7 +14,6 @@ from primlib.errors import Error, InvalidArgument, check_int
 from primlib.graph.files import FilePath
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
-from primlib.nn.network import MAX_SEED
 
 __all__ = ["Trainer", "engine"]
 
@@ -61,15 +60,15 @@ class Trainer(nn.Trainer):
         if failure := self.comm.bcast(failure):
             raise failure
 
+    def _draw(self) -> int:
+        """Or all ranks would drop the same units."""
+        return self.steps * self.comm.size + self.comm.rank
+
     def _loss(self, x: np.ndarray, y: np.ndarray, dtype: str, training: bool) -> float:
         rank, ranks = self.comm.rank, self.comm.size
         own = slice(len(x) * rank // ranks, len(x) * (rank + 1) // ranks)
-        share, loss = len(x[own]) / len(x), 0.0
-        if share:
-            program = self._loaded(x[own], y[own], dtype, training)
-            if "/seed" in program.inputs:  # or all ranks would drop the same units
-                program.set("/seed", [self.network.seed, (self.steps * ranks + rank) % (MAX_SEED + 1)])
-            loss = program.run()["loss"].item()
+        share = len(x[own]) / len(x)
+        loss = super()._loss(x[own], y[own], dtype, training) if share else 0.0
         if training:
             self._average([*self._buckets(), *self.network.buffers.values()], share)
         return self.comm.allreduce(loss * share)

@@ -52,7 +52,7 @@ class Network:
         """The outputs for any number of samples, `batch` at a time."""
         x, batch = self._samples(x), check_int("batch", batch, 1)
         parts = (x[start : start + batch] for start in range(0, len(x), batch))
-        results = [self._feed(self._predictor(len(part)), part).run()["y"] for part in parts]
+        results = [(program := self._predictor(len(part))).run(self._inputs(program, part))["y"] for part in parts]
         return np.concatenate(results) if results else np.empty((0, *self.output_dims), np.float32)
 
     def graph(self, batch: int) -> Graph:
@@ -110,11 +110,8 @@ class Network:
         trace.graph.output("y", y)
         return self._compile(trace.graph)
 
-    def _feed(self, program: Program, x: np.ndarray, step: int = 0) -> Program:
-        program.set("/x", x)
-        if "/seed" in program.inputs:
-            program.set("/seed", [self.seed, step % (MAX_SEED + 1)])
-        return program
+    def _inputs(self, program: Program, x: np.ndarray, step: int = 0) -> dict[str, ArrayLike]:
+        return {"/x": x, "/seed": [self.seed, step % (MAX_SEED + 1)]} if "/seed" in program.inputs else {"/x": x}
 
 
 def _initialize(name: str, memory: Memory, value: Value, initial: Initial, rng: np.random.Generator) -> None:

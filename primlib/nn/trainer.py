@@ -89,7 +89,10 @@ class Trainer:
 
     def program(self, x: ArrayLike, y: ArrayLike) -> Program:
         """The program that `backward` runs for this batch, with its inputs set."""
-        return self._loaded(*self._checked(x, y), training=True)
+        program, inputs = self._prepare(*self._checked(x, y), training=True)
+        for name, array in inputs.items():
+            program.set(name, array)
+        return program
 
     def profile(self, x: ArrayLike, y: ArrayLike, repeats: int = 3) -> Table:
         """Each layer's own time for this batch. A fused kernel counts for one of its layers. Nothing changes."""
@@ -140,13 +143,17 @@ class Trainer:
             raise InvalidArgument(f"x has shape {x.shape} and y {y.shape}; they need as many samples, and at least 1")
         return x, y, self.loss.check(y, self.network.output_dims)
 
-    def _loaded(self, x: np.ndarray, y: np.ndarray, dtype: str, training: bool) -> Program:
-        program = self.network._feed(self._program(y.shape, dtype, training), x, self.steps)
-        program.set("/y", y)
-        return program
+    def _prepare(self, x: np.ndarray, y: np.ndarray, dtype: str, training: bool) -> tuple[Program, dict[str, Any]]:
+        program = self._program(y.shape, dtype, training)
+        return program, self.network._inputs(program, x, self._draw()) | {"/y": y}
+
+    def _draw(self) -> int:
+        """The number that decides this step's random values."""
+        return self.steps
 
     def _loss(self, x: np.ndarray, y: np.ndarray, dtype: str, training: bool) -> float:
-        return self._loaded(x, y, dtype, training).run()["loss"].item()
+        program, inputs = self._prepare(x, y, dtype, training)
+        return program.run(inputs)["loss"].item()
 
     def _compile(self, targets: tuple[int, ...], dtype: str, training: bool) -> Program:
         trace, output = self.network._trace(targets[0], training)

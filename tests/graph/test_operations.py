@@ -77,6 +77,7 @@ def test_agrees_with_numpy(ours, numpys):
         (lambda x: x["s32"] / x["s32"], "f32"),
         (lambda x: x["f64"] > 0, "u8"),
         (lambda x: x["u8"].sum(), "s32"),
+        (lambda x: graph.concat([x["u8"], x["f32"]]), "f32"),
     ],
 )
 def test_result_types(function, dtype):
@@ -143,7 +144,7 @@ def test_random_is_seeded_and_new_in_each_run():
         (lambda g, x: x[::0], "step is not 0"),
         (lambda g, x: x[0, 0, 0], "at most 2 indices"),
         (lambda g, x: graph.gather(x, [0.5]), "must hold integers"),
-        (lambda g, x: graph.update(x, 0, x), "rank of dst"),
+        (lambda g, x: graph.update(x, 0, x), r"x has dims \(2, 3\); to broadcast to \(3,\)"),
         (lambda g, x: graph.apply(pl.Matmul(x.desc, x.T.desc), src=x), r"needs \['src', 'weights'\]"),
         (lambda g, x: graph.apply(pl.Matmul(x.desc, x.T.desc), src=x, weights=x), "describes it as 3x2"),
         (lambda g, x: graph.matmul(x, x.T, attr=pl.Attr([pl.PostSum()])), "add the two values"),
