@@ -16,6 +16,31 @@ VERIFY = """
 --lrn --dir=FWD_D,BWD_D --tag=abx,axb --alg=ACROSS,WITHIN mb3ic20ih6 mb2ic19ih5ls3beta0.6
 --eltwise --dt=f32,f16 --dir=FWD_D,BWD_D --alg=relu,gelu_erf 3x19x7x5
 --reorder --sdt=f32 --ddt=f32,bf16 --stag=abx --dtag=abx,axb,aBx16b 3x72x9x8 2x19x7x5
+--reorder --sdt=f32,s4 --ddt=u4,s8,f8_e4m3,f8_e5m2 --dtag=ba --attr-scales=src:per_dim_1 37x22
+--reorder --runtime-dim-mask=7 --ddt=f32,s8 --dtag=abc,acb 2x19x37
+--matmul --dt=f32,f16 --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 2x70x19:2x19x136
+--matmul --dt=u8:s8:s8,s8:s8:s32 --attr-zero-points=,src:common:2 70x200:200x72 9x4099:4099x12
+--matmul --dt=f16:s4:f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72
+--matmul --semiring=min_plus 70x67:67x72
+--conv --dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 mb3ic24ih9oc20kh3ph1
+--conv --alg=wino --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=abx,axb mb3ic40ih13oc36kh3ph1
+--deconv --dir=FWD_B,BWD_D,BWD_WB mb2ic12ih5oc10oh13kh2sh3ph0
+--ip --dir=FWD_B,BWD_D,BWD_WB mb37ic12ih3oc70
+--attention --dt=f32,f16 --causal=false,bottom_right 2x4x70x24:2x2x131x24:2x2x131x20:1x1x70x131
+--reduction --sdt=f32,f16 --alg=sum,max --attr-post-ops=sum 37x1028:37x1 1031x36:1x36 2x70001:1x1
+--softmax --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 37x1031 2x19x264 1x70000
+--bnorm --flags=CHA --dir=FWD_D,BWD_DW --tag=abx,axb mb17ic12iw301
+--lnorm --flags=CH --dir=FWD_D,BWD_DW --dt=f32,bf16 130x200
+--gnorm --flags=CH --dir=FWD_D,BWD_DW --tag=abx,axb g6mb2ic18iw20
+--prelu --dir=FWD_D,BWD_DW --stag=abx,axb 3x12x20:1x12x1
+--binary --alg=add,select --stag=abx:abx 2x3x196:1x3x1 --alg=sub --stag=aBx8b:abx 2x11x3:2x1x3
+--sum --sdt=f32:bf16:s8 --scales=0.5:2:-1 3x7x5
+--concat --stag=axb 2x8x3:2x12x3:2x4x3
+--shuffle --dir=FWD_D,BWD_D --group=2 2x6x12
+--resampling --dir=FWD_D,BWD_D --tag=axb --alg=nearest,linear mb1ic12ih3oh5iw7ow2
+--gather --dir=FWD_D,BWD_D --dt=f32,f16 50x12:90x1
+--pad --before=-1:4 --after=2:-4 --interior=1:0 --flip=1 --value=3 4x16
+--random --advance=true --tag=axb 2x52x3
 """
 
 TIMED = {
