@@ -1,9 +1,12 @@
 ## f32 functions that CPU drivers compute slowly. `n` is the vector width, or empty for a scalar.
 
 <%def name="function(op, n)">
-  <% names = ["x", "y"] if op == "pow" else ["x"] %>
+  <%
+    is_cpu = "defined(__x86_64__) || defined(__aarch64__)"
+    names, is_own = (["x", "y"], f"({is_cpu}) && defined(cl_khr_fp64)") if op == "pow" else (["x"], is_cpu)
+  %>
 static inline float${n} ${op}_fast${n}(${", ".join(f"float{n} {name}" for name in names)}) {
-  #if defined(__x86_64__) || defined(__aarch64__)
+  #if ${is_own}
   ${getattr(local, op)(n)}
   #else
   return ${op}(${", ".join(names)});

@@ -8,7 +8,7 @@ from primlib.cl import printer
 from primlib.cl.arithmetic import OWN_FUNCTIONS, lowered
 from primlib.cl.epilogue import VALUE, Epilogue
 from primlib.cl.index import LANE, Bound, Index, condition
-from primlib.cl.plan import Tensor
+from primlib.cl.plan import ALIGNMENT, Tensor
 from primlib.cl.printer import vector
 from primlib.dtypes import DTYPES, INT4
 from primlib.expr import Expr
@@ -58,9 +58,17 @@ class Emitter:
             return f"{base} + {varying.operand} + {offset.constant}"
         return f"{base} + {offset.operand}" if offset.low >= 0 else f"{base} + (index_t)({offset})"
 
+    def element(self, base: str, offset: Index) -> str:
+        """What `pointer` points at."""
+        if offset.terms and 0 < offset.constant <= offset.low:
+            return f"({self.pointer(base, offset - offset.constant)})[{offset.constant}]"
+        return f"{base}[{offset}]" if offset.low >= 0 else f"{base}[(index_t)({offset})]"
+
     def read(self, tensor: Tensor, offset: Index, width: int = 1, bounds: Bounds = (), fill: str = "0") -> str:
         """Unconverted elements, and `fill` for those out of bounds."""
         kind = self.storage(tensor, width)
+        if condition(bounds) == "false":
+            return f"({kind})({fill})"
         if width > 1 and LANE not in offset.variables and not _by_lane(bounds):
             return f"({kind})({self.read(tensor, offset, 1, bounds, fill)})"
         has_halves = tensor.desc.dtype in INT4
@@ -72,10 +80,10 @@ class Emitter:
         if has_halves:
             text = self._call("halves", tensor.desc.dtype, width, f"{tensor.name}, {offset.at(0)}")
         elif width == 1:
-            text = f"*({address})"
+            text = self.element(tensor.name, offset.at(0))
         elif not self.aligned:
             text = self._call("get", tensor.desc.dtype, width, address)
-        elif not self.is_aligned(offset, width):
+        elif not self.is_aligned(tensor, offset, width):
             text = f"vload{width}(0, {address})"
         elif kind.startswith("ushort"):
             words = vector("uint", width // 2)
@@ -90,16 +98,17 @@ class Emitter:
         assert tensor.desc.dtype not in INT4, "two work-items could share a byte"
         kind = self.storage(tensor, width)
         if width > 1 and not is_whole(offset, width, bounds):
-            parts = (self.write(tensor, offset.at(i), f"parts.s{i:x}", 1, _at(bounds, i)) for i in range(width))
+            kept = (i for i in range(width) if condition(_at(bounds, i)) != "false")
+            parts = (self.write(tensor, offset.at(i), f"parts.s{i:x}", 1, _at(bounds, i)) for i in kept)
             return "\n".join(["{", f"const {kind} parts = {value};", *parts, "}"])
         address, test = self.pointer(tensor.name, offset.at(0)), condition(bounds)
         if width == 1:
-            text = f"*({address}) = {value};"
+            text = f"{self.element(tensor.name, offset.at(0))} = {value};"
         elif tensor.streams and offset.at(0).is_multiple_of(width):
             text = f"{self._call('stream', tensor.desc.dtype, width, f'{value}, {tensor.name}, {address}')};"
         elif not self.aligned:
             text = f"{self._call('put', tensor.desc.dtype, width, f'{value}, {address}')};"
-        elif not self.is_aligned(offset, width):
+        elif not self.is_aligned(tensor, offset, width):
             text = f"vstore{width}({value}, 0, {address});"
         elif kind.startswith("ushort"):
             text = f"*(global {vector('uint', width // 2)} *)({address}) = {self._call('pack', 'u16', width, value)};"
@@ -123,8 +132,8 @@ class Emitter:
         self, epilogue: Epilogue, coordinates: Sequence[Index], value: str = "", width: int = 1, bounds: Bounds = ()
     ) -> str:
         """A statement that takes `value` through the epilogue and stores it. Every kernel's output ends here."""
-        shared = [bound for bound in bounds if LANE not in bound.value.variables]
-        varying = [bound for bound in bounds if LANE in bound.value.variables]
+        shared = [bound for bound in bounds if not bound.is_by_lane]
+        varying = [bound for bound in bounds if bound.is_by_lane]
         value = self.result(epilogue, coordinates, value, width, varying)
         text = self.store(epilogue.output, epilogue.output.at(coordinates), value, width, varying)
         return f"if ({condition(shared)}) {text}" if condition(shared) else text
@@ -143,11 +152,9 @@ class Emitter:
         """The floats that `finish` would store."""
         named = [tensor for tensor in epilogue.tensors if tensor.name in epilogue.formula.variables()]
         inputs = {tensor.name: self.load(tensor, tensor.at(coordinates), width, bounds) for tensor in named}
-        return (
-            value
-            if epilogue.formula == VALUE
-            else self.apply("epilogue", epilogue.formula, width, value=value, **inputs)
-        )
+        if epilogue.formula == VALUE:
+            return value
+        return self.apply("epilogue", epilogue.formula, width, value=value, **inputs)
 
     def apply(self, name: str, formula: Expr, width: int = 1, /, **values: str) -> str:
         """A call of the formula on C expressions of `width` floats."""
@@ -183,8 +190,10 @@ class Emitter:
             value = f"convert_{vector('float', width)}({value})"
         return self._call("from_float", dtype, width, value) if dtype in _NARROW_FLOATS else value
 
-    def is_aligned(self, offset: Index, width: int) -> bool:
-        return self.aligned and offset.at(0).is_multiple_of(width)
+    def is_aligned(self, tensor: Tensor, offset: Index, width: int) -> bool:
+        """Whether a pointer to the vector's type may point there."""
+        fits = width * DTYPES[tensor.desc.dtype].size <= ALIGNMENT
+        return self.aligned and fits and offset.at(0).is_multiple_of(width)
 
     def _call(self, function: str, dtype: str, width: int, value: str) -> str:
         return f"{self._function(function, dtype, width)}({value})"
@@ -203,8 +212,8 @@ def is_whole(offset: Index, width: int, bounds: Bounds = ()) -> bool:
 
 
 def _by_lane(bounds: Bounds) -> bool:
-    return any(LANE in bound.value.variables and condition([bound]) for bound in bounds)
+    return any(bound.is_by_lane and condition([bound]) for bound in bounds)
 
 
 def _at(bounds: Bounds, lane: int) -> Bounds:
-    return [Bound(bound.value.at(lane), bound.limit) for bound in bounds]
+    return [bound.at(lane) for bound in bounds]

@@ -231,6 +231,13 @@ class Bound(NamedTuple):
     def substitute(self, **values: Index | int) -> Bound:
         return Bound(self.value.substitute(**values), self.limit)
 
+    def at(self, lane: int) -> Bound:
+        return Bound(self.value.at(lane), self.limit)
+
+    @property
+    def is_by_lane(self) -> bool:
+        return LANE in self.value.variables
+
 
 def var(name: str, size: float = math.inf) -> Index:
     """The kernel's `index_t` variable `name`, whose values are below `size`."""

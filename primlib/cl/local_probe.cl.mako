@@ -1,4 +1,4 @@
-## Fills `plan` words of local memory with their own numbers, and adds them up.
+## Fills local memory with each word's own number, and adds them up.
 local uint words[${plan}];
 for (uint i = get_local_id(0); i < ${plan}; i += 32) words[i] = i;
 barrier(CLK_LOCAL_MEM_FENCE);

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from primlib.cl.index import Index, as_index
+from primlib.cl.index import Index, as_index, ceil_div
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 
 # Below this, offsets and coordinates fit 32 bits, with room for padding and for the work-items past an edge.
 SMALL_INDEX = 2**31
+ALIGNMENT = 64  # bytes; of every tensor in scratch, and what a GPU's kernel assumes of the others
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Tensor:
     name: str
     desc: MemoryDesc
     writes: bool = False
-    scratch: int | None = None  # a multiple of 64
+    scratch: int | None = None  # a multiple of ALIGNMENT
     groups: tuple[int, ...] = ()  # for scales and zero points: how many coordinates of each dim share an element
     streams: bool = False  # whether aligned vectors are stored past a CPU's caches
 
@@ -30,6 +31,20 @@ class Tensor:
         """The offset of an element. Dims of size 1 broadcast."""
         indices = [as_index(coordinate) for coordinate in coordinates]
         return self.desc.offset([index // group for index, group in zip(indices, self.groups)] or indices)
+
+    @property
+    def scratch_end(self) -> int:
+        """Where the next tensor in scratch may start."""
+        return 0 if self.scratch is None else self.scratch + ceil_div(self.desc.nbytes, ALIGNMENT) * ALIGNMENT
+
+
+def in_scratch(shapes: Mapping[str, Sequence[int]], dtype: str = "f32", start: int = 0) -> dict[str, Tensor]:
+    """Tensors side by side, from byte `start` on."""
+    tensors = {}
+    for name, dims in shapes.items():
+        tensors[name] = Tensor(name, MemoryDesc(dims, dtype), writes=True, scratch=start)
+        start = tensors[name].scratch_end
+    return tensors
 
 
 @dataclass(frozen=True)
@@ -61,8 +76,10 @@ class Launch:
 
     @property
     def index_type(self) -> str:
-        spans = (max(tensor.desc.span, *tensor.desc.dims) for tensor in self.tensors)
-        largest = max(*spans, *self.scalars.values(), math.prod(self.grid) * math.prod(self.group))
+        """A broadcast tensor has more elements than its span, and windows reach well past the end of a dim."""
+        descs = (tensor.desc for tensor in self.tensors)
+        reaches = (max(desc.span, desc.size, 2 * max(desc.dims)) for desc in descs)
+        largest = max(*reaches, *self.scalars.values(), math.prod(self.grid) * math.prod(self.group))
         return "uint" if largest < SMALL_INDEX and not self.wide else "ulong"
 
 

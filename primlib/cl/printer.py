@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from decimal import Decimal
 
 from primlib.expr import Expr
 
@@ -14,13 +15,13 @@ _FORMS = {"neg": "-{}", "abs": "fabs({})", "where": "{} ? {} : {}"}
 
 
 def literal(value: float, real: str = "float") -> str:
-    """The nearest float or double, exactly and in any locale."""
+    """The nearest float or double, exactly and in any locale: a compiler may round other decimals either way."""
     value, suffix = (ctypes.c_float(value).value, "f") if real == "float" else (float(value), "")
     if not math.isfinite(value):
         text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
         return text if suffix else f"(double){text}"
-    if value.is_integer() and abs(value) < 2**24:
-        return f"{value:.1f}{suffix}"
+    if abs(value) < 2**24 and Decimal(repr(value)) == Decimal(value) and len(repr(value)) <= 11:
+        return f"{value!r}{suffix}"
     mantissa, exponent = value.hex().split("p")
     return f"{mantissa.rstrip('0').rstrip('.')}p{exponent}{suffix}"
 
@@ -39,6 +40,8 @@ def function(name: str, formula: Expr, width: int, scalar: str = "float") -> str
             texts[node] = node.text
         elif node.op == "constant":
             texts[node] = literal(node.number, scalar) if width == 1 else f"({real})({literal(node.number, scalar)})"
+        elif node is formula:
+            texts[node] = operation(node.op, [texts[arg] for arg in node.args])
         else:
             texts[node] = f"t{len(lines)}"
             kind = truth if node.op in TESTS else real

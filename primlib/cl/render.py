@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+from itertools import takewhile
 
 from primlib.cl.emitter import STORAGE, Emitter
+from primlib.cl.plan import ALIGNMENT as ALIGNMENT
 from primlib.cl.plan import Launch
 from primlib.cl.templates import TEMPLATES
-
-ALIGNMENT = 64  # bytes; what an `aligned` source assumes of every tensor
+from primlib.cl.tidy import indented, simplified
 
 _TEMPLATES = TEMPLATES
 
@@ -19,37 +20,28 @@ def kernel_name(launch: Launch) -> str:
 
 
 def render(launch: Launch, aligned: bool) -> str:
+    """The comment with which a template starts becomes the source's header. A plug-in's text is only indented."""
     io = Emitter(aligned, functools.partial(_conversion, launch.real), launch.real)
     tensors = {tensor.name: tensor for tensor in launch.tensors}
-    body = TEMPLATES.get_template(launch.template).render(plan=launch.plan, io=io, **tensors)
+    template = TEMPLATES.get_template(launch.template)
+    body = template.render(plan=launch.plan, io=io, **tensors)
     spaces = {name: "global" if tensor.writes else "global const" for name, tensor in tensors.items()}
     restrict = {name: "" if launch.in_place or name in launch.ordered else "restrict " for name in tensors}
     parameters = [f"{space} char *{restrict[name]}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
     source = TEMPLATES.get_template("include/kernel.cl.mako").render(
+        header=[line[2:] for line in takewhile(lambda line: line.startswith("##"), template.source.splitlines())],
         launch=launch,
         io=io,
         name=kernel_name(launch),
         group=", ".join(map(str, (*launch.group, 1, 1)[:3])),
         parameters=parameters + [f"index_t {name}" for name in launch.scalars],
         pointers=[(name, f"{spaces[name]} {io.storage(tensor)} *") for name, tensor in tensors.items()],
-        restrict=restrict,
         body=body,
         real_widths=sorted(set(re.findall(r"\breal(\d*)\b", " ".join([body, *io.functions.values()])))),
     )
-    return _indented(source)
+    return indented(source) if launch.template.startswith("plugin/") else simplified(source)
 
 
 def _conversion(real: str, direction: str, dtype: str, width: int) -> str:
     template = TEMPLATES.get_template("include/convert.cl.mako").get_def(direction)
     return template.render(dtype, STORAGE.get(dtype), width if width > 1 else "", real).strip()
-
-
-def _indented(source: str) -> str:
-    """Indent by nesting, and drop the blank lines that defs leave inside a function."""
-    lines, depth = [], 0
-    for line in map(str.strip, source.splitlines()):
-        code = line.partition("//")[0]
-        if line or not depth:
-            lines.append("  " * (depth - code.startswith(("}", ")"))) + line)
-        depth += sum(map(code.count, "{(")) - sum(map(code.count, "})"))
-    return "\n".join(lines).strip() + "\n"

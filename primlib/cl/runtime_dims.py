@@ -23,7 +23,7 @@ def known_factor(size: int) -> int:
 
 def sizes(name: str, dims: Sequence[int], runtime: Collection[int]) -> list[Index | int]:
     """`dims`, with a scalar of the launch for each that is in `runtime`."""
-    return [argument(f"{name}_size{dim}", size) if dim in runtime else size for dim, size in enumerate(dims)]
+    return [argument(f"size{dim}_of_{name}", size) if dim in runtime else size for dim, size in enumerate(dims)]
 
 
 def scalars(*indices: Index | int) -> dict[str, int]:
@@ -56,7 +56,7 @@ def opened(tensor: Tensor, runtime: Collection[int], broadcast: Collection[int] 
         stride *= desc.dims[dim] > 1 or (dim in runtime and dim not in broadcast)
         if any(other in runtime for other in inside) and (stride or dim in runtime):
             unit = math.gcd(VECTOR, stride, math.prod(factors[other] for other in inside))
-            strides.append(argument(f"{tensor.name}_stride{dim}", stride // unit) * unit)
+            strides.append(argument(f"stride{dim}_of_{tensor.name}", stride // unit) * unit)
         else:
             strides.append(stride)
     return OpenTensor(**vars(tensor), strides=tuple(strides))

@@ -1,3 +1,4 @@
+## A work-item sums the products of one output element, and finishes it.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%
   semiring, kind = plan.semiring, "long" if plan.is_integer else io.real()
@@ -38,7 +39,7 @@ if (${io.condition(plan.bounds) or "true"}) {
 }
 % for _ in plan.loops:
   % if loop.last:
-  total = ${io.apply("semiring_merge", semiring.merge, a="total", b="sum") if semiring else "total + sum"};
+  total ${"= " + io.apply("semiring_merge", semiring.merge, a="total", b="sum") if semiring else "+= sum"};
   % endif
 }
 % endfor

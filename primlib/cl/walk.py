@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,18 @@ def inner_dim(desc: MemoryDesc) -> int:
     return desc.digits[-1].dim if desc.digits else desc.ndim - 1
 
 
+def from_digits(desc: MemoryDesc, values: Sequence[Index]) -> tuple[Index, ...]:
+    """The coordinates at which the layout's digits have these values."""
+    coordinates = [Index()] * desc.ndim
+    for digit, value in zip(desc.digits, values):
+        coordinates[digit.dim] += value * digit.unit
+    return tuple(coordinates)
+
+
+def outside_padding(desc: MemoryDesc, coordinates: Sequence[Index]) -> tuple[Bound, ...]:
+    return tuple(Bound(at, size) for at, size, padded in zip(coordinates, desc.dims, desc.padded_dims) if size < padded)
+
+
 @dataclass(frozen=True)
 class Walk:
     """A template starts with `walk.begin()` from include/walk.cl.mako, which defines `item`."""
@@ -33,12 +45,10 @@ class Walk:
     @staticmethod
     def over(desc: MemoryDesc, width: int = 1) -> Walk:
         position, count = var("item") * width + lanes(width), math.prod(desc.padded_dims)
-        coordinates = [Index()] * desc.ndim
-        for digit, value in zip(desc.digits, unravel(position, [digit.size for digit in desc.digits])):
-            coordinates[digit.dim] += value * digit.unit
-        bounds = [Bound(coordinates[dim], size) for dim, size in enumerate(desc.dims) if size < desc.padded_dims[dim]]
+        coordinates = from_digits(desc, unravel(position, [digit.size for digit in desc.digits]))
+        bounds = outside_padding(desc, coordinates)
         tail = [Bound(position, f"items * {width} - {-count % width}")] if count % width else []
-        return Walk(width, ceil_div(count, width), tuple(coordinates), (*bounds, *tail), tuple(bounds))
+        return Walk(width, ceil_div(count, width), coordinates, (*bounds, *tail), bounds)
 
     def launch(
         self,

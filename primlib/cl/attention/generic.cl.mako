@@ -1,3 +1,4 @@
+## Attention. A work-item takes one query through all its keys, with a running peak and total of the softmax.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="common" file="common.cl.mako"/>
 <%

@@ -1,3 +1,4 @@
+## Attention. A thread holds some panels of one head's queries along the lanes, and passes runs of keys by them.
 <%namespace name="registers" file="/register_tile/tile.cl.mako"/>
 <%namespace name="common" file="common.cl.mako"/>
 <%

@@ -15,12 +15,6 @@
   % endfor
 </%def>
 
-## A loop that the compiler must unroll, so that arrays indexed by it stay in registers.
-<%def name="unrolled(name, count)">
-  #pragma unroll
-  for (index_t ${name} = 0; ${name} < ${count}; ++${name})\
-</%def>
-
 ## The caller's body is a loop over a work-item's outputs. It defines `m`, `column` and `sum`, and then calls `handle()`.
 ## Under a sum post-op the loop runs twice, first to load and then to store. No load could pass a store to the same
 ## tensor, so in a single loop each would wait out its whole latency. `keep` holds a result in between.

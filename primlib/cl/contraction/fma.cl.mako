@@ -1,4 +1,6 @@
+## A work-group sums one tile of a product. Both factors pass through two buffers in local memory, a step at a time.
 <%namespace name="core" file="/contraction/common.cl.mako"/>
+<%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="arithmetic" file="/contraction/arithmetic.cl.mako"/>
 <%! from dataclasses import replace %>
 <% (a, b), number = plan.sides, plan.problem.number %>
@@ -38,7 +40,7 @@
     % for number, copy in enumerate(side.loader.copies):
       % if side.loader.along_k and width > 1:
         % for lane in range(width):
-  *(${io.pointer(tile, side.place(copy.row, copy.k + lane))}) = ${side.name}_next${number}.s${lane};
+  ${io.element(tile, side.place(copy.row, copy.k + lane))} = ${side.name}_next${number}.s${lane};
         % endfor
       % else:
   *(local ${io.vector(plan.problem.number, width)} *)(${io.pointer(tile, side.place(copy.row, copy.k))}) = ${side.name}_next${number};
@@ -64,16 +66,16 @@
     a, b = f"a[{factors}][i]", f"b[{factors}][j]"
     outer, inner = "ji" if plan.marked == "b" else "ij"
   %>
-  ${core.unrolled(outer, counts[outer])} {
+  ${walk.unrolled(outer, counts[outer])} {
   % if plan.marked:
     if (as_int(${b if plan.marked == "b" else a}) == ${arithmetic.absent()}) continue;
   % endif
   % if plan.zigzag or plan.marked:
-    ${core.unrolled("turn", counts[inner])} {
+    ${walk.unrolled("turn", counts[inner])} {
       const index_t ${inner} = ${outer} % 2 ? ${counts[inner] - 1} - turn : turn;
       sums[i][j] = ${arithmetic.step(problem, "sums[i][j]", a, b)};
   % else:
-    ${core.unrolled("j", counts["j"] // 4)} {
+    ${walk.unrolled("j", counts["j"] // 4)} {
       <% parts = "vload4(j, sums[i])", f"({problem.number}4)({a})", f"vload4(j, b[{factors}])" %>
       vstore4(${arithmetic.step(problem, *parts, 4)}, j, sums[i]);
   % endif
@@ -90,8 +92,8 @@ ${io.vector(number, side.loader.width)} ${", ".join(f"{side.name}_next{i}" for i
 % endfor
 ${number} sums[${4 * a.vectors}][${4 * b.vectors}] = {0};
 % if plan.marked:
-${core.unrolled("i", 4 * a.vectors)}
-${core.unrolled("j", 4 * b.vectors)} {
+${walk.unrolled("i", 4 * a.vectors)}
+${walk.unrolled("j", 4 * b.vectors)} {
   sums[i][j] = ${arithmetic.identity(plan.problem)};
   ${"a[1][i]" if plan.marked == "a" else "b[1][j]"} = as_float(${arithmetic.absent()});
 }
@@ -106,15 +108,16 @@ for (index_t step = first; step < last; ++step) {
   ${stash()}
   ${fetch("step + 1")}
   barrier(CLK_LOCAL_MEM_FENCE);
-  ${core.unrolled("k", plan.depth)} {
+  ${walk.unrolled("k", plan.depth)} {
     ${read("k % 2", var("k", plan.depth))}
     ${multiply("(k + 1) % 2")}
   }
 }
 ${multiply(1)}
+// The sums go through the epilogue, four columns at a time.
 <%core:finish width="${4}" keep="${lambda result: f'vstore4({result}, j, sums[i]);'}" args="handle">
-${core.unrolled("i", 4 * a.vectors)} {
-  ${core.unrolled("j", b.vectors)} {
+${walk.unrolled("i", 4 * a.vectors)} {
+  ${walk.unrolled("j", b.vectors)} {
     const index_t m = tile_m * ${plan.tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
     const index_t column = (tile_n * ${plan.tile.n} + b_first + j * ${b.spacing}) / 4;
     // Without the addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.

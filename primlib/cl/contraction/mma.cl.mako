@@ -1,4 +1,6 @@
+## A work-group sums one tile of a product on the matrix units. The factors pass through stages in local memory.
 <%namespace name="core" file="/contraction/common.cl.mako"/>
+<%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="ptx" file="/contraction/ptx.cl.mako"/>
 <%
   a, b = plan.sides
@@ -24,7 +26,7 @@
   ${ptx.load_matrices(fragment, lambda member: io.pointer("current", side.line_of(member, i, part)), not side.loader.along_k)}
       % else:
         % for block in range(4):
-  ${fragment}.s${block} = as_uint(*(${io.pointer("current", side.word_of(block, i, part))}));
+  ${fragment}.s${block} = as_uint(${io.element("current", side.word_of(block, i, part))});
         % endfor
       % endif
       % if plan.kind == "tf32":
@@ -40,7 +42,7 @@ ${ptx.declare(rows, columns)}
 uint4 a[2][${a.fragments}], b[2][${b.fragments}];
 float4 sums[${rows}][${columns}] = {0};
 local ${element} *current = stages, *filling = stages;
-${core.unrolled("ahead", tile.stages - 1)} {
+${walk.unrolled("ahead", tile.stages - 1)} {
   const index_t next = first + ahead;
   ${fetch()}
   ${ptx.commit_copies()}
@@ -68,9 +70,10 @@ for (index_t step = first; step < last; ++step) {
 % endfor
 }
 ${ptx.await_copies(0)}
+// The sums leave through local memory, 16 rows of each warp at a time, so that they are stored in whole rows.
 local float *slab = (local float *)stages + warp * 16 * ${plan.slab_pitch};
 % for i in range(rows):
-${core.unrolled("j", columns)} {
+${walk.unrolled("j", columns)} {
   local float *pair = slab + member / 4 * ${plan.slab_pitch} + member % 4 * 2 + j * 8;
   *(local float2 *)pair = sums[${i}][j].lo;
   *(local float2 *)(pair + 8 * ${plan.slab_pitch}) = sums[${i}][j].hi;

@@ -1,11 +1,11 @@
 ## The instructions of NVIDIA's matrix units. Each def is PTX, or portable C that moves the same words between the same
 ## work-items, so that all the indexing around it can be tested on any device.
-<%namespace name="core" file="/contraction/common.cl.mako"/>
+<%namespace name="walk" file="/include/walk.cl.mako"/>
 
 ## Start one vector on its way from global to local memory. Out of bounds, it writes zeros.
 <%def name="copy(loader, target, offset, bounds)">
   <% size = loader.width * plan.element_size %>
-  % if plan.native and size >= 4 and io.is_aligned(offset, loader.width):
+  % if plan.native and size >= 4 and io.is_aligned(loader.tensor, offset, loader.width):
   __asm__ volatile("cp.async.${"cg" if size == 16 else "ca"}.shared.global [%0], [%1], ${size}, %2;" :: "r"((uint)(size_t)(${target})),
     "l"(${io.pointer(loader.tensor.name, offset.at(0))}), "r"((${io.condition(bounds) or "true"}) ? ${size} : 0) : "memory");
   % else:
@@ -68,8 +68,8 @@
   for (index_t j = 0; j < ${columns}; ++j) b_words[j][thread] = j % 2 ? ${b}[j / 2].hi : ${b}[j / 2].lo;
   barrier(CLK_LOCAL_MEM_FENCE);
   % endif
-  ${core.unrolled("i", rows)} {
-    ${core.unrolled("j", columns)} {
+  ${walk.unrolled("i", rows)} {
+    ${walk.unrolled("j", columns)} {
       % if plan.native:
       sums[i][j] = mma(${a}[i], j % 2 ? ${b}[j / 2].hi : ${b}[j / 2].lo, sums[i][j]);
       % else:

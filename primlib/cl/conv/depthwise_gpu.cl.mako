@@ -1,3 +1,4 @@
+## A depthwise convolution's weight gradient, first half. A work-item sums each tap over its box in a share of the images.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="box" file="/stencil/registers.cl.mako"/>
 <% registers, sums = plan.unroll() %>

@@ -1,3 +1,4 @@
+## A depthwise convolution's weight gradient, second half. A work-group adds up one tap's partial sums for some channels.
 <%
   taps, channel, tap = partial.desc.dims[-1], var("channel"), var("tap")
   weights, *bias = plan.outputs

@@ -1,3 +1,4 @@
+## Linear resampling. Each output blends the nearest inputs on both sides of it.
 <%! from primlib.cl.elementwise.part import bind %>
 <%namespace name="sweep" file="/elementwise/each.cl.mako"/>
 <%sweep:each sweeps="${plan}" args="part, step">

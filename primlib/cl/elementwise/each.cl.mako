@@ -6,24 +6,28 @@
   % if isinstance(sweeps[0], Runs):
   ${affinity.thread()}
   % endif
-  % for sweep in sweeps:
+  <% through = runs if isinstance(sweeps[0], Runs) else items %>
+  % if len(sweeps) == 1:
+  ${through(sweeps[0], caller.body)}
+  % else:
+    % for sweep in sweeps:
   {
     const index_t count = count_${loop.index};
-    ${(runs if isinstance(sweep, Runs) else items)(sweep, caller.body)}
+    ${through(sweep, caller.body)}
   }
-  % endfor
+    % endfor
+  % endif
 </%def>
 
 <%def name="items(sweep, body)">
   const index_t item = get_global_id(0);
   if (item < count / ${sweep.width}) {
     ${visit(sweep.part, sweep.vector, body)}
-  }
   % if sweep.has_tail:
-  else {
+  } else if (item == count / ${sweep.width}) {
     ${scalars(sweep, f"item * {sweep.width}", "count", body)}
-  }
   % endif
+  }
 </%def>
 
 <%def name="runs(sweep, body)">
@@ -45,12 +49,15 @@
     #pragma clang loop vectorize(disable)
     ${scalars(sweep, "first", f"min(first_item * {sweep.width}, end)", body)}
     % endif
-    % if sweep.streams:
-    if (${sweep.part.is_apart})
+    % if sweep.streams and sweep.part.may_be_in_place:
+    if ((size_t)${sweep.part.in_place} == (size_t)${sweep.part.epilogue.output.name}) {
+      ${vectors(sweep.part, sweep.vector, body)}
+    } else {
       ${vectors(sweep.streamed, sweep.vector, body)}
-    else
+    }
+    % else:
+    ${vectors(sweep.streamed if sweep.streams else sweep.part, sweep.vector, body)}
     % endif
-    ${vectors(sweep.part, sweep.vector, body)}
     % if sweep.has_tail:
     #pragma clang loop vectorize(disable)
     ${scalars(sweep, f"max(first_item, end_item) * {sweep.width}", "end", body)}

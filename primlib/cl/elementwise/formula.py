@@ -11,9 +11,7 @@ from primlib.attr import Attr
 from primlib.cl.device import Device
 from primlib.cl.elementwise.part import MAX_TENSORS, Kernels, Part
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import ceil_div
 from primlib.cl.plan import Tensor
-from primlib.cl.render import ALIGNMENT
 from primlib.expr import Expr, call, lift, variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -46,8 +44,8 @@ def flattened(epilogue: Epilogue) -> Epilogue:
 def wide_scratch(name: str, like: MemoryDesc, tensors: tuple[Tensor, ...], slot: int = 0) -> Tensor:
     """Room for unrounded values of a kernel on `tensors`."""
     dtype = "f64" if any(tensor.desc.dtype == "f64" for tensor in tensors) else "f32"
-    desc = MemoryDesc(like.dims, dtype).like(like)
-    return Tensor(name, desc, writes=True, scratch=slot * ceil_div(desc.nbytes, ALIGNMENT) * ALIGNMENT)
+    first = Tensor(name, MemoryDesc(like.dims, dtype).like(like), writes=True, scratch=0)
+    return replace(first, scratch=slot * first.scratch_end)
 
 
 def _stages(epilogue: Epilogue) -> Iterator[Epilogue]:

@@ -1,4 +1,4 @@
-## A negative index wraps to one that is too large.
+## Gather. An index out of range gives 0; a negative one wraps to one that is too large.
 <%namespace name="sweep" file="/elementwise/each.cl.mako"/>
 <%sweep:each sweeps="${plan}" args="part, step">
   const index_t index = ${io.read(indices, indices.at(step.coordinates))};

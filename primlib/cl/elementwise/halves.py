@@ -11,7 +11,7 @@ from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, var
 from primlib.cl.plan import Plan
-from primlib.cl.walk import Walk
+from primlib.cl.walk import Walk, from_digits, outside_padding
 from primlib.dtypes import INT4
 from primlib.layout import MemoryDesc
 from primlib.planning import require_types, resolve_layouts
@@ -26,12 +26,13 @@ class Half:
 
     @staticmethod
     def at(desc: MemoryDesc, offset: Index) -> Half:
-        coordinates, placed = [Index()] * desc.ndim, []
+        values = []
         for digit in desc.digits:
-            value, offset = offset // digit.stride, offset % digit.stride
-            coordinates[digit.dim] += value * digit.unit
-            placed.append(Bound(value, digit.size))
-        return Half(tuple(coordinates), (*placed, Bound(offset, 1)), tuple(map(Bound, coordinates, desc.dims)))
+            values.append(offset // digit.stride)
+            offset %= digit.stride
+        coordinates = from_digits(desc, values)
+        placed = (*(Bound(value, digit.size) for value, digit in zip(values, desc.digits)), Bound(offset, 1))
+        return Half(coordinates, placed, outside_padding(desc, coordinates))
 
 
 @implementation("cl:reorder:halves", takes=("f64", "int4", "int4_output"))

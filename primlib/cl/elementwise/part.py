@@ -59,6 +59,7 @@ class Part:
     details: Any = None
     uniform: tuple[int, ...] = ()  # dims along which a vector cannot run
     scalars: Mapping[str, int] = field(default_factory=dict)
+    wide: bool = False  # whether its own arithmetic needs 64-bit indices
 
     @staticmethod
     def of(epilogue: Epilogue, **fields: Any) -> Part:
@@ -70,10 +71,8 @@ class Part:
         return (*self.inputs, *self.epilogue.tensors)
 
     @property
-    def is_apart(self) -> str:
-        """The C test that the kernel does not run in place."""
-        reads = any(tensor.name == self.in_place for tensor in self.tensors)
-        return f"(size_t){self.in_place} != (size_t){self.epilogue.output.name}" if reads else "true"
+    def may_be_in_place(self) -> bool:
+        return any(tensor.name == self.in_place for tensor in self.tensors)
 
     @property
     def copied(self) -> Tensor | None:

@@ -1,3 +1,4 @@
+## Uniform random numbers. Each element is one word of Philox, counted by its row-major position.
 <%! from primlib.primitives.random import BITS, KEY_STEPS, MULTIPLIERS, ROUNDS %>
 <%namespace name="sweep" file="/elementwise/each.cl.mako"/>
 

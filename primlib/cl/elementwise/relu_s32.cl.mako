@@ -1,4 +1,4 @@
-## Positive values keep their bits, which a float would lose above 2^24.
+## ReLU on s32. Positive values keep their bits, which a float would lose above 2^24.
 <%namespace name="sweep" file="/elementwise/each.cl.mako"/>
 <%sweep:each sweeps="${plan}" args="part, step">
   const ${io.storage(src, step.width)} bits = ${io.read(src, src.at(step.coordinates), step.width, step.bounds)};

@@ -11,7 +11,7 @@ from primlib.cl.elementwise.movement import moved
 from primlib.cl.elementwise.part import Kernels, Moved, Part, axes
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, var
-from primlib.cl.plan import Tensor
+from primlib.cl.plan import SMALL_INDEX, Tensor
 from primlib.expr import Expr, equal, variable, where
 from primlib.op import Descs
 from primlib.primitives.resampling import Resampling, ResamplingBackward, ResamplingForward
@@ -48,7 +48,7 @@ def forward(op: ResamplingForward, attr: Attr, descs: Descs, device: Device) -> 
             shares |= {f"low_{dim}": (unit - rest, unit), f"high_{dim}": (rest, unit)}
     if not shares:
         epilogue = moved(Epilogue.of(descs, attr, "dst", variable("src")), src=[place for (place,) in places])
-        return [[Part.of(epilogue, scalars=_largest(op))]]
+        return [[Part.of(epilogue, wide=_is_wide(op))]]
     taps = tuple(Moved.of(Tensor("src", descs["src"]), place) for place in itertools.product(*places))
     values = [variable(f"tap_{i}") for i in range(len(taps))]
     for dim, _, _ in reversed(op.axes):
@@ -69,11 +69,9 @@ def backward(op: ResamplingBackward, attr: Attr, descs: Descs, device: Device) -
 
 def _kernel(op: Resampling, epilogue: Epilogue, name: str, inputs: tuple[Tensor, ...], details: object) -> Kernels:
     template, uniform = f"elementwise/{name}.cl.mako", tuple(dim for dim, _, _ in op.axes)
-    return [
-        [Part.of(epilogue, template=template, inputs=inputs, details=details, uniform=uniform, scalars=_largest(op))]
-    ]
+    return [[Part.of(epilogue, template=template, inputs=inputs, details=details, uniform=uniform, wide=_is_wide(op))]]
 
 
-def _largest(op: Resampling) -> dict[str, int]:
-    """A launch argument that only makes `index_t` wide enough for the positions."""
-    return {"largest": max((2 * (inputs + 2) * (outputs + 1) for _, inputs, outputs in op.axes), default=0)}
+def _is_wide(op: Resampling) -> bool:
+    """Whether positions outgrow 32 bits."""
+    return any(2 * (inputs + 2) * (outputs + 1) >= SMALL_INDEX for _, inputs, outputs in op.axes)

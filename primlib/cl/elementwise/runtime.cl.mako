@@ -1,3 +1,4 @@
+## A reorder with run-time dims. A work-item moves one vector of dst's innermost dim, or what is left of one.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 
 <%def name="move(width)">

@@ -1,3 +1,4 @@
+## Gather's gradient. Each row has one owner, which adds that row's terms in order.
 ## The coordinate along the axis is the owner's number.
 <%namespace name="sweep" file="/elementwise/each.cl.mako"/>
 <%sweep:each sweeps="${plan}" args="part, step">

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from primlib.cl.device import Device
 from primlib.cl.elementwise.part import Part
-from primlib.cl.index import LANE, Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch
 from primlib.cl.threads import streaming
+from primlib.cl.walk import from_digits, outside_padding
 from primlib.layout import MemoryDesc
 
 PIECE = 4096  # elements of a run that a thread takes at once
@@ -28,15 +29,12 @@ class Step(NamedTuple):
     @staticmethod
     def of(domain: MemoryDesc, values: Sequence[Index], width: int) -> Step:
         """From a value for each of the domain's digits."""
-        coordinates = [Index()] * domain.ndim
-        for digit, value in zip(domain.digits, values):
-            coordinates[digit.dim] += value * digit.unit
-        padded = [dim for dim, size in enumerate(domain.dims) if size < domain.padded_dims[dim]]
-        return Step(tuple(coordinates), width, tuple(Bound(coordinates[dim], domain.dims[dim]) for dim in padded))
+        coordinates = from_digits(domain, values)
+        return Step(coordinates, width, outside_padding(domain, coordinates))
 
     def split(self) -> tuple[list[Bound], Step]:
         """The bounds that all lanes share, and the step with the others."""
-        varying = tuple(bound for bound in self.bounds if LANE in bound.value.variables)
+        varying = tuple(bound for bound in self.bounds if bound.is_by_lane)
         return [bound for bound in self.bounds if bound not in varying], self._replace(bounds=varying)
 
 
@@ -149,14 +147,12 @@ class Runs(Sweep):
 def launch_sweeps(sweeps: Sequence[Sweep], device: Device, group: int = 256) -> Launch:
     """One kernel that goes through sweeps of one kind, one after the other."""
     part, items, group = sweeps[0].part, max(sweep.items for sweep in sweeps), min(group, device.max_group)
+    is_runs = isinstance(sweeps[0], Runs)
     tensors = {tensor.name: tensor for sweep in sweeps for tensor in sweep.part.tensors}
-    scalars = {**{f"count_{i}": sweep.count for i, sweep in enumerate(sweeps)}, **part.scalars}
-    grid, group = (
-        (min(items, device.compute_units), 1) if isinstance(sweeps[0], Runs) else (ceil_div(items, group), group)
-    )
-    return Launch(
-        part.template, tuple(sweeps), tuple(tensors.values()), (grid,), (group,), scalars, bool(part.in_place)
-    )
+    counts = {f"count_{i}" if len(sweeps) > 1 else "count": sweep.count for i, sweep in enumerate(sweeps)}
+    sizes = ((min(items, device.compute_units),), (1,)) if is_runs else ((ceil_div(items, group),), (group,))
+    scalars, in_place = {**counts, **part.scalars}, bool(part.in_place)
+    return Launch(part.template, tuple(sweeps), tuple(tensors.values()), *sizes, scalars, in_place, wide=part.wide)
 
 
 def launch_part(part: Part, device: Device, width: int = 1) -> Launch:

@@ -1,3 +1,4 @@
+## A reorder that transposes. A thread turns tiles in its registers.
 <%! from primlib.cl.swizzle import declare_shuffle, interleaved %>
 <%namespace name="threads" file="/include/threads.cl.mako"/>
 
@@ -23,7 +24,7 @@
   % for i in range(4):
   ${join(f"in{i}", quads[i::4])}
   % endfor
-  % for name, starts in (("lower", lower), ("upper", upper)):
+  % for name, starts in (("lower", lower), ("upper", upper))[: 1 + (tile.length > 2)]:
   ${declare_shuffle(kind, f"{name}0", tile.width, interleaved(("in0", "in1"), starts, 1))}
   ${declare_shuffle(kind, f"{name}1", tile.width, interleaved(("in2", "in3"), starts, 1))}
   % endfor

@@ -89,7 +89,7 @@ class Transpose:
         """Bounds that hold if no part of the tile lies in a layout's padding."""
         rows = [coordinates for coordinates, _ in self.rows(tile)]
         bounds = [bound for coordinates in rows for bound in self.runs.outside_padding(coordinates)]
-        return [Bound(bound.value.at(lane), bound.limit) for bound in bounds for lane in range(tile.length)]
+        return [bound.at(lane) for bound in bounds for lane in range(tile.length)]
 
     def ahead(self, tile: Tile) -> list[Index]:
         """The offsets of the lines of src that are needed soon: further along a long row, or at the next step."""

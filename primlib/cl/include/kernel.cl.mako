@@ -1,4 +1,8 @@
 ## The frame around every template. Each tensor arrives as a buffer and a byte offset.
+% for line in header:
+//${line}
+% endfor
+
 % if launch.real == "double":
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 % endif
@@ -16,7 +20,7 @@ void ${name}(
 ${",\n".join(parameters)}
 ) {
 % for tensor, pointer in pointers:
-  ${pointer}${restrict[tensor]}${tensor} = (${pointer})(${tensor}_buffer + ${tensor}_offset);
+  ${pointer}${tensor} = (${pointer})(${tensor}_buffer + ${tensor}_offset);
 % endfor
 ${body}
 }

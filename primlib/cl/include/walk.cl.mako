@@ -19,3 +19,9 @@
     ${caller.body()}
   }
 </%def>
+
+## A loop that the compiler must unroll, so that arrays indexed by it stay in registers.
+<%def name="unrolled(name, count)">
+  #pragma unroll
+  for (index_t ${name} = 0; ${name} < ${count}; ++${name})\
+</%def>

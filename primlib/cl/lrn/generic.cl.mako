@@ -1,3 +1,4 @@
+## LRN. A work-item sums one element's window, and finishes that element.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 ${walk.begin(plan.walk.bounds)}
 real total = 0;

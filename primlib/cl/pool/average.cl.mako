@@ -1,3 +1,4 @@
+## Average pooling. A work-item sums one window.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="divisor" file="/pool/divisor.cl.mako"/>
 ${walk.begin(plan.walk.bounds)}

@@ -1,3 +1,4 @@
+## Pooling's gradient. A work-item gathers one input's share from each window that holds it.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="divisor" file="/pool/divisor.cl.mako"/>
 ${walk.begin(plan.walk.bounds)}

@@ -1,3 +1,4 @@
+## Pooling of whole images. `value` is a sum or a maximum, and `extra` its rounding error or the number of its pixel.
 <%namespace name="threads" file="/include/threads.cl.mako"/>
 <% kind, identity = io.vector("float", plan.width), io.literal(plan.identity) %>
 

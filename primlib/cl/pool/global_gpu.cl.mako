@@ -1,3 +1,4 @@
+## The average of whole images. Each has a team of work-items, whose first member adds up the others' sums.
 <%
   real = io.vector("float", plan.width)
   slot, member = (f"own % {plan.slots}", f"own / {plan.slots}") if plan.along_channels else (f"own / {plan.size}", f"own % {plan.size}")

@@ -1,3 +1,5 @@
+## Max pooling. A work-item finds the winner of one window.
+<%! from primlib.cl.epilogue import VALUE %>
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%
   is_s32 = src.desc.dtype == "s32"  # a float cannot hold every one
@@ -5,20 +7,22 @@
 %>
 ${walk.begin(plan.walk.bounds)}
 ${kind} best = 0;
-int winner = -1;
+index_t winner = 0;
+bool is_empty = true;
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
   const ${kind} value = ${fetch(src, src.at(plan.source))};
-  if (winner < 0 || !(value <= best || best != best)) {  // the first maximum wins, and the first NaN beats any number
+  if (is_empty || !(value <= best || best != best)) {  // the first maximum wins, and the first NaN beats any number
     best = value;
     winner = ${plan.tap};
+    is_empty = false;
   }
 </%walk:loops>
 % if plan.op.workspace:
 <% winners = context["workspace"] %>
-${io.write(winners, winners.at(plan.window), "max(winner, 0)")}
+${io.write(winners, winners.at(plan.window), "winner")}
 % endif
-% if is_s32 and dst.desc.dtype == "s32" and plan.epilogue.formula.text == "value":
-${io.write(dst, dst.at(plan.window), "winner < 0 ? INT_MIN : best")}
+% if is_s32 and dst.desc.dtype == "s32" and plan.epilogue.formula is VALUE:
+${io.write(dst, dst.at(plan.window), "is_empty ? INT_MIN : best")}
 % else:
-${io.finish(plan.epilogue, plan.window, f"winner < 0 ? {io.literal(plan.lowest)} : (real)best")}
+${io.finish(plan.epilogue, plan.window, f"is_empty ? {io.literal(plan.lowest)} : (real)best")}
 % endif

@@ -160,7 +160,7 @@ class Kernel:
             owner = owners.setdefault((pitch, *(strides.get(label, 0) for label in axes)), tensor).name
             for label, stride in strides.items():
                 unit = self.alignment if pitch and stride % self.alignment == 0 else 1
-                scalars[f"{owner}_per_{label}"] = stride // unit
-                offset += var(f"{label} * {owner}_per_{label}") * unit
+                scalars[f"{label}_stride_of_{owner}"] = stride // unit
+                offset += var(f"{label} * {label}_stride_of_{owner}") * unit
             offsets[name] = offset
         return offsets, scalars

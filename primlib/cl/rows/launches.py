@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from primlib.cl.index import ceil_div, var
-from primlib.cl.plan import Launch
+from primlib.cl.plan import Launch, in_scratch
 from primlib.cl.rows.kernel import OWN_COUNT, Parts
-from primlib.cl.rows.problem import COUNT, Fold, Rows, Work, end_of, of_part, scratch
+from primlib.cl.rows.problem import COUNT, Fold, Rows, Work, of_part
 from primlib.cl.rows.space import Axis, Space
 from primlib.cl.rows.strips import Strips
 from primlib.cl.rows.teams import Teams
@@ -22,8 +22,7 @@ MANY_RUNS = 16  # below this, the values of the parts of a widened row rival the
 
 
 def launches(problems: Sequence[Rows], arrange: Callable[[Rows], Space], form: Form) -> Iterator[Launch]:
-    held = [tensor for rows in problems for tensor in rows.work.tensors.values() if tensor.scratch is not None]
-    free = max(map(end_of, held), default=0)
+    free = max(tensor.scratch_end for rows in problems for tensor in rows.work.tensors.values())
     for rows in problems:
         if rows.crosswise and isinstance(form, Strips):
             space = arrange(replace(rows, views={**rows.views, **rows.crosswise.views}))
@@ -39,7 +38,7 @@ def _tallied(work: Work, sums: Work, space: Space, form: Strips, free: int) -> l
     terms = {of_part(fold.value).text: of_part(fold.value) + fold.term for fold in sums.folds}
     work = replace(work, per_element={**work.per_element, **terms}, tallies=list(terms))
     items = ceil_div(space.rows, form.batch(work, space.rows))
-    held = scratch(dict.fromkeys(terms, (items, space.steps)), sums.dtype, free)
+    held = in_scratch(dict.fromkeys(terms, (items, space.steps)), sums.dtype, free)
     tensors = {**sums.tensors, **work.tensors, **held}
     steps = Axis(space.steps, {**space.inner.strides, **dict.fromkeys(held, 1)})
     own = replace(space, reduced=(steps,), irregular=dict.fromkeys(held, var("item * steps")))
@@ -81,7 +80,7 @@ def _split(work: Work, rows: int, parts: int, free: int) -> tuple[Work, Work]:
         partial[of_part(COUNT).text] = OWN_COUNT
     totals = {fold.name: fold.value for fold in folds if work.per_element}
     shapes = dict.fromkeys(partial, (parts,)) | dict.fromkeys(totals, (rows,))
-    tensors = {**work.tensors, **scratch(shapes, work.dtype, free)}
+    tensors = {**work.tensors, **in_scratch(shapes, work.dtype, free)}
     own = [replace(fold, term=fold.term.substitute(count=OWN_COUNT)) for fold in work.folds]
     return Work(tensors, work.count, own, partial), Work(tensors, work.count, folds, {**work.per_row, **totals})
 

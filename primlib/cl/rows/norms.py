@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
-from primlib.cl.plan import Tensor
+from primlib.cl.plan import Tensor, in_scratch
 from primlib.cl.rows.descriptions import finished
-from primlib.cl.rows.problem import COUNT, Fold, Rows, View, of_part, scratch
+from primlib.cl.rows.problem import COUNT, Fold, Rows, View, of_part
 from primlib.expr import Expr, equal, lift, maximum, not_equal, sqrt, variable, where
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -90,7 +90,7 @@ class _Gradients:
         """The sums of each image's channels are small tensors, from which those of channels and of groups follow."""
         op, small = self.op, (*self.op.src.dims[:2], *self.op.rows[2:])
         shapes = {"totals": small[:2], "moments": small[:2], "mean_total": op.rows[:2], "mean_moment": op.rows[:2]}
-        held = scratch(shapes, "f64" if "f64" in op.features() else "f32")
+        held = in_scratch(shapes, "f64" if "f64" in op.features() else "f32")
         views = [*_views(op, self.descs), *(_spread(op, tensor, (0, 1)) for tensor in held.values())]
         sums = self._sums(self.incoming)
         images = Rows.of(self.descs, small, sums, {f"{fold.name}s": fold.value for fold in sums}, views=views)

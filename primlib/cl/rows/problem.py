@@ -6,11 +6,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from primlib.cl.index import Index, ceil_div
+from primlib.cl.index import Index
 from primlib.cl.plan import Tensor
-from primlib.cl.render import ALIGNMENT
 from primlib.expr import Expr, maximum, minimum, variable, where
-from primlib.layout import MemoryDesc
 from primlib.op import Descs
 
 COUNT = variable("count")  # of the elements in a row
@@ -127,20 +125,6 @@ class Rows:
         tensors = {name: replace(view.tensor, writes=name in outputs) for name, view in kept.items()}
         extents = tuple(size // count if count else 1 for size, count in zip(dims, counts))
         return Rows(tuple(counts), extents, kept, Work(tensors, math.prod(extents), needed, per_row, per_element))
-
-
-def scratch(shapes: Mapping[str, Sequence[int]], dtype: str, start: int = 0) -> dict[str, Tensor]:
-    """Tensors side by side."""
-    tensors = {}
-    for name, dims in shapes.items():
-        tensors[name] = Tensor(name, MemoryDesc(dims, dtype), writes=True, scratch=start)
-        start = end_of(tensors[name])
-    return tensors
-
-
-def end_of(tensor: Tensor) -> int:
-    """Where the next one in scratch can start."""
-    return (tensor.scratch or 0) + ceil_div(tensor.desc.nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def _variables(folds: Sequence[Fold], *outputs: Mapping[str, Expr]) -> list[str]:

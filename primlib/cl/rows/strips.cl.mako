@@ -1,3 +1,4 @@
+## A thread takes `batch` units of rows. It folds each row, in as many passes as the folds need, and then maps it.
 <%namespace name="rows" file="/rows/common.cl.mako"/>
 <%namespace name="affinity" file="/affinity.cl.mako"/>
 
@@ -146,9 +147,11 @@ for (index_t unit = item * batch; unit < min(item * batch + batch, units); ++uni
   ${rows.locate("column", "columns")}
   % endif
   % for each in plan.schedule.passes:
+  // The ${' and '.join(fold.name for fold in each.folds)} of each row.
   ${define(each.values)}
   ${(fold_across if plan.space.across else fold_along)(each.folds)}
   % endfor
+  // The outputs.
   % if plan.work.per_row:
   ${sweep("column", plan.work.per_row) if plan.space.across else rows.write(plan.work.per_row, 1)}
   % endif

@@ -1,3 +1,4 @@
+## A team of work-items takes one unit of rows. It folds them, in as many passes as the folds need, and then maps them.
 <%namespace name="rows" file="/rows/common.cl.mako"/>
 
 <%def name="each_step()">
@@ -44,6 +45,7 @@ if (item >= units) return;
 const index_t unit = min(item, units - 1);  // a team past the end still meets the barriers
 ${rows.locate("column", "columns")}
 % for each in plan.schedule.passes:
+// The ${' and '.join(fold.name for fold in each.folds)} of each row.
 ${rows.compute(each.values, plan.row_width, "row")}
 % for fold in each.folds:
 ${io.real(plan.width)} lanes_${fold.name} = ${rows.identity(fold, plan.width)};
@@ -60,6 +62,7 @@ ${rows.merge_lanes(fold)}
 ${tree(each.folds)}
 % endif
 % endfor
+// The outputs.
 if (item < units) {
   % if plan.work.per_row:
   if (member == 0) {

@@ -1,3 +1,4 @@
+## A window's rule on one box of outputs: every load, then the arithmetic, then the stores.
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%namespace name="box" file="/stencil/registers.cl.mako"/>
 <% registers, stores = plan.unroll() %>

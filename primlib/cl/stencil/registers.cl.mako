@@ -11,10 +11,11 @@
   const ${io.storage(load.tensor, load.width)} ${load.name} = ${io.read(load.tensor, load.offset, load.width, load.bounds, load.fill)};
   % endfor
   % for load in loads:
-  const ${io.vector("float", load.width)} ${load.name}f = ${io.to_float(load.tensor, load.name, load.width)};
-  % for name, lane in load.elements.items():
-  const float ${name} = ${load.name}f${f".s{lane:x}" if load.width > 1 else ""};
-  % endfor
+    <% floats = load.name if load.tensor.desc.dtype == "f32" else f"{load.name}_floats" %>
+    % if floats != load.name:
+  const ${io.vector("float", load.width)} ${floats} = ${io.to_float(load.tensor, load.name, load.width)};
+    % endif
+  const float ${", ".join(f"{name} = {floats}{f'.s{lane:x}' * (load.width > 1)}" for name, lane in load.elements.items())};
   % endfor
   % for statement in registers.statements:
   ${statement}

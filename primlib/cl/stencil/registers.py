@@ -107,7 +107,7 @@ class Registers:
             first, fill = min(used) // width * width, _stored(vector.fill, vector.tensor.desc.dtype)
             elements = {name: lane - first for lane, name in used.items()}
             offset = vector.start + first + lanes(width)
-            yield Load(f"v{number}", vector.tensor, offset, width, vector.bounds, fill, elements)
+            yield Load(f"load{number}", vector.tensor, offset, width, vector.bounds, fill, elements)
 
     def _leaf(self, node: Expr) -> str:
         return node.text if node.op == "variable" else printer.literal(node.number)

@@ -1,3 +1,4 @@
+## A window's rule on a thread's share of the output, a box at a time. Boxes at the edges have code of their own.
 <%namespace name="threads" file="/include/threads.cl.mako"/>
 <%namespace name="walk" file="/include/walk.cl.mako"/>
 <%threads:share steps="${plan.steps}">

@@ -37,7 +37,7 @@ class Vectors(Registers):
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0, bounds: Sequence[Bound] = ()) -> Expr:
         tensor = self._tensors[name]
         shared, by_lane = self.inside(tensor.desc.dims, coordinates)
-        used = [lane for lane in range(self.width) if not condition(b.substitute(lane=lane) for b in by_lane)]
+        used = [lane for lane in range(self.width) if not condition(bound.at(lane) for bound in by_lane)]
         if not used or (test := condition(shared)) == "false":
             return lift(fill)
         offset = tensor.at(coordinates)
@@ -55,7 +55,7 @@ class Vectors(Registers):
 
     def when(self, bounds: Iterable[Bound], value: Value, otherwise: Value) -> Expr:
         shared, by_lane = self._split(bounds)
-        tests = [condition([*shared, *(b.substitute(lane=lane) for b in by_lane)]) for lane in range(self.width)]
+        tests = [condition([*shared, *(bound.at(lane) for bound in by_lane)]) for lane in range(self.width)]
         if len(set(tests)) > 1:
             mask = f"({printer.vector('int', self.width)})({', '.join(f'-({test or 1})' for test in tests)})"
         elif tests[0] in ("", "false"):

@@ -15,9 +15,9 @@ from primlib.cl.contraction.tiles import FMA_CLASSES
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, ceil_div, unravel, var
-from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
 from primlib.cl.walk import Walk
-from primlib.cl.winograd.scratch import in_scratch, plan_that_fits, scratch_end
+from primlib.cl.winograd.scratch import plan_that_fits
 from primlib.cl.winograd.tiling import Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
 from primlib.layout import MemoryDesc
@@ -69,7 +69,8 @@ def winograd_gpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     image, epilogue = tiling.tensors(weights.descs, attr)
     counts = {"inputs": tiling.channels, "products": tiling.columns}
     shapes = {name: (tiling.tiles, tiling.positions, count) for name, count in counts.items()}
-    inputs, sums = (replace(own, writes=False) for own in in_scratch(scratch_end(weights.tensor), shapes).values())
+    held = in_scratch(shapes, start=weights.tensor.scratch_end)
+    inputs, sums = (replace(own, writes=False) for own in held.values())
     before = Transform(tiling, replace(inputs, writes=True), image=image).launch("inputs", (image,), device)
     after = Transform(tiling, sums, epilogue=epilogue).launch("outputs", epilogue.tensors, device)
     a, b = Operand(inputs, inputs.at([M, BATCH, K])), Operand(weights.tensor, weights.tensor.at([BATCH, N, K]))
@@ -77,7 +78,7 @@ def winograd_gpu(op: Conv, attr: Attr, device: Device) -> Iterator[Plan]:
     products = Contraction(*sizes, a, b, Epilogue(replace(sums, writes=True)), (M, BATCH, N))
     for label, launches in fma_core(device).choices(products):
         moved = (
-            _with_own_scratch_from(launch, scratch_end(sums), (inputs, sums, weights.tensor)) for launch in launches
+            _with_own_scratch_from(launch, sums.scratch_end, (inputs, sums, weights.tensor)) for launch in launches
         )
         yield plan_that_fits(weights.descs, (*weights.launches, before, *moved, after), f"{tiling} {label}", device)
 
