@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import json
 import os
+import shutil
 import stat
 import uuid
 import warnings
@@ -19,7 +20,6 @@ from typing import Any
 
 import platformdirs
 
-from primlib import verbose
 from primlib.attr import Attr
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr
@@ -44,6 +44,8 @@ def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
         status = file.stat()
     except OSError:
         return None
+    if not status.st_size:  # such as /dev/null
+        return None
     entries = _cached(file, status.st_ino, status.st_mtime_ns, status.st_size).get(device_key(device))
     match entries and entries.get(problem_key(op, attr)):
         case {"impl": str(impl), "plan": str(plan)}:
@@ -63,12 +65,23 @@ def store(device: Any, op: Op, attr: Attr, entry: Mapping[str, Any]) -> None:
             warnings.warn(f"{file} was moved to {kept}: {error}", stacklevel=1)
             devices = {}
         devices.setdefault(device_key(device), {})[problem_key(op, attr)] = dict(entry)
-        partial = Path(f"{file}.partial")
-        with partial.open("w", encoding="utf-8") as stream:
-            json.dump(FORMAT | {"devices": devices}, stream, indent=1)
+        _replace(file, json.dumps(FORMAT | {"devices": devices}, indent=1))
+
+
+def _replace(file: Path, text: str) -> None:
+    if len(text) > MAX_BYTES:
+        raise InvalidArgument(f"{file} would outgrow its limit of {MAX_BYTES} bytes; set another PRIMLIB_TUNING_FILE")
+    partial = Path(f"{file}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as stream:
+            stream.write(text)
             stream.flush()
             os.fsync(stream.fileno())
+        with contextlib.suppress(OSError):  # others may share the file
+            shutil.copymode(file, partial)
         partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -89,8 +102,7 @@ def _cached(file: Path, *stamp: int) -> Devices:
     try:
         return _read(file)
     except (OSError, ValueError) as error:
-        if verbose.enabled("dispatch"):
-            verbose.log("dispatch", f"the tuning file {file} is ignored: {error}")
+        warnings.warn(f"the tuning file {file} is ignored: {error}", RuntimeWarning, stacklevel=1)
         return {}
 
 
@@ -99,9 +111,9 @@ def _read(file: Path) -> Devices:
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
         raise ValueError(f"it is not a regular file of at most {MAX_BYTES} bytes")
     try:
-        content = json.loads(file.read_text(encoding="utf-8-sig") or json.dumps(FORMAT | {"devices": {}}))
-    except RecursionError:
-        content = None
+        content = json.loads(file.read_text(encoding="utf-8-sig").strip() or json.dumps(FORMAT | {"devices": {}}))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON in UTF-8: {error}") from None
     match content:
         case {"devices": dict(devices)} if FORMAT.items() <= content.items():
             return {key: entries for key, entries in devices.items() if isinstance(entries, dict)}

@@ -8,9 +8,9 @@ from typing import Any
 
 from primlib.attr import FPMATH_MODES, Attr, PostBinary, PostEltwise, PostOp, PostPrelu, PostSum, Quant
 from primlib.bench import options as parse
-from primlib.bench.driver import tensor
+from primlib.bench.driver import tensor, to_mask
 from primlib.bench.options import Option, Parser, Values, choice
-from primlib.bench.spelling import spell_tag
+from primlib.bench.spelling import UNSPELLABLE, spell_tag
 from primlib.errors import InvalidArgument, Unimplemented, check_choice
 from primlib.formulas import BINARY, ELTWISE, USE_DST
 from primlib.layout import MemoryDesc
@@ -47,7 +47,7 @@ def _read(name: str, given: list[str], *expected: tuple[Parser, str]) -> Entry:
 
 def _chain(entry: Callable[[str, list[str]], Entry]) -> Parser:
     def parse_chain(text: str) -> tuple[Entry, ...]:
-        links = [link.split(":") for link in text.split("+")] if text else []
+        links = (link.split(":") for link in parse.links(text))
         return tuple(entry(name.lower(), given) for name, *given in links)
 
     return parse_chain
@@ -114,11 +114,11 @@ def make_attr(values: Values, op: Op) -> Attr:
 
 def given_values(values: Values, op: Op) -> dict[str, float]:
     """The scales and zero points whose single value the options spell out, by execute-time argument."""
-    entries = [
-        (kind, entry) for kind in ("scales", "zero_points") for entry in values[f"attr-{kind.replace('_', '-')}"]
-    ]
-    made = [(kind, *_make_quant(entry, op), entry[2]) for kind, entry in entries]
-    return {f"{name}_{kind}": value for kind, name, quant, value in made if not quant.mask}
+    given: dict[str, float] = {}
+    for option, suffix in ("attr-scales", "scales"), ("attr-zero-points", "zero_points"):
+        entries = {_argument(entry[0], op): entry for entry in values[option]}
+        given |= {f"{name}_{suffix}": entry[2] for name, entry in entries.items() if not _make_quant(entry, op)[1].mask}
+    return given
 
 
 def _make_quant(entry: Entry, op: Op) -> tuple[str, Quant]:
@@ -133,7 +133,7 @@ def _make_quant(entry: Entry, op: Op) -> tuple[str, Quant]:
     if isinstance(op, Matmul) and policy in ("per_oc", "per_dim_1", "per_ocic"):
         mask = (3 << rank - 2) if policy == "per_ocic" else 1 << rank - 1
     elif name == "weights" and policy == "per_oc":
-        mask = 3 if rank > op.descs["src"].ndim else 1
+        mask = 3 if getattr(op, "has_group_dim", False) else 1
     return name, Quant(mask, dtype=dtype and tensor([1], dtype, "a").dtype, groups=groups[-rank:])
 
 
@@ -175,7 +175,7 @@ def masked(dims: tuple[int, ...], mask: int) -> list[int]:
 
 
 def mask_of(desc: MemoryDesc) -> int:
-    return sum(1 << dim for dim, size in enumerate(desc.dims) if size != 1)
+    return to_mask(dim for dim, size in enumerate(desc.dims) if size != 1)
 
 
 def spell_attr(op: Op, attr: Attr) -> list[str]:
@@ -207,4 +207,4 @@ def _spell_post_op(post_op: PostOp) -> str:
             return f"{algorithm}:{desc.dtype}:{mask_of(desc)}:{spell_tag(desc)}"
         case PostBinary(_, desc, condition) if condition:
             return f"select:{desc.dtype}.{mask_of(desc)}.{spell_tag(desc)}:{mask_of(condition)}"
-    raise Unimplemented("a user-defined expression has no bench arguments")
+    raise Unimplemented(UNSPELLABLE)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import shlex
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,12 +12,13 @@ from primlib.bench.grammar import expand
 from primlib.bench.report import record
 from primlib.bench.result import Result
 from primlib.bench.rows import Row, read_rows
-from primlib.bench.tokens import UsageError
+from primlib.bench.text import UsageError
+from primlib.bench.tokens import saved_words
 from primlib.errors import Error
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Comparison:
     lines: list[str]
     regressions: int
 
@@ -29,14 +28,13 @@ class Baseline:
 
     def __init__(self, path: Path) -> None:
         self._rows: dict[Hashable, list[Row]] = {}
-        for where, row in read_rows(path):
+        for row in read_rows(path):
             if "min_ms" in row:
-                _check_numbers(where, row)
                 self._rows.setdefault(_saved_identity(row["problem"]), []).append(row)
         if not self._rows:
             raise UsageError(f"{path} has no timed row; a baseline comes from `primlib bench --mode=P --json=FILE`")
 
-    def compare(self, results: Sequence[Result], max_slowdown: float) -> Verdict:
+    def compare(self, results: Sequence[Result], max_slowdown: float) -> Comparison:
         pairs = [(record(result), self._partners(result)) for result in results]
         matched = [(new, min(olds, key=lambda old: old["min_ms"])) for new, olds in pairs if olds]
         for message in dict.fromkeys(message for new, old in matched for message in _differences(new, old)):
@@ -53,7 +51,7 @@ class Baseline:
         lines += [f"unmatched, not in the baseline: {new['repro']}" for new, olds in pairs if not olds]
         lines += [f"unmatched, only in the baseline: {r[0]['problem']}" for k, r in self._rows.items() if k not in seen]
         counts = f"compared:{len(matched)} regressions:{regressions} unmatched:{len(lines) - regressions}"
-        return Verdict([*lines, f"baseline: {counts}"], regressions)
+        return Comparison([*lines, f"baseline: {counts}"], regressions)
 
     def _partners(self, result: Result) -> list[Row]:
         """Under --impl=all, the rows of the same implementation. Otherwise those that dispatch did not pass over."""
@@ -72,17 +70,10 @@ def _identity(case: Case) -> Hashable:
 def _saved_identity(problem: str) -> Hashable:
     """A problem that this version cannot read matches nothing."""
     try:
-        [case] = expand([word for word in shlex.split(problem) if not word.startswith("--batch")])
+        [case] = expand(saved_words(problem))
         return _identity(case)
     except (Error, ValueError):
         return problem
-
-
-def _check_numbers(where: str, row: Row) -> None:
-    for name in ("min_ms", "avg_ms", "spread"):
-        value = row.get(name, 1)
-        if not isinstance(value, (int, float)) or not 0 <= value < math.inf or (value == 0 and name != "spread"):
-            raise UsageError(f"{where}{name} is {value!r}; it must be a positive number")
 
 
 def _noise(row: Row) -> float:

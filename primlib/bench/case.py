@@ -49,7 +49,7 @@ class Case:
     @property
     def count(self) -> int:
         """How often the layer occurs in its network: the N of a name that ends in *N."""
-        match = re.search(r"\*([0-9]{1,9})$", self.name)
+        match = re.search(r"\*0*([1-9][0-9]{0,8})'?$", self.name)
         return int(match[1]) if match else 1
 
     @property

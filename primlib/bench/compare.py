@@ -25,12 +25,12 @@ class Tolerance:
     ties: bool = True  # whether an integer result next to a half may round either way
 
     def widened(self, attr: Attr, dtype: str) -> Tolerance:
-        """With what the post-ops and the output's type add. After a result that rounds, a sum counts as an add."""
+        """With what the post-ops and the output's type add."""
         threshold, absolute, epsilon = self.threshold, self.absolute, EPSILON[dtype]
         for post_op in attr.post_ops if epsilon else ():
             if isinstance(post_op, PostEltwise):
                 threshold, absolute = max(threshold, epsilon, 8e-6), max(absolute, epsilon, 2e-5)
-            elif post_op.algorithm in _ARITHMETIC if isinstance(post_op, PostBinary) else self.threshold:
+            elif self._cancels(post_op):
                 threshold, absolute = max(threshold, 1e-5), max(absolute, 5e-3 if dtype == "f16" else 4e-6)
         if epsilon and "dst" in attr.scales:
             threshold = max(threshold, epsilon, 1e-5)
@@ -40,6 +40,23 @@ class Tolerance:
         if dtype in ("u8", "u4") or any(map(_zeroes_negatives, attr.post_ops)):
             zeros = max(zeros, 0.65 if self.zeros is None else 0.85)
         return Tolerance(threshold, absolute, zeros, self.ties or attr.changes_values)
+
+    def _cancels(self, post_op: object) -> bool:
+        """After a result that rounds, a sum counts as an add."""
+        return post_op.algorithm in _ARITHMETIC if isinstance(post_op, PostBinary) else self.threshold > 0
+
+    def allowed(self, expected: np.ndarray) -> np.ndarray:
+        """The largest error that passes, for each finite value."""
+        return np.maximum(self.threshold * _scale(expected), self.absolute)
+
+
+def _scale(expected: np.ndarray) -> np.ndarray:
+    return np.where(abs(expected) > SMALL, abs(expected), 1)
+
+
+def largest(values: np.ndarray) -> float:
+    """The largest finite magnitude, which an error is measured against where terms cancel."""
+    return float(np.nan_to_num(abs(values.astype(np.float32)), posinf=0).max(initial=0))
 
 
 def _zeroes_negatives(post_op: object) -> bool:
@@ -52,10 +69,10 @@ def wrong_elements(got: np.ndarray, expected: np.ndarray, tolerance: Tolerance) 
     with np.errstate(all="ignore"):
         suspects = np.flatnonzero(got != expected)
         value, right = got.flat[suspects].astype(np.float64), expected.flat[suspects].astype(np.float64)
-        error, scale = abs(value - right), np.where(abs(right) > SMALL, abs(right), 1)
-        close = np.isfinite(error) & (error <= np.maximum(tolerance.threshold * scale, tolerance.absolute))
+        error = abs(value - right)
+        close = np.isfinite(error) & (error <= tolerance.allowed(right))
         wrong = ~close & ~(np.isnan(value) & np.isnan(right))
-        badness = np.nan_to_num(error[wrong] / scale[wrong], nan=np.inf)
+        badness = np.nan_to_num(error[wrong] / _scale(right[wrong]), nan=np.inf)
     return suspects[wrong][np.argsort(-badness, kind="stable")]
 
 

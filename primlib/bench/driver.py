@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays
 from primlib.bench.options import Option, Values
-from primlib.bench.problems import Problem
+from primlib.bench.problems import Problem, parse_dims
 from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.layout import MemoryDesc
@@ -22,11 +22,13 @@ class Driver:
 
     name: ClassVar[str]
     family: ClassVar[type[Op]]  # the base of its ops
+    example = ""  # a problem, for --help and for errors
+    tensors: ClassVar[int | None] = 1  # how many lists of dims a problem has; None for any number
     options: ClassVar[tuple[Option, ...]]  # besides the attributes, from the outermost loop inward
 
     def parse(self, text: str, mb: int) -> Problem:
         """`mb` replaces the problem's batch, unless it is 0."""
-        raise NotImplementedError
+        return parse_dims(text, mb, self.tensors)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         """Why benchdnn skips this combination of options as meaningless, if it does."""
@@ -55,6 +57,16 @@ class Driver:
 def bits(mask: int, count: int) -> list[int]:
     """The set ones among the lowest `count`."""
     return [bit for bit in range(count) if mask >> bit & 1]
+
+
+def to_mask(dims: Iterable[int]) -> int:
+    return sum(1 << dim for dim in dims)
+
+
+def in_place_fault(values: Values, types: tuple[str, str], tags: tuple[str, str | None]) -> str:
+    """Why benchdnn calls a case invalid that runs in place with these types and tags of src and dst."""
+    differ = types[0] != types[1] or tags[1] not in (tags[0], "any")
+    return "in place with another type or tag for dst" if values["inplace"] and differ else ""
 
 
 def tensor(dims: Sequence[int], dtype: str, tag: str, strides: Sequence[int] = ()) -> MemoryDesc:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import platform
@@ -14,11 +15,10 @@ import numpy as np
 
 from primlib import __version__
 from primlib.bench.case import Case
-from primlib.bench.compare import EPSILON, SMALL
-from primlib.bench.drivers import driver_of
 from primlib.bench.guard import sharing
 from primlib.bench.report import command
-from primlib.bench.verify import WINOGRAD_ERROR, Verifier
+from primlib.bench.text import printable
+from primlib.bench.verify import Verifier
 from primlib.cl import standalone
 from primlib.cl.compiler import build_options
 from primlib.cl.profiles import profiles_json
@@ -35,7 +35,7 @@ from primlib.primitive import Primitive, PrimitiveDesc
 def before_build(root: Path, case: Case, pd: PrimitiveDesc, verifier: Verifier) -> Path:
     """Write a new folder under `root`. Nothing here asks the driver to build or launch."""
     folder, backend = _new_folder(root, case.index), pd.engine.backend
-    (folder / "command.txt").write_text(command(case) + "\n", encoding="utf-8")
+    (folder / "command.txt").write_text(printable(command(case)) + "\n", encoding="utf-8")
     versions = {"primlib": __version__, "python": platform.python_version(), "system": platform.platform()}
     _save(folder / "versions.json", versions | {name: metadata.version(name) for name in ("numpy", "pyopencl", "mako")})
     report = dispatch(pd.engine, pd.op, pd.attr, impl=pd.impl_name if pd._forced else None)
@@ -67,10 +67,14 @@ def after_build(folder: Path, primitive: Primitive) -> None:
 
 
 def _new_folder(root: Path, index: int) -> Path:
-    names = (f"case{index}" + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
-    folder = next(root / name for name in names if not (root / name).exists())
-    folder.mkdir(parents=True)
-    return folder
+    """Another process may be dumping into the same root."""
+    root.mkdir(parents=True, exist_ok=True)
+    folder, numbers = root / f"case{index}", itertools.count(2)
+    while True:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+        folder = root / f"case{index}-{next(numbers)}"
 
 
 def _save(path: Path, content: Any) -> None:
@@ -107,21 +111,11 @@ def _output(folder: Path, name: str, pd: PrimitiveDesc, verifier: Verifier) -> s
     desc, expected = pd.descs[name], verifier.expected[name]
     dtype, values = DTYPES[desc.dtype], expected.astype(np.float64)
     offsets = np.broadcast_to(desc.offset(np.indices(desc.dims, sparse=True)), desc.dims)
-    arrays: dict[str, Any] = {"values": values, "offsets": offsets, "allowed": _allowed(name, values, pd, verifier)}
+    allowed = verifier.allowed(name, pd.algorithm == "winograd")
+    arrays: dict[str, Any] = {"values": values, "offsets": offsets, "allowed": allowed}
     if dtype.bits <= 16:
         codes = np.arange(2**dtype.bits, dtype=f"u{dtype.size}")
         with np.errstate(invalid="ignore"):
             arrays["meanings"] = codes.view(dtype.numpy).astype(np.float32)
     np.savez_compressed(folder / f"expected_{name}.npz", type=np.dtype(dtype.numpy).name, bits=dtype.bits, **arrays)
     return str(desc)
-
-
-def _allowed(name: str, values: np.ndarray, pd: PrimitiveDesc, verifier: Verifier) -> np.ndarray:
-    dtype, sizes = pd.descs[name].dtype, np.nan_to_num(abs(values), posinf=0)
-    tolerance = driver_of(pd.op).tolerance(pd.op, name, verifier.expected[name]).widened(pd.attr, dtype)
-    allowed = np.maximum(tolerance.threshold * np.where(sizes > SMALL, sizes, 1), tolerance.absolute)
-    if pd.algorithm == "winograd":
-        return allowed + WINOGRAD_ERROR * sizes.max(initial=0) + EPSILON[dtype] * sizes
-    if name == "dst" and tolerance.ties and not DTYPES[dtype].is_float:
-        return allowed + verifier._is_near_tie(values, np.arange(values.size)).reshape(values.shape)
-    return allowed

@@ -18,7 +18,9 @@ Parser = Callable[[str], Any]
 Values = Mapping[str, Any]  # one parsed value for each option, by name
 
 TYPES = tuple(dict.fromkeys((*DTYPES, "f64", "f8_e5m2", "f8_e4m3", "f4_e2m1", "f4_e3m0", "e8m0", "s4", "u4")))
+_MOST_FIELDS = 6  # of a value whose last ones have defaults
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+QUOTES = '"\u201c\u201d\u201e'  # also as a word processor sets them
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,26 @@ class Option:
 
     def shortest(self, text: str) -> str:
         """The same value in lower case, with plain numbers, and without the prefixes and fields that it can spare."""
-
-        def is_same(links: list[str]) -> bool:
-            with contextlib.suppress(InvalidArgument):
-                return self.parse("+".join(links)) == self.parse(text)
-            return False
-
-        links = text.split("+")
         if isinstance(self.parse(text), str):
             return text
-        for i in range(len(links)):
-            for rewrite in (str.lower, functools.partial(re.sub, "^(eltwise|binary)_", ""), _plain_numbers):
-                changed = [*links[:i], rewrite(links[i]), *links[i + 1 :]]
-                links = changed if is_same(changed) else links
-            parts = links[i].split(":")
-            cuts = ([*links[:i], ":".join(parts[:count]), *links[i + 1 :]] for count in range(1, len(parts)))
-            links = next(filter(is_same, cuts), links)
-        return "+".join(links)
+        return "+".join(map(self._shortest_link, links(text)))
+
+    def _shortest_link(self, link: str) -> str:
+        def is_same(text: str) -> bool:
+            with contextlib.suppress(InvalidArgument):
+                return self.parse(text) == self.parse(link)
+            return False
+
+        for rewrite in (str.lower, functools.partial(re.sub, "^(eltwise|binary)_", ""), _plain_numbers):
+            link = rewrite(link) if is_same(rewrite(link)) else link
+        parts = link.split(":")
+        cuts = (":".join(parts[:count]) for count in range(1, min(len(parts), _MOST_FIELDS)))
+        return next(filter(is_same, cuts), link)
+
+
+def links(text: str) -> list[str]:
+    """The parts of a chain. A + in a number, as in 1e+20, joins none."""
+    return re.split(r"(?i)\+(?![0-9.]|inf)", text) if text else []
 
 
 def _plain_numbers(text: str) -> str:
@@ -66,6 +71,11 @@ def choice(names: Iterable[str], prefix: str = "", **aliases: str) -> Parser:
     listed = list(names)
     spellings = {name.lower(): name for name in listed} | aliases
     return lambda text: spellings.get(text.lower().removeprefix(prefix)) or check_choice("the value", text, listed)
+
+
+def abbreviation(names: Mapping[str, str], prefix: str) -> Parser:
+    """A key of `names`, for which its value may stand."""
+    return choice(names, prefix, **{full: short for short, full in names.items()})
 
 
 def fields(parse: Parser, count: int, shared: bool = False) -> Parser:
@@ -116,7 +126,7 @@ def integer(text: str) -> int:
 
 
 def number(text: str) -> float:
-    if not re.fullmatch(f"{NUMBER}|[+-]?inf", text):
+    if not re.fullmatch(f"{NUMBER}|[+-]?inf", text.lower()):
         raise InvalidArgument(f"{text!r:.40} must be a number")
     return float(text)
 
@@ -126,15 +136,15 @@ def boolean(text: str) -> bool:
 
 
 def sizes(text: str) -> tuple[int, ...]:
-    return tuple(map(natural, text.split("x")))
+    return tuple(map(natural, text.lower().split("x")))
 
 
 def dtype(text: str) -> str:
-    return check_choice("the type", text, TYPES)
+    return check_choice("the type", text.lower(), TYPES)
 
 
 def optional_dtype(text: str) -> str | None:
-    return None if text == "undef" else dtype(text)
+    return None if text.lower() == "undef" else dtype(text)
 
 
 @functools.cache
@@ -144,11 +154,11 @@ def tag(text: str) -> str:
         with contextlib.suppress(InvalidArgument):
             if text == "any" or parse_tag(text, rank):
                 return text
-    raise InvalidArgument(f"the tag {text!r} is unknown; tags look like any, abx, axb, nhwc or aBcd16b")
+    raise InvalidArgument(f"the tag {text!r} is unknown; tags look like any, nhwc or aBcd16b, with capitals for blocks")
 
 
 def optional_tag(text: str) -> str | None:
-    return None if text == "undef" else tag(text)
+    return None if text.lower() == "undef" else tag(text)
 
 
 def direction(*names: str) -> Option:
@@ -159,9 +169,9 @@ def direction(*names: str) -> Option:
 MB = Option("mb", "0", natural)
 DIRECTION = direction("FWD_D", "FWD_I", "BWD_D")
 INPLACE = Option("inplace", "false", boolean)
-TAG = Option("tag", "abx", tag)
-PRODUCT = (  # of the drivers that multiply src by weights
-    Option("dt", "f32", fields(dtype, 3, shared=True)),
-    Option("bia-dt", "undef", optional_dtype),
-    *(Option(name, "any", tag) for name in ("stag", "wtag", "dtag")),
-)
+AXIS = Option("axis", "1", integer)
+DT, SDT, DDT = (Option(name, "f32", dtype) for name in ("dt", "sdt", "ddt"))
+TAG, STAG, DTAG = Option("tag", "abx", tag), Option("stag", "abx", tag), Option("dtag", "any", tag)
+DT_PAIR = Option("dt", "f32", fields(dtype, 2, shared=True))  # of src and dst
+SDT_PAIR = Option("sdt", "f32:f32", fields(dtype, 2, shared=True))  # of two sources
+STAG_PAIR = Option("stag", "abx:any", fields(tag, 2, shared=True))

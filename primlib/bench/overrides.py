@@ -8,7 +8,7 @@ from typing import Any
 
 from primlib.attr import Attr
 from primlib.bench import options as parse
-from primlib.bench.driver import bits
+from primlib.bench.driver import bits, to_mask
 from primlib.bench.options import Option, Values
 from primlib.errors import InvalidArgument, check_choice
 from primlib.layout import MemoryDesc
@@ -17,16 +17,16 @@ from primlib.primitives.sources import Variadic
 
 
 def _descs(text: str) -> tuple[tuple[str, MemoryDesc], ...]:
-    return tuple(_desc(*parse.fields(str, 4)(link)) for link in text.split("+") if text)
+    return tuple(_desc(*parse.fields(str, 4)(link)) for link in parse.links(text) if link)
 
 
 def _desc(name: str, dims: str, dtype: str, layout: str) -> tuple[str, MemoryDesc]:
     strides = parse.sizes(layout) if layout[:1].isdigit() else ()
-    return name, MemoryDesc(parse.sizes(dims), dtype, None if strides else layout, strides or None)
+    return name, MemoryDesc(parse.sizes(dims), dtype.lower(), None if strides else layout, strides or None)
 
 
 def _masks(text: str) -> tuple[tuple[str, int], ...]:
-    links = (parse.fields(str, 2)(link) for link in text.split("+") if text)
+    links = (parse.fields(str, 2)(link) for link in parse.links(text) if link)
     return tuple((name, parse.natural(mask)) for name, mask in links)
 
 
@@ -76,5 +76,5 @@ def spell_descs(descs: Descs) -> str:
 
 
 def spell_runtime(op: Op) -> str:
-    masks = {name: sum(1 << dim for dim in op.runtime.get(name, ())) for name in op.descs}
+    masks = {name: to_mask(op.runtime.get(name, ())) for name in op.descs}
     return "--runtime-dims=" + "+".join(f"{name}:{mask}" for name, mask in masks.items() if mask)

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from primlib.bench.options import NUMBER, natural, sizes
-from primlib.errors import InvalidArgument, check_int
+from primlib.bench.options import NUMBER, QUOTES, natural, sizes
+from primlib.errors import InvalidArgument, check_float, check_int
 from primlib.primitives.window import Axis
 
 Sizes = dict[str, int]  # of one axis, by the first letter of its keys
@@ -30,6 +30,10 @@ class Problem:
     def spatial(self, letter: str) -> tuple[int, ...]:
         return tuple(axis[letter] for axis in self.axes)
 
+    def image(self, letter: str, channels: str = "ic") -> tuple[int, ...]:
+        """The dims of a batch of images, with the spatial sizes of `letter`."""
+        return self.keys["mb"], self.keys[channels], *self.spatial(letter)
+
     @property
     def window(self) -> dict[str, Any]:
         """The keyword arguments of an op with a sliding window."""
@@ -41,16 +45,22 @@ class Problem:
         }
 
 
+def split_name(text: str) -> tuple[str, str]:
+    """The problem in lower case, and its name as it was given."""
+    body, *name = re.split("[nN]", text, maxsplit=1)
+    return body.lower(), "".join(name)
+
+
 def parse_dims(text: str, mb: int, count: int | None) -> Problem:
     """`count` tensors, or any number. A later one with fewer dims gains trailing 1s."""
-    body, marker, name = text.partition("n")
+    body, name = split_name(text)
     parts = body.removesuffix("_").split(":")
     if count not in (None, len(parts)) or not re.fullmatch("[0-9x:]+_?", body):
         form = ":".join(["AxBx..."] * count) if count else "AxBx...[:AxBx...]..."
         raise InvalidArgument(f"a problem of this driver has the form {form}[_nNAME]")
     first, *others = map(sizes, parts)
     tensors = ((mb or first[0], *first[1:]), *(dims + (1,) * (len(first) - len(dims)) for dims in others))
-    return Problem(spell_dims(*tensors) + (f"_n{name}" if marker else ""), name.strip('"'), tensors)
+    return Problem(spell_dims(*tensors) + (f"_n{name}" if name else ""), name.strip(QUOTES), tensors)
 
 
 def parse_descriptor(
@@ -59,7 +69,8 @@ def parse_descriptor(
     """`defaults` are the keys besides mb and ic, with None for a required one. `letters` begin the axes' keys."""
     letters += "u" * ("k" in letters and not transposed)
     defaults = {"mb": DEFAULT_MB, "ic": None, **defaults}
-    given, name = _read_keys(text, defaults | {letter + axis: 0 for letter in letters for axis in "dhw"})
+    body, name = split_name(text)
+    given = _read_keys(body, defaults | {letter + axis: 0 for letter in letters for axis in "dhw"})
     keys = {key: given.get(key, default) for key, default in defaults.items()} | ({"mb": mb} if mb else {})
     for key, value in keys.items():
         if value is None:
@@ -72,7 +83,7 @@ def parse_descriptor(
         second = "k" if "k" in letters else "o"
         raise InvalidArgument(f"there is no spatial axis; give at least iw and {second}w, or ih and {second}h")
     printed = _print({key: value for key, value in keys.items() if value != defaults[key]}, axes, letters)
-    return Problem(printed + (f"n{name}" if name else ""), name.strip('"'), (), keys, axes, transposed)
+    return Problem(printed + (f"n{name}" if name else ""), name.strip(QUOTES), (), keys, axes, transposed)
 
 
 def spell_dims(*tensors: Sequence[int]) -> str:
@@ -99,9 +110,9 @@ def spell_window(keys: Mapping[str, Any], axes: Sequence[Axis], transposed: bool
     )
 
 
-def _read_keys(text: str, known: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+def _read_keys(text: str, known: Mapping[str, Any]) -> dict[str, Any]:
     given: dict[str, Any] = {}
-    while text and not text.startswith("n"):
+    while text:
         match = re.match(f"([a-z]+)({NUMBER})_?", text)
         if not match or match[1] not in known:
             raise InvalidArgument(f"cannot read {text[:20]!r}; a key with a value must come here: {', '.join(known)}")
@@ -109,8 +120,9 @@ def _read_keys(text: str, known: Mapping[str, Any]) -> tuple[dict[str, Any], str
         if value.startswith("-"):
             raise InvalidArgument(f"{key} is {value}; values cannot be negative")
         given[key] = float(value) if isinstance(known[key], float) else natural(value)
+        check_float(key, given[key])
         text = text[match.end() :]
-    return given, text[1:]
+    return given
 
 
 def _deduce(name: str, given: Sizes, letters: str, transposed: bool) -> Sizes:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from primlib.attr import Attr
+from primlib.attr import Attr, Quant
 from primlib.bench.data import Arrays
 from primlib.engine import Engine
 from primlib.layout import MemoryDesc
@@ -26,10 +28,13 @@ def reference(op: Op, inputs: Arrays, attr: Attr | None = None) -> Arrays:
 def finished(op: Op, attr: Attr, inputs: Arrays, sums: np.ndarray) -> np.ndarray:
     """What the output of `op` holds if its results ahead of the post-ops are `sums`, as float64."""
     output = MemoryDesc(sums.shape, op.descs[op.outputs[0].name].dtype)
-    own = ({name: quant for name, quant in given.items() if name == "dst"} for given in (attr.scales, attr.zero_points))
-    attr = Attr(attr.post_ops, scales=next(own), zero_points=next(own))
+    attr = Attr(attr.post_ops, scales=_of_dst(attr.scales), zero_points=_of_dst(attr.zero_points))
     operands = {name: values for name, values in inputs.items() if name in (*attr.operands, *attr.quants, "dst")}
     return reference(Reorder(MemoryDesc(sums.shape), output), operands | {"src": sums}, attr)["dst"].astype(np.float64)
+
+
+def _of_dst(quants: Mapping[str, Quant]) -> dict[str, Quant]:
+    return {name: quant for name, quant in quants.items() if name == "dst"}
 
 
 def load(pd: PrimitiveDesc, inputs: Arrays) -> dict[str, Memory]:

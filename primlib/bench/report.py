@@ -87,18 +87,19 @@ def lines(result: Result) -> Iterator[str]:
 def _standing(result: Result) -> str:
     if not result.fastest:
         return ""
-    return (
-        "  the fastest" if result.over_fastest == 1 else f"  {result.over_fastest:.2f}x the time of {result.fastest[0]}"
-    )
+    if result.over_fastest == 1:
+        return "  the fastest"
+    return f"  {result.over_fastest:.2f}x the time of {result.fastest[0]}"
 
 
 def _speed(ms: float, flops: float, nbytes: float) -> str:
-    return f"min_ms:{ms:<10.4f} " + (
-        f"GFLOP/s:{flops / ms / 1e6:<9.1f}" if flops else f"GB/s:{nbytes / ms / 1e6:<9.1f}"
-    )
+    unit, amount = ("GFLOP/s", flops) if flops else ("GB/s", nbytes)
+    return f"min_ms:{ms:<10.4f} {unit}:{amount / ms / 1e6:<9.1f}"
 
 
 class Summary:
+    """The counts of the statuses, and what the timed results add up to."""
+
     def __init__(self) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.timed: list[Result] = []
@@ -133,4 +134,5 @@ class Summary:
         if rows:
             ms, flops, nbytes = (sum(row[0] * row[column] for row in rows) for column in (1, 2, 3))
             engines = ", ".join(dict.fromkeys(result.engine.name for result in counted if result.engine))
-            yield f"total on {engines}, counting a name with *N as N layers:\n  {_speed(ms, flops, nbytes).rstrip()}"
+            yield f"total on {engines}, counting a name with *N as N layers:"
+            yield f"  {_speed(ms, flops, nbytes).rstrip()}"

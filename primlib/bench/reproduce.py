@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import collections
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from primlib import verbose
 from primlib.attr import Attr
 from primlib.bench.attributes import spell_attr
 from primlib.bench.case import Case
-from primlib.bench.drivers import DRIVERS
-from primlib.bench.grammar import expand
+from primlib.bench.drivers import driver_of
+from primlib.bench.grammar import Script, expand
 from primlib.bench.overrides import spell_descs, spell_runtime
-from primlib.bench.tokens import UsageError
+from primlib.bench.text import UsageError, numbered_lines
+from primlib.bench.tokens import saved_words
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 
-_PROFILE_LINE = re.compile(f"primlib:profile: .*?(?:{verbose.ARGUMENTS}(.*)|{verbose.NO_ARGUMENTS}(.*))")
+_PROBLEM = re.compile(f"{verbose.ARGUMENTS}(.+)|{verbose.NO_ARGUMENTS}(.+)")
 
 
 def arguments(op: Op, attr: Attr, impl: str | None = None, inplace: bool = False) -> list[str]:
-    driver = next((driver for driver in DRIVERS.values() if isinstance(op, driver.family)), None)
-    if driver is None:
-        raise Unimplemented(f"bench has no driver for {type(op).__name__}")
+    driver = driver_of(op)
     if any(op.descs[output.name].packing for output in op.outputs):
         raise Unimplemented("a packed output cannot be read back, so bench cannot check it")
     op = op.with_any(*(name for name, desc in op.descs.items() if desc.packing))
@@ -62,33 +61,33 @@ def _differing(wanted: Descs, got: Descs) -> dict[str, MemoryDesc]:
     return {name: desc for name, desc in wanted.items() if desc != got.get(name)}
 
 
-def replay(log: Path, options: Sequence[str]) -> tuple[list[Case], list[str]]:
-    """Each distinct problem of a log under `options`, and why others are left out. A name counts the executions."""
-    if stray := next((word for word in options if not re.match("-v[0-9]|--(?!batch=).*=", word)), None):
+def replay(log: Path, options: Sequence[str]) -> list[Script]:
+    """Each distinct problem of a log under `options`. Its name counts the executions."""
+    if stray := next((word for word in options if not re.match("(?i)-v[0-9]|--(?!batch=).*=", word)), None):
         raise UsageError(f"{stray}: the log gives the drivers and the problems; --replay takes only options")
     counts: collections.Counter[tuple[str, str]] = collections.Counter()
     first: dict[tuple[str, str], int] = {}
-    with log.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            if match := _PROFILE_LINE.search(line.rstrip()):
-                key = match[1] or "", match[2] or ""
-                counts[key] += 1
-                first.setdefault(key, number)
+    for number, line in numbered_lines(log):
+        if match := _PROBLEM.search(line.partition("primlib:profile: ")[2]):
+            key = match[1], match[2]
+            counts[key] += 1
+            first.setdefault(key, number)
     if not counts:
-        raise UsageError(f"{log} has no profile line; save standard error under PRIMLIB_VERBOSE=profile")
-    cases: list[Case] = []
-    left_out = []
+        raise UsageError(f"{log} has no profile line; save standard error under PRIMLIB_VERBOSE=profile, as UTF-8")
+    scripts = []
     for (text, reason), number in first.items():
         if reason:
-            left_out.append(f"{log}:{number}: {reason}")
+            warnings.warn(f"left out {log}:{number}: {reason}", stacklevel=1)
         else:
-            cases += _cases(text, options, f"line{number}*{counts[text, reason]}", f"{log}:{number}: ")
-    return cases, left_out
+            scripts.append(_script(text, options, f"line{number}*{counts[text, reason]}", f"{log}:{number}: "))
+    return scripts
 
 
-def _cases(text: str, options: Sequence[str], name: str, where: str) -> Iterator[Case]:
+def _script(text: str, options: Sequence[str], name: str, where: str) -> Script:
     try:
-        *own, problem = shlex.split(text)
-        yield from expand([*own, *options, f"{problem}_n{name}"])
+        *own, problem = saved_words(text)
+        script = Script([*own, *options, f"{problem}_n{name}"])
+        list(script.sweeps())  # so that an error names the log's line
     except ValueError as error:
         raise UsageError(f"{where}{error}") from None
+    return script

@@ -14,8 +14,12 @@ from primlib.profiling import PlanInfo
 from primlib.selection import matching
 
 FAILURES = ("FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
-_STATUSES = {Skipped: "SKIPPED", MemoryError: "SKIPPED", Unimplemented: "UNIMPLEMENTED"}
-_STATUSES[InvalidArgument] = "INVALID_ARGUMENTS"
+_STATUSES = {
+    Skipped: "SKIPPED",
+    MemoryError: "SKIPPED",
+    Unimplemented: "UNIMPLEMENTED",
+    InvalidArgument: "INVALID_ARGUMENTS",
+}
 
 
 @dataclass

@@ -10,13 +10,17 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from primlib.bench.result import Result
+from primlib.bench.text import printable
 from primlib.errors import check_choice
 
 MAX_NAMES = 12  # with more points, each shows only its case's index
+MAX_LABEL = 60  # characters
 
 
 def check_format(path: Path) -> None:
-    check_choice("the suffix of --plot", path.suffix.lower()[1:], FigureCanvasBase.get_supported_filetypes())
+    """Not pgf, which would hand the names to LaTeX."""
+    formats = [name for name in FigureCanvasBase.get_supported_filetypes() if name != "pgf"]
+    check_choice("the suffix of --plot", path.suffix.lower()[1:], formats)
 
 
 def roofline(results: Sequence[Result], title: str, peak_gflops: float, bandwidth_gbs: float) -> Figure:
@@ -26,7 +30,7 @@ def roofline(results: Sequence[Result], title: str, peak_gflops: float, bandwidt
         case = result.case
         operations = case.flops or case.op.descs[case.op.outputs[0].name].size
         if result.timing and operations:
-            label = f"{case.index} {case.name if len(results) <= MAX_NAMES else ''}"
+            label = f"{case.index} {printable(case.name)[:MAX_LABEL] if len(results) <= MAX_NAMES else ''}"
             point = operations / case.bytes, operations / result.timing.min_ms / 1e6, label
             points.setdefault(result.impl, []).append(point)
     every, ridge = [point for group in points.values() for point in group], peak_gflops / bandwidth_gbs

@@ -5,24 +5,23 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
-import os
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from primlib.bench.case import Case, Skipped
+from primlib.bench.case import Case
 from primlib.bench.guard import run_guarded
 from primlib.bench.result import Result
+from primlib.bench.room import fitting_desc
 from primlib.bench.timing import Stopwatch, race
 from primlib.bench.verify import Verifier, make_inputs, verify_repeatable
 from primlib.engine import Engine
 from primlib.errors import Error
-from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.primitive import Primitive
 
 AHEAD = 32  # cases created, and so compiling, before their turn
 BRIEF_MS = 10
-HOST_BYTES_PER_ELEMENT = 32  # the values, the guarded copies and the reference's float64
 
 
 def run_cases(cases: Iterable[Case], engine: Engine | None = None, dump: Path | None = None) -> Iterator[Result]:
@@ -40,13 +39,6 @@ def run_cases(cases: Iterable[Case], engine: Engine | None = None, dump: Path | 
             yield from waiting.popleft()
     while waiting:
         yield from waiting.popleft()
-
-
-def check_room(pd: PrimitiveDesc) -> None:
-    needed = sum(max(desc.size, desc.span) for desc in pd.descs.values()) * HOST_BYTES_PER_ELEMENT
-    present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else needed
-    if needed > present:
-        raise Skipped(f"Not enough RAM: it needs about {needed / 2**30:.0f} GiB of {present / 2**30:.0f}")
 
 
 @contextlib.contextmanager
@@ -80,10 +72,9 @@ class _Run:
                 result.elapsed_ms = 0.0  # planning does not count
 
     def _create(self, result: Result) -> None:
-        self._pd = pd = result.case.primitive_desc(self._engine)
+        allocates = self._case.settings.mode != "I" or self._dump
+        self._pd = pd = (fitting_desc if allocates else Case.primitive_desc)(result.case, self._engine)
         result.impl, result.plan = pd.impl_name, pd.plan
-        if self._case.settings.mode != "I" or self._dump:
-            check_room(pd)
         if self._dump:
             from primlib.bench import dump  # it loads OpenCL
 

@@ -46,26 +46,22 @@ class Settings:
 
 
 def _engine(text: str) -> str:
-    kind, colon, index = text.partition(":")
+    kind, colon, index = text.lower().partition(":")
     check_choice("the engine", kind, KINDS)
     if colon:
         parse.natural(index)
-    return text
+    return text.lower()
 
 
 def _names(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip("\"'") for name in text.split(","))
+    names = tuple(name.strip(parse.QUOTES + "'") for name in text.split(","))
     if "" in names:
         raise InvalidArgument("an implementation's name is empty")
     return names
 
 
-_WITHOUT_EFFECT = (
-    "allow-enum-tags-only",
-    "attr-same-pd-check",
-    "fast-ref",
-    "mem-check",
-)  # they steer benchdnn's insides
+# They steer benchdnn's insides.
+_WITHOUT_EFFECT = ("allow-enum-tags-only", "attr-same-pd-check", "fast-ref", "mem-check")
 SETTINGS: dict[str, Parser] = {
     "mode": parse.choice(("C", "P", "CP", "F", "L", "I", "R", "B", "S"), pc="CP"),
     "engine": _engine,

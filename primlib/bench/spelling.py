@@ -9,6 +9,8 @@ from typing import Any
 
 from primlib.layout import MemoryDesc
 
+UNSPELLABLE = "a user-defined expression has no bench arguments"
+
 
 def spell_tag(desc: MemoryDesc) -> str:
     """A stand-in where no tag describes the layout."""

@@ -29,7 +29,7 @@ def fill_template(template: str, record: Mapping[str, Any]) -> str:
     def value(match: re.Match[str]) -> str:
         text, statistic, unit, quantity = match.groups()
         if text:
-            return str(record[_TEXTS[text]])
+            return _inert(record["name"]) if text == "name" else str(record[_TEXTS[text]])
         ms, flops = record[_TIMES[statistic]], record["flops"]
         amounts = {"time": ms, "ops": flops, "flops": flops / ms * 1e3, "bw": record["bytes"] / ms * 1e3}
         return f"{amounts[quantity] / _UNITS[unit]:g}"
@@ -37,3 +37,8 @@ def fill_template(template: str, record: Mapping[str, Any]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(_FIELD.sub(value, part) for part in template.split(","))
     return line.getvalue()
+
+
+def _inert(name: str) -> str:
+    """A spreadsheet reads a cell that begins with an apostrophe as text, not as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -45,10 +45,13 @@ class Stopwatch:
 
     def lap(self, budget_ms: float, runs: int) -> bool:
         """Time one more burst, unless the budget is spent or the runs are done."""
-        if self._runs >= runs if runs else self._spent_ms >= budget_ms and len(self._times) >= MIN_BURSTS:
+        if runs:
+            length = min(self._runs_within(BURST_MS), runs - self._runs)
+        else:
+            is_done = self._spent_ms >= budget_ms and len(self._times) >= MIN_BURSTS
+            length = 0 if is_done else self._runs_within(min(BURST_MS, budget_ms / MIN_BURSTS))
+        if not length:
             return False
-        length = max(1, int((BURST_MS if runs else min(BURST_MS, budget_ms / MIN_BURSTS)) / self._last_ms))
-        length = min(length, runs - self._runs) if runs else length
         self._last_ms = self._burst(length)
         self._times.append(self._last_ms)
         self._runs, self._spent_ms = self._runs + length, self._spent_ms + length * self._last_ms
@@ -68,6 +71,9 @@ class Stopwatch:
             rounds.append([kernel.ms for kernel in stream.timings()])
         return [min(times) for times in zip(*rounds)]
 
+    def _runs_within(self, ms: float) -> int:
+        return max(1, int(ms / self._last_ms))
+
     def _burst(self, length: int) -> float:
         start = time.perf_counter()
         for _ in range(length):
@@ -82,7 +88,3 @@ def race(stopwatches: Sequence[Stopwatch], budget_ms: float, runs: int = 0) -> l
     while running:
         running = [stopwatch for stopwatch in running if stopwatch.lap(budget_ms, runs)]
     return [stopwatch.timing for stopwatch in stopwatches]
-
-
-def measure(primitive: Primitive, budget_ms: float, runs: int = 0, inplace: bool = False) -> Timing:
-    return race([Stopwatch(primitive, inplace)], budget_ms, runs)[0]

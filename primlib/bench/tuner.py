@@ -11,7 +11,7 @@ from dataclasses import replace
 from primlib import tuning
 from primlib.bench.case import Case
 from primlib.bench.result import Result
-from primlib.bench.runner import check_room
+from primlib.bench.room import fitting_desc
 from primlib.bench.timing import Stopwatch, Timing, race
 from primlib.bench.verify import Verifier, make_inputs
 from primlib.dispatch import label
@@ -33,7 +33,6 @@ def tune(case: Case, engine: Engine, budget_s: float) -> Result:
     result, start = Result(case, engine=engine), time.perf_counter()
     try:
         candidates = _candidates(case, engine)
-        check_room(candidates[0])
         tried = list(_search(candidates, case.inplace, start + SEARCH_SHARE * budget_s))
         ranked, usual_ms = _final(tried, case.inplace, start + budget_s)
         _store_first_right(result, ranked)
@@ -48,7 +47,7 @@ def tune(case: Case, engine: Engine, budget_s: float) -> Result:
 
 def _candidates(case: Case, engine: Engine) -> list[PrimitiveDesc]:
     """Each implementation's best plan, then its second, and so on. The first is the heuristic's."""
-    pd, names, columns = case.primitive_desc(engine), case.implementations(engine), []
+    pd, names, columns = fitting_desc(case, engine), case.implementations(engine), []
     for implementation in engine.backend.implementations(pd.op):
         plans: dict[str, PrimitiveDesc] = {}  # the file finds a plan by its label
         if implementation.name in names:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from primlib.attr import Attr, PostSum
-from primlib.bench.compare import Tolerance, describe, wrong_elements
+from primlib.bench.compare import EPSILON, Tolerance, describe, wrong_elements
 from primlib.bench.data import Arrays, nonzero_integers, quantization
 from primlib.bench.drivers import driver_of
 from primlib.bench.guard import run_guarded, sharing
@@ -70,20 +70,37 @@ class Verifier:
         self.inputs |= {output: self.inputs[name] for output, name in sharing(pd, inplace).items()}
         self.expected = reference(pd.op, self.inputs, pd.attr)
 
-    def check(self, primitive: Primitive) -> Verdict:
-        outputs, faults = run_guarded(primitive, self.inputs, self._inplace)
+    def check(self, primitive: Primitive, misalign: int = 0) -> Verdict:
+        outputs, faults = run_guarded(primitive, self.inputs, self._inplace, misalign)
         verdict = Verdict(faults)
         for name, got in outputs.items():
             self._judge(name, got, verdict, primitive.pd.algorithm == "winograd")
         return verdict
 
+    def allowed(self, name: str, is_winograd: bool) -> np.ndarray:
+        """The largest error of each element, for a checker that cannot run the reference."""
+        values, tolerance = self.expected[name].astype(np.float64), self._tolerance(name)
+        sizes = np.nan_to_num(abs(values), posinf=0)
+        allowed = tolerance.allowed(sizes)
+        if is_winograd:
+            return allowed + WINOGRAD_ERROR * sizes.max(initial=0) + EPSILON[self._op.descs[name].dtype] * sizes
+        if self._may_tie(name, tolerance):
+            return allowed + self._is_near_tie(values, np.arange(values.size)).reshape(values.shape)
+        return allowed
+
+    def _tolerance(self, name: str) -> Tolerance:
+        own = driver_of(self._op).tolerance(self._op, name, self.expected[name])
+        return own.widened(self._attr, self._op.descs[name].dtype)
+
+    def _may_tie(self, name: str, tolerance: Tolerance) -> bool:
+        return name == "dst" and tolerance.ties and not DTYPES[self._op.descs[name].dtype].is_float
+
     def _judge(self, name: str, got: np.ndarray, verdict: Verdict, is_winograd: bool) -> None:
-        expected, dtype = self.expected[name], self._op.descs[name].dtype
-        tolerance = driver_of(self._op).tolerance(self._op, name, expected).widened(self._attr, dtype)
+        expected, tolerance = self.expected[name], self._tolerance(name)
         wrong = wrong_elements(got, expected, tolerance)
         if len(wrong) and is_winograd and name == self._op.outputs[0].name:
             wrong = wrong[~self._is_within_winograd(name, got, wrong, tolerance)]
-        if len(wrong) and name == "dst" and tolerance.ties and not DTYPES[dtype].is_float:
+        if len(wrong) and self._may_tie(name, tolerance):
             wrong = wrong[~self._is_near_tie(got, wrong)]
         verdict.errors += len(wrong)
         verdict.total += got.size

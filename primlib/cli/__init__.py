@@ -3,36 +3,63 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 
 from primlib import __version__
-from primlib.cli import bench, devices, dispatch, run, tune
+from primlib.bench.text import printable
 from primlib.errors import Error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 if nothing failed, 1 on a failure, 2 on a usage error."""
-    options, rest = _parser().parse_known_args(arguments)
+    """Exit status: 0 if nothing failed, 1 on a failure, 2 on a usage error, 130 after Ctrl-C."""
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # None where they were closed
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"primlib: warning: {message}", file=sys.stderr)
-            status = options.run(options, rest)
-        sys.stdout.flush()
-        return status
+        return _run(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         return 1
     except (Error, OSError) as error:
-        print(f"primlib: {error}", file=sys.stderr)
+        _complain(str(error))
         return 2
     except KeyboardInterrupt:
         return 130
 
 
+def _run(arguments: Sequence[str]) -> int:
+    try:
+        parser = _parser()
+        if not arguments:
+            parser.exit(2, parser.format_help())
+        options, rest = parser.parse_known_args(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+            return options.run(options, rest)
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        raise
+
+
+def _complain(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print("primlib:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
 def _parser() -> argparse.ArgumentParser:
+    from primlib.cli import bench, devices, dispatch, run, tune  # here, where Ctrl-C is handled
+
     parser = argparse.ArgumentParser("primlib", description="Deep-learning primitives on OpenCL.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -9,93 +9,111 @@ import importlib.util
 import os
 import re
 import sys
+import textwrap
 import traceback
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from primlib.bench.attributes import ATTRIBUTES
-from primlib.bench.case import Case
-from primlib.bench.drivers import DRIVERS
-from primlib.bench.grammar import expand, sample
-from primlib.bench.options import natural
+from primlib.bench.drivers import SPELLED
+from primlib.bench.grammar import Script
+from primlib.bench.options import Option
 from primlib.bench.overrides import OVERRIDES
 from primlib.bench.reproduce import replay
-from primlib.bench.tokens import UsageError
+from primlib.bench.selection import Selection
+from primlib.bench.settings import Settings
+from primlib.bench.text import UsageError
+from primlib.bench.tokens import expand_home
+from primlib.cli import flags
+from primlib.engine import Engine
 
-_GRAMMAR = """\
-Options and problems are benchdnn's, and act from left to right:
-  --engine=auto|gpu|opencl|opencl-cpu|cpu[:N]
-  --mode=C|P|CP|F|L    check (the default), time, both, time briefly, list
-  --batch=FILE         options and problems from a file, or resnet50, vgg19, mobilenet, bert
-  --impl=NAME          force an implementation by name, part of a name or glob; also --skip-impl=NAME
-  --impl=all           compare every implementation that takes the problem
-  -v1, -v2             name each case's plan; list its kernels
-  --match=REGEX --reset --start=N --max-ms-per-prb=N --fix-times-per-prb=N --perf-template=TEXT
-
+_EXAMPLES = """\
 examples:
+  primlib bench --conv mb1ic64ih56oc64kh3ph1
   primlib bench --mode=CP --conv --mb=8 --batch=resnet50
   primlib bench --matmul --dt=f32,f16 --attr-post-ops=relu 128x768:768x3072
   primlib dispatch --device-profile=h100 --conv mb32ic64ih56oc64kh3ph1 --source
   primlib tune --replay=application.log
-
-drivers, with their options' defaults:
 """
+_GRAMMAR = """\
+benchdnn's options, which act from left to right on the problems after them:
+  --engine=KIND[:N]     auto, gpu, opencl, opencl-cpu, or cpu for NumPy
+  --mode=MODE           C checks (the default), P times, CP does both, F times
+                        briefly, S times one run, L lists, I only creates,
+                        R only runs, B checks that two runs agree bit for bit
+  --batch=FILE          include a file, or resnet50, vgg19, mobilenet or bert
+  --impl=NAME           force an implementation by name, part of a name or glob
+  --impl=all            compare every implementation that takes the problem
+  --skip-impl=NAME      leave an implementation out
+  -v1, -v2              name each case's plan; also list its kernels
+  --match=REGEX --reset --start=N
+  --max-ms-per-prb=N --fix-times-per-prb=N --perf-template=TEXT
+
+drivers, each with a problem and its options' defaults; --dt=f32,f16 runs both:"""
 
 
 def add_parser(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
-    groups = {f"--{own}": driver.options for own, driver in DRIVERS.items()} | {"all": (*ATTRIBUTES, *OVERRIDES)}
-    defaults = [f"  {own:12} " + " ".join(f"--{o.name}={o.default}" for o in group) for own, group in groups.items()]
+    drivers = [_driver_help(f"--{own}", driver.example, driver.options) for own, driver in SPELLED.items()]
     parser = commands.add_parser(
         name,
         help=purpose,
         usage=f"primlib {name} [OPTION...] --DRIVER [OPTION...] PROBLEM...",
-        epilog=_GRAMMAR + "\n".join(defaults),
+        description=f"{purpose[0].upper()}{purpose[1:]}.\n\n{_EXAMPLES}",
+        epilog="\n".join([_GRAMMAR, *drivers, _driver_help("every driver", "", (*ATTRIBUTES, *OVERRIDES))]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("--plugin", metavar="FILE_OR_MODULE", action="append", default=[], help="load implementations of your own")
-    add("--replay", metavar="LOG", type=Path, help="take the problems from a log of PRIMLIB_VERBOSE=profile")
-    add("--sample", metavar="N", type=natural, help="take N of the cases, drawn at random")
-    add("--seed", metavar="N", type=natural, default=0, help="of the sample; the default is 0")
+    add("--replay", metavar="LOG", type=flags.path, help="take the problems from a log of PRIMLIB_VERBOSE=profile")
+    add("--sample", metavar="N", type=flags.natural, help="take N of the cases, drawn at random")
+    add("--seed", metavar="N", type=flags.natural, default=0, help="of the sample; the default is 0")
     add("--shard", metavar="I/N", default="0/1", help="take every Nth case, from the Ith on; I counts from 0")
     return parser
 
 
-def read_cases(options: argparse.Namespace, arguments: Sequence[str]) -> list[Case]:
-    """All input is read, so that a mistake late in a file shows before anything runs."""
+def _driver_help(title: str, example: str, options: Sequence[Option]) -> str:
+    defaults = " ".join(f"--{option.name}={option.default}" for option in options if not option.unbuilt)
+    lines = textwrap.wrap(defaults, 73, break_on_hyphens=False)
+    return "\n      ".join([f"  {title} {example}".rstrip(), *lines])
+
+
+def read_cases(options: argparse.Namespace, arguments: Sequence[str]) -> Selection:
     shard = re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", options.shard)
     if not shard or int(shard[1]) >= int(shard[2]):
-        raise UsageError(f"--shard is {options.shard!r}; it must be I/N, with I from 0 to N - 1")
+        raise UsageError(f"--shard is {options.shard!r:.40}; it must be I/N, with I from 0 to N - 1")
     for name in options.plugin:
         _load_plugin(name)
-    if options.replay:
-        every, left_out = replay(options.replay, arguments)
-        for reason in left_out:
-            warnings.warn(f"left out {reason}", stacklevel=1)
-    else:
-        every = list(expand(arguments))
-        if not every and not any(text.startswith("--batch=") or not text.startswith("-") for text in arguments):
+    scripts = replay(options.replay, arguments) if options.replay else [Script(arguments)]
+    every_nth = slice(int(shard[1]), None, int(shard[2]))
+    cases = Selection(scripts, options.sample, options.seed, every_nth, tuple(options.plugin))
+    if not options.replay:
+        if all(text.startswith("-") and not text.lower().startswith("--batch=") for text in arguments):
             raise UsageError("there is no problem to run; give one after the options, or --batch=FILE")
-    if not every:
+        scripts[0].warn_of_idle_options()
+    if not cases.total:
         warnings.warn("there is no case: the files hold no problem, or --match leaves none", stacklevel=1)
-    if skipped := tuple(dict.fromkeys(pattern for case in every for pattern in case.settings.skip_impl)):
+    elif not cases.count:
+        warnings.warn(f"there is no case: --sample, --shard and --start leave none of {cases.total}", stacklevel=1)
+    if skipped := tuple(dict.fromkeys(pattern for settings in cases.settings for pattern in settings.skip_impl)):
         importlib.import_module("primlib.cl.registry").warn_of_unknown("--skip-impl", skipped)
-    drawn = enumerate(every) if options.sample is None else sample(every, options.sample, options.seed).items()
-    own, plugins = list(drawn)[int(shard[1]) :: int(shard[2])], tuple(options.plugin)
-    return [replace(case, index=index, plugins=plugins) for index, case in own if index >= case.settings.start]
+    return cases
+
+
+def open_engines(settings: Iterable[Settings]) -> dict[str | None, Engine]:
+    """By the text of --engine. A missing device shows here, before anything is run or written."""
+    return {kind: Engine(kind) for kind in dict.fromkeys(each.engine for each in settings)}
 
 
 def _load_plugin(name: str) -> None:
     is_file = name.endswith(".py") or os.sep in name
-    if is_file and not os.path.isfile(name):
+    if is_file and not os.path.isfile(expand_home(name)):
         raise UsageError(f"--plugin={name}: there is no such file")
     try:
         if is_file:
-            _import_file(Path(name))
+            _import_file(expand_home(name))
         else:
             importlib.import_module(name)
     except Exception as error:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from primlib.bench.tokens import UsageError
+from primlib.bench.text import UsageError
 from primlib.engine import Engine
 
 
@@ -20,7 +20,10 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     if arguments:
         raise UsageError(f"{arguments[0]}: devices takes no arguments but --json")
-    _print_profiles() if options.json else _print_list()
+    if options.json:
+        _print_profiles()
+    else:
+        _print_list()
     return 0
 
 

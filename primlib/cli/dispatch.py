@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,10 @@ from rich.console import Console
 from rich.syntax import Syntax
 
 from primlib.bench.case import Case, Skipped
-from primlib.bench.tokens import UsageError
-from primlib.cli.cases import add_parser, read_cases
+from primlib.bench.selection import Selection
+from primlib.bench.text import UsageError
+from primlib.cli.cases import add_parser, open_engines, read_cases
+from primlib.cli.output import say
 from primlib.dispatch import Report, dispatch
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented
@@ -32,15 +35,10 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
-    cases, profile, failed = read_cases(options, arguments), None, False
-    if options.device_profile is not None:
-        from primlib.cl.profiles import profile_engine
-
-        if any(case.settings.engine for case in cases):
-            raise UsageError("--device-profile stands in for an engine; give it or --engine, not both")
-        profile = profile_engine(options.device_profile)
+    cases, failed = read_cases(options, arguments), False
+    engines = _engines(cases, options.device_profile)
     for case in cases:
-        engine, report, reason = profile or Engine(case.settings.engine), Report("", ()), ""
+        engine, report, reason = engines[case.settings.engine], Report("", ()), ""
         try:
             report = dispatch(engine, case.op, case.attr, impl=case.forced_impl(engine))
             failed |= not _chosen(report)
@@ -53,9 +51,19 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         if options.json:
             print(json.dumps(_record(case, engine, report, reason) | ({"source": source} if options.source else {})))
         else:
-            print(case.repro, f"  {reason}" if reason else report, sep="\n")
+            say(case.repro, *([f"  {reason}"] if reason else str(report).splitlines()))
             _show(source)
     return int(failed)
+
+
+def _engines(cases: Selection, profile: str | None) -> dict[str | None, Engine]:
+    if profile is None:
+        return open_engines(cases.settings)
+    from primlib.cl.profiles import profile_engine
+
+    if any(settings.engine for settings in cases.settings):
+        raise UsageError("--device-profile stands in for an engine; give it or --engine, not both")
+    return {None: profile_engine(os.path.expanduser(profile))}
 
 
 def _chosen(report: Report) -> str | None:

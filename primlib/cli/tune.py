@@ -9,17 +9,19 @@ from typing import Any
 
 from primlib import tuning
 from primlib.bench import report
-from primlib.bench.options import number
-from primlib.bench.tokens import UsageError
+from primlib.bench.result import Result
+from primlib.bench.text import UsageError
 from primlib.bench.tuner import tune
-from primlib.cli.bench import with_progress
-from primlib.cli.cases import add_parser, read_cases
+from primlib.cli import flags
+from primlib.cli.cases import add_parser, open_engines, read_cases
+from primlib.cli.output import follow, say
 from primlib.engine import Engine
 
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
     parser = add_parser(commands, "tune", "find each problem's fastest plan, for dispatch to use from then on")
-    parser.add_argument("--budget", metavar="SECONDS", type=number, default=10.0, help="for each problem; default 10")
+    add = parser.add_argument
+    add("--budget", metavar="SECONDS", type=flags.number, default=10.0, help="for each problem; default 10")
     return parser
 
 
@@ -27,15 +29,21 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     if not 0 <= options.budget < math.inf:
         raise UsageError(f"--budget is {options.budget}; it must be finite and at least 0")
     cases = read_cases(options, arguments)
-    engines = {kind: Engine(kind) for kind in {case.settings.engine for case in cases}}
+    engines = open_engines(cases.settings)
     if Engine("cpu") in engines.values():
         raise UsageError("tune needs an OpenCL engine; the NumPy reference has no plans")
     with tuning.locked() as file:
-        print(f"tuning into {file}", flush=True)
-    summary = report.Summary()
+        say(f"tuning into {file}")
     results = (tune(case, engines[case.settings.engine], options.budget) for case in cases)
-    for result in with_progress(results, cases, summary):
-        print(report.status_line(result), *(f"  {fault}" for fault in result.verdict.faults), sep="\n", flush=True)
-    counts = summary.counts
-    print(f"tests:{counts.total()} tuned:{counts['TUNED']} skipped:{counts['SKIPPED']} failed:{summary.failed}")
+    summary = follow(results, cases, _show, _summary_lines)
+    say(*_summary_lines(summary))
     return int(summary.failed > 0)
+
+
+def _show(result: Result) -> None:
+    say(report.status_line(result), *(f"  {fault}" for fault in result.verdict.faults))
+
+
+def _summary_lines(summary: report.Summary) -> list[str]:
+    counts = summary.counts
+    return [f"tests:{counts.total()} tuned:{counts['TUNED']} skipped:{counts['SKIPPED']} failed:{summary.failed}"]

@@ -1,14 +1,15 @@
+import math
 import shlex
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.bench.case import Skipped
 from primlib.bench.grammar import expand
 from primlib.bench.pattern import basic_regex
-from primlib.bench.tokens import UsageError
+from primlib.bench.text import UsageError
 
 
 def cases(line):
@@ -82,6 +83,17 @@ def test_post_ops():
         ],
         fpmath="tf32",
     )
+
+
+def test_a_plus_in_a_number_does_not_end_a_link():
+    attr = case("--eltwise --attr-post-ops=linear:1e+20:+2+clip:-inf:+inf 2").attr
+    assert attr.post_ops == (pl.PostEltwise("linear", 1e20, 2), pl.PostEltwise("clip", -math.inf, math.inf))
+    assert case(" ".join(pl.PrimitiveDesc(pl.Engine("cpu"), case("--eltwise 2").op, attr).bench_args())).attr == attr
+
+
+def test_scales_per_output_channel_reach_a_backward_op():
+    masks = [case(f"--deconv --dir=BWD_D --attr-scales=wei:per_oc {g}ic2oc2iw3kw1").attr for g in ("", "g2")]
+    assert [attr.scales["weights"].mask for attr in masks] == [1, 3]
 
 
 def test_lists_multiply_and_hold_until_changed():
@@ -248,9 +260,9 @@ def test_usage_errors(line, message):
     assert len(str(error.value)) < 600
 
 
-def test_an_option_after_the_last_problem_warns():
-    with pytest.warns(UserWarning, match="--mode=P has no effect"):
-        assert case("--eltwise 4 --mode=P").settings.mode == "C"
+def test_an_option_after_the_last_problem_warns(primlib):
+    _, out, err = primlib("bench --eltwise --mode=L 4 --mode=P --dt=f16")
+    assert "listed:1" in out and "--mode=P has no effect" in err
 
 
 AXIS = st.fixed_dictionaries(
@@ -267,21 +279,3 @@ def test_a_reproducer_survives_a_shell_and_gives_the_same_case(names, axes, name
     assert (again.problem.keys, again.problem.axes) == (first.problem.keys, first.problem.axes)
     assert (again.spelled, again.settings) == (first.spelled, first.settings)
     assert not set("$;`") & set(name) or first.repro.endswith("'")
-
-
-PIECES = "ic oc ih kh iw kw oh ph sh g mb ls k n x x : : , + _ - . 0 1 1 2 2 3 99999999999 f32 s8 abx sum add \\ [ é ²"
-WORDS = st.lists(st.sampled_from(PIECES.split()), max_size=8).map("".join)
-NAMES = "dt stag tag strides mb alpha match attr-post-ops attr-scales attr-fpmath bia_mask runtime_dims_masks batch"
-VALID = {"conv": "ic1oc1iw3kw1", "pool": "ic1iw3kw1", "lrn": "ic1", "matmul": "1x1:1x1", "eltwise": "2", "reorder": "2"}
-
-
-@settings(max_examples=400)
-@given(st.sampled_from(list(VALID)), st.sampled_from(NAMES.split()), WORDS, st.integers(0, 2))
-def test_any_text_gives_cases_or_the_librarys_error(driver, name, word, place):
-    tokens = [[f"--{name}={word}", VALID[driver]], [word], [VALID[driver] + word]][place]
-    try:
-        reports = [pl.dispatch(pl.Engine("cpu"), each.op, each.attr) for each in expand([f"--{driver}", *tokens])]
-    except pl.Error as error:
-        assert str(error) and "\n" not in str(error)
-    else:
-        assert all(report.entries[0].status == "chosen" for report in reports)

@@ -103,7 +103,8 @@ def test_a_file_of_version_1_still_steers_dispatch(file):
 def test_a_damaged_or_foreign_file_costs_only_speed_and_is_kept(primlib, monkeypatch, cpu_family, file, damage):
     file.parent.mkdir()
     file.write_bytes(content := damage(SAVED.read_text()).encode(errors="surrogateescape"))
-    assert saved_choice().plan.origin == "heuristic"
+    with pytest.warns(RuntimeWarning, match="tuning.json is ignored: it is not"):
+        assert saved_choice().plan.origin == "heuristic"
     install(monkeypatch, only=[plan(5)])
     status, _, err = primlib(f"tune {PROBLEM}")
     assert (status, choice(cpu_family)) == (0, ("only", "5ms (tuned)")) and "was moved to" in err
@@ -130,7 +131,7 @@ def test_concurrent_writers_lose_nothing(file):
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_and_no_lock(file):
     file.parent.mkdir()
     file.write_bytes(SAVED.read_bytes())
-    dying = "tuning.json.dump = lambda _, stream, **__: (stream.write('{'), stream.flush(), os.kill(os.getpid(), 9))"
+    dying = "os.fsync = lambda file: (os.ftruncate(file, 1), os.kill(os.getpid(), 9))"
     process = start(f"{STORE}    {dying}; store(1)", PRIMLIB_TUNING_FILE=file)
     process.communicate()
     assert process.returncode == -9 and file.read_bytes() == SAVED.read_bytes()

@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.inputs and not options.no_run:
             _perform([run for run in runs if run.driver in (options.drivers or DRIVERS)], options)
-        tallies = [Tally(run, [row for _, row in read_rows(run.rows)]) for run in runs if run.rows.exists()]
+        tallies = [Tally(run, list(read_rows(run.rows))) for run in runs if run.rows.exists()]
         if not tallies:
             raise Error(f"{options.rows} has no rows; give --inputs to make them")
         faults = [f"{run.name}: it has not been run" for run in runs if not run.rows.exists()]
@@ -68,6 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Error, OSError) as error:
         print(f"tools/coverage: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     print(*faults, f"wrote {options.out}", sep="\n")
     return int(bool(faults))
 

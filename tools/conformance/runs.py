@@ -48,7 +48,7 @@ class Run:
         return [f"--{self.driver}", f"--batch={inputs.resolve() / self.driver / f'test_{self.name}'}"]
 
     def perform(self, inputs: Path, engine: str) -> None:
-        """The rows get their name only once the run has reached its summary."""
+        """The rows get their name only once the run has reached its end: Ctrl-C prints a summary too."""
         partial, log = self.rows.with_suffix(".partial"), self.rows.with_suffix(".log")
         command = [sys.executable, "-m", "primlib", "bench", f"--engine={engine}", f"--json={partial.resolve()}"]
         command += [*[f"--sample={SAMPLE}"] * (self.kind == "ci"), *self.arguments(inputs)]
@@ -61,7 +61,7 @@ class Run:
             seconds = time.perf_counter() - start
         last = log.read_text(errors="replace").strip().rpartition("\n")[2]
         print(f"{self.name}: {seconds:.0f} s, status {status}, {last}", flush=True)
-        if last.startswith("tests:"):
+        if status in (0, 1) and last.startswith("tests:"):
             if self.is_cold:
                 self.rows.with_suffix(".cold").write_text(json.dumps({"version": VERSION, "seconds": seconds}))
             partial.replace(self.rows)

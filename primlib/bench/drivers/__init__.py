@@ -6,8 +6,7 @@ from primlib.bench.driver import Driver
 from primlib.bench.drivers.attention import AttentionDriver
 from primlib.bench.drivers.binary import BinaryDriver
 from primlib.bench.drivers.concat import ConcatDriver
-from primlib.bench.drivers.conv import ConvDriver
-from primlib.bench.drivers.deconv import DeconvDriver
+from primlib.bench.drivers.conv import ConvDriver, DeconvDriver
 from primlib.bench.drivers.eltwise import EltwiseDriver
 from primlib.bench.drivers.gather import GatherDriver
 from primlib.bench.drivers.inner_product import InnerProductDriver
@@ -25,6 +24,7 @@ from primlib.bench.drivers.resampling import ResamplingDriver
 from primlib.bench.drivers.shuffle import ShuffleDriver
 from primlib.bench.drivers.softmax import SoftmaxDriver
 from primlib.bench.drivers.sum import SumDriver
+from primlib.errors import Unimplemented
 from primlib.op import Op
 
 _KINDS: tuple[type[Driver], ...] = (
@@ -34,6 +34,7 @@ _KINDS: tuple[type[Driver], ...] = (
     *(ShuffleDriver, ResamplingDriver, PadDriver, GatherDriver, RandomDriver, MapDriver),
 )
 DRIVERS = {kind.name: kind() for kind in _KINDS}
+SPELLED = {name: driver for name, driver in DRIVERS.items() if driver.example}  # those with a command line
 BENCHDNN_DRIVERS = (
     *("conv", "deconv", "ip", "matmul", "pool", "lrn", "eltwise", "softmax", "binary", "reduction", "reorder"),
     *("concat", "sum", "prelu", "shuffle", "bnorm", "gnorm", "lnorm", "resampling", "rnn", "sdpa", "graph"),
@@ -42,4 +43,7 @@ BENCHDNN_DRIVERS = (
 
 
 def driver_of(op: Op) -> Driver:
-    return next(driver for driver in DRIVERS.values() if isinstance(op, driver.family))
+    for driver in DRIVERS.values():
+        if isinstance(op, driver.family):
+            return driver
+    raise Unimplemented(f"bench has no driver for {type(op).__name__}")

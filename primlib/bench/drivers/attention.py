@@ -9,7 +9,7 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import TAG, Option, Values, choice, dtype, number
+from primlib.bench.options import DT, TAG, Option, Values, choice, dtype, number
 from primlib.bench.problems import Problem, parse_dims, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.errors import InvalidArgument
@@ -18,12 +18,13 @@ from primlib.primitives.attention import CAUSAL, Attention
 
 class AttentionDriver(Driver):
     name, family = "attention", Attention
+    example = "12x32x64:12x128x64:12x128x64"
     options = (
-        Option("dt", "f32", dtype),
+        DT,
         Option("mdt", "f32", dtype),
         TAG,
         Option("causal", "false", choice(("false", *CAUSAL), true="top_left")),
-        Option("scale", "auto", lambda text: None if text == "auto" else number(text)),
+        Option("scale", "auto", lambda text: None if text.lower() == "auto" else number(text)),
     )
 
     def parse(self, text: str, mb: int) -> Problem:

@@ -8,18 +8,9 @@ import numpy as np
 
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers, nonzero_integers
-from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.exact import in_place_fault
-from primlib.bench.options import (
-    INPLACE,
-    Option,
-    Values,
-    choice,
-    dtype,
-    fields,
-    tag,
-)
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.driver import Driver, in_place_fault, tensor
+from primlib.bench.options import DDT, DTAG, INPLACE, SDT_PAIR, STAG_PAIR, Option, Values, choice
+from primlib.bench.problems import Problem, parse_dims, spell_dims, split_name
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.binary import ALGORITHMS, Binary
 
@@ -28,18 +19,12 @@ _COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 
 class BinaryDriver(Driver):
     name, family = "binary", Binary
-    options = (
-        Option("sdt", "f32:f32", fields(dtype, 2, shared=True)),
-        Option("ddt", "f32", dtype),
-        Option("stag", "abx:any", fields(tag, 2, shared=True)),
-        Option("dtag", "any", tag),
-        Option("alg", "add", choice(ALGORITHMS, "binary_")),
-        INPLACE,
-    )
+    example = "8x64x56x56:1x64"
+    options = (SDT_PAIR, DDT, STAG_PAIR, DTAG, Option("alg", "add", choice(ALGORITHMS, "binary_")), INPLACE)
 
     def parse(self, text: str, mb: int) -> Problem:
         """A third tensor is the condition of a select, which otherwise has the dims of the first."""
-        return parse_dims(text, mb, 3 if text.partition("n")[0].count(":") == 2 else 2)
+        return parse_dims(text, mb, 3 if split_name(text)[0].count(":") == 2 else 2)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         sums = any(entry[0] == "sum" for entry in values["attr-post-ops"])

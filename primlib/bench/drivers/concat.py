@@ -5,33 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from primlib.bench.driver import tensor
-from primlib.bench.drivers.exact import AXIS, ExactDriver
-from primlib.bench.options import (
-    Option,
-    Values,
-    dtype,
-    one_each,
-    optional_tag,
-    several,
-    tag,
-)
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.drivers.exact import ExactDriver
+from primlib.bench.options import AXIS, DDT, SDT, Option, Values, one_each, optional_tag, several, tag
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.concat import Concat
 
 
 class ConcatDriver(ExactDriver):
     name, family = "concat", Concat
-    options = (
-        Option("sdt", "f32", dtype),
-        Option("ddt", "f32", dtype),
-        Option("stag", "abx", several(tag)),
-        Option("dtag", "undef", optional_tag),
-        AXIS,
-    )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, None)
+    example, tensors = "8x3x56:8x5x56", None
+    options = (SDT, DDT, Option("stag", "abx", several(tag)), Option("dtag", "undef", optional_tag), AXIS)
 
     def op(self, problem: Problem, values: Values) -> Concat:
         tags = one_each(values, "stag", len(problem.tensors))

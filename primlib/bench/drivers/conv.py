@@ -1,58 +1,64 @@
-"""--conv"""
+"""--conv and --deconv"""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from primlib.bench.compare import Tolerance
 from primlib.bench.drivers.layer import DIRECTION, LayerDriver
-from primlib.bench.options import MB, PRODUCT, Option, Values, choice
+from primlib.bench.drivers.products import PRODUCT, SEMIRING
+from primlib.bench.options import MB, Option, Values, choice
 from primlib.bench.problems import Problem, parse_descriptor, spell_window
-from primlib.bench.products import SEMIRING
 from primlib.bench.spelling import spell_options
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.op import Op
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
+from primlib.primitives.deconv import Deconv, DeconvBackwardData, DeconvBackwardWeights, DeconvForward
 
 
-class ConvDriver(LayerDriver):
-    kinds = ConvForward, ConvBackwardData, ConvBackwardWeights
-    name, family = "conv", Conv
-    options = (
-        DIRECTION,
-        *PRODUCT,
-        Option("alg", "direct", choice(("direct", "wino", "auto"), "convolution_", winograd="wino")),
-        SEMIRING,
-        MB,
-    )
+def _algorithm(prefix: str) -> Option:
+    return Option("alg", "direct", choice(("direct", "wino", "auto"), prefix, winograd="wino"))
+
+
+class _WindowDriver(LayerDriver):
+    transposed = False
 
     def parse(self, text: str, mb: int) -> Problem:
-        return parse_descriptor(text, mb, {"g": 0, "oc": None}, "iokspd")
+        return parse_descriptor(text, mb, {"g": 0, "oc": None}, "iokspd", self.transposed)
 
     def op(self, problem: Problem, values: Values) -> Op:
-        g, mb, ic, oc = (problem.keys[key] for key in ("g", "mb", "ic", "oc"))
+        g, ic, oc = (problem.keys[key] for key in ("g", "ic", "oc"))
         if g and (ic % g or oc % g):
             raise InvalidArgument(f"g is {g}; it must divide both ic, which is {ic}, and oc, which is {oc}")
         channels = (g, oc // g, ic // g) if g else (oc, ic)
-        shapes = (mb, ic, *problem.spatial("i")), (*channels, *problem.spatial("k")), (mb, oc, *problem.spatial("o"))
-        parameters = {**problem.window, "algorithm": values["alg"].replace("wino", "winograd")}
-        if values["dir"].startswith("FWD"):
-            parameters |= {"training": values["dir"] != "FWD_I", "semiring": values["semiring"]}
-        elif values["semiring"] != SEMIRING.default:
-            raise Unimplemented(f"semiring is {values['semiring']}; gradients need the ordinary sum of products")
-        return self.layer(values, shapes, **parameters)
+        shapes = problem.image("i"), (*channels, *problem.spatial("k")), problem.image("o", "oc")
+        algorithm = values["alg"].replace("wino", "winograd")
+        return self.layer(values, shapes, **problem.window, algorithm=algorithm, **self.own_fields(values))
 
-    def spell(self, op: Conv) -> list[str]:
-        src, _, dst = (op.descs[role].dims for role in op.roles)
-        keys = {
-            "g": op.groups if op.has_group_dim or op.groups > 1 else None,
-            "mb": op.batch,
-            "ic": src[1],
-            "oc": dst[1],
-        }
-        return [*self.spell_layer(op), *spell_options(alg=op.algorithm), spell_window(keys, op.axes)]
+    def own_fields(self, values: Values) -> dict[str, Any]:
+        return {}
+
+    def spell(self, op: Conv | Deconv) -> list[str]:
+        (mb, ic, *_), _, (_, oc, *_) = (op.descs[role].dims for role in op.roles)
+        keys = {"g": op.groups if op.has_group_dim or op.groups > 1 else None, "mb": mb, "ic": ic, "oc": oc}
+        return [*self.spell_layer(op), *spell_options(alg=op.algorithm), spell_window(keys, op.axes, self.transposed)]
+
+
+class ConvDriver(_WindowDriver):
+    name, family = "conv", Conv
+    example = "g2mb8_ic16ih7_oc32kh3ph1"
+    kinds = ConvForward, ConvBackwardData, ConvBackwardWeights
+    options = (DIRECTION, *PRODUCT, _algorithm("convolution_"), SEMIRING, MB)
+
+    def own_fields(self, values: Values) -> dict[str, Any]:
+        if values["dir"].startswith("FWD"):
+            return {"training": values["dir"] != "FWD_I", "semiring": values["semiring"]}
+        if values["semiring"] != SEMIRING.default:
+            raise Unimplemented(f"semiring is {values['semiring']}; gradients need the ordinary sum of products")
+        return {}
 
     def tolerance(self, op: Conv, name: str, expected: np.ndarray) -> Tolerance:
         if name == "diff_src":
@@ -65,3 +71,20 @@ class ConvDriver(LayerDriver):
         """Taps in the padding count."""
         pairs = math.prod(axis.output * axis.kernel for axis in op.axes)
         return 2 * op.batch * op.groups * op.group_inputs * op.group_outputs * pairs
+
+
+class DeconvDriver(_WindowDriver):
+    name, family, transposed = "deconv", Deconv, True
+    example = "mb8_ic16ih7_oc32kh3sh2"
+    kinds = DeconvForward, DeconvBackwardData, DeconvBackwardWeights
+    options = (DIRECTION, *PRODUCT, _algorithm("deconvolution_"), MB)
+
+    def tolerance(self, op: Deconv, name: str, expected: np.ndarray) -> Tolerance:
+        if name == "dst":
+            return Tolerance(zeros=max(0.85, 1 - 0.3 / math.prod(axis.stride for axis in op.axes)), ties=False)
+        return Tolerance(zeros=0.2 if name == "diff_bias" else 0.7, ties=False)
+
+    def flops(self, op: Deconv) -> int:
+        """Products that the padding crops count."""
+        src, weights, _ = (op.descs[role] for role in op.roles)
+        return 2 * src.size // src.dims[1] * weights.size

@@ -8,8 +8,8 @@ from primlib.bench.attributes import eltwise_name
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, boolean, dtype, number
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.options import DIRECTION, DT, INPLACE, MB, TAG, Option, Values, number
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.formulas import USE_DST
@@ -23,19 +23,17 @@ _SLOPE_CANCELS = ("gelu_erf", "gelu_tanh", "hardswish", "mish", "swish")
 
 class EltwiseDriver(Driver):
     name, family = "eltwise", Eltwise
+    example = "8x64x56x56"
     options = (
         DIRECTION,
-        Option("dt", "f32", dtype),
+        DT,
         TAG,
         Option("alg", "relu", eltwise_name),
         Option("alpha", "0", number),
         Option("beta", "0", number),
         MB,
-        Option("inplace", "false", boolean),
+        INPLACE,
     )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 1)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         algorithm, backward = values["alg"], values["dir"] == "BWD_D"
@@ -86,9 +84,8 @@ class EltwiseDriver(Driver):
 def _probes(op: Eltwise, rng: np.random.Generator, dims: tuple[int, ...]) -> np.ndarray:
     """Integers, fractions, the edges where exp overflows, alpha and beta, and the range where the function bends."""
     kind, unit = rng.integers(8, size=dims, dtype=np.int8), rng.random(dims, np.float32)
-    sign = np.where(
-        rng.random(dims, np.float32) < (0.1 if op.algorithm.startswith(("log", "sqrt", "pow")) else 0.5), -1, 1
-    )
+    negatives = 0.1 if op.algorithm.startswith(("log", "sqrt", "pow")) else 0.5
+    sign = np.where(rng.random(dims, np.float32) < negatives, -1, 1)
     alpha, beta = np.clip([op.alpha, op.beta], -1e30, 1e30).astype(np.float32)
     edges = rng.choice(np.array([22, 44, 88], np.float32), dims) + unit
     values = sign.astype(np.float32) * np.select(

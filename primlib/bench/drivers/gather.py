@@ -7,15 +7,9 @@ import numpy as np
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import tensor
-from primlib.bench.drivers.exact import DT, ExactDriver
-from primlib.bench.options import (
-    DIRECTION,
-    TAG,
-    Option,
-    Values,
-    integer,
-)
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.drivers.exact import ExactDriver
+from primlib.bench.options import DIRECTION, DT, TAG, Option, Values, integer
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
 from primlib.primitives.gather import Gather, GatherBackward, Indexed
@@ -25,10 +19,8 @@ class GatherDriver(ExactDriver):
     """A problem is SRC:INDICES."""
 
     name, family = "gather", Indexed
+    example, tensors = "100x64:8x1", 2
     options = (DIRECTION, DT, TAG, Option("axis", "0", integer))
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 2)
 
     def op(self, problem: Problem, values: Values) -> Indexed:
         data, indices = problem.tensors

@@ -6,7 +6,8 @@ import numpy as np
 
 from primlib.bench.compare import Tolerance
 from primlib.bench.drivers.layer import DIRECTION, LayerDriver
-from primlib.bench.options import MB, PRODUCT, Values
+from primlib.bench.drivers.products import PRODUCT
+from primlib.bench.options import MB, Values
 from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.op import Op
 from primlib.primitives.inner_product import (
@@ -19,6 +20,7 @@ from primlib.primitives.inner_product import (
 
 class InnerProductDriver(LayerDriver):
     name, family = "ip", InnerProduct
+    example = "mb8ic256ih6oc512"
     kinds = InnerProductForward, InnerProductBackwardData, InnerProductBackwardWeights
     options = (DIRECTION, *PRODUCT, MB)
 
@@ -27,7 +29,7 @@ class InnerProductDriver(LayerDriver):
 
     def op(self, problem: Problem, values: Values) -> Op:
         mb, ic, oc = (problem.keys[key] for key in ("mb", "ic", "oc"))
-        return self.layer(values, [(mb, ic, *problem.spatial("i")), (oc, ic, *problem.spatial("i")), (mb, oc)])
+        return self.layer(values, [problem.image("i"), (oc, ic, *problem.spatial("i")), (mb, oc)])
 
     def spell(self, op: InnerProduct) -> list[str]:
         (mb, ic, *image), _, (_, oc) = (op.descs[role].dims for role in op.roles)

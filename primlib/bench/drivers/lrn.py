@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance
+from primlib.bench.compare import EPSILON, Tolerance, largest
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.scale import largest
-from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype, fields, natural
+from primlib.bench.options import DIRECTION, DT, MB, TAG, Option, Values, abbreviation, fields, natural
 from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.bench.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
@@ -19,11 +18,12 @@ _ALGORITHMS = {"ACROSS": "across_channels", "WITHIN": "within_channel"}
 
 class LrnDriver(Driver):
     name, family = "lrn", Lrn
+    example = "ic96ih55ls5alpha1e-4beta0.75k1"
     options = (
         DIRECTION,
-        Option("dt", "f32", dtype),
+        DT,
         TAG,
-        Option("alg", "ACROSS", choice(_ALGORITHMS, "lrn_", **{full: name for name, full in _ALGORITHMS.items()})),
+        Option("alg", "ACROSS", abbreviation(_ALGORITHMS, "lrn_")),
         Option("window", "", lambda text: fields(natural, 2)(text) if text else None),
         MB,
     )
@@ -33,7 +33,7 @@ class LrnDriver(Driver):
 
     def op(self, problem: Problem, values: Values) -> Lrn:
         keys = problem.keys
-        src = tensor((keys["mb"], keys["ic"], *problem.spatial("i")), values["dt"], values["tag"])
+        src = tensor(problem.image("i"), values["dt"], values["tag"])
         parameters = {key: keys[key] for key in ("alpha", "beta", "k")}
         parameters |= {"algorithm": _ALGORITHMS[values["alg"]], "local_size": keys["ls"], "window": values["window"]}
         if values["dir"] == "BWD_D":
@@ -42,7 +42,7 @@ class LrnDriver(Driver):
 
     def spell(self, op: LrnForward | LrnBackward) -> list[str]:
         direction = ("FWD_D" if op.training else "FWD_I") if isinstance(op, LrnForward) else "BWD_D"
-        window = None if op.window == (((op.local_size - 1) // 2),) * 2 else op.window
+        window = None if op.window == ((op.local_size - 1) // 2,) * 2 else op.window
         options = spell_options(dir=direction, dt=op.src.dtype, tag=spell_tag(op.src), alg=op.algorithm, window=window)
         keys = {"mb": op.src.dims[0], "ic": op.src.dims[1], "ls": op.local_size}
         keys |= {key: op.parameters[key] for key in ("alpha", "beta", "k")}
@@ -58,6 +58,5 @@ class LrnDriver(Driver):
     def tolerance(self, op: Lrn, name: str, expected: np.ndarray) -> Tolerance:
         """The sums are in f32, so a 16-bit output adds one rounding. The two terms of the gradient can cancel."""
         summed = 3 * EPSILON["f32"] * op.local_size ** len(op.window_dims)
-        return Tolerance(
-            max(summed, EPSILON[op.descs[name].dtype]), summed * largest(expected) if name == "diff_src" else 0
-        )
+        absolute = summed * largest(expected) if name == "diff_src" else 0
+        return Tolerance(max(summed, EPSILON[op.descs[name].dtype]), absolute)

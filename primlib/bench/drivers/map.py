@@ -8,20 +8,19 @@ from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver
 from primlib.bench.problems import Problem
+from primlib.bench.spelling import UNSPELLABLE
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.primitives.map import Map
-
-_NO_ARGUMENTS = "a user-defined expression has no bench arguments"
 
 
 class MapDriver(Driver):
     name, family, options = "map", Map, ()
 
     def parse(self, text: str, mb: int) -> Problem:
-        raise InvalidArgument(f"{_NO_ARGUMENTS}; --eltwise and --binary run the same kernels")
+        raise InvalidArgument(f"{UNSPELLABLE}; --eltwise and --binary run the same kernels")
 
     def spell(self, op: Map) -> list[str]:
-        raise Unimplemented(_NO_ARGUMENTS)
+        raise Unimplemented(UNSPELLABLE)
 
     def fill(self, op: Map, rng: np.random.Generator) -> Arrays:
         return {name: nonzero_integers(rng, desc, 4) for name, desc in op.sources.items()}

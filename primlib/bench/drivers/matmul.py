@@ -7,16 +7,17 @@ import numpy as np
 from primlib.bench.attributes import mask_of, masked
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays, factors, integers
-from primlib.bench.driver import Driver, bits, tensor
-from primlib.bench.options import PRODUCT, Option, Values, fields, natural, sizes
-from primlib.bench.problems import Problem, parse_dims, spell_dims
-from primlib.bench.products import SEMIRING, spell_product
+from primlib.bench.driver import Driver, bits, tensor, to_mask
+from primlib.bench.drivers.products import PRODUCT, SEMIRING, spell_product
+from primlib.bench.options import Option, Values, fields, natural, sizes
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options
 from primlib.primitives.matmul import Matmul
 
 
 class MatmulDriver(Driver):
     name, family = "matmul", Matmul
+    example, tensors = "4x128x64:1x64x32", 2
     options = (
         *PRODUCT,
         Option("bia_mask", "2", natural, refines="bia-dt"),
@@ -25,9 +26,6 @@ class MatmulDriver(Driver):
         Option("encoding", "::", fields(str, 3), unbuilt="sparse encodings"),
         SEMIRING,
     )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 2)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         src, weights = values["runtime_dims_masks"]
@@ -50,7 +48,7 @@ class MatmulDriver(Driver):
         return op.with_runtime({name: bits(mask, src.ndim) for name, mask in zip(("src", "weights", "dst"), masks)})
 
     def spell(self, op: Matmul) -> list[str]:
-        masks = [sum(1 << dim for dim in op.runtime.get(name, ())) for name in ("src", "weights")]
+        masks = [to_mask(op.runtime.get(name, ())) for name in ("src", "weights")]
         options = spell_product(op.src, op.weights, op.dst, op.bias, op.semiring)
         options += spell_options(bia_mask=op.bias and mask_of(op.bias), runtime_dims_masks=masks)
         return [*options, spell_dims(op.src.dims, op.weights.dims)]

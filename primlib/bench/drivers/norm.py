@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance
+from primlib.bench.compare import EPSILON, Tolerance, largest
 from primlib.bench.data import Arrays, nonzero_integers
-from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.exact import in_place_fault
-from primlib.bench.drivers.scale import largest
+from primlib.bench.driver import Driver, in_place_fault, tensor
 from primlib.bench.options import (
+    DT_PAIR,
     INPLACE,
     MB,
     Option,
@@ -25,7 +24,7 @@ from primlib.bench.options import (
     optional_tag,
     tag,
 )
-from primlib.bench.problems import Problem, parse_descriptor, parse_dims, spell_descriptor, spell_dims
+from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
 from primlib.op import Op
@@ -34,13 +33,16 @@ from primlib.primitives.norm import STATISTICS, Norm, NormBackward, NormForward
 
 _EPSILON = 1 / 16
 _DIRECTION = direction("FWD_D", "FWD_I", "BWD_D", "BWD_DW")
-_TYPES = Option("dt", "f32", fields(dtype, 2, shared=True))
 _TAGS = Option("tag", "abx", fields(tag, 2, shared=True))
 
 
 class NormDriver(Driver):
     forward: ClassVar[type[NormForward]]
     threshold = 6e-7
+
+    def shape(self, problem: Problem) -> tuple[tuple[int, ...], int]:
+        """The dims of src, and the length of scale and shift."""
+        return problem.image("i"), problem.keys["ic"]
 
     def own_fields(self, problem: Problem, values: Values, src: MemoryDesc) -> dict[str, Any]:
         """The parameters and tensors that set this norm apart."""
@@ -54,18 +56,12 @@ class NormDriver(Driver):
         return in_place_fault(values, values["dt"], values["tag"])
 
     def op(self, problem: Problem, values: Values) -> Op:
-        dims = (
-            problem.tensors[0] if problem.tensors else (problem.keys["mb"], problem.keys["ic"], *problem.spatial("i"))
-        )
+        dims, channels = self.shape(problem)
         src, dst = (tensor(dims, dtype, tag) for dtype, tag in zip(values["dt"], values["tag"]))
-        weights = tensor([dims[-1 if problem.tensors else 1]], values.get("ss_dt", "f32"), "a")
-        given: dict[str, Any] = {
-            name: weights for name, flag in (("scale", "C"), ("shift", "H")) if flag in values["flags"]
-        }
-        own = self.own_fields(problem, values, src)
-        op = self.forward(
-            src, dst, global_stats="G" in values["flags"], training=values["dir"] != "FWD_I", **given, **own
-        )
+        weights = tensor([channels], values.get("ss_dt", "f32"), "a")
+        given = {name: weights for name, flag in (("scale", "C"), ("shift", "H")) if flag in values["flags"]}
+        others: dict[str, Any] = given | self.own_fields(problem, values, src)
+        op = self.forward(src, dst, global_stats="G" in values["flags"], training=values["dir"] != "FWD_I", **others)
         if values["dir"].startswith("FWD"):
             return op
         return op.backward("weights" if given and values["dir"] == "BWD_DW" else "data")
@@ -79,11 +75,8 @@ class NormDriver(Driver):
         letters = {"G": op.global_stats, "C": "scale" in names, "H": "shift" in names, "A": "src_1" in names}
         letters |= {"R": op.is_rectified and "src_1" not in names, "M": not op.is_centred}
         tensors = spell_options(dt=[op.src.dtype, dst.dtype], tag=[spell_tag(op.src), spell_tag(dst)])
-        return [
-            *tensors,
-            *spell_options(dir=direction, flags="".join(filter(letters.get, letters))),
-            *self.own_words(op),
-        ]
+        options = spell_options(dir=direction, flags="".join(filter(letters.get, letters)))
+        return [*tensors, *options, *self.own_words(op)]
 
     def fill(self, op: Norm, rng: np.random.Generator) -> Arrays:
         """A row's mean is an integer, and exact. No result is so near 0 that rounding decides a ReLU."""
@@ -132,7 +125,8 @@ def _spell_image(op: Norm, **keys: int) -> str:
 
 class BatchNormDriver(NormDriver):
     name, family, forward = "bnorm", norm.BatchNorm, norm.BatchNormForward
-    options = (_DIRECTION, _TYPES, _TAGS, Option("flags", "", flags("GCHRA")), MB, INPLACE)
+    example = "ic64ih56eps1e-5"
+    options = (_DIRECTION, DT_PAIR, _TAGS, Option("flags", "", flags("GCHRA")), MB, INPLACE)
 
     def parse(self, text: str, mb: int) -> Problem:
         return parse_descriptor(text, mb, {"eps": _EPSILON}, "i")
@@ -147,7 +141,8 @@ class BatchNormDriver(NormDriver):
 
 class GroupNormDriver(NormDriver):
     name, family, forward = "gnorm", norm.GroupNorm, norm.GroupNormForward
-    options = (_DIRECTION, _TYPES, _TAGS, Option("flags", "", flags("GCH")), MB, INPLACE)
+    example = "g4ic64ih56eps1e-5"
+    options = (_DIRECTION, DT_PAIR, _TAGS, Option("flags", "", flags("GCH")), MB, INPLACE)
 
     def parse(self, text: str, mb: int) -> Problem:
         return parse_descriptor(text, mb, {"g": None, "eps": _EPSILON}, "i")
@@ -161,20 +156,21 @@ class GroupNormDriver(NormDriver):
 
 class LayerNormDriver(NormDriver):
     name, family, forward = "lnorm", norm.LayerNorm, norm.LayerNormForward
+    example = "8x128x768"
     threshold = 5e-7
     options = (
         _DIRECTION,
-        _TYPES,
+        DT_PAIR,
         Option("tag", "abx", lambda text: fields(tag, 2)(text if ":" in text else f"{text}:any")),
         Option("stat_tag", "any", optional_tag),
         Option("ss_dt", "f32", dtype),
         Option("flags", "", flags("GCHM")),
-        Option("eps", str(_EPSILON), number),  # ours
+        Option("eps", str(_EPSILON), number),
         INPLACE,
     )
 
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 1)
+    def shape(self, problem: Problem) -> tuple[tuple[int, ...], int]:
+        return problem.tensors[0], problem.tensors[0][-1]
 
     def own_fields(self, problem: Problem, values: Values, src: MemoryDesc) -> dict[str, Any]:
         rms, has_statistics = "M" in values["flags"], "G" in values["flags"] or values["dir"] != "FWD_I"

@@ -7,7 +7,7 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import DIGITS, Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DIRECTION, MB, TAG, Option, Values, choice, dtype, fields
+from primlib.bench.options import DIRECTION, DT_PAIR, MB, TAG, Option, Values, abbreviation
 from primlib.bench.problems import Problem, parse_descriptor, spell_window
 from primlib.bench.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
@@ -18,13 +18,8 @@ _ALGORITHMS = {"max": "max", "avg_p": "avg_include_padding", "avg_np": "avg_excl
 
 class PoolDriver(Driver):
     name, family = "pool", Pool
-    options = (
-        DIRECTION,
-        Option("dt", "f32", fields(dtype, 2, shared=True)),
-        TAG,
-        Option("alg", "max", choice(_ALGORITHMS, "pooling_", **{full: name for name, full in _ALGORITHMS.items()})),
-        MB,
-    )
+    example = "ic64ih112kh3sh2ph1"
+    options = (DIRECTION, DT_PAIR, TAG, Option("alg", "max", abbreviation(_ALGORITHMS, "pooling_")), MB)
 
     def parse(self, text: str, mb: int) -> Problem:
         return parse_descriptor(text, mb, {}, "iokspd")
@@ -34,9 +29,8 @@ class PoolDriver(Driver):
         return "avg_np with padding as large as the kernel" if values["alg"] == "avg_np" and padded else ""
 
     def op(self, problem: Problem, values: Values) -> Pool:
-        outer = problem.keys["mb"], problem.keys["ic"]
-        src = tensor((*outer, *problem.spatial("i")), values["dt"][0], values["tag"])
-        dst = tensor((*outer, *problem.spatial("o")), values["dt"][1], "any")
+        src = tensor(problem.image("i"), values["dt"][0], values["tag"])
+        dst = tensor(problem.image("o"), values["dt"][1], "any")
         parameters = {**problem.window, "algorithm": _ALGORITHMS[values["alg"]], "kernel": problem.spatial("k")}
         if values["dir"] == "BWD_D":
             return PoolBackward(src, dst, **parameters)

@@ -7,29 +7,16 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import (
-    Option,
-    Values,
-    direction,
-    dtype,
-    fields,
-    tag,
-)
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.options import SDT_PAIR, STAG_PAIR, Values, direction
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.prelu import Prelu, PreluBackward, PreluForward
 
 
 class PreluDriver(Driver):
     name, family = "prelu", Prelu
-    options = (
-        direction("FWD_D", "FWD_I", "BWD_DW"),
-        Option("sdt", "f32:f32", fields(dtype, 2, shared=True)),
-        Option("stag", "abx:any", fields(tag, 2, shared=True)),
-    )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 2)
+    example, tensors = "8x64x56x56:1x64", 2
+    options = (direction("FWD_D", "FWD_I", "BWD_DW"), SDT_PAIR, STAG_PAIR)
 
     def op(self, problem: Problem, values: Values) -> Prelu:
         kind = PreluBackward if values["dir"] == "BWD_DW" else PreluForward

@@ -6,14 +6,8 @@ import numpy as np
 
 from primlib.bench.data import Arrays
 from primlib.bench.driver import tensor
-from primlib.bench.drivers.exact import DT, ExactDriver
-from primlib.bench.options import (
-    TAG,
-    Option,
-    Values,
-    boolean,
-    natural,
-)
+from primlib.bench.drivers.exact import ExactDriver
+from primlib.bench.options import DT, TAG, Option, Values, boolean, natural
 from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
@@ -24,6 +18,7 @@ _STATE = MemoryDesc((2,), "s32")
 
 class RandomDriver(ExactDriver):
     name, family = "random", Random
+    example = "8x64"
     options = (DT, TAG, Option("sequence", "0", natural), Option("advance", "false", boolean))
 
     def op(self, problem: Problem, values: Values) -> Random:

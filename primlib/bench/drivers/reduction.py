@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import DIGITS, Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import Option, Values, choice, dtype, number, sizes, tag
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.options import DDT, DTAG, SDT, STAG, Option, Values, choice, number, sizes
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.dtypes import DTYPES
 from primlib.primitives.reduction import ALGORITHMS, NORMS, Reduction
@@ -18,31 +18,26 @@ _FEW = 6  # terms of a row that matter, where more would overflow or saturate
 
 class ReductionDriver(Driver):
     name, family = "reduction", Reduction
+    example, tensors = "8x64x49:8x64x1", 2
     options = (
-        *(Option(name, "f32", dtype) for name in ("sdt", "ddt")),
-        Option("stag", "abx", tag),
-        Option("dtag", "any", tag),
+        SDT,
+        DDT,
+        STAG,
+        DTAG,
         Option("alg", "sum", choice(ALGORITHMS, "reduction_")),
         Option("p", "1", number),
         Option("eps", "0", number),
-        Option("axes", "", lambda text: sizes(text) if text else None),  # ours, for axes of size 1
+        Option("axes", "", lambda text: sizes(text) if text else None),  # for axes of size 1
     )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 2)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         is_integer = values["sdt"] in DTYPES and not DTYPES[values["sdt"]].is_float
-        return (
-            "a norm of integers, or with p below 1"
-            if values["alg"] in NORMS and (is_integer or values["p"] < 1)
-            else ""
-        )
+        is_invalid = values["alg"] in NORMS and (is_integer or values["p"] < 1)
+        return "a norm of integers, or with p below 1" if is_invalid else ""
 
     def op(self, problem: Problem, values: Values) -> Reduction:
-        src, dst = (
-            tensor(dims, values[f"{side}dt"], values[f"{side}tag"]) for dims, side in zip(problem.tensors, "sd")
-        )
+        src = tensor(problem.tensors[0], values["sdt"], values["stag"])
+        dst = tensor(problem.tensors[1], values["ddt"], values["dtag"])
         return Reduction(src, dst, algorithm=values["alg"], axes=values["axes"], p=values["p"], epsilon=values["eps"])
 
     def spell(self, op: Reduction) -> list[str]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays
-from primlib.bench.driver import Driver, bits, tensor
-from primlib.bench.options import Option, Values, dtype, natural, tag
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.driver import Driver, bits, tensor, to_mask
+from primlib.bench.options import DDT, SDT, STAG, Option, Values, natural, tag
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.dtypes import DTYPES
 from primlib.primitives.reorder import Reorder
@@ -16,15 +16,15 @@ from primlib.primitives.reorder import Reorder
 
 class ReorderDriver(Driver):
     name, family = "reorder", Reorder
+    example = "8x64x56x56"
     options = (
-        *(Option(name, "f32", dtype) for name in ("sdt", "ddt")),
-        *(Option(name, "abx", tag) for name in ("stag", "dtag")),
+        SDT,
+        DDT,
+        STAG,
+        Option("dtag", "abx", tag),
         Option("oflag", "", str, unbuilt="compensation sums"),
         Option("runtime-dim-mask", "0", natural),
     )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 1)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         shifted = [entry[0] for entry in values["attr-zero-points"]]
@@ -40,11 +40,9 @@ class ReorderDriver(Driver):
         return op.with_runtime(dict.fromkeys(op.descs, bits(values["runtime-dim-mask"], len(dims))))
 
     def spell(self, op: Reorder) -> list[str]:
-        mask = {"runtime-dim-mask": sum(1 << dim for dim in op.runtime.get("src", ()))}
-        options = spell_options(
-            sdt=op.src.dtype, ddt=op.dst.dtype, stag=spell_tag(op.src), dtag=spell_tag(op.dst), **mask
-        )
-        return [*options, spell_dims(op.src.dims)]
+        mask = {"runtime-dim-mask": to_mask(op.runtime.get("src", ()))}
+        tensors = spell_options(sdt=op.src.dtype, ddt=op.dst.dtype, stag=spell_tag(op.src), dtag=spell_tag(op.dst))
+        return [*tensors, *spell_options(**mask), spell_dims(op.src.dims)]
 
     def fill(self, op: Reorder, rng: np.random.Generator) -> Arrays:
         """Steps of 1/64 round in 16 bits, halves tie in integers, and the widest values saturate or overflow."""

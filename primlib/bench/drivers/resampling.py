@@ -7,15 +7,7 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import (
-    DIRECTION,
-    MB,
-    TAG,
-    Option,
-    Values,
-    choice,
-    dtype,
-)
+from primlib.bench.options import DDT, DIRECTION, MB, SDT, TAG, Option, Values, choice
 from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.resampling import ALGORITHMS, Resampling, ResamplingBackward, ResamplingForward
@@ -23,22 +15,15 @@ from primlib.primitives.resampling import ALGORITHMS, Resampling, ResamplingBack
 
 class ResamplingDriver(Driver):
     name, family = "resampling", Resampling
-    options = (
-        DIRECTION,
-        *(Option(name, "f32", dtype) for name in ("sdt", "ddt")),
-        TAG,
-        Option("alg", "nearest", choice(ALGORITHMS, "resampling_")),
-        MB,
-    )
+    example = "ic16ih7oh14"
+    options = (DIRECTION, SDT, DDT, TAG, Option("alg", "nearest", choice(ALGORITHMS, "resampling_")), MB)
 
     def parse(self, text: str, mb: int) -> Problem:
         return parse_descriptor(text, mb, {}, "io")
 
     def op(self, problem: Problem, values: Values) -> Resampling:
-        src, dst = (
-            tensor((problem.keys["mb"], problem.keys["ic"], *problem.spatial(letter)), values[option], values["tag"])
-            for letter, option in (("i", "sdt"), ("o", "ddt"))
-        )
+        src = tensor(problem.image("i"), values["sdt"], values["tag"])
+        dst = tensor(problem.image("o"), values["ddt"], values["tag"])
         kind = ResamplingBackward if values["dir"] == "BWD_D" else ResamplingForward
         return kind(src, dst, algorithm=values["alg"])
 

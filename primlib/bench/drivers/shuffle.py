@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from primlib.bench.driver import tensor
-from primlib.bench.drivers.exact import AXIS, DT, ExactDriver
-from primlib.bench.options import (
-    DIRECTION,
-    TAG,
-    Option,
-    Values,
-    natural,
-)
+from primlib.bench.drivers.exact import ExactDriver
+from primlib.bench.options import AXIS, DIRECTION, DT, TAG, Option, Values, natural
 from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.shuffle import Shuffle, ShuffleBackward, ShuffleForward
@@ -18,6 +12,7 @@ from primlib.primitives.shuffle import Shuffle, ShuffleBackward, ShuffleForward
 
 class ShuffleDriver(ExactDriver):
     name, family = "shuffle", Shuffle
+    example = "8x64x56x56"
     options = (DIRECTION, DT, TAG, Option("group", "1", natural), AXIS)
 
     def op(self, problem: Problem, values: Values) -> Shuffle:

@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance
+from primlib.bench.compare import EPSILON, Tolerance, largest
 from primlib.bench.data import Arrays, integers, nonzero_integers
-from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.exact import in_place_fault
-from primlib.bench.drivers.scale import largest
-from primlib.bench.options import DIRECTION, INPLACE, MB, Option, Values, choice, dtype, natural, tag
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.driver import Driver, in_place_fault, tensor
+from primlib.bench.options import DDT, DIRECTION, DTAG, INPLACE, MB, SDT, STAG, Option, Values, choice, natural
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.dtypes import DTYPES
@@ -23,19 +21,18 @@ from primlib.primitives.softmax import Softmax, SoftmaxBackward, SoftmaxForward
 
 class SoftmaxDriver(Driver):
     name, family = "softmax", Softmax
+    example = "8x1000"
     options = (
         DIRECTION,
-        *(Option(name, "f32", dtype) for name in ("sdt", "ddt")),
-        Option("stag", "abx", tag),
-        Option("dtag", "any", tag),
+        SDT,
+        DDT,
+        STAG,
+        DTAG,
         Option("alg", "SOFTMAX", choice(("SOFTMAX", "LOGSOFTMAX"), "softmax_", accurate="SOFTMAX", log="LOGSOFTMAX")),
         Option("axis", "1", natural),
         MB,
         INPLACE,
     )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 1)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         return in_place_fault(values, (values["sdt"], values["ddt"]), (values["stag"], values["dtag"]))

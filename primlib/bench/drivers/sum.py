@@ -6,37 +6,24 @@ import numpy as np
 
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
-from primlib.bench.driver import Driver, tensor
-from primlib.bench.drivers.exact import in_place_fault
-from primlib.bench.options import (
-    INPLACE,
-    Option,
-    Values,
-    dtype,
-    number,
-    one_each,
-    optional_tag,
-    several,
-    tag,
-)
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.driver import Driver, in_place_fault, tensor
+from primlib.bench.options import DDT, INPLACE, Option, Values, dtype, number, one_each, optional_tag, several, tag
+from primlib.bench.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.sum import Sum
 
 
 class SumDriver(Driver):
     name, family = "sum", Sum
+    example = "8x64x56x56"
     options = (
         Option("sdt", "f32:f32", several(dtype)),
-        Option("ddt", "f32", dtype),
+        DDT,
         Option("stag", "abx", several(tag)),
         Option("dtag", "undef", optional_tag),
         Option("scales", "1", several(number)),
         INPLACE,
     )
-
-    def parse(self, text: str, mb: int) -> Problem:
-        return parse_dims(text, mb, 1)
 
     def invalid(self, problem: Problem, values: Values) -> str:
         return in_place_fault(values, (values["sdt"][0], values["ddt"]), (values["stag"][0], values["dtag"]))
