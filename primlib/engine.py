@@ -66,7 +66,7 @@ def _open(kind: str, index: int, threads: int | None) -> Backend:
         if index:
             raise InvalidArgument(f"index is {index}; the cpu engine has only index 0")
         return importlib.import_module("primlib.cpu.backend").BACKEND
-    opencl = importlib.import_module("primlib.cl.backend")
+    opencl = importlib.import_module("primlib.cl.runtime.backend")
     try:
         return opencl.open_backend("opencl" if kind == "auto" else kind, index, threads)
     except DeviceError as error:

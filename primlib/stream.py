@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +37,7 @@ class Stream:
         self._lock = threading.Lock()
         self._scratch: Memory | None = None
         self._timers: list[tuple[Primitive, Timer]] = []
+        _STREAMS.add(self)
 
     def wait(self) -> None:
         """Return when everything executed on this stream has finished."""
@@ -72,3 +75,16 @@ class Stream:
         if self._scratch is None or self._scratch.desc.nbytes < nbytes:
             self._scratch = Memory(MemoryDesc((nbytes,), "u8"), self.engine)
         return self._scratch
+
+
+_STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+
+def _unlock_streams() -> None:
+    """A forked child lacks the threads that were executing, so it would wait for them for ever."""
+    for stream in _STREAMS:
+        stream._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_streams)

@@ -1,13 +1,12 @@
 import dataclasses
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.cl.backend import OpenCLBackend
+from primlib.cl.runtime import probes
+from primlib.cl.runtime.backend import OpenCLBackend
 from tests.processes import python
 
 
@@ -72,18 +71,13 @@ def test_a_missing_device_lists_those_present(cpu_family, kind):
     assert cpu_family.backend.device.name in str(caught.value)
 
 
-def test_a_feature_is_probed_once_and_its_probe_may_ask_about_it(cpu_family, monkeypatch):
+def test_a_feature_is_probed_once(cpu_family, monkeypatch):
     calls = []
-
-    def fault(backend, feature):
-        calls.append(backend.device.fault(feature))
-        return f"no {feature}"
-
-    monkeypatch.setitem(sys.modules, "primlib.cl.probes", SimpleNamespace(fault=fault))
+    monkeypatch.setattr(probes, "fault", lambda backend, feature: calls.append(feature) or f"no {feature}")
     backend = OpenCLBackend(cpu_family.backend.handle, cpu_family.backend.context, cpu_family.backend.compiler, "gpu")
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(backend.device.fault, ["magic"] * 4)) == ["no magic"] * 4
-    assert calls == [""]
+    assert calls == ["magic"]
 
 
 def test_a_gpu_shares_no_host_array(cpu_family, monkeypatch):

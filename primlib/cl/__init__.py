@@ -1,1 +1,5 @@
-"""The OpenCL back end: a runtime, and one folder of planners and templates for each primitive."""
+"""The OpenCL back end. `runtime` calls the driver.
+
+Each other folder holds the planners and templates of a primitive, or of a core that several share. The modules here are
+what they are written with.
+"""

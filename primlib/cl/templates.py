@@ -12,7 +12,7 @@ import mako
 from mako.lookup import TemplateLookup
 from mako.template import ModuleTemplate, Template
 
-from primlib.cl.diskcache import DiskCache
+from primlib.cl.runtime.diskcache import DiskCache
 
 FOLDER = Path(__file__).parent
 
@@ -24,7 +24,7 @@ class CachingLookup(TemplateLookup):
             filesystem_checks=False,
             imports=["from primlib.cl.index import Bound, lanes, unravel, var"],
         )
-        self._folder, self._disk = folder, DiskCache()
+        self._folder, self._disk = folder, DiskCache("templates-v1", 64 * 2**20)
 
     def get_template(self, uri: str) -> Template:
         uri = posixpath.normpath(uri).lstrip("/")

@@ -1,5 +1,7 @@
 """Kernels given as text, so that the runtime's tests do not depend on what the planners choose."""
 
+import threading
+
 import numpy as np
 
 import primlib as pl
@@ -43,3 +45,10 @@ def execute(primitive, **extra):
     src, dst = pl.Memory.from_numpy(VALUES, engine), pl.Memory.from_numpy(np.ones(SIZE), engine)
     primitive.execute(pl.Stream(engine), src=src, dst=dst, **extra)
     return dst.to_numpy()
+
+
+def finish_compiling():
+    """Wait for the builds and the cache's stores that run in the background."""
+    for thread in threading.enumerate():
+        if thread.name == "primlib-compiler":
+            thread.join()

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import primlib as pl
-from primlib.cl.driver import cl
+from primlib.cl.runtime.driver import cl
 from primlib.errors import Refused
 from tests.cl.handwritten import DESC, SIZE, VALUES, copy_op, execute, install, launch, plan
 

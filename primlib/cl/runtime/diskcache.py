@@ -5,25 +5,25 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import uuid
 from pathlib import Path
 
 import platformdirs
 
-FORMAT = "programs-v1"  # an entry is the SHA-256 of its name and payload, then the payload
-LIMIT = 512 * 2**20  # bytes
+LIMIT = 512 * 2**20  # bytes in a folder
 SMALLEST = 32 * 2**10  # what an entry counts for at least, which bounds their number
 _DIGEST = hashlib.sha256().digest_size
 
 
-def chosen_folder() -> str:
-    return os.environ.get("PRIMLIB_CACHE_DIR", "")
+def cache_root() -> Path:
+    chosen = os.environ.get("PRIMLIB_CACHE_DIR") or platformdirs.user_cache_dir("primlib")
+    return Path(os.path.abspath(os.path.expanduser(chosen)))
 
 
 class DiskCache:
-    def __init__(self, limit: int = LIMIT) -> None:
-        root = os.path.abspath(os.path.expanduser(chosen_folder() or platformdirs.user_cache_dir("primlib")))
-        self.folder, self._limit = Path(root, FORMAT), limit
+    """An entry is the SHA-256 of its name and payload, then the payload. The folder's `name` carries its version."""
+
+    def __init__(self, name: str, limit: int = LIMIT) -> None:
+        self.folder, self._limit = cache_root() / name, limit
         self._unchecked = limit  # bytes stored since the folder was last measured
 
     def load(self, key: str) -> bytes | None:
@@ -39,11 +39,14 @@ class DiskCache:
         return entry[_DIGEST:]
 
     def store(self, key: str, payload: bytes) -> None:
-        path, partial = self._path(key), self.folder / f"{uuid.uuid4().hex}.partial"
-        with contextlib.suppress(OSError):
+        path, partial = self._path(key), self.folder / f"{os.urandom(16).hex()}.partial"
+        try:
             self.folder.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(_checksum(path, payload) + payload)
             partial.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                partial.unlink()
         self._unchecked += max(SMALLEST, len(payload))
         if self._unchecked > self._limit // 16:
             self._unchecked = 0
@@ -55,16 +58,16 @@ class DiskCache:
     def _prune(self) -> None:
         """Remove the least recently used files past the limit. Other processes may be doing the same."""
         files, total = [], 0
-        with contextlib.suppress(OSError):
-            for path in self.folder.iterdir():
+        with contextlib.suppress(OSError), os.scandir(self.folder) as entries:
+            for entry in entries:
                 with contextlib.suppress(OSError):
-                    status = path.stat()
-                    files.append((status.st_mtime_ns, max(SMALLEST, status.st_size), path))
+                    status = entry.stat()
+                    files.append((status.st_mtime_ns, max(SMALLEST, status.st_size), entry.path))
         for _, size, path in sorted(files, reverse=True):
             total += size
             if total > self._limit:
                 with contextlib.suppress(OSError):
-                    path.unlink()
+                    os.unlink(path)
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
-from primlib.cl import driver
-from primlib.cl.driver import check_process, cl, translate
+from primlib.cl.runtime import driver
+from primlib.cl.runtime.driver import check_process, cl, keep_in_forks, translate
 from primlib.errors import Error
 
 # Device buffers get ranges of their own, above every host address, so that one comparison finds any overlap.
@@ -26,7 +27,7 @@ class Queue:
             self.handle = handle or cl.CommandQueue(context, device, properties)
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
-        weakref.finalize(self, _drain, self.handle)
+        weakref.finalize(keep_in_forks(self), _drain, self.handle)
 
     def with_timers(self) -> Queue:
         return Queue(self._context, self._device, cl.command_queue_properties.PROFILING_ENABLE)
@@ -62,13 +63,18 @@ class Buffer:
         self.host: np.ndarray | None = None
         self._transfers = transfers
         self._last_use: dict[Queue, Any] = {}
+        self._lock = threading.Lock()
+        keep_in_forks(self)
 
     def record(self, queue: Queue, event: Any) -> None:
-        if queue not in self._last_use:
-            for other, last in list(self._last_use.items()):
-                if last.command_execution_status == cl.command_execution_status.COMPLETE:
-                    self._last_use.pop(other, None)
-        self._last_use[queue] = event
+        """Note a use. A new queue makes it forget those that have finished with it."""
+        with self._lock:
+            if queue not in self._last_use:
+                done = cl.command_execution_status.COMPLETE
+                self._last_use = {
+                    q: last for q, last in self._last_use.items() if last.command_execution_status != done
+                }
+            self._last_use[queue] = event
 
     def pending(self) -> list[Any]:
         """The events of its last use on each queue, submitted so that other queues can wait for them."""
@@ -102,7 +108,15 @@ class Buffer:
             raise translate(error, f"copying {nbytes} bytes") from None
 
 
-class SharedBuffer(Buffer):
+class BorrowedBuffer(Buffer):
+    """Over host memory that lives as long as the Python object `handle`. A queued kernel does not hold that."""
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Error):
+            self.wait()
+
+
+class SharedBuffer(BorrowedBuffer):
     """A host array that a CPU device uses in place."""
 
     def __init__(self, transfers: Queue, handle: Any, start: int, data: np.ndarray) -> None:
@@ -117,7 +131,3 @@ class SharedBuffer(Buffer):
     def write(self, offset: int, data: np.ndarray) -> None:
         self.wait()
         self._data[offset : offset + data.size] = data  # unlike a driver's copy, it allows `data` to overlap
-
-    def __del__(self) -> None:
-        with contextlib.suppress(Error):
-            self.wait()  # a queued kernel keeps the handle alive, but not the array behind it

@@ -16,6 +16,7 @@ OPTION = "-D_OPENCL_H_"  # the header's include guard
 _UNGUARD = "#undef _OPENCL_H_\n#undef _CLANG_OPENCL_H\n"  # the second is that of PoCL's additions, in later versions
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"^(\w[\w *]* __ovld [\w *]*?(\w+) ?\([^()#]*\);\n)", re.MULTILINE)
+_LIBRARY = re.compile(r"(/.*)/lib(?:64)?/(?:[\w-]+/)?libpocl\.so")
 _UNSAFE = re.compile(r"##|#\s*include|FP_ILOGB")  # names that the text does not show; macros that PoCL redefines later
 
 
@@ -31,17 +32,23 @@ def with_prelude(source: str) -> str | None:
 
 @functools.cache
 def _pieces() -> list[tuple[str, str]]:
-    """The header of the PoCL that this process has loaded. A piece that declares a function has its name."""
+    """The header of the PoCL that this process has loaded. A piece that declares a function has its name.
+
+    There are none if the header cannot be found.
+    """
     with contextlib.suppress(OSError, ValueError):
-        [library] = set(re.findall(r"(/.*)/libpocl\.so", Path("/proc/self/maps").read_text()))
-        folders = (parent / "share/pocl/include" for parent in Path(library).parents)
-        folder = next(filter(Path.is_dir, folders), Path(library))
-        parts = _DECLARATION.split(_inlined(folder / "_clang_opencl.h"))
+        parts = _DECLARATION.split(_inlined(_installation() / "share/pocl/include/_clang_opencl.h"))
         pieces = []
         for between, declaration, name in zip(parts[::3], parts[1::3], parts[2::3]):
             pieces += [("", between)] * bool(between.strip()) + [(name, declaration)]
         return [*pieces, ("", parts[-1])]
     return []
+
+
+def _installation() -> Path:
+    """The prefix of the loaded library, such as /usr. No call of OpenCL tells it, but Linux lists the mapped files."""
+    [prefix] = set(_LIBRARY.findall(Path("/proc/self/maps").read_text()))
+    return Path(prefix)
 
 
 def _inlined(path: Path) -> str:

@@ -1,14 +1,17 @@
 import dataclasses
+import gc
+import linecache
 import threading
+import weakref
 
 import pytest
 from numpy.testing import assert_array_equal
 
 import primlib as pl
-from primlib.cl import compiler
-from primlib.cl.driver import cl
-from tests.cl.handwritten import VALUES, copy_op, execute, install, launch, plan
-from tests.processes import DOUBLED, finish, python, start
+from primlib.cl.runtime import compiler
+from primlib.cl.runtime.driver import cl
+from tests.cl.handwritten import VALUES, copy_op, execute, finish_compiling, install, launch, plan
+from tests.processes import python
 
 DOUBLE = "dst[i] = 2 * src[i];"
 
@@ -21,6 +24,7 @@ def restart(cpu_family, tmp_path, monkeypatch):
     def replace():
         backend = cpu_family.backend
         monkeypatch.setattr(backend, "compiler", compiler.Compiler(backend.context, backend.handle))
+        backend.compiler._keeps_binaries = True  # even under a POCL_CACHE_DIR
         return backend.compiler
 
     return replace
@@ -44,7 +48,9 @@ def builds(monkeypatch):
 def run(cpu_family, monkeypatch):
     def run_body(body=DOUBLE):
         install(monkeypatch, only=[plan(body)])
-        return execute(pl.Primitive(pl.PrimitiveDesc(cpu_family, copy_op())))
+        result = execute(pl.Primitive(pl.PrimitiveDesc(cpu_family, copy_op())))
+        finish_compiling()
+        return result
 
     return run_body
 
@@ -59,7 +65,7 @@ def test_a_source_is_built_once_then_found_in_memory_then_on_disk(restart, build
 def test_a_truncated_entry_is_built_again_and_repaired(restart, builds, run, tmp_path):
     restart()
     run()
-    [entry] = tmp_path.glob("*/*")
+    [entry] = tmp_path.glob("programs-v1/*")
     entry.write_bytes(entry.read_bytes()[:1000])
     for _ in range(2):
         restart()
@@ -104,22 +110,36 @@ def test_memory_keeps_the_most_recently_used_programs(restart, monkeypatch):
 def test_two_builds_overlap_and_neither_blocks_the_caller(restart, monkeypatch):
     background, meeting = restart(), threading.Barrier(3, timeout=60)
     background._max_workers = 2
-    monkeypatch.setattr(background, "_build", lambda key, job: meeting.wait())
+    monkeypatch.setattr(background, "_build", lambda key, job: meeting.wait() + 1)
     programs = [background.program(source, launch("")) for source in "ab"]
-    assert {meeting.wait(), *(program.result() for program in programs)} == {0, 1, 2}
+    assert {meeting.wait() + 1, *(program.built() for program in programs)} == {1, 2, 3}
 
 
-def test_processes_that_start_at_once_share_a_folder(tmp_path):
-    processes = [start('print(doubled(pl.Engine("opencl-cpu")))', PRIMLIB_CACHE_DIR=tmp_path) for _ in range(3)]
-    assert [finish(process) for process in processes] == [DOUBLED] * 3
-    assert len(list(tmp_path.glob("*/*"))) == 1
+def test_too_long_a_source_is_refused_unbuilt(restart, builds, run, monkeypatch):
+    restart()
+    monkeypatch.setattr(compiler, "MAX_SOURCE", 1000)
+    with pytest.raises(pl.DeviceError, match=r"the source of handwritten has 2\d+ characters; the limit is 1000"):
+        run(f"dst[i] = {'0' * 2000};")
+    assert not builds
 
 
-def test_a_home_that_cannot_be_written_costs_only_time(tmp_path):
-    (tmp_path / "file").touch()
-    settings = {"HOME": tmp_path / "file", "XDG_CACHE_HOME": None, "POCL_CACHE_DIR": None, "TMPDIR": tmp_path}
-    assert python('print(doubled(pl.Engine("opencl-cpu")))', **settings) == DOUBLED
-    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+def test_dropped_programs_release_all_that_they_held(restart, monkeypatch, cpu_family):
+    """Under as many keys, one binary stands for many programs."""
+    monkeypatch.setattr(compiler, "MAX_PROGRAMS", 2)
+    restart()._max_workers = 0
+    install(monkeypatch, only=[plan(DOUBLE)])
+    pd, held = pl.PrimitiveDesc(cpu_family, copy_op()), []
+    execute(pl.Primitive(pd))
+    finish_compiling()
+    [entry] = cpu_family.backend.compiler._disk.folder.iterdir()
+    monkeypatch.setattr(cpu_family.backend.compiler._disk, "load", lambda key: entry.read_bytes()[32:])
+    for number in range(12):
+        pd._plan = plan(dataclasses.replace(launch(DOUBLE), options=f"-DNUMBER={number}"))
+        assert_array_equal(execute(primitive := pl.Primitive(pd)), 2 * VALUES)
+        held.append(weakref.ref(primitive._current[0]._kernels[0]._program))
+    gc.collect()
+    assert [ref() is not None for ref in held] == [False] * 10 + [True] * 2
+    assert not [name for name in linecache.cache if "handwritten" in name and "generated" in name]
 
 
 def test_exit_waits_for_running_work_but_not_for_waiting_builds():
@@ -139,25 +159,27 @@ def test_exit_waits_for_running_work_but_not_for_waiting_builds():
     assert python(code) == "True"
 
 
-def test_a_backlog_is_compiled_once_and_by_other_processes(pocl, tmp_path):
+@pytest.mark.parametrize("keeps_cache", ["", "1"], ids=["temporary folder", "PoCL's cache"])
+def test_a_backlog_is_compiled_once_and_by_other_processes(pocl, tmp_path, keeps_cache):
     code = """
         from pathlib import Path
-        from primlib.cl import compiler
-        from tests.cl.handwritten import copy_op, launch, plan
+        from primlib.cl.runtime import compiler
+        from tests.cl.handwritten import copy_op, finish_compiling, launch, plan
         compiler.CROWD, compiler.usable_cores = 0, lambda: 2
         engine, desc = pl.Engine("opencl-cpu"), pl.MemoryDesc((1 << 17,))
         pd = pl.PrimitiveDesc(engine, pl.EltwiseForward(desc, algorithm="relu"))
         wide, narrow = launch("dst[i] = 1;", desc=desc, grid=2048), launch("dst[i] += 1;", desc=desc, grid=2)
         pd._plan = plan(wide, narrow, desc=desc)
         primitive, dst = pl.Primitive(pd), pl.Memory(desc, engine)
-        for kernel in primitive._current[0]._kernels:
-            kernel.prepare()
-        generated = lambda: len(list(Path(os.environ["POCL_CACHE_DIR"]).rglob("handwritten.so")))
+        finish_compiling()
+        generated = lambda: len(list(Path(os.environ["TMPDIR"]).rglob("64-1-1-*/handwritten.so")))
         before = generated()
         primitive.execute(pl.Stream(engine), src=pl.Memory(desc, engine), dst=dst)
         print(dst.to_numpy().sum() - desc.size, before, generated())
     """
-    assert python(code, POCL_CACHE_DIR=tmp_path, XDG_CACHE_HOME=tmp_path) == "128.0 2 2"
+    settings = {"POCL_CACHE_DIR": keeps_cache and tmp_path / "pocl", "XDG_CACHE_HOME": tmp_path, "TMPDIR": tmp_path}
+    assert python(code, **settings) == "128.0 2 2"
+    assert len(list(tmp_path.glob("primlib/programs-v1/*"))) == 2 and not list(tmp_path.glob("primlib-pocl-*"))
 
 
 @pytest.mark.parametrize("command", [["false"], ["no such program"]])

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 import primlib as pl
-from primlib.cl import driver
-from primlib.cl.driver import cl
+from primlib.cl.runtime import driver
+from primlib.cl.runtime.driver import cl
 from primlib.errors import Refused
 from tests.processes import DOUBLED, python
 
@@ -27,7 +27,7 @@ def pocl_library():
 
 def test_a_driver_without_an_icd_file_is_found_and_none_twice(pocl, tmp_path):
     code = f"""
-        from primlib.cl import driver
+        from primlib.cl.runtime import driver
         driver.VENDOR_LIBRARIES = ("libmissing.so", {pocl_library()!r}, {pocl_library()!r})
         os.environ["OCL_ICD_VENDORS"], driver._LOADER_SETTINGS = {str(tmp_path)!r}, ()
         names = [device.name for device in driver.find_devices()]
@@ -51,11 +51,12 @@ def test_a_users_choice_of_drivers_stands(plain_environment, monkeypatch, name):
     assert "OCL_ICD_FILENAMES" not in driver.driver_settings(None)
 
 
-def test_a_users_variable_outlasts_the_defaults(monkeypatch):
+def test_a_users_pinning_stands(plain_environment, monkeypatch):
+    monkeypatch.setattr(driver, "usable_cores", os.cpu_count)
     monkeypatch.setenv("POCL_AFFINITY", "0")
-    with driver._defaults({"POCL_AFFINITY": "1"}):
+    with driver._variables(driver.driver_settings(None)):
         assert os.environ["POCL_AFFINITY"] == "0"
-    assert os.environ["POCL_AFFINITY"] == "0"
+    assert os.environ["POCL_AFFINITY"] == "0" and "OCL_ICD_FILENAMES" not in os.environ
 
 
 @pytest.mark.parametrize(
@@ -72,14 +73,15 @@ def test_threads_are_pinned_only_with_the_whole_machine(
 
 
 def test_broken_platforms_and_unusable_devices_are_passed_over(monkeypatch):
-    def device(kind, compiles=True):
-        return SimpleNamespace(type=kind, available=True, compiler_available=compiles)
+    def device(kind, compiles=True, version="OpenCL 1.2 test"):
+        return SimpleNamespace(type=kind, available=True, compiler_available=compiles, version=version)
 
     def broken():
         raise cl.RuntimeError("clGetDeviceIDs failed")
 
     good = device(cl.device_type.CPU)
     mixed = [device(cl.device_type.ACCELERATOR), device(cl.device_type.GPU, compiles=False), good]
+    mixed.append(device(cl.device_type.GPU, version="OpenCL 1.1 Mesa"))
     platforms = [SimpleNamespace(get_devices=listing) for listing in (broken, list, lambda: mixed)]
     monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
     assert list(driver._list_devices()) == [good]
@@ -105,7 +107,7 @@ def test_without_a_driver_auto_warns_once_and_the_other_kinds_fail(tmp_path):
 
 def test_one_thread_means_one_thread():
     code = """
-        from tests.cl.handwritten import DESC, copy_op, launch, plan
+        from tests.cl.handwritten import DESC, copy_op, finish_compiling, launch, plan
         def busy():
             tasks = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
             return {task: int(open(f"/proc/self/task/{task}/stat").read().rsplit(")")[1].split()[11]) for task in tasks}
@@ -120,6 +122,7 @@ def test_one_thread_means_one_thread():
             for _ in range(repeats):
                 primitive.execute(stream, **memories)
             stream.wait()
+            finish_compiling()
         ticks = [after - before.get(task, 0) for task, after in busy().items()]
         print(engine.backend.device.compute_units, sum(tick > max(ticks) / 4 for tick in ticks))
     """
@@ -140,7 +143,7 @@ def test_a_forked_child_gets_errors_and_the_parent_goes_on():
                 except pl.DeviceError as error:
                     print("spawn" in str(error), flush=True)
             sys.exit()
-        import primlib.cl.backend
+        import primlib.cl.runtime.backend
         fork(lambda: doubled(pl.Engine("opencl-cpu")))
         engine = pl.Engine("opencl-cpu")
         pd = pl.PrimitiveDesc(engine, copy_op())
@@ -156,6 +159,35 @@ def test_a_forked_child_gets_errors_and_the_parent_goes_on():
         print(doubled(engine))
     """
     assert python(code).splitlines() == [DOUBLED, "exit 0", *["True"] * 8, "cpu", "exit 0", DOUBLED]
+
+
+def test_a_child_forked_in_mid_call_neither_hangs_nor_releases_anything():
+    code = """
+        import gc, signal, threading, warnings, weakref
+        from tests.cl.handwritten import DESC, VALUES, copy_op, plan
+        warnings.simplefilter("ignore", DeprecationWarning)
+        engine = pl.Engine("opencl-cpu")
+        pd = pl.PrimitiveDesc(engine, copy_op())
+        pd._plan = plan("dst[i] = 2 * src[i];")
+        primitive, stream, host = pl.Primitive(pd), pl.Stream(engine), pl.Stream(pl.Engine("cpu"))
+        memories = {"src": pl.Memory.from_numpy(VALUES, engine, copy=False), "dst": pl.Memory(DESC, engine)}
+        primitive.execute(stream, **memories)
+        held = [weakref.ref(each) for each in (stream._queue, *(memory._buffer for memory in memories.values()))]
+        for each in (stream, host):
+            each._lock.acquire()  # as by a thread that the child does not have
+        if not os.fork():
+            signal.alarm(20)
+            try:
+                primitive.execute(stream, **memories)
+            except pl.DeviceError:
+                x = pl.Memory(DESC, host.engine)
+                pl.Primitive(pl.PrimitiveDesc(host.engine, copy_op())).execute(host, src=x, dst=x)
+            del primitive, stream, memories
+            gc.collect()
+            sys.exit(not all(ref() for ref in held))
+        print(os.wait()[1], memories["dst"].to_numpy()[:3].tolist())
+    """
+    assert python(code) == f"0 {DOUBLED}"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
+import errno
+import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from primlib.cl.diskcache import SMALLEST, DiskCache
+from primlib.cl.runtime.diskcache import SMALLEST, DiskCache
 
 
 @pytest.fixture(autouse=True)
@@ -12,20 +15,20 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_entries_last_in_a_versioned_folder(tmp_path):
-    DiskCache().store("a", b"one")
-    DiskCache().store("b", b"")
-    assert [DiskCache().load(key) for key in "abc"] == [b"one", b"", None]
-    assert [path.parent.name for path in tmp_path.glob("*/*")] == ["programs-v1"] * 2
+    DiskCache("things-v1").store("a", b"one")
+    DiskCache("things-v1").store("b", b"")
+    assert [DiskCache("things-v1").load(key) for key in "abc"] == [b"one", b"", None]
+    assert [path.parent.name for path in tmp_path.glob("*/*")] == ["things-v1"] * 2
 
 
 def test_the_default_folder_is_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIMLIB_CACHE_DIR", "")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert DiskCache().folder.parent == tmp_path / "primlib"
+    assert DiskCache("things-v1").folder.parent == tmp_path / "primlib"
 
 
 def test_every_truncation_and_changed_byte_is_a_miss():
-    cache = DiskCache()
+    cache = DiskCache("things-v1")
     cache.store("a", b"payload")
     [path] = cache.folder.iterdir()
     whole = path.read_bytes()
@@ -36,7 +39,7 @@ def test_every_truncation_and_changed_byte_is_a_miss():
 
 
 def test_an_entry_under_another_name_is_a_miss():
-    cache = DiskCache()
+    cache = DiskCache("things-v1")
     cache.store("a", b"payload")
     cache._path("a").rename(cache._path("b"))
     assert cache.load("b") is None
@@ -45,12 +48,30 @@ def test_an_entry_under_another_name_is_a_miss():
 def test_a_folder_that_cannot_be_made_is_a_miss(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("PRIMLIB_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    DiskCache().store("a", b"payload")
-    assert DiskCache().load("a") is None
+    DiskCache("things-v1").store("a", b"payload")
+    assert DiskCache("things-v1").load("a") is None
+
+
+def test_a_full_disk_is_a_miss_and_leaves_nothing(monkeypatch):
+    def write_a_part(path, data):
+        path.write_text("part")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", write_a_part)
+    cache = DiskCache("things-v1")
+    cache.store("a", b"payload")
+    assert cache.load("a") is None and not list(cache.folder.iterdir())
+
+
+def test_an_entry_of_version_1_loads():
+    cache, name = DiskCache("things-v1"), hashlib.sha256(b"a").hexdigest()
+    cache.folder.mkdir()
+    (cache.folder / name).write_bytes(hashlib.sha256(f"{name}payload".encode()).digest() + b"payload")
+    assert cache.load("a") == b"payload"
 
 
 def test_the_least_recently_used_entries_go_first():
-    cache = DiskCache(limit=3 * SMALLEST)
+    cache = DiskCache("things-v1", limit=3 * SMALLEST)
     for age, key in enumerate("abc"):
         cache.store(key, b"payload")
         os.utime(cache._path(key), (age, age))
@@ -61,10 +82,10 @@ def test_the_least_recently_used_entries_go_first():
 
 def test_a_reader_never_sees_a_partly_written_entry():
     payloads = [bytes([number]) * 200_000 for number in range(4)]
-    DiskCache().store("a", payloads[0])
+    DiskCache("things-v1").store("a", payloads[0])
 
     def work(payload):
-        cache = DiskCache()
+        cache = DiskCache("things-v1")
         return [cache.store("a", payload) or cache.load("a") in payloads for _ in range(25)]
 
     with ThreadPoolExecutor(4) as pool:

@@ -2,7 +2,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import primlib as pl
-from primlib.cl import prelude
+from primlib.cl.runtime import prelude
 from tests.cl.handwritten import VALUES, copy_op, execute, install, plan
 from tests.processes import python
 
@@ -33,7 +33,7 @@ def test_an_error_names_the_line_of_the_source(pocl, monkeypatch):
 def test_the_machine_code_is_that_of_the_full_prelude(pocl, tmp_path):
     code = """
         from pathlib import Path
-        from primlib.cl import prelude
+        from primlib.cl.runtime import prelude
         from tests.cl.handwritten import copy_op, execute, plan
         if os.environ["FULL"]:
             prelude._pieces = list
