@@ -1,12 +1,14 @@
+## Frees every share of the next launch, whose threads then claim one each.
+
 ## Defines `thread`, the number of this work-group's share. With `claims`, it is the first free one from the core's on.
 <%def name="thread()">
-  uint thread = get_group_id(0);
+  uint thread = (uint)get_group_id(0);
   % if "claims" in context.keys():
   #if defined(__AVX2__)
   __builtin_ia32_rdtscp(&thread);  // Linux puts the core's number in the low 12 bits
   #endif
-  thread = (thread & 0xfff) % get_num_groups(0);
-  while (atomic_xchg(claims + thread, 1)) thread = (thread + 1) % get_num_groups(0);
+  thread = (thread & 0xfff) % (uint)get_num_groups(0);
+  while (atomic_xchg(claims + thread, 1)) thread = (thread + 1) % (uint)get_num_groups(0);
   % endif
 </%def>
 

@@ -9,17 +9,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from primlib.cl.device import Device
-from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.render import ALIGNMENT
-from primlib.layout import MemoryDesc
+from primlib.cl.plan import Launch, in_scratch
 
 WORTHWHILE = 2**22  # bytes; with fewer, the launch that clears the claims costs more than it saves
 
 
 def with_affinity(*launches: Launch, device: Device) -> tuple[Launch, ...]:
     """For templates that take their share from `thread` of affinity.cl.mako, with one work-group for each core."""
-    start = Plan({}, launches).scratch
-    claims = Tensor("claims", MemoryDesc((device.compute_units,), "s32"), True, start + -start % ALIGNMENT)
+    start = max((tensor.scratch_end for launch in launches for tensor in launch.tensors), default=0)
+    claims = in_scratch({"claims": (device.compute_units,)}, "s32", start)["claims"]
     result: list[Launch] = []
     for launch in launches:
         is_cached = WORTHWHILE <= sum(tensor.desc.nbytes for tensor in launch.tensors) <= device.cache

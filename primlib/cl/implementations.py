@@ -10,13 +10,12 @@ from primlib.cl.conv.depthwise_gpu import backward_data_depthwise, backward_weig
 from primlib.cl.conv.direct_cpu import direct_cpu
 from primlib.cl.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.conv.implicit_gpu import conv_mma, conv_tiled
-from primlib.cl.elementwise import formula, gather, movement, prelu, random, resampling
-from primlib.cl.elementwise.generic import eltwise_ref, reorder_ref
+from primlib.cl.elementwise import formula, gather, movement, random, resampling
 from primlib.cl.elementwise.halves import reorder_halves
 from primlib.cl.elementwise.runtime import reorder_runtime
 from primlib.cl.elementwise.transpose_cpu import transpose_cpu
 from primlib.cl.elementwise.transpose_gpu import transpose_gpu
-from primlib.cl.elementwise.vector import eltwise_vector, reorder_vector, vector_then_generic
+from primlib.cl.elementwise.vector import vector_then_generic
 from primlib.cl.lrn.generic import lrn_backward_ref, lrn_forward_ref
 from primlib.cl.lrn.vector_cpu import lrn_cpu
 from primlib.cl.lrn.vector_gpu import lrn_backward_gpu, lrn_forward_gpu
@@ -89,16 +88,15 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
         reorder_runtime,
         transpose_gpu,
         transpose_cpu,
-        reorder_vector,
-        reorder_ref,
+        *vector_then_generic("reorder", formula.describe),
     ],
-    EltwiseForward: [eltwise_vector, eltwise_ref],
-    EltwiseBackward: [eltwise_vector, eltwise_ref],
+    EltwiseForward: vector_then_generic("eltwise", formula.describe),
+    EltwiseBackward: vector_then_generic("eltwise", formula.describe),
     Map: vector_then_generic("map", formula.describe),
     Binary: vector_then_generic("binary", formula.describe),
     Sum: vector_then_generic("sum", formula.describe),
     PreluForward: vector_then_generic("prelu", formula.describe),
-    PreluBackward: on_rows("prelu", prelu.backward),
+    PreluBackward: on_rows("prelu", descriptions.prelu_backward),
     Concat: vector_then_generic("concat", movement.concat),
     ShuffleForward: vector_then_generic("shuffle", movement.shuffle),
     ShuffleBackward: vector_then_generic("shuffle", movement.shuffle),

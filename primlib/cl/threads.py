@@ -13,7 +13,7 @@ from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
 
 GROUPS = 8  # for each compute unit, so that a thread that wakes late or is slowed holds up nobody
-LINE = 64  # bytes in a cache line
+LINE_BYTES = 64  # of a cache
 
 
 def launch_threads(

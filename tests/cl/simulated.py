@@ -25,19 +25,19 @@ def simulator(family):
 
 
 def run_every_implementation(engine, case):
-    for entry in pl.dispatch(engine, case.op, case.attr).entries:
-        if entry.status == "declined" or entry.name.endswith(":ref") != (engine.backend.device.family == "generic"):
+    for name in case.implementations(engine):
+        if name.endswith(":ref") != (engine.backend.device.family == "generic"):
             continue
-        pd = pl.PrimitiveDesc(engine, case.op, case.attr, impl=entry.name)
+        pd = pl.PrimitiveDesc(engine, case.op, case.attr, impl=name)
         verifier = Verifier(pd)
         memories, stream = load(pd, verifier.inputs), pl.Stream(engine)
         KEPT.append((memories, stream))
         pl.Primitive(pd).execute(stream, **memories)
         verdict = Verdict()
-        for name in verifier.expected:
-            verifier._judge(name, memories[name].to_numpy(), verdict, pd.algorithm == "winograd")
+        for output in verifier.expected:
+            verifier._judge(output, memories[output].to_numpy(), verdict, pd.algorithm == "winograd")
         assert verdict.ok, f"{pd}: {verdict.faults}"
-        print(type(pd.op).__name__, entry.name)
+        print(type(pd.op).__name__, name)
 
 
 def run_faulty_kernel(engine):

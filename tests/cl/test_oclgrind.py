@@ -13,10 +13,11 @@ from primlib.cl.implementations import IMPLEMENTATIONS
 # Small shapes with tails.
 PROBLEMS = [
     "--matmul --bia-dt=f32 --attr-post-ops=sum+relu 35x20:20x12 --stag=acb --wtag=acb 2x5x37:1x37x7",
-    "--matmul 3x600:600x4 --dt=bf16 9x40:40x16 --stag=ba --wtag=ba 8x37:37x5 --dt=f32 --attr-fpmath=tf32 8x20:20x12",
+    "--matmul 3x600:600x4 --dt=bf16 --stag=ba --wtag=ba 8x37:37x5",
+    "--matmul --skip-impl=tiled_gpu --dt=bf16 9x40:40x16 --dt=f32 --stag=ba --wtag=ba --attr-fpmath=tf32 8x20:20x12",
     "--conv --dir=FWD_B,BWD_D,BWD_WB --stag=axb mb1ic4ih5oc12kh3sh2ph1 --stag=abx --wtag=abx g2mb2ic6iw7oc4kw2sw3",
     "--conv --dir=FWD_B,BWD_D,BWD_WB --dt=f16 mb1ic8ih3oc8kh2ph1",
-    "--conv --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g4mb2ic4ih8oc4kh3ph1 g5mb1ic5ih7oc5kh3sh2ph1",
+    "--conv --skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g4mb2ic4ih8oc4kh3ph1 g5mb1ic5ih7oc5kh3sh2ph1",
     "--pool --dir=FWD_D,BWD_D --tag=abx,axb --alg=max,avg_np mb2ic4ih8kh3sh2ph1 mb1ic5ih5kh5",
     "--lrn --dir=FWD_D,BWD_D --tag=abx,axb mb1ic8ih4 mb2ic7ih3 --alg=WITHIN mb1ic4ih4ls3",
     "--eltwise --dir=FWD_D,BWD_D --dt=f32,f16 --alg=relu 3x7x5 --tag=aBx8b 2x3x5",

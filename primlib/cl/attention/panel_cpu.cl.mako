@@ -24,7 +24,7 @@ for (index_t v = 0, vector = (first_panel + p) * ${plan.tile.vectors}; v < ${pla
   for (index_t i = 0, k = first; i < count; ++i, ++k) {
     ${wide} s = ${common.score(head, "scores[i][v]", rows, var("k"), tile.lanes, row_bounds)};
     % if head.op.causal:
-    const int hidden = clamp((long)k - (${head.op.first_visible - 1}) - (long)vector * ${tile.lanes}, 0L, ${tile.lanes}L);
+    const int hidden = (int)clamp((long)k - (${head.op.first_visible - 1}) - (long)vector * ${tile.lanes}, 0L, ${tile.lanes}L);
     s = (${io.vector("int", tile.lanes)})(${", ".join(map(str, range(tile.lanes)))}) < hidden ? (${wide})(-INFINITY) : s;
     % endif
     scores[i][v] = s;

@@ -14,7 +14,7 @@ from primlib.cl.attention.head import Head
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.plan import Launch, Plan
-from primlib.planning import require_elements
+from primlib.planning import require, require_elements
 from primlib.primitives.attention import Attention
 
 BLOCKS = ((16, 8, 64), (16, 8, 32), (8, 16, 32), (4, 16, 32), (1, 32, 32), (2, 16, 16))  # teams, members and keys
@@ -46,26 +46,21 @@ class Block:
     def local_bytes(self) -> int:
         return 16 * self.teams * (self.head.depth + self.run + self.members) + 4 * self.run * self.pitch
 
+    def fits(self, device: Device) -> bool:
+        is_small = self.threads <= device.max_group and self.local_bytes <= device.local_memory
+        return is_small and self.columns <= MAX_COLUMNS
+
 
 @implementation("cl:attention:tiled_gpu")
 def attention_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
     head = Head.of(op, attr)
-    blocks = [Block(head, *sizes) for sizes in BLOCKS]
+    blocks = [block for block in (Block(head, *sizes) for sizes in BLOCKS) if block.fits(device)]
+    limits = f"{device.max_group} work-items and {device.local_memory} bytes of local memory"
+    require(blocks, f"keys have {head.depth} elements and values {head.columns}; no block of them fits {limits}")
     for block in sorted(blocks, key=lambda block: block.teams > 1 and 2 * block.teams >= head.queries):
-        if (
-            block.columns <= MAX_COLUMNS
-            and block.threads <= device.max_group
-            and block.local_bytes <= device.local_memory
-        ):
-            grid = ceil_div(head.queries, 4 * block.teams), head.count
-            launch = Launch(
-                "attention/tiled_gpu.cl.mako",
-                block,
-                head.tensors,
-                (grid[0] * grid[1],),
-                (block.threads,),
-                {"blocks": grid[0]},
-            )
-            yield Plan(head.descs, (launch,), f"{4 * block.teams}x{block.run}")
+        count = ceil_div(head.queries, 4 * block.teams)
+        sizes = (count * head.count,), (block.threads,)
+        launch = Launch("attention/tiled_gpu.cl.mako", block, head.tensors, *sizes, {"blocks": count})
+        yield Plan(head.descs, (launch,), f"{4 * block.teams}x{block.run}")

@@ -1,1 +1,1 @@
-"""Eltwise and reorder: primitives whose every output element is one formula of the inputs at its place."""
+"""Maps: primitives whose every output element is computed on its own, from eltwise and reorder to resampling."""

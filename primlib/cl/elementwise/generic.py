@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.device import Device
-from primlib.cl.elementwise import formula
 from primlib.cl.elementwise.part import Describe
 from primlib.cl.elementwise.sweep import Items, launch_sweeps
 from primlib.cl.plan import Launch, Plan
@@ -25,6 +24,3 @@ def generic(name: str, describe: Describe) -> Implementation:
         yield Plan(descs, tuple(launches))
 
     return Implementation(f"cl:{name}:ref", plans)
-
-
-eltwise_ref, reorder_ref = generic("eltwise", formula.describe), generic("reorder", formula.describe)

@@ -26,7 +26,7 @@ const uint seed = state[0], step = state[${state.desc.offset([1])}];
     io.define(f"philox{n}", capture(philox, n))
   %>
   const ulong${n} elements = (ulong${n})(${", ".join(f"(ulong)({element.at(i)})" for i in range(step.width))});
-  const uint${n} words = philox${n}(elements, seed, sequence, step) >> ${32 - bits};
+  const uint${n} words = philox${n}(elements, seed, (uint)sequence, step) >> ${32 - bits};
   const real${n} value = (real${n})(${", ".join(f"(real)words{f'.s{i:x}' if n else ''}" for i in range(step.width))});
   ${sweep.finish(part, step, f"value * {io.literal(2.0**-bits)}")}
 </%sweep:each>

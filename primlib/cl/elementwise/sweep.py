@@ -153,7 +153,3 @@ def launch_sweeps(sweeps: Sequence[Sweep], device: Device, group: int = 256) -> 
     sizes = ((min(items, device.compute_units),), (1,)) if is_runs else ((ceil_div(items, group),), (group,))
     scalars, in_place = {**counts, **part.scalars}, bool(part.in_place)
     return Launch(part.template, tuple(sweeps), tuple(tensors.values()), *sizes, scalars, in_place, wide=part.wide)
-
-
-def launch_part(part: Part, device: Device, width: int = 1) -> Launch:
-    return launch_sweeps([Items(part, width)], device)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.device import Device
-from primlib.cl.elementwise.runs import Runs, is_copy, moved_epilogue
+from primlib.cl.elementwise.transposition import Transposition, is_copy, moved_epilogue
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, var
 from primlib.cl.plan import Plan, Tensor
-from primlib.cl.threads import LINE, exceeds_cache, launch_threads, streaming, stretches
+from primlib.cl.threads import LINE_BYTES, exceeds_cache, launch_threads, streaming, stretches
 from primlib.dtypes import DTYPES
 from primlib.planning import require_elements, resolve_layouts
 from primlib.primitives.reorder import Reorder
@@ -43,7 +43,7 @@ class Tile(NamedTuple):
 class Transpose:
     """A row is `block` tiles along x, the run of src, in one matrix. Its steps go along y, the run of dst."""
 
-    runs: Runs
+    runs: Transposition
     src: Tensor
     epilogue: Epilogue
     block: int
@@ -106,10 +106,10 @@ class Transpose:
 
     @property
     def tiles_per_line(self) -> int:
-        return LINE // (QUAD * DTYPES[self.src.desc.dtype].size)
+        return LINE_BYTES // (QUAD * DTYPES[self.src.desc.dtype].size)
 
 
-def _is_crowded(runs: Runs, src: Tensor) -> bool:
+def _is_crowded(runs: Transposition, src: Tensor) -> bool:
     """Whether the rows of a tile share a set of the cache, where a prefetch would evict the lines in use."""
     return runs.runs[1][-1].stride(src.desc) * DTYPES[src.desc.dtype].size % PAGE == 0
 
@@ -118,12 +118,12 @@ def _is_crowded(runs: Runs, src: Tensor) -> bool:
 def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("cpu")
     require_elements(op)
-    descs, runs, src = resolve_layouts(op, attr), Runs.between(op.src, op.dst), Tensor("src", op.src)
+    descs, runs, src = resolve_layouts(op, attr), Transposition.between(op.src, op.dst), Tensor("src", op.src)
     epilogue = moved_epilogue(descs, attr)
     is_scattered = min(runs.lengths[:2]) > HEIGHT  # such stores suffer sooner than a few streams do
     is_large = exceeds_cache((src, *epilogue.tensors), device, 0.5 if is_scattered else 1)
     height, size = runs.lengths[1], DTYPES[op.dst.dtype].size
-    if is_large and (height == HEIGHT // 2 or (height % HEIGHT == 0 and HEIGHT * size >= LINE)):
+    if is_large and (height == HEIGHT // 2 or (height % HEIGHT == 0 and HEIGHT * size >= LINE_BYTES)):
         epilogue = streaming(epilogue)
     for length in (LONG, SHORT) if is_large or _is_crowded(runs, src) else (SHORT, LONG):
         across = ceil_div(runs.lengths[0], QUAD)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from primlib.attr import Attr
 from primlib.backend import implementation
 from primlib.cl.device import BANKS, Device
-from primlib.cl.elementwise.runs import Runs, is_copy, moved_epilogue
+from primlib.cl.elementwise.transposition import Transposition, is_copy, moved_epilogue
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -45,7 +45,7 @@ class Move(NamedTuple):
 class Transpose:
     """Side 0 is the run of elements that lie together in src, and side 1 is that of dst."""
 
-    runs: Runs
+    runs: Transposition
     sides: tuple[int, int]  # the tile's length along each run
     widths: tuple[int, int]
     group: int
@@ -83,7 +83,7 @@ class Transpose:
 def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
-    descs, runs = resolve_layouts(op, attr), Runs.between(op.src, op.dst)
+    descs, runs = resolve_layouts(op, attr), Transposition.between(op.src, op.dst)
     src, epilogue = Tensor("src", op.src), moved_epilogue(descs, attr)
     *lengths, matrices = runs.lengths
     widths = _width(op.src, lengths[0]), _width(op.dst, lengths[1])

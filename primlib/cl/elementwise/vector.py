@@ -9,13 +9,12 @@ from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.affinity import with_affinity
 from primlib.cl.device import Device
-from primlib.cl.elementwise import formula
 from primlib.cl.elementwise.generic import generic
 from primlib.cl.elementwise.part import Describe, Moved, Part
 from primlib.cl.elementwise.sweep import Items, Runs, Step, Sweep, launch_sweeps
 from primlib.cl.index import LANE, Index, lanes
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.threads import LINE, exceeds_cache
+from primlib.cl.threads import LINE_BYTES, exceeds_cache
 from primlib.cl.walk import VECTOR_BYTES
 from primlib.dtypes import DTYPES
 from primlib.op import Op
@@ -23,7 +22,7 @@ from primlib.planning import require, resolve_layouts
 
 WIDTHS = (16, 8, 4, 2, 1)
 SHORT_RUN = 8  # elements; below this, gathering an operand costs less than ending a row
-SHORT_STREAM = 16 * LINE  # bytes; below this, the lines that two rows share undo the gain of streaming
+SHORT_STREAM = 16 * LINE_BYTES  # bytes; below this, the lines that two rows share undo the gain of streaming
 
 
 def vector(name: str, describe: Describe) -> Implementation:
@@ -75,7 +74,7 @@ def _runs(part: Part, op: Op, device: Device, streams: bool) -> Sweep:
     output = part.epilogue.output
     size = DTYPES[output.desc.dtype].size
     is_dense = not isinstance(output, Moved) and output.desc.is_dense and output.desc.span == output.desc.size
-    if streams and is_dense and (sweep.run * size >= SHORT_STREAM or sweep.run * size % LINE == 0):
+    if streams and is_dense and (sweep.run * size >= SHORT_STREAM or sweep.run * size % LINE_BYTES == 0):
         return Runs(part, widths[0], sweep.inner, streams=not part.epilogue.reads_output)
     return replace(sweep, width=width)
 
@@ -98,6 +97,3 @@ def _follows(part: Part, tensors: Sequence[Tensor], step: Step, position: Index,
         name not in (offset - position).variables or not (writes or name in offset.variables)
         for offset, writes in offsets
     )
-
-
-eltwise_vector, reorder_vector = vector("eltwise", formula.describe), vector("reorder", formula.describe)

@@ -13,7 +13,6 @@ from primlib.cl.plan import Launch, Tensor
 from primlib.cl.threads import launch_threads, stretches
 from primlib.cl.walk import inner_dim
 from primlib.expr import Expr, equal, not_equal, variable, where
-from primlib.planning import require
 from primlib.primitives.pool import PoolForward
 
 WIDTH = 16  # floats, a cache line
@@ -88,7 +87,6 @@ class Fold:
 
 
 def fold(op: PoolForward, src: Tensor, epilogues: tuple[Epilogue, ...], device: Device) -> tuple[Launch, ...]:
-    require(op.taps <= 2**24, f"an image has {op.taps} pixels; needs at most 2^24, which a float can count")
     along_channels = inner_dim(src.desc) == 1
     room = src.desc.digits[-1].size if along_channels else op.taps
     width = min(WIDTH if along_channels or room > 4 * WIDTH else device.lanes, max(2, 1 << room.bit_length() - 1))

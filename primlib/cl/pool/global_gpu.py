@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from primlib.attr import Attr
 from primlib.cl.device import Device
 from primlib.cl.elementwise.part import Part
-from primlib.cl.elementwise.sweep import launch_part
+from primlib.cl.elementwise.sweep import Items, launch_sweeps
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -69,4 +69,4 @@ def forward_plans(op: PoolForward, attr: Attr, descs: Descs, device: Device) -> 
 def backward_plan(op: PoolBackward, attr: Attr, descs: Descs, device: Device) -> Plan:
     width = VECTOR_BYTES // DTYPES[op.diff_src.dtype].size
     epilogue = Epilogue.of(descs, attr, "diff_src", variable("diff_dst") / op.taps)
-    return Plan(descs, (launch_part(Part.of(epilogue), device, width),), "broadcast")
+    return Plan(descs, (launch_sweeps([Items(Part.of(epilogue), width)], device),), "broadcast")

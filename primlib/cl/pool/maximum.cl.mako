@@ -19,7 +19,7 @@ bool is_empty = true;
 </%walk:loops>
 % if plan.op.workspace:
 <% winners = context["workspace"] %>
-${io.write(winners, winners.at(plan.window), "winner")}
+${io.write(winners, winners.at(plan.window), f"({io.storage(winners)})winner")}
 % endif
 % if is_s32 and dst.desc.dtype == "s32" and plan.epilogue.formula is VALUE:
 ${io.write(dst, dst.at(plan.window), "is_empty ? INT_MIN : best")}

@@ -29,6 +29,11 @@ def require_filled(op: PoolForward) -> None:
         require(is_filled, f"padding {op.padding} can leave a window empty; needs an element in every window")
 
 
+def require_countable(op: Pool) -> None:
+    """These kernels number a window's taps in floats."""
+    require(op.taps <= 2**24, f"a window has {op.taps} taps; needs at most 2^24, which a float can count")
+
+
 def forward_rule(op: PoolForward) -> Rule:
     return _average if op.algorithm != "max" else _winner if op.workspace else _maximum
 

@@ -27,6 +27,7 @@ NEAR = 4096  # elements that a first-level cache can be trusted to keep
 def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_sweep(op, device)
     rules.require_filled(op)
+    rules.require_countable(op)
     descs = resolve_layouts(op, attr)
     inputs, epilogues = inputs_of(descs, "src"), rules.forward_epilogues(descs, attr)
     if all(map(is_global, op.axes)):
@@ -39,6 +40,8 @@ def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
 @implementation("cl:pool:vector_cpu")
 def pool_backward_cpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_sweep(op, device)
+    if op.workspace:
+        rules.require_countable(op)
     descs = resolve_layouts(op, attr)
     views: Descs = descs
     if all(map(is_global, op.axes)):

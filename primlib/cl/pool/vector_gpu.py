@@ -34,6 +34,8 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
 @implementation("cl:pool:vector_gpu")
 def pool_backward_gpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_stencil(op, device)
+    if op.workspace:
+        rules.require_countable(op)
     descs = resolve_layouts(op, attr)
     if _is_global_average(op):
         yield global_gpu.backward_plan(op, attr, descs, device)

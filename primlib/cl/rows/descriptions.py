@@ -1,4 +1,4 @@
-"""Reduction and softmax, as rows."""
+"""Reduction, softmax and PReLU's gradient, as rows."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from primlib.expr import Expr, equal, exp, lift, log, maximum, variable, where
 from primlib.formulas import power
 from primlib.op import Descs, Op
 from primlib.primitives.axis import with_size
+from primlib.primitives.prelu import PreluBackward
 from primlib.primitives.reduction import NORMS, Reduction
 from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
 
@@ -53,6 +54,12 @@ def softmax_backward(op: SoftmaxBackward, attr: Attr, descs: Descs) -> list[Rows
     total = Fold("total", "sum", _DIFF_DST if op.is_log else _DIFF_DST * _DST)
     result = _DIFF_DST - exp(_DST) * total.value if op.is_log else _DST * (_DIFF_DST - total.value)
     return [Rows.of(descs, with_size(op.dst.dims, op.axis, 1), [total], per_element={"diff_src": result})]
+
+
+def prelu_backward(op: PreluBackward, attr: Attr, descs: Descs) -> list[Rows]:
+    """Both gradients in one pass. That of the weights is a sum over rows."""
+    total = Fold("total", "sum", op.term)
+    return [Rows.of(descs, op.weights.dims, [total], {"diff_weights": total.value}, {"diff_src": op.formula})]
 
 
 def finished(op: Op, attr: Attr, descs: Descs, result: Expr) -> tuple[dict[str, Expr], list[View]]:

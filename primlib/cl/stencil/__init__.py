@@ -1,1 +1,1 @@
-"""Memory-bound window kernels for GPUs. A work-item owns a small box of outputs and holds their inputs in registers."""
+"""Memory-bound window kernels. Straight-line code computes a small box of outputs, with their inputs in registers."""

@@ -14,14 +14,14 @@ from primlib.cl.plan import Launch, Tensor
 from primlib.cl.stencil.box import Box
 from primlib.cl.stencil.kernel import Rule
 from primlib.cl.stencil.vectors import Vectors
-from primlib.cl.threads import LINE, exceeds_cache, launch_threads, streaming
+from primlib.cl.threads import LINE_BYTES, exceeds_cache, launch_threads, streaming
 from primlib.cl.walk import inner_dim
 from primlib.dtypes import DTYPES, FLOATS
 from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.planning import require, require_elements, require_types
 
-FLOATS_IN_LINE = LINE // 4
+FLOATS_IN_LINE = LINE_BYTES // 4
 SHORT = 16  # boxes along a dim that is not worth splitting between threads
 # In terms, which are vectors times taps. A box grows to a cache line within the first figure, or within the second
 # if its stores stream. All its variants together may have the third.

@@ -23,7 +23,7 @@ def test_every_plan(cpu_family):
         reorder((67, 85), "ba", "ab", ("f64", "f64")),
         reorder((2, 3, 9, 8), "axb", "abx", ("u8", "f32")),
         reorder((2, 20, 5, 4), "abx", "aBx16b", ("f32", "bf16")),
-        reorder((2, 20, 5, 8), "aBx8b", "abx", ("f16", "f16")),
+        reorder((2, 19, 5, 8), "aBx8b", "abx", ("f16", "f16")),  # padding starts inside a tile
         reorder((10, 9, 3, 3), "abx", "ABx4b8a"),
     ],
     ids=str,

@@ -55,3 +55,9 @@ def test_f64_keeps_its_digits(cpu_family, algorithm):
     pd, values = pl.PrimitiveDesc(cpu_family, op), 1 + 1e-9 * np.random.default_rng(0).random(op.src.dims)
     check(pd, src=values, rtol=1e-14)
     check_with_workspace(pd.backward(), diff_dst=values, rtol=1e-14)
+
+
+def test_taps_that_a_float_cannot_count_are_left_to_it(opencl):
+    op = pl.PoolForward(pl.MemoryDesc((1, 2, 4097, 4097)), algorithm="max", kernel=4097, training=True)
+    pd = pl.PrimitiveDesc(opencl, op)
+    assert pd.impl_name == pd.backward().impl_name == IMPL

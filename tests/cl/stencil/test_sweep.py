@@ -117,6 +117,7 @@ def test_work_is_balanced(cpu_family, layout, units):
         (max_pool((1, 8, 40, 40), "axb", kernel=30), "would unroll"),
         (max_pool((1, 8, 4), "axb", "s32", kernel=2), "src is s32"),
         (max_pool((1, 8, 2), "axb", kernel=2, padding=2), "can leave a window empty"),
+        (max_pool((1, 8, 2), "axb", kernel=2, padding=1, dilation=3), "can leave a window empty"),
     ],
 )
 def test_declines(cpu_family, op, reason):

@@ -32,21 +32,21 @@ Run = tuple[Piece, ...]  # outermost first
 
 
 @dataclass(frozen=True)
-class Runs:
+class Transposition:
     """Run 0 is the elements that lie together in src, run 1 those in dst, and run 2 counts the matrices."""
 
     dims: tuple[int, ...]
     runs: tuple[Run, Run, Run]
 
     @staticmethod
-    def between(src: MemoryDesc, dst: MemoryDesc) -> Runs:
+    def between(src: MemoryDesc, dst: MemoryDesc) -> Transposition:
         pieces = _pieces(src, dst)
         of_dst = _run(dst, pieces)
         of_src = _run(src, [piece for piece in pieces if piece not in of_dst[-1:]])
         require(of_src and of_dst, f"src is {src} and dst is {dst}; needs a different dim of stride 1 in each")
         of_dst = _run(dst, [piece for piece in pieces if piece not in of_src])
         outer = sorted(set(pieces) - {*of_src, *of_dst}, key=lambda piece: (-piece.stride(dst), piece))
-        return Runs(src.dims, (of_src, of_dst, tuple(outer)))
+        return Transposition(src.dims, (of_src, of_dst, tuple(outer)))
 
     @property
     def lengths(self) -> list[int]:
