@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from primlib.engine import Engine
-from primlib.graph.arena import plan_arena
+from primlib.graph.arena import ALIGNMENT, plan_arena
 from primlib.graph.layouts import Lowering
-from primlib.graph.nodes import Graph, Value
+from primlib.graph.nodes import Graph
 from primlib.graph.reuse import run_in_place, write_through
 from primlib.graph.steps import Place
 from primlib.layout import MemoryDesc
@@ -20,6 +20,7 @@ from primlib.primitive import Primitive
 from primlib.stream import Stream
 
 MAX_BUFFER = 2**40  # bytes, where the device states no limit
+PAGE = 4096  # bytes
 
 
 class Machine:
@@ -31,28 +32,26 @@ class Machine:
         descs = {name: shared[name].desc if name in shared else value.desc for name, value in graph.states.items()}
         lowering = Lowering(graph, engine, descs)
         self.steps = run_in_place(write_through(lowering.steps, lowering.deliveries))
-        largest = getattr(engine.backend.device, "max_allocation", MAX_BUFFER)
-        self.arena = plan_arena(self.steps, min(max_buffer, largest))
-
-        def holding(array: np.ndarray, value: Value, desc: MemoryDesc) -> Memory:
-            return Memory.from_numpy(np.broadcast_to(array, value.desc.dims), engine, desc)
-
+        limit = min(max_buffer, getattr(engine.backend.device, "max_allocation", MAX_BUFFER))
+        self.arena = plan_arena(self.steps, limit)
+        blocks = lowering.constants
+        self._constants = dict(zip((b.name for b in blocks), _side_by_side([b.desc for b in blocks], engine, limit)))
         with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
-            packed = {
-                block.name: packer.submit(holding, graph.constants[x], x, block.desc)
-                for block, x in lowering.constants.items()
-            }
+            packed = [packer.submit(_fill, self._constants[b.name], graph.constants[x]) for b, x in blocks.items()]
             primitive = functools.cache(Primitive)
             self.primitives = [primitive(step.pd) for step in self.steps]  # they all compile from here on
-        self._constants = {name: future.result() for name, future in packed.items()}
+        for future in packed:
+            future.result()
         self.stream = Stream(engine)
-        self.inputs = {name: Memory(value.desc, engine) for name, value in graph.inputs.items()}
-        self.outputs = {name: Memory(value.desc, engine) for name, value in graph.outputs.items()}
+        self.inputs = {name: _allocate(value.desc, engine) for name, value in graph.inputs.items()}
+        self.outputs = {name: _allocate(value.desc, engine) for name, value in graph.outputs.items()}
         self.state = {
-            name: shared.get(name) or holding(graph.initial[x], x, x.desc) for name, x in graph.states.items()
+            name: shared.get(name) or _fill(Memory(x.desc, engine), graph.initial[x])
+            for name, x in graph.states.items()
         }
-        self._buffers = [Memory(MemoryDesc((size,), "u8"), engine) for size in self.arena.buffers]
+        self._buffers = [_allocate(MemoryDesc((size,), "u8"), engine) for size in self.arena.buffers]
         self.arguments = [{name: self._memory(place) for name, place in step.places.items()} for step in self.steps]
+        self._launches: list[Callable[[], None]] | None = None
 
     def _memory(self, place: Place) -> Memory:
         block = place.block
@@ -64,8 +63,47 @@ class Machine:
         return whole if (place.desc, place.offset) == (whole.desc, 0) else whole.view(place.desc, place.offset)
 
     def execute(self) -> None:
+        """After the first run, the launches are only replayed. On a CPU, Python's time is taken from the kernels."""
         try:
-            for primitive, arguments in zip(self.primitives, self.arguments):
-                primitive.execute(self.stream, **arguments)
+            if self._launches is None:
+                for primitive, arguments in zip(self.primitives, self.arguments):
+                    primitive.execute(self.stream, **arguments)
+                self._launches = [
+                    primitive._bound(self.stream, arguments)
+                    for primitive, arguments in zip(self.primitives, self.arguments)
+                ]
+            else:
+                for launch in self._launches:
+                    launch()
         finally:
             self.stream.wait()
+
+
+def _allocate(desc: MemoryDesc, engine: Engine) -> Memory:
+    """For a CPU device, in NumPy's memory: the host reaches that with no call to the driver, and it has huge pages."""
+    device = engine.backend.device
+    if not getattr(device, "is_cpu", False) or not 0 < desc.nbytes <= device.max_allocation - PAGE:
+        return Memory(desc, engine)
+    room = np.zeros(desc.nbytes + PAGE, np.uint8)
+    return Memory.from_numpy(room[-room.ctypes.data % PAGE :][: desc.nbytes], engine, copy=False).view(desc)
+
+
+def _side_by_side(descs: Sequence[MemoryDesc], engine: Engine, limit: int) -> Iterator[Memory]:
+    """Memories in few buffers, of which only one with a single memory may exceed `limit` bytes."""
+    groups: list[list[tuple[MemoryDesc, int]]] = []
+    end = limit + 1
+    for desc in descs:
+        if (start := end + -end % ALIGNMENT) + desc.nbytes > limit:
+            groups.append([])
+            start = 0
+        groups[-1].append((desc, start))
+        end = start + desc.nbytes
+    for group in groups:
+        last, start = group[-1]
+        buffer = _allocate(MemoryDesc((start + last.nbytes,), "u8"), engine)
+        yield from (buffer.view(desc, start) for desc, start in group)
+
+
+def _fill(memory: Memory, values: np.ndarray) -> Memory:
+    memory.write(np.broadcast_to(values, memory.desc.dims))
+    return memory
