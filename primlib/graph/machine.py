@@ -51,7 +51,7 @@ class Machine:
         }
         self._buffers = [_allocate(MemoryDesc((size,), "u8"), engine) for size in self.arena.buffers]
         self.arguments = [{name: self._memory(place) for name, place in step.places.items()} for step in self.steps]
-        self._launches: list[Callable[[], None]] | None = None
+        self._has_run = False
 
     def _memory(self, place: Place) -> Memory:
         block = place.block
@@ -65,18 +65,19 @@ class Machine:
     def execute(self) -> None:
         """After the first run, the launches are only replayed. On a CPU, Python's time is taken from the kernels."""
         try:
-            if self._launches is None:
-                for primitive, arguments in zip(self.primitives, self.arguments):
-                    primitive.execute(self.stream, **arguments)
-                self._launches = [
-                    primitive._bound(self.stream, arguments)
-                    for primitive, arguments in zip(self.primitives, self.arguments)
-                ]
-            else:
+            if self._has_run:
                 for launch in self._launches:
                     launch()
+            else:
+                for primitive, arguments in zip(self.primitives, self.arguments):
+                    primitive.execute(self.stream, **arguments)
+                self._has_run = True
         finally:
             self.stream.wait()
+
+    @functools.cached_property
+    def _launches(self) -> list[Callable[[], None]]:
+        return [primitive._bound(self.stream, own) for primitive, own in zip(self.primitives, self.arguments)]
 
 
 def _allocate(desc: MemoryDesc, engine: Engine) -> Memory:
