@@ -12,23 +12,21 @@ from primlib.backend import implementation
 from primlib.cl.contraction.problem import Contraction
 from primlib.cl.conv import lowering
 from primlib.cl.conv.padded_cpu import Padded
-from primlib.cl.conv.support import require_direct
+from primlib.cl.conv.support import require_direct, with_second_image
 from primlib.cl.conv.unreached import launch_unreached
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
-from primlib.cl.index import ceil_div
 from primlib.cl.plan import Plan
 from primlib.cl.quantized import Dequantization
 from primlib.cl.register_tile.arithmetic import Arithmetic
 from primlib.cl.register_tile.axes import in_order_of_a, loops, transposed
-from primlib.cl.register_tile.blocking import FEW_ROWS, Tile
+from primlib.cl.register_tile.blocking import FETCHING_ROWS, Tile
 from primlib.cl.register_tile.factors import arithmetic_of
 from primlib.cl.register_tile.problem import Problem
 from primlib.cl.register_tile.product import WIDE, Product, Tactic, require_vectors, tactics
 from primlib.cl.register_tile.thin import Thin
 from primlib.cl.walk import inner_dim
 from primlib.dtypes import DTYPES
-from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.planning import require, require_elements, resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
@@ -135,7 +133,7 @@ class Direct:
         if self.arithmetic == Arithmetic() and repeats and (line := loops([problem.sums.a.offset], "m", rows)):
             taller = tile.within(line[0].size, self.device)
             tile = taller if Product(problem, taller, tactic=tactic).row_offsets else tile
-        return Product(problem, tile, rows < 2 * FEW_ROWS, tactic)
+        return Product(problem, tile, rows < FETCHING_ROWS, tactic)
 
     def plan(self, tactic: Tactic, label: str) -> Plan:
         launches = [self.padded.launch(self.op.batch, self.device)] if self.padded else []
@@ -162,14 +160,11 @@ class Direct:
 
     @cached_property
     def _batched(self) -> Conv:
-        """The op in its layouts, with a second image if it has but one: that batch would drop out of every address."""
+        """The op in its layouts, with a second image if it has but one."""
         descs = {name: self.descs[name] for name in self.op.descs}
         images = [name for name in self.op.roles if name != self.op.roles[1]]
-        if self.op.batch == 1 and not any(descs[name].is_blocked for name in images):
-            for name in images:
-                desc = descs[name]
-                strides = desc.span, *desc.strides[1:]
-                descs[name] = MemoryDesc((2, *desc.dims[1:]), desc.dtype, strides=strides)
+        if not any(descs[name].is_blocked for name in images):
+            descs |= {name: with_second_image(descs[name]) for name in images}
         return replace(self.op, **descs)  # type: ignore[arg-type]
 
     def _reading_copy(self, sums: Contraction) -> Contraction:
@@ -179,6 +174,6 @@ class Direct:
         """For the real batch."""
         images = self.op.batch
         if isinstance(self.op, ConvBackwardWeights):
-            scratch = ceil_div(self.padded.copy.desc.nbytes, 64) * 64 if self.padded else 0
+            scratch = self.padded.copy.scratch_end if self.padded else 0
             return Problem(replace(sums, k=sums.k // lowered.batch * images), self.arithmetic, "k", images, scratch)
         return Problem(replace(sums, m=sums.m // lowered.batch * images), self.arithmetic, "m", images)

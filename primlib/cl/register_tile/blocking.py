@@ -14,6 +14,7 @@ LINE = 16  # floats in a cache line
 SQUARE = 8  # the side of the pieces in which a matrix is copied or transposed
 MAX_TILE_ROWS = 10  # each takes a general register for its pointer
 FEW_ROWS = 128  # from here on the tile is the same for any number of rows
+FETCHING_ROWS = 256  # with fewer, the tile itself prefetches the right factor
 # OpenCL reports only the last cache level. These sizes, in floats, suit a second level of 512 KB or more.
 RIGHT_BLOCK = 36 * 1024  # of the right factor, which every tile of a work-item reads
 PARTIAL_SUMS = 48 * 1024  # that a work-item keeps between chunks of the depth
@@ -31,13 +32,14 @@ class Tile:
     lanes: int
 
     @staticmethod
-    def of(device: Device, rows: int, columns: int, spare: int = 0, repeats: bool = False) -> Tile:
+    def of(device: Device, rows: int, columns: int, spare: int = 0, repeats: bool = False, most: int = 0) -> Tile:
         """The width depends on the columns alone, so that packed weights serve any number of rows.
 
         A step needs `spare` registers of its own. With `repeats`, the tile also serves any multiple of `rows`.
+        `most` replaces the usual limit on its vectors.
         """
         lanes = min(device.lanes, 1 << (columns - 1).bit_length())
-        needed, most = ceil_div(columns, lanes), device.vector_registers // 8
+        needed, most = ceil_div(columns, lanes), most or device.vector_registers // 8
         vectors = ceil_div(needed, ceil_div(needed, most))
         # One register holds the broadcast element, and one for each vector holds the right factor.
         tallest = min(MAX_TILE_ROWS, (device.vector_registers - 1 - spare - vectors) // vectors)

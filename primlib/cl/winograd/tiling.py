@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.attr import Attr
+from primlib.cl.conv.support import with_second_image
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, ceil_div, unravel
 from primlib.cl.plan import Tensor
 from primlib.cl.winograd.matrices import MAGNITUDES, TAPS, Matrices, matrices
 from primlib.dtypes import FLOATS
-from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.planning import require, require_elements, require_types
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvForward
@@ -130,9 +130,4 @@ class Tiling:
 
 
 def batched(tensor: Tensor) -> Tensor:
-    """A batch of 1 is addressed as any other, so that it needs no source of its own."""
-    desc = tensor.desc
-    if desc.dims[0] > 1 or desc.is_blocked:
-        return tensor
-    strides = [desc.span, *(desc.offset([axis == dim for axis in range(4)]) for dim in (1, 2, 3))]
-    return replace(tensor, desc=MemoryDesc((2, *desc.dims[1:]), desc.dtype, strides=strides))
+    return replace(tensor, desc=with_second_image(tensor.desc))

@@ -1,4 +1,4 @@
-"""The backward passes. The tests of the register tile cover the forward one."""
+"""The backward passes, and layouts. The tests of the register tile cover the rest of the forward pass."""
 
 import dataclasses
 
@@ -49,3 +49,8 @@ def test_strided_backward_data(cpu_family, op, kernels):
     pd = backward(cpu_family, "data", op, lanes=16)
     assert templates(pd) == kernels
     check(pd)
+
+
+def test_one_image_whose_channels_are_one_block(cpu_family):
+    op = pl.ConvForward(pl.MemoryDesc((1, 8, 9, 9), "f32", "aBcd8b"), pl.MemoryDesc((8, 8, 1, 1), "f32", "any"))
+    check(pl.PrimitiveDesc(cpu_family, op, impl="cl:conv:direct_cpu"))
