@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from primlib.cl.device import Device
 from primlib.cl.matmul.lowering import contraction
 from primlib.cl.plan import Plan
 from primlib.cl.register_tile.axes import stride_of
-from primlib.cl.register_tile.blocking import FEW_ROWS, Tile
+from primlib.cl.register_tile.blocking import FETCHING_ROWS, Tile
 from primlib.cl.register_tile.factors import arithmetic_of
 from primlib.cl.register_tile.problem import Problem
 from primlib.cl.register_tile.product import SHALLOW, STREAMED, WIDE, Product, require_vectors, tactics
@@ -30,16 +31,19 @@ def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)
     arithmetic, last, columns = arithmetic_of(op, attr, device, "src", "weights"), op.dst.ndim - 1, op.dst.dims[-1]
-    panels = format_tag((*range(last - 1), last, last - 1), ((last, Tile.of(device, 1, columns).width),))
+    # With 16 registers, 4 rows of 3 vectors beat 6 rows of 2 where they fit: row counts are mostly multiples of 4.
+    is_triple = device.vector_registers == 16 and not arithmetic.spare and columns % (3 * device.lanes) == 0
+    tile_for = functools.partial(Tile.of, device, columns=columns, spare=arithmetic.spare, most=3 * is_triple)
+    panels = format_tag((*range(last - 1), last, last - 1), ((last, tile_for(1).width),))
     descs = resolve_layouts(op, attr, weights=panels)
     sums = contraction(op.with_runtime({}), descs, attr)
     # Row counts that keep changing share three tiles, and nothing else in the source depends on them.
-    rows = next((rows for rows in (1, 4) if sums.m <= rows), FEW_ROWS) if op.runtime else sums.m
+    rows = next((rows for rows in (1, 4) if sums.m <= rows), FETCHING_ROWS) if op.runtime else sums.m
     problem = Problem(sums, arithmetic, scratch=None if op.runtime else 0)
     are_rows = stride_of(sums.a.offset, "k") == stride_of(sums.b.offset, "k") == 1 and sums.k >= 4 * device.lanes
     if not arithmetic.dot and (rows == 1 or not op.runtime) and are_rows and min(rows, 3 * columns) <= DOT_ROWS:
         yield Plan(descs, tuple(Thin(problem, device.lanes).launches(device)), "dots")
-    product = Product(problem, Tile.of(device, rows, columns, arithmetic.spare), rows < FEW_ROWS)
+    product = Product(problem, tile_for(rows), rows < FETCHING_ROWS)
     is_row_major = stride_of(sums.b.offset, "n") == 1 and not product.right_pitch
     first = [tactic for most, tactic in FOR_FEW_ROWS.items() if rows <= most and is_row_major]
     for tactic in tactics([product], first):

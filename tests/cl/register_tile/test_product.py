@@ -80,6 +80,13 @@ def test_convolution_over_several_chunks(cpu_family, lanes, op):
     check(pd)
 
 
+@pytest.mark.parametrize("weights", ["any", "ab"])
+def test_columns_in_threes_of_vectors_get_a_tile_of_four_rows(cpu_family, weights):
+    pd = planned(cpu_family, matmul(131, 700, 168, "ab", weights, "ab"), RESIDUAL)
+    assert pd.plan.label == "4x24" and product_of(pd).block.tiles
+    check(pd)
+
+
 def test_a_narrow_layer_gets_tiles_that_divide_its_lines(cpu_family):
     pd = planned(cpu_family, conv((2, 1, 9, 18), (6, 1, 5, 5)), RESIDUAL)
     assert product_of(pd).row_offsets == list(range(7))
@@ -120,7 +127,7 @@ def sources(pd):
 
 
 def test_the_number_of_rows_is_not_in_the_source(cpu_family):
-    assert len({sources(planned(cpu_family, matmul(rows, 50, 70))) for rows in (128, 300, 5001)}) == 1
+    assert len({sources(planned(cpu_family, matmul(rows, 50, 70))) for rows in (256, 300, 5001)}) == 1
 
 
 @pytest.mark.parametrize("layout", ["any", None])
