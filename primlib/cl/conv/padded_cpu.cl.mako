@@ -1,11 +1,13 @@
+## Copies an image, with its padding written out as zeros.
 ## A work-item is a thread with an equal share of the lines. The last vector of a line may overlap the one before.
+<%namespace name="shares" file="/include/shares.cl.mako"/>
 <%
   source, span, width = plan.source, plan.span, plan.width
   offset = source.at(plan.coordinates(var("position", len(span) - width + 1) + lanes(width)))
   value = (io.read if source.desc.dtype == padded.desc.dtype else io.load)(source, offset, width)
 %>
-const index_t end_line = ((ulong)get_group_id(0) + 1) * lines / get_num_groups(0);
-for (index_t line = (ulong)get_group_id(0) * lines / get_num_groups(0); line < end_line; ++line) {
+${shares.of("line", "lines")}
+for (index_t line = first_line; line < end_line; ++line) {
   global ${io.storage(padded)} *copy = padded + line * ${plan.length};
   if (!(${io.condition(plan.bounds) or "true"})) {
     for (index_t i = 0; i < ${plan.length}; ++i) copy[i] = 0;

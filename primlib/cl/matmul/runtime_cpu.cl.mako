@@ -1,6 +1,8 @@
+## A product of two matrices whose sizes are arguments, a tile of registers at a time.
 ## A work-item is a thread. Rows past the end repeat the last one, columns past it are 0, and neither is stored.
 <%namespace name="arithmetic" file="/contraction/arithmetic.cl.mako"/>
 <%namespace name="registers" file="/register_tile/tile.cl.mako"/>
+<%namespace name="shares" file="/include/shares.cl.mako"/>
 <%namespace name="vectors" file="/register_tile/vectors.cl.mako"/>
 <% problem, tile, aligned = plan.problem, plan.tile, "__attribute__((aligned(64)))" %>
 
@@ -85,18 +87,16 @@
 
 ${io.define("multiply", capture(registers.function, tile, "global" if plan.left_in_place else "private", "private", steps=plan.steps).strip())}
 const index_t batch = get_group_id(2);
-% for number, (name, size, unit) in enumerate([("panel", "n_size", tile.width), ("tile", "m_size", tile.rows)]):
-const ulong ${name}s = (${size} + ${unit - 1}) / ${unit};
-const index_t first_${name} = get_group_id(${number}) * ${name}s / get_num_groups(${number});
-const index_t end_${name} = (get_group_id(${number}) + 1) * ${name}s / get_num_groups(${number});
-% endfor
+const index_t panels = (n_size + ${tile.width - 1}) / ${tile.width}, tiles = (m_size + ${tile.rows - 1}) / ${tile.rows};
+${shares.of("panel", "panels")}
+${shares.of("tile", "tiles", 1)}
 % if not plan.left_in_place:
-float left_block[${tile.rows}][${plan.depth + 16}] ${aligned};
+float left_block[${tile.rows}][${plan.block.depth + 16}] ${aligned};
 % endif
-float right_block[${plan.panels}][${plan.depth * tile.width + 16}] ${aligned};
-${tile.type} partial_sums[${plan.tiles}][${plan.panels}][${tile.size}] ${aligned};
-for (index_t first_k = 0; first_k < k_size; first_k += ${plan.depth}) {
-  const index_t end_k = min(first_k + ${plan.depth}, k_size);
+float right_block[${plan.block.panels}][${plan.block.depth * tile.width + 16}] ${aligned};
+${tile.type} partial_sums[${plan.block.tiles}][${plan.block.panels}][${tile.size}] ${aligned};
+for (index_t first_k = 0; first_k < k_size; first_k += ${plan.block.depth}) {
+  const index_t end_k = min(first_k + ${plan.block.depth}, k_size);
   <%self:panels tile="${tile}">
     if (end_n - first_n < ${tile.width})
     for (index_t i = 0; i < (end_k - first_k) * ${tile.width}; ++i) right_block[p][i] = 0.0f;
@@ -115,7 +115,7 @@ for (index_t first_k = 0; first_k < k_size; first_k += ${plan.depth}) {
     ${point_at_row(r)}
     % endfor
     <%self:panels tile="${tile}">
-      ${tile.type} *sums = partial_sums[k_size > ${plan.depth} ? tile - first_tile : 0][p];
+      ${tile.type} *sums = partial_sums[k_size > ${plan.block.depth} ? tile - first_tile : 0][p];
       ${prefetch(tile, problem)}
       multiply(sums, first_k, end_k - first_k, right_block[p], ${", ".join(f"left{r}" for r in range(tile.rows))});
       if (end_k == k_size) for (index_t m = first_m; m < end_m; ++m) {

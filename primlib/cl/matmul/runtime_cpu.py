@@ -14,7 +14,7 @@ from primlib.cl.index import ceil_div, var
 from primlib.cl.matmul.lowering import contraction
 from primlib.cl.plan import Launch, Plan
 from primlib.cl.register_tile.arithmetic import Arithmetic
-from primlib.cl.register_tile.blocking import FEW_ROWS, PARTIAL_SUMS, RIGHT_BLOCK, Tile
+from primlib.cl.register_tile.blocking import FEW_ROWS, PARTIAL_SUMS, RIGHT_BLOCK, Block, Tile, share_out
 from primlib.cl.register_tile.product import require_vectors
 from primlib.cl.register_tile.steps import Steps
 from primlib.layout import MemoryDesc
@@ -27,23 +27,20 @@ WIDE = 1024  # columns that get the widest tile
 
 @dataclass(frozen=True)
 class RuntimeProduct:
-    """A work-item copies `panels` of the weights, a chunk of the depth at a time, and runs `tiles` of rows across."""
+    """A work-item copies a block of the weights at a time, and runs its tiles of rows across it."""
 
     problem: Contraction
     tile: Tile
-    depth = DEPTH
 
     @property
     def steps(self) -> Steps:
         return Steps(Arithmetic(self.problem.semiring))
 
     @property
-    def panels(self) -> int:
-        return max(1, RIGHT_BLOCK // (DEPTH * self.tile.width))
-
-    @property
-    def tiles(self) -> int:
-        return PARTIAL_SUMS // (self.panels * self.tile.width * self.tile.rows)
+    def block(self) -> Block:
+        panels = max(1, RIGHT_BLOCK // (DEPTH * self.tile.width))
+        tiles = PARTIAL_SUMS // (panels * self.tile.width * self.tile.rows)
+        return Block(DEPTH, level=0, unit=1, period=0, panels=panels, tiles=tiles)
 
     @property
     def left_in_place(self) -> bool:
@@ -57,22 +54,11 @@ class RuntimeProduct:
         return pitch(offset, "k", DEPTH) < pitch(offset, "m" if side == "a" else "n", DEPTH)
 
     def launch(self, device: Device) -> Launch:
-        problem, units = self.problem, device.compute_units
-        panels, tiles = ceil_div(problem.n, self.tile.width), ceil_div(problem.m, self.tile.rows)
-        across, down = ceil_div(panels, self.panels), ceil_div(tiles, self.tiles)
-
-        def time(grid: tuple[int, int]) -> float:
-            """Copying a panel costs about as much as three more tiles."""
-            each = ceil_div(panels, grid[0]) * (ceil_div(tiles, grid[1]) + 3)
-            return ceil_div(grid[0] * grid[1] * problem.batches, units) * each
-
-        grids = [
-            (x, y)
-            for x in range(across, min(panels, across + units) + 1)
-            for y in range(down, min(tiles, down + ceil_div(units, x - across + 1)) + 1)
-        ]
+        problem = self.problem
+        sizes = problem.batches, ceil_div(problem.m, self.tile.rows), ceil_div(problem.n, self.tile.width), problem.k
+        across, down, _ = share_out(device, self.block, *sizes, may_slice=False)
         scalars = {"m_size": problem.m, "n_size": problem.n, "k_size": problem.k, **problem.scalars}
-        tensors, grid = (*problem.inputs, *problem.epilogue.tensors), (*min(grids, key=time), problem.batches)
+        tensors, grid = (*problem.inputs, *problem.epilogue.tensors), (across, down, problem.batches)
         return Launch("matmul/runtime_cpu.cl.mako", self, tensors, grid, (1, 1, 1), scalars)
 
 

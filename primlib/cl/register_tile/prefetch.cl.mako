@@ -1,7 +1,7 @@
 ## Hints for the accesses that a processor cannot foresee. Each call of `multiply` is preceded by its share of them.
 <%! from primlib.cl.register_tile.blocking import LINE %>
 
-## OpenCL's own prefetch() does nothing on PoCL.
+## Unlike `io.prefetch`, it fills only the second cache level. OpenCL's own prefetch() does nothing on PoCL.
 <%def name="function()">
 static inline void fetch(global const void *address) {
   #if defined(__x86_64__) || defined(__aarch64__)

@@ -1,3 +1,4 @@
+## A product of two matrices, a tile of registers at a time.
 ## A work-item is a thread. For each chunk of the depth, it runs each strip of its tiles across its panels.
 <%! from primlib.cl.register_tile.blocking import LINE, SQUARE %>
 <%! from primlib.cl.register_tile.problem import MAX_ZERO_POINT %>
@@ -6,6 +7,7 @@
 <%namespace name="pack" file="pack.cl.mako"/>
 <%namespace name="prefetch" file="prefetch.cl.mako"/>
 <%namespace name="registers" file="tile.cl.mako"/>
+<%namespace name="shares" file="/include/shares.cl.mako"/>
 <%
   tile, block, sums, how = plan.tile, plan.block, plan.sums, plan.problem.arithmetic
   total, aligned = io.vector(how.total, tile.lanes), "__attribute__((aligned(64)))"
@@ -61,11 +63,10 @@ const index_t tiles = (rows + ${tile.rows - 1}) / ${tile.rows};
 % if plan.panels == 1:
 const index_t first_panel = 0, panels = 1;
 % else:
-const index_t first_panel = (ulong)get_group_id(0) * ${plan.panels} / across;
-const index_t panels = ((ulong)get_group_id(0) + 1) * ${plan.panels} / across - first_panel;
+${shares.of("panel", plan.panels)}
+const index_t panels = end_panel - first_panel;
 % endif
-const index_t first_tile = (ulong)get_group_id(1) * tiles / down;
-const index_t end_tile = ((ulong)get_group_id(1) + 1) * tiles / down;
+${shares.of("tile", "tiles", 1)}
 % if plan.problem.wide_zero_points:
 ${widely(tile, how, sums)}
 % endif

@@ -232,9 +232,7 @@ class Product:
         if slices > 1:
             problem, after = sliced(problem, slices, "n", device)
             product = replace(self, problem=problem, is_sliced=True)
-        scalars = {"rows": sums.m, "across": across, "down": down} | (
-            {"all_terms": sums.k, "slices": slices} if product.is_open else {}
-        )
+        scalars = {"rows": sums.m} | ({"all_terms": sums.k, "slices": slices} if product.is_open else {})
         grid = across, down, sums.batches * slices
         yield Launch("register_tile/product.cl.mako", product, problem.tensors, grid, (1, 1, 1), scalars)
         yield from after

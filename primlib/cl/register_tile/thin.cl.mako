@@ -1,5 +1,7 @@
+## Sums of products that are too thin for a register tile, in vectors along one loop.
 ## A work-item is a thread with an equal share of the lines.
 <%namespace name="arithmetic" file="arithmetic.cl.mako"/>
+<%namespace name="shares" file="/include/shares.cl.mako"/>
 
 <%def name="declare(digit, number)">
   const index_t ${digit.name} = ${number};
@@ -30,7 +32,7 @@
   % for a, uses in all_uses.items():
   <%
     bounds = [bound for bound in a.bounds if bound not in shared]
-    by_lane = [[Bound(bound.value.at(lane), bound.limit) for bound in bounds] for lane in range(width)]
+    by_lane = [[bound.at(lane) for bound in bounds] for lane in range(width)]
     tests = [io.condition(own) or "true" if lane >= repeated else "false" for lane, own in enumerate(by_lane)]
   %>
   if (${io.condition(by_lane[0] + by_lane[-1]) or "true"}) {
@@ -72,8 +74,8 @@
   outer, *line = plan.numbered("line", plan.line, plan.is_sliced or plan.problem.grows == "m")
   image, *segment = plan.numbered("segment", plan.segment, is_open)
 %>
-const index_t end_line = ((ulong)get_group_id(0) + 1) * lines / get_num_groups(0);
-for (index_t line = (ulong)get_group_id(0) * lines / get_num_groups(0); line < end_line; ++line) {
+${shares.of("line", "lines")}
+for (index_t line = first_line; line < end_line; ++line) {
   % if plan.is_sliced:
   const index_t slice = ${outer}, begin = (ulong)slice * segments / slices, end = (slice + 1ul) * segments / slices;
   % else:

@@ -1,3 +1,4 @@
+## A 3x3 convolution by Winograd's algorithm.
 ## A work-item is a thread. For each block of its tiles, it transforms the image into its part of `inputs`. Then, for
 ## each block of its panels, it computes every position's product into `sums`, and transforms those into the output.
 <%! from primlib.cl.winograd.schedule import SUMS %>
@@ -7,7 +8,7 @@
   tile, channels, positions, pitch = plan.tile, plan.tiling.channels, plan.tiling.positions, plan.reader.span
   weights, matrix = plan.weights.name, plan.weights.desc.strides[0]
 %>
-${tiles.shares(plan.panels)}
+${tiles.thread(plan.panels)}
 global float *own_inputs = inputs + thread * ${positions} * inputs_step;
 ${tile.type} sums[${SUMS // tile.lanes}] __attribute__((aligned(64)));
 for (index_t first = first_tile, count; first < end_tile; first += count) {

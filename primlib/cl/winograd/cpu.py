@@ -10,12 +10,12 @@ from primlib.backend import implementation
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import ceil_div
-from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
 from primlib.cl.register_tile.blocking import Tile
 from primlib.cl.winograd import schedule as model
 from primlib.cl.winograd.reader import Reader
 from primlib.cl.winograd.schedule import Schedule
-from primlib.cl.winograd.scratch import in_scratch, plan_that_fits, scratch_end
+from primlib.cl.winograd.scratch import plan_that_fits
 from primlib.cl.winograd.tiling import SIZES, Tiling, require_winograd
 from primlib.cl.winograd.weights import Weights, is_packed, possible_sizes
 from primlib.primitives.conv import Conv
@@ -74,7 +74,7 @@ def plan(schedule: Schedule, attr: Attr, fetches: int) -> Plan:
     weights = Weights.of(tiling, attr, schedule.device, tile.width)
     image, epilogue = tiling.tensors(weights.descs, attr)
     blocks = {"inputs": (*schedule.grid, tiling.positions, schedule.inputs_step)}
-    tensors = image, weights.tensor, *in_scratch(scratch_end(weights.tensor), blocks).values(), *epilogue.tensors
+    tensors = image, weights.tensor, *in_scratch(blocks, start=weights.tensor.scratch_end).values(), *epilogue.tensors
     scalars = {
         "tiles": tiling.tiles,
         "block_tiles": schedule.block_tiles,

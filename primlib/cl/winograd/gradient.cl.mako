@@ -1,3 +1,4 @@
+## The gradient of a 3x3 convolution's weights, by Winograd's algorithm.
 ## A work-item is a thread. For each block of its tiles, it transforms src into `inputs` and its panels of diff_dst into
 ## `errors`. Each position's product then sums over the tiles, for a span of channels by a block of panels at a time.
 ## Those sums are transformed to 3x3 taps, and added to the thread's slice of `taps`.
@@ -24,7 +25,7 @@
   }
 </%def>
 
-${tiles.shares(plan.panels)}
+${tiles.thread(plan.panels)}
 global float *own_inputs = inputs + thread * ${plan.spans * positions} * inputs_step;
 global float *own_errors = errors + thread * share_panels * ${positions} * errors_step;
 const index_t slice = get_group_id(1), first_vector = first_panel * ${tile.vectors}, end_vector = end_panel * ${tile.vectors};

@@ -10,13 +10,13 @@ from primlib.backend import implementation
 from primlib.cl.device import Device
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import ceil_div
-from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
 from primlib.cl.register_tile.blocking import LINE, Tile
 from primlib.cl.walk import Walk
 from primlib.cl.winograd import schedule as model
 from primlib.cl.winograd.matrices import TAPS
 from primlib.cl.winograd.reader import Reader
-from primlib.cl.winograd.scratch import in_scratch, plan_that_fits
+from primlib.cl.winograd.scratch import plan_that_fits
 from primlib.cl.winograd.tiling import SIZES, Tiling, batched, require_winograd
 from primlib.layout import MemoryDesc
 from primlib.planning import resolve_layouts
@@ -114,7 +114,7 @@ def plan(tiling: Tiling, grid: tuple[int, int], tile: Tile, attr: Attr, device: 
         "errors": (*grid, panels, tiling.positions, steps["errors_step"]),
         "taps": (grid[1], columns, tiling.channels, TAPS, TAPS),
     }
-    scratch = in_scratch(0, shapes | ({"totals": (grid[1], columns)} if kernel.has_bias else {}))
+    scratch = in_scratch(shapes | ({"totals": (grid[1], columns)} if kernel.has_bias else {}))
     scalars = {"tiles": tiling.tiles, "block_tiles": block, "share_panels": panels, **steps}
     launches = [Launch("winograd/gradient.cl.mako", kernel, (src, diff_dst, *scratch.values()), grid, (1, 1), scalars)]
     for name, output in (("taps", "diff_weights"), ("totals", "diff_bias")):

@@ -6,16 +6,15 @@
   from primlib.cl.winograd.schedule import SHORTER
 %>
 <%namespace name="transform" file="transform.cl.mako"/>
+<%namespace name="shares" file="/include/shares.cl.mako"/>
 <%namespace name="prefetch" file="/register_tile/prefetch.cl.mako"/>
 <%namespace name="registers" file="/register_tile/tile.cl.mako"/>
 <%namespace name="vectors" file="/register_tile/vectors.cl.mako"/>
 
 ## This thread's panels and tiles, and its number.
-<%def name="shares(panels)">
-  % for dim, (name, total) in enumerate((("panel", panels), ("tile", "tiles"))):
-  const index_t first_${name} = (ulong)get_group_id(${dim}) * ${total} / get_num_groups(${dim});
-  const index_t end_${name} = ((ulong)get_group_id(${dim}) + 1) * ${total} / get_num_groups(${dim});
-  % endfor
+<%def name="thread(panels)">
+  ${shares.of("panel", panels)}
+  ${shares.of("tile", "tiles", 1)}
   const size_t thread = get_group_id(1) * get_num_groups(0) + get_group_id(0);
 </%def>
 
@@ -95,7 +94,7 @@ static inline void transpose(${kind} *v) {
   % if is_planar(tensor) and count >= 4:
     % for j in sorted({0, count - 4}, reverse=True):
       % for lane in range(width):
-  <% own = [Bound(bound.value.at(lane), bound.limit) for bound in bounds] %>
+  <% own = [bound.at(lane) for bound in bounds] %>
   ((real4 *)(x + ${j + lane % 4}))[${lane // 4}] = ${io.load(tensor, at(channel.at(lane), j + lanes(4)), 4, own)};
       % endfor
   ${transpose(f"x + {j}", width)}

@@ -1,3 +1,4 @@
+## Transforms 3x3 weights for Winograd's algorithm.
 ## A work-item transforms the taps of one input channel, for a vector of output channels.
 <%! from primlib.cl.winograd.matrices import TAPS, matrices %>
 <%namespace name="walk" file="/include/walk.cl.mako"/>

@@ -9,10 +9,10 @@ import pytest
 
 import primlib as pl
 from primlib import MemoryDesc as Desc
-from primlib.cl import probes
 from primlib.cl.register_tile.arithmetic import Arithmetic
 from primlib.cl.register_tile.probe import TYPES, check_dot, probe_plan
 from primlib.cl.render import render
+from primlib.cl.runtime import probes
 from tests.cl.register_tile.devices import MATMUL, conv, cpu, matmul, planned, product_of
 from tests.support import check
 
