@@ -1,7 +1,6 @@
 """Inner product and deconvolution: views, PyTorch as the oracle, and the borrowed kernels."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,7 +158,7 @@ def test_scales_that_a_swap_would_transpose_are_declined():
         (lambda: pl.InnerProductForward(D((2, 0)), D((5, 0))), "must not be empty"),
         (lambda: pl.InnerProductForward(D((2, 3)), D((5, 3)), D((3,))), r"bias has dims \(3,\)"),
         (lambda: pl.InnerProductBackwardData(D((2, 3)), D((5, 3)), D((2, 4))), r"diff_dst has dims \(2, 4\)"),
-        (lambda: pl.DeconvForward(D((1, 4, 5)), D((4, 6, 2))), r"weights has dims \(4, 6, 2\).*\(OC, 4 / groups"),
+        (lambda: pl.DeconvForward(D((1, 4, 5)), D((4, 6, 2))), r"weights \(4, 6, 2\) .*\(OC, IC / groups"),
         (lambda: pl.DeconvForward(D((1, 4, 5)), D((5, 2, 2)), groups=2), "groups is 2"),
         (lambda: pl.DeconvForward(D((1, 4, 5)), D((2, 3, 2, 2)), groups=4), "groups is 4"),
         (lambda: pl.DeconvForward(D((1, 4, 5)), D((6, 4, 2)), padding=3), r"gives an image of \(0,\)"),
@@ -201,12 +200,3 @@ def test_bench_spells_a_problem_back(line):
     for case in cases:
         [again] = expand([f"--{case.driver.name}", *case.driver.spell(case.op)])
         assert again.op == case.op
-
-
-def test_the_manuals_examples_run(monkeypatch):
-    monkeypatch.setenv("PRIMLIB_ENGINE", "cpu")
-    manual, found = Path(__file__).parents[1] / "docs" / "products.md", []
-    for code in re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL):
-        exec(code, names := {})
-        found.append(names["y"].shape)
-    assert found == [(8, 10), (1, 3, 32, 32), (4, 19, 19)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass
 
+import numpy as np
+
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_float
 from primlib.expr import Expr, variable, where
@@ -58,9 +60,10 @@ class Attention(Op):
             check_broadcast("mask", self.mask, (*batch, queries, keys), "the scores")
         self.infer("dst", (*batch, queries, self.value.dims[-1]), self.query.dtype)
         self.check_floats("query", "key", "value", "dst")
-        causal = (
-            self.causal and "top_left" if isinstance(self.causal, bool) else check_choice("causal", self.causal, CAUSAL)
-        )
+        if isinstance(self.causal, (bool, np.bool_)):
+            causal: bool | str = "top_left" if self.causal else False
+        else:
+            causal = check_choice("causal", self.causal, CAUSAL)
         scale = check_float("scale", 1 / math.sqrt(depth or 1) if self.scale is None else self.scale)
         vars(self).update(causal=causal, scale=scale)
 

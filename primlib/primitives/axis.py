@@ -1,13 +1,14 @@
-"""What the ops that move elements along an axis share."""
+"""What the ops that work along chosen axes share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from primlib.errors import InvalidArgument, check_int
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.primitives.parameters import is_sequence
 
 T = TypeVar("T")
 
@@ -15,6 +16,14 @@ T = TypeVar("T")
 def check_axis(axis: int, desc: MemoryDesc, name: str = "axis") -> int:
     """A negative axis counts from the last."""
     return check_int(name, axis, -desc.ndim, desc.ndim - 1) % desc.ndim
+
+
+def check_axes(name: str, given: Any, desc: MemoryDesc) -> tuple[int, ...]:
+    """One axis or several, in rising order."""
+    axes = sorted(check_axis(axis, desc, name) for axis in (given if is_sequence(given) else [given]))
+    if len(set(axes)) < len(axes):
+        raise InvalidArgument(f"{name} is {given!r}; it may name each axis only once")
+    return tuple(axes)
 
 
 def with_size(dims: Sequence[T], axis: int, size: T) -> tuple[T, ...]:

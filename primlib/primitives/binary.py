@@ -41,4 +41,4 @@ class Binary(Numbered):
     @property
     def formula(self) -> Expr:
         a, b, *condition = self.variables
-        return where(*condition, a, b) if condition else BINARY[self.algorithm](a, b)
+        return where(condition[0], a, b) if condition else BINARY[self.algorithm](a, b)

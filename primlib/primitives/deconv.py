@@ -3,40 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from primlib.errors import InvalidArgument, check_choice, check_int
-from primlib.layout import MAX_ELEMENTS, MemoryDesc
-from primlib.op import INFERRED, Op
-from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
-from primlib.primitives.window import Axis, Padding, PerAxis, window_axes, window_fields
+from primlib.errors import InvalidArgument
+from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward, Sliding
+from primlib.primitives.weighted import BackwardData, BackwardWeights, Forward
+from primlib.primitives.window import Axis, is_empty
 from primlib.restate import AS_POST_OP, Restatable, Restatement, along_channels
 from primlib.views import View
 
 
 @dataclass(frozen=True)
-class Deconv(Restatable):
+class Deconv(Sliding, Restatable):
     """A convolution from dst to src, run the other way, with the two channel dims of the weights swapped.
 
-    Weights are (OC, IC / groups, ...), or (G, OC / G, IC / G, ...). Padding crops dst, and `axes` slide over it.
+    Padding crops dst, and `axes` slide over it.
     """
 
-    _: KW_ONLY
-    strides: PerAxis = 1
-    padding: Padding = 0
-    dilation: PerAxis = 1
-    groups: int = 1
-    algorithm: str = "auto"
-    axes: tuple[Axis, ...] = field(init=False, repr=False, compare=False)
     family = "deconv"
-    roles: ClassVar[tuple[str, str, str]]  # the arguments with the shapes of src, weights and dst
     conv: ClassVar[type[Conv]]
-    own_choices = ("algorithm",)
-
-    @property
-    def has_group_dim(self) -> bool:
-        return self.descs[self.roles[1]].ndim > self.descs[self.roles[0]].ndim
 
     def restatements(self) -> Sequence[Restatement]:
         src, weights, dst = self.roles
@@ -46,91 +32,34 @@ class Deconv(Restatable):
             group = "g" * self.has_group_dim
             swap = View(f"{group}oi{taps}", f"{group}io{taps}")
         else:
-            sizes = {"g": self.groups, "o": self.descs[dst].dims[1] // self.groups}
-            swap = View(("go", "i", *taps), f"gio{taps}", sizes)
+            swap = View(("go", "i", *taps), f"gio{taps}", {"g": self.groups, "o": self.group_outputs})
         arguments = dict(zip((dst, weights, src), zip(self.conv.roles, (image, swap, image))))
         arguments["bias"] = AS_POST_OP, along_channels(2 + len(self.axes))
         training = {"training": True} if self.conv is ConvForward else {}
         return [Restatement(self.conv, arguments, self.parameters | training)]
 
-    def _output_dims(self, bias: str | None = None) -> tuple[int, ...]:
-        """Validate the geometry, and return the dims of dst."""
-        src_name, weights_name, _ = self.roles
-        src, weights = self.descs[src_name].dims, self.descs[weights_name].dims
-        check_choice("algorithm", self.algorithm, ("auto", "direct", "winograd"))
-        self.check_rank(src_name, 3, 5)
-        self.check_rank(weights_name, len(src), len(src) + 1)
-        asked = check_int("groups", self.groups, 1)
-        groups, outputs = (weights[0], weights[0] * weights[1]) if self.has_group_dim else (asked, weights[0])
-        inputs, *kernel = weights[1 + self.has_group_dim :]
-        if 0 in weights or asked not in (1, groups) or outputs % groups or inputs * groups != src[1]:
+    def _slide(self, over_src: tuple[Axis, ...]) -> tuple[tuple[Axis, ...], list[int]]:
+        image = [(axis.input - 1) * axis.stride + axis.extent - axis.before - axis.after for axis in over_src]
+        may_be_empty = is_empty(self.descs.get(self.roles[2]))
+        if any(size < (0 if may_be_empty else min(1, axis.input)) for size, axis in zip(image, over_src)):
             raise InvalidArgument(
-                f"{weights_name} has dims {weights} and groups is {asked}; for {src_name} {src} it needs "
-                f"(OC, {src[1]} / groups, ...) or (groups, OC / groups, {src[1]} / groups, ...), and no dim of 0"
+                f"{self.roles[0]} {self._dims(0)} with padding {self.padding} gives an image of {tuple(image)}; "
+                "the padding must leave some of it"
             )
-        if bias in self.descs:
-            self.infer(bias, (outputs,), "f32")
-        axes = tuple(
-            replace(axis, input=(size - 1) * axis.stride + axis.extent - axis.before - axis.after)
-            for size, axis in zip(
-                src[2:], window_axes([MAX_ELEMENTS] * len(kernel), kernel, self.strides, self.dilation, self.padding)
-            )
-        )
-        image = tuple(axis.input for axis in axes)
-        if min(*image, *src[2:]) < 1:
-            raise InvalidArgument(
-                f"{src_name} {src} with padding {self.padding} gives an image of {image}; neither may be empty"
-            )
-        vars(self).update(window_fields(axes), groups=groups)
-        return (src[0], outputs, *image)
+        return tuple(replace(axis, input=size) for axis, size in zip(over_src, image)), image
 
 
 @dataclass(frozen=True)
-class DeconvForward(Deconv):
-    src: MemoryDesc
-    weights: MemoryDesc
-    bias: MemoryDesc | None = None
-    dst: MemoryDesc = INFERRED
-
-    arguments = ConvForward.arguments
-    roles, conv = ConvForward.roles, ConvBackwardData
-    takes_post_ops = True
-    scaled = shifted = roles
-
-    def validate(self) -> None:
-        self.infer_product(self._output_dims("bias"))
-
-    def backward(self, kind: str) -> Op:
-        if kind == "data":
-            return DeconvBackwardData(self.src.like(self.src), self.weights, self.dst, **self.parameters)
-        diff_weights, diff_bias = self.weights.like(self.weights), self.bias and self.bias.like(self.bias)
-        return DeconvBackwardWeights(self.src, diff_weights, self.dst, diff_bias, **self.parameters)
+class DeconvBackwardData(Deconv, BackwardData):
+    conv = ConvForward
 
 
 @dataclass(frozen=True)
-class DeconvBackwardData(Deconv):
-    diff_src: MemoryDesc
-    weights: MemoryDesc
-    diff_dst: MemoryDesc
-
-    arguments = ConvBackwardData.arguments
-    roles, conv = ConvBackwardData.roles, ConvForward
-
-    def validate(self) -> None:
-        self.check_floats()
-        self.infer("diff_dst", self._output_dims(), self.diff_src.dtype)
+class DeconvBackwardWeights(Deconv, BackwardWeights):
+    conv = ConvBackwardWeights
 
 
 @dataclass(frozen=True)
-class DeconvBackwardWeights(Deconv):
-    src: MemoryDesc
-    diff_weights: MemoryDesc
-    diff_dst: MemoryDesc
-    diff_bias: MemoryDesc | None = None
-
-    arguments = ConvBackwardWeights.arguments
-    roles, conv = ConvBackwardWeights.roles, ConvBackwardWeights
-
-    def validate(self) -> None:
-        self.check_floats()
-        self.infer("diff_dst", self._output_dims("diff_bias"), self.src.dtype)
+class DeconvForward(Deconv, Forward):
+    conv = ConvBackwardData
+    reverse = DeconvBackwardData, DeconvBackwardWeights

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 
-from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output, check_broadcast
@@ -65,6 +64,4 @@ class GatherBackward(Indexed):
 
     def validate(self) -> None:
         self.infer("diff_dst", self.gathered_dims(self.diff_src), self.diff_src.dtype)
-        for name in ("diff_src", "diff_dst"):
-            if not DTYPES[dtype := self.descs[name].dtype].is_float:
-                raise InvalidArgument(f"{name} is {dtype}; a gradient needs a floating-point type")
+        self.check_floats("diff_src", "diff_dst")

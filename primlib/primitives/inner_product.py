@@ -7,26 +7,25 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from primlib.errors import InvalidArgument
-from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import Input, Output
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.primitives.matmul import Matmul
+from primlib.primitives.weighted import BackwardData, BackwardWeights, Forward, Weighted
 from primlib.restate import Restatable, Restatement, along_channels
 from primlib.views import View
 
 
 @dataclass(frozen=True)
-class InnerProduct(Restatable):
-    """A matmul where the summed dims of src and weights merge into one, or else a convolution that covers the image."""
+class InnerProduct(Weighted, Restatable):
+    """A matmul where the summed dims of src and weights merge into one, or else a convolution that covers the image.
+
+    src and dst may differ in rank, so each direction lists its arguments with no layout shared between them.
+    """
 
     family = "inner_product"
     conv: ClassVar[type[Conv]]  # it has the same arguments
     # For the arguments with the shapes of src, weights and dst: the name in the matmul, and the dims there.
     matmul: ClassVar[tuple[tuple[str, str], ...]]
-
-    @property
-    def roles(self) -> tuple[str, str, str]:
-        return self.conv.roles
 
     def restatements(self) -> Sequence[Restatement]:
         src, weights = (self.descs[name] for name in self.roles[:2])
@@ -46,66 +45,32 @@ class InnerProduct(Restatable):
         }
         return [Restatement(Matmul, to_matmul | {"bias": ("bias", along_channels(2))}), conv]
 
-    def _output_dims(self, bias: str | None = None) -> tuple[int, int]:
+    def _output_dims(self) -> tuple[int, int]:
         src_name, weights_name, _ = self.roles
-        src, weights = self.descs[src_name].dims, self.descs[weights_name].dims
+        src, weights = self._dims(0), self._dims(1)
         self.check_rank(src_name, 2, 5)
         if weights[1:] != src[1:] or 0 in weights:
             raise InvalidArgument(
                 f"{weights_name} has dims {weights}; it needs the output channels, then the {src[1:]} of {src_name}, "
                 "and must not be empty"
             )
-        if bias in self.descs:
-            self.infer(bias, weights[:1], "f32")
         return src[0], weights[0]
 
 
 @dataclass(frozen=True)
-class InnerProductForward(InnerProduct):
-    src: MemoryDesc
-    weights: MemoryDesc
-    bias: MemoryDesc | None = None
-    dst: MemoryDesc = INFERRED
-
-    arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
-    takes_post_ops = True
-    scaled = shifted = ("src", "weights", "dst")
-    conv, matmul = ConvForward, (("src", "nk"), ("weights", "ko"), ("dst", "no"))
-
-    def validate(self) -> None:
-        self.infer_product(self._output_dims("bias"))
-
-    def backward(self, kind: str) -> Op:
-        if kind == "data":
-            return InnerProductBackwardData(self.src.like(self.src), self.weights, self.dst)
-        diff_bias = self.bias and self.bias.like(self.bias)
-        return InnerProductBackwardWeights(self.src, self.weights.like(self.weights), self.dst, diff_bias)
-
-
-@dataclass(frozen=True)
-class InnerProductBackwardData(InnerProduct):
-    diff_src: MemoryDesc
-    weights: MemoryDesc
-    diff_dst: MemoryDesc
-
+class InnerProductBackwardData(InnerProduct, BackwardData):
     arguments = (Output("diff_src"), Input("weights"), Input("diff_dst"))
     conv, matmul = ConvBackwardData, (("dst", "nk"), ("weights", "ok"), ("src", "no"))
 
-    def validate(self) -> None:
-        self.check_floats()
-        self.infer("diff_dst", self._output_dims(), self.diff_src.dtype)
-
 
 @dataclass(frozen=True)
-class InnerProductBackwardWeights(InnerProduct):
-    src: MemoryDesc
-    diff_weights: MemoryDesc
-    diff_dst: MemoryDesc
-    diff_bias: MemoryDesc | None = None
-
+class InnerProductBackwardWeights(InnerProduct, BackwardWeights):
     arguments = (Input("src"), Output("diff_weights"), Input("diff_dst"), Output("diff_bias", optional=True))
     conv, matmul = ConvBackwardWeights, (("weights", "nk"), ("dst", "ok"), ("src", "on"))
 
-    def validate(self) -> None:
-        self.check_floats()
-        self.infer("diff_dst", self._output_dims("diff_bias"), self.src.dtype)
+
+@dataclass(frozen=True)
+class InnerProductForward(InnerProduct, Forward):
+    arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
+    conv, matmul = ConvForward, (("src", "nk"), ("weights", "ko"), ("dst", "no"))
+    reverse = InnerProductBackwardData, InnerProductBackwardWeights

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
-from primlib.errors import InvalidArgument, check_choice, check_float, check_int, check_type
+from primlib.errors import InvalidArgument, check_choice, check_float, check_int
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
+from primlib.primitives.parameters import check_flag, is_sequence, without
 from primlib.primitives.window import MAX_STEP
 
 
@@ -46,11 +48,14 @@ class Lrn(Op):
         self.check_rank("src", 2, 5)
         self.check_floats()
         size = check_int("local_size", self.local_size, 1, MAX_STEP)
-        window = ((size - 1) // 2,) * 2 if self.window is None else self.window
-        if not isinstance(window, (list, tuple)) or len(window) != 2:
+        window: Any = ((size - 1) // 2,) * 2 if self.window is None else self.window
+        if not is_sequence(window) or len(window[:3]) != 2:
             raise InvalidArgument(f"window is {window!r}; it must be a pair (before, after)")
         vars(self).update({name: check_float(name, getattr(self, name)) for name in ("alpha", "beta", "k")})
-        vars(self).update(local_size=size, window=tuple(check_int("window", reach, 0, size - 1) for reach in window))
+        window = tuple(check_int("window", reach, 0) for reach in window)
+        if max(window) >= size:
+            raise InvalidArgument(f"window is {window}; each side must be less than local_size, which is {size}")
+        vars(self).update(local_size=size, window=window)
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,8 @@ class LrnForward(Lrn):
     def validate(self) -> None:
         self._check_parameters()
         self.infer("dst", self.src.dims, self.src.dtype)
-        if check_type("training", self.training, bool):
+        vars(self)["training"] = check_flag("training", self.training)
+        if self.training:
             self._infer_workspace()
 
     def backward(self, kind: str) -> Op:
@@ -77,8 +83,7 @@ class LrnForward(Lrn):
             return super().backward(kind)
         if not self.training:
             raise InvalidArgument("the forward op has training=False; LRN's backward needs its workspace")
-        parameters = {name: value for name, value in self.parameters.items() if name != "training"}
-        return LrnBackward(self.src, self.dst, **parameters)
+        return LrnBackward(self.src, self.dst, **without(self.parameters, "training"))
 
 
 @dataclass(frozen=True)

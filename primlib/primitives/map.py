@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
@@ -39,10 +38,10 @@ class Map(Variadic):
         self.declare()
 
     def _traced(self) -> Expr:
-        if not callable(self.formula):
-            return lift(self.formula)
         try:
-            inspect.signature(self.formula).bind(*self.srcs)
-        except (TypeError, ValueError) as error:
-            raise InvalidArgument(f"formula must take {len(self.srcs)} values, one for each source: {error}") from None
-        return lift(self.formula(*self.variables))
+            return lift(self.formula(*self.variables) if callable(self.formula) else self.formula)
+        except (TypeError, AttributeError, OverflowError) as error:
+            raise InvalidArgument(
+                f"formula is {self.formula!r}; it must take {len(self.srcs)} values, one for each source, "
+                f"and use only the operations of primlib.expr: {error}"
+            ) from error

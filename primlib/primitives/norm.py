@@ -8,9 +8,10 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from primlib.errors import InvalidArgument, check_float, check_int, check_type
+from primlib.errors import InvalidArgument, check_float, check_int
 from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
+from primlib.primitives.parameters import check_flag, without
 
 STATISTICS = ("mean", "variance")
 
@@ -59,14 +60,15 @@ class Norm(Op):
         vars(self)["epsilon"] = check_float("epsilon", self.epsilon)
         if self.epsilon < 0:
             raise InvalidArgument(f"epsilon is {self.epsilon}; it must be at least 0")
-        for name in ("global_stats", "training", "relu", "rms"):
-            check_type(name, self.parameters.get(name, False), bool)
-        for name in self.descs.keys() & {"scale", "shift", "diff_scale", "diff_shift"}:
-            self.infer(name, [self.src.dims[self.channel_axis]], "f32")
-        for name in self.descs.keys() & {"src_1", "diff_src_1"}:
-            if not self.is_rectified:
-                raise InvalidArgument(f"{name} is given; a residual needs relu=True, or can be a binary post-op")
-            self.infer(name, self.src.dims, self.src.dtype)
+        flags = [name for name in self.parameters if name in ("global_stats", "training", "relu", "rms")]
+        vars(self).update({name: check_flag(name, getattr(self, name)) for name in flags})
+        for name in self.descs:
+            if name in ("scale", "shift", "diff_scale", "diff_shift"):
+                self.infer(name, [self.src.dims[self.channel_axis]], "f32")
+            elif name in ("src_1", "diff_src_1"):
+                if not self.is_rectified:
+                    raise InvalidArgument(f"{name} is given; a residual needs relu=True, or can be a binary post-op")
+                self.infer(name, self.src.dims, self.src.dtype)
 
     def _infer_statistics(self) -> None:
         if not self.is_centred and "mean" in self.descs:
@@ -120,8 +122,7 @@ class NormForward(Norm):
         fields |= {
             f"diff_{name}": descs[name].like(descs[name]) for name in ("src", "src_1", *weights) if name in descs
         }
-        fields |= {name: value for name, value in self.parameters.items() if name != "training"}
-        return self.reverse(diff_dst=self.dst, **fields)
+        return self.reverse(diff_dst=self.dst, **fields, **without(self.parameters, "training"))
 
 
 @dataclass(frozen=True)
@@ -251,8 +252,9 @@ class GroupNorm(Norm):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         vars(self)["groups"] = check_int("groups", self.groups, 1)
-        if self.src.dims[1] % self.groups:
-            raise InvalidArgument(f"groups is {self.groups}; it must divide the {self.src.dims[1]} channels of src")
+        channels = self.src.dims[1]
+        if (channels or 1) % self.groups:
+            raise InvalidArgument(f"groups is {self.groups}; it must divide the {channels} channels of src, or be 1")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 from primlib.errors import InvalidArgument, check_int
 from primlib.layout import MAX_ELEMENTS, MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
-from primlib.primitives.axis import check_axis, infer_copy
+from primlib.primitives.axis import check_axes, infer_copy
+from primlib.primitives.parameters import spread
 
 
 @dataclass(frozen=True)
@@ -32,34 +34,34 @@ class Pad(Op):
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",)))
 
     def validate(self) -> None:
-        if not isinstance(self.flip, (list, tuple)):
-            raise InvalidArgument(f"flip is {self.flip!r}; it must be a list of axes")
-        flip = sorted(check_axis(axis, self.src, "flip") for axis in self.flip)
-        if len(set(flip)) < len(flip):
-            raise InvalidArgument(f"flip is {self.flip}; it may name each axis only once")
-        if isinstance(self.value, bool) or not isinstance(self.value, numbers.Real):
-            raise InvalidArgument(f"value is {self.value!r}; it must be a number")
-        pairs = _each("padding", self.padding, self.src.ndim)
+        pairs = spread("padding", self.padding, self.src.ndim, "dims, which may be a (before, after) pair")
         vars(self).update(
-            padding=tuple(_sizes("padding", pair, 2, -MAX_ELEMENTS) for pair in pairs),
-            interior=_sizes("interior", self.interior, self.src.ndim, 0),
-            flip=tuple(flip),
-            value=math.nan if math.isnan(self.value) else float(self.value) + 0.0,  # equal ops must compute the same
+            padding=tuple(
+                _sizes("padding", spread("a dim's padding", pair, 2, "ends"), -MAX_ELEMENTS) for pair in pairs
+            ),
+            interior=_sizes("interior", spread("interior", self.interior, self.src.ndim, "dims"), 0),
+            flip=check_axes("flip", self.flip, self.src),
+            value=_check_value(self.value),
         )
-        spread = [size + max(0, size - 1) * gap for size, gap in zip(self.src.dims, self.interior)]
-        dims = [size + sum(pair) for size, pair in zip(spread, self.padding)]
+        dilated = [size + max(0, size - 1) * gap for size, gap in zip(self.src.dims, self.interior)]
+        dims = [size + sum(pair) for size, pair in zip(dilated, self.padding)]
         if min(dims) < 0:
-            raise InvalidArgument(f"padding is {self.padding}; it may crop no more than the {tuple(spread)} there are")
+            raise InvalidArgument(f"padding is {self.padding}; it may crop no more than the {tuple(dilated)} there are")
+        if math.prod(size or 1 for size in dims) > MAX_ELEMENTS:
+            raise InvalidArgument(
+                f"padding is {self.padding} and interior is {self.interior}; "
+                f"dst would have dims {tuple(dims)}, past the limit of {MAX_ELEMENTS} elements"
+            )
         infer_copy(self, "dst", dims, "src")
 
 
-def _each(name: str, given: Any, count: int) -> Sequence[Any]:
-    if not isinstance(given, (list, tuple)):
-        return [given] * count
-    if len(given) != count:
-        raise InvalidArgument(f"{name} has {len(given)} values in {given}; it needs {count}")
-    return given
+def _sizes(name: str, sizes: Sequence[Any], low: int) -> tuple[int, ...]:
+    return tuple(check_int(name, size, low, MAX_ELEMENTS) for size in sizes)
 
 
-def _sizes(name: str, given: Any, count: int, low: int) -> tuple[int, ...]:
-    return tuple(check_int(name, size, low, MAX_ELEMENTS) for size in _each(name, given, count))
+def _check_value(value: Any) -> float:
+    """In f64, which holds every value of every type. There is one NaN and one zero, as equal ops compute the same."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or (isinstance(value, int) and abs(value) > sys.float_info.max):
+        raise InvalidArgument(f"value is {value!r}; it must be a number that f64 holds")
+    return math.nan if math.isnan(value) else float(value) + 0.0

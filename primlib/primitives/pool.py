@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass, field
 
-from primlib.errors import InvalidArgument, check_choice, check_type
+from primlib.errors import InvalidArgument, check_choice
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
-from primlib.primitives.window import Axis, Padding, PerAxis, per_axis, window_axes, window_fields
+from primlib.primitives.parameters import check_flag, without
+from primlib.primitives.window import Axis, Padding, PerAxis, check_windows_fit, per_axis, window_axes, window_fields
 
 ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
+MAX_TAPS = 2**31 - 1  # of a window; the workspace numbers them in s32
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ class Pool(Op):
         src = self.descs[src_name]
         kernel = per_axis("kernel", self.kernel, src.ndim - 2)
         axes = window_axes(src.dims[2:], kernel, self.strides, self.dilation, self.padding, slack=1)
+        check_windows_fit(axes, self.descs.get(dst_name))
         vars(self).update(window_fields(axes), kernel=kernel)
+        if self.taps > MAX_TAPS:
+            raise InvalidArgument(f"kernel is {kernel}; a window may have at most {MAX_TAPS} taps")
         if self.algorithm == "avg_exclude_padding" and all(axis.output for axis in axes):
             for axis in axes:
                 _check_no_empty_window(axis)
@@ -61,15 +66,15 @@ class PoolForward(Pool):
     takes_post_ops = True
 
     def validate(self) -> None:
-        self._infer_output("src", "dst", check_type("training", self.training, bool))
+        vars(self)["training"] = check_flag("training", self.training)
+        self._infer_output("src", "dst", self.training)
 
     def backward(self, kind: str) -> Op:
         if kind != "data":
             return super().backward(kind)
         if self.algorithm == "max" and not self.training:
             raise InvalidArgument("the forward op has training=False; max pooling's backward needs its workspace")
-        parameters = {name: value for name, value in self.parameters.items() if name != "training"}
-        return PoolBackward(self.src.like(self.src), self.dst, **parameters)
+        return PoolBackward(self.src.like(self.src), self.dst, **without(self.parameters, "training"))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class PreluForward(Prelu):
     )
 
     def validate(self) -> None:
-        check_broadcast("weights", self.weights, self.src.dims)
+        check_broadcast("weights", self.weights, self.src.dims, "src")
         self.infer("dst", self.src.dims, self.src.dtype)
 
     @property
@@ -58,7 +58,7 @@ class PreluBackward(Prelu):
     )
 
     def validate(self) -> None:
-        check_broadcast("weights", self.weights, self.src.dims)
+        check_broadcast("weights", self.weights, self.src.dims, "src")
         self.infer("diff_dst", self.src.dims, self.src.dtype)
         self.infer("diff_src", self.src.dims, self.src.dtype)
         self.infer("diff_weights", self.weights.dims, self.weights.dtype)

@@ -36,7 +36,6 @@ class Random(Op):
         vars(self)["sequence"] = check_int("sequence", self.sequence, 0, 2**32 - 1)
         if (self.state.dims, self.state.dtype) != ((2,), "s32"):
             raise InvalidArgument(f"state is {self.state}; it must be two s32, the seed and the step")
-        if self.dst.dtype not in BITS:
-            raise InvalidArgument(f"dst is {self.dst.dtype}; Random needs a floating-point type")
+        self.check_floats("dst")
         if self.next_state is not None:
             infer_copy(self, "next_state", (2,), "state")

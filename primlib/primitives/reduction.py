@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_float
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
-from primlib.primitives.axis import check_axis
+from primlib.primitives.axis import check_axes
 
 NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
 ALGORITHMS = ("max", "min", "sum", "mul", "mean", *NORMS)
@@ -43,7 +42,7 @@ class Reduction(Op):
             raise InvalidArgument(f"p is {self.p}; {self.algorithm} needs it to be at least 1")
         if self.algorithm in NORMS and not DTYPES[self.src.dtype].is_float:
             raise InvalidArgument(f"src is {self.src.dtype}; {self.algorithm} needs a floating-point type")
-        vars(self)["axes"] = self._axes_of_dst() if self.axes is None else _check_axes(self.axes, self.src)
+        vars(self)["axes"] = self._axes_of_dst() if self.axes is None else self._given_axes()
         dims = [1 if axis in self.axes else size for axis, size in enumerate(self.src.dims)]
         if self.algorithm in ("max", "min"):
             self.infer("dst", dims, self.src.dtype)
@@ -55,17 +54,14 @@ class Reduction(Op):
         """The elements of src behind each one of dst."""
         return math.prod(self.src.dims[axis] for axis in self.axes)
 
+    def _given_axes(self) -> tuple[int, ...]:
+        if axes := check_axes("axes", self.axes, self.src):
+            return axes
+        raise InvalidArgument(f"axes is {self.axes!r}; it must name at least one axis")
+
     def _axes_of_dst(self) -> tuple[int, ...]:
         if self.dst is None:
             raise InvalidArgument("axes and dst are both missing; one of them must say what to reduce")
         if self.dst.ndim != self.src.ndim or self.dst.dims == self.src.dims:
             raise InvalidArgument(f"dst has dims {self.dst.dims}; it needs src's {self.src.dims} with some set to 1")
         return tuple(axis for axis, size in enumerate(self.src.dims) if size != 1 and self.dst.dims[axis] == 1)
-
-
-def _check_axes(given: Any, src: MemoryDesc) -> tuple[int, ...]:
-    listed = given if isinstance(given, (tuple, list, range)) else [given]
-    axes = sorted(check_axis(axis, src, "axes") for axis in listed)
-    if not axes or len(set(axes)) < len(axes):
-        raise InvalidArgument(f"axes is {given!r}; it must name at least one axis, and none twice")
-    return tuple(axes)

@@ -9,6 +9,7 @@ from primlib.layout import MemoryDesc
 from primlib.op import Input, Op, Output
 
 ALGORITHMS = ("nearest", "linear")
+MAX_SIZE = 2**30 - 1  # of a spatial axis; keeps the product of two inside 64 bits
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,10 @@ class Resampling(Op):
         if src.dims[:2] != dst.dims[:2]:
             raise InvalidArgument(f"{target} has dims {dst.dims}; it needs the batch and channels of {src.dims}")
         for name, desc in self.descs.items():
-            if not all(0 < size < 2**30 for size in desc.dims[2:]):
-                raise InvalidArgument(f"{name} has dims {desc.dims}; each spatial size must be 1 to 2^30 - 1")
+            if max(desc.dims[2:]) > MAX_SIZE:
+                raise InvalidArgument(f"{name} has dims {desc.dims}; each spatial size must be at most {MAX_SIZE}")
+        if dst.size and not src.size:
+            raise InvalidArgument(f"{source} has dims {src.dims}; it may be empty only if {target} {dst.dims} is")
 
     @property
     def axes(self) -> list[tuple[int, int, int]]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from primlib.errors import InvalidArgument, check_float
+from primlib.errors import check_float
 from primlib.expr import Expr
+from primlib.primitives.parameters import spread
 from primlib.primitives.sources import Variadic
 
 
@@ -19,9 +20,7 @@ class Sum(Variadic):
 
     def validate(self) -> None:
         self.check_has_sources()
-        scales = self.scales if isinstance(self.scales, (list, tuple)) else [self.scales] * len(self.srcs)
-        if len(scales) != len(self.srcs):
-            raise InvalidArgument(f"scales has {len(scales)} values; it needs one for each of {len(self.srcs)} sources")
+        scales = spread("scales", self.scales, len(self.srcs), "sources")
         vars(self)["scales"] = tuple(check_float(f"scales[{i}]", scale) for i, scale in enumerate(scales))
         for name in [*self.sources, "dst"]:
             self.infer(name, self.srcs[0].dims, self.srcs[0].dtype)

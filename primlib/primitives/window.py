@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from primlib.errors import InvalidArgument, check_int
+from primlib.layout import MemoryDesc
+from primlib.primitives.parameters import spread
 
 MAX_STEP = 2**28  # of a kernel, stride, dilation or padding; keeps every coordinate inside a kernel's index type
 
@@ -44,30 +46,36 @@ class Axis:
 
 
 def per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
-    return tuple(check_int(name, item, 1, MAX_STEP) for item in _spread(name, value, rank))
+    return tuple(check_int(name, item, 1, MAX_STEP) for item in spread(name, value, rank, "spatial axes"))
 
 
 def window_axes(
     inputs: Sequence[int], kernel: Sequence[int], strides: PerAxis, dilation: PerAxis, padding: Padding, slack: int = 0
 ) -> tuple[Axis, ...]:
-    """Validated axes. The padding after an axis may be as low as `1 - stride - slack`."""
-    rank = len(inputs)
-    if isinstance(padding, (list, tuple)) and len(padding) != rank:
-        raise InvalidArgument(f"padding is {padding!r}; it needs one integer or pair for each of {rank} spatial axes")
-    axes: list[Axis] = []
+    """Axes with valid parameters. The padding after an axis may be as low as `1 - stride - slack`."""
+    rank, axes = len(inputs), []
     steps = zip(per_axis("strides", strides, rank), per_axis("dilation", dilation, rank))
-    for size, taps, (stride, spacing), pads in zip(inputs, kernel, steps, _spread("padding", padding, rank)):
-        before, after = _spread("a (before, after) pair of padding", pads, 2)
+    pairs = spread("padding", padding, rank, "spatial axes, which may be a (before, after) pair")
+    for size, taps, (stride, spacing), pair in zip(inputs, kernel, steps, pairs):
+        before, after = spread("the padding of an axis", pair, 2, "ends")
         before = check_int("padding before an axis", before, 0, MAX_STEP)
         after = check_int(f"padding after an axis of stride {stride}", after, 1 - stride - slack, MAX_STEP)
-        axis = Axis(size, taps, stride, spacing, before, after)
-        if axis.output < min(1, size):
-            raise InvalidArgument(
-                f"kernel {tuple(kernel)} spans {axis.extent} on spatial axis {len(axes)}; "
-                f"it must fit the input of {size} with padding {(before, after)}"
-            )
-        axes.append(axis)
+        axes.append(Axis(size, taps, stride, spacing, before, after))
     return tuple(axes)
+
+
+def is_empty(dst: MemoryDesc | None) -> bool:
+    return dst is not None and not dst.size
+
+
+def check_windows_fit(axes: Sequence[Axis], dst: MemoryDesc | None) -> None:
+    """An image that yields no window is taken for a mistake, unless it is empty or an empty `dst` was given."""
+    for number, axis in enumerate(axes):
+        if axis.output < (0 if is_empty(dst) else min(1, axis.input)):
+            raise InvalidArgument(
+                f"kernel {tuple(each.kernel for each in axes)} with dilation {axis.dilation} spans {axis.extent} on "
+                f"spatial axis {number}; it must fit the input of {axis.input} with padding {(axis.before, axis.after)}"
+            )
 
 
 def window_fields(axes: tuple[Axis, ...]) -> dict[str, Any]:
@@ -78,11 +86,3 @@ def window_fields(axes: tuple[Axis, ...]) -> dict[str, Any]:
         "dilation": tuple(axis.dilation for axis in axes),
         "padding": tuple((axis.before, axis.after) for axis in axes),
     }
-
-
-def _spread(name: str, value: Any, count: int) -> Sequence[Any]:
-    if not isinstance(value, (list, tuple)):
-        return [value] * count
-    if len(value) != count:
-        raise InvalidArgument(f"{name} is {value!r}; it must be one integer, or a sequence of {count}")
-    return value

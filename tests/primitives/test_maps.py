@@ -1,4 +1,5 @@
 import dataclasses
+import math
 import pickle
 
 import pytest
@@ -17,7 +18,9 @@ X, INDICES, STATE = D((2, 6, 3)), D((1, 4, 1), "s32"), D((2,), "s32")
         (lambda: pl.Map([X, None], formula=1), "src_1 has type NoneType"),
         (lambda: pl.Map([], formula=1), "a fill needs a dst"),
         (lambda: pl.Map([X], D((2, 1, 3)), formula=1), r"src_0 has dims \(2, 6, 3\)"),
-        (lambda: pl.Map([X], formula=lambda a, b: a), "formula must take 1 values"),
+        (lambda: pl.Map([X], formula=lambda a, b: a), "must take 1 values"),
+        (lambda: pl.Map([X], formula=lambda a: a if a > 0 else 0), "no truth value"),
+        (lambda: pl.Map([X], formula=math.sin), "formula is <built-in function sin>; .* operations of primlib.expr"),
         (lambda: pl.Map([X], formula=e.variable("x")), "formula reads 'x'"),
         (lambda: pl.Map([X, X], formula=lambda a, b: a == b), "use equal"),
         (lambda: pl.Map([X], formula=lambda a: None), "holds a NoneType"),
@@ -28,19 +31,21 @@ X, INDICES, STATE = D((2, 6, 3)), D((1, 4, 1), "s32"), D((2,), "s32")
         (lambda: pl.Binary(X, X, src_2=X, algorithm="add"), "only select"),
         (lambda: pl.Sum([]), "srcs is empty"),
         (lambda: pl.Sum([X, D((1, 6, 3))]), "src_1 has dims"),
-        (lambda: pl.Sum([X, X], scales=[1]), "scales has 1 values"),
+        (lambda: pl.Sum([X, X], scales=[1]), r"scales is \[1\]; .* each of the 2 sources"),
         (lambda: pl.Concat([X, D((3, 6, 3))]), "only along axis 1"),
         (lambda: pl.Concat([X], axis=3), "axis is 3"),
         (lambda: pl.PreluForward(X, D((6,))), "weights has dims"),
         (lambda: pl.ShuffleForward(X, group_size=4), "must divide axis 1"),
         (lambda: pl.ShuffleForward(X, D(X.dims, "f16"), group_size=2), "the type of src"),
         (lambda: pl.ResamplingForward(X, D((2, 5, 3))), "batch and channels"),
-        (lambda: pl.ResamplingForward(X, D((2, 6, 0))), "each spatial size"),
+        (lambda: pl.ResamplingForward(X, D((2, 6, 2**30))), "each spatial size"),
+        (lambda: pl.ResamplingForward(D((2, 6, 0)), X), "may be empty only if dst"),
         (lambda: pl.Gather(X, D(INDICES.dims), axis=1), "must be s32"),
         (lambda: pl.Gather(X, INDICES), "indices has dims"),
         (lambda: pl.GatherBackward(D(X.dims, "s8"), INDICES, axis=1), "floating-point"),
         (lambda: pl.Pad(X, padding=-2), "crop no more"),
-        (lambda: pl.Pad(X, padding=[1, 2]), "padding has 2 values"),
+        (lambda: pl.Pad(X, padding=[1, 2]), r"padding is \[1, 2\]; .* each of the 3 dims"),
+        (lambda: pl.Pad(X, padding=2**40), "padding is .* past the limit"),
         (lambda: pl.Pad(X, interior=-1), "interior is -1"),
         (lambda: pl.Pad(X, flip=[2, -1]), "only once"),
         (lambda: pl.Random(D((3,), "s32"), X), "two s32"),

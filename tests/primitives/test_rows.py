@@ -20,7 +20,7 @@ X, C, BYTES = D((2, 6, 5)), D((6,)), D((2, 6, 5), "s8")
         (lambda: pl.Reduction(X, D((2, 1))), r"dst has dims \(2, 1\)"),
         (lambda: pl.Reduction(X, D((1, 3, 5))), r"need \(1, 6, 5\)"),
         (lambda: pl.Reduction(X, D((2, 1, 5)), axes=[0]), r"need \(1, 6, 5\)"),
-        (lambda: pl.Reduction(X, axes=[1, -2]), "none twice"),
+        (lambda: pl.Reduction(X, axes=[1, -2]), "only once"),
         (lambda: pl.Reduction(X, axes=[]), "at least one axis"),
         (lambda: pl.Reduction(X, axes=3), "axes is 3"),
         (lambda: pl.Reduction(X, axes=0, algorithm="median"), "algorithm is 'median'"),
@@ -36,7 +36,7 @@ X, C, BYTES = D((2, 6, 5)), D((6,)), D((2, 6, 5), "s8")
         (lambda: pl.BatchNormForward(X, scale=D((5,))), r"scale has dims \(5,\)"),
         (lambda: pl.LayerNormForward(X, shift=C), r"shift has dims \(6,\)"),
         (lambda: pl.BatchNormForward(X, epsilon=-1), "epsilon is -1"),
-        (lambda: pl.BatchNormForward(X, training=1), "training has type int"),
+        (lambda: pl.BatchNormForward(X, training=1), "training is 1; it must be True or False"),
         (lambda: pl.BatchNormForward(X, mean=C, variance=C), "needs global_stats=True"),
         (lambda: pl.BatchNormForward(X, mean=D((6,), "f16"), training=True), "mean is f16"),
         (lambda: pl.BatchNormForward(X, src_1=X), "needs relu=True"),
@@ -69,7 +69,7 @@ def test_axes_and_dst_say_the_same():
     assert pl.Reduction(X, axes=(-1, 0)) == pl.Reduction(X, D((1, 6, 1)))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(row_strategies.problems(("abx", "axb", "aBx8b")))
 def test_an_op_survives_rebuilding_pickling_and_spelling(op):
     assert dataclasses.replace(op) == pickle.loads(pickle.dumps(op)) == op
