@@ -32,21 +32,31 @@ class ReferencePlan:
     source = ""
 
     def run(self, queue: object, memories: Mapping[str, Memory]) -> None:
-        op, attr, outputs = self.op, self.attr, [output.name for output in self.op.outputs]
+        outputs = {output.name: self.descs[output.name] for output in self.op.outputs}
+        if not any(desc.size for desc in outputs.values()):
+            return
+        try:
+            with np.errstate(all="ignore"):
+                results = self._results(list(outputs), memories)
+            for name, desc in outputs.items():
+                pack(np.broadcast_to(convert(results[name], desc.dtype), desc.dims), _bytes(memories[name]), desc)
+        except MemoryError as error:
+            raise OutOfMemory(f"the reference computes in float64, which the host has no room for: {error}") from None
+
+    def _results(self, outputs: list[str], memories: Mapping[str, Memory]) -> Arrays:
+        """The outputs' logical values, ahead of their conversion."""
+        op, attr = self.op, self.attr
         value = attr.dequantized("src", variable("value")) if op.scales_result else variable("value")
         formula = attr.apply(value).substitute(dst=variable(outputs[0]))
         inputs = [name for name in self.descs if name not in outputs or name in formula.variables()]
-        with np.errstate(all="ignore"):
-            arrays = {name: unpack(_bytes(memories[name]), self.descs[name]).astype(np.float64) for name in inputs}
-            arrays |= self._spread_quantization(arrays)
-            quantized = [] if op.scales_result else [name for name in op.descs if name not in outputs]
-            meant = {name: evaluate(attr.dequantized(name), arrays) for name in quantized}
-            results = KERNELS[type(op)][1](op, arrays | meant)
-            if attr.changes_values:
-                results[outputs[0]] = evaluate(formula, {**arrays, "value": results[outputs[0]]})
-        for name in outputs:
-            desc = self.descs[name]
-            pack(np.broadcast_to(convert(results[name], desc.dtype), desc.dims), _bytes(memories[name]), desc)
+        arrays = {name: unpack(_bytes(memories[name]), self.descs[name]).astype(np.float64) for name in inputs}
+        arrays |= self._spread_quantization(arrays)
+        quantized = [] if op.scales_result else [name for name in op.descs if name not in outputs]
+        meant = {name: evaluate(attr.dequantized(name), arrays) for name in quantized}
+        results = KERNELS[type(op)][1](op, arrays | meant)
+        if attr.changes_values:
+            results[outputs[0]] = evaluate(formula, {**arrays, "value": results[outputs[0]]})
+        return results
 
     def _spread_quantization(self, arrays: Arrays) -> Arrays:
         """Scales and zero points, repeated so that they broadcast to their tensors."""

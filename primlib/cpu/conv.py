@@ -55,7 +55,6 @@ def _rows(images: np.ndarray) -> np.ndarray:
 
 def _mix(matrices: np.ndarray, images: np.ndarray, semiring: Semiring | None = None) -> np.ndarray:
     """Multiply each pixel's channels by its group's matrix."""
-    mixed = product(_rows(images).swapaxes(1, 2), np.ascontiguousarray(matrices).swapaxes(1, 2), semiring).swapaxes(
-        1, 2
-    )
+    pixels, columns = _rows(images).swapaxes(1, 2), np.ascontiguousarray(matrices).swapaxes(1, 2)
+    mixed = product(pixels, columns, semiring).swapaxes(1, 2)
     return np.moveaxis(mixed.reshape(*matrices.shape[:2], len(images), *images.shape[3:]), 2, 0)

@@ -16,7 +16,7 @@ def forward(op: Matmul, arrays: Arrays) -> Arrays:
 def product(a: np.ndarray, b: np.ndarray, semiring: Semiring | None) -> np.ndarray:
     if semiring is None:
         return a @ b
-    total = np.full((a[..., :0] @ b[..., :0, :]).shape, semiring.identity)
+    total, step = np.full((a[..., :0] @ b[..., :0, :]).shape, semiring.identity), semiring.step
     for k in range(a.shape[-1]):
-        total[...] = evaluate(semiring.step, {"total": total, "a": a[..., k, None], "b": b[..., k, None, :]})
+        total[...] = evaluate(step, {"total": total, "a": a[..., k, None], "b": b[..., k, None, :]})
     return total

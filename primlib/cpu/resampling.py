@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from primlib.cpu.elementwise import Arrays
-from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
+from primlib.primitives.resampling import Resampling, ResamplingBackward, ResamplingForward
 
 
 def forward(op: ResamplingForward, arrays: Arrays) -> Arrays:
     values = arrays["src"]
-    for dim, inputs, outputs in op.axes:
+    for dim, inputs, outputs in _shrinking_first(op):
         rows = values.swapaxes(dim, -1)
         low, high, share = _taps(op.algorithm, inputs, outputs)
         blend = rows[..., low] * (1 - share) + rows[..., high] * share
@@ -20,7 +20,7 @@ def forward(op: ResamplingForward, arrays: Arrays) -> Arrays:
 
 def backward(op: ResamplingBackward, arrays: Arrays) -> Arrays:
     values = arrays["diff_dst"]
-    for dim, inputs, outputs in op.axes:
+    for dim, inputs, outputs in reversed(_shrinking_first(op)):
         rows = values.swapaxes(dim, -1)
         low, high, share = _taps(op.algorithm, inputs, outputs)
         sums = np.zeros((*rows.shape[:-1], inputs))
@@ -28,6 +28,11 @@ def backward(op: ResamplingBackward, arrays: Arrays) -> Arrays:
         np.add.at(sums.T, high, np.where(share == 0, 0, rows * share).T)
         values = sums.swapaxes(dim, -1)
     return {"diff_src": values}
+
+
+def _shrinking_first(op: Resampling) -> list[tuple[int, int, int]]:
+    """The axes in an order that keeps every intermediate within the size of src or dst."""
+    return sorted(op.axes, key=lambda axis: axis[2] > axis[1])
 
 
 def _taps(algorithm: str, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,7 +17,8 @@ def taps(axes: Sequence[Axis]) -> Iterator[tuple[Any, Any, Any]]:
 
 
 def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
-    for tap in range(axis.kernel):
+    lowest = max(0, -(axis.source(axis.output - 1, 0) // axis.dilation))  # earlier taps see only padding
+    for tap in range(lowest, min(axis.kernel, (axis.before + axis.input - 1) // axis.dilation + 1)):
         start = axis.source(0, tap)
         first = max(0, -(start // axis.stride))
         last = min(axis.output - 1, (axis.input - 1 - start) // axis.stride)
