@@ -2,48 +2,45 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import functools
-import importlib
 import math
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from primlib.arrays import as_array, is_opencl_array
 from primlib.attr import Attr, PostSum
-from primlib.dtypes import dtype_of
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_type
 from primlib.functional.changing import changing_dims
+from primlib.functional.tensors import Tensor, adopted, naming, sharing, upload
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.op import Op
 from primlib.primitive import Primitive, PrimitiveDesc
-from primlib.primitives.conv import ConvForward
-from primlib.primitives.deconv import DeconvForward
-from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.reorder import Reorder
+from primlib.primitives.sources import Variadic
+from primlib.primitives.weighted import Weighted
 from primlib.stream import Stream
-from primlib.tags import format_tag
 
-Tensor: TypeAlias = "ArrayLike | Memory"
 FACTORS = ("_scales", "_zero_points")
 CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
 
 
 class Call:
-    """One call's tensors, as memories on one engine. Inputs are named as `execute` takes them.
+    """One call of the op `kind`: the user's `options`, and its tensors as memories on one engine.
 
-    Those in `optional` may be None, and are then left out. Those in `scalars` may have rank 0, and get dims (1,).
+    Inputs are named as `execute` takes them. Those in `optional` may be None, and are then left out. Those in
+    `scalars` may have rank 0, and get dims (1,).
     """
 
     def __init__(
         self,
+        kind: type[Op],
         options: dict[str, Any],
         /,
         optional: Collection[str] = ("bias",),
@@ -53,25 +50,25 @@ class Call:
         attr, engine, dst = (options.pop(name, None) for name in ("attr", "engine", "dst"))
         self.attr = Attr() if attr is None else check_type("attr", attr, Attr)
         operands = {name: options.pop(name) for name in list(options) if name.startswith("post_op_")}
-        self._factors = {name: options.pop(name) for name in list(options) if name.endswith(FACTORS)}
-        if operands.keys() != self.attr.operands.keys():
-            raise InvalidArgument(f"the operands given are {list(operands)}; attr needs {list(self.attr.operands)}")
+        factors = {name: options.pop(name) for name in list(options) if name.endswith(FACTORS)}
+        _check_keywords(kind, options)
+        _check_operands(self.attr, operands, dst)
         if dst is not None and not isinstance(dst, MemoryDesc):
-            operands["dst"] = dst
-        if ("dst" in operands) != any(isinstance(post_op, PostSum) for post_op in self.attr.post_ops):
-            raise InvalidArgument("dst must be a tensor if attr has a sum post-op, and else a MemoryDesc or None")
+            operands["dst"], dst = dst, None
         self._gives_opencl = any(map(is_opencl_array, (inputs | operands).values()))
-        inputs, operands, self._factors = map(_adopted, (inputs, operands, self._factors))
+        inputs, operands, self._factors = map(adopted, (inputs, operands, factors))
         memories = [tensor for tensor in (inputs | operands | self._factors).values() if isinstance(tensor, Memory)]
         if engine is None:
             engine = memories[0].engine if memories else Engine()
-        self.engine, self.gives_memory = check_type("engine", engine, Engine), bool(memories)
+        self.engine, self._gives_memory = check_type("engine", engine, Engine), bool(memories)
+        typed = [dst, *self.attr.operands.values(), *(memory.desc for memory in memories)]
+        self._real = "f64" if any(desc and desc.dtype == "f64" for desc in typed) else "f32"
         inputs = {name: x for name, x in inputs.items() if x is not None or name not in optional}
         self.inputs = {name: self._memory(name, x, name in scalars) for name, x in inputs.items()}
-        self.operands = {name: self._memory(name, tensor) for name, tensor in operands.items()}
-        if "dst" in operands:
-            dst = self.operands["dst"].desc.like(self.operands["dst"].desc)
-        self.options = {**options, "dst": dst}
+        self._operands = {name: self._memory(name, tensor) for name, tensor in operands.items()}
+        if old := self._operands.get("dst"):
+            dst = old.desc.like(old.desc)
+        self._kind, self._options, self.dst = kind, options, dst
         self._runtime: dict[MemoryDesc, frozenset[int]] = {}  # an argument's reorder shares its changing dims
 
     @property
@@ -81,22 +78,27 @@ class Call:
     def align(self, *names: str) -> None:
         """Give these inputs (by default, all) one rank, by NumPy's rule for broadcasting."""
         inputs = {name: memory for name, memory in self.inputs.items() if name in names or not names}
-        rank = max(memory.desc.ndim for memory in inputs.values())
+        rank = max((memory.desc.ndim for memory in inputs.values()), default=1)
         for name, memory in inputs.items():
             self.inputs[name] = with_dims(memory, [*[1] * (rank - memory.desc.ndim), *memory.desc.dims])
 
-    def run(self, make_op: Callable[..., Op]) -> Memory:
-        """The dst of the op that `make_op` builds from the inputs' descriptors and the options, all by keyword."""
-        return self.execute(make_op(**self.descs, **self.options))["dst"]
+    def run(self, **parameters: Any) -> Any:
+        """The result, for an op with these parameters besides the options."""
+        return self.result(self.execute(**parameters)["dst"])
 
-    def execute(self, op: Op) -> dict[str, Memory]:
-        """Every output of `op`."""
-        primitive = _primitive(self.engine, op, self.attr, self.options["dst"] is None)
+    def execute(self, **parameters: Any) -> dict[str, Memory]:
+        """Every output of that op."""
+        if repeated := [name for name in parameters if name in self._options]:
+            name = repeated[0]
+            raise InvalidArgument(f"{name} is {self._options[name]!r}; this function sets it to {parameters[name]!r}")
+        tensors = {"srcs": list(self.descs.values())} if issubclass(self._kind, Variadic) else self.descs
+        op = self._kind(**{"dst": self.dst, **tensors, **self._options, **parameters})
+        primitive = _primitive(self.engine, op, self.attr, self.dst is None)
         descs, outputs = primitive.pd.descs, [output.name for output in op.outputs]
-        needed = [name for name in descs if name.endswith(FACTORS)]
+        needed = list(self.attr.quants)
         if set(needed) != set(self._factors):
             raise InvalidArgument(f"the scales and zero points given are {list(self._factors)}; attr needs {needed}")
-        given = self.inputs | self.operands | {name: self._factor(name, descs[name]) for name in needed}
+        given = self.inputs | self._operands | {name: self._factor(name, descs[name]) for name in needed}
         self._runtime = {descs[name]: dims for name, dims in primitive.pd.op.runtime.items()}
         memories = {}
         for name, desc in descs.items():
@@ -113,13 +115,13 @@ class Call:
 
     def result(self, dst: Memory) -> Memory | np.ndarray:
         """An output as the caller gets it."""
-        if not self.gives_memory or self._gives_opencl:
+        if not self._gives_memory or self._gives_opencl:
             plain = MemoryDesc(dst.desc.dims, dst.desc.dtype)
             dst = _reordered(dst, plain, runtime=self._runtime.get(dst.desc, frozenset()))
-        if not self.gives_memory:
+        if not self._gives_memory:
             return dst.to_numpy()
         dst._buffer.wait()  # the caller's streams are not ordered after ours
-        return _sharing().array(dst) if self._gives_opencl else dst
+        return sharing().array(dst) if self._gives_opencl else dst
 
     def _memory(self, name: str, tensor: Tensor | None, may_be_scalar: bool = False) -> Memory:
         if isinstance(tensor, Memory):
@@ -127,8 +129,8 @@ class Call:
                 raise InvalidArgument(f"{name} is on {tensor.engine}; the call runs on {self.engine}")
             tensor._buffer.wait()
             return tensor
-        with _naming(name):
-            return _upload(tensor, self.engine, may_be_scalar)
+        with naming(name):
+            return upload(tensor, self.engine, self._real, may_be_scalar)
 
     def _factor(self, name: str, desc: MemoryDesc) -> Memory:
         """Scales or zero points, which may leave out the dims of size 1."""
@@ -136,45 +138,33 @@ class Call:
         if isinstance(tensor, Memory):
             fits = _squeezed(tensor.desc.dims) == _squeezed(desc.dims)
             return with_dims(self._memory(name, tensor), list(desc.dims if fits else tensor.desc.dims))
-        with _naming(name):
+        with naming(name):
             array = as_array(tensor)
             fits = _squeezed(array.shape) == _squeezed(desc.dims)
             return Memory.from_numpy(array.reshape(desc.dims) if fits else array, self.engine, desc)
 
 
-def _sharing() -> Any:
-    return importlib.import_module("primlib.cl.sharing")
+def _check_keywords(kind: type[Op], options: dict[str, Any]) -> None:
+    known = [field.name for field in dataclasses.fields(kind) if field.kw_only and field.init]
+    for name, value in options.items():
+        if name not in known:
+            listed = ", ".join([*known, "engine", "attr", "dst"])
+            raise InvalidArgument(f"{name} is {value!r}, but there is no such keyword; {kind.__name__} takes {listed}")
 
 
-def _adopted(tensors: dict[str, Any]) -> dict[str, Any]:
-    """With memories in place of pyopencl's arrays."""
-    return {name: _sharing().memory(x) if is_opencl_array(x) else x for name, x in tensors.items()}
-
-
-@contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InvalidArgument(f"{name}: {error}") from None
+def _check_operands(attr: Attr, operands: dict[str, Any], dst: Any) -> None:
+    if operands.keys() != attr.operands.keys():
+        raise InvalidArgument(f"the operands given are {list(operands)}; attr needs {list(attr.operands)}")
+    is_tensor = dst is not None and not isinstance(dst, MemoryDesc)
+    if is_tensor != any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
+        raise InvalidArgument(
+            f"dst has type {type(dst).__name__}; it must be a tensor if attr has a sum post-op, "
+            "and else a MemoryDesc or None"
+        )
 
 
 def _squeezed(dims: tuple[int, ...]) -> list[int]:
     return [size for size in dims if size != 1]
-
-
-def _upload(tensor: Any, engine: Engine, may_be_scalar: bool) -> Memory:
-    """The array in its own order of axes, because a device transposes faster than NumPy does."""
-    array = as_array(tensor)
-    if isinstance(tensor, (list, tuple, int)) and array.dtype.kind == "i":
-        array = array.astype(np.float32)  # Python's numbers carry no storage type
-    if may_be_scalar:
-        array = np.atleast_1d(array)
-    order = tuple(sorted(range(array.ndim), key=lambda dim: -abs(array.strides[dim])))
-    desc = MemoryDesc(array.shape, dtype_of(array))
-    if array.flags.c_contiguous or 0 in array.strides:
-        return Memory.from_numpy(array, engine, desc)
-    return Memory.from_numpy(array.transpose(order), engine).view(desc.with_layout(format_tag(order, ())))
 
 
 def with_dims(memory: Memory, dims: list[int]) -> Memory:
@@ -206,7 +196,7 @@ def _reorder(engine: Engine, src: MemoryDesc, dst: MemoryDesc, runtime: frozense
 @functools.lru_cache(CACHE_SIZE)
 def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool) -> Primitive:
     """The implementation that "any" gets. Much-used weights take its layout, and other inputs only if they must."""
-    is_layer = isinstance(op, (ConvForward, DeconvForward, InnerProductForward))
+    is_layer = isinstance(op, Weighted)
     op = op.with_runtime({"src": [0], "dst": [0]} if is_layer else changing_dims(op))
     if not (is_layer or isinstance(op, Matmul)) or "weights" in op.runtime:
         return Primitive(PrimitiveDesc(engine, op, attr))

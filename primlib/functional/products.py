@@ -4,37 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
-from primlib.functional.call import Call, Tensor, with_dims
+from primlib.functional.call import Call, with_dims
+from primlib.functional.tensors import Tensor
 from primlib.memory import Memory
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.deconv import DeconvForward
 from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
 
-__all__ = ["conv", "deconv", "inner_product", "matmul"]
-
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """`ConvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
-    call = Call(options, src=x, weights=w, bias=bias)
-    return call.result(call.run(ConvForward))
+    return Call(ConvForward, options, src=x, weights=w, bias=bias).run()
 
 
 def deconv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """`DeconvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
-    call = Call(options, src=x, weights=w, bias=bias)
-    return call.result(call.run(DeconvForward))
+    return Call(DeconvForward, options, src=x, weights=w, bias=bias).run()
 
 
 def inner_product(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """`InnerProductForward` of x (N, C, ...) with weights w (OC, C, ...)."""
-    call = Call(options, src=x, weights=w, bias=bias)
-    return call.result(call.run(InnerProductForward))
+    return Call(InnerProductForward, options, src=x, weights=w, bias=bias).run()
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """a @ b + bias, by NumPy's rules for vectors and broadcasting. Two vectors give a `Memory` of dims (1,)."""
-    call = Call(options, src=a, weights=b, bias=bias)
+    call = Call(Matmul, options, src=a, weights=b, bias=bias)
     rank = max(2, call.inputs["src"].desc.ndim, call.inputs["weights"].desc.ndim)
     dropped = [axis for axis, name in ((-1, "weights"), (-2, "src")) if call.inputs[name].desc.ndim == 1]
     for name, memory in call.inputs.items():
@@ -45,7 +41,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> 
         while len(dims) > rank and dims[0] == 1:
             del dims[0]
         call.inputs[name] = with_dims(memory, [1] * (rank - len(dims)) + dims)
-    product = call.run(Matmul)
+    product = call.execute()["dst"]
     dims = [size for axis, size in enumerate(product.desc.dims, -rank) if axis not in dropped]
     result = call.result(with_dims(product, dims or [1]))
     return result if dims or isinstance(result, Memory) else result.reshape(())

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from primlib.functional.call import Call, Tensor
+from primlib.functional.call import Call
+from primlib.functional.tensors import Tensor
 from primlib.primitives.attention import Attention
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, **options: Any) -> Any:
     """`Attention` of query (..., H, L, D). A mask broadcasts by NumPy's rule, and a boolean one keeps what is true."""
-    call = Call(options, optional=("mask",), query=query, key=key, value=value, mask=mask)
+    call = Call(Attention, options, optional=("mask",), query=query, key=key, value=value, mask=mask)
     call.align("query", "mask")
-    return call.result(call.run(Attention))
+    return call.run()

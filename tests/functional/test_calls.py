@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import primlib as pl
 from primlib import functional
+from primlib.interop import opencl as opencl_interop
 
 CPU = pl.Engine("cpu")
 
@@ -136,6 +137,28 @@ def test_dst_gives_the_type_and_layout():
     assert_same(functional.reorder(x, blocked, engine=CPU), x.astype("f2"))
 
 
+def test_numbers_and_float64_keep_their_digits_beside_f64():
+    third, wide = np.full((2, 2), 1 / 3), pl.MemoryDesc((2, 2), "f64")
+    x = pl.Memory.from_numpy(third, CPU, wide)
+    assert_same(functional.binary(x, 0.1, "add").to_numpy(), third + 0.1)
+    assert_same(functional.binary(2**40 + 1, x, "mul").to_numpy(), third * (2**40 + 1))
+    assert_same(functional.matmul(x, [[0.1, 0], [0, 0.7]]).to_numpy(), third * [0.1, 0.7])
+    assert_same(functional.reorder((third * [1, 2]).T, wide, engine=CPU), (third * [1, 2]).T)
+    attr = pl.Attr([pl.PostBinary("sub", wide)])
+    assert_same(functional.eltwise(x, "abs", attr=attr, post_op_0=third).to_numpy(), 0 * third)
+    assert_same(functional.binary(third, 0.1, "add", engine=CPU), np.float32(third) + np.float32(0.1))
+
+
+def test_an_operand_may_be_named_like_scales():
+    attr = pl.Attr([pl.PostFormula(lambda value, row_scales: value * row_scales, row_scales=pl.MemoryDesc((2,)))])
+    assert functional.eltwise([1, -2], "abs", attr=attr, post_op_0_row_scales=[3, 4], engine=CPU).tolist() == [3, 8]
+
+
+def test_indices_may_be_a_pyopencl_array(cpu_family):
+    indices = opencl_interop.array(pl.Memory.from_numpy(np.int32([2, 0]), cpu_family))
+    assert functional.gather([5, 6, 7], indices).get().tolist() == [7, 5]
+
+
 def test_memories_are_ordered_against_the_callers_stream(cpu_family):
     """Each step is long enough to be still queued when the next one is issued."""
     desc, stream = pl.MemoryDesc((1 << 20,)), pl.Stream(cpu_family)
@@ -185,8 +208,8 @@ X, ADD = np.ones((2, 3), "f4"), pl.Attr([pl.PostBinary("add", pl.MemoryDesc((1, 
         (X, {"attr": ADD}, r"operands given are \[\]; attr needs \['post_op_0'\]"),
         (X, {"post_op_0": X}, r"attr needs \[\]"),
         (X, {"attr": ADD, "post_op_0": X}, r"post_op_0 has dims \(2, 3\); attr describes it as \(1, 3\)"),
-        (X, {"attr": pl.Attr([pl.PostSum()])}, "dst must be a tensor if attr has a sum post-op"),
-        (X, {"dst": X}, "dst must be a tensor if attr has a sum post-op"),
+        (X, {"attr": pl.Attr([pl.PostSum()])}, "dst has type NoneType; it must be a tensor if attr has a sum post-op"),
+        (X, {"dst": X}, "dst has type ndarray; .* and else a MemoryDesc or None"),
         (X, {"attr": [pl.PostSum()]}, "attr has type list"),
         (X, {"engine": "cpu"}, "engine has type str"),
     ],
