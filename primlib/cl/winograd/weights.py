@@ -43,10 +43,13 @@ class Transformed:
         return MemoryDesc((positions, self.columns, self.channels | 1), "f32", f"Bac{self.width}b")
 
     def transform(self, values: np.ndarray) -> np.ndarray:
+        """A column at a time: that stays in cache, and is too small for BLAS to wake threads that would then spin."""
         both = np.kron(*(matrices(size).weights for size in self.sizes))
-        taps = np.zeros((*self.storage.dims[1:], TAPS * TAPS))
-        taps[:, : self.channels] = values.reshape(self.columns, self.channels, -1)
-        return np.tensordot(both, taps, (1, 2))
+        result = np.zeros(self.storage.dims, np.float32)
+        with np.errstate(all="ignore"):
+            for column, taps in enumerate(values.reshape(self.columns, self.channels, -1)):
+                result[:, column, : self.channels] = both @ taps.astype(np.float64).T
+        return result
 
     def target(self, name: str, device: Device) -> Tensor:
         is_large = device.family == "cpu" and self.storage.nbytes > device.cache / 3
