@@ -17,7 +17,7 @@ def is_opencl_array(tensor: object) -> bool:
 
 def as_array(tensor: Any, copy: bool = True) -> np.ndarray:
     """From DLPack, `__array__`, the buffer protocol or nested lists. With `copy=False` it is a view, or raises."""
-    if np.ma.is_masked(tensor):
+    if "numpy.ma" in sys.modules and np.ma.is_masked(tensor):  # without loading it
         raise InvalidArgument("array has masked elements; fill them first")
     try:
         if isinstance(tensor, np.ndarray):
@@ -25,7 +25,7 @@ def as_array(tensor: Any, copy: bool = True) -> np.ndarray:
         if isinstance(tensor, bytes):
             return np.frombuffer(tensor, np.uint8)
         if not copy:
-            return np.from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else np.asarray(memoryview(tensor))
+            return _shared(tensor) if hasattr(tensor, "__dlpack__") else np.asarray(memoryview(tensor))
         if is_opencl_array(tensor):
             return tensor.get()
         is_dlpack_only = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")
@@ -33,3 +33,11 @@ def as_array(tensor: Any, copy: bool = True) -> np.ndarray:
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         use = "a tensor" if copy else "a tensor that the host can share"
         raise InvalidArgument(f"array is not {use}: it has type {type(tensor).__name__}, and {error}") from None
+
+
+def _shared(tensor: Any) -> np.ndarray:
+    """DLPack lets a producer copy unless it is told not to. One that is too old to be told never copies."""
+    try:
+        return np.from_dlpack(tensor, copy=False)
+    except TypeError:
+        return np.from_dlpack(tensor)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from primlib.errors import InvalidArgument, check_choice
-from primlib.expr import Expr, variable
+from primlib.expr import Expr, check_formulas, variable
 from primlib.layout import MemoryDesc
 from primlib.post_ops import PostBinary, PostEltwise, PostFormula, PostOp, PostPrelu, PostSum
 from primlib.quant import Quant, Quants
@@ -19,8 +20,8 @@ FPMATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
 
 @dataclass(frozen=True)
 class Attr:
-    """An input stands for (x - zero point) * scale. The result goes through `post_ops` in order, in f32, and is
-    stored as value / scale + zero point. Any `fpmath` but "strict" lets f32 products use tf32.
+    """An input stands for (x - zero point) * scale. The result goes through `post_ops` in order, unrounded, and
+    is stored as value / scale + zero point. Any `fpmath` but "strict" lets f32 products use tf32.
     """
 
     post_ops: Sequence[PostOp] = ()
@@ -35,6 +36,7 @@ class Attr:
             raise InvalidArgument(f"post_ops is {self.post_ops!r}; it must list {kinds}")
         if len(self.post_ops) > MAX_POST_OPS:
             raise InvalidArgument(f"post_ops has {len(self.post_ops)} entries; the limit is {MAX_POST_OPS}")
+        check_formulas("post_ops", *(op.formula for op in self.post_ops if isinstance(op, PostFormula)))
         check_choice("fpmath", self.fpmath, FPMATH_MODES)
         vars(self).update({kind: Quants(kind, getattr(self, kind)) for kind in ("scales", "zero_points")})
         vars(self)["post_ops"] = tuple(self.post_ops)
@@ -64,6 +66,12 @@ class Attr:
             op.with_operands([descs[f"post_op_{i}{end}"] for end in op.operands]) for i, op in enumerate(self.post_ops)
         ]
         return replace(self, post_ops=ops)
+
+    def in_f32(self) -> Attr:
+        """With the constants that an f32 kernel sees."""
+        rounded = copy.copy(self)
+        vars(rounded)["post_ops"] = tuple(op.in_f32() for op in self.post_ops)
+        return rounded
 
     def dequantized(self, name: str, stored: Expr | None = None) -> Expr:
         """What the input `name` stands for."""

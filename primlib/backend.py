@@ -71,9 +71,12 @@ class Implementation:
     takes: Collection[str] = ()
 
     def plans(self, op: Op, attr: Attr, device: Any) -> Iterable[Any]:
-        for feature, reason in op.features().items():
+        features = op.features()
+        for feature, reason in features.items():
             require(feature in self.takes or (self.name.endswith(":ref") and feature in GENERIC_FEATURES), reason)
             require(feature != "f64" or device is None or device.has_f64, "the problem has f64; needs cl_khr_fp64")
+        if "f64" not in features:  # so that every engine compares against the same thresholds
+            op, attr = op.in_f32(), attr.in_f32()
         return self.planner(op, attr, device)
 
 

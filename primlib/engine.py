@@ -58,7 +58,7 @@ class Engine:
 
 
 def _parse_int(name: str, text: str, low: int) -> int:
-    return check_int(name, int(text) if text.isdecimal() else text, low)
+    return check_int(name, int(text) if text.isdecimal() and len(text) < 20 else text, low)
 
 
 def _open(kind: str, index: int, threads: int | None) -> Backend:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import numbers
+import reprlib
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -75,5 +76,6 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def check_type(name: str, value: Any, kind: type[T]) -> T:
     if not isinstance(value, kind):
-        raise InvalidArgument(f"{name} has type {type(value).__name__}; it must be {kind.__name__}")
+        shown = f", not {reprlib.repr(value)}" if isinstance(value, (str, numbers.Number)) else ""
+        raise InvalidArgument(f"{name} has type {type(value).__name__}; it must be {kind.__name__}{shown}")
     return value

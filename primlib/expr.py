@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import json
 import numbers
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -24,6 +25,7 @@ __all__ = [
 Value: TypeAlias = "Expr | float"
 
 JSON_VERSION = 1
+MAX_NODES = 20_000  # operations, variables and constants in one problem's formula, which also bounds its depth
 _TESTS = ("lt", "le", "eq", "ne", "and", "or")
 ARITY = {
     **dict.fromkeys(("variable", "constant"), 0),
@@ -34,6 +36,10 @@ ARITY = {
 }
 _LIVE: weakref.WeakValueDictionary[tuple[object, ...], Expr] = weakref.WeakValueDictionary()
 _LIVE_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit it locked
+    os.register_at_fork(
+        before=_LIVE_LOCK.acquire, after_in_parent=_LIVE_LOCK.release, after_in_child=_LIVE_LOCK.release
+    )
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Value], Expr]:
@@ -112,6 +118,8 @@ class Expr:
 
     def in_f32(self) -> Expr:
         """With the constants that an f32 kernel sees, so that the reference compares against the same thresholds."""
+        if all(node.op != "constant" or to_f32(node.number) == node.number for node in self.nodes()):
+            return self
         return self._with_leaves(lambda leaf: to_f32(leaf.number) if leaf.op == "constant" else leaf)
 
     def _with_leaves(self, replace: Callable[[Expr], Value]) -> Expr:
@@ -135,17 +143,30 @@ class Expr:
             for number, (op, args, leaf) in enumerate(stored["nodes"]):
                 nodes[number] = _checked(op, tuple(nodes[arg] for arg in args), str(leaf))
             return nodes[len(nodes) - 1]
-        except (ValueError, TypeError, KeyError, OverflowError) as error:
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             raise InvalidArgument(f"text is not a saved formula: {error}") from None
 
 
-def _checked(op: str, args: tuple[Value, ...], text: str = "") -> Expr:
-    """A node from a user or a file. It ends up in a kernel, so it may only be a known operation, a name or a number."""
-    if ARITY.get(op) != len(args):
-        raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
+def _checked(op: str, args: tuple[Expr, ...], text: str) -> Expr:
+    """A node from a file. It ends up in a kernel, so it may only be a known operation, a name or a number."""
+    _check_operation(op, args)
     if op == "variable" and not (text.isascii() and text.isidentifier()):
         raise InvalidArgument(f"a variable is named {text!r}; it must be an ASCII identifier")
     return call(op, *args) if args else variable(text) if op == "variable" else lift(float.fromhex(text))
+
+
+def _check_operation(op: str, args: tuple[Expr, ...]) -> None:
+    if ARITY.get(op) != len(args):
+        raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
+
+
+def check_formulas(what: str, *formulas: Expr) -> None:
+    """A user's, which may have been put together with `Expr` itself."""
+    nodes = [node for formula in formulas for node in formula.nodes()]
+    if len(nodes) > MAX_NODES:
+        raise InvalidArgument(f"{what} has {len(nodes)} operations, variables and constants; the limit is {MAX_NODES}")
+    for node in nodes:
+        _check_operation(node.op, node.args)
 
 
 def variable(name: str) -> Expr:
@@ -160,7 +181,10 @@ def lift(value: Value) -> Expr:
         raise InvalidArgument(f"a formula holds {value}; == and != compare whole formulas, so use equal or not_equal")
     if not isinstance(value, numbers.Real):
         raise InvalidArgument(f"a formula holds a {type(value).__name__}; it takes only numbers and other formulas")
-    return Expr("constant", text=float(value).hex())
+    try:
+        return Expr("constant", text=float(value).hex())
+    except OverflowError:
+        raise InvalidArgument("a formula holds a number past the range of f64") from None
 
 
 def _as_condition(value: Value) -> Expr:
@@ -215,6 +239,6 @@ def minimum(a: Value, b: Value) -> Expr:
     return where((lift(a) < b) | not_equal(a, a), a, b)
 
 
-def clamp(x: Expr, low: Value, high: Value) -> Expr:
+def clamp(x: Value, low: Value, high: Value) -> Expr:
     """NaN stays NaN."""
-    return where(x < low, low, where(x > high, high, x))
+    return where(lift(x) < low, low, where(lift(x) > high, high, x))

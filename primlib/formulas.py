@@ -207,6 +207,7 @@ def traced(what: str, function: Callable[..., Value] | Expr, names: Sequence[str
             function = lift(function(*map(e.variable, names), **{name: e.variable(name) for name in named}))
     except TypeError as error:
         raise InvalidArgument(f"{what} cannot be traced on {', '.join([*names, *named])}: {error}") from error
+    e.check_formulas(what, function)
     if unknown := [name for name in function.variables() if name not in (*names, *named)]:
         raise InvalidArgument(f"{what} reads {unknown[0]!r}; it may only read {', '.join([*names, *named])}")
-    return lift(function).in_f32()
+    return lift(function)

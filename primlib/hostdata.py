@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import math
+import os
+
 import numpy as np
 
 from primlib.dtypes import DTYPES, INT4
+from primlib.errors import OutOfMemory
 from primlib.layout import MemoryDesc
+
+HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+
+def check_fits_host(nbytes: int, what: object) -> None:
+    """The system may grant more than it has, and then kill the process that uses it."""
+    if nbytes > HOST_MEMORY:
+        raise OutOfMemory(f"{what} needs {nbytes} bytes on the host, which has {HOST_MEMORY}")
 
 
 def unpack(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
@@ -40,7 +41,7 @@ class MemoryDesc:
     _blocks: Blocks
     packing: ClassVar[Any] = None  # a packed layout's recipe
 
-    def __new__(cls, dims: Any = (), *args: Any, **kwargs: Any) -> MemoryDesc:
+    def __new__(cls, dims: Any = (), dtype: Any = "f32", layout: Any = None, strides: Any = None) -> MemoryDesc:
         is_open = cls is MemoryDesc and isinstance(dims, (tuple, list)) and any(size is None for size in dims)
         return super().__new__(RuntimeDesc if is_open else cls)
 
@@ -49,8 +50,6 @@ class MemoryDesc:
     ) -> None:
         dims = _check_sizes("dims", dims)
         check_choice("dtype", dtype, DTYPES)
-        if not 1 <= len(dims) <= MAX_RANK:
-            raise InvalidArgument(f"dims {dims} has rank {len(dims)}; it must be 1 to {MAX_RANK}")
         order: tuple[int, ...] = tuple(range(len(dims)))
         blocks: Blocks = ()
         if strides is not None:
@@ -92,6 +91,11 @@ class MemoryDesc:
     @property
     def is_any(self) -> bool:
         return not self.strides
+
+    @property
+    def block_strides(self) -> tuple[int, ...]:
+        """The step between whole blocks along each dim; between elements where a dim has none."""
+        return self.strides
 
     @cached_property
     def padded_dims(self) -> tuple[int, ...]:
@@ -217,8 +221,10 @@ class RuntimeDesc(MemoryDesc):
         return MemoryDesc(filled, self.dtype, *self._arguments)
 
     @property
-    def size(self) -> int:
+    def size(self) -> NoReturn:
         raise InvalidArgument(f"{self} has no size until its dims of None are known")
+
+    padded_dims = size  # type: ignore[assignment]
 
     @cached_property
     def _key(self) -> tuple[Any, ...]:
@@ -231,4 +237,6 @@ class RuntimeDesc(MemoryDesc):
 def _check_sizes(name: str, values: Any) -> tuple[int, ...]:
     if not (isinstance(values, (tuple, list, range)) or getattr(values, "ndim", None) == 1):
         raise InvalidArgument(f"{name} is {values!r}; it must be a sequence of integers")
+    if not 1 <= len(values) <= MAX_RANK:
+        raise InvalidArgument(f"{name} {reprlib.repr(values)} has rank {len(values)}; it must be 1 to {MAX_RANK}")
     return tuple(check_int(f"{name}[{axis}]", value, 0, MAX_ELEMENTS) for axis, value in enumerate(values))

@@ -14,7 +14,7 @@ from primlib.backend import Buffer
 from primlib.dtypes import DTYPES, INT4, convert, dtype_of
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
-from primlib.hostdata import pack, unpack
+from primlib.hostdata import check_fits_host, pack, unpack
 from primlib.layout import MemoryDesc
 
 
@@ -57,27 +57,37 @@ class Memory:
 
     def write(self, array: ArrayLike) -> None:
         """Replace the values, after the queued work that uses this memory. Floats are never rounded to integers."""
-        desc, values = self.desc, _storable(as_array(array), self.desc)
         if not self._buffer.writable:
             raise InvalidArgument("this memory shares a read-only array; it cannot be written")
+        self._check_staging()
+        desc, values = self.desc, _storable(as_array(array), self.desc)
         if desc.packing:
             with verbose.host_reorder("an array", desc):
                 values, desc = convert(desc.packing.transform(values), desc.packing.storage.dtype), desc.packing.storage
         if desc == MemoryDesc(desc.dims, desc.dtype) and desc.dtype not in INT4:
-            data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+            self._buffer.write(self._offset, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         else:
-            data = np.zeros(desc.nbytes, np.uint8) if desc.is_dense else self._buffer.read(self._offset, desc.nbytes)
             with verbose.host_reorder("an array", desc):
-                pack(values, data, desc)
-            if desc.overlaps_itself and unpack(data, desc).tobytes() != values.tobytes():
-                raise InvalidArgument(f"array has different values where the elements of {desc} share one place")
-        self._buffer.write(self._offset, data)
+                self._write_reordered(values, desc)
+
+    def _write_reordered(self, values: np.ndarray, desc: MemoryDesc) -> None:
+        buffer, offset = self._buffer, self._offset
+        if buffer.host is not None and not desc.overlaps_itself and desc.dtype not in INT4:
+            buffer.wait()
+            pack(values, buffer.host[offset:], desc)  # NumPy allows `values` to overlap it
+            return
+        data = np.zeros(desc.nbytes, np.uint8) if desc.is_dense else buffer.read(offset, desc.nbytes)
+        pack(values, data, desc)
+        if desc.overlaps_itself and unpack(data, desc).tobytes() != values.tobytes():
+            raise InvalidArgument(f"array has different values where the elements of {desc} share one place")
+        buffer.write(offset, data)
 
     def to_numpy(self, *, copy: bool = True) -> np.ndarray:
         """The values in logical dims, after pending writes. With `copy=False` a view of this memory, or it raises."""
         if self.desc.packing:
             raise InvalidArgument(f"this memory is {self.desc}; a packed layout cannot be read back")
         if copy:
+            self._check_staging()
             data = self._buffer.read(self._offset, self.desc.nbytes)
             is_plain = self.desc == MemoryDesc(self.desc.dims, self.desc.dtype)
             with contextlib.nullcontext() if is_plain else verbose.host_reorder(self.desc, "an array"):
@@ -89,15 +99,25 @@ class Memory:
         self._buffer.wait()
         return unpack(self._buffer.host[self._offset :], self.desc)
 
+    def _check_staging(self) -> None:
+        """A copy passes through the host as bytes and as an array, either of which may be the larger."""
+        check_fits_host(max(self.desc.nbytes, self.desc.size * DTYPES[self.desc.dtype].size), self)
+
+    @property
+    def _is_visible(self) -> bool:
+        """Whether a NumPy array can be a view of it."""
+        return self._buffer.host is not None and not self.desc.is_blocked and self.desc.dtype not in INT4
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """A view if the host can see this memory and strides describe it, and else a copy."""
-        is_visible = self._buffer.host is not None and not self.desc.is_blocked and self.desc.dtype not in INT4
-        values = self.to_numpy(copy=not is_visible if copy is None else copy)
+        values = self.to_numpy(copy=not self._is_visible if copy is None else copy)
         if copy is False and dtype is not None and np.dtype(dtype) != values.dtype:
             raise InvalidArgument(f"copy is False, but this memory is {self.desc.dtype} and dtype is {dtype}")
         return values.astype(dtype or values.dtype, copy=False)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if options.get("max_version") and options.get("copy") is None and not self._is_visible:
+            options["copy"] = True  # the consumer must be told of a copy, and NumPy flags only its own
         try:
             return self.__array__(copy=options.get("copy")).__dlpack__(**options)
         except InvalidArgument as error:
@@ -159,11 +179,13 @@ def _storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
         raise InvalidArgument(f"array has dtype {values.dtype}; it must hold real numbers of at most 64 bits")
     if values.dtype.name in ("int4", "uint4"):
         values = values.astype(np.int8)
-    if not target.is_float and values.dtype.kind not in "biu":
+    if target.is_float:
+        return convert(values, desc.dtype)
+    if values.dtype.kind not in "biu":
         raise InvalidArgument(f"array has dtype {values.dtype} and the memory is {desc.dtype}; round it first")
-    if not target.is_float and values.size and not target.lowest <= values.min() <= values.max() <= target.highest:
+    if values.size and not target.lowest <= values.min() <= values.max() <= target.highest:
         raise InvalidArgument(
             f"array has values from {values.min()} to {values.max()}; "
             f"{desc.dtype} holds {target.lowest} to {target.highest}"
         )
-    return convert(values, desc.dtype)
+    return (values.astype(np.int8) if desc.dtype in INT4 else values).astype(target.numpy, copy=False)

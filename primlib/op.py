@@ -11,11 +11,13 @@ from typing import Any, ClassVar, TypeVar
 from primlib.attr import Attr, PostSum
 from primlib.dtypes import DTYPES, INT4
 from primlib.errors import InvalidArgument, Unimplemented, check_type
+from primlib.expr import Expr, check_formulas
 from primlib.layout import MemoryDesc, RuntimeDesc
 
 Descs = Mapping[str, MemoryDesc]
 AnyOp = TypeVar("AnyOp", bound="Op")
 
+MAX_TENSORS = 8192  # of an op, and of its post-ops
 INFERRED: Any = None  # the default of a tensor that validation fills in, so that it is never None afterwards
 
 
@@ -46,6 +48,7 @@ class Op:
     own_choices: ClassVar[tuple[str, ...]] = ()  # parameters that may differ from the hint's
 
     def __post_init__(self) -> None:
+        _check_count(type(self).__name__, len(self.arguments))
         for argument in self.arguments:
             desc = getattr(self, argument.name)
             if desc is not None or not argument.optional:
@@ -57,6 +60,9 @@ class Op:
                 if isinstance(desc, RuntimeDesc) and not self.takes_runtime_dims:
                     raise Unimplemented(f"{argument.name} is {desc}; only matmul and reorder take run-time dims")
         self.validate()
+        for name, value in self.parameters.items():
+            if isinstance(value, Expr):
+                check_formulas(name, value)
         self._share_layouts()
 
     def validate(self) -> None:
@@ -82,15 +88,14 @@ class Op:
 
     def with_descs(self: AnyOp, descs: Descs) -> AnyOp:
         """The same problem, with `descs` in place of the arguments whose layout is "any"."""
-        op = copy.copy(self)
-        vars(op).update({name: descs[name] for name, desc in self.descs.items() if desc.is_any and name in descs})
+        chosen = {name: descs[name] for name, desc in self.descs.items() if desc.is_any and name in descs}
+        op = self._with(chosen)
         op._share_layouts()
         return op
 
     def with_any(self: AnyOp, *names: str) -> AnyOp:
         """The same problem, with the layouts of these arguments left to the implementation."""
-        op = copy.copy(self)
-        vars(op).update({name: self.descs[name].with_layout("any") for name in names})
+        op = self._with({name: getattr(self, name).with_layout("any") for name in names})
         op._share_layouts()
         return op
 
@@ -108,16 +113,22 @@ class Op:
         for name, desc in shared.items():
             if desc.dims != expected.descs[name].dims:
                 raise InvalidArgument(f"{name} has dims {desc.dims}; the hint needs {expected.descs[name].dims}")
-        op = copy.copy(self)
-        vars(op).update({name: desc.like(expected.descs[name]) for name, desc in shared.items() if desc.is_any})
-        if "workspace" in shared:
-            vars(op)["workspace"] = expected.descs["workspace"]
-        return op
+        adopted = {name: desc.like(expected.descs[name]) for name, desc in shared.items() if desc.is_any}
+        return self._with(adopted | ({"workspace": expected.descs["workspace"]} if "workspace" in shared else {}))
 
     def with_runtime(self: AnyOp, runtime: Mapping[str, Iterable[int]]) -> AnyOp:
         """The same problem, for planners that can keep these dims' sizes out of their source."""
+        return self._with({"runtime": {name: chosen for name, dims in runtime.items() if (chosen := frozenset(dims))}})
+
+    def in_f32(self: AnyOp) -> AnyOp:
+        """The same problem, with the constants that an f32 kernel sees in its semiring."""
+        semiring = getattr(self, "semiring", None)
+        return self._with({"semiring": semiring.in_f32()}) if semiring else self
+
+    def _with(self: AnyOp, changes: Mapping[str, Any]) -> AnyOp:
+        """A copy that is not validated again."""
         op = copy.copy(self)
-        vars(op)["runtime"] = {name: chosen for name, dims in runtime.items() if (chosen := frozenset(dims))}
+        vars(op).update(changes)
         return op
 
     def features(self) -> dict[str, str]:
@@ -143,6 +154,7 @@ class Op:
         kind, dst = type(self).__name__, self.descs[self.outputs[0].name]
         if attr.post_ops and not self.takes_post_ops:
             raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {kind} takes none")
+        _check_count("attr", len(attr.operands))
         for name, desc in attr.operands.items():
             check_broadcast(name, desc, dst.dims)
             if desc.packing:
@@ -181,7 +193,10 @@ class Op:
         """Fill in a tensor that was left out, with layout "any", or check the dims of one that was given."""
         given = getattr(self, name)
         if given is None:
-            vars(self)[name] = MemoryDesc(dims, dtype, "any")
+            try:
+                vars(self)[name] = MemoryDesc(dims, dtype, "any")
+            except InvalidArgument as error:
+                raise InvalidArgument(f"the inferred {name}: {error}") from None
         elif given.dims != tuple(dims):
             raise InvalidArgument(f"{name} has dims {given.dims}; the other arguments need {tuple(dims)}")
 
@@ -202,6 +217,11 @@ class Op:
     def __str__(self) -> str:
         items = [item for item in {**self.descs, **self.parameters}.items() if item != ("semiring", None)]
         return " ".join([type(self).__name__, *(f"{name}={value}".replace(" ", "") for name, value in items)])
+
+
+def _check_count(owner: str, tensors: int) -> None:
+    if tensors > MAX_TENSORS:
+        raise InvalidArgument(f"{owner} has {tensors} tensors; the limit is {MAX_TENSORS}")
 
 
 def check_broadcast(name: str, desc: MemoryDesc, dims: tuple[int, ...], target: str = "dst") -> None:

@@ -25,6 +25,9 @@ class Packing(Protocol):
 class PackedDesc(MemoryDesc):
     """Its dims and type are the logical ones. It has a size of its own, and no element has an address."""
 
+    def __new__(cls, *arguments: Any, **named: Any) -> PackedDesc:
+        return object.__new__(cls)
+
     def __init__(self, dims: Sequence[int], dtype: str, packing: Packing) -> None:
         super().__init__(dims, dtype)
         vars(self).update(packing=packing, nbytes=packing.storage.nbytes)

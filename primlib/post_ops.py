@@ -23,6 +23,10 @@ class PostOp:
         """The same post-op on other descriptors, given in the order of `operands`."""
         return replace(self, **dict(zip(("desc", "condition"), descs)))  # type: ignore[type-var]
 
+    def in_f32(self) -> PostOp:
+        """With the constants that an f32 kernel sees."""
+        return self
+
     def apply(self, value: Expr, name: str) -> Expr:
         """The new value, over variables that start with this post-op's `name`."""
         raise NotImplementedError
@@ -136,6 +140,10 @@ class PostFormula(PostOp):
 
     def with_operands(self, descs: Sequence[MemoryDesc]) -> PostOp:
         return PostFormula(self.formula, **dict(zip(dict(self.descs), descs)))
+
+    def in_f32(self) -> PostOp:
+        rounded = self.formula.in_f32()
+        return self if rounded is self.formula else PostFormula(rounded, **dict(self.descs))
 
     def apply(self, value: Expr, name: str) -> Expr:
         return self.formula.substitute(value=value, **{own: variable(f"{name}_{own}") for own, _ in self.descs})

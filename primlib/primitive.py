@@ -17,7 +17,7 @@ from primlib.attr import Attr, PostSum
 from primlib.backend import Executable, Plan, RefusedMidway
 from primlib.dispatch import decide, label
 from primlib.engine import Engine
-from primlib.errors import DeviceError, InvalidArgument, Refused, Unimplemented, check_choice, check_type
+from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Refused, Unimplemented, check_choice, check_type
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
 from primlib.op import Descs, Op
@@ -27,6 +27,10 @@ from primlib.stream import Stream, Timer
 
 SCRATCH_ALIGNMENT = 64
 MAX_SHAPES = 256  # that a primitive with run-time dims keeps its plans for
+
+
+class _NoScratch(Exception):
+    """A plan's scratch does not fit the device. Another plan's may."""
 
 
 class PrimitiveDesc:
@@ -183,20 +187,32 @@ class Primitive:
         with stream._lock:
             while True:
                 executable, scratch = self._current
-                if scratch:
-                    fits = scratchpad and scratch <= self.pd.scratchpad_size  # a fallback may need more
-                    memories["scratchpad"] = scratchpad if scratchpad and fits else stream._scratchpad(scratch)
                 try:
+                    if scratch:
+                        memories["scratchpad"] = self._scratchpad(stream, scratch, scratchpad)
                     if stream._profile:
                         return stream._run_timed(self, executable, memories)
                     executable.run(stream._queue, memories)
                     return None
+                except _NoScratch as error:
+                    if self.pd._forced or not self._fall_back(executable, error):
+                        raise OutOfMemory(*error.args) from None
                 except DeviceError as error:
                     error.impl = self.impl_name
                     spoiled = isinstance(error, RefusedMidway) and self._reads_outputs(memories)
                     may_fall_back = isinstance(error, Refused) and not self.pd._forced and not spoiled
                     if not (may_fall_back and self._fall_back(executable, error)):
                         raise
+                except MemoryError as error:  # NumPy's, as well as our own
+                    raise OutOfMemory(f"{self.impl_name}: {error}") from None
+
+    def _scratchpad(self, stream: Stream, nbytes: int, given: Memory | None) -> Memory:
+        if given and nbytes <= self.pd.scratchpad_size:  # a fallback may need more
+            return given
+        try:
+            return stream._scratchpad(nbytes)
+        except OutOfMemory as error:
+            raise _NoScratch(f"the scratch of {self.impl_name}: {error}") from None
 
     def _is_in_place(self, memories: dict[str, Memory]) -> bool:
         pairs = ((name, source) for name, source in self._outputs if source in memories)
@@ -205,7 +221,7 @@ class Primitive:
     def _reads_outputs(self, memories: dict[str, Memory]) -> bool:
         return self._is_in_place(memories) or any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
 
-    def _fall_back(self, refused: Executable, refusal: DeviceError) -> bool:
+    def _fall_back(self, refused: Executable, refusal: Exception) -> bool:
         with self._fallback_lock:
             if self._current[0] is refused:
                 variant = next(self._untried, None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,9 +27,9 @@ def typical(op: Op, attr: Attr) -> tuple[Op, Attr]:
         return desc.at([TYPICAL_BATCH] * (desc.ndim - 2) + [TYPICAL_SIZE] * min(2, desc.ndim))
 
     op, attr = _with_layouts(op, attr)
-    example = copy.copy(op)
-    vars(example).update(_filled(op.descs, fill))
-    return example.with_runtime(_open_dims(op)), attr.with_operands(_filled(attr.operands, fill))
+    return op._with(_filled(op.descs, fill)).with_runtime(_open_dims(op)), attr.with_operands(
+        _filled(attr.operands, fill)
+    )
 
 
 def declared(op: Op, attr: Attr, planned: Descs) -> Descs:
@@ -49,9 +48,8 @@ def actual(op: Op, attr: Attr, descs: Descs, passed: Descs) -> tuple[Op, Attr]:
         return desc.at(passed[name].dims)
 
     op, attr = _with_layouts(op.with_descs(descs), attr)
-    return replace(op, **_filled(op.descs, fill)).with_runtime(_open_dims(op)), attr.with_operands(
-        _filled(attr.operands, fill)
-    )
+    sized = replace(op, **_filled(op.descs, fill))
+    return sized.with_runtime(_open_dims(op)), attr.with_operands(_filled(attr.operands, fill))
 
 
 def _with_layouts(op: Op, attr: Attr) -> tuple[Op, Attr]:

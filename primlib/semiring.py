@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -38,6 +39,12 @@ class Semiring:
     def step(self) -> Expr:
         """`total` with the product of `a` and `b` merged in."""
         return self.merge.substitute(a=variable("total"), b=self.product)
+
+    def in_f32(self) -> Semiring:
+        """With the constants that an f32 kernel sees."""
+        rounded = copy.copy(self)
+        vars(rounded).update(merge=self.merge.in_f32(), product=self.product.in_f32())
+        return rounded
 
     def __str__(self) -> str:
         return self.name

@@ -73,6 +73,7 @@ class Stream:
     def _scratchpad(self, nbytes: int) -> Memory:
         """The scratch that this stream's primitives take turns with. It only grows."""
         if self._scratch is None or self._scratch.desc.nbytes < nbytes:
+            self._scratch = None  # so that the old and the new need not fit together
             self._scratch = Memory(MemoryDesc((nbytes,), "u8"), self.engine)
         return self._scratch
 

@@ -7,6 +7,7 @@ import re
 from primlib.errors import InvalidArgument
 
 LETTERS = "abcdefghijkl"
+MAX_BLOCKS = 12  # as in oneDNN
 Blocks = tuple[tuple[int, int], ...]  # (dim, size), outermost first
 
 _ALIAS_ORDERS = ("ncdhw", "goidhw", "tnc", "ldnc", "ldigo", "x")
@@ -18,6 +19,8 @@ def parse_tag(tag: str, ndim: int) -> tuple[tuple[int, ...], Blocks]:
     if not match:
         raise InvalidArgument(f"layout {tag!r} is not a tag; tags look like 'abcd', 'nhwc' or 'aBcd16b'")
     outer, blocks = match[1], re.findall(r"([0-9]+)([a-z])", match[2])
+    if len(blocks) > MAX_BLOCKS:
+        raise InvalidArgument(f"layout {tag!r} has {len(blocks)} blocks; the limit is {MAX_BLOCKS}")
     if "x" in outer and outer != "x":
         named = max((LETTERS.find(letter) for letter in outer.lower()), default=0)
         beyond = LETTERS[ndim:]

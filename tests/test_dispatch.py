@@ -51,7 +51,7 @@ def test_a_problem_that_all_decline_is_unimplemented(listed):
 
 @pytest.mark.parametrize("name", ["engine", "op", "attr", "hint"])
 def test_an_argument_of_the_wrong_type_is_named(name):
-    with pytest.raises(pl.InvalidArgument, match=f"{name} has type str"):
+    with pytest.raises(pl.InvalidArgument, match=f"{name} has type str; it must be .*, not 'cpu'"):
         pl.PrimitiveDesc(**{"engine": pl.Engine("cpu"), "op": copy_op(), name: "cpu"})
 
 

@@ -1,4 +1,6 @@
+import ctypes
 import gc
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import primlib as pl
+from primlib.interop import opencl
 from tests.strategies import layouts
 
 BASE = np.arange(24, dtype="f4").reshape(4, 6)
@@ -166,6 +169,13 @@ def test_a_shared_memory_can_be_written_from_its_own_array(host):
     assert_array_equal(array, [0, *range(999)])
 
 
+def test_a_shared_memory_can_be_written_with_its_own_transpose(host):
+    array = np.arange(10000, dtype="f4").reshape(100, 100)
+    expected = array.T.copy()
+    pl.Memory.from_numpy(array.T, host, copy=False).write(array)
+    assert_array_equal(array, expected)
+
+
 def test_a_read_only_array_stays_so(host):
     memory = pl.Memory.from_numpy(np.frombuffer(BASE.tobytes(), "f4"), host, copy=False)
     assert not memory.to_numpy(copy=False).flags.writeable
@@ -178,3 +188,25 @@ def test_to_numpy_raises_rather_than_copy():
         pl.Memory.from_numpy(BASE, pl.Engine("opencl")).to_numpy(copy=False)
     with pytest.raises(pl.InvalidArgument, match="blocked layout"):
         pl.Memory(pl.MemoryDesc((2, 16), layout="Ba8b"), pl.Engine("cpu")).to_numpy(copy=False)
+
+
+def test_dlpack_never_hides_a_copy(cpu_family):
+    device, host = (pl.Memory.from_numpy(BASE.copy(), cpu_family, copy=copy) for copy in (True, False))
+    with pytest.raises(pl.InvalidArgument, match="that the host can share"):
+        pl.Memory.from_numpy(device, cpu_family, copy=False)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    for memory, is_copied in (device, True), (host, False):
+        capsule = memory.__dlpack__(max_version=(1, 0))
+        flags = ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24)
+        assert bool(flags.value & 2) == is_copied
+
+
+def test_an_exported_slice_keeps_its_host_array_alive(cpu_family):
+    owner = BASE.copy()
+    watch, row = weakref.ref(owner), opencl.array(pl.Memory.from_numpy(owner, cpu_family, copy=False))[1]
+    del owner
+    gc.collect()
+    assert watch() is not None
+    assert_array_equal(row.get(), BASE[1])

@@ -47,6 +47,8 @@ def test_a_users_formula_may_name_an_operand_like_a_keyword(engine):
         (lambda: pl.PostFormula(lambda v, w: v), "function cannot be traced on value"),
         (lambda: pl.PostFormula(pl.expr.variable("src")), "function reads 'src'; it may only read value"),
         (lambda: pl.PostFormula(lambda v, **_: v, **{"a;b": M((1,))}), "an operand is named 'a;b'"),
+        (lambda: pl.PostFormula(lambda v: pl.expr.Expr("sinh", (v,))), "no operation 'sinh'"),
+        (lambda: pl.PostFormula(lambda v: v + 10**400), "past the range of f64"),
         (lambda: pl.PostBinary("select", M((1,))), "condition has type NoneType"),
         (lambda: pl.PostBinary("add", M((1,)), M((1,))), "only select takes one"),
         (lambda: apply(pl.Engine("cpu"), pl.PostSum(dtype="u8")), "dst must be s8 or u8, not f32"),
@@ -56,3 +58,9 @@ def test_a_users_formula_may_name_an_operand_like_a_keyword(engine):
 def test_a_bad_post_op_is_named(make, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         make()
+
+
+def test_a_formulas_constants_have_the_precision_of_the_problem(engine):
+    post_op, x = pl.PostFormula(lambda v: pl.expr.where(v > 0.1, v + 0.1, 0)), np.float32([0.1, 1])
+    assert apply(engine, post_op, "f64", x).tolist() == [float(x[0]) + 0.1, 1.1]
+    assert apply(pl.Engine("cpu"), post_op, "f32", x)[0] == 0

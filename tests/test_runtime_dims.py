@@ -1,6 +1,7 @@
 """Descriptors with dims of None."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,25 +11,32 @@ import primlib as pl
 M = pl.MemoryDesc
 
 
-def execute(primitive, dims, **arrays):
+def execute(primitive, dims, stream=None, **arrays):
     engine, descs = primitive.pd.engine, primitive.pd.descs
     memories = {
         name: pl.Memory.from_numpy(array, engine, M(np.shape(array), descs[name].dtype, descs[name].layout))
         for name, array in arrays.items()
     }
     dst = pl.Memory(M(dims, descs["dst"].dtype, descs["dst"].layout), engine)
-    primitive.execute(pl.Stream(engine), dst=dst, **memories)
+    primitive.execute(stream or pl.Stream(engine), dst=dst, **memories)
     return dst.to_numpy()
 
 
-def test_rows_at_run_time_with_weights_in_the_kernels_layout(engine):
+def test_threads_choose_rows_at_run_time_with_weights_in_the_kernels_layout(engine):
     op = pl.Matmul(M((None, 20)), M((20, 24), layout="any"))
     pd = pl.PrimitiveDesc(engine, op, pl.Attr([pl.PostBinary("add", M((None, 1)))]))
     assert pd.descs["dst"] == M((None, 24)) and not pd.descs["weights"].is_any
-    primitive, rng = pl.Primitive(pd), np.random.default_rng(0)
-    for rows in 5, 0, 131:
-        a, b, c = (rng.integers(-4, 5, dims) for dims in [(rows, 20), (20, 24), (rows, 1)])
-        np.testing.assert_array_equal(execute(primitive, (rows, 24), src=a, weights=b, post_op_0=c), a @ b + c)
+    primitive, shared = pl.Primitive(pd), pl.Stream(engine)
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        for rows in rng.permutation([5, 0, 131] * 4):
+            a, b, c = (rng.integers(-4, 5, dims) for dims in [(rows, 20), (20, 24), (rows, 1)])
+            got = execute(primitive, (rows, 24), shared if seed % 2 else None, src=a, weights=b, post_op_0=c)
+            np.testing.assert_array_equal(got, a @ b + c)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
 
 
 def test_a_reorder_with_scales_along_a_run_time_dim(engine):

@@ -72,3 +72,10 @@ def test_a_users_semiring_is_a_value():
         pl.Semiring(min, max, 0)
     with pytest.raises(pl.InvalidArgument, match="semiring is 'tropical'; it must be one of plus_times, min_plus"):
         pl.Matmul(M((1, 1)), M((1, 1)), semiring="tropical")
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("f64", 1), ("f32", 0)])
+def test_constants_have_the_precision_of_the_problem(dtype, expected):
+    counting = pl.Semiring(lambda a, b: a + b, lambda a, b: a * b > 0.1, 0)
+    pd = pl.PrimitiveDesc(pl.Engine("cpu"), pl.Matmul(M((1, 1), dtype), M((1, 1), dtype), semiring=counting))
+    assert run(pd, src=np.float32([[0.1]]), weights=[[1]])["dst"] == expected

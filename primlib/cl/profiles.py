@@ -21,6 +21,7 @@ from primlib.op import Op
 
 KB, MB, GB = 2**10, 2**20, 2**30
 VERSION = 1  # of a saved profile
+MAX_BYTES = 2**20  # of its file
 _FIELDS = [field for field in dataclasses.fields(Device) if field.name != "fault"]
 
 
@@ -96,7 +97,7 @@ def profile_engine(name: str) -> Engine:
         raise InvalidArgument(f"device profile is {name!r}; it must be one of {', '.join(PROFILES)}, or a file")
     try:
         return Engine._on(ProfileBackend(_read(Path(path), index)))
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, OSError) as error:
         raise InvalidArgument(f"{path} is not a device profile of `primlib devices --json`: {error}") from None
 
 
@@ -107,7 +108,10 @@ def profiles_json(backends: Iterable[Any]) -> dict[str, Any]:
 
 
 def _read(path: Path, index: int) -> Device:
-    content = check_type("its content", json.loads(path.read_text(encoding="utf-8-sig")), dict)
+    with path.open("rb") as file:
+        if len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise InvalidArgument(f"it is longer than the limit of {MAX_BYTES} bytes")
+    content = check_type("its content", json.loads(text), dict)
     check_int("version", content.get("version"), VERSION, VERSION)
     devices = check_type("devices", content.get("devices"), list)
     if index >= len(devices):

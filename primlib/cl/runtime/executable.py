@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from primlib.backend import RefusedMidway
-from primlib.cl.render import ALIGNMENT, kernel_name, render
+from primlib.cl.plan import ALIGNMENT
+from primlib.cl.render import kernel_name, render
 from primlib.cl.runtime.buffer import Queue, elapsed_ms
 from primlib.cl.runtime.compiler import Compiler
 from primlib.cl.runtime.driver import check_process, cl, keep_in_forks, translate

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 import primlib as pl
 from primlib.cl.runtime.driver import cl
 from primlib.errors import Refused
-from tests.cl.handwritten import DESC, SIZE, VALUES, copy_op, execute, install, launch, plan
+from primlib.interop import opencl
+from tests.cl.handwritten import DESC, SIZE, VALUES, copy_op, execute, finish_compiling, install, launch, plan
 
 DOUBLE = "dst[i] = 2 * src[i];"
 TOO_WIDE = launch(DOUBLE, group=1 << 20)
@@ -199,10 +200,13 @@ def test_queued_work_outlives_its_primitive_and_inputs(primitive, cpu_family, he
     assert_array_equal(clutter[0].to_numpy(), -VALUES)
 
 
-@pytest.mark.parametrize("access", ["write src", "read dst", "drop shared src"])
+@pytest.mark.parametrize("access", ["write src", "read dst", "drop shared src", "drop the user's src"])
 def test_host_access_waits_for_queued_work(primitive, cpu_family, held_stream, access):
     stream, release = held_stream
     memories = {"src": pl.Memory.from_numpy(VALUES.copy(), cpu_family, copy="shared" not in access)}
+    if "user" in access:
+        flags = cl.mem_flags.USE_HOST_PTR
+        memories["src"] = opencl.memory(cl.Buffer(cpu_family.backend.context, flags, hostbuf=VALUES.copy()), DESC)
     dst = pl.Memory(DESC, cpu_family)
     primitive(only=[plan(DOUBLE)]).execute(stream, dst=dst, **memories)
     actions = {"write src": lambda: memories["src"].write(-VALUES), "read dst": dst.to_numpy}
@@ -213,6 +217,22 @@ def test_host_access_waits_for_queued_work(primitive, cpu_family, held_stream, a
         pending.result()
     assert not early
     assert_array_equal(dst.to_numpy(), 2 * VALUES)
+
+
+def test_executions_and_streams_leave_nothing_behind(primitive, cpu_family):
+    reversing = primitive(only=[through_scratch(64)])
+    src, dst = pl.Memory.from_numpy(VALUES, cpu_family), pl.Memory(DESC, cpu_family)
+
+    def objects_after(rounds):
+        for _ in range(rounds):
+            reversing.execute(stream := pl.Stream(cpu_family), src=src, dst=dst)
+            stream.wait()
+        gc.collect()
+        return len(gc.get_objects())
+
+    finish_compiling()
+    before = objects_after(5)
+    assert objects_after(500) - before < 250
 
 
 def test_a_misaligned_view_gets_a_build_that_assumes_nothing(gpu_family):
