@@ -9,6 +9,7 @@ import inspect
 import json
 import numbers
 import os
+import reprlib
 import threading
 import weakref
 from collections.abc import Callable
@@ -147,15 +148,15 @@ class Expr:
             raise InvalidArgument(f"text is not a saved formula: {error}") from None
 
 
-def _checked(op: str, args: tuple[Expr, ...], text: str) -> Expr:
-    """A node from a file. It ends up in a kernel, so it may only be a known operation, a name or a number."""
+def _checked(op: str, args: tuple[Value, ...], text: str = "") -> Expr:
+    """A node from a user or a file. It ends up in a kernel, so it may only be a known operation, a name or a number."""
     _check_operation(op, args)
     if op == "variable" and not (text.isascii() and text.isidentifier()):
         raise InvalidArgument(f"a variable is named {text!r}; it must be an ASCII identifier")
     return call(op, *args) if args else variable(text) if op == "variable" else lift(float.fromhex(text))
 
 
-def _check_operation(op: str, args: tuple[Expr, ...]) -> None:
+def _check_operation(op: str, args: tuple[Value, ...]) -> None:
     if ARITY.get(op) != len(args):
         raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
 
@@ -184,7 +185,7 @@ def lift(value: Value) -> Expr:
     try:
         return Expr("constant", text=float(value).hex())
     except OverflowError:
-        raise InvalidArgument("a formula holds a number past the range of f64") from None
+        raise InvalidArgument(f"a formula holds {reprlib.repr(value)}; it must be within the range of f64") from None
 
 
 def _as_condition(value: Value) -> Expr:
@@ -205,8 +206,8 @@ def trace(function: Callable[..., Value]) -> Expr:
     return lift(function(*map(variable, inspect.signature(function).parameters)))
 
 
-def _function(op: str) -> Callable[[Value], Expr]:
-    return lambda x: call(op, x)
+def _function(op: str) -> Callable[..., Expr]:
+    return lambda x, *extra: _checked(op, (x, *extra))
 
 
 sqrt, exp, expm1, log, log1p = map(_function, ("sqrt", "exp", "expm1", "log", "log1p"))

@@ -224,7 +224,7 @@ class RuntimeDesc(MemoryDesc):
     def size(self) -> NoReturn:
         raise InvalidArgument(f"{self} has no size until its dims of None are known")
 
-    padded_dims = size  # type: ignore[assignment]
+    padded_dims = size
 
     @cached_property
     def _key(self) -> tuple[Any, ...]:
