@@ -184,7 +184,12 @@ class Index:
         return self._text
 
     def __hash__(self) -> int:
-        return hash(self._text)
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Not that of the text, which is the same for every value of a launch's scalars."""
+        return hash((self.constant, self.terms))
 
     @cached_property
     def _text(self) -> str:

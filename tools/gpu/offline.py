@@ -38,7 +38,7 @@ def for_nvidia(launch: Launch) -> Resources:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.ptx").write_text(ptx)
         log = _run(f"ptxas -v -arch=sm_90a {launch.options.replace('-cl-nv-', '-')} k.ptx -o k.cubin", cwd=folder)
-        code = _run("nvdisasm -c k.cubin", cwd=folder)
+        code = _run("nvdisasm -c -ndf k.cubin", cwd=folder)
     figures = (_total(pattern, log) for pattern in (r"Used (\d+) reg", r"(\d+) bytes stack", r"(\d+) bytes smem"))
     return Resources(*figures, _hottest_loop(code))
 
