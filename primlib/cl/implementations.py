@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
+from primlib.attr import Attr
 from primlib.backend import Implementation
 from primlib.cl.attention.generic import attention_ref
 from primlib.cl.attention.panel_cpu import attention_cpu
@@ -10,6 +14,7 @@ from primlib.cl.conv.depthwise_gpu import backward_data_depthwise, backward_weig
 from primlib.cl.conv.direct_cpu import direct_cpu
 from primlib.cl.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.conv.implicit_gpu import conv_mma, conv_tiled
+from primlib.cl.device import Device
 from primlib.cl.elementwise import formula, gather, movement, random, resampling
 from primlib.cl.elementwise.halves import reorder_halves
 from primlib.cl.elementwise.runtime import reorder_runtime
@@ -23,6 +28,7 @@ from primlib.cl.matmul.generic import matmul_ref
 from primlib.cl.matmul.panel_cpu import panel_cpu
 from primlib.cl.matmul.runtime_cpu import runtime_cpu
 from primlib.cl.matmul.tiled_gpu import matmul_mma, matmul_tiled
+from primlib.cl.plan import Plan
 from primlib.cl.pool.generic import pool_backward_ref, pool_forward_ref
 from primlib.cl.pool.vector_cpu import pool_backward_cpu, pool_forward_cpu
 from primlib.cl.pool.vector_gpu import pool_backward_gpu, pool_forward_gpu
@@ -33,6 +39,7 @@ from primlib.cl.winograd.gpu import winograd_gpu
 from primlib.cl.winograd.gradient import winograd_gradient_cpu
 from primlib.cl.winograd.weights import reorder_winograd
 from primlib.op import Op
+from primlib.planning import require
 from primlib.primitives.attention import Attention
 from primlib.primitives.binary import Binary
 from primlib.primitives.concat import Concat
@@ -63,7 +70,7 @@ from primlib.primitives.sum import Sum
 
 _DENSE_CONV = [conv_mma, conv_tiled, direct_cpu]
 
-IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
+_LISTS: dict[type[Op], list[Implementation]] = {
     ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, *_DENSE_CONV, forward_ref],
     ConvBackwardData: [winograd_cpu, winograd_gpu, backward_data_depthwise, *_DENSE_CONV, backward_data_ref],
     ConvBackwardWeights: [winograd_gradient_cpu, backward_weights_depthwise, *_DENSE_CONV, backward_weights_ref],
@@ -107,3 +114,19 @@ IMPLEMENTATIONS: dict[type[Op], list[Implementation]] = {
     ResamplingBackward: vector_then_generic("resampling", resampling.backward),
     Random: vector_then_generic("random", random.describe),
 }
+
+
+def _within_limits(implementation: Implementation) -> Implementation:
+    """Post-ops can bring more operands than a GPU's kernel takes. A CPU's driver states such a limit, but has none."""
+
+    def planner(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        for plan in implementation.planner(op, attr, device):
+            needed = 0 if device.is_cpu else max((launch.parameter_bytes for launch in plan.launches), default=0)
+            limit = device.max_parameters
+            require(needed <= limit, f"a kernel has {needed} bytes of arguments; the device takes at most {limit}")
+            yield plan
+
+    return replace(implementation, planner=planner)
+
+
+IMPLEMENTATIONS = {kind: [_within_limits(each) for each in listed] for kind, listed in _LISTS.items()}

@@ -75,6 +75,11 @@ class Launch:
         return "double" if any(tensor.desc.dtype == "f64" for tensor in self.tensors) else "float"
 
     @property
+    def parameter_bytes(self) -> int:
+        """A tensor is a pointer and an offset."""
+        return 16 * len(self.tensors) + (4 if self.index_type == "uint" else 8) * len(self.scalars)
+
+    @property
     def index_type(self) -> str:
         """A broadcast tensor has more elements than its span, and windows reach well past the end of a dim."""
         descs = (tensor.desc for tensor in self.tensors)

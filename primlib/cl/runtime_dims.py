@@ -51,7 +51,7 @@ def opened(tensor: Tensor, runtime: Collection[int], broadcast: Collection[int] 
         return tensor
     factors = [known_factor(size) if dim in runtime else size for dim, size in enumerate(desc.dims)]
     strides: list[Index | int] = []
-    for dim, stride in enumerate(desc.strides):
+    for dim, stride in enumerate(desc.block_strides):
         inside = desc._order[desc._order.index(dim) + 1 :]
         stride *= desc.dims[dim] > 1 or (dim in runtime and dim not in broadcast)
         if any(other in runtime for other in inside) and (stride or dim in runtime):

@@ -121,3 +121,10 @@ def test_a_window_has_room_past_the_end_of_a_long_dim(length, index_type):
     op = pl.PoolForward(pl.MemoryDesc((1, 1, length)), algorithm="avg_include_padding", kernel=2, strides=2**28)
     pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(DEVICES[0])), op)
     assert pd._plan.launches[0].index_type == index_type
+
+
+def test_a_kernel_with_more_arguments_than_the_device_takes_is_declined():
+    desc, engine = pl.MemoryDesc((8, 8)), pl.Engine._on(ProfileBackend(PROFILES["mi210"]))
+    pl.PrimitiveDesc(engine, pl.Matmul(desc, desc), pl.Attr([pl.PostBinary("add", desc)] * 32))
+    with pytest.raises(pl.Unimplemented, match="1080 bytes of arguments; the device takes at most 1024"):
+        pl.PrimitiveDesc(engine, pl.Matmul(desc, desc), pl.Attr([pl.PostBinary("select", desc, desc)] * 32))

@@ -12,7 +12,7 @@ from primlib.cl.elementwise.part import Kernels, Moved, Part, axes
 from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Index, var
 from primlib.cl.plan import SMALL_INDEX, Tensor
-from primlib.expr import Expr, equal, variable, where
+from primlib.expr import Expr, equal, lift, variable, where
 from primlib.op import Descs
 from primlib.primitives.resampling import Resampling, ResamplingBackward, ResamplingForward
 
@@ -34,6 +34,8 @@ class Reach(NamedTuple):
 
 
 def forward(op: ResamplingForward, attr: Attr, descs: Descs, device: Device) -> Kernels:
+    if not op.dst.size:
+        return []
     x = axes(descs["dst"])
     shares: dict[str, tuple[Index, int]] = {}
     places = [[axis] for axis in x]
@@ -58,6 +60,8 @@ def forward(op: ResamplingForward, attr: Attr, descs: Descs, device: Device) -> 
 
 
 def backward(op: ResamplingBackward, attr: Attr, descs: Descs, device: Device) -> Kernels:
+    if not op.diff_dst.size:
+        return [[Part.of(Epilogue.of(descs, attr, "diff_src", lift(0)))]]
     place, reaches = axes(descs["diff_src"]), []
     for dim, inputs, outputs in op.axes:
         place[dim] = var(f"o{dim}", outputs)

@@ -211,7 +211,7 @@ def test_empty_tensors(cpu_family, op):
 )
 def test_many_sources_fit_the_least_room_for_parameters(gpu_family, op):
     pd = pl.PrimitiveDesc(gpu_family, op, impl=f"cl:{type(op).__name__.lower()}:ref")
-    assert all(16 * len(launch.tensors) + 8 * len(launch.scalars) <= 1024 for launch in pd._plan.launches)
+    assert all(launch.parameter_bytes <= 1024 for launch in pd._plan.launches)
     check(pd)
 
 
