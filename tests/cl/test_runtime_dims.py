@@ -9,10 +9,10 @@ import pytest
 
 import primlib as pl
 from primlib import functional
-from primlib.cl.executable import Executable
 from primlib.cl.padding import all_launches
 from primlib.cl.profiles import profile_engine
 from primlib.cl.render import render
+from primlib.cl.runtime.executable import Executable
 from tests.cl.test_oclgrind import simulate
 from tests.support import check
 
@@ -45,12 +45,15 @@ def test_one_matmul_serves_every_size(opencl, dtype, tags):
     assert len(found) == 1
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(401, 133, 259), (136, 144, 520)])
-def test_long_dims_with_a_broadcast_batch_and_operands(opencl, m, n, k):
+@pytest.mark.parametrize(
+    ("kernels", "m", "n", "k"), [("cpu", 401, 133, 259), ("gpu", 401, 133, 259), ("gpu", 136, 144, 520)]
+)
+def test_long_dims_with_a_broadcast_batch_and_operands(request, kernels, m, n, k):
+    """Only the GPU's kernel makes use of sizes that are multiples of a vector."""
     op = all_open(pl.Matmul(D((2, m, k)), D((1, k, n)), D((1, 1, n))))
     attr = pl.Attr([pl.PostBinary("add", D((1, m, n)))], scales={"weights": pl.Quant(4)})
-    pd = pl.PrimitiveDesc(opencl, op, attr)
-    assert pd.impl_name == FAST[opencl.backend.device.family]
+    pd = pl.PrimitiveDesc(request.getfixturevalue(f"{kernels}_family"), op, attr)
+    assert pd.impl_name == FAST[kernels]
     check(pd)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from primlib.bench.case import Case
 from primlib.cl.profiles import profile_engine
 from tools.gpu.offline import COMPILERS, Resources
 from tools.gpu.suites import cases
@@ -13,9 +14,9 @@ DEFAULT = "--matmul 4096x4096:4096x4096\n--conv --dir=FWD_I --mb=32 --batch=resn
 LEAST_FMA_SHARE = 0.75
 
 
-def survey(profile: str, problems: str) -> Iterator[tuple[str, str, Resources]]:
+def survey(profile: str, problems: Iterable[Case]) -> Iterator[tuple[str, str, Resources]]:
     """The problem, the plan and the resources of each case's first kernel."""
-    for case in cases(problems):
+    for case in problems:
         plan = case.primitive_desc(profile_engine(profile))._plan
         yield case.name or case.repro, plan.label, COMPILERS[profile](plan.launches[0])
 
@@ -33,7 +34,7 @@ def main() -> int:
     print("| device | problem | plan | registers | spilled bytes | local bytes | loop | FMA | packed FMA as one |")
     print("|---" * 9 + "|")
     for profile in options.profile or COMPILERS:
-        for problem, label, found in survey(profile, " ".join(problems) or DEFAULT):
+        for problem, label, found in survey(profile, cases(" ".join(problems) or DEFAULT)):
             cells = profile, problem, label, found.registers, found.spills, found.local_memory, len(found.loop)
             cells += f"{found.fma_share():.0%}", f"{found.fma_share(packed=1):.0%}"
             print(f"| {' | '.join(map(str, cells))} |")

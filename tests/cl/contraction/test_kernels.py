@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import primlib as pl
-from primlib.cl import probes
 from primlib.cl.contraction import mma
 from primlib.cl.contraction.tiles import FMA_CLASSES, MMA_CLASS
-from primlib.cl.executable import Kernel
 from primlib.cl.index import var
 from primlib.cl.profiles import PROFILES, ProfileBackend, profile_engine
+from primlib.cl.runtime import probes
+from primlib.cl.runtime.executable import Kernel
 from primlib.errors import Refused
 from tests.cl.plans import variants
 from tests.strategies import convs, matmuls, with_attrs
@@ -63,7 +63,7 @@ def test_random_problems(gpu_family, dtypes, variant, data):
 def test_every_fma_tile(as_nvidia, tile):
     layouts = ("ab", "ba") if tile.k == 16 else ("ba", "ab")
     op = pl.Matmul(D((tile.m + 12, 52), "f32", layouts[0]), D((52, tile.n + 20), "f32", layouts[1]))
-    pd = describe(as_nvidia, op, pl.Attr(), "tiled")
+    pd = describe(as_nvidia, op, pl.Attr([pl.PostSum(2)] * (tile.m <= 32)), "tiled")
     check(next(other for other in alternatives(pd) if kernel_of(other).tile == tile))
 
 
@@ -76,7 +76,7 @@ def test_nvidia_has_every_tile():
 def test_every_mma_tile(gpu_family, number, tile):
     dtype, layout = ("f16", "bf16", "f32")[number % 3], ("ab", "ba")[number % 2]
     op = pl.Matmul(D((tile.m + 8, 296), dtype, layout), D((296, tile.n + 24), dtype, layout))
-    pd = describe(gpu_family, op, pl.Attr(fpmath="tf32"), "mma")
+    pd = describe(gpu_family, op, pl.Attr([pl.PostSum(2)] * (tile.m <= 64), fpmath="tf32"), "mma")
     check(next(other for other in alternatives(pd) if kernel_of(other).tile == tile))
 
 
@@ -90,10 +90,9 @@ def test_split_k_applies_post_ops_once_and_repeats_exactly(gpu_family, dtype, fp
     assert run(pd, **noise)["dst"].tobytes() == run(pd, **noise)["dst"].tobytes()
 
 
-@pytest.mark.parametrize("columns", [44, 37])
 @pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS[:2])
-def test_a_sum_post_op_at_both_edges(gpu_family, dtype, fpmath, variant, columns):
-    op = pl.Matmul(D((35, 16), dtype), D((16, columns), dtype), D((1, columns)))
+def test_a_sum_post_op_at_edges_that_cut_a_vector(gpu_family, dtype, fpmath, variant):
+    op = pl.Matmul(D((35, 16), dtype), D((16, 37), dtype), D((1, 37)))
     attr = pl.Attr([pl.PostSum(2), pl.PostBinary("add", D((35, 1))), pl.PostEltwise("relu")], fpmath=fpmath)
     pd = describe(gpu_family, op, attr, variant)
     assert not pd.scratchpad_size
