@@ -15,29 +15,28 @@ import primlib as pl
 from primlib.bench.case import Case
 from primlib.bench.reference import load
 from primlib.bench.verify import Verifier
-from primlib.dtypes import convert
 
 BURST = 0.003  # seconds
 ROUNDS = 7
 PEER_TOLERANCE = 1e-2  # of the norm. It shows that the peer solved the same problem; the reference judges our result.
+FLOATS = ("float32", "float16", "bfloat16")
 Row = dict[str, Any]
 
 
-def candidates(pd: pl.PrimitiveDesc, limit: int, every_impl: bool = False) -> list[pl.Primitive]:
-    """A primitive for each of the first plans. A refused launch raises instead of falling back."""
-    return [
-        pl.Primitive(variant)
-        for name, variants in itertools.groupby(pd._variants(), key=lambda variant: variant.impl_name)
-        if name == pd.impl_name or (every_impl and not name.endswith(":ref"))
-        for variant in itertools.islice(variants, limit)
-    ]
+def candidates(pd: pl.PrimitiveDesc, limit: int) -> list[pl.Primitive]:
+    """A primitive for each of the implementation's first plans. A refused launch raises instead of falling back."""
+    own = itertools.takewhile(lambda variant: variant.impl_name == pd.impl_name, pd._variants())
+    return [pl.Primitive(variant) for variant in itertools.islice(own, limit)]
 
 
 def verify_plans(engine: pl.Engine, case: Case, limit: int) -> Row:
-    pd = case.primitive_desc(engine)
-    verifier, primitives = Verifier(pd), candidates(pd, limit, every_impl=True)
+    """Those of every implementation that takes the problem."""
+    pd, names = case.primitive_desc(engine), case.implementations(engine)
+    forced = (pl.PrimitiveDesc(engine, case.op, case.attr, impl=name) for name in names)
+    verifier, primitives = Verifier(pd, given=case.given), [each for own in forced for each in candidates(own, limit)]
     faults = [fault for primitive in primitives for fault in _faults(verifier, primitive)]
-    return {"impl": pd.impl_name, "verified": len(primitives), "faults": faults, "dispatch": _declines(pd)}
+    row = {"impl": pd.impl_name, "verified": len(primitives), "faults": faults, "dispatch": _declines(pd)}
+    return row | {"checked": [f"{type(case.op).__name__} {name}" for name in names]}
 
 
 def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alone: AbstractContextManager) -> Row:
@@ -69,9 +68,8 @@ def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alon
         pause = 0.05 if engine.backend.device.is_cpu else 0.01  # for spinning threads to sleep, or a GPU to cool
         rounds = [{name: _seconds(side, pause) / count for name, side in sides.items()} for _ in range(ROUNDS)]
     for peer in others:
-        if peer.result is not None and not np.linalg.norm(peer.result - result) <= PEER_TOLERANCE * np.linalg.norm(
-            result
-        ):
+        error = 0 if peer.result is None else np.linalg.norm(peer.result - result) / np.linalg.norm(result)
+        if not error <= PEER_TOLERANCE:
             row["faults"].append(f"{peer.name} computes something else")
     if (fastest := min(sweep, key=sweep.__getitem__)) is not primitives[0]:
         row["faults"] += _faults(verifier, fastest)
@@ -89,11 +87,8 @@ def _peers(pd: pl.PrimitiveDesc, inputs: dict[str, np.ndarray], nbytes: int) -> 
 def _random_like(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Small integers draw less power than real data, and so can run at higher clocks."""
     rng = np.random.default_rng(0)
-    names = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
-    return {
-        name: x if name == "workspace" else convert(rng.standard_normal(x.shape, np.float32), names[x.dtype.name])
-        for name, x in inputs.items()
-    }
+    free = (name for name, x in inputs.items() if x.dtype.name in FLOATS and name not in ("workspace", "variance"))
+    return inputs | {name: rng.standard_normal(inputs[name].shape, "f4").astype(inputs[name].dtype) for name in free}
 
 
 def _faults(verifier: Verifier, primitive: pl.Primitive) -> list[str]:

@@ -13,7 +13,7 @@ import torch
 import primlib as pl
 from primlib.primitives.conv import Conv
 
-TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "s8": torch.int8}
 Burst = Callable[[], None]
 
 
@@ -38,12 +38,19 @@ def peers(pd: pl.PrimitiveDesc, inputs: dict[str, np.ndarray], nbytes: int) -> l
         source = torch.rand(nbytes // 8, device=where)
         target = torch.empty_like(source)
         return [Peer("copy", _bursts(lambda: target.copy_(source), where))]
+    types = {op.descs[name].dtype for name in inputs}
+    if not types <= TYPES.keys() or ("s8" in types and not isinstance(op, pl.Matmul)):
+        return []
     tensors = {
         name: torch.from_numpy(x.astype("f4")).to(where, TYPES[op.descs[name].dtype]) for name, x in inputs.items()
     }
+    if isinstance(op, pl.Attention):
+        factors, options = [tensors[name] for name in ("query", "key", "value")], {"is_causal": bool(op.causal)}
+        return [_peer("PyTorch", lambda: torch.nn.functional.scaled_dot_product_attention(*factors, **options), where)]
     if isinstance(op, pl.Matmul):
         a, b = (_laid_out(tensors[name], pd.descs[name]) for name in ("src", "weights"))
-        return [_peer("PyTorch" if on_cpu else "cuBLAS", lambda: a @ b, where), *_clblast(pd, inputs)]
+        multiply = torch._int_mm if "s8" in types else torch.matmul
+        return [_peer("PyTorch" if on_cpu else "cuBLAS", lambda: multiply(a, b), where), *_clblast(pd, inputs)]
     formats = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
     library = "PyTorch" if on_cpu else "cuDNN"
     return [_peer(f"{library} {name}", _conv(op, tensors, form), where) for name, form in formats.items()]
@@ -58,7 +65,7 @@ def warm_up(on_cpu: bool) -> None:
 
 def _is_product(op: object) -> bool:
     """Depthwise convolution is bound by memory, like the primitives without products."""
-    return isinstance(op, pl.Matmul) or (isinstance(op, Conv) and op.groups == 1)
+    return isinstance(op, (pl.Matmul, pl.Attention)) or (isinstance(op, Conv) and op.groups == 1)
 
 
 def _laid_out(tensor: torch.Tensor, desc: pl.MemoryDesc) -> torch.Tensor:

@@ -15,9 +15,9 @@ from typing import Any
 
 import primlib as pl
 from primlib.bench.case import Case
-from primlib.cl.driver import VENDOR_LIBRARIES, describe, find_devices
+from primlib.cl.runtime.driver import VENDOR_LIBRARIES, describe, find_devices
 from tools.gpu import measure
-from tools.gpu.suites import SMALL, SUITES, cases
+from tools.gpu.suites import SMALL, SUITES, cases, implementations
 from tools.gpu.table import table
 
 FORMAT = 1
@@ -37,6 +37,7 @@ def main() -> int:
     suites = {"given": "\n".join(options.problems)} if options.problems else SMALL if device.is_cpu else SUITES
     jobs = [(name, case.repro) for name in options.suites or suites for case in cases(suites[name])]
     report = {"format": FORMAT, "drivers": drivers, "device": facts, "rows": [], "unfinished": len(jobs)}
+    report["implementations"] = implementations()
     _save(report, options.out)
     # Workers compile and compute references side by side, and take turns to time. A CPU device needs all its cores.
     workers, spawn = 1 if device.is_cpu else options.jobs, multiprocessing.get_context("spawn")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from primlib.bench.case import Case
 from primlib.bench.grammar import expand
+from primlib.cl.implementations import IMPLEMENTATIONS
 
-# Small problems with tails. Every plan of every GPU implementation that takes one is checked against the reference.
+# Small problems with tails. Every implementation that takes one is checked against the reference.
 VERIFY = """
 --matmul --dt=f32,f16 --stag=ab,ba --wtag=ab,ba --bia-dt=f32 --attr-post-ops=sum+relu 296x200:200x280
 --matmul --dt=f32,bf16 --attr-post-ops=add:f32:per_oc 3x131x1003:1x1003x67 2x70x64:2x64x72
@@ -81,6 +84,33 @@ TIMED = {
 --conv --stag=abx,axb --dir=BWD_D g64mb96ic64ih112oc64kh3sh2ph1 --dir=BWD_WB g128mb128ic128ih56oc128kh3ph1
 --conv --dt=f16 --stag=axb g128mb256ic128ih56oc128kh3ph1
 """,
+    "rows": """
+--softmax --dir=FWD_D,BWD_D 131072x256 4096x8192 32x256x3136 --dir=FWD_D --sdt=f16 --ddt=f16 8192x8192
+--lnorm --flags=CH --dir=FWD_I,BWD_DW 32768x1024
+--bnorm --flags=CH --dir=FWD_D,BWD_DW --tag=abx,axb mb32ic256ih56
+--gnorm --flags=CH --tag=abx,axb g32mb32ic256ih56
+--reduction 8192x8192:8192x1 8192x8192:1x8192 67108864:1
+""",
+    "maps": """
+--binary --stag=abx:abx,axb:axb 32x256x56x56:32x256x56x56 64x256x56x56:1x256x1x1
+--concat --stag=abx,axb 32x256x56x56:32x256x56x56
+--resampling --tag=abx,axb --alg=nearest,linear mb16ic256ih56oh112
+--gather --dir=FWD_D,BWD_D 32768x1024:32768x1
+--random 64x256x56x56
+""",
+    "attention": """
+--attention --dt=f32,f16 --causal=false,top_left 8x12x1024x64:8x12x1024x64:8x12x1024x64
+--attention --dt=f16 16x32x1x128:16x32x2048x128:16x32x2048x128
+""",
+    "winograd": "--conv --dir=FWD_I --alg=direct,wino mb32ic64ih56oc64kh3ph1 mb32ic256ih28oc256kh3ph1",
+    "int8": """
+--matmul --dt=s8:s8:s32 --wtag=ba 4096x4096:4096x4096
+--conv --dir=FWD_I --dt=u8:s8:u8 mb32ic256ih14oc256kh3ph1
+""",
+    "runtime-dims": """
+--matmul --stag=ab --wtag=ab --dtag=ab --runtime_dims_masks=3:3 4096x4096:4096x4096 4001x4001:4001x4001
+--reorder --runtime-dim-mask=15 --dtag=axb 64x256x56x56
+""",
     "resnet50-nchw": "--conv --dir=FWD_I --mb=32 --stag=abx --wtag=abx --batch=resnet50",
     "resnet50-data": "--conv --dir=BWD_D --mb=32 --batch=resnet50",
     "resnet50-weights": "--conv --dir=BWD_W --mb=32 --batch=resnet50",
@@ -95,6 +125,12 @@ SMALL = {
     "memory": "--eltwise 4x64x56x56",
 }
 SUITES = {"verify": VERIFY, **TIMED}
+
+
+def implementations() -> list[str]:
+    """Those that a GPU runs. Two have no bench arguments, and share their kernels with eltwise and with Winograd."""
+    names = (f"{kind.__name__} {each.name}" for kind, listed in IMPLEMENTATIONS.items() for each in listed)
+    return [name for name in names if not re.search("_cpu$|cl:map:|cl:reorder:winograd", name)]
 
 
 def cases(lines: str) -> list[Case]:

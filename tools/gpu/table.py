@@ -16,7 +16,10 @@ def table(report: dict[str, Any]) -> str:
         lines += ["", f"## {suite}", ""]
         lines += [HEADER, *map(_line, timed), ""] if timed else []
         lines += [_summary(rows), *(f"- FAULT `{row['problem']}`: {fault}" for row in rows for fault in row["faults"])]
-    return "\n".join([*lines, "", f"{report['unfinished']} problems were not reached.\n"])
+    checked = {name for row in report["rows"] for name in row.get("checked", ())}
+    missed = ", ".join(name for name in report["implementations"] if name not in checked) or "none"
+    lines += ["", f"Implementations that the verify suite did not check: {missed}."]
+    return "\n".join([*lines, f"{report['unfinished']} problems were not reached.\n"])
 
 
 def _ratios(row: dict[str, Any]) -> dict[str, float]:
