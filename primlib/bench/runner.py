@@ -72,9 +72,12 @@ class _Run:
                 result.elapsed_ms = 0.0  # planning does not count
 
     def _create(self, result: Result) -> None:
-        allocates = self._case.settings.mode != "I" or self._dump
-        self._pd = pd = (fitting_desc if allocates else Case.primitive_desc)(result.case, self._engine)
-        result.impl, result.plan = pd.impl_name, pd.plan
+        mode, dumps = self._case.settings.mode, bool(self._dump)
+        if mode == "I" and not dumps:  # it allocates nothing
+            pd = result.case.primitive_desc(self._engine)
+        else:
+            pd = fitting_desc(result.case, self._engine, verifies=dumps or mode in ("C", "CP"))
+        self._pd, result.impl, result.plan = pd, pd.impl_name, pd.plan
         if self._dump:
             from primlib.bench import dump  # it loads OpenCL
 

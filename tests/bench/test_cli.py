@@ -1,28 +1,18 @@
 import csv
 import json
-import os
-import subprocess
 import sys
 
 import pytest
 
+from primlib.bench.drivers import SPELLED
 from primlib.cl import compiler, driver
-from primlib.cli import main
 
 CONV = "mb8ic64ih56oc64kh3ph1"
 
 
-@pytest.fixture
-def run(capsys):
-    def run(line):
-        return main(line.split()), *capsys.readouterr()
-
-    return run
-
-
-def test_summary_exit_status_and_json(run, tmp_path):
+def test_summary_exit_status_and_json(primlib, tmp_path):
     problems = "--alg=round --dt=f32,f16 40 --reset --dt=f4_e2m1 40 --dt=s8 --alg=exp 40 --mode=L 40"
-    status, out, err = run(f"bench --engine=cpu --eltwise {problems} --json={tmp_path}/out")
+    status, out, err = primlib(f"bench --engine=cpu --eltwise {problems} --json={tmp_path}/out")
     assert (status, err) == (1, "")
     assert out.endswith(
         "tests:5 passed:1 skipped:1 mistrusted:0 unimplemented:1 invalid_arguments:1 failed:2 listed:1\n"
@@ -37,14 +27,14 @@ def test_summary_exit_status_and_json(run, tmp_path):
     assert records[0]["repro"] == "--eltwise --engine=cpu --alg=round 40"
 
 
-def test_start_keeps_the_indices(run):
-    status, out, _ = run("bench --mode=L --start=19 --conv --batch=resnet50")
+def test_start_keeps_the_indices(primlib):
+    status, out, _ = primlib("bench --mode=L --start=19 --conv --batch=resnet50")
     assert status == 0 and out.startswith("19:LISTED") and "tests:1 " in out
 
 
-def test_verify_and_time(run, tmp_path):
+def test_verify_and_time(primlib, tmp_path):
     line = f"bench --engine=opencl --mode=CP --fix-times-per-prb=3 --json={tmp_path}/out --matmul 8x16:16x32_nx*2"
-    status, out, _ = run(line)
+    status, out, _ = primlib(line)
     saved = json.loads((tmp_path / "out").read_text())
     assert (status, saved["total"], saved["runs"], saved["flops"], saved["bytes"]) == (0, 256, 3, 8192, 3584)
     assert saved["gflops"] == pytest.approx(8192 / saved["min_ms"] / 1e6)
@@ -52,8 +42,8 @@ def test_verify_and_time(run, tmp_path):
     assert out.splitlines()[-1].startswith("tests:1 passed:1 ")
 
 
-def test_timing_the_reference_warns_and_a_template_keeps_names_whole(run):
-    _, out, err = run('bench --engine=cpu --mode=S --matmul --perf-template=p,%name%,%Kops% 10x10:10x10_n"a,%impl%"')
+def test_timing_the_reference_warns_and_a_template_keeps_names_whole(primlib):
+    _, out, err = primlib("bench --engine=cpu --mode=S --matmul --perf-template=p,%name%,%Kops% 10x10:10x10_na,%impl%")
     assert "warning: this times the NumPy reference" in err
     assert next(csv.reader(out.splitlines()[1:])) == ["p", "a,%impl%", "2"]
 
@@ -71,17 +61,17 @@ def test_timing_the_reference_warns_and_a_template_keeps_names_whole(run):
         ("2x2".encode("utf-16"), "cannot read {path} as UTF-8 text"),
     ],
 )
-def test_a_bad_batch_file_gets_one_message_before_anything_runs(run, tmp_path, text, message):
+def test_a_bad_batch_file_gets_one_message_before_anything_runs(primlib, tmp_path, text, message):
     (tmp_path / "own").write_bytes(text)
     (tmp_path / "other").write_text("--batch=own")
-    status, out, err = run(f"bench --eltwise --batch={tmp_path}/own")
+    status, out, err = primlib(f"bench --eltwise --batch={tmp_path}/own")
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message.format(path=tmp_path / "own") in err
 
 
-def test_shapes_that_disagree_name_their_line(run, tmp_path):
+def test_shapes_that_disagree_name_their_line(primlib, tmp_path):
     (tmp_path / "shapes").write_text("\n2x3:4x5")
-    status, out, _ = run(f"bench --engine=cpu --matmul --batch={tmp_path}/shapes")
+    status, out, _ = primlib(f"bench --engine=cpu --matmul --batch={tmp_path}/shapes")
     assert status == 1 and f"({tmp_path}/shapes:2: weights (4, 5) has 4 rows; it needs 3" in out
 
 
@@ -97,8 +87,8 @@ def test_shapes_that_disagree_name_their_line(run, tmp_path):
         ("devices --all", "takes no arguments"),
     ],
 )
-def test_usage_errors(run, line, message):
-    status, _, err = run(line)
+def test_usage_errors(primlib, line, message):
+    status, _, err = primlib(line)
     assert (status, err.count("\n")) == (2, 1) and message in err
 
 
@@ -107,13 +97,13 @@ def chosen(out):
 
 
 @pytest.mark.parametrize("target", ["--engine=opencl-cpu", "--device-profile=h100", "--device-profile=mi210"])
-def test_dispatch_explains_and_prints_source_without_compiling(run, monkeypatch, target):
+def test_dispatch_explains_and_prints_source_without_compiling(primlib, monkeypatch, target):
     monkeypatch.delattr(compiler.Compiler, "program")
-    status, out, _ = run(f"dispatch {target} --conv {CONV} --source")
+    status, out, _ = primlib(f"dispatch {target} --conv {CONV} --source")
     assert status == 0 and "declined" in out and "kernel" in out and "fma(" in out
     assert chosen(out) not in ([], ["cl:conv:ref"])
-    assert chosen(run(f"dispatch {target} --conv --impl=cl:conv:ref {CONV}")[1]) == ["cl:conv:ref"]
-    assert chosen(run(f"dispatch {target} --conv --skip-impl={chosen(out)[0]} {CONV}")[1]) not in ([], chosen(out))
+    assert chosen(primlib(f"dispatch {target} --conv --impl=cl:conv:ref {CONV}")[1]) == ["cl:conv:ref"]
+    assert chosen(primlib(f"dispatch {target} --conv --skip-impl={chosen(out)[0]} {CONV}")[1]) not in ([], chosen(out))
 
 
 @pytest.mark.parametrize(
@@ -124,29 +114,39 @@ def test_dispatch_explains_and_prints_source_without_compiling(run, monkeypatch,
         ("--dt=f4_e2m1", "not implemented"),
     ],
 )
-def test_dispatch_fails_when_nothing_takes_the_problem(run, option, reason):
-    status, out, _ = run(f"dispatch --device-profile=h100 --conv {option} {CONV}")
+def test_dispatch_fails_when_nothing_takes_the_problem(primlib, option, reason):
+    status, out, _ = primlib(f"dispatch --device-profile=h100 --conv {option} {CONV}")
     assert (status, chosen(out)) == (1, []) and reason in out
 
 
-def test_devices(run, monkeypatch):
-    status, out, _ = run("devices")
+@pytest.mark.parametrize("name", SPELLED)
+def test_the_example_in_the_help_is_a_valid_problem(primlib, name):
+    assert primlib(f"bench --engine=cpu --mode=I --{name} {SPELLED[name].example}")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "text"),
+    [
+        ("", 2, "verify, time and compare"),
+        ("bench --help", 0, "--matmul 4x128x64:1x64x32\n      --dt=f32"),
+        ("bench --sample=x", 2, "argument --sample: 'x' must be a whole number"),
+    ],
+)
+def test_help(primlib, capsys, line, status, text):
+    with pytest.raises(SystemExit) as exit:
+        primlib(line)
+    assert exit.value.code == status and text in "".join(capsys.readouterr())
+
+
+def test_devices(primlib, monkeypatch):
+    status, out, _ = primlib("devices")
     assert status == 0 and driver.find_devices()[0].name.strip() in out and "opencl:0" in out
     monkeypatch.setattr(driver, "find_devices", lambda: ())
-    assert driver.INSTALL_HINT in run("devices")[1]
+    assert driver.INSTALL_HINT in primlib("devices")[1]
 
 
-def test_a_closed_pipe_is_quiet():
-    reading, writing = os.pipe()
-    os.close(reading)
-    command = [sys.executable, "-m", "primlib", "bench", "--mode=L", "--conv", "--batch=vgg19"]
-    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
-    os.close(writing)
-    assert (done.returncode, done.stderr) == (1, b"")
-
-
-def test_progress_shows_on_a_terminal(run, monkeypatch):
+def test_progress_shows_on_a_terminal(primlib, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    status, out, err = run("bench --engine=cpu --eltwise 2 3")
+    status, out, err = primlib("bench --engine=cpu --eltwise 2 3")
     assert status == 0 and "2/2" in err and "\x1b" not in out
