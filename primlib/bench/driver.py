@@ -49,10 +49,6 @@ class Driver:
         """For the output `name`, before post-ops."""
         raise NotImplementedError
 
-    def intermediates(self, op: Any) -> int:
-        """The elements that the reference holds, where they can far outnumber those of the arguments."""
-        return 0
-
     def flops(self, op: Any) -> int:
         """0 for a primitive that memory bounds."""
         return 0

@@ -20,9 +20,9 @@ from primlib.bench.report import command
 from primlib.bench.text import printable
 from primlib.bench.verify import Verifier
 from primlib.cl import standalone
-from primlib.cl.compiler import build_options
 from primlib.cl.profiles import profiles_json
 from primlib.cl.render import kernel_name, render
+from primlib.cl.runtime.compiler import build_options
 from primlib.cl.steps import Step, steps
 from primlib.dispatch import dispatch
 from primlib.dtypes import DTYPES, convert

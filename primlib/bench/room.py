@@ -18,17 +18,17 @@ HOST_BYTES_PER_ELEMENT = 32  # the values, the guarded copies and the reference'
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def fitting_desc(case: Case, engine: Engine, verifies: bool) -> PrimitiveDesc:
+def fitting_desc(case: Case, engine: Engine) -> PrimitiveDesc:
     """Raises Skipped. The first check spares the planners absurd sizes, and the second knows their layouts."""
-    _check_room(engine, case.op.descs, intermediates=case.driver.intermediates(case.op) if verifies else 0)
+    _check_room(engine, case.op.descs)
     pd = case.primitive_desc(engine)
     _check_room(engine, pd.descs, pd.scratchpad_size)
     return pd
 
 
-def _check_room(engine: Engine, descs: Descs, scratch: int = 0, intermediates: int = 0) -> None:
+def _check_room(engine: Engine, descs: Descs, scratch: int = 0) -> None:
     """An empty tensor counts as if its dims of 0 were 1, since NumPy indexes the others all the same."""
-    elements = intermediates + sum(max(math.prod(filter(None, desc.dims)), desc.span) for desc in descs.values())
+    elements = sum(max(math.prod(filter(None, desc.dims)), desc.span) for desc in descs.values())
     if (needed := elements * HOST_BYTES_PER_ELEMENT + scratch) > host_bytes():
         raise Skipped(f"Not enough RAM: it needs about {_gib(needed)}, and the host has {_gib(host_bytes())}")
     if device := engine.backend.device:

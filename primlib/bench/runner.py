@@ -72,11 +72,8 @@ class _Run:
                 result.elapsed_ms = 0.0  # planning does not count
 
     def _create(self, result: Result) -> None:
-        mode, dumps = self._case.settings.mode, bool(self._dump)
-        if mode == "I" and not dumps:  # it allocates nothing
-            pd = result.case.primitive_desc(self._engine)
-        else:
-            pd = fitting_desc(result.case, self._engine, verifies=dumps or mode in ("C", "CP"))
+        allocates = self._case.settings.mode != "I" or self._dump
+        pd = fitting_desc(result.case, self._engine) if allocates else result.case.primitive_desc(self._engine)
         self._pd, result.impl, result.plan = pd, pd.impl_name, pd.plan
         if self._dump:
             from primlib.bench import dump  # it loads OpenCL

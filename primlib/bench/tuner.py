@@ -47,7 +47,7 @@ def tune(case: Case, engine: Engine, budget_s: float) -> Result:
 
 def _candidates(case: Case, engine: Engine) -> list[PrimitiveDesc]:
     """Each implementation's best plan, then its second, and so on. The first is the heuristic's."""
-    pd, names, columns = fitting_desc(case, engine, verifies=True), case.implementations(engine), []
+    pd, names, columns = fitting_desc(case, engine), case.implementations(engine), []
     for implementation in engine.backend.implementations(pd.op):
         plans: dict[str, PrimitiveDesc] = {}  # the file finds a plan by its label
         if implementation.name in names:

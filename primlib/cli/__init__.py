@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
+import importlib
 import io
 import os
 import sys
@@ -14,12 +17,15 @@ from primlib import __version__
 from primlib.bench.text import printable
 from primlib.errors import Error
 
+COMMANDS = ("devices", "bench", "dispatch", "tune", "run")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 if nothing failed, 1 on a failure, 2 on a usage error, 130 after Ctrl-C."""
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # None where they were closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
+    atexit.register(gc.freeze)  # the last collections would take tenths of a second
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
@@ -33,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> int:
     try:
-        parser = _parser()
+        parser = _parser([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)
         if not arguments:
             parser.exit(2, parser.format_help())
         options, rest = parser.parse_known_args(arguments)
@@ -57,12 +63,12 @@ def _complain(message: str) -> None:
         print("primlib:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def _parser() -> argparse.ArgumentParser:
-    from primlib.cli import bench, devices, dispatch, run, tune  # here, where Ctrl-C is handled
-
+def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the commands that may run are imported."""
     parser = argparse.ArgumentParser("primlib", description="Deep-learning primitives on OpenCL.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (devices, bench, dispatch, tune, run):
+    for name in names:
+        module = importlib.import_module(f"primlib.cli.{name}")
         module.add_command(commands).set_defaults(run=module.run)
     return parser

@@ -28,9 +28,9 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
 
 
 def _print_profiles() -> None:
-    from primlib.cl.driver import find_devices
-    from primlib.cl.probes import features
     from primlib.cl.profiles import profiles_json
+    from primlib.cl.runtime.driver import find_devices
+    from primlib.cl.runtime.probes import features
 
     backends = [Engine("opencl", index).backend for index in range(len(find_devices()))]
     for backend in backends:
@@ -40,7 +40,7 @@ def _print_profiles() -> None:
 
 
 def _print_list() -> None:
-    from primlib.cl.driver import INSTALL_HINT, describe, find_devices
+    from primlib.cl.runtime.driver import INSTALL_HINT, describe, find_devices
 
     devices = [describe(handle) for handle in find_devices()]
     for index, device in enumerate(devices):

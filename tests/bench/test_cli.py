@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from primlib.bench.drivers import SPELLED
-from primlib.cl import compiler, driver
+from primlib.cl.runtime import compiler, driver
 
 CONV = "mb8ic64ih56oc64kh3ph1"
 

@@ -1,7 +1,5 @@
 """Input past a limit is refused before it costs time or memory, and input within the limits is taken lazily."""
 
-from dataclasses import replace
-
 import pytest
 
 import primlib as pl
@@ -65,7 +63,7 @@ def test_only_the_cases_that_are_taken_are_made(monkeypatch):
 def test_counts_follow_match_and_refining_options():
     words = ["--matmul", "--bia-dt=undef,f32", "--bia_mask=1,2", "1x1:1x1", "--match=^2", "2x1:1x1", "1x1:1x1"]
     cases = Selection([Script(words)])
-    assert cases.count == 4 and list(enumerate(expand(words))) == [(c.index, replace(c, index=0)) for c in cases]
+    assert cases.count == 4 and list(enumerate(c.repro for c in expand(words))) == [(c.index, c.repro) for c in cases]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +72,6 @@ def test_counts_follow_match_and_refining_options():
         ("--eltwise 2147483648", "Not enough RAM: it needs about 128.0 GiB, and the host has 100.0 GiB"),
         ("--eltwise 0x2147483648", "Not enough RAM"),
         ("--matmul --strides=4294967296x1:: 2x2:2x2", "Not enough RAM"),
-        ("--attention 100000x1:100000x1:100000x1", "Not enough RAM"),
         ("--eltwise 1073741824", "src needs 4294975488 bytes, and Intel Arc A770 allows a buffer 4294967296"),
         ("--reorder --sdt=s8 --dtag=aB64b 16777216x1", "Too large for the device: dst needs"),
     ],

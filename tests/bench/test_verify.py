@@ -6,7 +6,7 @@ from primlib.bench.compare import Tolerance, wrong_elements
 from primlib.bench.grammar import expand
 from primlib.bench.runner import run_cases
 from primlib.bench.verify import Verifier, make_inputs, verify
-from primlib.cl import executable
+from primlib.cl.runtime import executable
 from primlib.cli import main
 
 

@@ -53,9 +53,9 @@ class Run:
         command = [sys.executable, "-m", "primlib", "bench", f"--engine={engine}", f"--json={partial.resolve()}"]
         command += [*[f"--sample={SAMPLE}"] * (self.kind == "ci"), *self.arguments(inputs)]
         with tempfile.TemporaryDirectory() as empty, log.open("w") as output:
-            caches = dict.fromkeys(("POCL_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), empty)
-            inherited = {name: value for name, value in os.environ.items() if name != "PRIMLIB_CACHE_DIR"}
-            env = inherited | {"PRIMLIB_TUNING_FILE": os.devnull} | (caches if self.is_cold else {})
+            caches = dict.fromkeys(("PRIMLIB_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), empty)
+            inherited = {name: value for name, value in os.environ.items() if name != "POCL_CACHE_DIR"}
+            env = (inherited | caches if self.is_cold else os.environ) | {"PRIMLIB_TUNING_FILE": os.devnull}
             start = time.perf_counter()
             status = subprocess.run(command, cwd=ROOT, env=env, stdout=output, stderr=output, check=False).returncode
             seconds = time.perf_counter() - start

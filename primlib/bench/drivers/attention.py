@@ -52,10 +52,6 @@ class AttentionDriver(Driver):
         """A mean of values within ±2 can cancel, so the error is relative to those."""
         return Tolerance(EPSILON[op.dst.dtype], 2 * 20 * EPSILON["f32"], zeros=0.9)
 
-    def intermediates(self, op: Attention) -> int:
-        """The scores."""
-        return math.prod(op.query.dims[:-1]) * op.key.dims[-2]
-
     def flops(self, op: Attention) -> int:
         """Hidden keys count."""
-        return 2 * self.intermediates(op) * (op.key.dims[-1] + op.value.dims[-1])
+        return 2 * math.prod(op.query.dims[:-1]) * op.key.dims[-2] * (op.key.dims[-1] + op.value.dims[-1])

@@ -20,7 +20,7 @@ from primlib.primitives.inner_product import (
 
 class InnerProductDriver(LayerDriver):
     name, family = "ip", InnerProduct
-    example = "mb8ic256ih6oc512"
+    example = "mb8ic256ih6oc4096"
     kinds = InnerProductForward, InnerProductBackwardData, InnerProductBackwardWeights
     options = (DIRECTION, *PRODUCT, MB)
 
