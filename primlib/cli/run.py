@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
 import time
+import tokenize
 import zipfile
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import Console
@@ -16,6 +18,13 @@ from rich.progress import track
 from primlib.bench.options import natural
 from primlib.bench.tokens import UsageError
 from primlib.engine import Engine
+
+if TYPE_CHECKING:
+    from primlib.graph import Program
+    from primlib.interop.onnx.model import Model, Port
+
+Arrays = dict[str, np.ndarray]
+MAX_RANDOM_INPUT = 2**28  # elements
 
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
@@ -43,7 +52,7 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     model = load(options.model, Engine(options.engine))
     inputs = _read_inputs(options.input, list(model.inputs))
     sizes = _sizes(options.dim, model.inputs, inputs)
-    inputs |= {name: _random(port, sizes) for name, port in model.inputs.items() if name not in inputs}
+    inputs |= {name: _random(name, port, sizes) for name, port in model.inputs.items() if name not in inputs}
     program = model.program(inputs)
     _show_compiling(program, inputs)
     outputs = model.run(inputs)
@@ -61,40 +70,34 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     return 0
 
 
-def _show_compiling(program: Any, inputs: dict[str, np.ndarray]) -> None:
-    """A first run, step by step: each waits for its own kernels."""
-    for name in program.inputs:
-        program.set(name, inputs[name])
-    machine, console = program._machine, Console(stderr=True)
-    steps = list(zip(machine.primitives, machine.arguments))
-    for primitive, memories in track(
-        steps, "compiling", console=console, transient=True, disable=not console.is_terminal
-    ):
-        primitive.execute(machine.stream, **memories)
-        machine.stream.wait()
+def _show_compiling(program: Program, inputs: Arrays) -> None:
+    """On a terminal, a first run with a progress bar: each step waits for its own kernels."""
+    if (console := Console(stderr=True)).is_terminal:
+        for name in program.inputs:
+            program.set(name, inputs[name])
+        program.execute(progress=lambda steps: track(steps, "compiling", console=console, transient=True))
 
 
-def _seconds(model: Any, inputs: dict[str, np.ndarray]) -> float:
+def _seconds(model: Model, inputs: Arrays) -> float:
     start = time.perf_counter()
     model.run(inputs)
     return time.perf_counter() - start
 
 
-def _read_inputs(given: Sequence[str], names: Sequence[str]) -> dict[str, np.ndarray]:
+def _read_inputs(given: Sequence[str], names: Sequence[str]) -> Arrays:
     inputs = {}
     for text in given:
         name = next((name for name in names if text.startswith(f"{name}=")), names[0] if len(names) == 1 else None)
         if name is None or name in inputs:
             raise UsageError(f"--input={text}: it must start with NAME=, once for each of {list(names)}")
-        with open(text.removeprefix(f"{name}="), "rb") as file:
-            try:
-                inputs[name] = np.lib.format.read_array(file, allow_pickle=False)
-            except ValueError as error:
-                raise UsageError(f"--input={text}: it is not a .npy file of numbers: {error}") from None
+        try:  # mapped, so that a header's claim alone allocates nothing
+            inputs[name] = np.array(np.lib.format.open_memmap(text.removeprefix(f"{name}="), "r"))
+        except (ValueError, TypeError, IndexError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+            raise UsageError(f"--input={text}: it is not a .npy file of numbers: {error}") from None
     return inputs
 
 
-def _sizes(given: Sequence[str], ports: Any, inputs: dict[str, np.ndarray]) -> dict[Any, int]:
+def _sizes(given: Sequence[str], ports: Mapping[str, Port], inputs: Arrays) -> dict[int | str, int]:
     """Of the dynamic dims: from the files, and from --dim."""
     sizes = {dim: size for name, array in inputs.items() for dim, size in zip(ports[name].dims, array.shape)}
     dynamic = sorted({dim for port in ports.values() for dim in port.dims if isinstance(dim, str)})
@@ -102,18 +105,23 @@ def _sizes(given: Sequence[str], ports: Any, inputs: dict[str, np.ndarray]) -> d
         name, _, size = text.rpartition("=")
         if name not in dynamic:
             raise UsageError(f"--dim={text}: it must be NAME=SIZE for one of the dynamic dims, {dynamic}")
+        if name in sizes and name != "?" and sizes[name] != natural(size):
+            raise UsageError(f"--dim={text}: a file or another --dim has made that {sizes[name]}")
         sizes[name] = natural(size)
     return sizes
 
 
-def _random(port: Any, sizes: dict[Any, int]) -> np.ndarray:
+def _random(name: str, port: Port, sizes: Mapping[int | str, int]) -> np.ndarray:
     """Integers are 1, which is a valid token and a mask that hides nothing."""
-    shape = [sizes.get(dim, 1) if isinstance(dim, str) else dim for dim in port.dims]
-    values = np.ones(shape) if port.dtype.kind in "biu" else np.random.default_rng(0).standard_normal(shape)
-    return np.asarray(values).astype(port.dtype)
+    shape = tuple(sizes.get(dim, 1) if isinstance(dim, str) else dim for dim in port.dims)
+    if math.prod(max(1, size) for size in shape) > MAX_RANDOM_INPUT:
+        raise UsageError(f"{name!r} has dims {shape}; a random input has at most {MAX_RANDOM_INPUT} elements")
+    if port.dtype.kind in "biu":
+        return np.ones(shape, port.dtype)
+    return np.random.default_rng(0).standard_normal(shape, np.float32).astype(port.dtype, copy=False)
 
 
-def _save(path: str, outputs: dict[str, np.ndarray]) -> None:
+def _save(path: str, outputs: Arrays) -> None:
     """Not `np.savez`, which keeps the names `file` and `allow_pickle` for itself. bf16 is widened, as .npy lacks it."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in outputs.items():

@@ -1,23 +1,30 @@
-"""ONNX models, built or exported on the spot, against ONNX Runtime and ONNX's node tests."""
+"""ONNX models against ONNX Runtime and ONNX's node tests.
+
+PyTorch 2.13's TorchScript exporter wrote those in exported/, at the opset in their names. An encoder is one layer of
+attention and layer normalization, whose mask is added, is filled in, or goes through `scaled_dot_product_attention`.
+"""
 
 import collections
-import io
+import gc
+import weakref
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from onnx import TensorProto, helper, numpy_helper
-from torch import nn
 
 import primlib as pl
 from primlib.cli import main
-from primlib.interop.onnx import backend, load
+from primlib.graph import integers
+from primlib.interop.onnx import backend, load, reading
+from primlib.interop.onnx import model as models
+from tests.interop.onnx_cases import FAMILIES, Case, agrees
 from tools import onnx_nodes
 
 REFERENCE = pl.Engine("cpu")
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+EXPORTED = Path(__file__).with_name("exported")
 
 
 def make(nodes, inputs, outputs, opset=17, **weights):
@@ -27,34 +34,13 @@ def make(nodes, inputs, outputs, opset=17, **weights):
     return helper.make_model(helper.make_graph(nodes, "g", *ports, tensors), opset_imports=opsets, ir_version=8)
 
 
-def export(module, inputs, opset, **dynamic_axes):
-    file, tensors = io.BytesIO(), tuple(map(torch.tensor, inputs.values()))
-    names = {"input_names": list(inputs), "output_names": ["y"], "dynamic_axes": dynamic_axes}
-    torch.onnx.export(module.eval(), tensors, file, opset_version=opset, dynamo=False, **names)
-    return onnx.load_from_string(file.getvalue())
+def parse(text, opset=17, functions=""):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "own": 1]> g {text} {functions}')
 
 
-def assert_agrees(proto, model, inputs):
-    [expected] = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
+def assert_agrees(path, model, inputs):
+    [expected] = onnxruntime.InferenceSession(path).run(None, inputs)
     np.testing.assert_allclose(model.run(inputs)["y"], expected, atol=2e-5, strict=True)
-
-
-class Encoder(nn.Module):
-    def __init__(self, masking):
-        super().__init__()
-        self.masking, self.words, self.qkv, self.norm = masking, nn.Embedding(20, 8), nn.Linear(8, 24), nn.LayerNorm(8)
-        nn.init.normal_(self.norm.weight)
-
-    def forward(self, ids, mask):
-        x, mask = self.words(ids), mask[:, None, None]
-        q, k, v = (part.reshape(*ids.shape, 2, 4).transpose(1, 2) for part in self.qkv(x).split(8, -1))
-        if self.masking == "fused":
-            mixed = nn.functional.scaled_dot_product_attention(q, k, v, mask > 0)
-        elif self.masking == "added":
-            mixed = (q @ k.transpose(2, 3) / 2 + (1.0 - mask) * -1e4).softmax(-1) @ v
-        else:
-            mixed = (q @ k.transpose(2, 3) * 0.5).masked_fill(mask == 0, torch.finfo().min).softmax(-1) @ v
-        return nn.functional.gelu(self.norm(x + mixed.transpose(1, 2).flatten(2)))
 
 
 def tokens(batch, length):
@@ -67,40 +53,130 @@ def test_onnx_node_tests_pass_or_are_refused():
     assert collections.Counter(status for status, _ in outcomes.values())["passed"] > 700
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_operators_agree_with_onnx_runtime(family):
+    seeds = range(FAMILIES.index(family), 20 * len(FAMILIES), len(FAMILIES))
+    assert sum(agrees(Case(seed), REFERENCE) for seed in seeds) >= 10
+
+
 def test_a_convolutional_network(engine):
-    torch.manual_seed(0)
-    layers = nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU6(), nn.AvgPool2d(3, 2, 1, ceil_mode=True)
-    layers += nn.ConvTranspose2d(8, 4, 3, 2, 1, 1, groups=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5)
-    inputs = {"x": np.random.default_rng(0).normal(size=(2, 3, 12, 11)).astype("f4")}
-    proto = export(nn.Sequential(*layers), inputs, 13)
-    assert_agrees(proto, load(proto, engine), inputs)
+    path, x = EXPORTED / "convolutions-13.onnx", np.random.default_rng(0).normal(size=(2, 3, 12, 11)).astype("f4")
+    assert_agrees(path, load(path, engine), {"x": x})
 
 
-@pytest.mark.parametrize("masking, opset", [("added", 11), ("filled", 13), ("fused", 17), ("added", 20)])
-def test_an_encoder_with_dynamic_dims_gets_fused_attention(masking, opset):
-    axes = {0: "batch", 1: "length"}
-    proto = export(Encoder(masking), tokens(2, 5), opset, ids=axes, mask=axes)
-    model = load(proto, REFERENCE)
+@pytest.mark.parametrize("name", ["added-11", "filled-13", "fused-17", "added-20"])
+def test_an_encoder_with_dynamic_dims_gets_fused_attention(name):
+    model = load(path := EXPORTED / f"encoder-{name}.onnx", REFERENCE)
     assert model.inputs["ids"] == (("batch", "length"), np.int64)
     for inputs in tokens(2, 5), tokens(1, 9):
-        assert_agrees(proto, model, inputs)
+        assert_agrees(path, model, inputs)
         listing = str(model.program(inputs))
         assert "Attention" in listing and "LayerNorm" in listing and "Softmax" not in listing
     assert model.program(tokens(2, 5)) is model.program(tokens(2, 5))
 
 
 def test_an_encoder_on_opencl(opencl):
-    proto = export(Encoder("added"), tokens(2, 5), 14)
-    assert_agrees(proto, load(proto, opencl), tokens(2, 5))
+    path = EXPORTED / "encoder-added-11.onnx"
+    assert_agrees(path, load(path, opencl), tokens(2, 5))
 
 
 def test_integers_keep_their_digits(engine):
     port = TensorProto.INT64, [2]
     nodes = [helper.make_node("Add", ["x", "one"], ["sum"]), helper.make_node("Div", ["sum", "two"], ["y"])]
     model = load(make(nodes, {"x": port}, {"y": port}, one=np.int64(1), two=np.int64(2)), engine)
-    assert model.run({"x": [2**30 + 1, -4]})["y"].tolist() == [2**29 + 1, -1]
-    with pytest.raises(pl.InvalidArgument, match=r"'x'.* s32 holds"):
-        model.run({"x": [2**31, 0]})
+    assert model.run({"x": [2**52 + 1, -4]})["y"].tolist() == [2**51 + 1, -1]
+    with pytest.raises(pl.Unimplemented, match=r"'x' has values .* exact only below 2\^53"):
+        model.run({"x": [2**53, 0]})
+
+
+def test_integers_that_would_lose_digits_are_refused(monkeypatch):
+    square = parse("(int64[1] x) => (int64[1] y) { y = Mul(x, x) }")
+    with pytest.raises(pl.Unimplemented, match="'y' has values"):
+        load(square, REFERENCE).run({"x": [2**27 + 1]})
+    for module in integers, models:
+        monkeypatch.setattr(module, "has_f64", lambda engine: False)
+    assert load(square, REFERENCE).run({"x": [4095]})["y"] == 4095**2
+    with pytest.raises(pl.Unimplemented, match="integers in 'Mul' come to 167854"):
+        load(square, REFERENCE).run({"x": [4097]})
+
+
+@pytest.mark.parametrize(
+    "body, opset, want",
+    [
+        ("s = Constant<value = float[2] {1, 0.7}>() r = Resize(x, , s) y = Shape(r)", 13, [1, 7]),
+        (
+            "c = Constant<value_ints = [4, 5]>() a = Constant<value_ints = [-9]>() b = Constant<value_ints = [-1]>()"
+            "y = Slice(c, a, a, , b)",
+            13,
+            [4],
+        ),
+        (
+            "c = Constant<value = float[1, 1, 3] {1, 2, 3}>()"
+            "p = MaxPool<kernel_shape = [2], pads = [1, 1]>(c) s = Squeeze(p) y = Cast<to = 7>(s)",
+            13,
+            [1, 2, 3, 3],
+        ),
+        (
+            "q = Constant<value = float[1, 1, 2, 1] {0, 0}>() v = Constant<value = float[1, 1, 2, 1] {2, 4}>()"
+            "m = Constant<value = bool[2, 1] {1, 1}>() a = Attention(q, q, v, m) s = Squeeze(a) y = Cast<to = 7>(s)",
+            23,
+            [3, 3],
+        ),
+    ],
+)
+def test_where_onnx_own_evaluator_differs(body, opset, want):
+    model = load(parse(f"(float[1, 10] x) => (int64[n] y) {{ {body} }}", opset), REFERENCE)
+    assert model.run({"x": np.zeros((1, 10))})["y"].tolist() == want
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        ("y = ConstantOfShape(big)", "it needs a constant of dims"),
+        ("y = Expand(one, big)", "it needs a constant of dims"),
+        ("n = ReduceProd<keepdims = 0>(big) f = Cast<to = 1>(n) y = Range(one, f, one)", "it needs a constant of dims"),
+        ("y = Add(x, big)", "B is int64; it needs the type of the inputs before it, float32"),
+        ("y = Gather(x, x)", "indices is float32; it must be one of int32, int64"),
+        ('y = Sum(x, "", x)', "data_0 is missing"),
+    ],
+)
+def test_senseless_nodes_are_refused_at_once(body, message):
+    proto = parse(f"(float[1] x) => (float[n] y) <int64[2] big = {{50000, 50000}}, float one = {{1}}> {{ {body} }}")
+    with pytest.raises(pl.Error, match=message):
+        load(proto, REFERENCE).run({"x": [0]})
+
+
+def test_functions_that_multiply_are_refused(monkeypatch):
+    def doubling(depth):
+        head = '<domain: "own", opset_import: ["" : 17, "own": 1]>'
+        calls = (f"{head} f{i} (a) => (c) {{ b = own.f{i + 1}(a) c = own.f{i + 1}(b) }}" for i in range(depth))
+        last = f"{head} f{depth} (a) => (c) {{ c = Add(a, a) }}"
+        return parse("(float x) => (float y) { y = own.f0(x) }", functions=" ".join([*calls, last]))
+
+    monkeypatch.setattr(reading, "MAX_MODEL_NODES", 1000)
+    assert load(doubling(2), REFERENCE).run({"x": 1})["y"] == 16
+    with pytest.raises(pl.Unimplemented, match="more than 1000 nodes"):
+        load(doubling(40), REFERENCE)
+
+
+def test_names_stay_text(cpu_family, capsys, tmp_path):
+    name, port = "*/ ${1} [red]\x1b[2J\n", (TensorProto.FLOAT, [2])
+    node = helper.make_node("Neg", [name], [name * 2], name=name)
+    onnx.save(proto := make([node], {name: port}, {name * 2: port}), tmp_path / "m.onnx")
+    model = load(proto, cpu_family)
+    assert model.run({name: [1, 2]})[name * 2].tolist() == [-1, -2]
+    assert main(["run", str(tmp_path / "m.onnx"), "--engine=cpu", "--profile"]) == 0
+    assert (printed := capsys.readouterr().out).count(repr(name)) == 2 and "\x1b" not in printed
+    for proto.graph.node[0].domain, proto.graph.node[0].op_type in ("acme", name), ("", name):
+        with pytest.raises(pl.Error, match=r"\[red\]\\x1b"):
+            load(proto, REFERENCE)
+
+
+def test_old_shapes_are_let_go():
+    model = load(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), REFERENCE)
+    programs = [weakref.ref(model.program({"x": np.zeros(size)})) for size in range(20)]
+    gc.collect()
+    assert sum(program() is not None for program in programs) == models.MAX_PROGRAMS
 
 
 def test_everything_unsupported_is_listed_at_once():
@@ -127,7 +203,8 @@ def test_everything_unsupported_is_listed_at_once():
 def lookup(tmp_path):
     """A model whose weights lie in a file of their own."""
     inputs, outputs = {"ids": (TensorProto.INT64, ["n"])}, {"file": (TensorProto.FLOAT, ["n"])}
-    proto = make([helper.make_node("Gather", ["w", "ids"], ["file"])], inputs, outputs, w=np.float32([5, 6, 7]))
+    nodes = [helper.make_node("Transpose", ["ids"], ["same"]), helper.make_node("Gather", ["w", "same"], ["file"])]
+    proto = make(nodes, inputs, outputs, w=np.float32([5, 6, 7]))
     (tmp_path / "model").mkdir()
     onnx.save(proto, tmp_path / "model/m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
     return tmp_path / "model/m.onnx"
@@ -137,6 +214,7 @@ def lookup(tmp_path):
     "inputs, message",
     [
         ({"ids": [3]}, "'ids' has values from 3 to 3; it indexes 3 elements"),
+        ({"ids": [-4]}, "'ids' has values from -4 to -4"),
         ({"ids": [[0]]}, r"'ids' has shape \(1, 1\); the model needs \('n',\)"),
         ({"ids": [0.5]}, "'ids' has dtype float64; the model needs int64"),
         ({"id": [0]}, r"the inputs given are \['id'\]; the model needs a dict of \['ids'\]"),

@@ -15,10 +15,12 @@ from primlib.arrays import as_array
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.graph import Program
+from primlib.graph.integers import has_f64
+from primlib.graph.nodes import MAX_DIMS
 from primlib.interop.onnx.reading import read
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
-from primlib.interop.onnx.types import numpy_type, storage_of
+from primlib.interop.onnx.types import check_digits, numpy_type
 
 MAX_PROGRAMS = 8  # each holds a copy of the weights
 MAX_SHAPING_INPUT = 64  # elements
@@ -51,6 +53,9 @@ class Model:
         weights = {tensor.name for tensor in graph.initializer}
         self.inputs = MappingProxyType({value.name: _port(value) for value in graph.input if value.name not in weights})
         self.outputs = MappingProxyType({value.name: _port(value) for value in graph.output})
+        for name, port in self.inputs.items():
+            if len(port.dims) > MAX_DIMS:
+                raise Unimplemented(f"{name!r} has {len(port.dims)} dims; the limit is {MAX_DIMS}")
         self._shaping = shaping_inputs(graph) & self.inputs.keys()
         self._compiled: OrderedDict[object, _Compiled] = OrderedDict()
         self._lock = threading.Lock()
@@ -60,27 +65,29 @@ class Model:
         arrays = self._arrays(inputs)
         program, known, ranges = self._compile(arrays)
         for name, size in ranges.items():
-            if arrays[name].size and not -size <= (low := arrays[name].min()) <= (high := arrays[name].max()) < size:
-                raise InvalidArgument(f"{name!r} has values from {low} to {high}; it indexes {size} elements")
-        results = {**known, **program.run({name: arrays[name] for name in program.inputs})}
+            if (x := arrays[name]).size and not -size <= x.min().item() <= x.max().item() < size:
+                raise InvalidArgument(f"{name!r} has values from {x.min()} to {x.max()}; it indexes {size} elements")
+        self._check_digits(self.inputs, given := {name: arrays[name] for name in program.inputs})
+        self._check_digits(self.outputs, results := program.run(given))
+        results |= known
         return {name: results[name].astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
 
     def program(self, inputs: Mapping[str, ArrayLike]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
         return self._compile(self._arrays(inputs)).program
 
+    @staticmethod
+    def _check_digits(ports: Mapping[str, Port], arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            if ports[name].dtype == np.int64:
+                check_digits(repr(name), array)
+
     def _compile(self, arrays: Mapping[str, np.ndarray]) -> _Compiled:
         key = tuple((array.shape, name in self._shaping and array.tobytes()) for name, array in arrays.items())
         with self._lock:
             if key not in self._compiled:
-                inputs = {
-                    name: x.copy() if name in self._shaping else (x.shape, storage_of(x)) for name, x in arrays.items()
-                }
-                done = Translation(self._model, inputs, getattr(self.engine.backend.device, "has_f64", True))
-                ranges = {
-                    name: done.context.ranges[x] for name, x in done.graph.inputs.items() if x in done.context.ranges
-                }
-                self._compiled[key] = _Compiled(done.graph.compile(self.engine), done.known_outputs, ranges)
+                done = Translation(self._model, arrays, self._shaping, has_f64(self.engine))
+                self._compiled[key] = _Compiled(done.graph.compile(self.engine), done.known_outputs, done.ranges)
                 if len(self._compiled) > MAX_PROGRAMS:
                     self._compiled.popitem(last=False)
             self._compiled.move_to_end(key)
@@ -100,6 +107,8 @@ class Model:
 
 def _port(value: Any) -> Port:
     tensor = value.type.tensor_type
+    if not isinstance(value.name, str) or not all(isinstance(dim.dim_param, str) for dim in tensor.shape.dim):
+        raise InvalidArgument(f"the name of {value.name!r}, or of one of its dims, is not UTF-8")
     dims = (
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
         for dim in tensor.shape.dim

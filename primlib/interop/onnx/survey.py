@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from primlib.errors import Unimplemented
 from primlib.interop.onnx.operators import ON_CONSTANTS, OPERATORS
-from primlib.interop.onnx.reading import DOMAINS, onnx
+from primlib.interop.onnx.reading import DOMAINS, onnx, printable
 from primlib.interop.onnx.types import TYPES, type_name
 
 OF_SHAPES = ("Shape", "Size")  # known from their input's dims alone
@@ -30,7 +30,7 @@ def check_support(graph: Any) -> None:
     faults = collections.Counter(_faults(graph))
     if faults:
         listed = (f"\n  {fault}" + f" ({count} nodes)" * (count > 1) for fault, count in sorted(faults.items()))
-        raise Unimplemented(f"the model needs what is not supported:{''.join(listed)}")
+        raise Unimplemented(f"the model needs what is not supported:{printable(''.join(listed))}")
 
 
 def _faults(graph: Any) -> Iterator[str]:
@@ -43,17 +43,25 @@ def _faults(graph: Any) -> Iterator[str]:
         elif value.type.tensor_type.elem_type not in TYPES:
             yield f"{value.name!r} has the type {type_name(value.type.tensor_type.elem_type)}"
     for node in graph.node:
-        kind, is_known = node.op_type, node.op_type in OF_SHAPES or known.issuperset(node.input)
+        kind, operator = node.op_type, OPERATORS.get(node.op_type)
+        on_constants = operator.on_constants if operator else "evaluator" if kind in ON_CONSTANTS else "never"
+        is_known = kind in OF_SHAPES or (known.issuperset(node.input) and on_constants != "never")
         known.update(node.output if is_known else ())
         if node.domain not in DOMAINS:
             yield f"operator {node.domain}.{kind}"
-        elif kind not in OPERATORS and kind not in OF_SHAPES and not (is_known and kind in ON_CONSTANTS):
+        elif any(attribute.type == attribute.SPARSE_TENSOR for attribute in node.attribute):
+            yield f"operator {kind} with a sparse tensor"
+        elif not (operator or is_known):
             yield f"operator {kind}" + " on values that are computed at run time" * (kind in ON_CONSTANTS)
-        elif not is_known:
-            used = max((i + 1 for i, name in enumerate(node.output) if name and name in read), default=0)
-            yield from (
-                f"operator {kind} with {fault}" for fault in OPERATORS[kind].faults(node, used, attributes(node))
-            )
+        elif operator and not (is_known and on_constants == "evaluator"):
+            used = present([name if name in read else "" for name in node.output])
+            faults = operator.faults(len(present(node.input)), len(used), attributes(node))
+            yield from (f"operator {kind} with {fault}" for fault in faults)
+
+
+def present(names: Sequence[str]) -> Sequence[str]:
+    """Without the "" that stand for optional inputs or outputs at the end."""
+    return names[: max((i + 1 for i, name in enumerate(names) if name), default=0)]
 
 
 def attributes(node: Any) -> dict[str, Any]:

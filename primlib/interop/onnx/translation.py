@@ -5,81 +5,102 @@ A value is an array if it is known before the run, as weights and shapes are, an
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from primlib import extras
-from primlib.errors import Error, InvalidArgument, Unimplemented
+from primlib.errors import Error, InvalidArgument, OutOfMemory, Unimplemented
 from primlib.graph import Graph, Value
+from primlib.interop.onnx.host import evaluate
 from primlib.interop.onnx.operators import OPERATORS, Context
-from primlib.interop.onnx.reading import onnx, opset_of
-from primlib.interop.onnx.survey import attributes
-from primlib.interop.onnx.types import storage_of
+from primlib.interop.onnx.operators.table import Known, dims_of
+from primlib.interop.onnx.reading import array_of, opset_of, printable
+from primlib.interop.onnx.survey import OF_SHAPES, attributes, present
+from primlib.interop.onnx.types import check_digits, numpy_type, result_types, storage_of
 
-Known = np.ndarray | Value
+_REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 
 class Translation:
-    """`inputs` gives each one's dims and type, or its values if dims depend on them."""
+    """Only the dims and types of `inputs` matter, unless they are named in `shaping`.
 
-    def __init__(self, model: Any, inputs: Mapping[str, tuple[Sequence[int], str] | np.ndarray], has_f64: bool) -> None:
+    The model's outputs are the graph's, or are among `known_outputs`. `ranges` gives the inputs that index an axis,
+    and its size.
+    """
+
+    def __init__(self, model: Any, inputs: Mapping[str, np.ndarray], shaping: Collection[str], has_f64: bool) -> None:
         self.graph = Graph()
-        self.context = Context(self.graph, has_f64)
-        self._opset = opset_of(model)
-        self._values: dict[str, Known] = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
-        self._constants: dict[int, Value] = {}
-        for name, given in inputs.items():
-            self._values[name] = given if isinstance(given, np.ndarray) else self.graph.input(name, *given)
+        self._context = Context(self.graph, opset_of(model), has_f64)
+        self._values: dict[str, Known] = {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
+        self._constants: dict[int, Value] = {}  # by the id of an array that `_values` keeps alive
+        self._types: dict[str, Any] = {name: x.dtype for name, x in {**self._values, **inputs}.items()}
+        for name, x in inputs.items():
+            dtype = storage_of(x.dtype, has_f64)
+            self._values[name] = x.copy() if name in shaping else self.graph.input(name, x.shape, dtype)
+        self._origins = {value: name for name, value in self.graph.inputs.items()}  # of those with the same elements
         for node in model.graph.node:
-            try:
-                with self.graph.scope(node.name or node.op_type):
-                    self._values |= zip(node.output, self._results(node))
-            except (Error, ValueError, IndexError) as error:
-                kind = type(error) if isinstance(error, Error) else InvalidArgument
-                raise kind(f"{node.op_type} {node.name or node.output[0]!r}: {error}") from None
+            self._add(node)
         self.known_outputs: dict[str, np.ndarray] = {}
         for name in dict.fromkeys(output.name for output in model.graph.output):
+            if name not in self._values:
+                raise InvalidArgument(f"nothing computes the model's output {name!r}")
             if isinstance(value := self._values[name], Value):
                 self.graph.output(name, value)
             else:
                 self.known_outputs[name] = value
+        longest_first = sorted(self._context.indexings, key=lambda indexing: -indexing[1])
+        self.ranges = {self._origins[indices]: size for indices, size in longest_first if indices in self._origins}
 
-    def _results(self, node: Any) -> Sequence[Known]:
-        inputs, options = [self._values[name] if name else None for name in node.input], attributes(node)
-        if node.op_type in ("Shape", "Size"):
-            dims = np.array(inputs[0].dims if isinstance(inputs[0], Value) else np.shape(inputs[0]), np.int64)  # type: ignore[arg-type]
-            return [
-                dims[options.get("start") : options.get("end")] if node.op_type == "Shape" else np.array(dims.prod())
-            ]
-        if node.op_type == "Identity" or (node.op_type == "Constant" and "value" in options):
-            return inputs or [onnx.numpy_helper.to_array(options["value"])]  # type: ignore[return-value]
-        if not any(isinstance(value, Value) for value in inputs) and node.op_type not in ("ConstantOfShape", "Range"):
-            return self._evaluate(node)
-        operator = OPERATORS[node.op_type]
-        arguments = [
-            value if i in operator.known or value is None else self._value(value) for i, value in enumerate(inputs)
-        ]
-        if late := [node.input[i] for i in operator.known if i < len(inputs) and isinstance(inputs[i], Value)]:
-            raise Unimplemented(f"{late[0]!r} decides dims, but is computed at run time")
-        self.context.outputs = len(node.output)
-        results = operator.function(self.context, *arguments, **options)
-        return [results] if isinstance(results, Value) else results
-
-    def _evaluate(self, node: Any) -> Sequence[np.ndarray]:
-        """Shapes are worked out before the run, in 64 bits, by ONNX's own evaluator."""
-        evaluator = extras.load("onnx.reference", extra="onnx").ReferenceEvaluator(node, opsets={"": self._opset})
+    def _add(self, node: Any) -> None:
+        inputs = [self._values[name] if name else None for name in present(node.input)]
         try:
-            with np.errstate(all="ignore"):
-                results = evaluator.run(None, {name: self._values[name] for name in node.input if name})
-        except Exception as error:  # it raises many kinds
-            raise InvalidArgument(f"its constant inputs do not fit it: {error}") from None
-        return [np.asarray(result) for result in results]
+            with self.graph.scope(node.name or node.op_type):
+                self._translate(node, inputs)
+        except (Error, ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
+            kind = type(error) if isinstance(error, Error) else InvalidArgument
+            dims = ", ".join(str(dims_of(x)) for x in inputs[:6] if x is not None)
+            where = f"{node.op_type} {node.name or node.output[0]!r}" + f" on dims {dims}" * bool(dims)
+            raise (OutOfMemory if isinstance(error, MemoryError) else kind)(printable(f"{where}: {error}")) from None
 
-    def _value(self, known: Known) -> Value:
-        if isinstance(known, Value):
-            return known
-        if id(known) not in self._constants:  # `_values` keeps the array alive
-            self._constants[id(known)] = self.graph.constant(known, storage_of(known))
-        return self._constants[id(known)]
+    def _translate(self, node: Any, inputs: Sequence[Known | None]) -> None:
+        context, options = self._context, attributes(node)
+        context.types, context.outputs = [self._types.get(name) for name in present(node.input)], len(node.output)
+        types = result_types(node.op_type, context.opset, context.types)
+        for number, (name, result) in enumerate(zip(node.output, self._results(node, inputs, options))):
+            if name and isinstance(result, Value):
+                self._types[name] = dtype = (
+                    numpy_type(options["to"]) if "to" in options else types[min(number, len(types) - 1)]
+                )
+                self._values[name] = value = result.astype(storage_of(dtype, context.has_f64))
+                if node.op_type in _REARRANGING and inputs[0] in self._origins:
+                    self._origins[value] = self._origins[inputs[0]]
+            elif name:
+                self._values[name], self._types[name] = np.asarray(result), result.dtype
+
+    def _results(self, node: Any, inputs: Sequence[Known | None], options: dict[str, Any]) -> Sequence[Known]:
+        if node.op_type in OF_SHAPES:
+            dims = dims_of(inputs[0])[options.get("start") : options.get("end")]
+            return [np.array(dims if node.op_type == "Shape" else math.prod(dims), np.int64)]
+        if node.op_type == "Constant" and "value" in options:
+            return [array_of(options["value"])]
+        operator, is_known = OPERATORS.get(node.op_type), not any(isinstance(x, Value) for x in inputs)
+        if is_known and (operator is None or operator.on_constants == "evaluator"):
+            return evaluate(node, self._context.opset, {name: x for name, x in zip(node.input, inputs) if name})
+        assert operator is not None
+        if late := [node.input[i] for i, x in enumerate(inputs) if i in operator.known and isinstance(x, Value)]:
+            raise Unimplemented(f"{late[0]!r} decides dims, but is computed at run time")
+        keeps_arrays = is_known and operator.on_constants == "function"
+        arguments = [
+            x if keeps_arrays or i in operator.known or not isinstance(x, np.ndarray) else self._constant(name, x)
+            for i, (name, x) in enumerate(zip(node.input, inputs))
+        ]
+        results = operator.function(self._context, *arguments, **options)
+        return results if isinstance(results, list) else [results]
+
+    def _constant(self, name: str, array: np.ndarray) -> Value:
+        if id(array) not in self._constants:
+            exact = check_digits(repr(name), array) if array.dtype == np.int64 else array
+            self._constants[id(array)] = self.graph.constant(exact, storage_of(array.dtype, self._context.has_f64))
+        return self._constants[id(array)]

@@ -11,28 +11,26 @@ import numpy as np
 
 import primlib.graph as g
 from primlib import expr as e
-from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.expr import Expr, where
 from primlib.formulas import BINARY, ELTWISE, erf
 from primlib.graph import Value
-from primlib.interop.onnx.operators.table import Context, operator
-from primlib.interop.onnx.types import BOOL, stored_as
+from primlib.interop.onnx.operators.table import Context, Known, layer, operator, view, wrapped
+from primlib.interop.onnx.types import numpy_type, storage_of
 
 
 def _eltwise(algorithm: str, x: Expr, alpha: float = 0, beta: float = 0) -> Expr:
     return e.lift(ELTWISE[algorithm].forward(x, alpha, beta))
 
 
-def _truncated(x: Expr) -> Expr:
+def truncated(x: Expr) -> Expr:
     return where(x < 0, -e.floor(-x), e.floor(x))
 
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
     **{"Abs": abs, "Neg": Expr.__neg__, "Reciprocal": lambda x: 1 / x, "Sqrt": e.sqrt, "Exp": e.exp, "Log": e.log},
     **{"Sin": e.sin, "Cos": e.cos, "Tanh": e.tanh, "Erf": erf, "Floor": e.floor, "Round": e.rint},
-    **{"Add": BINARY["add"], "Sub": BINARY["sub"], "Mul": BINARY["mul"]},
-    **{"Log1p": e.log1p, "Expm1": e.expm1},
+    **{"Add": BINARY["add"], "Sub": BINARY["sub"], "Log1p": e.log1p, "Expm1": e.expm1},
     "Ceil": lambda x: -e.floor(-x),
     "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
     "Relu": lambda x: _eltwise("relu", x),
@@ -64,23 +62,49 @@ for _method, _table in (Context.map, _FORMULAS), (Context.test, _TESTS):
         operator(_name)(_applying(_method, _formula))
 
 
+@operator("Mul")
+def mul(context: Context, a: Value, b: Value) -> Value:
+    def low_bits(a: Expr, b: Expr) -> Expr:
+        """Of a product that an f64 might round."""
+        high = e.floor(b * 2**-16)
+        return wrapped(a * high, "s32") * 2**16 + a * (b - high * 2**16)
+
+    return context.map(low_bits if a.dtype == "s32" and context.has_f64 else BINARY["mul"], a, b)
+
+
+def quotient(a: Expr, b: Expr) -> Expr:
+    """Of integers, towards 0. A GPU's division may fall just short of a whole result."""
+    nearest = e.rint(abs(a) / abs(b))
+    size = where(nearest * abs(b) > abs(a), nearest - 1, nearest)
+    return where(a * b < 0, -size, size)
+
+
 @operator("Div")
 def div(context: Context, a: Value, b: Value) -> Value:
-    return context.map(BINARY["div"] if DTYPES[a.dtype].is_float else lambda a, b: _truncated(a / b), a, b)
+    return context.map(quotient if context.is_whole else BINARY["div"], a, b)
 
 
 @operator("Pow")
 def power(context: Context, a: Value, b: Value) -> Value:
-    if not DTYPES[a.dtype].is_float:  # a library's pow may fall just short of a whole result
-        return context.map(lambda a, b: _truncated(a**b * (1 + 2**-40 if context.has_f64 else 1 + 2**-22)), a, b)
     exponent = context.graph.constants.get(b)
-    is_number = exponent is not None and exponent.size == 1 and b.ndim <= a.ndim
-    return g.pow(a, float(exponent.flat[0])) if exponent is not None and is_number else context.map(Expr.__pow__, a, b)
+    number = float(exponent.flat[0]) if exponent is not None and exponent.size == 1 and b.ndim <= a.ndim else None
+    if not context.is_whole:
+        return context.map(Expr.__pow__, a, b) if number is None else g.pow(a, number)
+    if number in (1, 2, 3):
+        return functools.reduce(functools.partial(mul, context), [a] * int(number))
+    if not context.has_f64:
+        raise Unimplemented("the base holds integers; on a device without f64 the exponent must be a constant 1 to 3")
+    return context.map(_whole_power, a.astype("f64"), b, dtype=a.dtype)
+
+
+def _whole_power(a: Expr, b: Expr) -> Expr:
+    """A library's pow may fall just short of a whole result."""
+    return where((b >= 0) & e.equal(b, e.floor(b)), e.rint(a**b), truncated(a**b * (1 + 2**-40)))
 
 
 @operator("Where")
 def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
-    return g.elementwise(where, condition, context.exact(a), context.exact(b), dtype=a.dtype)
+    return g.elementwise(where, condition, a, b, dtype=a.dtype)
 
 
 @operator("Clip")
@@ -137,28 +161,31 @@ def gelu(context: Context, x: Value, *, approximate: str = "none") -> Value:
 @operator("Cast")
 def cast(context: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """The last two attributes concern only types of 8 bits that are not supported."""
-    return context.test(lambda x: e.not_equal(x, 0), x) if to == BOOL else converted(context, x, stored_as(to))
+    return _converted(context, x, numpy_type(to))
 
 
 @operator("CastLike")
 def cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    if like.dtype == "u8":
-        raise Unimplemented("the target is bool or uint8; CastLike cannot tell the two apart")
-    return converted(context, x, like.dtype)
+    return _converted(context, x, context.types[1])
 
 
-def converted(context: Context, x: Value, dtype: str) -> Value:
-    if DTYPES[dtype].is_float or x.dtype == dtype:
+def _converted(context: Context, x: Value, target: np.dtype) -> Value:
+    dtype = storage_of(target, context.has_f64)
+    if target.kind == "b":
+        return x if context.types[0] == target else context.test(lambda x: e.not_equal(x, 0), x)
+    if target.kind not in "iu" or (context.is_whole and np.can_cast(context.types[0], target)):
         return x.astype(dtype)
-    return context.map(_truncated if DTYPES[x.dtype].is_float else lambda x: x, x, dtype=dtype)
+    if context.is_whole:
+        return context.map(lambda x: x, x, dtype=dtype)
+    return g.elementwise(truncated, x, dtype=dtype) if target.itemsize > 1 else context.map(truncated, x, dtype=dtype)
 
 
-@operator("Identity")
-def identity(context: Context, x: Value) -> Value:
+@view("Identity")
+def identity(context: Context, x: Known) -> Known:
     return x
 
 
-@operator("Dropout", known=[1, 2], outputs=2)
+@layer("Dropout", known=[1, 2], outputs=2)
 def dropout(context: Context, x: Value, ratio: Any = None, training: Any = None, *, seed: int = 0) -> list[Value]:
     if np.any(training) and (ratio is None or ratio):
         raise Unimplemented("training_mode is true; only inference is supported")

@@ -10,13 +10,13 @@ import numpy as np
 
 import primlib.graph as g
 from primlib import expr as e
-from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.shapes import check_axes
-from primlib.interop.onnx.operators.elementwise import converted
-from primlib.interop.onnx.operators.movement import EXACT_INDEX, axis_of
+from primlib.graph.maps import EXACT_IN_F32
+from primlib.graph.shapes import check_axes, check_axis
+from primlib.interop.onnx.operators.elementwise import quotient, truncated
 from primlib.interop.onnx.operators.table import Context, operator
+from primlib.layout import MemoryDesc
 from primlib.primitives.reduction import Reduction
 
 Reducer = Callable[[Value, Sequence[int]], Value]  # it keeps the rank
@@ -24,7 +24,15 @@ MAX_CUMULATIVE = 4096  # elements along the axis of a CumSum, whose cost is thei
 
 
 def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
-    return g.apply(Reduction(x.desc, algorithm=algorithm, axes=axes), src=x)["dst"] if axes else x
+    dst = MemoryDesc([1 if axis in axes else size for axis, size in enumerate(x.desc.dims)], x.dtype, "any")
+    return g.apply(Reduction(x.desc, dst, algorithm=algorithm, axes=axes), src=x)["dst"] if axes else x
+
+
+def _widened(context: Context, x: Value) -> Value:
+    """In a type that keeps every digit of a sum of integers, or else is checked."""
+    if not context.is_whole:
+        return x if x.dtype == "f64" else x.astype("f32")
+    return x.astype(("f64" if context.has_f64 else "s32") if context.types[0].itemsize > 1 else "f32")
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
@@ -46,7 +54,7 @@ _REDUCERS: dict[str, Reducer] = {
 }
 
 
-def _reduction(reducer: Reducer) -> Callable[..., Value]:
+def _reduction(kind: str) -> Callable[..., Value]:
     def reduce(
         context: Context, x: Value, given: Any = None, *, axes: Sequence[int] = (), keepdims: int = 1,
         noop_with_empty_axes: int = 0,
@@ -54,31 +62,36 @@ def _reduction(reducer: Reducer) -> Callable[..., Value]:
         """Later opsets give the axes as an input."""
         named = list(axes) if given is None else given.tolist()
         chosen = check_axes("axes", named if named or noop_with_empty_axes else None, x)
-        if not x.size and not DTYPES[x.dtype].is_float:
-            raise Unimplemented(f"the input has dims {x.dims}; a reduction of integers needs elements")
-        wide = context.exact(x)
-        result = converted(context, reducer(wide if wide.dtype == "f64" else wide.astype("f32"), chosen), x.dtype)
+        if not x.size and context.is_whole and kind not in ("ReduceSum", "ReduceProd"):
+            raise Unimplemented("the input holds integers, and is empty")
+        if context.is_whole and kind == "ReduceMean":
+            total, count = _reduced("sum", _widened(context, x), chosen), math.prod(x.dims[axis] for axis in chosen)
+            result = g.elementwise(quotient, total, count)
+        else:
+            result = _REDUCERS[kind](_widened(context, x), chosen)
+        if context.is_whole and ("Log" in kind or kind == "ReduceL2"):
+            result = g.elementwise(truncated, result)
         return result if keepdims else result.reshape([size for axis, size in enumerate(x.dims) if axis not in chosen])
 
     return reduce
 
 
-for _name, _reducer in _REDUCERS.items():
-    operator(_name, known=[1])(_reduction(_reducer))
+for _kind in _REDUCERS:
+    operator(_kind, known=[1], on_constants="never" if "Log" in _kind else "evaluator")(_reduction(_kind))
 
 
 def _position(algorithm: str) -> Callable[..., Value]:
     def find(context: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-        axis, x = axis_of(x, axis), context.exact(x)
-        if not 0 < (size := x.dims[axis]) <= EXACT_INDEX:
-            raise Unimplemented(f"the axis has {size} elements; it needs 1 to {EXACT_INDEX}")
+        axis, x = check_axis(axis, x), _widened(context, x) if x.dtype == "s32" else x
+        if not 0 < (size := x.dims[axis]) <= EXACT_IN_F32:
+            raise Unimplemented(f"the axis has {size} elements; it needs 1 to {EXACT_IN_F32}")
         places = np.arange(size, dtype=np.float32).reshape(-1, *[1] * (x.ndim - axis - 1))
 
         def candidate(x: e.Expr, best: e.Expr, place: e.Expr) -> e.Expr:
             return e.where(e.equal(x, best) | e.not_equal(x, x), place, -1 if select_last_index else size)
 
         found = g.elementwise(candidate, x, _reduced(algorithm, x, [axis]), places, dtype="f32")
-        return (g.max if select_last_index else g.min)(found, axis, bool(keepdims)).astype("s32")
+        return (g.max if select_last_index else g.min)(found, axis, bool(keepdims))
 
     return find
 
@@ -90,10 +103,10 @@ operator("ArgMin")(_position("min"))
 @operator("CumSum", known=[1])
 def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """As a masked sum over a square, so that an infinity reaches only the sums that hold it."""
-    along = axis_of(x, axis.item())
+    along = check_axis(axis.item(), x)
     if (size := x.dims[along]) > MAX_CUMULATIVE:
         raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_CUMULATIVE}")
-    counted = np.tri(size, k=-exclusive, dtype=bool)
+    counted = np.tri(size, k=-bool(exclusive), dtype=bool)
     counted = (counted.T if reverse else counted).reshape(size, size, *[1] * (x.ndim - along - 1))
-    wide = context.exact(x).reshape([*x.dims[:along], 1, *x.dims[along:]])
-    return g.where(counted, wide, 0).sum(along + 1).astype(x.dtype)
+    wide = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
+    return g.where(counted, wide, 0).sum(along + 1)

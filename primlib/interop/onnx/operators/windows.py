@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 import primlib.graph as g
-from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.graph import Value
 from primlib.graph.shapes import check_axes
-from primlib.interop.onnx.operators.table import Context, operator
+from primlib.interop.onnx.operators.table import Context, check_table, layer
 from primlib.layout import MemoryDesc
 from primlib.primitives.deconv import DeconvForward
 from primlib.primitives.resampling import ResamplingForward
@@ -53,23 +52,28 @@ def _window(axes: Sequence[Axis]) -> dict[str, Any]:
     return {name: value for name, value in window_fields(tuple(axes)).items() if name != "axes"}
 
 
-@operator("Conv", auto_pad=AUTO_PAD)
+def _kernel(weights: Value, kernel_shape: Sizes) -> Sizes:
+    if kernel_shape and tuple(kernel_shape) != weights.dims[2:]:
+        raise InvalidArgument(f"kernel_shape is {kernel_shape}; the weights have {list(weights.dims[2:])}")
+    return weights.dims[2:]
+
+
+@layer("Conv", auto_pad=AUTO_PAD)
 def conv(
     context: Context, x: Value, weights: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Value:  # fmt: skip
-    return g.conv(
-        x, weights, bias, groups=group, **_window(_axes(x, weights.dims[2:], strides, dilations, pads, auto_pad))
-    )
+    axes = _axes(x, _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    return g.conv(x, weights, bias, groups=group, **_window(axes))
 
 
-@operator("ConvTranspose", auto_pad=AUTO_PAD)
+@layer("ConvTranspose", auto_pad=AUTO_PAD)
 def conv_transpose(
     context: Context, x: Value, weights: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
     output_padding: Sizes = (), output_shape: Sizes = (),
 ) -> Value:  # fmt: skip
-    inputs, outputs, *kernel = weights.dims
+    (inputs, outputs), kernel = weights.dims[:2], _kernel(weights, kernel_shape)
     axes = _axes(x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else (), "NOTSET")
     shape = output_shape[-len(axes) :] or [axis.input * axis.stride for axis in axes if auto_pad.startswith("SAME")]
     for number, (axis, extra) in enumerate(zip(axes, output_padding or [0] * len(axes), strict=True)):
@@ -95,7 +99,7 @@ def _with_ceiling(axis: Axis) -> Axis:
     )
 
 
-@operator("MaxPool", auto_pad=AUTO_PAD)
+@layer("MaxPool", auto_pad=AUTO_PAD)
 def max_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), storage_order: int = 0,
@@ -105,7 +109,7 @@ def max_pool(
     return g.pool(x, "max", kernel_shape, **_window(axes))
 
 
-@operator("AveragePool", auto_pad=AUTO_PAD)
+@layer("AveragePool", auto_pad=AUTO_PAD)
 def average_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), count_include_pad: int = 0,
@@ -125,17 +129,17 @@ def average_pool(
     )
 
 
-@operator("GlobalAveragePool")
+@layer("GlobalAveragePool")
 def global_average_pool(context: Context, x: Value) -> Value:
     return x.mean(range(2, x.ndim), keepdims=True)
 
 
-@operator("GlobalMaxPool")
+@layer("GlobalMaxPool")
 def global_max_pool(context: Context, x: Value) -> Value:
     return x.max(range(2, x.ndim), keepdims=True)
 
 
-@operator(
+@layer(
     "Resize", known=[1, 2, 3], mode=("nearest", "linear"), coordinate_transformation_mode=COORDINATES,
     nearest_mode=_ROUNDING, antialias=[0], keep_aspect_ratio_policy=["stretch"],
 )  # fmt: skip
@@ -149,18 +153,26 @@ def resize(
     chosen, is_sized = check_axes("axes", axes, x), sizes is not None and sizes.size
     if not is_sized and scales is None:
         raise InvalidArgument("scales and sizes are both missing; one must give the result's dims")
-    if mode == "linear" and not DTYPES[x.dtype].is_float:
-        raise Unimplemented(f"the input is {x.dtype}; linear resizing needs floats")
-    given = zip(chosen, (sizes if is_sized else scales).tolist(), strict=True)
-    lengths = {axis: value if is_sized else value * x.dims[axis] for axis, value in given}  # perhaps fractional
+    if mode == "linear" and context.is_whole:
+        raise Unimplemented(f"the input is {context.types[0]}; linear resizing needs floats")
+    given = dict(zip(chosen, sizes if is_sized else scales, strict=True))
+    if not all(0 <= value < math.inf for value in given.values()):
+        raise InvalidArgument(
+            f"the sizes or scales are {[*map(float, given.values())]}; none may be negative or infinite"
+        )
+    # A scale such as 0.7 is rounded to f32. Its product is rounded too, or 10 elements would give 6.
+    lengths = {
+        axis: value.item() if is_sized else float(value * np.float32(x.dims[axis])) for axis, value in given.items()
+    }
     dims = tuple(math.floor(lengths.get(axis, size)) for axis, size in enumerate(x.dims))
     is_centred = coordinate_transformation_mode == "half_pixel" and all(length % 1 == 0 for length in lengths.values())
     if mode == "linear" and is_centred and 3 <= x.ndim <= 5 and dims[:2] == x.dims[:2]:
         return g.apply(ResamplingForward(x.desc, MemoryDesc(dims, x.dtype), algorithm="linear"), src=x)["dst"]
     for axis, length in [(axis, length) for axis, length in lengths.items() if length != x.dims[axis]]:
+        check_table([dims[axis]])
         places = _places(coordinate_transformation_mode, x.dims[axis], length).clip(0, x.dims[axis] - 1)
         if mode == "nearest":
-            x = g.gather(x, _ROUNDING[nearest_mode](places).astype(int), axis)
+            x = g.gather(x, _ROUNDING[nearest_mode](places if is_sized else _snapped(places)).astype(int), axis)
         else:
             low, high = (g.gather(x, rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil))
             share = (places % 1).reshape(-1, *[1] * (x.ndim - axis - 1))
@@ -168,6 +180,12 @@ def resize(
                 lambda low, high, share: low * (1 - share) + high * share, low, high, share, dtype=x.dtype
             )
     return x
+
+
+def _snapped(places: np.ndarray) -> np.ndarray:
+    """A place that misses an element or a midpoint only through the rounding of a scale is put on it."""
+    nearest = np.rint(2 * places) / 2
+    return np.where(abs(places - nearest) < 2**-22 * (places + 1), nearest, places)
 
 
 def _places(mode: str, size: int, length: float) -> np.ndarray:

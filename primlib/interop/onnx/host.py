@@ -1,0 +1,41 @@
+"""Nodes whose inputs are all known before the run. ONNX's own evaluator computes them, with all 64 bits of a shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from primlib import extras
+from primlib.errors import InvalidArgument
+from primlib.interop.onnx.operators.table import MAX_TABLE, check_table
+from primlib.interop.onnx.reading import onnx, printable
+
+_GROWING = ("Expand", "OneHot", "Pad", "Tile")  # the values of their inputs decide the size of their result
+_SHAPE_SIZE = 64  # elements, of an input whose values may matter to that
+
+
+def evaluate(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    evaluator = extras.load("onnx.reference", extra="onnx").ReferenceEvaluator
+    if node.op_type in _GROWING or math.prod(inputs[name].size + 1 for name in node.input if name) > MAX_TABLE:
+        check_table(_result_dims(node, opset, inputs))
+    try:
+        with np.errstate(all="ignore"):
+            return [np.asarray(result) for result in evaluator(node, opsets={"": opset}).run(None, inputs)]
+    except Exception as error:  # it raises many kinds
+        raise InvalidArgument(f"its constant inputs do not fit it: {printable(error)}") from None
+
+
+def _result_dims(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[int]:
+    helper, schema = onnx.helper, onnx.defs.get_schema(node.op_type, opset)
+    types = {
+        n: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in inputs.items()
+    }
+    small = {name: onnx.numpy_helper.from_array(x) for name, x in inputs.items() if x.size <= _SHAPE_SIZE}
+    try:
+        results = onnx.shape_inference.infer_node_outputs(schema, node, types, small)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise InvalidArgument(f"its constant inputs do not fit it: {printable(error)}") from None
+    return [dim.dim_value for dim in results.get(node.output[0], onnx.TypeProto()).tensor_type.shape.dim]
