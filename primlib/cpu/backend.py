@@ -14,7 +14,7 @@ from primlib.cpu.kernels import KERNELS
 from primlib.dtypes import convert
 from primlib.errors import OutOfMemory
 from primlib.expr import variable
-from primlib.hostdata import pack, unpack
+from primlib.hostdata import check_fits_host, pack, unpack
 from primlib.memory import Memory
 from primlib.op import Descs, Op
 from primlib.planning import resolve_layouts
@@ -35,6 +35,7 @@ class ReferencePlan:
         outputs = {output.name: self.descs[output.name] for output in self.op.outputs}
         if not any(desc.size for desc in outputs.values()):
             return
+        check_fits_host(8 * sum(desc.size for desc in self.descs.values()), "the reference's float64 copies")
         try:
             with np.errstate(all="ignore"):
                 results = self._results(list(outputs), memories)
@@ -106,6 +107,7 @@ class ReferenceBackend:
     device = None
 
     def allocate(self, nbytes: int) -> HostBuffer:
+        check_fits_host(nbytes, "a memory")
         try:
             return HostBuffer(np.empty(nbytes, np.uint8))
         except MemoryError:

@@ -41,6 +41,12 @@ def test_memory(op):
     assert peak < 12 * 8 * elements  # so many copies in float64
 
 
+def test_float64_copies_that_cannot_fit_are_refused_at_once():
+    repeated = pl.Memory.from_numpy(np.ones(1), CPU).view(D((2**50,), strides=(0,)))
+    with pytest.raises(pl.OutOfMemory, match="the reference's float64 copies"):
+        pl.functional.reduce(repeated)
+
+
 def test_taps_that_see_only_padding_cost_no_steps(monkeypatch):
     steps, source = [], Axis.source
     monkeypatch.setattr(Axis, "source", lambda *arguments: steps.append(1) or source(*arguments))

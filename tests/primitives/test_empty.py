@@ -17,12 +17,14 @@ VANISHING = [  # an image on one side only
     pl.DeconvForward(X, FILTERS, D((4,)), D((2, 4, 0)), padding=2),
     pl.PoolForward(X, D((2, 4, 0)), algorithm="max", kernel=3, training=True),
     pl.PoolForward(X, D((2, 4, 0)), algorithm="avg_exclude_padding", kernel=3),
+    pl.ResamplingForward(X, D((2, 4, 0)), algorithm="nearest"),
+    pl.ResamplingForward(X, D((2, 4, 0)), algorithm="linear"),
     pl.Gather(X, D((1, 0, 1), "s32"), axis=1),
     pl.Pad(X, padding=[0, 0, -1]),
 ]
 PROBLEMS = {str(dims): list(with_gradients(forward_ops(dims))) for dims in SHAPES}
 PROBLEMS["one side"] = list(with_gradients(VANISHING))
-SAMPLE = [VANISHING[1], *(VANISHING[number].backward("data") for number in (0, 3, 5))]
+SAMPLE = [VANISHING[1], *(VANISHING[number].backward("data") for number in (0, 3, 6))]
 
 
 def expected(op, name, arrays):
