@@ -18,8 +18,8 @@ def table(report: dict[str, Any]) -> str:
         lines += [_summary(rows), *(f"- FAULT `{row['problem']}`: {fault}" for row in rows for fault in row["faults"])]
     checked = {name for row in report["rows"] for name in row.get("checked", ())}
     missed = ", ".join(name for name in report["implementations"] if name not in checked) or "none"
-    lines += ["", f"Implementations that the verify suite did not check: {missed}."]
-    return "\n".join([*lines, f"{report['unfinished']} problems were not reached.\n"])
+    lines += ["", f"Implementations that the verify suite did not check: {missed}."] if checked else []
+    return "\n".join([*lines, "", f"{report['unfinished']} problems were not reached.\n"])
 
 
 def _ratios(row: dict[str, Any]) -> dict[str, float]:
