@@ -36,7 +36,7 @@ class MemoryDesc:
 
     dims: tuple[int, ...]
     dtype: str
-    strides: tuple[int, ...]  # of whole blocks; empty for "any"
+    block_strides: tuple[int, ...]  # between whole blocks, or elements where a dim has none; empty for "any"
     _order: tuple[int, ...]
     _blocks: Blocks
     packing: ClassVar[Any] = None  # a packed layout's recipe
@@ -62,7 +62,7 @@ class MemoryDesc:
         elif layout is not None and check_type("layout", layout, str) != "any":
             order, blocks = parse_tag(layout, len(dims))
         vars(self).update(dims=dims, dtype=dtype, _order=order, _blocks=blocks)
-        vars(self)["strides"] = () if layout == "any" else self._dense_strides() if strides is None else given
+        vars(self)["block_strides"] = () if layout == "any" else self._dense_strides() if strides is None else given
         if max(self.size, self.span) > MAX_ELEMENTS:
             raise InvalidArgument(f"{self} spans more than the limit of 2^60 elements")
 
@@ -90,12 +90,15 @@ class MemoryDesc:
 
     @property
     def is_any(self) -> bool:
-        return not self.strides
+        return not self.block_strides
 
-    @property
-    def block_strides(self) -> tuple[int, ...]:
-        """The step between whole blocks along each dim; between elements where a dim has none."""
-        return self.strides
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        """Between elements; between whole blocks if the layout `is_blocked`."""
+        if not self._blocks or self.is_blocked:
+            return self.block_strides
+        steps = {digit.dim: digit.stride for digit in self.digits}
+        return tuple(steps.get(dim, stride) for dim, stride in enumerate(self.block_strides))
 
     @cached_property
     def padded_dims(self) -> tuple[int, ...]:
@@ -111,7 +114,8 @@ class MemoryDesc:
             levels.append(Digit(dim, units[dim], size, stride))
             units[dim] *= size
             stride *= size
-        levels += [Digit(dim, unit, self.padded_dims[dim] // unit, self.strides[dim]) for dim, unit in enumerate(units)]
+        for dim, (unit, stride) in enumerate(zip(units, self.block_strides)):
+            levels.append(Digit(dim, unit, self.padded_dims[dim] // unit, stride))
         merged: list[Digit] = []
         for level in sorted((level for level in levels if level.size > 1), key=lambda level: level.stride):
             if merged and merged[-1].dim == level.dim and merged[-1].stride * merged[-1].size == level.stride:
@@ -184,7 +188,7 @@ class MemoryDesc:
     def _spelling(self) -> str | None:
         if self.is_any:
             return "any"
-        return format_tag(self._order, self._blocks) if self.strides == self._dense_strides() else None
+        return format_tag(self._order, self._blocks) if self.block_strides == self._dense_strides() else None
 
     def __repr__(self) -> str:
         layout = repr(self._spelling()) if self._spelling() else f"strides={self.strides}"
@@ -206,10 +210,12 @@ class RuntimeDesc(MemoryDesc):
     ) -> None:
         model = MemoryDesc([2 if size is None else size for size in dims], dtype, layout, strides)
         spelling = (model._spelling(), None) if strides is None else (None, model.strides)
+        steps = model.strides if strides is not None else (None,) * len(model.strides)
         vars(self).update(
             dims=tuple(None if size is None else known for size, known in zip(dims, model.dims)),
             dtype=dtype,
-            strides=model.strides if strides is not None else (None,) * len(model.strides),
+            strides=steps,
+            block_strides=steps,
             _order=model._order,
             _blocks=model._blocks,
             _arguments=spelling,

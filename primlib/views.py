@@ -43,7 +43,7 @@ class View:
         if desc.packing or any(not group or group not in self.after for group, _ in blocks):
             return None
         sizes, steps = {**self.sizes, **dict(zip(self.before, desc.dims))}, {}
-        for group, stride in zip(self.before, desc.strides):
+        for group, stride in zip(self.before, desc.block_strides):
             for letter in reversed(group):
                 steps[letter], stride = stride, stride * sizes[letter]
         strides = []

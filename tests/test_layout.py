@@ -77,6 +77,12 @@ def test_descriptors_are_equal_when_the_bytes_are(dims, data):
         assert not same
 
 
+@pytest.mark.parametrize("dims", [(2, 8, 3), (2, 16, 1), (1, 8, 1)])
+def test_strides_describe_every_layout_that_is_not_blocked(dims):
+    desc = M(dims, layout="aBc8b")
+    assert not desc.is_blocked and M(dims, strides=desc.strides) == desc
+
+
 def test_equality_ignores_the_spelling():
     assert M((2, 16, 1, 1), "f32", "nChw16c") == M((2, 16, 1, 1), "f32", "nhwc") == M([2, 16, 1, 1])
     assert M((1, 3), strides=(99, 1)) == M(np.array([1, 3]))

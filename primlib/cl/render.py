@@ -7,12 +7,9 @@ import re
 from itertools import takewhile
 
 from primlib.cl.emitter import STORAGE, Emitter
-from primlib.cl.plan import ALIGNMENT as ALIGNMENT
 from primlib.cl.plan import Launch
 from primlib.cl.templates import TEMPLATES
 from primlib.cl.tidy import indented, simplified
-
-_TEMPLATES = TEMPLATES
 
 
 def kernel_name(launch: Launch) -> str:

@@ -8,8 +8,8 @@ import os
 import threading
 import time
 import warnings
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from primlib.cl.plan import Launch
 from primlib.cl.runtime import pocl, prelude
 from primlib.cl.runtime.diskcache import DiskCache
 from primlib.cl.runtime.driver import build_log, cl, find_devices, translate_refusal, usable_cores
-from primlib.cl.runtime.program import Build, Job, Program
+from primlib.cl.runtime.program import Build, Job, Program, start_thread
 from primlib.cl.runtime.rehearsal import Rehearsers
 from primlib.errors import DeviceError, Refused
 
@@ -41,12 +41,13 @@ class Compiler:
     def __init__(self, context: Any, root: Any) -> None:
         self._context, self._disk, platform = context, DiskCache(FORMAT), root.platform
         self._identity = platform.name, platform.version, root.name, root.version, root.driver_version
-        self._programs: OrderedDict[str, Program] = OrderedDict()
+        self._programs: OrderedDict[str, Program] = OrderedDict()  # the most recently used last
+        self._alive: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()  # held by anything
         self._waiting: deque[Program] = deque(maxlen=MAX_PROGRAMS)
         self._lock, self._workers = threading.Lock(), 0
         self._is_simulated = platform.name == "Oclgrind"  # it is not thread-safe, and its reports quote the source
         self._max_workers = 0 if self._is_simulated else min(MAX_WORKERS, usable_cores())
-        is_pocl = self._trims_prelude = platform.name == pocl.PLATFORM
+        is_pocl = self._is_pocl = self._trims_prelude = platform.name == pocl.PLATFORM
         self._in_pocl_folder = is_pocl and pocl.folder is not None
         self._keeps_binaries = self._in_pocl_folder or not is_pocl
         rehearses = is_pocl and self._max_workers > 1 and root in find_devices()
@@ -59,17 +60,18 @@ class Compiler:
         if self._in_pocl_folder:
             key += repr((max(job.items) >= pocl.WIDE, os.environ.get("POCL_WORK_GROUP_METHOD")))
         with self._lock:
-            if key not in self._programs:
-                self._programs[key] = Program(job, functools.partial(self._build, key, job))
-                self._schedule(self._programs[key])
-                if len(self._programs) > MAX_PROGRAMS:
-                    self._programs.popitem(last=False)
+            if (program := self._alive.get(key)) is None:
+                program = self._alive[key] = Program(job, functools.partial(self._build, key, job))
+                self._schedule(program)
+            self._programs[key] = program
             self._programs.move_to_end(key)
-            return self._programs[key]
+            if len(self._programs) > MAX_PROGRAMS:
+                self._programs.popitem(last=False)
+            return program
 
     def _schedule(self, program: Program) -> None:
         if self._workers < self._max_workers:
-            self._workers += _start(self._work)
+            self._workers += start_thread(self._work)
         if self._workers:
             self._waiting.append(program)
 
@@ -93,31 +95,27 @@ class Compiler:
             raise Refused(f"the source of {job.name} has {len(job.source)} characters; the limit is {MAX_SOURCE}")
         if self._is_simulated:
             return Build(self._compile(job))
-        if self._in_pocl_folder:
+        if self._is_pocl:
             pocl.check_room()
         start, entry = time.perf_counter(), self._disk.load(key)
-        if entry and (handle := self._load(entry, job)):
+        if entry and (handle := self._load(key, job, entry)):
             return Build(handle)
         if entry == b"":
             return Build(self._compile(job))
-        if (binary := self._rehearse(job)) and (handle := self._load(binary, job)):
+        if (binary := self._rehearse(job)) and (handle := self._load(key, job, binary)):
             self._disk.store(key, binary)
             return Build(handle, (time.perf_counter() - start) * 1e3)
         handle = self._compile(job)
-        store = functools.partial(_start, self._store, key, job.name, handle)
-        return Build(handle, (time.perf_counter() - start) * 1e3, store)
+        return Build(handle, (time.perf_counter() - start) * 1e3, functools.partial(self._store, key, job, handle))
 
-    def _store(self, key: str, name: str, handle: Any, first_launch: Any) -> None:
-        """PoCL generates a kernel's code only at its first launch."""
-        with contextlib.suppress(cl.Error, OSError):
-            first_launch.wait()
-            if self._in_pocl_folder:
-                pocl.skip_generic_code(name)
-            self._disk.store(key, handle.binaries[0] if self._keeps_binaries else b"")
+    def _store(self, key: str, job: Job, handle: Any) -> None:
+        if self._in_pocl_folder:
+            pocl.skip_generic_code(job.name)
+        self._disk.store(key, handle.binaries[0] if self._keeps_binaries else b"")
 
-    def _load(self, binary: bytes, job: Job) -> Any:
+    def _load(self, key: str, job: Job, binary: bytes) -> Any:
         """None if the driver rejects it."""
-        binary = pocl.renamed(binary) if self._in_pocl_folder else binary
+        binary = pocl.renamed(binary, f"{id(self)} {key}") if self._in_pocl_folder else binary
         with contextlib.suppress(cl.Error):
             return cl.Program(self._context, self._context.devices, [binary]).build(job.options)
 
@@ -146,11 +144,3 @@ class Compiler:
         except cl.Error as error:
             log = build_log(handle, self._context)
             raise translate_refusal(error, f"building {job.name}", job.source, log) from None
-
-
-def _start(work: Callable[..., None], *arguments: Any) -> bool:
-    """In a thread that the process's exit waits for. Python starts none while it shuts down."""
-    with contextlib.suppress(RuntimeError):
-        threading.Thread(target=work, args=arguments, name="primlib-compiler", daemon=False).start()
-        return True
-    return False

@@ -49,7 +49,7 @@ class Kernel:
     def bound(self, memories: Mapping[str, Any]) -> tuple[Any, ...]:
         """A kernel object of its own with the arguments set, and the sizes to launch it with."""
         kernel, arguments, _ = self._arguments(memories)
-        handle = kernel._program.new_kernel()
+        handle = kernel._program.own_kernel()
         handle.set_args(*arguments)
         return handle, self._items, self.launch.group
 

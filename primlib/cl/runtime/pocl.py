@@ -8,6 +8,7 @@ to the disk cache like any other driver's.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
 import os
 import re
@@ -24,12 +25,13 @@ from primlib.errors import DeviceError
 PLATFORM = "Portable Computing Language"
 WIDE = 65535  # work-items along one axis from which PoCL generates different code
 ROOM = 16 * 2**20  # bytes that must be free before a build
+MAP_LIMIT = Path("/proc/sys/vm/max_map_count")
 _PREFIX = "primlib-pocl-"
 _BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
 _GENERIC = "0-0-0"  # the folder of a kernel's code for any launch
 
 folder: Path | None = None  # unless PoCL is absent, had started before, or was told by the user to keep its cache
-_numbers, _linking = itertools.count(), threading.Lock()
+_builds, _linking = itertools.count(), threading.Lock()
 
 
 @contextlib.contextmanager
@@ -87,8 +89,13 @@ def _free_bytes(path: Path) -> int:
 
 
 def check_room() -> None:
+    """Before a build. PoCL aborts if it cannot write a kernel's code or map it, and 3.1 never unmaps any."""
     if folder and (free := _free_bytes(folder)) < ROOM:
         raise DeviceError(f"PoCL compiles in {folder}, which has {free} bytes free; it needs {ROOM}, or another TMPDIR")
+    with contextlib.suppress(OSError):
+        limit = int(MAP_LIMIT.read_text())
+        if next(_builds) >= limit // 8 and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.9 * limit:
+            raise DeviceError(f"PoCL's kernels have nearly used up this process's {limit} mappings; raise {MAP_LIMIT}")
 
 
 def skip_generic_code(kernel: str) -> None:
@@ -98,7 +105,7 @@ def skip_generic_code(kernel: str) -> None:
     and the cache's key says whether the grid is `WIDE`. So the code that has run is put in that place too.
     """
     assert folder
-    with _linking:
+    with _linking, contextlib.suppress(OSError):
         for name in os.listdir(folder):
             codes = f"{folder}/{name}/{kernel}"
             if name.startswith(_BUILT) and os.path.isdir(codes) and not os.path.exists(f"{codes}/{_GENERIC}"):
@@ -108,6 +115,7 @@ def skip_generic_code(kernel: str) -> None:
                     os.link(library, f"{codes}/{_GENERIC}/{library.name}")
 
 
-def renamed(binary: bytes) -> bytes:
-    """With a folder of its own. PoCL tells programs apart by that name, and deletes the folder with the program."""
-    return re.sub(_BUILT.encode() + rb"\w{6}", b"_%015x" % next(_numbers), binary, count=1)
+def renamed(binary: bytes, identity: str) -> bytes:
+    """With its folder named after `identity`. PoCL tells programs apart by that name, which was random and short."""
+    name = "_" + hashlib.sha256(identity.encode()).hexdigest()[:15]
+    return re.sub(_BUILT.encode() + rb"\w{6}", name.encode(), binary, count=1)

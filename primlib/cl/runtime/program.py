@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import threading
 from collections.abc import Callable, Sequence
@@ -43,7 +44,7 @@ class Job:
 class Build:
     handle: Any
     compile_ms: float | None = None  # None if it came from a cache
-    after_launch: Callable[[Any], object] | None = None  # takes the event of the first launch
+    store: Callable[[], None] | None = None  # puts it in the disk cache, unless it is there
 
 
 class Program:
@@ -57,6 +58,7 @@ class Program:
         self._job, self._make, self._lock = job, build, threading.RLock()
         self._build: Build | None = None
         self._kernel: Any = None
+        self._launches: dict[Any, Any] = {}  # until the build is stored: the last event on each queue
         keep_in_forks(self)
 
     def built(self) -> Build:
@@ -70,10 +72,16 @@ class Program:
         with self._lock:
             if self._kernel is not None:
                 return None
-            self._kernel = self.new_kernel()
+            self._kernel = self._new_kernel()
             return self.built().compile_ms
 
-    def new_kernel(self) -> Any:
+    def own_kernel(self) -> Any:
+        """A kernel object for a caller that launches it without `launch`, and so must not run into `_store`."""
+        with self._lock:
+            self._store()
+        return self._new_kernel()
+
+    def _new_kernel(self) -> Any:
         job = self._job
         try:
             kernel = cl.Kernel(self.built().handle, job.name)
@@ -100,10 +108,28 @@ class Program:
                 event = self._kernel(queue, items, self._job.group, *arguments)
             except cl.Error as error:
                 raise translate_refusal(error, f"launching {self._job.name}", self._job.source, self.log) from None
-            if (build := self._build) and build.after_launch:
-                build.after_launch(event)
-                build.after_launch = None
+            if self._build and self._build.store:
+                if not self._launches:
+                    start_thread(self._store)
+                self._launches[queue] = event
         return event
+
+    def _store(self) -> None:
+        """Store the build once it has run, and while it is not running.
+
+        PoCL generates a kernel's code only at its first launch, and 3.1 may abort if asked for the binary during one.
+        """
+        done = cl.command_execution_status.COMPLETE
+        with contextlib.suppress(cl.Error):
+            while True:
+                with self._lock:
+                    running = [event for event in self._launches.values() if event.command_execution_status != done]
+                    if not running:
+                        if self._launches and self._build and (store := self._build.store):
+                            self._build.store, self._launches = None, {}
+                            store()
+                        return
+                running[0].wait()
 
     @property
     def memory(self) -> tuple[int, int]:
@@ -114,6 +140,14 @@ class Program:
     def log(self) -> str:
         handle = self.built().handle
         return build_log(handle, handle.context)
+
+
+def start_thread(work: Callable[[], None]) -> bool:
+    """One that the process's exit waits for. Python starts none while it shuts down."""
+    with contextlib.suppress(RuntimeError):
+        threading.Thread(target=work, name="primlib-compiler", daemon=False).start()
+        return True
+    return False
 
 
 def _memory(kernel: Any) -> tuple[int, int]:

@@ -98,8 +98,7 @@ def array(of: Memory, on: Any = None) -> Any:
     buffer, dtype = of._buffer, DTYPES[desc.dtype].numpy
     assert isinstance(buffer, Buffer)
     _BUFFERS[buffer.handle.int_ptr] = buffer
-    steps = {digit.dim: digit.stride for digit in desc.digits}
-    strides = [steps.get(dim, stride) * dtype.itemsize for dim, stride in enumerate(desc.strides)]
+    strides = [stride * dtype.itemsize for stride in desc.strides]
     place = {"data": buffer.handle, "offset": buffer.start + of._offset, "strides": strides}
     return Array(on or backend._transfers.handle, desc.dims, dtype, events=buffer.pending(), **place)
 

@@ -2,6 +2,7 @@ import dataclasses
 import gc
 import linecache
 import threading
+import time
 import weakref
 
 import pytest
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal
 import primlib as pl
 from primlib.cl.runtime import compiler
 from primlib.cl.runtime.driver import cl
-from tests.cl.handwritten import VALUES, copy_op, execute, finish_compiling, install, launch, plan
+from tests.cl.handwritten import DESC, VALUES, copy_op, execute, finish_compiling, install, launch, plan
 from tests.processes import python
 
 DOUBLE = "dst[i] = 2 * src[i];"
@@ -102,9 +103,33 @@ def test_memory_keeps_the_most_recently_used_programs(restart, monkeypatch):
     monkeypatch.setattr(compiler, "MAX_PROGRAMS", 2)
     idle = restart()
     idle._max_workers = 0
-    first, second, again, _ = (idle.program(source, launch("")) for source in "abac")
-    assert first is again is idle.program("a", launch(""))
-    assert idle.program("b", launch("")) is not second
+    first, second, again, _ = (weakref.ref(idle.program(source, launch(""))) for source in "abac")
+    assert first() is again() is idle.program("a", launch("")) and second() is None
+
+
+def test_a_program_that_is_still_held_is_never_made_twice(restart, monkeypatch):
+    monkeypatch.setattr(compiler, "MAX_PROGRAMS", 1)
+    idle = restart()
+    idle._max_workers = 0
+    first, _, again = (idle.program(source, launch("")) for source in "aba")
+    assert first is again
+
+
+def test_a_program_is_not_stored_while_it_runs(restart, cpu_family, monkeypatch, tmp_path):
+    restart()
+    install(monkeypatch, only=[plan(DOUBLE)])
+    doubling, gates = pl.Primitive(pl.PrimitiveDesc(cpu_family, copy_op())), []
+    for stream in (streams := [pl.Stream(cpu_family) for _ in range(2)]):
+        gates.append(cl.UserEvent(cpu_family.backend.context))
+        cl.enqueue_barrier(stream._queue.handle, gates[-1:])
+        doubling.execute(stream, src=(memory := pl.Memory(DESC, cpu_family)), dst=memory)
+    gates[0].set_status(cl.command_execution_status.COMPLETE)
+    streams[0].wait()
+    time.sleep(0.1)
+    early = doubling._current[0]._kernels[0]._program.built().store is None
+    gates[1].set_status(cl.command_execution_status.COMPLETE)
+    finish_compiling()
+    assert not early and len(list(tmp_path.glob("programs-v1/*"))) == 1
 
 
 def test_two_builds_overlap_and_neither_blocks_the_caller(restart, monkeypatch):

@@ -60,3 +60,10 @@ def test_a_folder_that_no_driver_takes_is_removed(tmp_path, monkeypatch):
     with files.offering_folder() as offer:
         assert offer["POCL_CACHE_DIR"].startswith(str(*tmp_path.iterdir()))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_process_that_runs_out_of_mappings_gets_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAP_LIMIT", tmp_path / "limit")
+    files.MAP_LIMIT.write_text("7")
+    with pytest.raises(pl.DeviceError, match="used up this process's 7 mappings"):
+        files.check_room()
