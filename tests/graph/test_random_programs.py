@@ -1,10 +1,54 @@
+import random
+
+import numpy as np
 import pytest
 
+import primlib as pl
 from primlib import graph
+from primlib.graph import layouts
 from tests.graph.programs import CPU, check_against_plain, random_program
+from tests.graph.twins import Twins
 
 
-@pytest.mark.parametrize("seed", range(50))
+def choose_layouts_at_random(monkeypatch, seed):
+    """The NumPy engine then picks orders and blocks, as a device's kernels do."""
+
+    def dispatch(engine, op, attr):
+        def layout(desc):
+            order = "".join(rng.sample("abcdefgh"[: desc.ndim], desc.ndim))
+            return desc.with_layout(
+                rng.choice([order, order, f"{order.replace(order[0], order[0].upper())}2{order[0]}"])
+            )
+
+        tied = {argument.name for argument in op.arguments if argument.like}
+        chosen = {name: layout(desc) for name, desc in op.descs.items() if name not in tied and name != "workspace"}
+        pd = pl.PrimitiveDesc(
+            engine, op.with_descs(chosen | {"dst": layout(op.dst)} if "dst" in op.descs else chosen), attr
+        )
+        pd.impl_name += rng.choice(["", ":fast"])
+        return pd
+
+    rng = random.Random(seed)
+    monkeypatch.setattr(layouts, "PrimitiveDesc", dispatch)
+
+
+@pytest.mark.parametrize("seed", range(300, 315))
+def test_any_layouts_equal_plain(seed, monkeypatch):
+    g, arrays = random_program(seed)
+    choose_layouts_at_random(monkeypatch, seed)
+    check_against_plain(g, arrays, g.compile(CPU))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_values_and_gradients_equal_pytorch(seed):
+    twins = Twins(seed)
+    wanted, program = twins.outputs(), twins.graph.compile(CPU, optimize=seed % 5 > 0)
+    for name, got in program.run(twins.arrays).items():
+        scale = np.abs(wanted[name]).max(initial=1)
+        np.testing.assert_allclose(got.astype("f8"), wanted[name], 0, 1e-4 * scale, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(30))
 def test_fused_and_planned_equals_plain(seed):
     g, arrays = random_program(seed)
     check_against_plain(g, arrays, g.compile(CPU))

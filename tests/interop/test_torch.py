@@ -85,8 +85,49 @@ def test_new_shapes_and_new_weights_are_seen():
         model[1].running_var.add_(1)
 
 
+@pytest.mark.parametrize("change", ["statistics", "fused optimizer"])
+def test_a_change_that_raises_no_version_is_seen(change):
+    model, x = cnn()[:2], torch.randn(2, 3, 4, 4)
+    (ours := compiled(model))(x)
+    if change == "statistics":
+        model.train()(x)
+    else:
+        with torch.enable_grad():
+            model(x).sum().backward()
+        torch.optim.SGD(model.parameters(), 0.1, fused=True).step()
+    model.eval()
+    torch.testing.assert_close(ours(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a.view(-1), a * 2),
+        lambda a, b: ((y := a * 2).t(), y),
+        lambda a, b: (a.add_(1).t(), a * 2),
+        lambda a, b: (a.add_(1) * 2, b * 2),
+        lambda a, b: ((a * 2)[1].as_strided((2,), (1,), 1), ((a > 0) + (a > 1)) * a, a.sum().transpose(0, 0)),
+    ],
+)
+def test_views_and_changes_in_place_act_as_in_pytorch(function, recwarn):
+    def effects(function):
+        a = torch.arange(6.0).reshape(2, 3)
+        results = function(a, a[1])
+        results[0].add_(10)
+        return a, results
+
+    torch.testing.assert_close(effects(compiled(function)), effects(function))
+
+
 def test_gradients_stay_with_pytorch():
     model = nn.Linear(2, 1)
     with torch.enable_grad(), pytest.warns(LeftToPyTorch, match="it needs gradients"):
         compiled(model)(torch.ones(1, 2)).backward()
     assert model.weight.grad.tolist() == [[1, 1]]
+
+    def enabling(x):
+        with torch.enable_grad():
+            return model(x)
+
+    with pytest.warns(LeftToPyTorch, match="it needs gradients"):
+        assert compiled(enabling)(torch.ones(1, 2)).requires_grad

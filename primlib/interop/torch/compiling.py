@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,11 @@ from typing import Any
 from primlib import extras
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument
-from primlib.interop.torch.segments import convert, torch
+from primlib.interop.torch.segments import base_of, convert, is_supported, torch
 
 make_fx = extras.load("torch.fx.experimental.proxy_tensor", extra="torch").make_fx
 MAX_SHAPES = 8
+SAMPLES = 16  # elements of each weight that are compared at every call
 
 
 class LeftToPyTorch(UserWarning):
@@ -34,23 +36,35 @@ class _Compiled:
 
     def __init__(self, module: Any, engine: Engine, inputs: Sequence[Any]) -> None:
         self._module, self._engine = module, engine
-        self._weights = {number: (x, _stamp(x)) for number, x in enumerate(inputs) if _is_weight(x)}
+        self._weights = {number: _Weight(x) for number, x in enumerate(inputs) if _is_weight(x)}
         self._converted: OrderedDict[object, Any] = OrderedDict()
+        self._lock = threading.Lock()
+        results = (node.meta.get("example_value") for node in module.graph.nodes)
+        self._records_gradients = any(getattr(x, "grad_fn", None) for x in results)
 
     def __call__(self, *inputs: Any) -> Any:
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
+        needs_gradients = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
+        if needs_gradients or self._records_gradients:
             _report("the whole graph: it needs gradients; call it under torch.no_grad()")
             return self._module(*inputs)
-        kept = {n: (x, stamp) for n, (x, stamp) in self._weights.items() if inputs[n] is x and _stamp(x) == stamp}
+        key = tuple((x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in inputs)
+        with self._lock:
+            self._drop_changed_weights(inputs)
+            if key not in self._converted:
+                self._converted[key] = self._convert(inputs)
+                if len(self._converted) > MAX_SHAPES:
+                    self._converted.popitem(last=False)
+            self._converted.move_to_end(key)
+            converted = self._converted[key]
+        return converted(*inputs)
+
+    def _drop_changed_weights(self, inputs: Sequence[Any]) -> None:
+        kept = {number: weight for number, weight in self._weights.items() if weight.is_current(inputs[number])}
+        if any(weight.has_drifted() for weight in kept.values()):
+            kept = {}  # a sample can miss a change, so none is trusted any more
         if len(kept) < len(self._weights):
             self._weights = kept
             self._converted.clear()
-        key = tuple((x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in inputs)
-        if key not in self._converted:
-            self._converted[key] = self._convert(inputs)
-            if len(self._converted) > MAX_SHAPES:
-                self._converted.popitem(last=False)
-        return self._converted[key](*inputs)
 
     def _convert(self, inputs: Sequence[Any]) -> Any:
         positions = [number for number, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
@@ -65,21 +79,44 @@ class _Compiled:
             _report(f"the whole graph: it cannot be traced: {error}")
             return self._module
         traced.graph.eliminate_dead_code()
+        written = {base_of(node.args[1]) for node in traced.graph.nodes if node.target is torch.ops.aten.copy_.default}
+        if not written.isdisjoint(map(base_of, next(reversed(traced.graph.nodes)).all_input_nodes)):
+            _report("the whole graph: it returns a view of an input that it changes")
+            return self._module
         placeholders = [node for node in traced.graph.nodes if node.op == "placeholder"]
         weights = {node: inputs[number] for node, number in zip(placeholders, positions) if number in self._weights}
         if left := convert(traced, weights, self._engine):
             _report("; ".join(f"{fault} ({count}x)" for fault, count in left.items()))
-        return lambda *given: traced(*(given[number] for number in positions))
+
+        def converted(*given: Any) -> Any:
+            tensors = [given[number] for number in positions]
+            if written and len({x.untyped_storage().data_ptr() for x in tensors}) < len(tensors):
+                _report("the whole graph: it changes an input, and its inputs share memory")
+                return self._module(*given)
+            return traced(*tensors)
+
+        return converted
+
+
+class _Weight:
+    """A tensor as it was. Batch norm and fused optimizers write to one without raising its version."""
+
+    def __init__(self, x: Any) -> None:
+        self._tensor, self._stamp = x, (x._version, x.data_ptr())
+        self._sample = x.detach().numpy().ravel("K")[:: x.numel() // SAMPLES | 1]
+        self._sampled = self._sample.tobytes()
+
+    def is_current(self, x: Any) -> bool:
+        return x is self._tensor and (x._version, x.data_ptr()) == self._stamp
+
+    def has_drifted(self) -> bool:
+        return self._sample.tobytes() != self._sampled
 
 
 def _is_weight(x: Any) -> bool:
     """A tensor made in inference mode does not count its changes."""
     is_held = isinstance(x, torch.nn.Parameter) or getattr(x, "_dynamo_static_input_type", None)
-    return bool(is_held) and not x.is_inference()
-
-
-def _stamp(x: Any) -> tuple[int, int]:
-    return x._version, x.data_ptr()
+    return bool(is_held) and is_supported(x) and not (x.is_inference() or x.is_neg())
 
 
 def _report(text: str) -> None:

@@ -10,7 +10,7 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.shapes import along, check_axes
+from primlib.graph.shapes import along, check_axis
 from primlib.primitives.norm import GroupNormForward
 
 Sizes = Sequence[int]
@@ -59,14 +59,7 @@ def _average_pool(
 
 
 def _batch_norm(
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    mean: Value,
-    var: Value,
-    training: bool,
-    momentum: float,
-    eps: float,
+    x: Value, weight: Any, bias: Any, mean: Value, var: Value, training: bool, momentum: float, eps: float
 ) -> Value:
     _need(not training, "it is training")
     return g.batch_norm(x, mean, var, weight, bias, epsilon=eps)
@@ -92,17 +85,22 @@ def _attention(
 
 
 def _along(x: Value, dim: int, index: Any) -> Value:
-    return along(x, dict.fromkeys(check_axes("dim", dim, x), index))
+    return along(x, {check_axis(dim, x, "dim"): index})
 
 
 def _swapped(x: Value, first: int, second: int) -> Value:
-    order = list(range(x.ndim))
+    order, first, second = list(range(x.ndim)), check_axis(first, x, "dim0"), check_axis(second, x, "dim1")
     order[first], order[second] = order[second], order[first]
     return x.transpose(order)
 
 
 def _times(x: Any, factor: float) -> Any:
     return x if factor == 1 else x * factor
+
+
+def _power(x: Value, exponent: float) -> Value:
+    """As in ATen, these are roots, which differ from powers at -inf and -0."""
+    return g.sqrt(x) if exponent == 0.5 else 1 / g.sqrt(x) if exponent == -0.5 else x**exponent
 
 
 def _eltwise(algorithm: str, alpha: float = 0, beta: float = 0) -> Callable[[Value], Value]:
@@ -115,15 +113,12 @@ SHAPED: dict[str, Callable[[Value, Sizes], Value]] = {
     **dict.fromkeys(("unsqueeze.default", "squeeze.dim", "squeeze.dims"), g.reshape),
     "expand.default": g.broadcast,
 }
-VIEWS: dict[str, Callable[..., Value]] = {
+OPERATORS: dict[str, Callable[..., Value]] = {
     "t.default": lambda x: x.T,
     "transpose.int": _swapped,
     "permute.default": g.transpose,
     "select.int": _along,
     "slice.Tensor": lambda x, dim=0, start=None, end=None, step=1: _along(x, dim, slice(start, end, step)),
-}
-OPERATORS: dict[str, Callable[..., Value]] = {
-    **VIEWS,
     "clone.default": lambda x, memory_format=None: x,
     "cat.default": lambda values, dim=0: g.concat(values, dim),
     "convolution.default": _convolution,
@@ -149,7 +144,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "rsub.Scalar": lambda a, b: b - a,
     **dict.fromkeys(("mul.Tensor", "mul.Scalar"), g.mul),
     **dict.fromkeys(("div.Tensor", "div.Scalar"), g.div),
-    "pow.Tensor_Scalar": g.pow,
+    "pow.Tensor_Scalar": _power,
     "where.self": g.where,
     "masked_fill.Scalar": lambda x, mask, value: g.where(mask, float(value), x),
     "rsqrt.default": lambda x: 1 / g.sqrt(x),

@@ -12,7 +12,7 @@ import primlib.graph as g
 from primlib import extras
 from primlib.engine import Engine
 from primlib.errors import Error, Unimplemented
-from primlib.interop.torch.operators import OPERATORS, SHAPED, VIEWS
+from primlib.interop.torch.operators import OPERATORS, SHAPED
 
 torch = extras.load("torch", extra="torch")
 TYPES = {torch.float32: "f32", torch.bool: "u8"}
@@ -37,7 +37,7 @@ class Segment:
         self.program = graph.compile(engine)
 
     def __call__(self, *tensors: Any) -> list[Any]:
-        results = self.program.run({node.name: tensor.detach().numpy() for node, tensor in zip(self.inputs, tensors)})
+        results = self.program.run({node.name: x.numpy(force=True) for node, x in zip(self.inputs, tensors)})
         return [_like(torch.from_numpy(results[node.name]), _traced(node)) for node in self.outputs]
 
 
@@ -49,9 +49,13 @@ def convert(module: Any, weights: Mapping[Any, Any], engine: Engine) -> Counter[
         faults[node] = (
             faults[node.args[0]] if node.target is operator.getitem and node.args[0] in faults else _fault(node)
         )
-    runs = [list(run) for is_left, run in itertools.groupby(nodes, lambda node: bool(faults[node])) if not is_left]
+    left = {node for node in nodes if faults[node]}
+    for node in reversed(nodes):  # a program gives copies, so a view that is returned or viewed further stays a view
+        if _is_view(node) and any(user.op == "output" or (user in left and _is_view(user)) for user in node.users):
+            left.add(node)
+    runs = [list(run) for is_left, run in itertools.groupby(nodes, left.__contains__) if not is_left]
     for run in runs:
-        if any(_name(node) not in (*VIEWS, *SHAPED) for node in run):  # else the views stay views
+        if not all(map(_is_view, run)):
             _replace(module.graph, run, Segment(run, weights, engine))
     module.recompile()
     return Counter(fault for node, fault in faults.items() if fault and node.target is not operator.getitem)
@@ -61,12 +65,13 @@ def _replace(graph: Any, run: Sequence[Any], segment: Segment) -> None:
     def program(*tensors: Any) -> list[Any]:
         return segment(*tensors)
 
+    inside = set(run)
     with graph.inserting_before(run[-1].next):
         call = graph.call_function(program, tuple(segment.inputs))
         for number, node in enumerate(segment.outputs):
             result = graph.call_function(operator.getitem, (call, number))
             result.meta = node.meta
-            node.replace_all_uses_with(result, lambda user: user not in run)
+            node.replace_all_uses_with(result, lambda user: user not in inside)
     for node in reversed(run):
         graph.erase_node(node)
 
@@ -74,7 +79,7 @@ def _replace(graph: Any, run: Sequence[Any], segment: Segment) -> None:
 def _fault(node: Any) -> str:
     """Why PyTorch must run the node, found by translating it alone."""
     try:
-        if _name(node) not in (*OPERATORS, *SHAPED):
+        if _name(node) not in OPERATORS and _name(node) not in SHAPED:
             raise Unimplemented("it is not supported")
         if isinstance(node.meta.get("val"), (tuple, list)) and any(user.args[1] and user.users for user in node.users):
             raise Unimplemented("only its first result is supported")
@@ -82,7 +87,11 @@ def _fault(node: Any) -> str:
         result = _translate(node, {source: _input(graph, source) for source in node.all_input_nodes})
         if (result.dims, result.dtype) != (tuple(_traced(node).shape), TYPES.get(_traced(node).dtype)):
             raise Unimplemented(f"it gives {_traced(node).dtype}")
-    except (Error, TypeError) as error:
+        if result.dtype == "u8" and _name(node) in ("add.Tensor", "sub.Tensor"):
+            raise Unimplemented("it adds bools")
+    except TypeError:
+        return f"{node.target}: it has an argument that is not supported"
+    except Error as error:
         return f"{node.target}: {error}"
     return ""
 
@@ -96,6 +105,23 @@ def _translate(node: Any, values: Mapping[Any, g.Value]) -> g.Value:
     return OPERATORS[_name(node)](*arguments, **options)
 
 
+def is_supported(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.dtype in TYPES and x.is_cpu and x.layout == torch.strided
+
+
+def base_of(node: Any) -> Any:
+    """The node whose memory this one's result lies in."""
+    while _is_view(node):
+        node = node.args[0]
+    return node
+
+
+def _is_view(node: Any) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.args[0])
+    return getattr(node.target, "is_view", False) or _name(node) in SHAPED
+
+
 def _name(node: Any) -> str:
     return str(node.target).removeprefix("aten.")
 
@@ -107,7 +133,7 @@ def _traced(node: Any) -> Any:
 
 def _input(graph: g.Graph, node: Any) -> g.Value:
     tensor = _traced(node)
-    if not isinstance(tensor, torch.Tensor) or tensor.dtype not in TYPES or not tensor.is_cpu or tensor.is_sparse:
+    if not is_supported(tensor):
         raise Unimplemented("it needs dense float32 or bool tensors on the CPU")
     if not all(isinstance(size, int) for size in tensor.shape):
         raise Unimplemented("its dims depend on data")
