@@ -1,0 +1,111 @@
+import pytest
+
+import primlib as pl
+from primlib.cl.implementations import IMPLEMENTATIONS
+from tools.fuzzing import log
+from tools.fuzzing.check import Checker, targets
+from tools.fuzzing.draws import BLOCK
+from tools.fuzzing.main import main
+from tools.fuzzing.problem import Problem
+
+PLUGIN = """
+import dataclasses, os, time
+import primlib as pl
+from primlib import plugin
+from primlib.cl.implementations import IMPLEMENTATIONS
+from tools.fuzzing.check import engine
+
+reorder_ref = IMPLEMENTATIONS[pl.Reorder][-1]
+
+def plant(name, planner):
+    def on_gpus(op, attr, device):
+        device.require_family("gpu")
+        return planner(op, attr, device)
+    plugin.register(pl.Reorder)(plugin.implementation(name)(on_gpus))
+
+def idle(op, attr, device):
+    return [dataclasses.replace(plan, launches=()) for plan in reorder_ref.plans(op, attr, device)]
+
+def doubled(op, attr, device):
+    return reorder_ref.plans(op, pl.Attr([pl.PostEltwise("linear", 2)]), device)
+
+def unless_dispatched(action):
+    def planner(op, attr, device):
+        plugin.require(device is not engine("gpu").backend.device, "dispatch asks")
+        action()
+    return planner
+"""
+
+
+def draws(count):
+    """Of different kins."""
+    return ((seed, Problem.of(seed)) for block in range(count // 2) for seed in (block * BLOCK, block * BLOCK + 1))
+
+
+@pytest.fixture(scope="module")
+def copy():
+    """The seed of a plain reorder of f32."""
+    plain = ((seed, problem.op) for seed, problem in draws(4000) if problem.attr == pl.Attr())
+    reorders = ((seed, op) for seed, op in plain if isinstance(op, pl.Reorder) and op.src.size > 10)
+    return next(seed for seed, op in reorders if op.src.dtype == op.dst.dtype == "f32")
+
+
+def planted(tmp_path, seed, lines, *more):
+    (tmp_path / "faults.py").write_text(PLUGIN + "\n".join(lines))
+    status = main([str(seed), f"--plugin={tmp_path}/faults.py", f"--log={tmp_path}/log", *more])
+    return status, {run.impl: "\n".join(run.faults) for run in log.read([tmp_path / "log"])[seed].runs}
+
+
+def test_the_draw_is_valid_and_reaches_every_implementation():
+    wanted = {(kind, each.name) for kind, listed in IMPLEMENTATIONS.items() for each in listed}
+    wanted.remove((pl.Reorder, "cl:reorder:winograd"))  # it runs with each convolution that packs its weights
+    for _, problem in draws(1500):
+        problem.op.check_attr(problem.attr)
+        if type(problem.op) not in dict(wanted):
+            continue
+        for family, each in targets(problem):
+            if (type(problem.op), each.name) in wanted and Checker(problem).forced(family, each):
+                wanted.remove((type(problem.op), each.name))
+    assert not wanted
+
+
+def test_a_kins_members_differ_in_size_alone():
+    for block in range(40):
+        kin = [Problem.of(block * BLOCK + member) for member in (1, 2, BLOCK - 1)]
+        assert len({problem.digest for problem in kin}) == len(kin)
+        assert len({(type(each.op), *(desc.dtype for desc in each.op.descs.values())) for each in kin}) == 1
+        assert Problem.of(block * BLOCK + 1) == kin[0]
+
+
+def test_a_slice_passes_in_shards_and_is_not_run_twice(tmp_path, capsys):
+    seeds, logs = ["0:4", f"{2 * BLOCK + 1}:{2 * BLOCK + 9}:2"], [tmp_path / "first", tmp_path / "second"]
+    assert main([*seeds, f"{BLOCK}", "--shard=0/2", f"--log={logs[0]}"]) == 0, capsys.readouterr().out
+    assert BLOCK not in log.read(logs[:1])
+    logs[0].write_text(logs[0].read_text() + '\n{"version": 1, "see')  # as a kill leaves it
+    assert main([*seeds, f"--log={logs[1]}", f"--include={logs[0]}"]) == 0
+    assert not logs[1].exists()
+    assert capsys.readouterr().out.splitlines()[-1].startswith("seeds:8 problems:8 ")
+
+
+def test_planted_faults_are_found_and_a_crash_ends_nothing(tmp_path, monkeypatch, capsys, copy):
+    monkeypatch.setenv("PRIMLIB_SKIP_IMPL", "vector,transpose")
+    lines = ['plant("idle", idle)', 'plant("doubled", doubled)']
+    lines += ['plant("crash", unless_dispatched(os.abort))']
+    status, faults = planted(tmp_path, copy, lines)
+    assert status == 1
+    assert faults["crash"] == "the process crashed with status -6"
+    assert "elements are wrong" in faults["doubled"]
+    assert "still hold the NaN" in faults["idle"]
+    assert faults["cl:reorder:ref"] == ""
+    output = capsys.readouterr().out
+    assert f"FAILED tools/fuzz {copy}: doubled" in output
+    assert "PRIMLIB_KERNELS=gpu primlib bench --reorder --impl=doubled" in output
+    assert " failures:3 " in output
+
+
+def test_a_hang_is_a_finding(tmp_path, monkeypatch, copy):
+    monkeypatch.setenv("PRIMLIB_SKIP_IMPL", "cl:")
+    lines = ['plant("idle", idle)', 'plant("hang", unless_dispatched(lambda: time.sleep(1000)))']
+    status, faults = planted(tmp_path, copy, lines, "--timeout=1")
+    assert (status, faults["hang"]) == (1, "it hung for 1 s")
+    assert "idle" in faults

@@ -1,0 +1,1 @@
+"""Differential fuzzing, behind tools/fuzz."""
