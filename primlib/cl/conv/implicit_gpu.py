@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from primlib.attr import Attr
@@ -13,10 +12,8 @@ from primlib.cl.conv.support import factors, require_direct
 from primlib.cl.conv.unreached import launch_unreached
 from primlib.cl.device import Device
 from primlib.cl.plan import Plan
-from primlib.planning import require, require_elements, resolve_layouts
+from primlib.planning import require_elements, resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
-
-MAX_PHASES = 16  # each is a program of its own
 
 
 @implementation("cl:conv:mma_gpu")
@@ -35,9 +32,6 @@ def _require_tiled(op: Conv, device: Device) -> None:
     device.require_family("gpu")
     require_direct(op, FACTOR_TYPES)
     require_elements(op)
-    if isinstance(op, ConvBackwardData):
-        count = math.prod(len(lowering.phases(axis)) for axis in op.axes)
-        require(0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}")
 
 
 def _plans(op: Conv, attr: Attr, core: Core) -> Iterator[Plan]:

@@ -13,9 +13,11 @@ from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, Index, ceil_div, unravel
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
+from primlib.planning import require
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.primitives.window import Axis
 
+MAX_PHASES = 16  # each is a program of its own
 SMALL_BATCH, LARGE_BATCH = 3, 33  # odd, so that they promise no whole tiles
 
 
@@ -79,6 +81,8 @@ def phases(axis: Axis) -> list[Phase]:
 
 def backward_data(op: ConvBackwardData, descs: Descs, attr: Attr) -> list[Contraction]:
     """One dense convolution for each combination of phases, so that strides cost no products with zero."""
+    count = math.prod(len(phases(axis)) for axis in op.axes)
+    require(0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}")
     return [_phase_product(op, descs, attr, parts) for parts in itertools.product(*map(phases, op.axes))]
 
 
