@@ -39,6 +39,7 @@ def run_page(text, name):
     names, found = {"__name__": "__main__"}, blocks(text)
     for (language, code), (following, shown) in zip(found, [*found[1:], ("", "")]):
         assert language in ("python", "sh", "output", "text"), f"this block needs a language:\n{code}"
+        assert language != "text" or not re.search(r"^primlib \w+ --", code, re.MULTILINE), f"this can run:\n{code}"
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             if language == "python" and (script := re.match(r"# (\w+\.py)\n", code)):
                 Path(script[1]).write_text(code)

@@ -52,6 +52,7 @@ def test_code(name, folder, monkeypatch):
         "```sh\nprimlib bench --conv --no-such-option=1 ic1ih1oc1kh1\n```",
         "```sh\ntools/coverage --no-such-option\n```",
         '```sh\npip install "primlib[nothing]"\n```',
+        "```text\nprimlib bench --conv ic1ih1oc1kh1\n```",
         "```\nanything\n```",
     ],
 )
