@@ -8,7 +8,7 @@ from collections import Counter
 _NEUTRAL = re.compile(r" [*/] 1(?![\w.])| [-+] 0(?=[)\],;]| [-+<])")
 _ALWAYS = re.compile(r"^( *)if \(true\) (?=(?:.*;|\{\n(?:\1 .*\n)*\1\})\n(?! *else\b))", re.MULTILINE)
 _NEVER = re.compile(r"(?<=[;{}]\n) *if \(!\(true\)\) \w+;\n")
-_CONSTANTS = re.compile(r"const index_t (.*);")
+_CONSTANTS = re.compile(r"const index_t (\w+ = [^;]*);")
 _DECLARATOR = re.compile(r"(\w+) = (.*?)(?:, (?=\w+ = )|$)")
 _HEADER = re.compile(r"(\} )?(else|(else )?(for|if) \(.*\))")  # of a statement whose body has no braces
 _WORD = re.compile(r"\w+")

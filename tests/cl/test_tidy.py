@@ -16,6 +16,7 @@ from primlib.cl.tidy import indented, simplified
         ("if (true) {\n  f();\n} else {\n  g();\n}", None),
         ("if (true) {\n  f();\n}\nelse g();", None),
         ("f();\nif (!(true)) continue;\ng();", "f();\ng();"),
+        ("const index_t a = 2; f();\nconst index_t b[] = {1};", None),
         ("for (;;)\n  if (!(true)) continue;\ng();", None),
         ("const index_t a = 2, b = min(a, c), d = 3;\nconst index_t e = b;\nf(d);", "const index_t d = 3;\n\nf(d);"),
     ],
