@@ -40,8 +40,11 @@ class Epilogue:
         """
         descs, rank = {"dst": descs[output], **descs}, descs[output].ndim
         tensors = {argument: spread_tensor(descs, attr, argument) for argument in attr.quants}
-        read = [] if op and op.scales_result else formula.variables()
-        formula = formula.substitute(**{name: attr.dequantized(name) for name in read})
+        if op and op.scales_result:  # it has the shape of src, so any mask will do
+            read, formula = ["src"], attr.dequantized("src", formula)
+        else:
+            read = formula.variables()
+            formula = formula.substitute(**{name: attr.dequantized(name) for name in read})
         for argument, (name, quant) in attr.quants.items():
             if name == "dst" or name in read:
                 continue

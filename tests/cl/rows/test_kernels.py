@@ -94,6 +94,11 @@ def test_random_problems(opencl, op):
     assert verify(pl.PrimitiveDesc(opencl, op)).faults == []
 
 
+def test_the_scales_of_src_may_vary(opencl):
+    op = pl.SoftmaxForward(pl.MemoryDesc((3, 20)))
+    check(pl.PrimitiveDesc(opencl, op, pl.Attr(scales={"src": pl.Quant(3, groups=(1, 4))})), rtol=1e-6)
+
+
 def test_gaps_and_misaligned_views(opencl):
     src, dst = pl.MemoryDesc((3, 2, 20), strides=(100, 24, 1)), pl.MemoryDesc((3, 2, 20), strides=(21, 70, 1))
     check(pl.PrimitiveDesc(opencl, pl.LayerNormForward(src, dst, rms=True)), rtol=1e-6, misalign=1)
