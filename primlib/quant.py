@@ -9,6 +9,7 @@ from typing import Any
 from primlib.dtypes import DTYPES, FLOATS
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.layout import MAX_RANK, MemoryDesc
+from primlib.tags import format_tag
 
 TYPES = {"scales": FLOATS, "zero_points": tuple(name for name, dtype in DTYPES.items() if not dtype.is_float)}
 
@@ -55,6 +56,21 @@ class Quant:
         return MemoryDesc(
             [count for dim, count in enumerate(self.spread(dims)) if self.mask >> dim & 1] or [1], self.dtype
         )
+
+
+@dataclass(frozen=True)
+class Transposed(Quant):
+    """Another op's values, seen through a view. They are row-major over the masked dims in this `order`."""
+
+    order: tuple[int, ...] = ()
+
+
+def arrangement(quant: Quant, dims: Sequence[int]) -> MemoryDesc:
+    """The values as a tensor with the rank of the one that they belong to."""
+    assert quant.dtype
+    order = quant.order if isinstance(quant, Transposed) else ()
+    tag = format_tag((*(dim for dim in range(len(dims)) if dim not in order), *order), ())
+    return MemoryDesc(quant.spread(dims), quant.dtype, tag)
 
 
 class Quants(Mapping[str, Quant]):

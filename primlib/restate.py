@@ -15,6 +15,7 @@ from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning import Declined, require
 from primlib.primitives.reduction import Reduction
+from primlib.quant import Transposed
 from primlib.views import View
 
 if TYPE_CHECKING:
@@ -155,10 +156,11 @@ def _attr(attr: Attr, views: Mapping[str, tuple[str, View]], descs: Descs) -> At
     def moved(kind: str, quants: Mapping[str, Quant]) -> Iterator[tuple[str, Quant]]:
         for name, quant in quants.items():
             own, view = views[name]
-            mask = view.mask(quant.mask)
             require(not quant.groups, f"the {kind} of {name} have groups {quant.groups}; needs none")
-            require(mask is not None, f"the {kind} of {name} have mask {quant.mask}; needs dims that keep their order")
-            yield "dst" if name == "dst" else own, replace(quant, mask=mask or 0)  # attr calls any output dst
+            if (order := view.masked(quant.mask)) is None:
+                raise Declined(f"the {kind} of {name} have mask {quant.mask}; needs all or none of the dims that merge")
+            seen = Transposed(sum(1 << dim for dim in order), order, dtype=quant.dtype)
+            yield "dst" if name == "dst" else own, seen  # attr calls any output dst
 
     quants: dict[str, Any] = {kind: dict(moved(kind, getattr(attr, kind))) for kind in ("scales", "zero_points")}
     inner = replace(attr.with_operands({name: descs[views[name][0]] for name in attr.operands}), **quants)

@@ -60,8 +60,9 @@ class View:
         strided = dense if blocks else MemoryDesc(dims, desc.dtype, strides=strides)
         return dense if strided == dense else strided
 
-    def mask(self, mask: int) -> int | None:
-        """The mask of the same values in the same row-major order, if there is one."""
+    def masked(self, mask: int) -> tuple[int, ...] | None:
+        """The dims that number the same values as those in `mask` do, outermost first, if there are any."""
         axes = [axis for axis in range(len(self.before)) if mask >> axis & 1]
-        is_same = "".join(self.before[axis] for axis in axes) == "".join(self.after[axis] for axis in self.axes(axes))
-        return sum(1 << axis for axis in self.axes(axes)) if is_same else None
+        letters = "".join(self.before[axis] for axis in axes)
+        order = tuple(sorted(self.axes(axes), key=lambda axis: letters.find(self.after[axis])))
+        return order if "".join(self.after[axis] for axis in order) == letters else None

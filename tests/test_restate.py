@@ -145,9 +145,13 @@ def test_a_new_implementation_is_offered_with_its_reasons(cpu_family, monkeypatc
     assert (entry.name, entry.reason) == ("cl:deconv:conv:new", "the weights are (4, 6, 2)")
 
 
-def test_scales_that_a_swap_would_transpose_are_declined():
-    with pytest.raises(pl.Unimplemented, match="the scales of weights have mask 3"):
-        pl.PrimitiveDesc(CPU, pl.DeconvForward(D((1, 4, 5)), D((6, 4, 2))), pl.Attr(scales={"weights": pl.Quant(3)}))
+def test_scales_and_zero_points_over_both_channel_dims_of_a_deconvolution(engine):
+    op, rng = pl.DeconvForward(D((1, 4, 5)), D((6, 2, 2), "s8"), dst=D((1, 6, 6)), groups=2), np.random.default_rng(0)
+    src, weights, scales, zeros = (rng.integers(1, 9, dims) for dims in [(1, 4, 5), (6, 2, 2), (6, 2), (6, 2, 2)])
+    pd = pl.PrimitiveDesc(engine, op, pl.Attr(scales={"weights": pl.Quant(3)}, zero_points={"weights": pl.Quant(7)}))
+    got = run(pd, src=src, weights=weights, weights_scales=scales, weights_zero_points=zeros)["dst"]
+    plain = pl.PrimitiveDesc(CPU, pl.DeconvForward(op.src, D((6, 2, 2)), groups=2))
+    np.testing.assert_array_equal(got, run(plain, src=src, weights=(weights - zeros) * scales[..., None])["dst"])
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ from primlib.attr import Attr
 from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
+from primlib.quant import arrangement
 
 
 def spread_tensor(descs: Descs, attr: Attr, argument: str) -> Tensor:
     """The scales or zero points in `argument`, addressed by the coordinates of the tensor that they belong to."""
     name, quant = attr.quants[argument]
     dims = descs[name].dims
-    desc = MemoryDesc(quant.spread(dims), descs[argument].dtype)
-    return Tensor(argument, desc, groups=quant.group_sizes(len(dims)) if quant.groups else ())
+    return Tensor(argument, arrangement(quant, dims), groups=quant.group_sizes(len(dims)) if quant.groups else ())
 
 
 def late_scales(op: Op, descs: Descs, attr: Attr, name: str) -> Tensor | None:

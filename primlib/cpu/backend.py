@@ -18,6 +18,7 @@ from primlib.hostdata import check_fits_host, pack, unpack
 from primlib.memory import Memory
 from primlib.op import Descs, Op
 from primlib.planning import resolve_layouts
+from primlib.quant import arrangement
 from primlib.restate import Restatable, restated_implementations
 
 
@@ -64,7 +65,8 @@ class ReferencePlan:
         spread = {}
         for argument, (name, quant) in self.attr.quants.items():
             dims = self.descs[self.op.outputs[0].name if name == "dst" else name].dims
-            values = arrays[argument].reshape(quant.spread(dims))
+            desc = arrangement(quant, dims)
+            values = arrays[argument].ravel()[desc.offset(np.indices(desc.dims))]
             for dim, group in enumerate(quant.group_sizes(len(dims))):
                 if group > 1 and values.shape[dim] > 1:
                     values = values.take(np.arange(dims[dim]) // group, dim)
