@@ -47,6 +47,7 @@ def test_the_longest_chains_survive_json_and_pickle(algorithm):
 def test_the_stored_form():
     nodes = [["variable", [], "x"], ["constant", [], "-inf"], ["lt", [0, 1], ""]]
     assert json.loads((e.variable("x") < -np.inf).to_json()) == {"version": 1, "nodes": nodes}
+    assert e.Expr.from_json(json.dumps({"version": 1, "nodes": nodes})) is (e.variable("x") < -np.inf)
 
 
 @pytest.mark.parametrize(

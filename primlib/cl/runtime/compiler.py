@@ -93,10 +93,10 @@ class Compiler:
     def _build(self, key: str, job: Job) -> Build:
         if len(job.source) > MAX_SOURCE:
             raise Refused(f"the source of {job.name} has {len(job.source)} characters; the limit is {MAX_SOURCE}")
-        if self._is_simulated:
-            return Build(self._compile(job))
         if self._is_pocl:
             pocl.check_room()
+        if self._is_simulated or prelude.INCLUDE.search(job.source):  # the key cannot tell that a header has changed
+            return Build(self._compile(job))
         start, entry = time.perf_counter(), self._disk.load(key)
         if entry and (handle := self._load(key, job, entry)):
             return Build(handle)

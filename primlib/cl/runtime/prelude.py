@@ -13,6 +13,7 @@ import re
 from pathlib import Path
 
 OPTION = "-D_OPENCL_H_"  # the header's include guard
+INCLUDE = re.compile(r"#\s*include")
 _UNGUARD = "#undef _OPENCL_H_\n#undef _CLANG_OPENCL_H\n"  # the second is that of PoCL's additions, in later versions
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"^(\w[\w *]* __ovld [\w *]*?(\w+) ?\([^()#]*\);\n)", re.MULTILINE)

@@ -90,6 +90,13 @@ def test_options_are_part_of_the_key(restart, run, monkeypatch):
         assert_array_equal(run(scaled), factor * VALUES)
 
 
+def test_a_changed_header_is_seen_by_the_next_process(restart, run, tmp_path):
+    for factor in (2, 3):
+        restart()
+        (tmp_path / "body.h").write_text(f"dst[i] = {factor} * src[i];")
+        assert_array_equal(run(f'#include "{tmp_path}/body.h"'), factor * VALUES)
+
+
 def test_another_driver_version_does_not_share_binaries(restart, builds, run, cpu_family, monkeypatch):
     restart()
     run()

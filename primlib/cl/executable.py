@@ -1,8 +1,0 @@
-"""The former name of `runtime.executable`."""
-
-import sys
-
-from primlib.cl.runtime import executable
-from primlib.cl.runtime.executable import *  # noqa: F403
-
-sys.modules[__name__] = executable
