@@ -111,9 +111,11 @@ def test_a_baseline_of_all_compares_like_with_like(primlib, monkeypatch, tmp_pat
 
 
 @pytest.mark.parametrize(("ms", "status"), [(2.3, 0), (2.4, 1)])
-def test_rows_of_version_1_are_a_baseline(primlib, monkeypatch, ms, status):
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_rows_are_a_baseline(primlib, monkeypatch, version, ms, status):
     monkeypatch.setattr(timing.Stopwatch, "_burst", lambda *_: ms)
-    got, out, err = primlib(f"bench --baseline={SAVED}/rows-v1.jsonl --engine=cpu --matmul --dt=f16 8x16:16x32 1x1:1x1")
+    rows = SAVED / f"rows-v{version}.jsonl"
+    got, out, err = primlib(f"bench --baseline={rows} --engine=cpu --matmul --dt=f16 8x16:16x32 1x1:1x1")
     assert got == status and "unmatched, not in the baseline: --matmul --engine=cpu --dt=f16 1x1:1x1" in out
     assert "the baseline's engine is 'another CPU" in err
 
