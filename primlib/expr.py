@@ -6,7 +6,6 @@ Every value is a real number. A comparison counts as 1 or 0, and a condition hol
 from __future__ import annotations
 
 import inspect
-import json
 import numbers
 import os
 import reprlib
@@ -130,12 +129,16 @@ class Expr:
         return new[self]
 
     def to_json(self) -> str:
+        import json  # here, to keep `import primlib` quick
+
         places = {node: number for number, node in enumerate(self.nodes())}
         nodes = [[node.op, [places[arg] for arg in node.args], node.text] for node in places]
         return json.dumps({"version": JSON_VERSION, "nodes": nodes})
 
     @staticmethod
     def from_json(text: str) -> Expr:
+        import json
+
         nodes: dict[int, Expr] = {}
         try:
             stored = json.loads(text)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from primlib import verbose
 from primlib.arrays import as_array
@@ -16,6 +15,9 @@ from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.hostdata import check_fits_host, pack, unpack
 from primlib.layout import MemoryDesc
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 class Memory:

@@ -13,7 +13,7 @@ from tests.processes import python
 def test_import_and_the_reference_load_nothing_heavy():
     code = """
         pl.Memory.from_numpy(np.ones(3), pl.Engine("cpu"))
-        print({"pyopencl", "mako", "ml_dtypes", "rich", "platformdirs"} & set(sys.modules))
+        print({"pyopencl", "mako", "ml_dtypes", "rich", "platformdirs", "numpy.ma"} & set(sys.modules))
     """
     assert python(code) == "set()"
 
