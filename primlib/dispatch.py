@@ -1,20 +1,24 @@
-"""Dispatch: ask each of an engine's implementations in order, and keep every answer."""
+"""Dispatch: ask each of an engine's implementations in order. A report has every answer, a descriptor the choice."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
+import importlib
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
-from primlib import verbose
+from primlib import runtime_dims, verbose
 from primlib.attr import Attr
 from primlib.backend import Implementation, Plan
 from primlib.engine import Engine
-from primlib.errors import check_choice, check_type
-from primlib.op import Op
+from primlib.errors import Unimplemented, check_choice, check_type
+from primlib.op import Descs, Op
 from primlib.planning import Declined
 from primlib.profiling import PlanInfo
-from primlib.runtime_dims import typical
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,88 @@ class Report:
         return "\n".join([self.problem, *rows])
 
 
+class PrimitiveDesc:
+    """A problem with its implementation and layouts chosen. `hint` is the forward descriptor of a backward op."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        op: Op,
+        attr: Attr | None = None,
+        *,
+        hint: PrimitiveDesc | None = None,
+        impl: str | None = None,
+    ) -> None:
+        if hint is not None:
+            forward = check_type("hint", hint, PrimitiveDesc)
+            op = check_type("op", op, Op).with_hint(forward.op.with_descs(forward.descs))
+        report = _decide(engine, op, attr, impl)
+        chosen = next((entry for entry in report.entries if entry.status == "chosen"), None)
+        if chosen is None or chosen.plan is None or chosen._plan is None:
+            raise Unimplemented(f"{f'{impl} declines' if impl else 'no implementation takes'} {report}", report)
+        self.engine, self.attr = engine, attr or Attr()
+        self.op: Op = op
+        self.impl_name, self.plan = chosen.name, chosen.plan
+        self._plan: Plan = chosen._plan
+        self._forced = impl is not None
+
+    @property
+    def descs(self) -> Descs:
+        """Exactly the arguments that `execute` needs, with every "any" resolved."""
+        if runtime_dims.is_open(self.op):
+            return MappingProxyType(runtime_dims.declared(self.op, self.attr, self._plan.descs))
+        return MappingProxyType(self._plan.descs)
+
+    @property
+    def scratchpad_size(self) -> int:
+        """The bytes of scratch that one execution uses."""
+        return self._plan.scratch
+
+    @property
+    def algorithm(self) -> str | None:
+        """The op's algorithm, with a convolution's "auto" resolved."""
+        algorithm = self.op.parameters.get("algorithm")
+        return getattr(self._plan, "algorithm", "direct") if algorithm == "auto" else algorithm
+
+    def backward(self, kind: str = "data") -> PrimitiveDesc:
+        """The descriptor that computes the gradient of this one's "data" or "weights". Post-ops are not part of it."""
+        op = self.op.with_descs(self.descs).backward(check_choice("kind", kind, ("data", "weights")))
+        return PrimitiveDesc(self.engine, op, Attr(fpmath=self.attr.fpmath), hint=self)
+
+    def bench_args(self) -> list[str]:
+        """The arguments that give this problem to `primlib bench`. A user-defined expression raises Unimplemented."""
+        return self._bench_args(inplace=False)
+
+    def _bench_args(self, inplace: bool) -> list[str]:
+        spell = importlib.import_module("primlib.bench.reproduce").arguments  # by name, like a back end
+        return spell(*runtime_dims.typical(self.op, self.attr), self.impl_name if self._forced else None, inplace)
+
+    def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:
+        variant = copy.copy(self)
+        variant.impl_name, variant.plan, variant._plan, variant._forced = impl_name, PlanInfo(label(plan)), plan, True
+        return variant
+
+    def _variants(self) -> Iterator[PrimitiveDesc]:
+        """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
+        backend, (op, attr) = self.engine.backend, runtime_dims.typical(self.op.with_descs(self.descs), self.attr)
+        implementations = backend.implementations(op)
+        first = [implementation.name for implementation in implementations].index(self.impl_name)
+        for implementation in implementations[first:]:
+            with contextlib.suppress(Declined):
+                for plan in implementation.plans(op, attr, backend.device):
+                    if plan.descs == self._plan.descs:
+                        yield self._forced_to(implementation.name, plan)
+
+    def __repr__(self) -> str:
+        return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"
+
+
 def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | None = None) -> Report:
     """Which implementation would compute `op`, and why not the others. `impl` forces one. Nothing is compiled."""
-    return decide(engine, op, attr, impl, asks_all=True)
+    return _decide(engine, op, attr, impl, asks_all=True)
 
 
-def decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all: bool = False) -> Report:
+def _decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all: bool = False) -> Report:
     """Planning takes time, so a report that nobody reads has only the chosen entry, if there is one."""
     check_type("engine", engine, Engine)
     attr = Attr() if attr is None else check_type("attr", attr, Attr)
@@ -57,7 +137,7 @@ def decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all
     implementations = engine.backend.implementations(op)
     if impl is not None:
         check_choice("impl", impl, [implementation.name for implementation in implementations])
-    problem = typical(op, attr)
+    problem = runtime_dims.typical(op, attr)
     tuned = engine.backend.device and _tuned(engine.backend.device, *problem)
     ask = functools.cache(lambda position: _ask(implementations[position], engine, *problem, tuned))
     allowed = [position for position, each in enumerate(implementations) if impl in (None, each.name)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
@@ -15,6 +16,17 @@ from primlib.tags import LETTERS, Blocks, format_tag, parse_tag
 
 MAX_RANK = len(LETTERS)
 MAX_ELEMENTS = 2**60
+
+
+T = TypeVar("T")
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that it has before Python 3.12, which a forked child could inherit held."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self.lock = contextlib.nullcontext()
 
 
 class Digit(NamedTuple):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from primlib.layout import MemoryDesc
+from primlib.layout import MemoryDesc, cached_property
 
 
 class Packing(Protocol):

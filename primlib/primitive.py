@@ -1,27 +1,22 @@
-"""Primitive descriptors (a chosen implementation) and primitives (its compiled form)."""
+"""Primitives: compiled plans, which check their arguments, enqueue them, and fall back if the driver refuses."""
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
-import importlib
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Mapping
 
 from primlib import runtime_dims, verbose
-from primlib.attr import Attr, PostSum
-from primlib.backend import Executable, Plan, RefusedMidway
-from primlib.dispatch import decide, label
+from primlib.attr import PostSum
+from primlib.backend import Executable, RefusedMidway
+from primlib.dispatch import PrimitiveDesc
 from primlib.engine import Engine
-from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Refused, Unimplemented, check_choice, check_type
+from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Refused, Unimplemented, check_type
 from primlib.layout import MemoryDesc
 from primlib.memory import Memory
-from primlib.op import Descs, Op
-from primlib.planning import Declined
 from primlib.profiling import KernelInfo, PlanInfo
 from primlib.stream import Stream, Timer
 
@@ -31,82 +26,6 @@ MAX_SHAPES = 256  # that a primitive with run-time dims keeps its plans for
 
 class _NoScratch(Exception):
     """A plan's scratch does not fit the device. Another plan's may."""
-
-
-class PrimitiveDesc:
-    """A problem with its implementation and layouts chosen. `hint` is the forward descriptor of a backward op."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        op: Op,
-        attr: Attr | None = None,
-        *,
-        hint: PrimitiveDesc | None = None,
-        impl: str | None = None,
-    ) -> None:
-        if hint is not None:
-            forward = check_type("hint", hint, PrimitiveDesc)
-            op = check_type("op", op, Op).with_hint(forward.op.with_descs(forward.descs))
-        report = decide(engine, op, attr, impl)
-        chosen = next((entry for entry in report.entries if entry.status == "chosen"), None)
-        if chosen is None or chosen.plan is None or chosen._plan is None:
-            raise Unimplemented(f"{f'{impl} declines' if impl else 'no implementation takes'} {report}", report)
-        self.engine, self.attr = engine, attr or Attr()
-        self.op: Op = op
-        self.impl_name, self.plan = chosen.name, chosen.plan
-        self._plan: Plan = chosen._plan
-        self._forced = impl is not None
-
-    @property
-    def descs(self) -> Descs:
-        """Exactly the arguments that `execute` needs, with every "any" resolved."""
-        if runtime_dims.is_open(self.op):
-            return MappingProxyType(runtime_dims.declared(self.op, self.attr, self._plan.descs))
-        return MappingProxyType(self._plan.descs)
-
-    @property
-    def scratchpad_size(self) -> int:
-        """The bytes of scratch that one execution uses."""
-        return self._plan.scratch
-
-    @property
-    def algorithm(self) -> str | None:
-        """The op's algorithm, with a convolution's "auto" resolved."""
-        algorithm = self.op.parameters.get("algorithm")
-        return getattr(self._plan, "algorithm", "direct") if algorithm == "auto" else algorithm
-
-    def backward(self, kind: str = "data") -> PrimitiveDesc:
-        """The descriptor that computes the gradient of this one's "data" or "weights". Post-ops are not part of it."""
-        op = self.op.with_descs(self.descs).backward(check_choice("kind", kind, ("data", "weights")))
-        return PrimitiveDesc(self.engine, op, Attr(fpmath=self.attr.fpmath), hint=self)
-
-    def bench_args(self) -> list[str]:
-        """The arguments that give this problem to `primlib bench`. A user-defined expression raises Unimplemented."""
-        return self._bench_args(inplace=False)
-
-    def _bench_args(self, inplace: bool) -> list[str]:
-        spell = importlib.import_module("primlib.bench.reproduce").arguments  # by name, like a back end
-        return spell(*runtime_dims.typical(self.op, self.attr), self.impl_name if self._forced else None, inplace)
-
-    def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:
-        variant = copy.copy(self)
-        variant.impl_name, variant.plan, variant._plan, variant._forced = impl_name, PlanInfo(label(plan)), plan, True
-        return variant
-
-    def _variants(self) -> Iterator[PrimitiveDesc]:
-        """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
-        backend, (op, attr) = self.engine.backend, runtime_dims.typical(self.op.with_descs(self.descs), self.attr)
-        implementations = backend.implementations(op)
-        first = [implementation.name for implementation in implementations].index(self.impl_name)
-        for implementation in implementations[first:]:
-            with contextlib.suppress(Declined):
-                for plan in implementation.plans(op, attr, backend.device):
-                    if plan.descs == self._plan.descs:
-                        yield self._forced_to(implementation.name, plan)
-
-    def __repr__(self) -> str:
-        return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"
 
 
 class Primitive:

@@ -1,6 +1,8 @@
 import itertools
 import pickle
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -103,6 +105,20 @@ def test_no_overlap_is_missed(dims, strides):
 
 def test_an_empty_tensor_takes_no_bytes():
     assert M((2, 0, 3), "f32", "Abc16a").nbytes == 0
+
+
+def test_no_lock_is_held_while_a_property_is_computed():
+    """A child forked at that moment would wait for it for ever."""
+    meeting = threading.Barrier(2, timeout=20)
+
+    class Slow(M):
+        span = property(lambda desc: meeting.wait())
+
+    descs = [M((1,)), M((1,))]
+    for desc in descs:
+        object.__setattr__(desc, "__class__", Slow)
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda desc: desc.nbytes, descs)) == [0, 4]
 
 
 def test_it_is_frozen():

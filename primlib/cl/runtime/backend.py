@@ -80,6 +80,7 @@ class OpenCLBackend:
         return Queue(self.context, self.handle)
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
+        check_process()
         return registry.implementations(op)
 
     def build(self, plan: Plan) -> Executable:

@@ -153,12 +153,12 @@ def test_a_forked_child_gets_errors_and_the_parent_goes_on():
         primitive.execute(stream, src=src, dst=dst)
         fork(
             pl.Engine, stream.wait, dst.to_numpy, lambda: dst.write(VALUES), lambda: pl.Stream(engine),
-            lambda: pl.Memory(dst.desc, engine), lambda: pl.Primitive(pd),
+            lambda: pl.Memory(dst.desc, engine), lambda: pl.Primitive(pd), lambda: pl.dispatch(engine, pd.op),
             lambda: primitive.execute(stream, src=src, dst=dst), lambda: pl.Engine("cpu").name[:3],
         )
         print(doubled(engine))
     """
-    assert python(code).splitlines() == [DOUBLED, "exit 0", *["True"] * 8, "cpu", "exit 0", DOUBLED]
+    assert python(code).splitlines() == [DOUBLED, "exit 0", *["True"] * 9, "cpu", "exit 0", DOUBLED]
 
 
 def test_a_child_forked_in_mid_call_neither_hangs_nor_releases_anything():
