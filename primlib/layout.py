@@ -156,7 +156,7 @@ class MemoryDesc:
         """Whether the elements and the padding fill the span exactly."""
         return self.span == math.prod(self.padded_dims) and not self.overlaps_itself
 
-    def offset(self, coordinates: Sequence[Any]) -> Any:
+    def offset(self, coordinates: Any) -> Any:
         """Where an element lies, for integers, arrays or symbolic indices. Dims of size 1 broadcast."""
         total = 0 * coordinates[0]
         for dim, unit, size, stride in self.digits:
