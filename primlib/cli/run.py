@@ -5,18 +5,20 @@ from __future__ import annotations
 import argparse
 import math
 import statistics
+import sys
 import time
 import tokenize
 import zipfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from primlib.bench.options import natural
-from primlib.bench.tokens import UsageError
+from primlib.bench.text import UsageError
+from primlib.bench.tokens import expand_home
+from primlib.cli import flags
 from primlib.engine import Engine
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ MAX_RANDOM_INPUT = 2**28  # elements
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
     parser = commands.add_parser("run", help="run and time an ONNX model", allow_abbrev=False)
-    parser.add_argument("model", metavar="MODEL.onnx")
+    parser.add_argument("model", type=flags.path, metavar="MODEL.onnx")
     parser.add_argument("--engine", help="auto, gpu, opencl, opencl-cpu or cpu, with an optional :N")
     parser.add_argument(
         "--input", metavar="[NAME=]FILE", action="append", default=[], help="a .npy file; inputs without one are random"
@@ -37,8 +39,8 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
     parser.add_argument(
         "--dim", metavar="NAME=SIZE", action="append", default=[], help="a dynamic dim of random inputs; default 1"
     )
-    parser.add_argument("--output", metavar="FILE", help="save the outputs, as a .npz file")
-    parser.add_argument("--runs", type=natural, default=10, help="timed runs after the first; default 10")
+    parser.add_argument("--output", type=flags.path, metavar="FILE", help="save the outputs, as a .npz file")
+    parser.add_argument("--runs", type=flags.natural, default=10, help="timed runs after the first; default 10")
     parser.add_argument("--profile", action="store_true", help="print the time of each step")
     return parser
 
@@ -72,7 +74,11 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
 
 def _show_compiling(program: Program, inputs: Arrays) -> None:
     """On a terminal, a first run with a progress bar: each step waits for its own kernels."""
-    if (console := Console(stderr=True)).is_terminal:
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        console = Console(stderr=True)
         for name in program.inputs:
             program.set(name, inputs[name])
         program.execute(progress=lambda steps: track(steps, "compiling", console=console, transient=True))
@@ -91,7 +97,7 @@ def _read_inputs(given: Sequence[str], names: Sequence[str]) -> Arrays:
         if name is None or name in inputs:
             raise UsageError(f"--input={text}: it must start with NAME=, once for each of {list(names)}")
         try:  # mapped, so that a header's claim alone allocates nothing
-            inputs[name] = np.array(np.lib.format.open_memmap(text.removeprefix(f"{name}="), "r"))
+            inputs[name] = np.array(np.lib.format.open_memmap(expand_home(text.removeprefix(f"{name}=")), "r"))
         except (ValueError, TypeError, IndexError, OverflowError, SyntaxError, tokenize.TokenError) as error:
             raise UsageError(f"--input={text}: it is not a .npy file of numbers: {error}") from None
     return inputs
@@ -121,7 +127,7 @@ def _random(name: str, port: Port, sizes: Mapping[int | str, int]) -> np.ndarray
     return np.random.default_rng(0).standard_normal(shape, np.float32).astype(port.dtype, copy=False)
 
 
-def _save(path: str, outputs: Arrays) -> None:
+def _save(path: Path, outputs: Arrays) -> None:
     """Not `np.savez`, which keeps the names `file` and `allow_pickle` for itself. bf16 is widened, as .npy lacks it."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in outputs.items():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from primlib import expr as e
 from primlib.attr import MAX_POST_OPS, PostFormula
 from primlib.expr import Expr
+from primlib.graph.folding import SMALL
 from primlib.graph.maps import formula_of, is_relu, known_formula, map_node
 from primlib.graph.nodes import Graph, Node, Value
 
@@ -66,8 +67,6 @@ def fuse_post_ops(graph: Graph) -> None:
         formula = formula_of(node)
         if formula is None or len(node.inputs) > MAX_INPUTS or len(formula.nodes()) > MAX_TERMS:
             continue
-        if formula.in_f32() is not formula:  # a post-op's numbers are f32
-            continue
         latest_first = sorted(node.inputs.items(), key=lambda item: -made.get(item[1], -1))
         for rank, (name, x) in enumerate(latest_first):
             producer = nodes[made[x]] if x in made and readers[x] == [node] and x.desc == node.result.desc else None
@@ -116,12 +115,15 @@ def _with_post_op(producer: Node, reader: Node, formula: Expr, fed: str) -> Node
 def _may_skip_store(node: Node, readers: list[Node | None]) -> bool:
     """Whether the readers compute the same, but for the last bit, from a result that is not rounded to its type.
 
-    A ReLU gives the same whether it comes before rounding or after.
+    A ReLU gives the same whether it comes before rounding or after. The readers of a small conversion from f64 then
+    compute in f64, which is cheaper than one more kernel.
     """
     nodes = [node, *filter(None, readers)]
-    types = {value.dtype for each in nodes for value in [*each.inputs.values(), each.result]}
+    own, *others = ({value.dtype for value in [*each.inputs.values(), each.result]} for each in nodes)
+    later = set[str]().union(*others)
     dtype, formula = node.result.dtype, formula_of(node)
-    if "f64" in types:
-        return types == {"f64"}
+    if "f64" in own | later:
+        is_narrowing = dtype == "f32" and formula is not None and formula.op == "variable" and node.result.size <= SMALL
+        return own | later == {"f64"} or (is_narrowing and "f64" not in later)
     is_truth = formula is not None and formula.op == "where" and formula.args[1:] == (e.lift(1), e.lift(0))
     return dtype == "f32" or is_truth or (dtype in ("f16", "bf16") and all(map(is_relu, nodes[1:])))

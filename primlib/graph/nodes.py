@@ -14,13 +14,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import primlib.graph as ops
+from primlib.arrays import as_array
 from primlib.attr import Attr, PostSum
 from primlib.dtypes import dtype_of
 from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_type
 from primlib.graph.files import FilePath
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
+from primlib.memory import _storable
 from primlib.op import Op
 
 MAX_DIMS = 8
@@ -239,11 +240,12 @@ def _sequence(dims: Any) -> Any:
 
 
 def _stored(array: ArrayLike, dtype: str | None) -> tuple[np.ndarray, str]:
-    """A row-major copy in the storage type, under the rules of `Memory.write`."""
-    try:
-        values = np.asanyarray(array)
-    except ValueError as error:
-        raise InvalidArgument(f"array is not a tensor: {error}") from None
-    dtype = dtype or {"bool": "u8", "int64": "s32"}.get(values.dtype.name) or dtype_of(values)
-    memory = Memory.from_numpy(np.atleast_1d(values), Engine("cpu"), MemoryDesc(values.shape or (1,), dtype))
-    return memory.to_numpy().reshape(values.shape), dtype
+    """Row-major in the storage type, under the rules of `Memory.write`. It is a copy, unless it can never change."""
+    given = as_array(array)
+    dtype = dtype or {"bool": "u8", "int64": "s32"}.get(given.dtype.name) or dtype_of(given)
+    values = _storable(np.atleast_1d(given), MemoryDesc(given.shape or (1,), dtype)).reshape(given.shape)
+    owner: Any = values
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    is_safe = isinstance(owner, bytes) or not np.may_share_memory(values, given)
+    return np.asarray(values, order="C") if is_safe else values.copy(), dtype

@@ -62,6 +62,7 @@ class Program:
         for run_pass in PASSES if optimize else ():
             run_pass(compiled)
         self._machine = Machine(compiled, self.engine, shared, check_int("max_buffer", max_buffer, 1))
+        compiled.constants.clear()  # a graph and its values form a cycle, which only a full collection would free
         self._unset, self._has_run, self._lock = dict.fromkeys(graph.inputs), False, threading.RLock()
 
     @property

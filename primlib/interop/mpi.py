@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from primlib import extras, nn
-from primlib.cl.driver import describe, find_devices, usable_cores
+from primlib.cl.runtime.driver import describe, find_devices, usable_cores
 from primlib.engine import Engine
 from primlib.errors import Error, InvalidArgument, check_int
 from primlib.graph.files import FilePath

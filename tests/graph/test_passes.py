@@ -1,5 +1,7 @@
 """Folding and fusion: what they leave of a graph, and that it computes the same."""
 
+import functools
+import operator
 import sys
 
 import numpy as np
@@ -86,6 +88,14 @@ def test_a_chain_longer_than_the_recursion_limit():
         "dx": [length + 1] * 2,
     }
     assert len(operations(program)) < length / 30 and program.arena_size <= 256
+
+
+def test_a_formula_deeper_than_the_recursion_limit_before_a_softmax():
+    def attention(x):
+        scores = graph.elementwise(lambda s: functools.reduce(operator.mul, [1] * sys.getrecursionlimit(), s), x @ x.T)
+        return graph.softmax(scores) @ x
+
+    np.testing.assert_array_equal(compute(attention, np.ones((2, 3), "f4")), 1)
 
 
 def test_a_kernel_takes_a_limited_number_of_inputs():

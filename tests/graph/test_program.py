@@ -1,11 +1,12 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import primlib as pl
 from primlib import graph
-from tests.graph.programs import CPU
+from tests.graph.programs import CPU, operations
 
 X = np.arange(12, dtype="f4").reshape(3, 4)
 
@@ -70,6 +71,22 @@ def test_a_run_allocates_nothing_and_waits_once(engine, monkeypatch):
     monkeypatch.setattr(pl.Stream, "wait", lambda self: (calls.append(self), wait(self)))
     np.testing.assert_allclose(program.run({"x": 2 * X})["y"], 2 * X, 1e-6)
     assert len(calls) == 1
+
+
+def test_threads_take_turns(engine):
+    program = counter(engine)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda number: program.run({"x": X + number})["y"], range(40)))
+    np.testing.assert_allclose(results, [X + number for number in range(40)], 1e-6)
+    np.testing.assert_array_equal(program.read("total"), 40 * X + sum(range(40)) + [1, 2, 3, 4])
+
+
+def test_progress_sees_each_step_once():
+    program, seen = counter(), []
+    program.set("x", X)
+    program.execute(progress=lambda steps: (seen.append(number) or number for number in steps))
+    assert seen == list(range(len(operations(program))))
+    np.testing.assert_array_equal([program.read("y"), program.read("total") - [1, 2, 3, 4]], [X, X])
 
 
 def test_listing_profile_and_trace(tmp_path):

@@ -1,5 +1,8 @@
 import json
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +70,27 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(pl.InvalidArgument, match="new, or a regular file"):
         sample().save(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_kill_during_a_save_keeps_the_old_file(tmp_path):
+    """The system kills the process when half of the bytes are written. Checkpoints are written by the same function."""
+    (path := tmp_path / "program").write_bytes(old := VERSION_1.read_bytes())
+    script = f"""
+import resource, signal, sys
+from primlib import graph
+g = graph.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, ({len(old) // 2},) * 2)
+g.save(sys.argv[1])"""
+    assert subprocess.run([sys.executable, "-B", "-c", script, path], check=False).returncode == -signal.SIGXFSZ
+    assert path.read_bytes() == old and sorted(file.stat().st_size for file in tmp_path.iterdir())[0] == len(old) // 2
+
+
+def test_a_save_keeps_a_private_file_private(tmp_path):
+    (path := tmp_path / "program").touch(0o600)
+    sample().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def edited(path, old, new):

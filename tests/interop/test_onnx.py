@@ -168,15 +168,31 @@ def test_names_stay_text(cpu_family, capsys, tmp_path):
     assert main(["run", str(tmp_path / "m.onnx"), "--engine=cpu", "--profile"]) == 0
     assert (printed := capsys.readouterr().out).count(repr(name)) == 2 and "\x1b" not in printed
     for proto.graph.node[0].domain, proto.graph.node[0].op_type in ("acme", name), ("", name):
-        with pytest.raises(pl.Error, match=r"\[red\]\\x1b"):
-            load(proto, REFERENCE)
+        onnx.save(proto, tmp_path / "m.onnx")
+        assert main(["run", str(tmp_path / "m.onnx"), "--engine=cpu"]) == 2
+        assert r"[red]\x1b" in capsys.readouterr().err
 
 
-def test_old_shapes_are_let_go():
-    model = load(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), REFERENCE)
-    programs = [weakref.ref(model.program({"x": np.zeros(size)})) for size in range(20)]
-    gc.collect()
-    assert sum(program() is not None for program in programs) == models.MAX_PROGRAMS
+@pytest.mark.parametrize("opset", [11, 17])
+def test_large_weights_are_read_once_and_the_proto_is_left_alone(opset):
+    port, weights = (TensorProto.FLOAT, [100]), np.arange(100, dtype="f4")
+    proto = make([helper.make_node("Add", ["x", "w"], ["y"])], {"x": port}, {"y": port}, opset, w=weights)
+    before, model = proto.SerializeToString(), load(proto, REFERENCE)
+    assert list(model.inputs) == ["x"] and proto.SerializeToString() == before
+    np.testing.assert_array_equal(model.run({"x": weights})["y"], 2 * weights)
+
+
+def test_old_shapes_are_let_go_without_a_collection():
+    text = "(float[n, 1] x) => (float[n, 2] y) <int64[1] size = {2}> { w = ConstantOfShape(size) y = Add(x, w) }"
+    model, held = load(parse(text), REFERENCE), []
+    gc.disable()
+    try:
+        for size in range(20):
+            program = model.program({"x": np.zeros((size, 1))})
+            held += map(weakref.ref, [program._machine, *program._graph.constants.values()])
+    finally:
+        gc.enable()
+    assert sum(item() is not None for item in held) == 2 * models.MAX_PROGRAMS
 
 
 def test_everything_unsupported_is_listed_at_once():

@@ -86,3 +86,14 @@ def test_a_model_that_holds_itself():
     model.layers.append(("again", model))
     with pytest.raises(pl.InvalidArgument, match="at most 64 layers around it"):
         nn.Network(model, (1,), CPU)
+
+
+def test_threads_get_their_own_predictions(monkeypatch):
+    def interrupted(program, inputs=None):
+        monkeypatch.undo()
+        network.predict([[7.0]])  # as another thread might, just before the run
+        return program.run(inputs)
+
+    network = nn.Network(nn.ReLU(), (1,), CPU)
+    monkeypatch.setattr(pl.graph.Program, "run", interrupted)
+    assert network.predict([[1.0]]) == 1

@@ -11,7 +11,7 @@ import numpy as np
 from primlib import extras
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.operators.table import MAX_TABLE, check_table
-from primlib.interop.onnx.reading import onnx, printable
+from primlib.interop.onnx.reading import onnx
 
 _GROWING = ("Expand", "OneHot", "Pad", "Tile")  # the values of their inputs decide the size of their result
 _SHAPE_SIZE = 64  # elements, of an input whose values may matter to that
@@ -25,7 +25,7 @@ def evaluate(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[np
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in evaluator(node, opsets={"": opset}).run(None, inputs)]
     except Exception as error:  # it raises many kinds
-        raise InvalidArgument(f"its constant inputs do not fit it: {printable(error)}") from None
+        raise InvalidArgument(f"its constant inputs do not fit it: {error}") from None
 
 
 def _result_dims(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[int]:
@@ -37,5 +37,5 @@ def _result_dims(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> lis
     try:
         results = onnx.shape_inference.infer_node_outputs(schema, node, types, small)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise InvalidArgument(f"its constant inputs do not fit it: {printable(error)}") from None
+        raise InvalidArgument(f"its constant inputs do not fit it: {error}") from None
     return [dim.dim_value for dim in results.get(node.output[0], onnx.TypeProto()).tensor_type.shape.dim]

@@ -22,7 +22,7 @@ from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
 from primlib.interop.onnx.types import check_digits, numpy_type
 
-MAX_PROGRAMS = 8  # each holds a copy of the weights
+MAX_PROGRAMS = 8  # each holds the weights in its own layouts
 MAX_SHAPING_INPUT = 64  # elements
 
 
@@ -47,10 +47,9 @@ def load(path: Any, engine: Engine | None = None) -> Model:
 class Model:
     def __init__(self, path: Any, engine: Engine | None = None) -> None:
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
-        self._model = read(path)
-        graph = self._model.graph
-        check_support(graph)
-        weights = {tensor.name for tensor in graph.initializer}
+        self._model, self._weights = read(path)
+        graph, weights = self._model.graph, self._weights
+        check_support(graph, weights)
         self.inputs = MappingProxyType({value.name: _port(value) for value in graph.input if value.name not in weights})
         self.outputs = MappingProxyType({value.name: _port(value) for value in graph.output})
         for name, port in self.inputs.items():
@@ -86,8 +85,9 @@ class Model:
         key = tuple((array.shape, name in self._shaping and array.tobytes()) for name, array in arrays.items())
         with self._lock:
             if key not in self._compiled:
-                done = Translation(self._model, arrays, self._shaping, has_f64(self.engine))
+                done = Translation(self._model, self._weights, arrays, self._shaping, has_f64(self.engine))
                 self._compiled[key] = _Compiled(done.graph.compile(self.engine), done.known_outputs, done.ranges)
+                done.graph.constants.clear()  # so that they go with the program, and do not wait for a collection
                 if len(self._compiled) > MAX_PROGRAMS:
                     self._compiled.popitem(last=False)
             self._compiled.move_to_end(key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,28 +21,40 @@ _DecodeError = extras.load("google.protobuf.message", extra="onnx").DecodeError
 OLDEST_OPSET, NEWEST_OPSET = 13, 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 MAX_MODEL_NODES = 200_000  # with its functions inlined
+SMALL_TENSOR = 64  # elements; the converter of opsets may read such a tensor, as it does a shape
 
 
-def read(source: Any) -> Any:
-    """`source` is a path or a ModelProto. Opsets before 13 are converted, and local functions are inlined."""
+def read(source: Any) -> tuple[Any, dict[str, np.ndarray]]:
+    """The model and its initializers, from a path or a ModelProto. Old opsets are converted, and functions inlined."""
     is_file = isinstance(source, (str, os.PathLike))
     if not is_file and not isinstance(source, onnx.ModelProto):
         raise InvalidArgument(f"the model has type {type(source).__name__}; it must be a path or a ModelProto")
     try:
         model = onnx.load(source, format="protobuf", load_external_data=False) if is_file else source
-        external = [tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL]
-        for tensor in external:
-            _check_location(tensor, Path(source).parent if is_file else None)
-        onnx.checker.check_model(source)
+        for tensor in _tensors(model):
+            if tensor.data_location == tensor.EXTERNAL:
+                _load_external(tensor, Path(source).parent if is_file else None)
+        model, weights = _split(model)
+        onnx.checker.check_model(model)
         model = _current(_inliner.inline_local_functions(model) if model.functions else model)
-        if external:
-            onnx.load_external_data_for_model(model, str(Path(source).parent))
-    except InvalidArgument:
-        raise
+        return model, weights | {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
     except (_DecodeError, onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
-        name = source if is_file else "the model"
-        raise InvalidArgument(f"{name} is not a valid ONNX model: {printable(error)}") from None
-    return model
+        raise InvalidArgument(f"{source if is_file else 'the model'} is not a valid ONNX model: {error}") from None
+
+
+def _split(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
+    """A model with inputs in place of the large initializers, and those. ONNX's tools copy all that they are given."""
+    graph, helper = model.graph, onnx.helper
+    weights = {x.name: array_of(x) for x in graph.initializer if math.prod(x.dims) > SMALL_TENSOR}
+    stubbed = weights.keys() - {value.name for value in graph.input}
+    stubs = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in graph.initializer if x.name in stubbed]
+    light = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    light.graph.name = graph.name
+    for field in "node", "input", "output", "value_info", "sparse_initializer":
+        getattr(light.graph, field).extend(getattr(graph, field))
+    light.graph.input.extend(stubs)
+    light.graph.initializer.extend(x for x in graph.initializer if x.name not in weights)
+    return light, weights
 
 
 def opset_of(model: Any) -> int:
@@ -55,8 +68,7 @@ def _current(model: Any) -> Any:
     try:
         return onnx.version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        fault = f"does not convert to {OLDEST_OPSET}: {printable(error)}"
-        raise Unimplemented(f"the model has opset {opset}, and {fault}") from None
+        raise Unimplemented(f"the model has opset {opset}, and does not convert to {OLDEST_OPSET}: {error}") from None
 
 
 def array_of(tensor: Any) -> np.ndarray:
@@ -65,12 +77,7 @@ def array_of(tensor: Any) -> np.ndarray:
             raise ValueError(f"its dims are {list(tensor.dims)}")
         return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, LookupError) as error:
-        raise InvalidArgument(f"the tensor {tensor.name!r} is malformed: {printable(error)}") from None
-
-
-def printable(text: object) -> str:
-    """With escapes for what a model's names could do to a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+        raise InvalidArgument(f"the tensor {tensor.name!r} is malformed: {error}") from None
 
 
 def _tensors(model: Any) -> Iterator[Any]:
@@ -89,7 +96,7 @@ def _tensors(model: Any) -> Iterator[Any]:
             pending += [attribute.g] * attribute.HasField("g") + [*attribute.graphs]
 
 
-def _check_location(tensor: Any, folder: Path | None) -> None:
+def _load_external(tensor: Any, folder: Path | None) -> None:
     for location in [entry.value for entry in tensor.external_data if entry.key == "location"] or [""]:
         if folder is None:
             raise InvalidArgument(
@@ -97,3 +104,5 @@ def _check_location(tensor: Any, folder: Path | None) -> None:
             )
         if not (folder / location).resolve().is_relative_to(folder.resolve()):
             raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; it must stay inside the model's folder")
+    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+    tensor.data_location = tensor.DEFAULT

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from primlib.errors import Unimplemented
 from primlib.interop.onnx.operators import ON_CONSTANTS, OPERATORS
-from primlib.interop.onnx.reading import DOMAINS, onnx, printable
+from primlib.interop.onnx.reading import DOMAINS, onnx
 from primlib.interop.onnx.types import TYPES, type_name
 
 OF_SHAPES = ("Shape", "Size")  # known from their input's dims alone
@@ -25,16 +25,16 @@ def shaping_inputs(graph: Any) -> set[str]:
     return needed - {""}
 
 
-def check_support(graph: Any) -> None:
+def check_support(graph: Any, weights: Collection[str]) -> None:
     """Raise one error that lists everything which is missing."""
-    faults = collections.Counter(_faults(graph))
+    faults = collections.Counter(_faults(graph, weights))
     if faults:
         listed = (f"\n  {fault}" + f" ({count} nodes)" * (count > 1) for fault, count in sorted(faults.items()))
-        raise Unimplemented(f"the model needs what is not supported:{printable(''.join(listed))}")
+        raise Unimplemented(f"the model needs what is not supported:{''.join(listed)}")
 
 
-def _faults(graph: Any) -> Iterator[str]:
-    known = {"", *(tensor.name for tensor in graph.initializer)}
+def _faults(graph: Any, weights: Collection[str]) -> Iterator[str]:
+    known = {"", *weights}
     read = {name for node in graph.node for name in node.input} | {output.name for output in graph.output}
     yield from ["sparse initializers"] * bool(graph.sparse_initializer)
     for value in [*(value for value in graph.input if value.name not in known), *graph.output]:

@@ -16,10 +16,11 @@ from primlib.graph import Graph, Value
 from primlib.interop.onnx.host import evaluate
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import Known, dims_of
-from primlib.interop.onnx.reading import array_of, opset_of, printable
+from primlib.interop.onnx.reading import array_of, opset_of
 from primlib.interop.onnx.survey import OF_SHAPES, attributes, present
 from primlib.interop.onnx.types import check_digits, numpy_type, result_types, storage_of
 
+Arrays = Mapping[str, np.ndarray]
 _REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 
@@ -30,12 +31,12 @@ class Translation:
     and its size.
     """
 
-    def __init__(self, model: Any, inputs: Mapping[str, np.ndarray], shaping: Collection[str], has_f64: bool) -> None:
+    def __init__(self, model: Any, weights: Arrays, inputs: Arrays, shaping: Collection[str], has_f64: bool) -> None:
         self.graph = Graph()
         self._context = Context(self.graph, opset_of(model), has_f64)
-        self._values: dict[str, Known] = {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
+        self._values: dict[str, Known] = dict(weights)
         self._constants: dict[int, Value] = {}  # by the id of an array that `_values` keeps alive
-        self._types: dict[str, Any] = {name: x.dtype for name, x in {**self._values, **inputs}.items()}
+        self._types: dict[str, Any] = {name: x.dtype for name, x in {**weights, **inputs}.items()}
         for name, x in inputs.items():
             dtype = storage_of(x.dtype, has_f64)
             self._values[name] = x.copy() if name in shaping else self.graph.input(name, x.shape, dtype)
@@ -62,7 +63,7 @@ class Translation:
             kind = type(error) if isinstance(error, Error) else InvalidArgument
             dims = ", ".join(str(dims_of(x)) for x in inputs[:6] if x is not None)
             where = f"{node.op_type} {node.name or node.output[0]!r}" + f" on dims {dims}" * bool(dims)
-            raise (OutOfMemory if isinstance(error, MemoryError) else kind)(printable(f"{where}: {error}")) from None
+            raise (OutOfMemory if isinstance(error, MemoryError) else kind)(f"{where}: {error}") from None
 
     def _translate(self, node: Any, inputs: Sequence[Known | None]) -> None:
         context, options = self._context, attributes(node)

@@ -35,6 +35,7 @@ class Segment:
         for node in self.outputs:
             graph.output(node.name, values[node])
         self.program = graph.compile(engine)
+        graph.constants.clear()  # so that they go with the program, and do not wait for a collection
 
     def __call__(self, *tensors: Any) -> list[Any]:
         results = self.program.run({node.name: x.numpy(force=True) for node, x in zip(self.inputs, tensors)})
