@@ -50,9 +50,10 @@ class Lowering:
             self._places[node.result] = [self._home(node.inputs[formula.text])]  # values never change, so nor do copies
         else:
             pd = self._choose(node)
-            places = {name: self._placed(value, pd.descs[name]) for name, value in node.inputs.items()}
+            descs = pd.descs
+            places = {name: self._placed(value, descs[name]) for name, value in node.inputs.items()}
             for name, value in node.outputs.items():
-                places[name] = Block(pd.descs[name]).whole
+                places[name] = Block(descs[name]).whole
                 self._places[value] = [places[name]]
             self.steps.append(self._step(pd, places))
 

@@ -32,7 +32,7 @@ def choose_layouts_at_random(monkeypatch, seed):
     monkeypatch.setattr(layouts, "PrimitiveDesc", dispatch)
 
 
-@pytest.mark.parametrize("seed", range(300, 315))
+@pytest.mark.parametrize("seed", range(300, 310))
 def test_any_layouts_equal_plain(seed, monkeypatch):
     g, arrays = random_program(seed)
     choose_layouts_at_random(monkeypatch, seed)

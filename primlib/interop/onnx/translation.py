@@ -65,7 +65,7 @@ class Translation:
             where = f"{node.op_type} {node.name or node.output[0]!r}" + f" on dims {dims}" * bool(dims)
             raise (OutOfMemory if isinstance(error, MemoryError) else kind)(f"{where}: {error}") from None
 
-    def _translate(self, node: Any, inputs: Sequence[Known | None]) -> None:
+    def _translate(self, node: Any, inputs: Sequence[Any]) -> None:
         context, options = self._context, attributes(node)
         context.types, context.outputs = [self._types.get(name) for name in present(node.input)], len(node.output)
         types = result_types(node.op_type, context.opset, context.types)
@@ -80,7 +80,7 @@ class Translation:
             elif name:
                 self._values[name], self._types[name] = np.asarray(result), result.dtype
 
-    def _results(self, node: Any, inputs: Sequence[Known | None], options: dict[str, Any]) -> Sequence[Known]:
+    def _results(self, node: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Sequence[Known]:
         if node.op_type in OF_SHAPES:
             dims = dims_of(inputs[0])[options.get("start") : options.get("end")]
             return [np.array(dims if node.op_type == "Shape" else math.prod(dims), np.int64)]
