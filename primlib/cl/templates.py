@@ -15,6 +15,8 @@ from mako.template import ModuleTemplate, Template
 from primlib.cl.runtime.diskcache import DiskCache
 
 FOLDER = Path(__file__).parent
+FORMAT = "templates-v1"  # an entry is the marshalled text and code of a template's Python
+LIMIT = 64 * 2**20  # bytes on disk
 
 
 class CachingLookup(TemplateLookup):
@@ -24,7 +26,7 @@ class CachingLookup(TemplateLookup):
             filesystem_checks=False,
             imports=["from primlib.cl.index import Bound, lanes, unravel, var"],
         )
-        self._folder, self._disk = folder, DiskCache("templates-v1", 64 * 2**20)
+        self._folder, self._disk = folder, DiskCache(FORMAT, LIMIT)
 
     def get_template(self, uri: str) -> Template:
         uri = posixpath.normpath(uri).lstrip("/")

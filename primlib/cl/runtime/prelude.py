@@ -18,7 +18,9 @@ _UNGUARD = "#undef _OPENCL_H_\n#undef _CLANG_OPENCL_H\n"  # the second is that o
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"^(\w[\w *]* __ovld [\w *]*?(\w+) ?\([^()#]*\);\n)", re.MULTILINE)
 _LIBRARY = re.compile(r"(/.*)/lib(?:64)?/(?:[\w-]+/)?libpocl\.so")
-_UNSAFE = re.compile(r"##|#\s*include|FP_ILOGB")  # names that the text does not show; macros that PoCL redefines later
+_UNSAFE = re.compile(
+    rf"##|{INCLUDE.pattern}|FP_ILOGB"
+)  # names that the text does not show; macros that PoCL redefines later
 
 
 def with_prelude(source: str) -> str | None:
