@@ -78,6 +78,14 @@ class MemoryDesc:
         if max(self.size, self.span) > MAX_ELEMENTS:
             raise InvalidArgument(f"{self} spans more than the limit of 2^60 elements")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle without `block_strides` has them under the name `strides`."""
+        vars(self).update(state)
+        if "block_strides" not in state:
+            vars(self)["block_strides"] = state["strides"]
+            if self._blocks and None not in self.dims:
+                del vars(self)["strides"]
+
     @property
     def ndim(self) -> int:
         return len(self.dims)

@@ -1,0 +1,32 @@
+"""Descriptors and attributes that a release pickled still load. saved/descriptors.pickle holds `descriptors()`."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+import primlib as pl
+from primlib import MemoryDesc as Desc
+from tests.support import run, small_integers
+
+
+def descriptors():
+    image = Desc((2, 8, 5, 5), "f32", "aBcd8b")
+    post_ops = [pl.PostEltwise("relu"), pl.PostSum(2.0), pl.PostFormula(lambda v, gate: v * gate + 1, gate=image)]
+    return [
+        (pl.ConvForward(image, Desc((8, 4, 3, 3), "f32", "any"), padding=1, groups=2), pl.Attr(post_ops=post_ops)),
+        (pl.DeconvForward(image, Desc((3, 8, 2, 2)), strides=2), pl.Attr()),
+        (pl.InnerProductForward(Desc((2, 6), strides=(9, 1)), Desc((3, 6))), pl.Attr(scales={"src": pl.Quant()})),
+        (pl.Matmul(Desc((2, 3)), Desc((3, 4)), semiring="min_plus"), pl.Attr()),
+        (pl.PoolForward(image, algorithm="max", kernel=2), pl.Attr()),
+        (pl.BatchNormForward(image), pl.Attr()),
+        (pl.Matmul(Desc((None, 3)), Desc((3, 4))), pl.Attr()),
+    ]
+
+
+def test_pickled_problems_load_and_run():
+    saved = pickle.loads((Path(__file__).parent / "saved/descriptors.pickle").read_bytes())
+    assert saved == descriptors() and repr(saved) == repr(descriptors())
+    for problems in list(zip(saved, descriptors()))[:-1]:
+        old, new = (pl.PrimitiveDesc(pl.Engine("cpu"), *problem) for problem in problems)
+        np.testing.assert_equal(run(old, **small_integers(new)), run(new, **small_integers(new)))
