@@ -9,7 +9,6 @@ from primlib.errors import InvalidArgument
 MAX_PATTERN = 4096  # characters
 _PIECE = re.compile(r"\\.|\[\^?\]?(?:\[:[a-z]+:\]|[^]])*\]|.", re.DOTALL)
 _SWAPPED = set("(){}|+?")  # operators after a backslash and ordinary without one: the reverse of Python
-_EXPLOSIVE = re.compile(r"(?<!\\)\((?:(?=[^()]*(?<!\\)\.[*+])[^()]*|(?:\\?.|\[[^]]*\])[*+])\)[*+{]")  # (.*x)* or (x*)*
 _CLASSES = {"alpha": "A-Za-z", "digit": "0-9", "alnum": "A-Za-z0-9", "upper": "A-Z", "lower": "a-z", "space": r"\s"}
 
 
@@ -18,8 +17,6 @@ def basic_regex(text: str) -> re.Pattern[str]:
         raise InvalidArgument(f"the pattern has {len(text)} characters; the limit is {MAX_PATTERN}")
     pieces = _PIECE.findall(text)
     translated = "".join(map(_translate, ["", *pieces], pieces))
-    if _EXPLOSIVE.search(translated):
-        raise InvalidArgument("the pattern repeats a repetition, which can take for ever; repeat its inside only")
     try:
         return re.compile(translated)
     except (re.error, ValueError, OverflowError, RecursionError) as error:

@@ -18,19 +18,19 @@ MAX_LABEL = 60  # characters
 
 
 def check_format(path: Path) -> None:
-    """Not pgf, which would hand the names to LaTeX."""
-    formats = [name for name in FigureCanvasBase.get_supported_filetypes() if name != "pgf"]
-    check_choice("the suffix of --plot", path.suffix.lower()[1:], formats)
+    check_choice("the suffix of --plot", path.suffix.lower()[1:], FigureCanvasBase.get_supported_filetypes())
 
 
-def roofline(results: Sequence[Result], title: str, peak_gflops: float, bandwidth_gbs: float) -> Figure:
+def roofline(
+    results: Sequence[Result], title: str, peak_gflops: float, bandwidth_gbs: float, names: bool = True
+) -> Figure:
     """A primitive that memory bounds counts one operation for each element of its first output."""
     points: dict[str, list[tuple[float, float, str]]] = {}
     for result in results:
         case = result.case
         operations = case.flops or case.op.descs[case.op.outputs[0].name].size
         if result.timing and operations:
-            label = f"{case.index} {printable(case.name)[:MAX_LABEL] if len(results) <= MAX_NAMES else ''}"
+            label = f"{case.index} {printable(case.name)[:MAX_LABEL] if names and len(results) <= MAX_NAMES else ''}"
             point = operations / case.bytes, operations / result.timing.min_ms / 1e6, label
             points.setdefault(result.impl, []).append(point)
     every, ridge = [point for group in points.values() for point in group], peak_gflops / bandwidth_gbs

@@ -127,6 +127,7 @@ def _plot(path: Path, results: Sequence[Result], engine: Engine) -> None:
     from primlib.bench.roofline import roofline
     from primlib.cl.roofs import bandwidth_gbs, peak_gflops
 
-    figure = roofline(results, engine.name, peak_gflops(engine), bandwidth_gbs(engine))
+    names = path.suffix.lower() != ".pgf"  # that format would hand them to LaTeX
+    figure = roofline(results, engine.name, peak_gflops(engine), bandwidth_gbs(engine), names)
     with _writing("--plot", path):
         figure.savefig(path, dpi=150)

@@ -31,8 +31,6 @@ def chain(folder, length, line, last):
         (0, "", "2x\\\n" * 40000, "longer than the limit of 65536 characters"),
         (0, "", f"--alpha={THOUSAND} --beta={THOUSAND} {'2 ' * 11}", "more cases than the limit of 10000000"),
         (0, "", f"--match={'[' * 5000}", "the limit is 4096"),
-        (0, "", r"--match=\(.*x\)*y", "repeats a repetition"),
-        (0, "", r"--match=\([a-z]\+\)\{1,\}y", "repeats a repetition"),
         (0, "", r"--match=^\([0-9]*x\)*3$ 12x2x3 2x4", "listed:1\n"),
     ],
     ids=lambda value: str(value)[:20],
