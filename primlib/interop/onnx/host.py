@@ -11,10 +11,9 @@ import numpy as np
 from primlib import extras
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.operators.table import MAX_TABLE, check_table
-from primlib.interop.onnx.reading import onnx
+from primlib.interop.onnx.reading import SMALL_TENSOR, onnx
 
 _GROWING = ("Expand", "OneHot", "Pad", "Tile")  # the values of their inputs decide the size of their result
-_SHAPE_SIZE = 64  # elements, of an input whose values may matter to that
 
 
 def evaluate(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
@@ -30,10 +29,9 @@ def evaluate(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[np
 
 def _result_dims(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[int]:
     helper, schema = onnx.helper, onnx.defs.get_schema(node.op_type, opset)
-    types = {
-        n: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in inputs.items()
-    }
-    small = {name: onnx.numpy_helper.from_array(x) for name, x in inputs.items() if x.size <= _SHAPE_SIZE}
+    element_type = helper.np_dtype_to_tensor_dtype
+    types = {name: helper.make_tensor_type_proto(element_type(x.dtype), x.shape) for name, x in inputs.items()}
+    small = {name: onnx.numpy_helper.from_array(x) for name, x in inputs.items() if x.size <= SMALL_TENSOR}
     try:
         results = onnx.shape_inference.infer_node_outputs(schema, node, types, small)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

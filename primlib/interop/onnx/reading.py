@@ -21,7 +21,7 @@ _DecodeError = extras.load("google.protobuf.message", extra="onnx").DecodeError
 OLDEST_OPSET, NEWEST_OPSET = 13, 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 MAX_MODEL_NODES = 200_000  # with its functions inlined
-SMALL_TENSOR = 64  # elements; the converter of opsets may read such a tensor, as it does a shape
+SMALL_TENSOR = 64  # elements; ONNX's tools may need the values of such a tensor, as they do a shape's
 
 
 def read(source: Any) -> tuple[Any, dict[str, np.ndarray]]:

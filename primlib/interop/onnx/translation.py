@@ -5,6 +5,7 @@ A value is an array if it is known before the run, as weights and shapes are, an
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -67,13 +68,13 @@ class Translation:
 
     def _translate(self, node: Any, inputs: Sequence[Any]) -> None:
         context, options = self._context, attributes(node)
-        context.types, context.outputs = [self._types.get(name) for name in present(node.input)], len(node.output)
+        context.types = [self._types.get(name) for name in present(node.input)]
+        context.outputs = len(present(node.output))
         types = result_types(node.op_type, context.opset, context.types)
-        for number, (name, result) in enumerate(zip(node.output, self._results(node, inputs, options))):
+        each_type = itertools.chain(types, itertools.repeat(types[-1]))  # the last output may be variadic
+        for name, dtype, result in zip(node.output, each_type, self._results(node, inputs, options)):
             if name and isinstance(result, Value):
-                self._types[name] = dtype = (
-                    numpy_type(options["to"]) if "to" in options else types[min(number, len(types) - 1)]
-                )
+                self._types[name] = dtype = numpy_type(options["to"]) if node.op_type == "Cast" else dtype
                 self._values[name] = value = result.astype(storage_of(dtype, context.has_f64))
                 if node.op_type in _REARRANGING and inputs[0] in self._origins:
                     self._origins[value] = self._origins[inputs[0]]

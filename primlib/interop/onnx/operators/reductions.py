@@ -108,5 +108,5 @@ def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: i
         raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_CUMULATIVE}")
     counted = np.tri(size, k=-bool(exclusive), dtype=bool)
     counted = (counted.T if reverse else counted).reshape(size, size, *[1] * (x.ndim - along - 1))
-    wide = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
-    return g.where(counted, wide, 0).sum(along + 1)
+    rows = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
+    return g.where(counted, rows, 0).sum(along + 1)
