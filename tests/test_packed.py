@@ -40,6 +40,7 @@ def test_a_reorder_and_a_write_fill_it_alike(opencl, dtype):
     pl.Primitive(pl.PrimitiveDesc(opencl, pl.Reorder(src.desc, desc))).execute(pl.Stream(opencl), src=src, dst=dst)
     want = raw(pl.Memory.from_numpy(values, opencl, desc))
     np.testing.assert_allclose(raw(dst), want, atol=1e-6 * abs(want).max())
+    assert not np.signbit(raw(dst)[want == 0]).any()
 
 
 def test_only_inference_on_any_chooses_it(pd):

@@ -13,9 +13,10 @@ ${walk.begin()}
     x[${j}] = ${io.to_float(stored, io.from_float(stored, tap, plan.width), plan.width)};
     % endfor
   </%def>
+  ## Adding 0 turns the -0 of a padded column into zero bytes.
   <%def name="store()">
     % for j in range(len(down)):
-    ${io.store(plan.target, plan.place(var("i", len(across)) + j * len(across)), f"y[{j}]", plan.width)}
+    ${io.store(plan.target, plan.place(var("i", len(across)) + j * len(across)), f"y[{j}] + 0.0f", plan.width)}
     % endfor
   </%def>
 </%transform:passes>
