@@ -28,11 +28,10 @@ from primlib.cl.register_tile.thin import Thin
 from primlib.cl.walk import inner_dim
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
-from primlib.planning import require, require_elements, resolve_layouts
+from primlib.planning import require_elements, resolve_layouts
 from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
 from primlib.tags import format_tag
 
-MAX_PHASES = 16  # each is a program of its own
 EXACT_TERMS = 256  # products of two bytes that an f32 sums exactly
 
 
@@ -117,10 +116,6 @@ class Direct:
         if isinstance(op, ConvBackwardWeights):
             parts = [in_order_of_a(transposed(lowering.backward_weights(op, descs, self.attr)), "m")]
         elif isinstance(op, ConvBackwardData):
-            count = math.prod(len(lowering.phases(axis)) for axis in op.axes)
-            require(
-                0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}"
-            )
             parts = [in_order_of_a(part, "k") for part in lowering.backward_data(op, descs, self.attr)]
         else:
             assert isinstance(op, ConvForward)
