@@ -23,7 +23,7 @@
     ${io.real(width)} runs[] = {${", ".join(f"y[{min(start + j, count - 1)}]" for j in range(4))}};
     ${tiles.transpose("runs", width)}
     #pragma unroll ${width if unrolled else 1}
-    for (index_t c = 0; c < ${width}; ++c) ${f"if (vector * {width} + c < {columns})" * bool(columns % width)} {
+    for (index_t c = 0; c < ${width}; ++c) ${f"if (vector * {width} + c < {columns})" * bool(columns % plan.tile.width)} {
       const real4 run = ((real4 *)runs)[c % 4 * ${width // 4} + c / 4];
       % for at, part in {4: [(0, 4)], 3: [(0, 2), (2, 1)], 2: [(0, 2)], 1: [(0, 1)]}[min(4, count - start)]:
       <% channel, pixels = var("vector") * width + var("c", width), var("left") + start + at + lanes(part) %>

@@ -56,6 +56,12 @@ def test_each_instruction_set_with_every_edge_and_the_whole_epilogue(cpu_family,
     assert error(pd, misalign=1) < BOUND
 
 
+@pytest.mark.parametrize(("lanes", "registers", "columns"), [(8, 16, 24), (16, 32, 80)])
+def test_planes_past_the_last_whole_vector_are_not_written(cpu_family, lanes, registers, columns):
+    pd = planned(cpu_family, conv(1, 8, columns, 8, "abx", "any", "abx"), lanes=lanes, vector_registers=registers)
+    assert columns % pd._plan.launches[-1].plan.tile.width and error(pd) < BOUND
+
+
 def test_every_candidate_plan_shares_one_program(cpu_family):
     found = variants(cpu_family, conv(3, 134, 80, 12), impl=IMPL)
     assert len(found) >= 4 and len({pl.Primitive(pd).source for pd in found}) == 1
