@@ -82,7 +82,6 @@ def _quants(draw: Draw, op: Op, names: Sequence[str], types: Sequence[str]) -> d
             channels = 3 if getattr(op, "has_group_dim", False) else 1
         is_free = draw.chance(0.35) and not isinstance(op, Restatable)  # whose views need the usual masks
         mask = draw.pick([draw.integer(0, 2**rank - 1), 2**rank - 1] if is_free else [0, channels % 2**rank])
-        mask *= not (op.scales_result and name == "src")
         groups = [draw.pick([1, 1, 1, 2, 3, 16, 32]) if mask >> dim & 1 else 1 for dim in range(rank)]
         quants[name] = pl.Quant(
             mask, dtype=draw.pick(types), groups=groups[-2:] if is_free and draw.chance(0.6) else ()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from primlib.dtypes import DTYPES
-from primlib.layout import MemoryDesc
+from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.tags import format_tag
 
 T = TypeVar("T")
@@ -35,6 +35,7 @@ class Draw:
     def __init__(self, seed: int) -> None:
         block, self._member = divmod(seed, BLOCK)
         self.is_loner = not self._member
+        self._is_large, self._is_deep = (self.is_loner and block % period == 7 for period in (8, 25))
         self._random = random.Random(2 * block + self.is_loner).random  # the one method that Python keeps stable
         self._style = self.pick(STYLES + ODD_STYLES)
         self._mixing = self.pick([0, 0, 0.3, 1])  # the chance that a tensor has a layout of its own
@@ -58,6 +59,9 @@ class Draw:
         if self.is_loner and not least and self.chance(0.02):
             return 0
         sizes = self.pick([SMALL, EDGES, EDGES, range(1, 300)])
+        if self._is_large:
+            sizes = sizes if sizes is EDGES and most > 8 else range(1, most + 1)
+            sizes = [size for size in sizes if min(most, 4096) <= 4 * size]
         return self.pick([size for size in sizes if least <= size <= most] or [max(1, least)])
 
     def batch(self, most: int = 4) -> int:
@@ -65,20 +69,22 @@ class Draw:
         return self.size(most) if self.is_loner else self.size(most) + self._member
 
     def budget(self, elements: int) -> int:
-        """A kin has less for each image, as it has many."""
-        return elements if self.is_loner else elements // 4
+        """A kin has less for each image, as it has many. A large loner has enough to be blocked for caches."""
+        return elements * 16 if self._is_large else elements if self.is_loner else elements // 4
 
     def sizes(self, rank: int, elements: int, least: int = 0) -> list[int]:
         """With a product of at most `elements`."""
         sizes = []
         for left in reversed(range(rank)):
-            sizes.append(self.size(max(1, elements // 2**left), least))
+            most = min(elements, int(2 * elements ** (1 / (left + 1)))) if self._is_large else elements // 2**left
+            sizes.append(self.size(max(1, most), least))
             elements //= max(1, sizes[-1])
         return self.shuffled(sizes)
 
-    def dims(self, lowest_rank: int = 1, highest_rank: int = 6) -> list[int]:
+    def dims(self, lowest_rank: int = 1, highest_rank: int = MAX_RANK) -> list[int]:
         """A batch, and the rest."""
         rank = self.pick([rank for rank in (1, 2, 2, 2, 3, 3, 4, 4, 4, 5, 6) if lowest_rank <= rank <= highest_rank])
+        rank = min(highest_rank, rank + 6 * self._is_deep)
         elements = self.pick([60, 600, self.budget(2400), self.budget(10_000)])
         rest = self.sizes(rank - 1, elements)
         return [self.batch(4 if elements > 1000 and rest else self.budget(40 if rank > 2 else 520)), *rest]

@@ -27,7 +27,7 @@ def pool(draw: Draw) -> Op:
     axes = window(draw, never_empty=algorithm == "avg_exclude_padding" or draw.chance(0.7))
     if draw.chance(0.15):
         axes = [Axis(axis.input, axis.input, 1, 1, 0, 0) for axis in axes]
-    leading, is_forward = (draw.batch(2), draw.size(draw.budget(140))), draw.chance(0.6)
+    leading, is_forward = (draw.batch(2), draw.size(min(140, draw.budget(140)))), draw.chance(0.6)
     images = [axis.input for axis in axes], [axis.output for axis in axes]
     src, dst = (draw.tensor((*leading, *image), TYPES if is_forward else FLOATS) for image in images)
     parameters = window_arguments(axes) | {"algorithm": algorithm, "kernel": [axis.kernel for axis in axes]}

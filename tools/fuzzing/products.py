@@ -48,7 +48,7 @@ def conv(draw: Draw) -> Op:
 
 
 def depthwise(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
-    groups = draw.size(draw.budget(140), least=2)
+    groups = draw.size(min(140, draw.budget(140)), least=2)
     return _windowed(draw, kinds, window(draw), groups, 1, 2 if draw.chance(0.1) else 1)
 
 
