@@ -36,6 +36,7 @@ class Draw:
         block, self._member = divmod(seed, BLOCK)
         self.is_loner = not self._member
         self._is_large, self._is_deep = (self.is_loner and block % period == 7 for period in (8, 25))
+        self._is_round = self.is_loner and block % 3 == 1  # whole vectors, which need not fill whole tiles
         self._random = random.Random(2 * block + self.is_loner).random  # the one method that Python keeps stable
         self._style = self.pick(STYLES + ODD_STYLES)
         self._mixing = self.pick([0, 0, 0.3, 1])  # the chance that a tensor has a layout of its own
@@ -59,7 +60,9 @@ class Draw:
         if self.is_loner and not least and self.chance(0.02):
             return 0
         sizes = self.pick([SMALL, EDGES, EDGES, range(1, 300)])
-        if self._is_large:
+        if self._is_round and most >= 8:
+            sizes = range(4, min(most, 200) + 1, 4) if sizes is SMALL else range(8, min(most, 200) + 1, 8)
+        elif self._is_large:
             sizes = sizes if sizes is EDGES and most > 8 else range(1, most + 1)
             sizes = [size for size in sizes if min(most, 4096) <= 4 * size]
         return self.pick([size for size in sizes if least <= size <= most] or [max(1, least)])
