@@ -18,8 +18,8 @@ OPERAND_TYPES = tuple(name for name in TYPES if name != "f64")
 
 # A comparison or a cancellation after a step that rounds can blow that rounding up to any size, in a right kernel too.
 # So a chain has exact steps and then any one step, or after an op that rounds, a step that never grows an error.
-EXACT = ("sum", "sum", "relu", "relu", "linear", "abs", "clip", "round", "prelu", "select", "formula", "add", "add")
-EXACT += tuple(name for name in BINARY if name != "div")
+_COMMON = ("sum", "sum", "relu", "relu", "linear", "abs", "clip", "round", "prelu", "select", "formula", "add", "add")
+EXACT = (*_COMMON, *(name for name in BINARY if name != "div"))
 LAST = (*sorted(ELTWISE), "div")
 TAME = ("sum", "relu", "abs", "clip", "tanh", "logistic", "add", "sub", "min", "max", "select")
 

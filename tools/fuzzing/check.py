@@ -104,6 +104,6 @@ class Checker:
 
 def _build(pd: pl.PrimitiveDesc, run: Run) -> pl.Primitive:
     primitive = pl.Primitive(pd)
-    sources = (kernel.source for kernel in primitive._current[0]._kernels)
+    sources = (kernel.source for kernel in primitive._current[0]._kernels)  # type: ignore[attr-defined]
     run.programs = [hashlib.sha256(source.encode()).hexdigest()[:12] for source in sources]
     return primitive

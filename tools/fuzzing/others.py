@@ -30,7 +30,10 @@ def pool(draw: Draw) -> Op:
     leading, is_forward = (draw.batch(2), draw.size(min(140, draw.budget(140)))), draw.chance(0.6)
     images = [axis.input for axis in axes], [axis.output for axis in axes]
     src, dst = (draw.tensor((*leading, *image), TYPES if is_forward else FLOATS) for image in images)
-    parameters = window_arguments(axes) | {"algorithm": algorithm, "kernel": [axis.kernel for axis in axes]}
+    parameters: dict[str, Any] = window_arguments(axes) | {
+        "algorithm": algorithm,
+        "kernel": [axis.kernel for axis in axes],
+    }
     if is_forward:
         return pl.PoolForward(src, dst, training=draw.chance(0.5), **parameters)
     return pl.PoolBackward(src, dst, **parameters)
@@ -40,7 +43,7 @@ def lrn(draw: Draw) -> Op:
     """alpha is large, so that a wrong window cannot hide inside a tolerance."""
     dims, algorithm = draw.dims(2, 5), draw.pick(["across_channels", "within_channel"])
     size = draw.pick([1, 2, 3, 3] if algorithm == "within_channel" and len(dims) == 5 else [1, 2, 3, 3, 4, 5, 5, 7])
-    parameters = {
+    parameters: dict[str, Any] = {
         "algorithm": algorithm,
         "local_size": size,
         "alpha": draw.pick([0.5, 3.0]),
@@ -79,7 +82,7 @@ def reduction(draw: Draw) -> Op:
 
 def softmax(draw: Draw) -> Op:
     dims = draw.dims()
-    parameters = {"axis": _axis(draw, dims), "algorithm": draw.pick(["softmax", "log_softmax"])}
+    parameters: dict[str, Any] = {"axis": _axis(draw, dims), "algorithm": draw.pick(["softmax", "log_softmax"])}
     if draw.chance(0.6):
         return pl.SoftmaxForward(draw.tensor(dims), draw.tensor(dims), **parameters)
     return pl.SoftmaxBackward(*(draw.tensor(dims, FLOATS) for _ in range(3)), **parameters)
@@ -136,9 +139,8 @@ def eltwise(draw: Draw) -> Op:
         return pl.EltwiseForward(src, draw.tensor(dims, FLOATS if is_float(src) else TYPES), **parameters)
     algorithm = draw.pick(sorted(name for name, entry in ELTWISE.items() if entry.slope))
     names = "dst" if algorithm.endswith(USE_DST) else "src", "diff_dst", "diff_src"
-    return pl.EltwiseBackward(
-        **{name: draw.tensor(dims, FLOATS) for name in names}, **eltwise_arguments(draw, algorithm)
-    )
+    tensors: dict[str, Any] = {name: draw.tensor(dims, FLOATS) for name in names}
+    return pl.EltwiseBackward(**tensors, **eltwise_arguments(draw, algorithm))
 
 
 def reorder(draw: Draw) -> Op:
@@ -153,9 +155,9 @@ def reorder(draw: Draw) -> Op:
 
 def binary(draw: Draw) -> Op:
     dims, algorithm = draw.dims(), draw.pick(["add", "mul", *binaries.ALGORITHMS])
-    sources = [draw.source(dims), draw.source(draw.broadcast(dims))][:: draw.pick([1, 1, 1, -1])]
+    first, second = [draw.source(dims), draw.source(draw.broadcast(dims))][:: draw.pick([1, 1, 1, -1])]
     condition = draw.tensor(draw.broadcast(dims), ["s8", "u8", "f32"]) if algorithm == "select" else None
-    return pl.Binary(*sources, draw.tensor(dims), condition, algorithm=algorithm)
+    return pl.Binary(first, second, draw.tensor(dims), condition, algorithm=algorithm)
 
 
 def formula(draw: Draw, names: Sequence[str]) -> Expr:

@@ -17,21 +17,22 @@ from tools.fuzzing import others, products
 from tools.fuzzing.attributes import attributes, is_winograd
 from tools.fuzzing.draws import BLOCK, Draw, is_float
 
-SHARES = {
-    **{
-        products.conv: 10,
-        products.depthwise: 4,
-        products.matmul: 11,
-        products.winograd: 4,
-        products.deconv: 3,
-        products.inner_product: 3,
-    },
-    **{others.reorder: 10, others.pool: 7, others.lrn: 4, products.attention: 3, others.eltwise: 4},
-    **dict.fromkeys([others.reduction, others.softmax, others.batch_norm, others.layer_norm, others.group_norm], 3),
-    **dict.fromkeys([others.binary, others.prelu, others.resampling, others.gather, others.concat], 2),
-    **dict.fromkeys([others.sum_, others.map_, others.pad, others.shuffle, others.random], 1.5),
-}
-_FAMILIES = [family for family, share in SHARES.items() for _ in range(int(2 * share))]
+SHARES: list[tuple[int, list[Callable[[Draw], Op]]]] = [
+    (20, [products.conv]),
+    (8, [products.depthwise]),
+    (22, [products.matmul]),
+    (8, [products.winograd]),
+    (6, [products.deconv, products.inner_product]),
+    (20, [others.reorder]),
+    (14, [others.pool]),
+    (8, [others.lrn]),
+    (6, [products.attention]),
+    (8, [others.eltwise]),
+    (6, [others.reduction, others.softmax, others.batch_norm, others.layer_norm, others.group_norm]),
+    (4, [others.binary, others.prelu, others.resampling, others.gather, others.concat]),
+    (3, [others.sum_, others.map_, others.pad, others.shuffle, others.random]),
+]
+_FAMILIES = [family for share, families in SHARES for family in families for _ in range(share)]
 
 _SPECIALS = (math.nan, 0, 0, 0, math.inf, 0, 0, 0, -math.inf, 0, 0)
 
@@ -94,7 +95,7 @@ class Problem:
         impl = "winograd" if is_winograd(self.op) and ":reorder:" in impl else impl  # it packs their weights
         try:
             return shlex.join(["primlib", "bench", *arguments(self.op, self.attr, impl)])
-        except pl.Unimplemented:
+        except pl.Error:
             return f"{self.op} {self.attr}"
 
 

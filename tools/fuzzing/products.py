@@ -22,7 +22,8 @@ INNER_PRODUCTS = pl.InnerProductForward, pl.InnerProductBackwardData, pl.InnerPr
 
 def window(draw: Draw, never_empty: bool = False) -> list[Axis]:
     """Half are as networks have them. In the others, padding may be uneven, negative or past the kernel."""
-    rank, is_usual, axes = draw.pick([1, 2, 2, 2, 3]), draw.chance(0.5), []
+    rank, is_usual = draw.pick([1, 2, 2, 2, 3]), draw.chance(0.5)
+    axes: list[Axis] = []
     for size in draw.sizes(rank, draw.pick([40, 100, draw.budget(600)]), least=1):
         kernel = draw.pick([1, 2, 3] if rank == 3 else [1, 1, 2, 3, 3, 3, 4, 5, 7])
         stride = draw.pick([1, 1, 2] if rank == 3 else [1, 1, 1, 1, 2, 2, 3])
@@ -44,7 +45,8 @@ def window_arguments(axes: Sequence[Axis]) -> dict[str, Any]:
 
 
 def conv(draw: Draw) -> Op:
-    return _windowed(draw, CONVS, axes := window(draw), *_channels(draw, axes))
+    axes = window(draw)
+    return _windowed(draw, CONVS, axes, *_channels(draw, axes))
 
 
 def depthwise(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
@@ -55,7 +57,8 @@ def depthwise(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
 def deconv(draw: Draw) -> Op:
     if draw.chance(0.3):
         return draw.pick([winograd, depthwise])(draw, DECONVS)
-    return _windowed(draw, DECONVS, axes := window(draw), *_channels(draw, axes))
+    axes = window(draw)
+    return _windowed(draw, DECONVS, axes, *_channels(draw, axes))
 
 
 def winograd(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
@@ -64,9 +67,9 @@ def winograd(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
     axes = [
         Axis(max(size, 3 - sum(pair)), 3, 1, 1, *pair) for size, pair in zip(draw.sizes(2, draw.budget(500), 1), pads)
     ]
-    channels = draw.sizes(2, draw.budget(3000), least=1)
+    inputs, outputs = draw.sizes(2, draw.budget(3000), least=1)
     algorithm = draw.pick(["winograd", "winograd", "winograd", "auto"])
-    return _windowed(draw, kinds, axes, 1, *channels, algorithm, [name for name in FLOATS if name != "f64"])
+    return _windowed(draw, kinds, axes, 1, inputs, outputs, algorithm, [name for name in FLOATS if name != "f64"])
 
 
 def _channels(draw: Draw, axes: Sequence[Axis]) -> tuple[int, int, int]:
@@ -186,5 +189,6 @@ def attention(draw: Draw) -> Op:
     scores = (*query.dims[:-1], key.dims[-2])
     mask = draw.tensor(draw.broadcast(scores), ["f32", "f16", "u8", "s8"]) if draw.chance(0.4) else None
     dst = draw.tensor((*query.dims[:-1], columns), FLOATS)
-    causal, scale = draw.pick([False, False, *CAUSAL]), draw.pick([None, None, 0.125])
+    causal: Any = draw.pick([False, False, *CAUSAL])
+    scale = draw.pick([None, None, 0.125])
     return pl.Attention(query, key, value, mask, dst, causal=causal, scale=scale)
