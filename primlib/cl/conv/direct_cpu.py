@@ -105,7 +105,8 @@ class Direct:
         name, how = self.factors[0], self.arithmetic
         image = self.descs[name]
         has_vectors = inner_dim(image) == 1 and image.dims[1] // (1 if self.is_thin else self.op.groups) >= 16
-        if how.semiring or self._is_dequantized or (has_vectors and (self.is_thin or how.dot)):
+        follows_pixels = name in self.attr.scales and self.attr.scales[name].mask >> 2  # the copy has more of them
+        if how.semiring or self._is_dequantized or follows_pixels or (has_vectors and (self.is_thin or how.dot)):
             return None
         return Padded.of(self._batched, name, image.dtype if how.dot else "f32", self.device)
 

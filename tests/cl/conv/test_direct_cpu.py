@@ -54,3 +54,8 @@ def test_strided_backward_data(cpu_family, op, kernels):
 def test_one_image_whose_channels_are_one_block(cpu_family):
     op = pl.ConvForward(pl.MemoryDesc((1, 8, 9, 9), "f32", "aBcd8b"), pl.MemoryDesc((8, 8, 1, 1), "f32", "any"))
     check(pl.PrimitiveDesc(cpu_family, op, impl="cl:conv:direct_cpu"))
+
+
+def test_scales_along_a_padded_axis_of_one_pixel(cpu_family):
+    op, attr = conv((2, 4, 1, 8), (8, 4, 3, 3), padding=1), pl.Attr(scales={"src": pl.Quant(mask=4)})
+    check(pl.PrimitiveDesc(cpu_family, op, attr, impl="cl:conv:direct_cpu"))
