@@ -164,6 +164,10 @@ class MemoryDesc:
         """Whether the elements and the padding fill the span exactly."""
         return self.span == math.prod(self.padded_dims) and not self.overlaps_itself
 
+    @cached_property
+    def _is_row_major(self) -> bool:
+        return self == MemoryDesc(self.dims, self.dtype)
+
     def offset(self, coordinates: Any) -> Any:
         """Where an element lies, for integers, arrays or symbolic indices. Dims of size 1 broadcast."""
         total = 0 * coordinates[0]

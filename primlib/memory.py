@@ -66,7 +66,7 @@ class Memory:
         if desc.packing:
             with verbose.host_reorder("an array", desc):
                 values, desc = convert(desc.packing.transform(values), desc.packing.storage.dtype), desc.packing.storage
-        if desc == MemoryDesc(desc.dims, desc.dtype) and desc.dtype not in INT4:
+        if desc._is_row_major and desc.dtype not in INT4:
             self._buffer.write(self._offset, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         else:
             with verbose.host_reorder("an array", desc):
@@ -91,8 +91,7 @@ class Memory:
         if copy:
             self._check_staging()
             data = self._buffer.read(self._offset, self.desc.nbytes)
-            is_plain = self.desc == MemoryDesc(self.desc.dims, self.desc.dtype)
-            with contextlib.nullcontext() if is_plain else verbose.host_reorder(self.desc, "an array"):
+            with contextlib.nullcontext() if self.desc._is_row_major else verbose.host_reorder(self.desc, "an array"):
                 return np.ascontiguousarray(unpack(data, self.desc))
         if self._buffer.host is None:
             raise InvalidArgument(f"copy is False, but this memory belongs to {self.engine.name}, not to the host")
@@ -179,7 +178,7 @@ def _storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
         raise InvalidArgument(f"array has shape {values.shape}; the memory has dims {desc.dims}")
     if not np.can_cast(values.dtype, np.float64):
         raise InvalidArgument(f"array has dtype {values.dtype}; it must hold real numbers of at most 64 bits")
-    if values.dtype.name in ("int4", "uint4"):
+    if values.dtype.type.__name__ in ("int4", "uint4"):
         values = values.astype(np.int8)
     if target.is_float:
         return convert(values, desc.dtype)

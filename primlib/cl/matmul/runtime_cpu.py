@@ -17,7 +17,6 @@ from primlib.cl.register_tile.arithmetic import Arithmetic
 from primlib.cl.register_tile.blocking import FEW_ROWS, PARTIAL_SUMS, RIGHT_BLOCK, Block, Tile, share_out
 from primlib.cl.register_tile.product import require_vectors
 from primlib.cl.register_tile.steps import Steps
-from primlib.layout import MemoryDesc
 from primlib.planning import require, require_elements, require_types, resolve_layouts
 from primlib.primitives.matmul import Matmul
 
@@ -70,7 +69,7 @@ def runtime_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_elements(op)
     descs = resolve_layouts(op, attr)
     is_one_matrix = "weights" not in op.runtime and max(op.weights.dims[:-2], default=1) == 1
-    are_rows = all(descs[name] == MemoryDesc(descs[name].dims, descs[name].dtype) for name in ("src", "dst"))
+    are_rows = all(descs[name]._is_row_major for name in ("src", "dst"))
     require(not (is_one_matrix and are_rows), "only the number of rows is open; needs other sizes or strides to be")
     problem, runtime, last = contraction(op, descs, attr), op.runtime.get("dst", frozenset()), op.dst.ndim - 1
     require(not problem.is_integer, f"src is {op.src.dtype} and weights is {op.weights.dtype}; needs sums of floats")
