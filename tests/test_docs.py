@@ -116,7 +116,7 @@ def test_environment_variables_are_the_codes():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "primlib").rglob("*.py"))
     read = set(re.findall(r'"(PRIMLIB_[A-Z_]+)"', source))
     assert set(re.findall(r"^\| `(PRIMLIB_\w+)`", TEXTS["runtime.md"], re.MULTILINE)) == read
-    assert set(re.findall(r"PRIMLIB_[A-Z_]+", "".join(TEXTS.values()))) == read
+    assert set(re.findall(r"PRIMLIB_[A-Z_]+", "".join(TEXTS.values()))) == read | {"PRIMLIB_TEST_ROUNDS"}
 
 
 def test_the_headline_figures_are_those_of_the_table():

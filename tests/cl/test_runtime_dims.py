@@ -18,9 +18,7 @@ from tests.support import check
 
 D = pl.MemoryDesc
 FAST = {"cpu": "cl:matmul:runtime_cpu", "gpu": "cl:matmul:tiled_gpu"}
-# Each side of every size at which a planner changes its mind, and every remainder of the vectors.
-LENGTHS = [*range(1, 19), 31, 32, 33, 63, 64, 65, 77, *range(126, 146), 255, 256, 257, 383, 512, 599, 768, 1023, 1024]
-BATCHES = [*range(1, 10), 16, 17, 32, 33, 63, 64]
+LENGTHS = [*range(1, 171), *range(171, 600, 20), 255, 256, 257, 383, 512, 768, 1023, 1024]
 
 
 def all_open(op):
@@ -157,9 +155,10 @@ def attention(x, weights, engine):
 
 
 @pytest.mark.parametrize("block", [linear, attention])
-def test_all_sequence_lengths_cost_at_most_20_programs(family, programs, block):
+def test_200_sequence_lengths_cost_at_most_20_programs(family, programs, block):
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((128, 192), np.float32) / 8
+    assert len(set(LENGTHS)) == 200
     for length in rng.permutation(LENGTHS):
         x = rng.standard_normal((length, 128), np.float32) / 2
         programs.runs = length in (3, 77)
@@ -170,12 +169,12 @@ def test_all_sequence_lengths_cost_at_most_20_programs(family, programs, block):
 
 
 @pytest.mark.parametrize(("channels", "size", "kernel", "stride"), [(64, 14, 3, 1), (24, 7, 1, 1)])
-def test_all_batch_sizes_cost_at_most_4_programs(family, programs, channels, size, kernel, stride):
+def test_64_batch_sizes_cost_at_most_4_programs(family, programs, channels, size, kernel, stride):
     rng, options = np.random.default_rng(0), {"strides": stride, "padding": kernel // 2}
     x, w = (
         rng.integers(-2, 3, dims).astype("f4") for dims in [(64, channels, size, size), (64, channels, kernel, kernel)]
     )
-    for batch in BATCHES:
+    for batch in range(1, 65):
         programs.runs = kernel == 3 and batch in (1, 5)
         got = functional.conv(x[:batch], w, engine=family, **options)
         if programs.runs:
