@@ -155,3 +155,10 @@ def test_bitwise_mode_catches_a_run_that_differs(monkeypatch):
     monkeypatch.setattr(pl.Primitive, "execute", drifting)
     [result] = run_cases(expand(["--eltwise", "--mode=B", "4"]), pl.Engine("cpu"))
     assert (result.status, result.verdict.faults) == ("FAILED", ["dst differs between two runs"])
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f8_e4m3", "f8_e5m2"])
+def test_a_norms_data_keeps_whole_means_in_a_narrow_type(dtype):
+    op = pl.BatchNormForward(pl.MemoryDesc((33, 200), dtype), training=True)
+    mean = Verifier(pl.PrimitiveDesc(pl.Engine("cpu"), op), False).expected["mean"]
+    np.testing.assert_array_equal(mean, np.rint(mean))

@@ -80,8 +80,9 @@ class NormDriver(Driver):
 
     def fill(self, op: Norm, rng: np.random.Generator) -> Arrays:
         """A row's mean is an integer, and exact. No result is so near 0 that rounding decides a ReLU."""
-        mean = rng.choice([*range(-8, 0), *range(1, 9)], op.rows) + (32 if op.src.dtype == "u8" else 0)
-        spread = rng.integers(1, 4, op.rows)
+        reach, widest = (3, 1) if op.src.dtype.startswith("f8") else (8, 3)  # f8_e5m2 holds the integers only to 8
+        mean = rng.choice([*range(-reach, 0), *range(1, reach + 1)], op.rows) + (32 if op.src.dtype == "u8" else 0)
+        spread = rng.integers(1, widest + 1, op.rows)
         makers = {
             "src": lambda desc: _around(op, rng, mean, spread),
             "mean": lambda desc: mean.reshape(desc.dims) + 0.5,
