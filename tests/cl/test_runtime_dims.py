@@ -97,6 +97,11 @@ def test_one_reorder_serves_every_size(opencl, src, dst, attr):
     assert len(found) == 1
 
 
+def test_a_reorder_whose_post_ops_never_read_src(cpu_family):
+    op, attr = all_open(pl.Reorder(D((3, 20), layout="ba"), D((3, 20)))), pl.Attr([pl.PostEltwise("pow", 2, 0)])
+    check(pl.PrimitiveDesc(cpu_family, op, attr, impl="cl:reorder:runtime"))
+
+
 @pytest.fixture
 def programs(monkeypatch):
     """The sources that functional calls would compile. Unless `runs` is set, nothing is compiled or run."""

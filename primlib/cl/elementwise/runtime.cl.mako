@@ -4,7 +4,8 @@
 <%def name="move(width)">
   <% at = [own.substitute(position=var("position") + lanes(width)) for own in plan.coordinates] %>
   % if plan.is_copy:
-  ${io.write(dst, dst.at(at), io.read(src, src.at(at), width), width)}
+  <% (source,) = plan.epilogue.operands %>
+  ${io.write(dst, dst.at(at), io.read(source, source.at(at), width), width)}
   % else:
   ${io.finish(plan.epilogue, at, width=width)}
   % endif
