@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
 from pathlib import Path
 
 from primlib.bench.case import Case, Skipped
 from primlib.bench.guard import GUARD
 from primlib.engine import Engine
+from primlib.hostdata import HOST_MEMORY
 from primlib.op import Descs
 from primlib.primitive import PrimitiveDesc
 
@@ -40,7 +40,7 @@ def _check_room(engine: Engine, descs: Descs, scratch: int = 0) -> None:
 
 @functools.cache
 def host_bytes() -> float:
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+    sizes = [HOST_MEMORY]
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             sizes.append(int(Path(path).read_bytes()))

@@ -25,6 +25,4 @@ def with_second_image(desc: MemoryDesc) -> MemoryDesc:
     """A batch of 1 would drop out of every address, and need a source of its own. Blocked layouts stay as they are."""
     if desc.dims[0] > 1 or desc.is_blocked:
         return desc
-    # Not `desc.strides`: for a dim that is one block, as 8 channels in aBcd8b are, that is the step between blocks.
-    steps = [desc.offset([axis == dim for axis in range(desc.ndim)]) for dim in range(1, desc.ndim)]
-    return MemoryDesc((2, *desc.dims[1:]), desc.dtype, strides=(desc.span, *steps))
+    return MemoryDesc((2, *desc.dims[1:]), desc.dtype, strides=(desc.span, *desc.strides[1:]))
