@@ -17,6 +17,7 @@ def test_only_the_named_functions_are_declared(pocl):
 def test_a_prelude_that_does_not_build_costs_only_time(pocl, monkeypatch):
     monkeypatch.setattr(prelude, "_pieces", lambda: [("", "not C")])
     monkeypatch.setattr(pocl.backend.compiler, "_trims_prelude", True)
+    monkeypatch.setattr(pocl.backend.compiler._disk, "load", lambda key: None)  # an earlier run has left the binary
     install(monkeypatch, only=[plan("dst[i] = fmax(src[i], 3.0f);")])
     assert_array_equal(execute(pl.Primitive(pl.PrimitiveDesc(pocl, copy_op()))), VALUES.clip(3))
     assert not pocl.backend.compiler._trims_prelude
