@@ -11,7 +11,7 @@ from rich.progress import Progress
 
 import primlib as pl
 from primlib import nn
-from primlib.extras import load
+from primlib.runtime.extras import load
 
 SIZE = 32
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from primlib import expr
 from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Quant
-from primlib.dispatch import dispatch
-from primlib.engine import Engine
 from primlib.errors import DeviceError, Error, InvalidArgument, OutOfMemory, Unimplemented
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
-from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.planning.dispatch import dispatch
+from primlib.planning.primitive import Primitive, PrimitiveDesc
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
+from primlib.runtime.stream import Stream
 from primlib.semiring import Semiring
-from primlib.stream import Stream
 
 if TYPE_CHECKING:
     from primlib import functional, graph, nn, plugin

@@ -24,7 +24,7 @@ _TAIL = (
 
 
 @dataclass(frozen=True)
-class Eltwise:
+class EltwiseAlgorithm:
     forward: Formula
     slope: Formula | None  # the derivative, from src
     slope_from_dst: Formula | None = None
@@ -132,36 +132,38 @@ def _between(x: Expr, low: float, high: float) -> Expr:
 
 
 ELTWISE = {
-    "abs": Eltwise(lambda x, a, b: abs(x), lambda x, a, b: where(x > 0, 1, where(x < 0, -1, 0))),
-    "clip": Eltwise(e.clamp, lambda x, a, b: where((x > a) & (x <= b), 1, 0)),
-    "clip_v2": Eltwise(e.clamp, _between, _between),
-    "elu": Eltwise(
+    "abs": EltwiseAlgorithm(lambda x, a, b: abs(x), lambda x, a, b: where(x > 0, 1, where(x < 0, -1, 0))),
+    "clip": EltwiseAlgorithm(e.clamp, lambda x, a, b: where((x > a) & (x <= b), 1, 0)),
+    "clip_v2": EltwiseAlgorithm(e.clamp, _between, _between),
+    "elu": EltwiseAlgorithm(
         lambda x, a, b: where(x > 0, x, a * e.expm1(x)),
         lambda x, a, b: where(x > 0, 1, a * e.exp(x)),
         lambda y, a, b: where(y > 0, 1, y + a),
     ),
-    "exp": Eltwise(lambda x, a, b: e.exp(x), lambda x, a, b: e.exp(x), lambda y, a, b: y),
-    "gelu_erf": Eltwise(_gelu_erf, _gelu_erf_slope),
-    "gelu_tanh": Eltwise(lambda x, a, b: _gated(x, _logistic(_gelu_logit(x))), _gelu_tanh_slope),
-    "hardsigmoid": Eltwise(lambda x, a, b: e.clamp(a * x + b, 0, 1), lambda x, a, b: _ramp(x, a, b, 0, a, 0)),
-    "hardswish": Eltwise(
+    "exp": EltwiseAlgorithm(lambda x, a, b: e.exp(x), lambda x, a, b: e.exp(x), lambda y, a, b: y),
+    "gelu_erf": EltwiseAlgorithm(_gelu_erf, _gelu_erf_slope),
+    "gelu_tanh": EltwiseAlgorithm(lambda x, a, b: _gated(x, _logistic(_gelu_logit(x))), _gelu_tanh_slope),
+    "hardsigmoid": EltwiseAlgorithm(lambda x, a, b: e.clamp(a * x + b, 0, 1), lambda x, a, b: _ramp(x, a, b, 0, a, 0)),
+    "hardswish": EltwiseAlgorithm(
         lambda x, a, b: _gated(x, e.clamp(a * x + b, 0, 1)), lambda x, a, b: _ramp(x, a, b, 0, 2 * a * x + b, 1)
     ),
-    "linear": Eltwise(lambda x, a, b: a * x + b, lambda x, a, b: a),
-    "log": Eltwise(lambda x, a, b: e.log(x), lambda x, a, b: 1 / x),
-    "logistic": Eltwise(lambda x, a, b: _logistic(x), lambda x, a, b: _logistic_slope(x), lambda y, a, b: y * (1 - y)),
-    "mish": Eltwise(lambda x, a, b: _gated(x, _mish_gate(x)[0]), _mish_slope),
-    "pow": Eltwise(lambda x, a, b: a * power(x, b), lambda x, a, b: a * b * power(x, b - 1) if b else 0),
-    "relu": Eltwise(lambda x, a, b: where(x < 0, a * x if a else 0, x), _relu_slope, _relu_slope),
-    "round": Eltwise(lambda x, a, b: e.rint(x), None),
-    "soft_relu": Eltwise(_soft_relu, lambda x, a, b: _logistic(a * x)),
-    "sqrt": Eltwise(lambda x, a, b: e.sqrt(x), lambda x, a, b: 0.5 / e.sqrt(x), lambda y, a, b: 0.5 / y),
-    "square": Eltwise(lambda x, a, b: x * x, lambda x, a, b: 2 * x),
-    "swish": Eltwise(
+    "linear": EltwiseAlgorithm(lambda x, a, b: a * x + b, lambda x, a, b: a),
+    "log": EltwiseAlgorithm(lambda x, a, b: e.log(x), lambda x, a, b: 1 / x),
+    "logistic": EltwiseAlgorithm(
+        lambda x, a, b: _logistic(x), lambda x, a, b: _logistic_slope(x), lambda y, a, b: y * (1 - y)
+    ),
+    "mish": EltwiseAlgorithm(lambda x, a, b: _gated(x, _mish_gate(x)[0]), _mish_slope),
+    "pow": EltwiseAlgorithm(lambda x, a, b: a * power(x, b), lambda x, a, b: a * b * power(x, b - 1) if b else 0),
+    "relu": EltwiseAlgorithm(lambda x, a, b: where(x < 0, a * x if a else 0, x), _relu_slope, _relu_slope),
+    "round": EltwiseAlgorithm(lambda x, a, b: e.rint(x), None),
+    "soft_relu": EltwiseAlgorithm(_soft_relu, lambda x, a, b: _logistic(a * x)),
+    "sqrt": EltwiseAlgorithm(lambda x, a, b: e.sqrt(x), lambda x, a, b: 0.5 / e.sqrt(x), lambda y, a, b: 0.5 / y),
+    "square": EltwiseAlgorithm(lambda x, a, b: x * x, lambda x, a, b: 2 * x),
+    "swish": EltwiseAlgorithm(
         lambda x, a, b: _gated(x, _logistic(a * x)),
         lambda x, a, b: _logistic(a * x) + _gated(a * x, _logistic_slope(a * x)),
     ),
-    "tanh": Eltwise(
+    "tanh": EltwiseAlgorithm(
         lambda x, a, b: e.tanh(x), lambda x, a, b: 4 * _logistic_slope(2 * x), lambda y, a, b: (1 - y) * (1 + y)
     ),
 }

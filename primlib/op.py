@@ -39,8 +39,8 @@ class Op:
 
     arguments: ClassVar[tuple[Input, ...]]
     takes_post_ops: ClassVar[bool] = False
-    scaled: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
-    shifted: ClassVar[tuple[str, ...]] = ()  # and zero points
+    takes_scales: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
+    takes_zero_points: ClassVar[tuple[str, ...]] = ()  # and zero points
     scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result instead
     takes_int4: ClassVar[tuple[str, ...]] = ()
     takes_runtime_dims: ClassVar[bool] = False
@@ -146,7 +146,7 @@ class Op:
             found["semiring"] = f"semiring is {semiring}; needs the ordinary sum of products"
         return found
 
-    def after_sum(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+    def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
         """Scales of these `dims` over the input `name`, as dims that broadcast to the output; None if they cannot."""
         return (1,) * self.descs[self.outputs[0].name].ndim if math.prod(dims) == 1 else None
 
@@ -165,8 +165,8 @@ class Op:
             if isinstance(post_op, PostSum) and post_op.dtype and dst.dtype not in ("s8", "u8"):
                 raise InvalidArgument(f"a sum post-op has dtype {post_op.dtype}; dst must be s8 or u8, not {dst.dtype}")
         for what, given, allowed in (
-            ("scales", attr.scales, self.scaled),
-            ("zero_points", attr.zero_points, self.shifted),
+            ("scales", attr.scales, self.takes_scales),
+            ("zero_points", attr.zero_points, self.takes_zero_points),
         ):
             for name, quant in given.items():
                 if name not in allowed:

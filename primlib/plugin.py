@@ -6,17 +6,17 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from primlib.backend import Implementation, implementation
 from primlib.cl import registry
+from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.codegen.templates import TEMPLATES
+from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.epilogue import Epilogue
 from primlib.cl.index import Bound, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.templates import TEMPLATES
-from primlib.cl.walk import Walk
 from primlib.errors import InvalidArgument, check_type
 from primlib.op import Op
-from primlib.planning import Declined, require, require_layouts, require_types, resolve_layouts
+from primlib.planning.require import Declined, require, require_layouts, require_types, resolve_layouts
+from primlib.runtime.backend import Implementation, implementation
 
 __all__ = [
     "Bound",

@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 def without_compile_workers(request, monkeypatch):
     """The test processes keep every core busy as it is."""
     if "compiler" not in request.module.__name__:
-        monkeypatch.setattr("primlib.cl.runtime.compiler.CROWD", math.inf)
+        monkeypatch.setattr("primlib.cl.driver.compiler.MIN_QUEUE_FOR_PROCESSES", math.inf)
 
 
 @pytest.fixture(scope="session")

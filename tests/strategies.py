@@ -177,7 +177,10 @@ def quantizations(draw, op, groups=(1,)):
             quants[name] = pl.Quant(mask, dtype=draw(st.sampled_from(dtypes)), groups=sizes[-2:])
         return quants
 
-    return {"scales": some(op.scaled, ["f32", "bf16"]), "zero_points": some(op.shifted, ["s32", "s8", "u4"])}
+    return {
+        "scales": some(op.takes_scales, ["f32", "bf16"]),
+        "zero_points": some(op.takes_zero_points, ["s32", "s8", "u4"]),
+    }
 
 
 def with_attrs(ops, **options):

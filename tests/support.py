@@ -5,7 +5,7 @@ import pytest
 
 import primlib as pl
 from primlib.dtypes import DTYPES
-from primlib.hostdata import pack
+from primlib.runtime.hostdata import pack
 
 GUARD = 256  # bytes on each side of every argument
 

@@ -1,9 +1,9 @@
 import pytest
 
 import primlib as pl
-from primlib.backend import Implementation
 from primlib.cl.implementations import IMPLEMENTATIONS
-from primlib.planning import require_types
+from primlib.planning.require import require_types
+from primlib.runtime.backend import Implementation
 from tests.cl.handwritten import copy_op, install, plan
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.cl.runtime import probes
-from primlib.cl.runtime.backend import OpenCLBackend
+from primlib.cl.driver import probes
+from primlib.cl.driver.backend import OpenCLBackend
 from tests.processes import python
 
 

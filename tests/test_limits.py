@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib import hostdata
 from primlib.expr import MAX_NODES
 from primlib.op import MAX_TENSORS
+from primlib.runtime import hostdata
 from primlib.tags import MAX_BLOCKS
 from tests.cl.handwritten import DESC, VALUES, copy_op, execute, install, launch, plan
 from tests.support import run

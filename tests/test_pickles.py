@@ -7,6 +7,7 @@ import numpy as np
 
 import primlib as pl
 from primlib import MemoryDesc as Desc
+from primlib.cl.profiles import profile_engine
 from tests.support import run, small_integers
 
 
@@ -30,3 +31,10 @@ def test_pickled_problems_load_and_run():
     for problems in list(zip(saved, descriptors()))[:-1]:
         old, new = (pl.PrimitiveDesc(pl.Engine("cpu"), *problem) for problem in problems)
         np.testing.assert_equal(run(old, **small_integers(new)), run(new, **small_integers(new)))
+
+
+def test_a_pickled_packed_layout_loads():
+    saved = pickle.loads((Path(__file__).parent / "saved/packed.pickle").read_bytes())
+    op = pl.ConvForward(Desc((1, 8, 8, 8), "f32", "any"), saved, padding=1, algorithm="winograd")
+    assert saved.layout == "packed"
+    assert pl.PrimitiveDesc(profile_engine("h100"), op).descs["weights"] == saved

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 import primlib as pl
-from primlib.cl.runtime.driver import cl
+from primlib.cl.driver.opencl import cl
 from tests.cl.handwritten import DESC, VALUES, copy_op, execute, install, launch, plan
 
 DOUBLE = "dst[i] = 2 * src[i];"

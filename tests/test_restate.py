@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib import functional
-from primlib.backend import Implementation
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
 from primlib.cl.implementations import IMPLEMENTATIONS
-from primlib.views import View
+from primlib.primitives.views import View
+from primlib.runtime.backend import Implementation
 from tests.strategies import KINDS, attrs, layouts, shapes, windows
 from tests.support import check, run, small_integers
 
@@ -138,7 +138,7 @@ def test_an_inner_product_is_a_matmul_if_it_can_be_and_else_a_convolution(cpu_fa
 
 def test_a_new_implementation_is_offered_with_its_reasons(cpu_family, monkeypatch):
     def decline(op, attr, device):
-        raise pl.planning.Declined(f"the weights are {op.weights.dims}")
+        raise pl.plugin.Declined(f"the weights are {op.weights.dims}")
 
     monkeypatch.setitem(IMPLEMENTATIONS, pl.ConvBackwardData, [Implementation("cl:conv:new", decline)])
     [entry] = pl.dispatch(cpu_family, pl.DeconvForward(D((1, 4, 5)), D((6, 4, 2)))).entries

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 import numpy as np
 
 import primlib as pl
-from primlib.bench.grammar import expand
-from primlib.bench.reference import load
-from primlib.bench.verify import make_inputs
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.reference import load
+from primlib.bench.run.verify import make_inputs
 
 PERIOD = 3  # of `n`
 CHUNK = 2**24  # bytes that are written or compared at once

@@ -119,7 +119,13 @@ def argument_rows() -> Iterator[list[str]]:
     for name, op in {type(op).__name__: op for op in problems("f32").values()}.items():
         writes = [output.name for output in op.outputs]
         in_place = [f"{output.name} = {output.in_place}" for output in op.outputs if output.in_place]
-        lists = [each for each in op.descs if each not in writes], writes, op.scaled, op.shifted, in_place
+        lists = (
+            [each for each in op.descs if each not in writes],
+            writes,
+            op.takes_scales,
+            op.takes_zero_points,
+            in_place,
+        )
         reads, written, scales, zero_points, shared = (", ".join(names) for names in lists)
         yield [f"`{name}`", reads, written, "yes" if op.takes_post_ops else "", scales, zero_points, shared]
 

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.attr import Attr
-from primlib.bench.attributes import ATTRIBUTES, given_values, make_attr
 from primlib.bench.driver import Driver
-from primlib.bench.options import Option, Values
 from primlib.bench.overrides import OVERRIDES, overridden_attr, overridden_op
-from primlib.bench.problems import Problem
+from primlib.bench.parse.attributes import ATTRIBUTES, given_values, make_attr
+from primlib.bench.parse.options import Option, Values
+from primlib.bench.parse.problems import Problem
 from primlib.bench.settings import Settings
-from primlib.dispatch import dispatch
 from primlib.dtypes import DTYPES
-from primlib.engine import Engine
 from primlib.errors import Error, Unimplemented
 from primlib.op import Op
-from primlib.primitive import PrimitiveDesc
-from primlib.selection import matching
+from primlib.planning.dispatch import dispatch
+from primlib.planning.primitive import PrimitiveDesc
+from primlib.planning.selection import matching
+from primlib.runtime.engine import Engine
 
 _SHELL_SAFE = re.compile(r'[\w+=:,./-]+("[\w+=:,./*-]*")?', re.ASCII)
 

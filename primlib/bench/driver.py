@@ -9,8 +9,8 @@ import numpy as np
 
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays
-from primlib.bench.options import Option, Values
-from primlib.bench.problems import Problem, parse_dims
+from primlib.bench.parse.options import Option, Values
+from primlib.bench.parse.problems import Problem, parse_dims
 from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.layout import MemoryDesc

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from primlib.attr import Attr
-from primlib.bench import options as parse
 from primlib.bench.driver import bits, to_mask
-from primlib.bench.options import Option, Values
+from primlib.bench.parse import options as parse
+from primlib.bench.parse.options import Option, Values
 from primlib.errors import InvalidArgument, check_choice
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op

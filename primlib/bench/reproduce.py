@@ -8,18 +8,18 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from primlib import verbose
 from primlib.attr import Attr
-from primlib.bench.attributes import spell_attr
 from primlib.bench.case import Case
 from primlib.bench.drivers import driver_of
-from primlib.bench.grammar import Script, expand
 from primlib.bench.overrides import spell_descs, spell_runtime
+from primlib.bench.parse.attributes import spell_attr
+from primlib.bench.parse.grammar import Script, expand
+from primlib.bench.parse.tokens import saved_words
 from primlib.bench.text import UsageError, numbered_lines
-from primlib.bench.tokens import saved_words
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
+from primlib.runtime import verbose
 
 _PROBLEM = re.compile(f"{verbose.ARGUMENTS}(.+)|{verbose.NO_ARGUMENTS}(.+)")
 

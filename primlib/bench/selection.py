@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from primlib.bench.case import Case
-from primlib.bench.grammar import Script, Sweep
+from primlib.bench.parse.grammar import Script, Sweep
 from primlib.bench.settings import Settings
 from primlib.bench.text import UsageError
 

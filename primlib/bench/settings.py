@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from primlib.bench import options as parse
-from primlib.bench.options import Parser
-from primlib.bench.pattern import basic_regex
-from primlib.bench.template import check_template
-from primlib.engine import KINDS
+from primlib.bench.parse import options as parse
+from primlib.bench.parse.options import Parser
+from primlib.bench.parse.pattern import basic_regex
+from primlib.bench.report.template import check_template
 from primlib.errors import InvalidArgument, check_choice
+from primlib.runtime.engine import KINDS
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""The OpenCL back end. `runtime` calls the driver.
+"""The OpenCL back end, from the bottom up.
 
-Each other folder holds the planners and templates of a primitive, or of a core that several share. The modules here are
-what they are written with.
+`index`, `plan` and `device` are what a planner works with. `codegen` turns a plan's launches into OpenCL C. `cores`
+holds the kernel structures that several primitives share, and `ops` the implementations of each primitive. `registry`
+lists them for dispatch, and `driver` compiles and runs them.
 """

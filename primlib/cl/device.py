@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from primlib.planning import require
+from primlib.planning.require import require
 
 BANKS = 32  # of a GPU's local memory, 4 bytes wide
 

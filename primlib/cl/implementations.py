@@ -6,40 +6,43 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from primlib.attr import Attr
-from primlib.backend import Implementation
-from primlib.cl.attention.generic import attention_ref
-from primlib.cl.attention.panel_cpu import attention_cpu
-from primlib.cl.attention.tiled_gpu import attention_gpu
-from primlib.cl.conv.depthwise_gpu import backward_data_depthwise, backward_weights_depthwise, forward_depthwise
-from primlib.cl.conv.direct_cpu import direct_cpu
-from primlib.cl.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
-from primlib.cl.conv.implicit_gpu import conv_mma, conv_tiled
+from primlib.cl.cores.elementwise.vector import vector_then_generic
+from primlib.cl.cores.rows.planner import implementations as on_rows
 from primlib.cl.device import Device
-from primlib.cl.elementwise import formula, gather, movement, random, resampling
-from primlib.cl.elementwise.halves import reorder_halves
-from primlib.cl.elementwise.runtime import reorder_runtime
-from primlib.cl.elementwise.transpose_cpu import transpose_cpu
-from primlib.cl.elementwise.transpose_gpu import transpose_gpu
-from primlib.cl.elementwise.vector import vector_then_generic
-from primlib.cl.lrn.generic import lrn_backward_ref, lrn_forward_ref
-from primlib.cl.lrn.vector_cpu import lrn_cpu
-from primlib.cl.lrn.vector_gpu import lrn_backward_gpu, lrn_forward_gpu
-from primlib.cl.matmul.generic import matmul_ref
-from primlib.cl.matmul.panel_cpu import panel_cpu
-from primlib.cl.matmul.runtime_cpu import runtime_cpu
-from primlib.cl.matmul.tiled_gpu import matmul_mma, matmul_tiled
+from primlib.cl.ops import movement, norms
+from primlib.cl.ops import reductions as descriptions
+from primlib.cl.ops.attention.generic import attention_ref
+from primlib.cl.ops.attention.panel_cpu import attention_cpu
+from primlib.cl.ops.attention.tiled_gpu import attention_gpu
+from primlib.cl.ops.conv.depthwise_gpu import backward_data_depthwise, backward_weights_depthwise, forward_depthwise
+from primlib.cl.ops.conv.direct_cpu import direct_cpu
+from primlib.cl.ops.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
+from primlib.cl.ops.conv.implicit_gpu import conv_mma, conv_tiled
+from primlib.cl.ops.conv.winograd.cpu import winograd_cpu
+from primlib.cl.ops.conv.winograd.gpu import winograd_gpu
+from primlib.cl.ops.conv.winograd.gradient import winograd_gradient_cpu
+from primlib.cl.ops.conv.winograd.weights import reorder_winograd
+from primlib.cl.ops.formula import planner as formula
+from primlib.cl.ops.gather import gather
+from primlib.cl.ops.lrn.generic import lrn_backward_ref, lrn_forward_ref
+from primlib.cl.ops.lrn.vector_cpu import lrn_cpu
+from primlib.cl.ops.lrn.vector_gpu import lrn_backward_gpu, lrn_forward_gpu
+from primlib.cl.ops.matmul.generic import matmul_ref
+from primlib.cl.ops.matmul.panel_cpu import panel_cpu
+from primlib.cl.ops.matmul.runtime_cpu import runtime_cpu
+from primlib.cl.ops.matmul.tiled_gpu import matmul_mma, matmul_tiled
+from primlib.cl.ops.pool.generic import pool_backward_ref, pool_forward_ref
+from primlib.cl.ops.pool.vector_cpu import pool_backward_cpu, pool_forward_cpu
+from primlib.cl.ops.pool.vector_gpu import pool_backward_gpu, pool_forward_gpu
+from primlib.cl.ops.random import philox as random
+from primlib.cl.ops.reorder.int4 import reorder_halves
+from primlib.cl.ops.reorder.runtime import reorder_runtime
+from primlib.cl.ops.reorder.transpose_cpu import transpose_cpu
+from primlib.cl.ops.reorder.transpose_gpu import transpose_gpu
+from primlib.cl.ops.resampling import planner as resampling
 from primlib.cl.plan import Plan
-from primlib.cl.pool.generic import pool_backward_ref, pool_forward_ref
-from primlib.cl.pool.vector_cpu import pool_backward_cpu, pool_forward_cpu
-from primlib.cl.pool.vector_gpu import pool_backward_gpu, pool_forward_gpu
-from primlib.cl.rows import descriptions, norms
-from primlib.cl.rows.planner import implementations as on_rows
-from primlib.cl.winograd.cpu import winograd_cpu
-from primlib.cl.winograd.gpu import winograd_gpu
-from primlib.cl.winograd.gradient import winograd_gradient_cpu
-from primlib.cl.winograd.weights import reorder_winograd
 from primlib.op import Op
-from primlib.planning import require
+from primlib.planning.require import require
 from primlib.primitives.attention import Attention
 from primlib.primitives.binary import Binary
 from primlib.primitives.concat import Concat
@@ -67,6 +70,7 @@ from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
 from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
 from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
 from primlib.primitives.sum import Sum
+from primlib.runtime.backend import Implementation
 
 _DENSE_CONV = [conv_mma, conv_tiled, direct_cpu]
 

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from primlib.backend import Implementation, Plan
 from primlib.cl import registry
+from primlib.cl.codegen.render import render
 from primlib.cl.device import Device
-from primlib.cl.render import render
 from primlib.cl.steps import steps
-from primlib.engine import Engine
 from primlib.errors import DeviceError, InvalidArgument, check_choice, check_int, check_type
 from primlib.op import Op
+from primlib.runtime.backend import Implementation, Plan
+from primlib.runtime.engine import Engine
 
 KB, MB, GB = 2**10, 2**20, 2**30
 VERSION = 1  # of a saved profile

@@ -11,13 +11,13 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any, NoReturn
 
-from primlib.backend import Implementation
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.errors import InvalidArgument
 from primlib.op import Op
-from primlib.planning import Declined
-from primlib.restate import Restatable, restated_implementations
-from primlib.selection import matching
+from primlib.planning.require import Declined
+from primlib.planning.selection import matching
+from primlib.primitives.restate import Restatable, restated_implementations
+from primlib.runtime.backend import Implementation
 
 ENTRY_POINTS = "primlib.plugins"
 PLUGGED: dict[type[Op], list[Implementation]] = {}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from primlib.cl.cores.padding import all_launches
 from primlib.cl.device import Device
-from primlib.cl.padding import all_launches
 from primlib.cl.plan import Launch, Plan
-from primlib.restate import RestatedPlan
+from primlib.primitives.restate import RestatedPlan
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from primlib import extras
-from primlib.bench import report
-from primlib.bench.baseline import Baseline
-from primlib.bench.result import Result
-from primlib.bench.runner import run_cases
+from primlib.bench.report import summary as report
+from primlib.bench.report.baseline import Baseline
+from primlib.bench.run.result import Result
+from primlib.bench.run.runner import run_cases
 from primlib.bench.selection import Selection
 from primlib.bench.text import UsageError
 from primlib.cli import flags
 from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import follow, say
-from primlib.engine import Engine
+from primlib.runtime import extras
+from primlib.runtime.engine import Engine
 
 MAX_SLOWDOWN = 1.05
 
@@ -77,7 +77,7 @@ def _check(options: argparse.Namespace, cases: Selection) -> set[Engine]:
     if options.plot:
         if len(engines) > 1:
             raise UsageError(f"the cases have {len(engines)} engines; --plot draws the roof of one")
-        extras.load("primlib.bench.roofline", extra="plot").check_format(options.plot)
+        extras.load("primlib.bench.report.roofline", extra="plot").check_format(options.plot)
         if not options.plot.parent.is_dir():
             raise UsageError(f"--plot is {options.plot}; there is no folder {options.plot.parent}")
         with _writing("--plot", options.plot):
@@ -124,8 +124,8 @@ def _show(rows: BinaryIO | None, result: Result) -> None:
 
 
 def _plot(path: Path, results: Sequence[Result], engine: Engine) -> None:
-    from primlib.bench.roofline import roofline
-    from primlib.cl.roofs import bandwidth_gbs, peak_gflops
+    from primlib.bench.report.roofline import roofline
+    from primlib.cl.driver.roofs import bandwidth_gbs, peak_gflops
 
     names = path.suffix.lower() != ".pgf"  # that format would hand them to LaTeX
     figure = roofline(results, engine.name, peak_gflops(engine), bandwidth_gbs(engine), names)

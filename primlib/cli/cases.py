@@ -16,18 +16,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from primlib.bench.attributes import ATTRIBUTES
 from primlib.bench.drivers import SPELLED
-from primlib.bench.grammar import Script
-from primlib.bench.options import Option
 from primlib.bench.overrides import OVERRIDES
+from primlib.bench.parse.attributes import ATTRIBUTES
+from primlib.bench.parse.grammar import Script
+from primlib.bench.parse.options import Option
+from primlib.bench.parse.tokens import expand_home
 from primlib.bench.reproduce import replay
 from primlib.bench.selection import Selection
 from primlib.bench.settings import Settings
 from primlib.bench.text import UsageError
-from primlib.bench.tokens import expand_home
 from primlib.cli import flags
-from primlib.engine import Engine
+from primlib.runtime.engine import Engine
 
 _EXAMPLES = """\
 examples:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from primlib.bench.text import UsageError
-from primlib.engine import Engine
+from primlib.runtime.engine import Engine
 
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
@@ -28,9 +28,9 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
 
 
 def _print_profiles() -> None:
+    from primlib.cl.driver.opencl import find_devices
+    from primlib.cl.driver.probes import features
     from primlib.cl.profiles import profiles_json
-    from primlib.cl.runtime.driver import find_devices
-    from primlib.cl.runtime.probes import features
 
     backends = [Engine("opencl", index).backend for index in range(len(find_devices()))]
     for backend in backends:
@@ -40,7 +40,7 @@ def _print_profiles() -> None:
 
 
 def _print_list() -> None:
-    from primlib.cl.runtime.driver import INSTALL_HINT, describe, find_devices
+    from primlib.cl.driver.opencl import INSTALL_HINT, describe, find_devices
 
     devices = [describe(handle) for handle in find_devices()]
     for index, device in enumerate(devices):

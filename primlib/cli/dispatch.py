@@ -17,10 +17,10 @@ from primlib.bench.selection import Selection
 from primlib.bench.text import UsageError
 from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import say
-from primlib.dispatch import Report, dispatch
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented
-from primlib.primitive import Primitive
+from primlib.planning.dispatch import Report, dispatch
+from primlib.planning.primitive import Primitive
+from primlib.runtime.engine import Engine
 
 JSON_VERSION = 1
 

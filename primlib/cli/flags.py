@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from primlib.bench import options
+from primlib.bench.parse import options
+from primlib.bench.parse.tokens import expand_home
 from primlib.bench.text import foreign_character
-from primlib.bench.tokens import expand_home
 from primlib.errors import InvalidArgument
 
 

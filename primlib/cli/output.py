@@ -14,8 +14,8 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from primlib.bench.report import Summary
-from primlib.bench.result import Result
+from primlib.bench.report.summary import Summary
+from primlib.bench.run.result import Result
 from primlib.bench.selection import Selection
 from primlib.bench.text import printable
 

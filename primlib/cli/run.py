@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from primlib.bench.options import natural
+from primlib.bench.parse.options import natural
+from primlib.bench.parse.tokens import expand_home
 from primlib.bench.text import UsageError
-from primlib.bench.tokens import expand_home
 from primlib.cli import flags
-from primlib.engine import Engine
+from primlib.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from primlib.graph import Program

@@ -7,15 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from primlib import tuning
-from primlib.bench import report
-from primlib.bench.result import Result
+from primlib.bench.report import summary as report
+from primlib.bench.run.result import Result
+from primlib.bench.run.tuner import tune
 from primlib.bench.text import UsageError
-from primlib.bench.tuner import tune
 from primlib.cli import flags
 from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import follow, say
-from primlib.engine import Engine
+from primlib.planning import tuning
+from primlib.runtime.engine import Engine
 
 
 def add_command(commands: Any) -> argparse.ArgumentParser:

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from primlib.attr import Attr
-from primlib.backend import Implementation
 from primlib.cpu.elementwise import Arrays, evaluate
 from primlib.cpu.kernels import KERNELS
 from primlib.dtypes import convert
 from primlib.errors import OutOfMemory
 from primlib.expr import variable
-from primlib.hostdata import check_fits_host, pack, unpack
-from primlib.memory import Memory
 from primlib.op import Descs, Op
-from primlib.planning import resolve_layouts
+from primlib.planning.require import resolve_layouts
+from primlib.primitives.restate import Restatable, restated_implementations
 from primlib.quant import arrangement
-from primlib.restate import Restatable, restated_implementations
+from primlib.runtime.backend import Implementation
+from primlib.runtime.hostdata import check_fits_host, pack, unpack
+from primlib.runtime.memory import Memory
 
 
 @dataclass(frozen=True)

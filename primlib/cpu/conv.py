@@ -7,7 +7,7 @@ import numpy as np
 from primlib.cpu.elementwise import Arrays, evaluate
 from primlib.cpu.matmul import product
 from primlib.cpu.window import taps
-from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
+from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
 from primlib.semiring import Semiring
 
 
@@ -39,11 +39,11 @@ def backward_weights(op: ConvBackwardWeights, arrays: Arrays) -> Arrays:
     return {"diff_weights": diff_weights.reshape(op.diff_weights.dims), "diff_bias": _rows(diff_dst).sum(2).ravel()}
 
 
-def _weights_shape(op: Conv) -> tuple[int, ...]:
+def _weights_shape(op: ConvOp) -> tuple[int, ...]:
     return (op.groups, op.group_outputs, op.group_inputs, *(axis.kernel for axis in op.axes))
 
 
-def _by_group(op: Conv, images: np.ndarray) -> np.ndarray:
+def _by_group(op: ConvOp, images: np.ndarray) -> np.ndarray:
     """(N, C, ...) as (N, G, C / G, ...)."""
     return images.reshape(len(images), op.groups, images.shape[1] // op.groups, *images.shape[2:])
 

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from primlib.arrays import as_array, is_opencl_array
 from primlib.attr import Attr, PostSum
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_type
-from primlib.functional.changing import changing_dims
+from primlib.functional.dynamic_dims import changing_dims
 from primlib.functional.tensors import Tensor, adopted, naming, sharing, upload
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
 from primlib.op import Op
-from primlib.primitive import Primitive, PrimitiveDesc
+from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.reorder import Reorder
 from primlib.primitives.sources import Variadic
 from primlib.primitives.weighted import Weighted
-from primlib.stream import Stream
+from primlib.runtime.arrays import as_array, is_opencl_array
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
+from primlib.runtime.stream import Stream
 
 FACTORS = ("_scales", "_zero_points")
 CACHE_SIZE = 256  # primitives

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from primlib.arrays import as_array, is_opencl_array
 from primlib.errors import InvalidArgument, check_int
 from primlib.expr import Value
 from primlib.functional.call import Call, with_dims
 from primlib.functional.tensors import Tensor, naming
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
 from primlib.primitives.axis import check_axis, with_size
 from primlib.primitives.binary import Binary
 from primlib.primitives.concat import Concat
@@ -28,6 +26,8 @@ from primlib.primitives.reorder import Reorder
 from primlib.primitives.resampling import MAX_SIZE, ResamplingForward
 from primlib.primitives.shuffle import ShuffleForward
 from primlib.primitives.sum import Sum
+from primlib.runtime.arrays import as_array, is_opencl_array
+from primlib.runtime.memory import Memory
 
 
 def eltwise(x: Tensor, algorithm: str, **options: Any) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 
 from primlib.functional.call import Call, with_dims
 from primlib.functional.tensors import Tensor
-from primlib.memory import Memory
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.deconv import DeconvForward
 from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
+from primlib.runtime.memory import Memory
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:

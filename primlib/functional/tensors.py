@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from primlib.arrays import as_array, is_opencl_array
 from primlib.dtypes import dtype_of
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
+from primlib.runtime.arrays import as_array, is_opencl_array
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
 from primlib.tags import format_tag
 
 Tensor: TypeAlias = "ArrayLike | Memory"
@@ -32,7 +32,7 @@ def naming(name: str) -> Iterator[None]:
 
 def sharing() -> Any:
     """The module for pyopencl's arrays. Importing it loads pyopencl."""
-    return importlib.import_module("primlib.cl.runtime.sharing")
+    return importlib.import_module("primlib.cl.driver.sharing")
 
 
 def adopted(tensors: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Tensor programs: a graph of operations, with gradients, compiled to fused primitives in one arena."""
 
-from primlib.graph import maps as maps
-from primlib.graph import saving as saving
-from primlib.graph.maps import (
+from primlib.graph.autodiff import gradients
+from primlib.graph.ir import Graph, Value
+from primlib.graph.ops.elementwise import (
     abs,
     add,
     astype,
@@ -34,8 +34,7 @@ from primlib.graph.maps import (
     sub,
     where,
 )  # fmt: skip
-from primlib.graph.nodes import Graph, Value
-from primlib.graph.operations import (
+from primlib.graph.ops.layers import (
     apply,
     attention,
     batch_norm,
@@ -51,12 +50,11 @@ from primlib.graph.operations import (
     relu,
     softmax,
 )  # fmt: skip
-from primlib.graph.profile import Profile
+from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, reshape, slice, transpose, update
+from primlib.graph.ops.reductions import max, mean, min, sum
 from primlib.graph.program import Program
-from primlib.graph.reductions import max, mean, min, sum
-from primlib.graph.reverse import gradients
+from primlib.graph.runtime.profile import Profile
 from primlib.graph.saving import load
-from primlib.graph.shapes import concat, dilate, flip, gather, pad, reshape, slice, transpose, update
 
 __all__ = [
     "Graph", "Profile", "Program", "Value", "abs", "add", "apply", "astype", "attention", "batch_norm", "broadcast",

@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from primlib.arrays import as_array
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
-from primlib.graph import folding, fusion, integers, patterns, saving
+from primlib.graph import saving
 from primlib.graph.files import FilePath
-from primlib.graph.machine import MAX_BUFFER, Machine
-from primlib.graph.maps import EXACT_IN_F32
-from primlib.graph.nodes import Graph, Value, check_name
-from primlib.graph.profile import Profile, Timing, listing
-from primlib.graph.shapes import locate_index
-from primlib.memory import Memory
+from primlib.graph.ir import Graph, Value, check_name
+from primlib.graph.ops.elementwise import EXACT_IN_F32
+from primlib.graph.ops.movement import locate_index
+from primlib.graph.passes import folding, fusion, integers, patterns
+from primlib.graph.runtime.machine import MAX_BUFFER, Machine
+from primlib.graph.runtime.profile import Profile, Timing, listing
+from primlib.runtime.arrays import as_array
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
 
 PASSES = (
     folding.drop_dead_nodes,

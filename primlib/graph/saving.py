@@ -18,7 +18,7 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.expr import Expr
 from primlib.graph import files
-from primlib.graph.nodes import Graph, Node, Value
+from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.views import Reshape, Slice, Transpose, Update
 from primlib.layout import MemoryDesc
 from primlib.op import Op

@@ -15,7 +15,7 @@ Located = tuple[MemoryDesc, int]  # a descriptor, and its offset in bytes
 
 
 @dataclass(frozen=True)
-class View(Op):
+class ViewOp(Op):
     src: MemoryDesc
     dst: MemoryDesc
 
@@ -42,7 +42,7 @@ class View(Op):
 
 
 @dataclass(frozen=True)
-class Transpose(View):
+class Transpose(ViewOp):
     _: KW_ONLY
     order: Sequence[int]  # for each dim of dst, the dim of src
 
@@ -56,7 +56,7 @@ class Transpose(View):
 
 
 @dataclass(frozen=True)
-class Reshape(View):
+class Reshape(ViewOp):
     def validate(self) -> None:
         self._require(self.src.size == self.dst.size, "the same number of elements")
 
@@ -77,7 +77,7 @@ class Reshape(View):
 
 
 @dataclass(frozen=True)
-class Slice(View):
+class Slice(ViewOp):
     _: KW_ONLY
     starts: Sequence[int]
     steps: Sequence[int]

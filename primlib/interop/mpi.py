@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from primlib import extras, nn
-from primlib.cl.runtime.driver import describe, find_devices, usable_cores
-from primlib.engine import Engine
+from primlib import nn
+from primlib.cl.driver.opencl import describe, find_devices, usable_cores
 from primlib.errors import Error, InvalidArgument, check_int
 from primlib.graph.files import FilePath
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
+from primlib.runtime import extras
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
 
 __all__ = ["Trainer", "engine"]
 

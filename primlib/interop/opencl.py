@@ -1,5 +1,5 @@
 """A user's own pyopencl contexts, queues, buffers, arrays and events."""
 
-from primlib.cl.runtime.sharing import array, engine, marker, memory, queue, stream, wait_for
+from primlib.cl.driver.sharing import array, engine, marker, memory, queue, stream, wait_for
 
 __all__ = ["array", "engine", "marker", "memory", "queue", "stream", "wait_for"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from primlib.errors import InvalidArgument
 from primlib.graph import files
-from primlib.memory import Memory
+from primlib.runtime.memory import Memory
 
 VERSION = 1
 OPTIMIZER = "optimizer/"  # starts the names of an optimizer's tensors

@@ -11,7 +11,7 @@ import numpy as np
 
 from primlib.errors import InvalidArgument
 from primlib.graph.files import FilePath
-from primlib.graph.nodes import MAX_DIMS
+from primlib.graph.ir import MAX_DIMS
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_BYTES = 2**32

@@ -10,16 +10,16 @@ from types import MappingProxyType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph import Graph, Program, Value
-from primlib.graph.arena import ALIGNMENT
 from primlib.graph.files import FilePath
+from primlib.graph.runtime.arena import ALIGNMENT
 from primlib.layout import MemoryDesc
-from primlib.memory import Memory
 from primlib.nn import checkpoint
 from primlib.nn.scope import Initial, Layer, Scope, Trace
 from primlib.nn.table import Table
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
 
 MAX_SEED = 2**31 - 1
 MAX_PROGRAMS = 8  # batch sizes that stay compiled

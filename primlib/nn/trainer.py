@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike
 from primlib import graph
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph import Program
+from primlib.graph.autodiff import BACKWARD
 from primlib.graph.files import FilePath
-from primlib.graph.reverse import BACKWARD
-from primlib.memory import Memory
 from primlib.nn import checkpoint
 from primlib.nn.losses import Loss
 from primlib.nn.network import MAX_PROGRAMS, MAX_SEED, Network
 from primlib.nn.optimizers import Optimizer, check_size
 from primlib.nn.table import Table
+from primlib.runtime.memory import Memory
 
 COUNTERS = ("steps", "epochs", "position")
 

@@ -27,7 +27,7 @@ class Binary(Numbered):
 
     arguments = (Input("src_0"), Input("src_1"), Input("src_2", optional=True), Output("dst", optional=True))
     takes_post_ops = True
-    scaled = ("src_0", "src_1")
+    takes_scales = ("src_0", "src_1")
 
     def validate(self) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)

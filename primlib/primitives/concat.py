@@ -26,5 +26,8 @@ class Concat(Variadic):
                     f"{name} has dims {desc.dims}; it may differ from src_0 {first.dims} only along axis {axis}"
                 )
         self.infer("dst", with_size(first.dims, axis, sum(desc.dims[axis] for desc in self.srcs)), first.dtype)
-        vars(self)["scaled"] = tuple(self.sources)
         self.declare(in_place=None)
+
+    @property
+    def takes_scales(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self.sources)

@@ -78,14 +78,14 @@ class Sliding(Weighted):
 
 
 @dataclass(frozen=True)
-class Conv(Sliding):
+class ConvOp(Sliding):
     """What the three directions share."""
 
     def weights_coordinates(self, group: Any, output: Any, input: Any, taps: Sequence[Any]) -> list[Any]:
         """Coordinates in either form of the weights, from channels counted within the group."""
         return [*([group, output] if self.has_group_dim else [group * self.group_outputs + output]), input, *taps]
 
-    def after_sum(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+    def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
         output = self.outputs[0].name
         channels = self.descs[output].dims[1]
         if output == self.roles[2]:
@@ -94,7 +94,7 @@ class Conv(Sliding):
             leading = (self.groups, 1, self.group_inputs) if self.has_group_dim else (1, channels)
         if name == self.roles[1] and dims == (*leading, *[1] * (len(dims) - len(leading))):
             return (1, channels, *[1] * len(self.axes))
-        return super().after_sum(name, dims)
+        return super().output_scale_dims(name, dims)
 
     def _slide(self, over_src: tuple[Axis, ...]) -> tuple[tuple[Axis, ...], list[int]]:
         check_windows_fit(over_src, self.descs.get(self.roles[2]))
@@ -102,17 +102,17 @@ class Conv(Sliding):
 
 
 @dataclass(frozen=True)
-class ConvBackwardData(Conv, BackwardData):
+class ConvBackwardData(ConvOp, BackwardData):
     takes_integers = True  # an integer deconvolution runs as this
 
 
 @dataclass(frozen=True)
-class ConvBackwardWeights(Conv, BackwardWeights):
+class ConvBackwardWeights(ConvOp, BackwardWeights):
     pass
 
 
 @dataclass(frozen=True)
-class ConvForward(Conv, Forward):
+class ConvForward(ConvOp, Forward):
     _: KW_ONLY
     training: bool = False
     semiring: Any = None  # a name or a Semiring; once validated, a Semiring, or None for the ordinary one

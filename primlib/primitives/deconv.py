@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from primlib.errors import InvalidArgument
-from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward, Sliding
+from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp, Sliding
+from primlib.primitives.restate import AS_POST_OP, Restatable, Restatement, along_channels
+from primlib.primitives.views import View
 from primlib.primitives.weighted import BackwardData, BackwardWeights, Forward
 from primlib.primitives.window import Axis, is_empty
-from primlib.restate import AS_POST_OP, Restatable, Restatement, along_channels
-from primlib.views import View
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Deconv(Sliding, Restatable):
     """
 
     family = "deconv"
-    conv: ClassVar[type[Conv]]
+    conv: ClassVar[type[ConvOp]]
 
     def restatements(self) -> Sequence[Restatement]:
         src, weights, dst = self.roles

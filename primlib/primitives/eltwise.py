@@ -16,7 +16,7 @@ _MASKS = ("relu", "clip", "hardsigmoid")  # a slope of 0 blocks even an infinite
 
 
 @dataclass(frozen=True)
-class Eltwise(Op):
+class EltwiseOp(Op):
     _: KW_ONLY
     algorithm: str
     alpha: float = 0.0
@@ -29,7 +29,7 @@ class Eltwise(Op):
 
 
 @dataclass(frozen=True)
-class EltwiseForward(Eltwise):
+class EltwiseForward(EltwiseOp):
     src: MemoryDesc
     dst: MemoryDesc = INFERRED
 
@@ -58,7 +58,7 @@ class EltwiseForward(Eltwise):
 
 
 @dataclass(frozen=True)
-class EltwiseBackward(Eltwise):
+class EltwiseBackward(EltwiseOp):
     """Takes `src`, or `dst` in its place for the `*_use_dst_for_bwd` algorithms."""
 
     src: MemoryDesc | None = None

@@ -8,11 +8,11 @@ from typing import ClassVar
 
 from primlib.errors import InvalidArgument
 from primlib.op import Input, Output
-from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
+from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
 from primlib.primitives.matmul import Matmul
+from primlib.primitives.restate import Restatable, Restatement, along_channels
+from primlib.primitives.views import View
 from primlib.primitives.weighted import BackwardData, BackwardWeights, Forward, Weighted
-from primlib.restate import Restatable, Restatement, along_channels
-from primlib.views import View
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class InnerProduct(Weighted, Restatable):
     """
 
     family = "inner_product"
-    conv: ClassVar[type[Conv]]  # it has the same arguments
+    conv: ClassVar[type[ConvOp]]  # it has the same arguments
     # For the arguments with the shapes of src, weights and dst: the name in the matmul, and the dims there.
     matmul: ClassVar[tuple[tuple[str, str], ...]]
 

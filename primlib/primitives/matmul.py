@@ -27,7 +27,7 @@ class Matmul(Op):
 
     arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
     takes_post_ops = takes_runtime_dims = True
-    scaled = shifted = ("src", "weights", "dst")
+    takes_scales = takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
 
     def validate(self) -> None:
@@ -49,6 +49,6 @@ class Matmul(Op):
             check_broadcast("bias", self.bias, dims)
         self.infer_product(dims)
 
-    def after_sum(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+    def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
         is_grouped = any(size not in (1, full) for size, full in zip(dims, self.descs[name].dims))
         return None if is_grouped or dims[-1 if name == "src" else -2] != 1 else dims

@@ -168,7 +168,7 @@ _STATISTICS = {given: [(Input if given else Output)(name, True) for name in STAT
 
 
 @dataclass(frozen=True)
-class BatchNorm(Norm):
+class BatchNormOp(Norm):
     """One mean and variance for each channel. `relu` rectifies the result; the workspace is 1 where that passed."""
 
     _: KW_ONLY
@@ -185,7 +185,7 @@ class BatchNorm(Norm):
 
 
 @dataclass(frozen=True)
-class BatchNormBackward(BatchNorm, NormBackward):
+class BatchNormBackward(BatchNormOp, NormBackward):
     diff_src_1: MemoryDesc | None = None
 
     arguments = (
@@ -196,7 +196,7 @@ class BatchNormBackward(BatchNorm, NormBackward):
 
 
 @dataclass(frozen=True)
-class BatchNormForward(BatchNorm, NormForward):
+class BatchNormForward(BatchNormOp, NormForward):
     """`src_1`, a residual, is added ahead of the ReLU."""
 
     src_1: MemoryDesc | None = None
@@ -234,7 +234,7 @@ class LayerNormBackward(LayerNorm, NormBackward):
 
 @dataclass(frozen=True)
 class LayerNormForward(LayerNorm, NormForward):
-    scaled, scales_result = ("src", "dst"), True
+    takes_scales, scales_result = ("src", "dst"), True
     reverse = LayerNormBackward
 
 
@@ -264,5 +264,5 @@ class GroupNormBackward(GroupNorm, NormBackward):
 
 @dataclass(frozen=True)
 class GroupNormForward(GroupNorm, NormForward):
-    scaled, scales_result = ("src", "dst"), True
+    takes_scales, scales_result = ("src", "dst"), True
     reverse = GroupNormBackward

@@ -17,7 +17,7 @@ class Reorder(Op):
 
     arguments = (Input("src"), Output("dst"))
     takes_post_ops = takes_runtime_dims = True
-    scaled = shifted = takes_int4 = ("src", "dst")
+    takes_scales = takes_zero_points = takes_int4 = ("src", "dst")
 
     def validate(self) -> None:
         for name, desc in self.descs.items():

@@ -13,7 +13,7 @@ ALGORITHMS = ("softmax", "log_softmax")
 
 
 @dataclass(frozen=True)
-class Softmax(Op):
+class SoftmaxOp(Op):
     _: KW_ONLY
     axis: int = -1
     algorithm: str = "softmax"
@@ -28,13 +28,13 @@ class Softmax(Op):
 
 
 @dataclass(frozen=True)
-class SoftmaxForward(Softmax):
+class SoftmaxForward(SoftmaxOp):
     src: MemoryDesc
     dst: MemoryDesc = INFERRED
 
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",), in_place="src"))
     takes_post_ops = True
-    scaled, scales_result = ("src", "dst"), True
+    takes_scales, scales_result = ("src", "dst"), True
 
     def validate(self) -> None:
         self._check_parameters(self.src)
@@ -47,7 +47,7 @@ class SoftmaxForward(Softmax):
 
 
 @dataclass(frozen=True)
-class SoftmaxBackward(Softmax):
+class SoftmaxBackward(SoftmaxOp):
     """Takes the forward result, not its source."""
 
     dst: MemoryDesc

@@ -81,7 +81,7 @@ class Forward(Weighted):
     )
     roles = ("src", "weights", "dst")
     takes_post_ops = True
-    scaled = shifted = roles
+    takes_scales = takes_zero_points = roles
     reverse: ClassVar[tuple[type[BackwardData], type[BackwardWeights]]]
 
     def validate(self) -> None:

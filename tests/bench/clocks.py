@@ -3,10 +3,10 @@
 import re
 
 import primlib as pl
-from primlib.backend import Implementation
-from primlib.bench import timing
+from primlib.bench.run import timing
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Plan
+from primlib.runtime.backend import Implementation
 from tests.cl.handwritten import DESC, launch
 
 PROBLEM = "--engine=opencl-cpu --eltwise 64"

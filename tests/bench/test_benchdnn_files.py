@@ -8,8 +8,8 @@ import pytest
 
 import primlib as pl
 from primlib.bench.case import Skipped
-from primlib.bench.grammar import expand
-from primlib.bench.runner import run_cases
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.runner import run_cases
 
 FILES = Path(__file__).parents[3] / "shared" / "benchdnn"
 COUNTS = {

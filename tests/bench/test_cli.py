@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from primlib.bench.drivers import SPELLED
-from primlib.cl.runtime import compiler, driver
+from primlib.cl.driver import compiler
+from primlib.cl.driver import opencl as driver
 
 CONV = "mb8ic64ih56oc64kh3ph1"
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 import primlib as pl
-from primlib.bench import timing
-from primlib.bench.grammar import expand
-from primlib.bench.result import Result
-from primlib.bench.roofline import roofline
-from primlib.cl import roofs
-from primlib.selection import matching
+from primlib.bench.parse.grammar import expand
+from primlib.bench.report.roofline import roofline
+from primlib.bench.run import timing
+from primlib.bench.run.result import Result
+from primlib.cl.driver import roofs
+from primlib.planning.selection import matching
 from tests.bench.clocks import PROBLEM, WRONG, install, plan
 from tests.cl.handwritten import copy_op
 

@@ -13,8 +13,9 @@ from tests.processes import start
 HUNDRED = ",".join(map(str, range(100)))
 MAIN = """
     import signal, time
-    from primlib.bench.result import Result
-    from primlib.cli import main, tune
+    from primlib.bench.run.result import Result
+    from primlib.cli import tune
+    from primlib.cli import main
 
     def deaf_at_the_second(case, *_):  # as the main thread is while it waits for a kernel
         if case.index:

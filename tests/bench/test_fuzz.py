@@ -13,18 +13,19 @@ from pathlib import Path
 import pytest
 
 import primlib as pl
-from primlib import tuning
-from primlib.bench import report, room
-from primlib.bench.baseline import Baseline
 from primlib.bench.case import options_of
 from primlib.bench.drivers import SPELLED
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
+from primlib.bench.report import summary as report
+from primlib.bench.report.baseline import Baseline
 from primlib.bench.reproduce import replay
-from primlib.bench.result import Result
-from primlib.bench.runner import run_cases
+from primlib.bench.run import memory_check as room
+from primlib.bench.run.result import Result
+from primlib.bench.run.runner import run_cases
+from primlib.bench.run.timing import Timing
 from primlib.bench.text import UsageError, printable
-from primlib.bench.timing import Timing
 from primlib.cl.profiles import PROFILES
+from primlib.planning import tuning
 from tests.bench.test_benchdnn_files import FILES
 
 SAVED = Path(__file__).with_name("saved")
@@ -145,7 +146,7 @@ def check_batch_file(rng, driver, source, folder):
 
 def test_batch_files(tmp_path):
     """The shipped lists, and benchdnn's files where they are present."""
-    rng, shipped = random.Random(0), Path(room.__file__).with_name("shapes")
+    rng, shipped = random.Random(0), Path(room.__file__).parents[1] / "shapes"
     sources = [("conv", shipped / "resnet50"), ("matmul", shipped / "bert")] * 20
     for driver, source in sources + [(path.parent.name, path) for path in sorted(FILES.glob("*/test_*_smoke"))]:
         check_batch_file(rng, driver, source, tmp_path)

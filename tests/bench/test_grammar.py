@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.bench.case import Skipped
-from primlib.bench.grammar import expand
-from primlib.bench.pattern import basic_regex
+from primlib.bench.parse.grammar import expand
+from primlib.bench.parse.pattern import basic_regex
 from primlib.bench.text import UsageError
 
 

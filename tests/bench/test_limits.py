@@ -3,12 +3,15 @@
 import pytest
 
 import primlib as pl
-from primlib import tuning
-from primlib.bench import grammar, room, runner, text, tokens
-from primlib.bench.grammar import Script, expand
-from primlib.bench.runner import run_cases
+from primlib.bench import text
+from primlib.bench.parse import grammar, tokens
+from primlib.bench.parse.grammar import Script, expand
+from primlib.bench.run import memory_check as room
+from primlib.bench.run import runner
+from primlib.bench.run.runner import run_cases
 from primlib.bench.selection import Selection
 from primlib.cl.profiles import PROFILES, profile_engine
+from primlib.planning import tuning
 
 THOUSAND = ",".join(map(str, range(1000)))
 

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import primlib as pl
-from primlib import tuning
 from primlib.bench.drivers import DRIVERS
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
 from primlib.bench.reproduce import arguments
+from primlib.planning import tuning
 from tests import strategies
 from tests.bench.problems import FAMILIES, tensors
 

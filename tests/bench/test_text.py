@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from primlib.bench.grammar import expand
-from primlib.bench.result import Result
-from primlib.bench.roofline import roofline
-from primlib.bench.timing import Timing
+from primlib.bench.parse.grammar import expand
+from primlib.bench.report.roofline import roofline
+from primlib.bench.run.result import Result
+from primlib.bench.run.timing import Timing
 
 CLEAN = (
     '# two layers\n--dt=f16,\\\nbf16 --dir=fwd_i --attr-post-ops=relu:1e-3\nic3ih8oc4kh3_n"1*2" # last\nic1oc1iw2kw1\n'

@@ -1,7 +1,7 @@
 import pytest
 
 import primlib as pl
-from primlib.bench import timing
+from primlib.bench.run import timing
 
 
 @pytest.fixture

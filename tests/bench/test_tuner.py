@@ -6,17 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 import primlib as pl
-from primlib import tuning
-from primlib.bench import tuner
+from primlib.bench.run import tuner
 from primlib.cl.plan import Plan
 from primlib.cl.profiles import profile_engine
+from primlib.planning import tuning
 from tests.bench.clocks import PROBLEM, WRONG, install, plan
 from tests.cl.handwritten import DESC, copy_op, launch
 from tests.processes import finish, python, start
 
 SAVED = Path(__file__).with_name("saved") / "tuning-v1.json"
 STORE = """
-    from primlib import tuning
+    from primlib.planning import tuning
     from primlib.cl.profiles import PROFILES
     def store(size):
         op = pl.EltwiseForward(pl.MemoryDesc((size,)), algorithm="relu")

@@ -3,10 +3,10 @@ import pytest
 
 import primlib as pl
 from primlib.bench.compare import Tolerance, wrong_elements
-from primlib.bench.grammar import expand
-from primlib.bench.runner import run_cases
-from primlib.bench.verify import Verifier, make_inputs, verify
-from primlib.cl.runtime import executable
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.runner import run_cases
+from primlib.bench.run.verify import Verifier, make_inputs, verify
+from primlib.cl.driver import executable
 from primlib.cli import main
 
 

@@ -5,10 +5,10 @@ import threading
 import numpy as np
 
 import primlib as pl
-from primlib.backend import Implementation
+from primlib.cl.codegen.templates import TEMPLATES
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.cl.templates import TEMPLATES
+from primlib.runtime.backend import Implementation
 
 SIZE = 64
 DESC = pl.MemoryDesc((SIZE,))

@@ -8,9 +8,9 @@ import dataclasses
 import sys
 
 import primlib as pl
-from primlib.bench.grammar import expand
-from primlib.bench.reference import load
-from primlib.bench.verify import Verdict, Verifier
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.reference import load
+from primlib.bench.run.verify import Verdict, Verifier
 from primlib.cl.plan import Launch, Plan, Tensor
 
 KEPT = []  # Oclgrind's record of initialised bytes goes stale when a buffer takes over a released one's address
@@ -43,7 +43,7 @@ def run_every_implementation(engine, case):
 def run_faulty_kernel(engine):
     """The local memory probe with twice its work-items, which then share words, and with an output of one byte."""
     dst = Tensor("dst", pl.MemoryDesc((0,), "s32"), writes=True)
-    plan = Plan({"dst": dst.desc}, (Launch("local_probe.cl.mako", 64, (dst,), (1,), (64,)),))
+    plan = Plan({"dst": dst.desc}, (Launch("driver/local_probe.cl.mako", 64, (dst,), (1,), (64,)),))
     queue = engine.backend.queue()
     engine.backend.build(plan).run(queue, {"dst": pl.Memory(dst.desc, engine)})
     queue.finish()

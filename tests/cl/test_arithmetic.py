@@ -3,7 +3,7 @@ import pytest
 
 import primlib as pl
 from primlib import expr as e
-from primlib.cl.arithmetic import lowered
+from primlib.cl.codegen.fast_math import lowered
 
 EDGES = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, -3e38, 88.72, 88.73, -103.9, -104, 2**23 - 0.5, -0.5])
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.cl.emitter import Emitter
+from primlib.cl.codegen.emitter import Emitter
+from primlib.cl.codegen.printer import literal
 from primlib.cl.index import lanes, var
 from primlib.cl.plan import Tensor
-from primlib.cl.printer import literal
 from primlib.dtypes import DTYPES
 from tests.support import check, run
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from primlib.cl.driver.opencl import cl
 from primlib.cl.index import LANE, Bound, Index, argument, condition, lanes, unravel, var
-from primlib.cl.runtime.driver import cl
 from tests import strategies
 
 SIZES = {"i": 26, "j": 8, "k": 3, LANE: 4}

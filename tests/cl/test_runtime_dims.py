@@ -9,10 +9,10 @@ import pytest
 
 import primlib as pl
 from primlib import functional
-from primlib.cl.padding import all_launches
+from primlib.cl.codegen.render import render
+from primlib.cl.cores.padding import all_launches
+from primlib.cl.driver.executable import OpenCLExecutable
 from primlib.cl.profiles import profile_engine
-from primlib.cl.render import render
-from primlib.cl.runtime.executable import Executable
 from tests.cl.test_oclgrind import simulate
 from tests.support import check
 
@@ -124,12 +124,12 @@ def programs(monkeypatch):
             real["run"](executable, *arguments)
 
     def forget():
-        for cache in functional.call._primitive, functional.call._reorder, functional.changing._history:
+        for cache in functional.call._primitive, functional.call._reorder, functional.dynamic_dims._history:
             cache.cache_clear()
 
-    found, real = Programs(), dict(vars(Executable))
-    monkeypatch.setattr(Executable, "__init__", create)
-    monkeypatch.setattr(Executable, "run", run)
+    found, real = Programs(), dict(vars(OpenCLExecutable))
+    monkeypatch.setattr(OpenCLExecutable, "__init__", create)
+    monkeypatch.setattr(OpenCLExecutable, "run", run)
     forget()
     yield found
     forget()
@@ -191,7 +191,7 @@ def test_64_batch_sizes_cost_at_most_4_programs(family, programs, channels, size
 
 def test_only_dims_that_keep_changing_are_run_time(programs):
     def changing(m, k, n):
-        return functional.changing.changing_dims(pl.Matmul(D((m, k)), D((k, n))))
+        return functional.dynamic_dims.changing_dims(pl.Matmul(D((m, k)), D((k, n))))
 
     for shape in (5, 8, 32), (5, 32, 8), (5, 8, 32), (6, 8, 32), (6, 32, 8):
         assert not any(changing(*shape).values())

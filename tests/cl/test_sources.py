@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import primlib as pl
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
+from primlib.cl.codegen.render import render
+from primlib.cl.codegen.templates import FOLDER
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.profiles import PROFILES, ProfileBackend
-from primlib.cl.render import render
 from primlib.cl.steps import steps
-from primlib.cl.templates import FOLDER
 
 N = 2**27 + 3  # every problem has at least 16 elements for each of these
 LINES = f"""
@@ -91,7 +91,12 @@ def test_the_problems_reach_every_implementation_and_template(plans, sources):
     texts = {path.relative_to(FOLDER).as_posix(): path.read_text() for path in FOLDER.rglob("*.mako")}
     imported = {Path(name).name for text in texts.values() for name in re.findall(r'file="(.*?)"', text)}
     missed = {name for name in texts if Path(name).name not in imported} - {template for _, template in sources}
-    assert missed == {"include/convert.cl.mako", "include/kernel.cl.mako", "local_probe.cl.mako", "roofs.cl.mako"}
+    assert missed == {
+        "codegen/convert.cl.mako",
+        "codegen/kernel.cl.mako",
+        "driver/local_probe.cl.mako",
+        "driver/roofs.cl.mako",
+    }
 
 
 def test_a_launch_on_a_large_argument_has_wide_indices(plans):

@@ -1,7 +1,7 @@
 import pytest
 
-from primlib.cl import templates
-from primlib.cl.templates import CachingLookup
+from primlib.cl.codegen import templates
+from primlib.cl.codegen.templates import CachingLookup
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from primlib.cl.tidy import indented, simplified
+from primlib.cl.codegen.tidy import indented, simplified
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def in_layout(array, engine, layout):
 def executed(monkeypatch):
     """The implementations that ran, in order."""
     names, execute = [], pl.Primitive.execute
-    functional.changing._history.cache_clear()
+    functional.dynamic_dims._history.cache_clear()
 
     def record(self, *args, **memories):
         names.append(self.impl_name)

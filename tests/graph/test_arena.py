@@ -6,11 +6,11 @@ import pytest
 import primlib as pl
 from examples.models import MODELS
 from primlib import graph, nn
-from primlib.graph.arena import plan_arena
-from primlib.graph.layouts import Lowering
 from primlib.graph.program import PASSES
-from primlib.graph.reuse import run_in_place, write_through
-from primlib.graph.steps import Block, Step, lifetimes
+from primlib.graph.runtime.arena import plan_arena
+from primlib.graph.runtime.lowering import Lowering
+from primlib.graph.runtime.reuse import run_in_place, write_through
+from primlib.graph.runtime.steps import Block, Step, lifetimes
 from primlib.nn.scope import Trace
 from tests.graph.programs import CPU, check_against_plain, operations, random_program
 from tests.support import opencl_engine

@@ -5,7 +5,7 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph import integers
+from primlib.graph.passes import integers
 from tests.graph.programs import CPU, compute
 
 BIG = 2**24 + 1

@@ -3,7 +3,7 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph.machine import _side_by_side
+from primlib.graph.runtime.machine import _side_by_side
 
 
 def test_replayed_runs_read_new_inputs_and_carry_the_state(opencl, monkeypatch):

@@ -9,7 +9,8 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph import fusion, nodes
+from primlib.graph import ir as nodes
+from primlib.graph.passes import fusion
 from tests.graph.programs import CPU, compute, interpret, operations
 
 RNG = np.random.default_rng(0)

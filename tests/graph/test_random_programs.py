@@ -5,7 +5,7 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph import layouts
+from primlib.graph.runtime import lowering as layouts
 from tests.graph.programs import CPU, check_against_plain, random_program
 from tests.graph.twins import Twins
 

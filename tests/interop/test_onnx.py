@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import primlib as pl
 from primlib.cli import main
-from primlib.graph import integers
+from primlib.graph.passes import integers
 from primlib.interop.onnx import backend, load, reading
 from primlib.interop.onnx import model as models
 from tests.interop.onnx_cases import FAMILIES, Case, agrees

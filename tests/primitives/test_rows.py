@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import primlib as pl
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
 from tests import row_strategies
 
 D = pl.MemoryDesc

@@ -9,8 +9,8 @@ import tempfile
 import time
 
 import primlib as pl
-from primlib.bench.reference import load
-from primlib.bench.verify import make_inputs
+from primlib.bench.run.reference import load
+from primlib.bench.run.verify import make_inputs
 
 CALLS = 100
 _TIME_IMPORT = "import numpy, time; start = time.perf_counter(); import primlib; print(time.perf_counter() - start)"

@@ -10,7 +10,7 @@ import numpy as np
 
 import primlib as pl
 from primlib.bench.case import Case
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
 from primlib.op import Op
 from tools.comparison.sides import Side
 

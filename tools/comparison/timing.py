@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 import primlib as pl
-from primlib.cl.printer import vector
-from primlib.cl.runtime.backend import OpenCLBackend
-from primlib.cl.runtime.driver import cl
+from primlib.cl.codegen.printer import vector
+from primlib.cl.driver.backend import OpenCLBackend
+from primlib.cl.driver.opencl import cl
 from tools.comparison.sides import Side
 
 PAUSE = 0.06  # seconds; long enough for the thread pool of the side before to stop spinning

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from primlib.bench.grammar import expand
-from primlib.bench.rows import read_rows
+from primlib.bench.parse.grammar import expand
+from primlib.bench.report.saved_results import read_rows
 from primlib.errors import Error
 from tools.conformance.runs import DRIVERS, ROOT, SAMPLE, Run
 from tools.conformance.tally import EXCEPTIONS, MAX_COLD_SECONDS, MAX_UNIMPLEMENTED, Tally

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from primlib.bench.rows import Row
+from primlib.bench.report.saved_results import Row
 from tools.conformance.runs import SAMPLE, Run
 
 MAX_UNIMPLEMENTED = {"smoke": 0.02, "ci": 0.05}  # of the valid problems

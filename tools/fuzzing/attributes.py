@@ -8,8 +8,8 @@ import primlib as pl
 from primlib.attr import FPMATH_MODES, PostOp
 from primlib.formulas import BINARY, ELTWISE
 from primlib.op import Op
+from primlib.primitives.restate import Restatable
 from primlib.primitives.weighted import Weighted
-from primlib.restate import Restatable
 from tools.fuzzing.draws import TYPES, Draw, is_float
 from tools.fuzzing.others import eltwise_arguments, formula
 
@@ -28,8 +28,10 @@ def attributes(draw: Draw, op: Op) -> pl.Attr:
     post_ops = [_post_op(draw, op, name) for name in _chain(draw, op)]
     is_quantized = draw.chance(0.2 if is_float(next(iter(op.descs.values()))) else 0.7)
     is_quantized &= not getattr(op, "semiring", None) and not is_winograd(op)
-    scales = _quants(draw, op, op.scaled * is_quantized, ["f32", "f32", "bf16", "f16"])
-    zero_points = _quants(draw, op, op.shifted * (is_quantized and draw.chance(0.6)), ["s32", "s32", "s8", "u8", "u4"])
+    scales = _quants(draw, op, op.takes_scales * is_quantized, ["f32", "f32", "bf16", "f16"])
+    zero_points = _quants(
+        draw, op, op.takes_zero_points * (is_quantized and draw.chance(0.6)), ["s32", "s32", "s8", "u8", "u4"]
+    )
     fpmath = draw.pick(FPMATH_MODES) if isinstance(op, PRODUCTS) and draw.chance(0.3) else "strict"
     return pl.Attr(post_ops, scales=scales, zero_points=zero_points, fpmath=fpmath)
 

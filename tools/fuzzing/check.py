@@ -15,11 +15,11 @@ from unittest import mock
 import numpy as np
 
 import primlib as pl
-from primlib.backend import Implementation
-from primlib.bench.guard import run_guarded
-from primlib.bench.reference import reference
-from primlib.bench.verify import Verifier
-from primlib.planning import Declined
+from primlib.bench.run.guard import run_guarded
+from primlib.bench.run.reference import reference
+from primlib.bench.run.verify import Verifier
+from primlib.planning.require import Declined
+from primlib.runtime.backend import Implementation
 from tools.fuzzing.problem import DEVICES, Problem
 
 PACKING_ERROR = 1e-6  # of the largest transformed weight; each is a sum of 9 products in f32

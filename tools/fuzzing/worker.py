@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 from unittest import mock
 
-from primlib.selection import matching
+from primlib.planning.selection import matching
 from tools.fuzzing.check import Checker, Run, engine, targets
 from tools.fuzzing.problem import DEVICES, Problem
 

@@ -13,8 +13,8 @@ import numpy as np
 
 import primlib as pl
 from primlib.bench.case import Case
-from primlib.bench.reference import load
-from primlib.bench.verify import Verifier
+from primlib.bench.run.reference import load
+from primlib.bench.run.verify import Verifier
 
 BURST = 0.003  # seconds
 ROUNDS = 7

@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from primlib.cl.codegen.render import render
 from primlib.cl.plan import Launch
-from primlib.cl.render import render
 
 CLANG = "clang-15 -x cl -cl-std=CL1.2 -O3 -w -S -Xclang -mlink-builtin-bitcode -Xclang"
 # ptxas and nvdisasm come with the dev extra, or with CUDA.

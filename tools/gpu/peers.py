@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import primlib as pl
-from primlib.primitives.conv import Conv
+from primlib.primitives.conv import ConvOp
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "s8": torch.int8}
 Burst = Callable[[], None]
@@ -65,14 +65,14 @@ def warm_up(on_cpu: bool) -> None:
 
 def _is_product(op: object) -> bool:
     """Depthwise convolution is bound by memory, like the primitives without products."""
-    return isinstance(op, (pl.Matmul, pl.Attention)) or (isinstance(op, Conv) and op.groups == 1)
+    return isinstance(op, (pl.Matmul, pl.Attention)) or (isinstance(op, ConvOp) and op.groups == 1)
 
 
 def _laid_out(tensor: torch.Tensor, desc: pl.MemoryDesc) -> torch.Tensor:
     return torch.empty_strided(desc.dims, desc.strides, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
-def _conv(op: Conv, tensors: dict[str, torch.Tensor], form: torch.memory_format) -> Callable[[], torch.Tensor]:
+def _conv(op: ConvOp, tensors: dict[str, torch.Tensor], form: torch.memory_format) -> Callable[[], torch.Tensor]:
     model = next(iter(tensors.values()))
     x, w, y = (
         (tensors[name] if name in tensors else model.new_empty(op.descs[name].dims)).contiguous(memory_format=form)

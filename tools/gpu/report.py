@@ -15,7 +15,7 @@ from typing import Any
 
 import primlib as pl
 from primlib.bench.case import Case
-from primlib.cl.runtime.driver import VENDOR_LIBRARIES, describe, find_devices
+from primlib.cl.driver.opencl import VENDOR_LIBRARIES, describe, find_devices
 from tools.gpu import measure
 from tools.gpu.suites import SMALL, SUITES, cases, implementations
 from tools.gpu.table import table

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from primlib.bench.case import Case
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
 from primlib.cl.implementations import IMPLEMENTATIONS
 
 # Small problems with tails. Every implementation that takes one is checked against the reference.

@@ -9,8 +9,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DT, TAG, Option, Values, choice, dtype, number
-from primlib.bench.problems import Problem, parse_dims, spell_dims
+from primlib.bench.parse.options import DT, TAG, Option, Values, choice, dtype, number
+from primlib.bench.parse.problems import Problem, parse_dims, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.errors import InvalidArgument
 from primlib.primitives.attention import CAUSAL, Attention

@@ -9,8 +9,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, in_place_fault, tensor
-from primlib.bench.options import DDT, DTAG, INPLACE, SDT_PAIR, STAG_PAIR, Option, Values, choice
-from primlib.bench.problems import Problem, parse_dims, spell_dims, split_name
+from primlib.bench.parse.options import DDT, DTAG, INPLACE, SDT_PAIR, STAG_PAIR, Option, Values, choice
+from primlib.bench.parse.problems import Problem, parse_dims, spell_dims, split_name
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.binary import ALGORITHMS, Binary
 

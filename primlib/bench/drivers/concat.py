@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from primlib.bench.driver import tensor
 from primlib.bench.drivers.exact import ExactDriver
-from primlib.bench.options import AXIS, DDT, SDT, Option, Values, one_each, optional_tag, several, tag
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import AXIS, DDT, SDT, Option, Values, one_each, optional_tag, several, tag
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.concat import Concat
 

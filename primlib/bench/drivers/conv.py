@@ -10,12 +10,12 @@ import numpy as np
 from primlib.bench.compare import Tolerance
 from primlib.bench.drivers.layer import DIRECTION, LayerDriver
 from primlib.bench.drivers.products import PRODUCT, SEMIRING
-from primlib.bench.options import MB, Option, Values, choice
-from primlib.bench.problems import Problem, parse_descriptor, spell_window
+from primlib.bench.parse.options import MB, Option, Values, choice
+from primlib.bench.parse.problems import Problem, parse_descriptor, spell_window
 from primlib.bench.spelling import spell_options
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.op import Op
-from primlib.primitives.conv import Conv, ConvBackwardData, ConvBackwardWeights, ConvForward
+from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
 from primlib.primitives.deconv import Deconv, DeconvBackwardData, DeconvBackwardWeights, DeconvForward
 
 
@@ -41,14 +41,14 @@ class _WindowDriver(LayerDriver):
     def own_fields(self, values: Values) -> dict[str, Any]:
         return {}
 
-    def spell(self, op: Conv | Deconv) -> list[str]:
+    def spell(self, op: ConvOp | Deconv) -> list[str]:
         (mb, ic, *_), _, (_, oc, *_) = (op.descs[role].dims for role in op.roles)
         keys = {"g": op.groups if op.has_group_dim or op.groups > 1 else None, "mb": mb, "ic": ic, "oc": oc}
         return [*self.spell_layer(op), *spell_options(alg=op.algorithm), spell_window(keys, op.axes, self.transposed)]
 
 
 class ConvDriver(_WindowDriver):
-    name, family = "conv", Conv
+    name, family = "conv", ConvOp
     example = "g2mb8_ic16ih7_oc32kh3ph1"
     kinds = ConvForward, ConvBackwardData, ConvBackwardWeights
     options = (DIRECTION, *PRODUCT, _algorithm("convolution_"), SEMIRING, MB)
@@ -60,14 +60,14 @@ class ConvDriver(_WindowDriver):
             raise Unimplemented(f"semiring is {values['semiring']}; gradients need the ordinary sum of products")
         return {}
 
-    def tolerance(self, op: Conv, name: str, expected: np.ndarray) -> Tolerance:
+    def tolerance(self, op: ConvOp, name: str, expected: np.ndarray) -> Tolerance:
         if name == "diff_src":
             return Tolerance(zeros=1 - 0.3 / math.prod(axis.stride for axis in op.axes))
         if name == "diff_bias":
             return Tolerance(zeros=0.2)
         return Tolerance(zeros=0.85 if any(axis.output > axis.input for axis in op.axes) else 0.7, ties=False)
 
-    def flops(self, op: Conv) -> int:
+    def flops(self, op: ConvOp) -> int:
         """Taps in the padding count."""
         pairs = math.prod(axis.output * axis.kernel for axis in op.axes)
         return 2 * op.batch * op.groups * op.group_inputs * op.group_outputs * pairs

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.attributes import eltwise_name
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DIRECTION, DT, INPLACE, MB, TAG, Option, Values, number
-from primlib.bench.problems import Problem, spell_dims
-from primlib.bench.reference import reference
+from primlib.bench.parse.attributes import eltwise_name
+from primlib.bench.parse.options import DIRECTION, DT, INPLACE, MB, TAG, Option, Values, number
+from primlib.bench.parse.problems import Problem, spell_dims
+from primlib.bench.run.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.formulas import USE_DST
 from primlib.layout import MemoryDesc
-from primlib.primitives.eltwise import Eltwise, EltwiseBackward, EltwiseForward
+from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward, EltwiseOp
 
 _LOOSE = ("elu", "gelu_tanh", "log", "mish", "soft_relu", "swish", "tanh")
 _CANCELS = ("linear", "hardsigmoid", "hardswish")
@@ -22,7 +22,7 @@ _SLOPE_CANCELS = ("gelu_erf", "gelu_tanh", "hardswish", "mish", "swish")
 
 
 class EltwiseDriver(Driver):
-    name, family = "eltwise", Eltwise
+    name, family = "eltwise", EltwiseOp
     example = "8x64x56x56"
     options = (
         DIRECTION,
@@ -47,7 +47,7 @@ class EltwiseDriver(Driver):
             return "backward in place is for the _dst algorithms"
         return ""
 
-    def op(self, problem: Problem, values: Values) -> Eltwise:
+    def op(self, problem: Problem, values: Values) -> EltwiseOp:
         data = tensor(problem.tensors[0], values["dt"], values["tag"])
         parameters = {"algorithm": values["alg"], "alpha": values["alpha"], "beta": values["beta"]}
         if values["dir"] != "BWD_D":
@@ -70,7 +70,7 @@ class EltwiseDriver(Driver):
             return arrays | {"src": src}
         return arrays | reference(EltwiseForward(MemoryDesc(src.shape), **op.parameters), {"src": src})
 
-    def tolerance(self, op: Eltwise, name: str, expected: np.ndarray) -> Tolerance:
+    def tolerance(self, op: EltwiseOp, name: str, expected: np.ndarray) -> Tolerance:
         algorithm, epsilon = op.algorithm.removesuffix(USE_DST), EPSILON[op.descs[name].dtype]
         if not epsilon:
             return Tolerance(zeros=1)
@@ -81,7 +81,7 @@ class EltwiseDriver(Driver):
         return Tolerance(max(in_f32, epsilon), absolute, zeros=1 if is_constant else 0.65)
 
 
-def _probes(op: Eltwise, rng: np.random.Generator, dims: tuple[int, ...]) -> np.ndarray:
+def _probes(op: EltwiseOp, rng: np.random.Generator, dims: tuple[int, ...]) -> np.ndarray:
     """Integers, fractions, the edges where exp overflows, alpha and beta, and the range where the function bends."""
     kind, unit = rng.integers(8, size=dims, dtype=np.int8), rng.random(dims, np.float32)
     negatives = 0.1 if op.algorithm.startswith(("log", "sqrt", "pow")) else 0.5

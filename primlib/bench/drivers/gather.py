@@ -8,8 +8,8 @@ from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import tensor
 from primlib.bench.drivers.exact import ExactDriver
-from primlib.bench.options import DIRECTION, DT, TAG, Option, Values, integer
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import DIRECTION, DT, TAG, Option, Values, integer
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
 from primlib.primitives.gather import Gather, GatherBackward, Indexed

@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.compare import Tolerance
 from primlib.bench.drivers.layer import DIRECTION, LayerDriver
 from primlib.bench.drivers.products import PRODUCT
-from primlib.bench.options import MB, Values
-from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
+from primlib.bench.parse.options import MB, Values
+from primlib.bench.parse.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.op import Op
 from primlib.primitives.inner_product import (
     InnerProduct,

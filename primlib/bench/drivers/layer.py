@@ -10,7 +10,7 @@ import numpy as np
 from primlib.bench.data import Arrays, factors, integers
 from primlib.bench.driver import Driver, tensor
 from primlib.bench.drivers.products import spell_product
-from primlib.bench.options import Values, direction
+from primlib.bench.parse.options import Values, direction
 from primlib.bench.spelling import spell_options
 from primlib.op import Op
 

@@ -7,9 +7,9 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance, largest
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DIRECTION, DT, MB, TAG, Option, Values, abbreviation, fields, natural
-from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
-from primlib.bench.reference import reference
+from primlib.bench.parse.options import DIRECTION, DT, MB, TAG, Option, Values, abbreviation, fields, natural
+from primlib.bench.parse.problems import Problem, parse_descriptor, spell_descriptor
+from primlib.bench.run.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.lrn import Lrn, LrnBackward, LrnForward
 

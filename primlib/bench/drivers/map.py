@@ -7,7 +7,7 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver
-from primlib.bench.problems import Problem
+from primlib.bench.parse.problems import Problem
 from primlib.bench.spelling import UNSPELLABLE
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.primitives.map import Map

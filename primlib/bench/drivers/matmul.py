@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.attributes import mask_of, masked
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays, factors, integers
 from primlib.bench.driver import Driver, bits, tensor, to_mask
 from primlib.bench.drivers.products import PRODUCT, SEMIRING, spell_product
-from primlib.bench.options import Option, Values, fields, natural, sizes
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.attributes import mask_of, masked
+from primlib.bench.parse.options import Option, Values, fields, natural, sizes
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options
 from primlib.primitives.matmul import Matmul
 

@@ -10,7 +10,7 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance, largest
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver, in_place_fault, tensor
-from primlib.bench.options import (
+from primlib.bench.parse.options import (
     DT_PAIR,
     INPLACE,
     MB,
@@ -24,7 +24,7 @@ from primlib.bench.options import (
     optional_tag,
     tag,
 )
-from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor, spell_dims
+from primlib.bench.parse.problems import Problem, parse_descriptor, spell_descriptor, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
 from primlib.op import Op
@@ -125,7 +125,7 @@ def _spell_image(op: Norm, **keys: int) -> str:
 
 
 class BatchNormDriver(NormDriver):
-    name, family, forward = "bnorm", norm.BatchNorm, norm.BatchNormForward
+    name, family, forward = "bnorm", norm.BatchNormOp, norm.BatchNormForward
     example = "ic64ih56eps1e-5"
     options = (_DIRECTION, DT_PAIR, _TAGS, Option("flags", "", flags("GCHRA")), MB, INPLACE)
 
@@ -136,7 +136,7 @@ class BatchNormDriver(NormDriver):
         adds = "A" in values["flags"]
         return {"epsilon": problem.keys["eps"], "relu": adds or "R" in values["flags"], "src_1": src if adds else None}
 
-    def own_words(self, op: norm.BatchNorm) -> list[str]:
+    def own_words(self, op: norm.BatchNormOp) -> list[str]:
         return [_spell_image(op)]
 
 

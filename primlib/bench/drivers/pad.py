@@ -9,8 +9,8 @@ import numpy as np
 from primlib.bench.compare import Tolerance
 from primlib.bench.driver import bits, tensor, to_mask
 from primlib.bench.drivers.exact import ExactDriver
-from primlib.bench.options import DT, TAG, Option, Values, integer, natural, number, one_each, several
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import DT, TAG, Option, Values, integer, natural, number, one_each, several
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.pad import Pad
 

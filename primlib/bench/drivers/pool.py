@@ -7,9 +7,9 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import DIGITS, Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DIRECTION, DT_PAIR, MB, TAG, Option, Values, abbreviation
-from primlib.bench.problems import Problem, parse_descriptor, spell_window
-from primlib.bench.reference import reference
+from primlib.bench.parse.options import DIRECTION, DT_PAIR, MB, TAG, Option, Values, abbreviation
+from primlib.bench.parse.problems import Problem, parse_descriptor, spell_window
+from primlib.bench.run.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 

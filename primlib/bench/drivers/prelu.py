@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import SDT_PAIR, STAG_PAIR, Values, direction
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import SDT_PAIR, STAG_PAIR, Values, direction
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.prelu import Prelu, PreluBackward, PreluForward
 

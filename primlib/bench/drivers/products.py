@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from primlib.bench.options import Option, choice, dtype, fields, optional_dtype, tag
+from primlib.bench.parse.options import Option, choice, dtype, fields, optional_dtype, tag
 from primlib.bench.spelling import UNSPELLABLE, spell_options, spell_tag
 from primlib.errors import Unimplemented
 from primlib.layout import MemoryDesc

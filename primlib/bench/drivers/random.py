@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.data import Arrays
 from primlib.bench.driver import tensor
 from primlib.bench.drivers.exact import ExactDriver
-from primlib.bench.options import DT, TAG, Option, Values, boolean, natural
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import DT, TAG, Option, Values, boolean, natural
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.layout import MemoryDesc
 from primlib.primitives.random import Random

@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import DIGITS, Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DDT, DTAG, SDT, STAG, Option, Values, choice, number, sizes
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import DDT, DTAG, SDT, STAG, Option, Values, choice, number, sizes
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.dtypes import DTYPES
 from primlib.primitives.reduction import ALGORITHMS, NORMS, Reduction

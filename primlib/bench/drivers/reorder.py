@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.compare import Tolerance
 from primlib.bench.data import Arrays
 from primlib.bench.driver import Driver, bits, tensor, to_mask
-from primlib.bench.options import DDT, SDT, STAG, Option, Values, natural, tag
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import DDT, SDT, STAG, Option, Values, natural, tag
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.dtypes import DTYPES
 from primlib.primitives.reorder import Reorder

@@ -7,8 +7,8 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, integers
 from primlib.bench.driver import Driver, tensor
-from primlib.bench.options import DDT, DIRECTION, MB, SDT, TAG, Option, Values, choice
-from primlib.bench.problems import Problem, parse_descriptor, spell_descriptor
+from primlib.bench.parse.options import DDT, DIRECTION, MB, SDT, TAG, Option, Values, choice
+from primlib.bench.parse.problems import Problem, parse_descriptor, spell_descriptor
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.resampling import ALGORITHMS, Resampling, ResamplingBackward, ResamplingForward
 

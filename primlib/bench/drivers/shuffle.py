@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from primlib.bench.driver import tensor
 from primlib.bench.drivers.exact import ExactDriver
-from primlib.bench.options import AXIS, DIRECTION, DT, TAG, Option, Values, natural
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import AXIS, DIRECTION, DT, TAG, Option, Values, natural
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.shuffle import Shuffle, ShuffleBackward, ShuffleForward
 

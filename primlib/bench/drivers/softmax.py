@@ -9,18 +9,18 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance, largest
 from primlib.bench.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, in_place_fault, tensor
-from primlib.bench.options import DDT, DIRECTION, DTAG, INPLACE, MB, SDT, STAG, Option, Values, choice, natural
-from primlib.bench.problems import Problem, spell_dims
-from primlib.bench.reference import reference
+from primlib.bench.parse.options import DDT, DIRECTION, DTAG, INPLACE, MB, SDT, STAG, Option, Values, choice, natural
+from primlib.bench.parse.problems import Problem, spell_dims
+from primlib.bench.run.reference import reference
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
 from primlib.primitives.axis import with_size
-from primlib.primitives.softmax import Softmax, SoftmaxBackward, SoftmaxForward
+from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward, SoftmaxOp
 
 
 class SoftmaxDriver(Driver):
-    name, family = "softmax", Softmax
+    name, family = "softmax", SoftmaxOp
     example = "8x1000"
     options = (
         DIRECTION,
@@ -37,7 +37,7 @@ class SoftmaxDriver(Driver):
     def invalid(self, problem: Problem, values: Values) -> str:
         return in_place_fault(values, (values["sdt"], values["ddt"]), (values["stag"], values["dtag"]))
 
-    def op(self, problem: Problem, values: Values) -> Softmax:
+    def op(self, problem: Problem, values: Values) -> SoftmaxOp:
         src, dst = (tensor(problem.tensors[0], values[f"{side}dt"], values[f"{side}tag"]) for side in "sd")
         algorithm = "softmax" if values["alg"] == "SOFTMAX" else "log_softmax"
         if values["dir"] == "BWD_D":
@@ -65,7 +65,7 @@ class SoftmaxDriver(Driver):
         forward = reference(SoftmaxForward(plain, **op.parameters), {"src": src})
         return forward | {"diff_dst": nonzero_integers(rng, op.diff_dst, 4)}
 
-    def tolerance(self, op: Softmax, name: str, expected: np.ndarray) -> Tolerance:
+    def tolerance(self, op: SoftmaxOp, name: str, expected: np.ndarray) -> Tolerance:
         """A narrow output adds one rounding, and loses most of a long row's probabilities."""
         dtype, backward = op.descs[name].dtype, 4 if name == "diff_src" else 1
         if not DTYPES[dtype].is_float:

@@ -7,8 +7,19 @@ import numpy as np
 from primlib.bench.compare import EPSILON, Tolerance
 from primlib.bench.data import Arrays, nonzero_integers
 from primlib.bench.driver import Driver, in_place_fault, tensor
-from primlib.bench.options import DDT, INPLACE, Option, Values, dtype, number, one_each, optional_tag, several, tag
-from primlib.bench.problems import Problem, spell_dims
+from primlib.bench.parse.options import (
+    DDT,
+    INPLACE,
+    Option,
+    Values,
+    dtype,
+    number,
+    one_each,
+    optional_tag,
+    several,
+    tag,
+)
+from primlib.bench.parse.problems import Problem, spell_dims
 from primlib.bench.spelling import spell_options, spell_tag
 from primlib.primitives.sum import Sum
 

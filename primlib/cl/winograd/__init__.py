@@ -1,1 +1,1 @@
-"""Winograd's convolution: tiles of the image and the 3x3 weights are transformed so that fewer products remain."""
+"""The place where release 0.1.0 kept Winograd. Pickles of packed descriptors name it, so it must stay importable."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from primlib import extras
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.interop.onnx.model import Model
 from primlib.interop.onnx.reading import NEWEST_OPSET, onnx
+from primlib.runtime import extras
+from primlib.runtime.engine import Engine
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from primlib import extras
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.operators.table import MAX_TABLE, check_table
 from primlib.interop.onnx.reading import SMALL_TENSOR, onnx
+from primlib.runtime import extras
 
 _GROWING = ("Expand", "OneHot", "Pad", "Tile")  # the values of their inputs decide the size of their result
 

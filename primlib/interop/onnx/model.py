@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from primlib.arrays import as_array
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.graph import Program
-from primlib.graph.integers import has_f64
-from primlib.graph.nodes import MAX_DIMS
+from primlib.graph.ir import MAX_DIMS
+from primlib.graph.passes.integers import has_f64
 from primlib.interop.onnx.reading import read
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
 from primlib.interop.onnx.types import check_digits, numpy_type
+from primlib.runtime.arrays import as_array
+from primlib.runtime.engine import Engine
 
 MAX_PROGRAMS = 8  # each holds the weights in its own layouts
 MAX_SHAPING_INPUT = 64  # elements

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from primlib import extras
 from primlib.errors import InvalidArgument, Unimplemented
+from primlib.runtime import extras
 
 onnx = extras.load("onnx", extra="onnx")
 _inliner = extras.load("onnx.inliner", extra="onnx")

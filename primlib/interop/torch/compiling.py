@@ -8,10 +8,10 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from primlib import extras
-from primlib.engine import Engine
 from primlib.errors import InvalidArgument
 from primlib.interop.torch.segments import base_of, convert, is_supported, torch
+from primlib.runtime import extras
+from primlib.runtime.engine import Engine
 
 make_fx = extras.load("torch.fx.experimental.proxy_tensor", extra="torch").make_fx
 MAX_SHAPES = 8

@@ -10,7 +10,7 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.shapes import along, check_axis
+from primlib.graph.ops.movement import along, check_axis
 from primlib.primitives.norm import GroupNormForward
 
 Sizes = Sequence[int]

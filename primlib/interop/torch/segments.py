@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import primlib.graph as g
-from primlib import extras
-from primlib.engine import Engine
 from primlib.errors import Error, Unimplemented
 from primlib.interop.torch.operators import OPERATORS, SHAPED
+from primlib.runtime import extras
+from primlib.runtime.engine import Engine
 
 torch = extras.load("torch", extra="torch")
 TYPES = {torch.float32: "f32", torch.bool: "u8"}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 import primlib as pl
-from tests.cl.register_tile.devices import conv, planned, product_of, templates, widths
+from tests.cl.gemm_cpu.devices import conv, planned, product_of, templates, widths
 from tests.strategies import convs
 from tests.support import check
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib import expr as e
-from primlib.bench.grammar import expand
-from primlib.bench.verify import verify
-from primlib.cl.render import render
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.verify import verify
+from primlib.cl.codegen.render import render
 from primlib.primitives.axis import with_size
 from tests.cl.test_oclgrind import simulate
 from tests.strategies import layouts, shapes

@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given, settings
 
 import primlib as pl
-from primlib.bench.grammar import expand
-from primlib.bench.verify import verify, verify_repeatable
-from primlib.cl.rows import strips
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.verify import verify, verify_repeatable
+from primlib.cl.cores.rows import strips
 from tests import row_strategies
 from tests.cl.plans import variants
 from tests.support import check, run
 
 
 def launches_of(pd):
-    return sum(launch.template.startswith("rows/") for launch in pd._plan.launches)
+    return sum(launch.template.startswith("cores/rows/") for launch in pd._plan.launches)
 
 
 def verify_line(engine, line, suffix, launches=None):

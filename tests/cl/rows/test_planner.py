@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 
 import primlib as pl
+from primlib.cl.codegen.render import render
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.profiles import PROFILES
-from primlib.cl.render import render
-from primlib.planning import Declined
+from primlib.planning.require import Declined
 from tests import row_strategies
 
 D = pl.MemoryDesc

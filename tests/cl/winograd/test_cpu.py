@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import primlib as pl
-from primlib.bench.grammar import expand
-from primlib.cl.padding import all_launches
-from primlib.cl.render import render
-from primlib.cl.winograd import cpu, schedule
-from primlib.cl.winograd.gradient import winograd_gradient_cpu
-from primlib.cl.winograd.tiling import SIZES, Tiling
-from primlib.planning import Declined
+from primlib.bench.parse.grammar import expand
+from primlib.cl.codegen.render import render
+from primlib.cl.cores.padding import all_launches
+from primlib.cl.ops.conv.winograd import cpu, schedule
+from primlib.cl.ops.conv.winograd.gradient import winograd_gradient_cpu
+from primlib.cl.ops.conv.winograd.tiling import SIZES, Tiling
+from primlib.planning.require import Declined
 from tests.cl.plans import variants
 from tests.cl.winograd.problems import BOUND, conv, error
 from tests.support import run

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.cl.winograd.gradient import winograd_gradient_cpu
+from primlib.cl.ops.conv.winograd.gradient import winograd_gradient_cpu
 from tests.cl.winograd.problems import BOUND, conv, error
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import primlib as pl
 from primlib.bench.data import Arrays
-from primlib.bench.grammar import expand
+from primlib.bench.parse.grammar import expand
 from primlib.cl.device import Device
 from tools.comparison.sides import Side, random_inputs, tensors
 from tools.comparison.suite import Contest, Problem, Suite, layer_name

@@ -8,7 +8,7 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented, check_int
 from primlib.graph import Value
-from primlib.graph.shapes import check_axis, with_rank
+from primlib.graph.ops.movement import check_axis, with_rank
 from primlib.interop.onnx.operators.table import Context, layer, operator
 from primlib.primitives.norm import GroupNormForward, LayerNormForward
 

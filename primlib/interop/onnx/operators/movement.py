@@ -12,7 +12,7 @@ import primlib.graph as g
 from primlib.errors import InvalidArgument, check_int
 from primlib.expr import where
 from primlib.graph import Value
-from primlib.graph.shapes import along, check_axes, check_axis
+from primlib.graph.ops.movement import along, check_axes, check_axis
 from primlib.interop.onnx.operators.table import Context, Known, check_table, dims_of, layer, operator, view
 from primlib.interop.onnx.reading import array_of
 from primlib.primitives.axis import with_size

@@ -12,8 +12,8 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.maps import EXACT_IN_F32
-from primlib.graph.shapes import check_axes, check_axis
+from primlib.graph.ops.elementwise import EXACT_IN_F32
+from primlib.graph.ops.movement import check_axes, check_axis
 from primlib.interop.onnx.operators.elementwise import quotient, truncated
 from primlib.interop.onnx.operators.table import Context, operator
 from primlib.layout import MemoryDesc

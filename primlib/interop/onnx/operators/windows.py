@@ -12,7 +12,7 @@ import numpy as np
 import primlib.graph as g
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.graph import Value
-from primlib.graph.shapes import check_axes
+from primlib.graph.ops.movement import check_axes
 from primlib.interop.onnx.operators.table import Context, check_table, layer
 from primlib.layout import MemoryDesc
 from primlib.primitives.deconv import DeconvForward

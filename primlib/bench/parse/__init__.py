@@ -1,0 +1,1 @@
+"""Reading benchdnn's command lines, batch files and problem strings."""

@@ -1,0 +1,1 @@
+"""What the bench tool prints, saves and plots."""

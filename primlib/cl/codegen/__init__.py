@@ -1,0 +1,1 @@
+"""From a launch to OpenCL C: the templates' frame, loads and stores, epilogues and formulas."""

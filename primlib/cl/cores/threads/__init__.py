@@ -1,0 +1,1 @@
+"""How a kernel shares out its items among work-items or CPU threads."""

@@ -1,0 +1,172 @@
+"""Loading OpenCL, finding its devices, and describing them. Everything else takes `cl` from here."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from platform import machine
+from typing import Any, TypeVar
+
+from primlib.cl.device import Device
+from primlib.cl.driver import pocl
+from primlib.errors import DeviceError, Error, OutOfMemory, Refused
+
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # its caches crash on a folder that they cannot write
+
+import pyopencl as cl
+
+# Drivers that are often installed without an .icd file. The loader ignores those that are missing.
+VENDOR_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so", "libigdrcl.so")
+INSTALL_HINT = "install your GPU vendor's OpenCL driver, or for a CPU: apt install pocl-opencl-icd"
+_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x13B5: "arm", 0x1027F00: "apple"}
+_LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
+_RANK_COUNTS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_SIZE", "SLURM_NTASKS", "LOCAL_WORLD_SIZE")
+# How ptxas, and LLVM for AMD, say that a kernel is valid but too big.
+_TOO_BIG = re.compile(
+    r"uses too much \w+ data|register allocation failed|ran out of registers|local memory.*exceed", re.IGNORECASE
+)
+
+T = TypeVar("T")
+
+_loading = threading.Lock()
+_devices: tuple[Any, ...] | None = None
+_loaded = False
+_owners: weakref.WeakSet[Any] = weakref.WeakSet()
+forked = False  # whether this process is a fork of one that had loaded the drivers
+
+
+def _note_fork() -> None:
+    global forked
+    forked = _loaded
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_owners)))  # a reference that not even the exit drops
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_process() -> None:
+    """A driver's threads do not survive a fork, so any call that needs them would hang."""
+    if forked:
+        raise DeviceError('this process was forked after its parent loaded OpenCL; start workers with "spawn"')
+
+
+def keep_in_forks(owner: T) -> T:
+    """For what holds a driver's objects. A forked child never releases them, as that too could hang."""
+    _owners.add(owner)
+    return owner
+
+
+def find_devices(threads: int | None = None) -> tuple[Any, ...]:
+    """GPUs first, then CPUs. The first call loads the drivers, for a process that will compute on `threads` threads."""
+    global _devices, _loaded
+    check_process()
+    with _loading:
+        if _devices is None:
+            _loaded = True
+            with pocl.offering_folder() as offer, _variables(driver_settings(threads) | offer):
+                found = dict.fromkeys(_list_devices())  # a library that is named twice gives the same handles twice
+            _devices = tuple(sorted(found, key=lambda device: not device.type & cl.device_type.GPU))
+        return _devices
+
+
+def _list_devices() -> Iterator[Any]:
+    with contextlib.suppress(cl.Error):  # no platform at all is an error to the loader
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                for device in platform.get_devices():
+                    computes = device.type & (cl.device_type.GPU | cl.device_type.CPU)
+                    is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+                    if computes and device.available and device.compiler_available and not is_old:
+                        yield device
+
+
+def driver_settings(threads: int | None) -> dict[str, str]:
+    """Variables that the loader and the drivers read as they start, where the user has not chosen."""
+    settings = {}
+    if not any(name in os.environ for name in _LOADER_SETTINGS):
+        prefix = Path(sys.prefix)  # conda registers drivers here; Intel's wheel does too, but under a wrong path
+        local = [icd.read_text().strip() for icd in sorted(prefix.glob("etc/OpenCL/vendors/*.icd"))]
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join([*VENDOR_LIBRARIES, *local, str(prefix / "lib/libintelocl.so")])
+    # PoCL pins its thread i to core i, which is faster only for a process that has the whole machine.
+    has_siblings = any(os.environ.get(name, "1") != "1" for name in _RANK_COUNTS)
+    if min(usable_cores(), threads or usable_cores()) == os.cpu_count() and not has_siblings:
+        settings["POCL_AFFINITY"] = os.environ.get("POCL_AFFINITY", "1")
+    return settings
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def _variables(settings: dict[str, str]) -> Iterator[None]:
+    """Set variables for a while: a child process must not take them for the user's choice."""
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def describe(device: Any) -> Device:
+    is_cpu = not device.type & cl.device_type.GPU
+    lanes = device.native_vector_width_float if is_cpu else 1
+    registers = 16 if lanes < 16 and machine().lower() in ("x86_64", "amd64") else 32  # SSE and AVX2; AVX-512 and NEON
+    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+    capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if is_nvidia else 0
+    return Device(
+        name=device.name.strip(),
+        vendor="unknown" if is_cpu else _VENDORS.get(device.vendor_id, "unknown"),
+        is_cpu=is_cpu,
+        family="cpu" if is_cpu else "gpu",
+        compute_units=device.max_compute_units,
+        max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory=device.local_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        cache=device.global_mem_cache_size,
+        lanes=lanes,
+        vector_registers=registers if is_cpu else 0,
+        compute_capability=capability,
+        driver=f"{device.platform.name} {device.driver_version}",
+        has_f64="cl_khr_fp64" in device.extensions.split(),
+        max_parameters=device.max_parameter_size,
+    )
+
+
+def translate(error: Any, doing: str) -> Error:
+    """The library's error for one of pyopencl's."""
+    out_of_memory = error.code in (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+    return OutOfMemory(f"{doing}: {error}") if out_of_memory else _with_code(DeviceError, error, doing)
+
+
+def translate_refusal(error: Any, doing: str, source: str = "", build_log: str = "") -> Error:
+    """As `translate`, for a build or a launch. Only there does a lack of resources mean that a kernel is too big."""
+    status = cl.status_code
+    refused = error.code in (status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE, status.INVALID_WORK_ITEM_SIZE)
+    result = _with_code(Refused, error, doing) if refused or _TOO_BIG.search(str(error)) else translate(error, doing)
+    if isinstance(result, DeviceError):
+        result.source, result.build_log = source, build_log
+    return result
+
+
+def _with_code(kind: type[DeviceError], error: Any, doing: str) -> DeviceError:
+    result = kind(f"{doing}: {error}")
+    result.code = int(error.code)
+    return result
+
+
+def build_log(program: Any, context: Any) -> str:
+    with contextlib.suppress(cl.Error):
+        return program.get_build_info(context.devices[0], cl.program_build_info.LOG).strip()
+    return ""

@@ -1,0 +1,121 @@
+"""PoCL's files.
+
+PoCL writes each program's code to a folder, and loads it from there. As a cache that folder has no bound, and a damaged
+file or a full disk aborts the process. So PoCL gets a temporary folder and is told to keep nothing, and its binaries go
+to the disk cache like any other driver's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from primlib.errors import DeviceError
+from primlib.runtime.diskcache import cache_root
+
+PLATFORM = "Portable Computing Language"
+WIDE = 65535  # work-items along one axis from which PoCL generates different code
+ROOM = 16 * 2**20  # bytes that must be free before a build
+MAP_LIMIT = Path("/proc/sys/vm/max_map_count")
+_PREFIX = "primlib-pocl-"
+_BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
+_GENERIC = "0-0-0"  # the folder of a kernel's code for any launch
+
+folder: Path | None = None  # unless PoCL is absent, had started before, or was told by the user to keep its cache
+_builds, _linking = itertools.count(), threading.Lock()
+
+
+@contextlib.contextmanager
+def offering_folder() -> Iterator[dict[str, str]]:
+    """Around the start of the drivers. It gives the variables that make PoCL take the folder."""
+    global folder
+    keeps_cache = os.environ.get("POCL_CACHE_DIR") or os.environ.get("POCL_KERNEL_CACHE") == "1"
+    top = None if keeps_cache or os.name != "posix" else _temporary_folder()
+    yield {"POCL_CACHE_DIR": str(top / "programs"), "POCL_KERNEL_CACHE": "0"} if top else {}
+    if top and (top / "programs").exists():
+        folder = top / "programs"
+        weakref.finalize(tempfile, _remove, top, os.getpid())  # at the exit; unlike `atexit`, after the queues drain
+    elif top:
+        _remove(top, os.getpid())
+
+
+def _temporary_folder() -> Path | None:
+    """Locked for as long as the process lives."""
+    import fcntl
+
+    parents = [cache_root(), Path("/dev/shm")]
+    with contextlib.suppress(OSError):
+        parents.insert(0, Path(tempfile.gettempdir()))
+    for parent in sorted(parents, key=lambda parent: _free_bytes(parent) < ROOM):
+        with contextlib.suppress(OSError):
+            parent.mkdir(parents=True, exist_ok=True)
+            if not os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+                remove_abandoned(parent)
+                top = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
+                fcntl.flock(os.open(top, os.O_RDONLY), fcntl.LOCK_SH)
+                return Path(top)
+    return None
+
+
+def remove_abandoned(parent: Path) -> None:
+    """The folders of processes that were killed. One without `programs` may be about to be locked."""
+    import fcntl
+
+    for programs in parent.glob(f"{_PREFIX}*/programs"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(programs.parent, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(programs.parent)
+
+
+def _remove(top: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(top, ignore_errors=True)
+
+
+def _free_bytes(path: Path) -> int:
+    """On the disk that has this path, or would have it."""
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    return shutil.disk_usage(nearest).free
+
+
+def check_room() -> None:
+    """Before a build. PoCL aborts if it cannot write a kernel's code or map it, and 3.1 never unmaps any."""
+    if folder and (free := _free_bytes(folder)) < ROOM:
+        raise DeviceError(f"PoCL compiles in {folder}, which has {free} bytes free; it needs {ROOM}, or another TMPDIR")
+    with contextlib.suppress(OSError):
+        limit = int(MAP_LIMIT.read_text())
+        if next(_builds) >= limit // 8 and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.9 * limit:
+            raise DeviceError(f"PoCL's kernels have nearly used up this process's {limit} mappings; raise {MAP_LIMIT}")
+
+
+def skip_generic_code(kernel: str) -> None:
+    """Before asking for the binary of a kernel that has run.
+
+    PoCL would compile it a second time, for launches of any size. None will come: the source fixes the size of a group,
+    and the cache's key says whether the grid is `WIDE`. So the code that has run is put in that place too.
+    """
+    assert folder
+    with _linking, contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            codes = f"{folder}/{name}/{kernel}"
+            if name.startswith(_BUILT) and os.path.isdir(codes) and not os.path.exists(f"{codes}/{_GENERIC}"):
+                with contextlib.suppress(OSError, StopIteration):
+                    library = next(Path(codes).glob("*/*.so"))
+                    os.mkdir(f"{codes}/{_GENERIC}")
+                    os.link(library, f"{codes}/{_GENERIC}/{library.name}")
+
+
+def renamed(binary: bytes, identity: str) -> bytes:
+    """With its folder named after `identity`. PoCL tells programs apart by that name, which was random and short."""
+    name = "_" + hashlib.sha256(identity.encode()).hexdigest()[:15]
+    return re.sub(_BUILT.encode() + rb"\w{6}", name.encode(), binary, count=1)

@@ -1,0 +1,1 @@
+"""The primitives that are one formula: eltwise, map, binary, sum and PReLU."""

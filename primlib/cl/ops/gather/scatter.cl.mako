@@ -1,0 +1,11 @@
+## Gather's gradient. Each row has one owner, which adds that row's terms in order.
+## The coordinate along the axis is the owner's number.
+<%namespace name="sweep" file="/cores/elementwise/each.cl.mako"/>
+<%sweep:each sweeps="${plan}" args="part, step">
+  for (index_t term = 0; term < terms; ++term) {
+    const index_t index = ${io.read(indices, indices.at(step.coordinates))};
+    if (index < rows && index % ${part.domain.dims[part.details]} == ${step.coordinates[part.details]}) {
+      ${sweep.finish(part, step, io.load(diff_dst, diff_dst.at(step.coordinates), step.width, step.bounds))}
+    }
+  }
+</%sweep:each>

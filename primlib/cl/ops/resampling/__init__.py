@@ -1,0 +1,1 @@
+"""Resampling, forward and backward."""

@@ -1,4 +1,0 @@
-## Zeros for one dim's padding in a blocked layout.
-<%namespace name="walk" file="/include/walk.cl.mako"/>
-${walk.begin()}
-${io.write(*plan, "0")}

@@ -1,0 +1,1 @@
+"""The operations that users build a graph with."""

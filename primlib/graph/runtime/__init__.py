@@ -1,0 +1,1 @@
+"""From an optimised graph to launches on a device."""

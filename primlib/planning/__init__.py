@@ -1,0 +1,1 @@
+"""From an op descriptor to something that runs: implementations, dispatch, tuning and primitives."""

@@ -1,0 +1,1 @@
+"""Engines, memories and streams: where data lives and where work is queued."""
