@@ -6,8 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
-from primlib.cl.cores.rows.problem import COUNT, Fold, Rows, RowView, of_part
-from primlib.cl.ops.reductions import finished
+from primlib.cl.cores.rows.problem import COUNT, Fold, Rows, RowView, finished, of_part
 from primlib.cl.plan import Tensor, in_scratch
 from primlib.expr import Expr, equal, lift, maximum, not_equal, sqrt, variable, where
 from primlib.layout import MemoryDesc

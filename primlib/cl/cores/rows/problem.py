@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from primlib.attr import Attr
+from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.index import Index
 from primlib.cl.plan import Tensor
 from primlib.expr import Expr, maximum, minimum, variable, where
-from primlib.op import Descs
+from primlib.op import Descs, Op
 
 COUNT = variable("count")  # of the elements in a row
 
@@ -130,3 +132,10 @@ class Rows:
 def _variables(folds: Sequence[Fold], *outputs: Mapping[str, Expr]) -> list[str]:
     formulas = [*(fold.term for fold in folds), *(formula for output in outputs for formula in output.values())]
     return [name for formula in formulas for name in formula.variables()]
+
+
+def finished(op: Op, attr: Attr, descs: Descs, result: Expr) -> tuple[dict[str, Expr], list[RowView]]:
+    """dst after scales and post-ops, and their operands."""
+    epilogue = Epilogue.of(descs, attr, op=op)
+    views = [RowView(tensor, range(tensor.desc.ndim)) for tensor in epilogue.operands]
+    return {"dst": epilogue.formula.substitute(value=result)}, views
