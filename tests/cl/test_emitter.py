@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 import primlib as pl
+from primlib import plugin
 from primlib.cl.codegen.emitter import Emitter
 from primlib.cl.codegen.printer import literal
+from primlib.cl.codegen.render import render
 from primlib.cl.index import lanes, var
-from primlib.cl.plan import Tensor
+from primlib.cl.plan import Launch, Tensor
 from primlib.dtypes import DTYPES
+from primlib.expr import variable
 from tests.support import check, run
 
 D = pl.MemoryDesc
@@ -52,3 +55,27 @@ def test_an_operand_may_have_any_name(cpu_family):
     formula = pl.PostFormula(lambda value, **own: value + sum(own.values()), **dict.fromkeys(names, D((3, 1))))
     op = pl.Reduction(D((3, 5)), D((3, 1), strides=(2, 1)))
     check(pl.PrimitiveDesc(cpu_family, op, pl.Attr([formula])))
+
+
+def test_a_formula_is_named_after_its_job_and_its_type():
+    io, x = Emitter(aligned=False, conversion=None), variable("x")
+    calls = [io.apply("scale", x * factor, width, x="v") for factor, width in [(2, 8), (2, 1), (3, 8), (2, 8)]]
+    assert calls == ["scale_float8(v)", "scale(v)", "scale_2_float8(v)", "scale_float8(v)"]
+    assert list(io.functions) == ["scale_float8", "scale", "scale_2_float8"]
+
+
+def test_a_template_describes_its_tile_after_its_leading_comment():
+    text = """## Does nothing.
+<%def name="tile(rows)">
+  <%block filter="io.header">
+    Tile: ${rows} rows
+    % if rows > 1:
+    in registers.
+    % endif
+  </%block>
+</%def>
+${tile(plan)}
+${io.header("One more line.")}"""
+    source = render(Launch(plugin.template("described", text), 6, (Tensor("x", D((1,))),), (1,), (1,)), False)
+    assert source.startswith("// Does nothing.\n// Tile: 6 rows\n// in registers.\n// One more line.\n\ntypedef")
+    assert source.count("Tile") == 1

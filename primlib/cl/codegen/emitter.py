@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 
 from primlib.cl.codegen import printer
 from primlib.cl.codegen.epilogue import VALUE, Epilogue
@@ -34,9 +35,41 @@ class Emitter:
         self.aligned = aligned
         self.functions: dict[str, str] = {}
         self._conversion = conversion
-        self._formulas: dict[tuple[Expr, int], str] = {}
+        self.header_lines: list[str] = []
+        self._formulas: dict[Expr, str] = {}
 
-    vector, condition = staticmethod(vector), staticmethod(condition)
+    vector = staticmethod(vector)
+    condition = staticmethod(condition)
+
+    def header(self, text: str) -> str:
+        """Add `text` to the comment with which the source opens, and print nothing.
+
+        It describes the tile or the blocking. A size that the kernel takes as an argument must stay out of it, or
+        problems that could share a program would each get their own.
+        """
+        self.header_lines += [line.strip() for line in text.splitlines() if line.strip()]
+        return ""
+
+    def test(self, bounds: Bounds) -> str:
+        """The C test that all bounds hold. Unlike `condition`, it is never empty."""
+        return condition(bounds) or "true"
+
+    def guard(self, bounds: Bounds) -> str:
+        """The `if (...) ` that goes ahead of a statement, or nothing if the bounds always hold."""
+        test = condition(bounds)
+        return f"if ({test}) " if test else ""
+
+    def component(self, name: str, lane: int, width: int) -> str:
+        """One lane of the variable `name`, which is a scalar if `width` is 1."""
+        return name if width == 1 else f"{name}.s{lane:x}"
+
+    def components(self, name: str, width: int) -> list[str]:
+        """Each lane of the variable `name`."""
+        return [self.component(name, lane, width) for lane in range(width)]
+
+    def vector_of(self, kind: str, values: Iterable[object], form: str = "{}") -> str:
+        """A vector literal of the C type `kind`. Each lane is `form` with one of the values in place of `{}`."""
+        return f"({kind})({', '.join(form.format(value) for value in values)})"
 
     def real(self, width: int = 1) -> str:
         """The C type that the kernel computes in. "Floats" below are of this type."""
@@ -157,15 +190,23 @@ class Emitter:
         return self.apply("epilogue", epilogue.formula, width, value=value, **inputs)
 
     def apply(self, name: str, formula: Expr, width: int = 1, /, **values: str) -> str:
-        """A call of the formula on C expressions of `width` floats."""
+        """A call of the formula on C expressions of `width` floats. The function is `name`, or `name_float8`."""
         own = {node.op for node in formula.nodes() if node.op in OWN_FUNCTIONS and self._real == "float"}
+        name = self._formula_name(name, formula)
         formula = lowered(formula, **{op: self._function("fast", op, width) for op in sorted(own)})
-        if (formula, width) not in self._formulas:
-            while name in self.functions:
-                name += f"_x{width}"
-            self._formulas[formula, width] = name
+        if width > 1:
+            name += f"_{self.real(width)}"
+        if name not in self.functions:
             self.functions[name] = printer.function(name, formula, width, self._real)
-        return f"{self._formulas[formula, width]}({', '.join(values[variable] for variable in formula.variables())})"
+        return f"{name}({', '.join(values[variable] for variable in formula.variables())})"
+
+    def _formula_name(self, name: str, formula: Expr) -> str:
+        """The name that the formula got at its first use. Different formulas of one name are numbered."""
+        if formula not in self._formulas:
+            taken = {*self._formulas.values(), *self.functions}
+            candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+            self._formulas[formula] = next(candidate for candidate in candidates if candidate not in taken)
+        return self._formulas[formula]
 
     def any(self, tests: str, width: int) -> str:
         """Whether a comparison of vectors of 32-bit elements holds in some lane."""

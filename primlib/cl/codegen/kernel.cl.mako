@@ -1,6 +1,6 @@
 ## The frame around every template. Each tensor arrives as a buffer and a byte offset.
 % for line in header:
-//${line}
+// ${line}
 % endfor
 
 % if launch.real == "double":

@@ -28,7 +28,7 @@ def render(launch: Launch, aligned: bool) -> str:
     restrict = {name: "" if launch.in_place or name in launch.ordered else "restrict " for name in tensors}
     parameters = [f"{space} char *{restrict[name]}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
     source = TEMPLATES.get_template("codegen/kernel.cl.mako").render(
-        header=[line[2:] for line in takewhile(lambda line: line.startswith("##"), template.source.splitlines())],
+        header=[*_leading_comment(template.source), *io.header_lines],
         launch=launch,
         io=io,
         name=kernel_name(launch),
@@ -39,6 +39,11 @@ def render(launch: Launch, aligned: bool) -> str:
         real_widths=sorted(set(re.findall(r"\breal(\d*)\b", " ".join([body, *io.functions.values()])))),
     )
     return indented(source) if launch.template.startswith("plugin/") else simplified(source)
+
+
+def _leading_comment(text: str) -> list[str]:
+    lines = takewhile(lambda line: line.startswith("##"), text.splitlines())
+    return [line.removeprefix("##").removeprefix(" ") for line in lines]
 
 
 def _conversion(real: str, direction: str, dtype: str, width: int) -> str:
