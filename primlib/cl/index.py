@@ -1,9 +1,17 @@
 """Symbolic integer arithmetic for addresses.
 
-Planners compute with an `Index` as with an int, and templates print it as C. Divisions fold away where ranges allow,
-so a planner can read contiguity and alignment off the result, for any layout.
+A planner computes with an `Index` as it would with an int, and a template prints it as C. Each variable has a range,
+and divisions fold away where the ranges allow:
 
-In C every variable is the unsigned `index_t`. A negative coordinate wraps, so `x < size` checks both of its ends.
+    position = var("item") * 4 + lanes(4)     # item * 4 + lane, with 0 <= lane < 4
+    position // 4                             # item
+    position % 12                             # item % 3 * 4 + lane
+
+The planner can then read facts off the result, for any layout. The last index above is contiguous, because it grows by
+1 with the lane, and its first lane is a multiple of 4, so one aligned vector load serves it.
+
+In C every variable has the unsigned type `index_t`. A negative coordinate wraps around to a large one, so the single
+test `x < size` checks both ends of a range.
 """
 
 from __future__ import annotations
@@ -18,41 +26,53 @@ from typing import NamedTuple
 LANE = "lane"  # the variable that runs over a vector's components; it never reaches C
 
 
+# An index is a weighted sum of atoms. The values of an atom are 0 to `size` - 1, and `size` may be infinite.
+
+
 @dataclass(frozen=True)
 class _Variable:
+    """An `index_t` variable of the kernel."""
+
     name: str
-    size: float  # the values are 0 to size - 1
+    size: float
 
     def __str__(self) -> str:
         return self.name
 
 
 @dataclass(frozen=True)
-class _Digit:
-    """of / unit % radix. An infinite radix stands for no modulus."""
-
-    of: Index
-    unit: int
-    radix: float
-
-    @property
-    def size(self) -> float:
-        return self.radix if self.of.high == math.inf else min(self.radix, self.of.high // self.unit + 1)
-
-    def __str__(self) -> str:
-        return self.of.operand + f" / {self.unit}" * (self.unit > 1) + f" % {self.radix}" * (self.radix < math.inf)
-
-
-@dataclass(frozen=True)
 class _Argument(_Variable):
-    """A scalar of the launch. Nothing is ever concluded from its value, so the source does not depend on it."""
+    """A scalar argument of the launch. Nothing is concluded from its value, so the source does not depend on it."""
 
     value: int
 
 
 @dataclass(frozen=True)
+class _DigitOf:
+    """One digit of a number: `number / unit % radix`. An infinite radix stands for no modulus."""
+
+    number: Index
+    unit: int
+    radix: float
+
+    @property
+    def size(self) -> float:
+        if self.number.high == math.inf:
+            return self.radix
+        return min(self.radix, self.number.high // self.unit + 1)
+
+    def __str__(self) -> str:
+        text = self.number.operand
+        if self.unit > 1:
+            text += f" / {self.unit}"
+        if self.radix < math.inf:
+            text += f" % {self.radix}"
+        return text
+
+
+@dataclass(frozen=True)
 class _Operation:
-    """What does not fold: "^", or "*", "/" or "%" by something that is not a constant."""
+    """An operation that does not fold: "^", or "*", "/" or "%" by something that is not a constant."""
 
     left: Index
     symbol: str
@@ -60,42 +80,53 @@ class _Operation:
 
     @property
     def size(self) -> float:
-        return 1 << int(max(self.left.high, self.right.high)).bit_length() if self.symbol == "^" else math.inf
+        if self.symbol == "^":
+            return 1 << int(max(self.left.high, self.right.high)).bit_length()
+        return math.inf
 
     def __str__(self) -> str:
-        right = (
-            self.right.operand if self.symbol == "^" or isinstance(self.right._atom, _Variable) else f"({self.right})"
-        )
+        binds_tighter = self.symbol == "^" or isinstance(self.right._atom, _Variable)
+        right = self.right.operand if binds_tighter else f"({self.right})"
         return f"({self.left.operand} {self.symbol} {right})"
 
 
-_Atom = _Variable | _Digit | _Operation
+_Atom = _Variable | _DigitOf | _Operation
 _OPERATORS = {"^": operator.xor, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
 
 
 @dataclass(frozen=True)
 class Index:
-    """A constant plus a sum of atoms times coefficients."""
+    """An integer that a kernel computes: `constant` plus the sum of atom times factor over the `terms`.
+
+    `//` and `%` are meant for values that are not negative wherever the result is used.
+    """
 
     constant: int = 0
     terms: tuple[tuple[_Atom, int], ...] = ()
 
     def __add__(self, other: Index | int) -> Index:
         other = as_index(other)
+        constant = self.constant + other.constant
         if not other.terms:
-            return Index(self.constant + other.constant, self.terms)._joined()
+            return Index(constant, self.terms)._with_digits_joined()
         terms = dict(self.terms)
         for atom, factor in other.terms:
             terms[atom] = terms.get(atom, 0) + factor
-        return _sum(self.constant + other.constant, terms.items())._joined()
+        return _sum(constant, terms.items())._with_digits_joined()
 
-    def __mul__(self, factor: Index | int) -> Index:
-        if isinstance(factor, Index):  # term by term, so that lanes stay apart and alignment shows
-            products = ((_Operation(_of(a), "*", _of(b)), x * y) for a, x in self.terms for b, y in factor.terms)
-            return _sum(0, products) + self * factor.constant + Index(0, factor.terms) * self.constant
-        return _sum(self.constant * factor, ((atom, own * factor) for atom, own in self.terms))
+    def __mul__(self, other: Index | int) -> Index:
+        if not isinstance(other, Index):
+            return _sum(self.constant * other, ((atom, factor * other) for atom, factor in self.terms))
+        # Multiplying term by term keeps the lane in terms of its own, and leaves constant factors in sight.
+        products = [
+            (_Operation(_index_of(atom), "*", _index_of(other_atom)), factor * other_factor)
+            for atom, factor in self.terms
+            for other_atom, other_factor in other.terms
+        ]
+        return _sum(0, products) + self * other.constant + Index(0, other.terms) * self.constant
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
@@ -104,66 +135,93 @@ class Index:
         return self * -1 + other
 
     def __floordiv__(self, unit: Index | int) -> Index:
-        """Like `%`, this is meant for values that are not negative wherever the result is used."""
         if isinstance(unit, Index):
-            return _of(_Operation(self, "/", unit)) if unit.terms else self // unit.constant
-        for step in self._steps(unit):
-            whole, rest = self._split(step)
-            if rest.low >= 0 and rest.high < step:
-                return whole if step == unit else whole // (unit // step)
-        whole, rest = Index(0, self.terms)._split(unit)
-        if whole.terms and rest.low + self.constant >= 0:
-            return whole + (rest + self.constant) // unit
+            return _index_of(_Operation(self, "/", unit)) if unit.terms else self // unit.constant
+
+        # (4 a + b) / 8 is a / 2, if b is below 4.
+        for divisor in self._promising_divisors(unit):
+            quotient, rest = self._split(divisor)
+            if rest.low >= 0 and rest.high < divisor:
+                return quotient if divisor == unit else quotient // (unit // divisor)
+
+        # (8 a + b) / 8 is a + b / 8.
+        quotient, rest = Index(0, self.terms)._split(unit)
+        if quotient.terms and rest.low + self.constant >= 0:
+            return quotient + (rest + self.constant) // unit
+
+        # a % 16 / 8 is a / 8 % 2.
         atom = self._atom
-        if isinstance(atom, _Digit) and (atom.radix == math.inf or atom.radix % unit == 0):
-            return _digit(atom.of, atom.unit * unit, atom.radix / unit)
-        return _of(_Digit(self, unit, math.inf))
+        if isinstance(atom, _DigitOf) and (atom.radix == math.inf or atom.radix % unit == 0):
+            return _digit(atom.number, atom.unit * unit, atom.radix / unit)
+        return _index_of(_DigitOf(self, unit, math.inf))
 
     def __mod__(self, radix: Index | int) -> Index:
         if isinstance(radix, Index):
-            return _of(_Operation(self, "%", radix)) if radix.terms else self % radix.constant
-        for step in self._steps(radix):
-            whole, rest = self._split(step)
-            if rest.low >= 0 and rest.high < step:
-                return rest if step == radix else whole % (radix // step) * step + rest
-        whole, rest = self._split(radix)
-        if whole.terms and rest.low >= 0:
+            return _index_of(_Operation(self, "%", radix)) if radix.terms else self % radix.constant
+
+        # (4 a + b) % 8 is a % 2 * 4 + b, if b is below 4.
+        for divisor in self._promising_divisors(radix):
+            quotient, rest = self._split(divisor)
+            if rest.low >= 0 and rest.high < divisor:
+                return rest if divisor == radix else quotient % (radix // divisor) * divisor + rest
+
+        # (8 a + b) % 8 is b % 8.
+        quotient, rest = self._split(radix)
+        if quotient.terms and rest.low >= 0:
             return rest % radix
+
+        # a % 16 % 8 is a % 8.
         atom = self._atom
-        if isinstance(atom, _Digit) and (atom.radix == math.inf or atom.radix % radix == 0):
-            return _of(_Digit(atom.of, atom.unit, radix))
-        return _of(_Digit(self, 1, radix))
+        if isinstance(atom, _DigitOf) and (atom.radix == math.inf or atom.radix % radix == 0):
+            return _index_of(_DigitOf(atom.number, atom.unit, radix))
+        return _index_of(_DigitOf(self, 1, radix))
 
     def __xor__(self, other: Index) -> Index:
         if not self.terms and not other.terms:
             return Index(self.constant ^ other.constant)
-        return self if other == Index() else other if self == Index() else _of(_Operation(self, "^", other))
+        if other == Index():
+            return self
+        if self == Index():
+            return other
+        return _index_of(_Operation(self, "^", other))
 
     @cached_property
     def low(self) -> float:
+        """A value that the index never falls below. It may be minus infinity."""
         return self.constant + sum(factor * (atom.size - 1) for atom, factor in self.terms if factor < 0)
 
     @cached_property
     def high(self) -> float:
+        """A value that the index never exceeds. It may be infinity."""
         return self.constant + sum(factor * (atom.size - 1) for atom, factor in self.terms if factor > 0)
 
     @cached_property
     def variables(self) -> frozenset[str]:
+        """The names of the variables and launch arguments that the index depends on."""
         return frozenset(variable.name for variable in self._leaves)
 
     @property
     def arguments(self) -> dict[str, int]:
-        """The values of the launch's scalars among the variables."""
+        """The launch arguments that the index depends on, with their values."""
         return {variable.name: variable.value for variable in self._leaves if isinstance(variable, _Argument)}
 
-    @cached_property
-    def _leaves(self) -> frozenset[_Variable]:
-        return frozenset().union(*(_leaves(atom) for atom, _ in self.terms))
-
     def is_multiple_of(self, unit: int) -> bool:
-        return self._split(unit)[1] == Index()
+        """Whether the index is known to be a multiple of `unit` for all values of its variables."""
+        _, rest = self._split(unit)
+        return rest == Index()
+
+    def stride_along(self, name: str) -> int | None:
+        """How much the index grows when the variable `name` grows by 1, or None if that is not a constant."""
+        stride = 0
+        for atom, factor in self.terms:
+            if isinstance(atom, _Variable) and atom.name == name:
+                stride = factor
+            elif any(leaf.name == name for leaf in _leaves_of(atom)):
+                return None
+        return stride
 
     def substitute(self, **values: Index | int) -> Index:
+        """The index with these values in place of the variables of their names, all at once."""
         used = tuple((name, as_index(value)) for name, value in values.items() if name in self.variables)
         return _substituted(self, used) if used else self
 
@@ -172,12 +230,12 @@ class Index:
         return self.substitute(**{LANE: lane})
 
     def is_contiguous(self, width: int) -> bool:
-        """Whether a vector's components lie side by side."""
+        """Whether the components of a vector at this offset lie side by side."""
         return LANE not in (self - lanes(width)).variables
 
     @property
     def operand(self) -> str:
-        """As C that is safe to the left of `*`, `/` or `%`."""
+        """The index as C that is safe to the left of `*`, `/` or `%`."""
         return str(self) if self._atom or not self.terms else f"({self})"
 
     def __str__(self) -> str:
@@ -188,47 +246,64 @@ class Index:
 
     @cached_property
     def _hash(self) -> int:
-        """Not that of the text, which is the same for every value of a launch's scalars."""
+        """The text would be a poor hash, because it is the same for every value of the launch arguments."""
         return hash((self.constant, self.terms))
 
     @cached_property
     def _text(self) -> str:
-        parts = [(str(atom) + f" * {abs(factor)}" * (abs(factor) != 1), factor) for atom, factor in self.terms]
-        parts += [(str(abs(self.constant)), self.constant)] * bool(self.constant or not parts)
-        text = "".join(f" {'-' if sign < 0 else '+'} {part}" for part, sign in parts)
-        return text[3:] if text[1] == "+" else "0" + text
+        text = ""
+        for atom, factor in self.terms:
+            text += f" - {atom}" if factor < 0 else f" + {atom}"
+            if abs(factor) != 1:
+                text += f" * {abs(factor)}"
+        if self.constant or not self.terms:
+            text += f" - {-self.constant}" if self.constant < 0 else f" + {self.constant}"
+        return text.removeprefix(" + ") if text.startswith(" + ") else "0" + text
+
+    @cached_property
+    def _leaves(self) -> frozenset[_Variable]:
+        return frozenset().union(*(_leaves_of(atom) for atom, _ in self.terms))
 
     @property
     def _atom(self) -> _Atom | None:
-        return self.terms[0][0] if len(self.terms) == 1 and self.terms[0][1] == 1 and not self.constant else None
+        """The atom that the index consists of, if it is nothing more."""
+        if self.constant or len(self.terms) != 1:
+            return None
+        atom, factor = self.terms[0]
+        return atom if factor == 1 else None
 
-    def _steps(self, unit: int) -> list[int]:
+    def _promising_divisors(self, unit: int) -> list[int]:
         """The divisors of `unit` at which this index may split cleanly, largest first."""
-        steps = {math.gcd(unit, factor) for _, factor in self.terms} - {1}
-        return sorted(steps | {unit}, reverse=True)
+        divisors = {math.gcd(unit, factor) for _, factor in self.terms} - {1}
+        return sorted(divisors | {unit}, reverse=True)
 
     def _split(self, unit: int) -> tuple[Index, Index]:
-        """(whole, rest), with self = whole * unit + rest."""
-        whole = _sum(self.constant // unit, ((atom, own // unit) for atom, own in self.terms if own % unit == 0))
-        return whole, _sum(self.constant % unit, (term for term in self.terms if term[1] % unit))
+        """A quotient and a rest, such that the index is quotient * unit + rest. The rest may exceed `unit`."""
+        divisible = ((atom, factor // unit) for atom, factor in self.terms if factor % unit == 0)
+        others = ((atom, factor) for atom, factor in self.terms if factor % unit)
+        return _sum(self.constant // unit, divisible), _sum(self.constant % unit, others)
 
-    def _joined(self) -> Index:
-        """Turn neighbouring digits of one number, as in x / 7 * 7 + x % 7, back into one."""
-        for low, factor in self.terms:
-            if not isinstance(low, _Digit) or low.radix == math.inf:
+    def _with_digits_joined(self) -> Index:
+        """The index with neighbouring digits of one number, as in x / 7 * 7 + x % 7, turned back into one."""
+        for lower, factor in self.terms:
+            if not isinstance(lower, _DigitOf) or lower.radix == math.inf:
                 continue
-            for high in [atom for atom, other in self.terms if other == factor * low.radix]:
-                radix = high.radix if isinstance(high, _Digit) else math.inf
-                if _digit(low.of, low.unit * int(low.radix), radix) == _of(high):
-                    others = _sum(self.constant, (term for term in self.terms if term[0] not in (low, high)))
-                    joined = _digit(low.of, low.unit, low.radix * radix) * factor
-                    if len(joined.terms) < 2 or dict(joined.terms).keys().isdisjoint((low, high)):
-                        return others + joined
+            for upper, upper_factor in self.terms:
+                if upper_factor != factor * lower.radix:
+                    continue
+                upper_radix = upper.radix if isinstance(upper, _DigitOf) else math.inf
+                if _digit(lower.number, lower.unit * int(lower.radix), upper_radix) != _index_of(upper):
+                    continue
+                joined = _digit(lower.number, lower.unit, lower.radix * upper_radix) * factor
+                splits_again = len(joined.terms) > 1 and any(atom in (lower, upper) for atom, _ in joined.terms)
+                if not splits_again:
+                    others = (term for term in self.terms if term[0] not in (lower, upper))
+                    return _sum(self.constant, others) + joined
         return self
 
 
 class Bound(NamedTuple):
-    """0 <= index < limit. A limit given as text is a variable of the kernel."""
+    """The test 0 <= value < limit. A limit given as text is a C expression over the kernel's variables."""
 
     value: Index
     limit: int | str
@@ -237,24 +312,27 @@ class Bound(NamedTuple):
         return Bound(self.value.substitute(**values), self.limit)
 
     def at(self, lane: int) -> Bound:
+        """The bound for one component of a vector."""
         return Bound(self.value.at(lane), self.limit)
 
     @property
     def is_by_lane(self) -> bool:
+        """Whether the components of a vector can differ in the test."""
         return LANE in self.value.variables
 
 
 def var(name: str, size: float = math.inf) -> Index:
-    """The kernel's `index_t` variable `name`, whose values are below `size`."""
-    return _of(_Variable(name, size)) if size > 1 else Index()
+    """The kernel's `index_t` variable `name`, whose values are below `size`. With a size of 1 it is the constant 0."""
+    return _index_of(_Variable(name, size)) if size > 1 else Index()
 
 
 def argument(name: str, value: int) -> Index:
-    """The launch's scalar `name`."""
-    return _of(_Argument(name, math.inf, value))
+    """The launch's scalar argument `name`, which has this value in the launch that is being planned."""
+    return _index_of(_Argument(name, math.inf, value))
 
 
 def lanes(width: int) -> Index:
+    """The number of a component in a vector of `width`. An offset that depends on it describes a vector access."""
     return var(LANE, width)
 
 
@@ -263,18 +341,21 @@ def as_index(value: Index | int) -> Index:
 
 
 def unravel(number: Index, sizes: Sequence[Index | int]) -> list[Index]:
-    """Row-major digits. The leading one has no modulus, so the source does not depend on its size."""
-    places = [position for position, size in enumerate(sizes) if isinstance(size, Index) or size > 1]
-    digits = [Index()] * len(sizes)
+    """The row-major coordinates of element `number` in an array of these sizes.
+
+    The leading coordinate has no modulus, so the source does not depend on the leading size.
+    """
+    axes = [axis for axis, size in enumerate(sizes) if isinstance(size, Index) or size > 1]
+    coordinates = [Index()] * len(sizes)
     unit: Index | int = 1
-    for position in reversed(places):
-        digits[position] = number // unit if position == places[0] else number // unit % sizes[position]
-        unit *= sizes[position]
-    return digits
+    for axis in reversed(axes):
+        coordinates[axis] = number // unit if axis == axes[0] else number // unit % sizes[axis]
+        unit *= sizes[axis]
+    return coordinates
 
 
 def condition(bounds: Iterable[Bound]) -> str:
-    """The C test that all bounds hold; empty if they always do."""
+    """The C test that all bounds hold. It is empty if they always do, and "false" if one never does."""
     tests = []
     for value, limit in bounds:
         if value.high < 0 or (isinstance(limit, int) and value.low >= limit):
@@ -289,12 +370,13 @@ def ceil_div(size: int, unit: int) -> int:
     return -(-size // unit)
 
 
-def _of(atom: _Atom) -> Index:
+def _index_of(atom: _Atom) -> Index:
     return Index(0, ((atom, 1),))
 
 
 def _sum(constant: int, terms: Iterable[tuple[_Atom, int]]) -> Index:
-    kept = [term for term in terms if term[1]]
+    """An index in its one spelling: no factor is 0, and the largest factors come first."""
+    kept = [(atom, factor) for atom, factor in terms if factor]
     if len(kept) > 1:
         kept.sort(key=lambda term: (-term[1], str(term[0])))
     return Index(constant, tuple(kept))
@@ -305,20 +387,23 @@ def _digit(number: Index, unit: int, radix: float) -> Index:
 
 
 @lru_cache(4096)
-def _substituted(index: Index, pairs: tuple[tuple[str, Index], ...]) -> Index:
-    total, values = Index(index.constant), dict(pairs)
+def _substituted(index: Index, replacements: tuple[tuple[str, Index], ...]) -> Index:
+    values = dict(replacements)
+    total = Index(index.constant)
     for atom, factor in index.terms:
         if isinstance(atom, _Variable):
-            part = values.get(atom.name) or _of(atom)
-        elif isinstance(atom, _Digit):
-            part = _digit(atom.of.substitute(**values), atom.unit, atom.radix)
+            value = values.get(atom.name) or _index_of(atom)
+        elif isinstance(atom, _DigitOf):
+            value = _digit(atom.number.substitute(**values), atom.unit, atom.radix)
         else:
-            part = _OPERATORS[atom.symbol](atom.left.substitute(**values), atom.right.substitute(**values))
-        total += part * factor
+            value = _OPERATORS[atom.symbol](atom.left.substitute(**values), atom.right.substitute(**values))
+        total += value * factor
     return total
 
 
-def _leaves(atom: _Atom) -> frozenset[_Variable]:
+def _leaves_of(atom: _Atom) -> frozenset[_Variable]:
     if isinstance(atom, _Variable):
         return frozenset([atom])
-    return atom.of._leaves if isinstance(atom, _Digit) else atom.left._leaves | atom.right._leaves
+    if isinstance(atom, _DigitOf):
+        return atom.number._leaves
+    return atom.left._leaves | atom.right._leaves

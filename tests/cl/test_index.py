@@ -169,3 +169,10 @@ def test_divisions_fold_where_ranges_allow():
     assert not (position % 6).is_contiguous(4)
     assert condition([Bound(lanes(4), 4)]) == ""
     assert condition([Bound(lanes(4) + 4, 4)]) == "false"
+
+
+def test_a_stride_is_read_off_only_where_it_is_constant():
+    i, j = var("i"), var("j")
+    index = i * 12 + j // 3 * 5 + 7
+    assert [index.stride_along(name) for name in "ijk"] == [12, None, 0]
+    assert (i * argument("size", 4)).stride_along("i") is None

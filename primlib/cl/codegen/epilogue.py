@@ -1,7 +1,15 @@
-"""What happens to a finished sum on its way to memory: scales, bias, post-ops and conversion."""
+"""The epilogue is what happens to a finished result on its way to memory: scales, bias, post-ops and conversion.
+
+All of it is one formula. An int8 matmul with scales on both factors, a bias and a ReLU has the epilogue
+
+    dst = relu(value * src_scales * weights_scales + bias)
+
+where `value` is the kernel's sum, and each other name is a tensor that is read at dst's coordinates.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from primlib.attr import Attr
@@ -17,7 +25,7 @@ VALUE = variable("value")
 
 @dataclass(frozen=True)
 class Epilogue:
-    """output = formula, over `value` and the elements at the same coordinates of the tensors that it names."""
+    """The output is `formula`, over `value` and the tensors that it names, all at the output's coordinates."""
 
     output: Tensor
     formula: Expr = VALUE
@@ -33,41 +41,61 @@ class Epilogue:
         op: Op | None = None,
         dequantizes: bool = False,
     ) -> Epilogue:
-        """`formula` with its inputs dequantized, times the other inputs' scales, plus the bias, through `attr`.
+        """The epilogue of the argument `output`, for a kernel whose own result is `formula`.
 
-        A bias of rank 1 runs along the channels. Those other scales need `op` to place them. What cannot be applied
-        after a sum is declined, unless the kernel `dequantizes` its factors as it loads them.
+        The steps are, in order:
+        1. Each input that `formula` names is dequantized: it loses its zero point and takes its scale.
+        2. The scales of the other inputs, such as a product's factors, multiply the result. It takes `op` to place them
+           along the output. Scales and zero points that cannot wait until a sum is finished are declined, unless the
+           kernel `dequantizes` its factors as it loads them.
+        3. The bias is added. A bias of rank 1 runs along the channels.
+        4. The post-ops of `attr` follow, and then the output's own scale and zero point.
         """
-        descs, rank = {"dst": descs[output], **descs}, descs[output].ndim
-        tensors = {argument: spread_tensor(descs, attr, argument) for argument in attr.quants}
-        if op and op.scales_result:  # it has the shape of src, so any mask will do
-            read, formula = ["src"], attr.dequantized("src", formula)
+        descs = {"dst": descs[output], **descs}
+        quantization = {argument: spread_tensor(descs, attr, argument) for argument in attr.quants}
+
+        if op and op.scales_result:  # the result has the shape of src, so any mask will do
+            dequantized = ["src"]
+            formula = attr.dequantized("src", formula)
         else:
-            read = formula.variables()
-            formula = formula.substitute(**{name: attr.dequantized(name) for name in read})
-        for argument, (name, quant) in attr.quants.items():
-            if name == "dst" or name in read:
+            dequantized = formula.variables()
+            formula = formula.substitute(**{name: attr.dequantized(name) for name in dequantized})
+
+        for argument, (owner, quant) in attr.quants.items():
+            if owner == "dst" or owner in dequantized:
                 continue
-            if argument.endswith("_scales") and op and (late := late_scales(op, descs, attr, name)):
-                tensors[argument], formula = late, formula * variable(argument)
+            scales = late_scales(op, descs, attr, owner) if op and argument.endswith("_scales") else None
+            if scales:
+                quantization[argument] = scales
+                formula = formula * variable(argument)
             else:
                 require(dequantizes, f"{argument} has mask {quant.mask}; needs only scales that apply to a whole sum")
-        formula = formula + variable("bias") if "bias" in descs else formula
+
+        if "bias" in descs:
+            formula = formula + variable("bias")
         formula = attr.apply(VALUE).substitute(value=formula, dst=variable(output))
+
         names = [name for name in formula.variables() if name not in ("value", output)]
-        operands = tuple(tensors.get(name) or Tensor(name, _with_rank(descs[name], rank)) for name in names)
+        rank = descs[output].ndim
+        operands = tuple(quantization.get(name) or Tensor(name, _with_rank(descs[name], rank)) for name in names)
         return Epilogue(Tensor(output, descs[output], writes=True), formula, operands)
 
     @property
     def reads_output(self) -> bool:
+        """Whether the formula needs the output's old value, as a sum post-op does."""
         return self.output.name in self.formula.variables()
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (*self.operands, self.output)
 
+    def map_tensors(self, change: Callable[[Tensor], Tensor]) -> Epilogue:
+        """The same formula, with `change(tensor)` in place of each operand and of the output."""
+        return Epilogue(change(self.output), self.formula, tuple(map(change, self.operands)))
+
 
 def _with_rank(desc: MemoryDesc, ndim: int) -> MemoryDesc:
+    """An operand with the output's rank. One of rank 1, a bias, becomes 1 x C x 1 x ... x 1."""
     if desc.ndim == ndim:
         return desc
     return MemoryDesc((1, *desc.dims, *[1] * (ndim - 2)), desc.dtype, strides=[desc.offset([1])] * ndim)

@@ -1,4 +1,8 @@
-"""Cheaper arithmetic for formulas. A CPU's driver does not fuse products across statements, nor inside its own exp."""
+"""Rewrites a formula with cheaper arithmetic.
+
+A CPU's driver fuses no multiply with an add across statements, and neither does its own `exp`. So formulas ask for
+`fma` by name, and call the functions of fast_math.cl.mako in place of the driver's.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +10,31 @@ from collections import Counter
 
 from primlib.expr import Expr, call
 
-OWN_FUNCTIONS = ("exp", "expm1", "pow", "rint")  # in arithmetic.cl.mako
+OWN_FUNCTIONS = ("exp", "expm1", "pow", "rint")  # the operations that fast_math.cl.mako has
 
 
 def lowered(formula: Expr, **functions: str) -> Expr:
-    """With an fma for each sum of a product that has no other use, and `functions` in place of those operations."""
+    """The formula with an fma for each sum of a product that has no other use.
+
+    `functions` gives the name of the C function to call in place of an operation, as in `exp="exp_fast8"`.
+    """
     nodes = formula.nodes()
     uses = Counter(arg for node in nodes for arg in node.args)
-    new: dict[Expr, Expr] = {}
+    rewritten: dict[Expr, Expr] = {}
     for node in nodes:
-        args = tuple(new[arg] for arg in node.args)
-        products = [i for i, arg in enumerate(node.args) if arg.op == "mul" and uses[arg] == 1]
-        if node.op in ("add", "sub") and products:
-            new[node] = _fused(node.op, args, products[-1])
+        args = tuple(rewritten[arg] for arg in node.args)
+        fusable = [side for side, arg in enumerate(node.args) if arg.op == "mul" and uses[arg] == 1]
+        if node.op in ("add", "sub") and fusable:
+            rewritten[node] = _fused(node.op, args, product_side=fusable[-1])
         else:
-            new[node] = Expr(functions.get(node.op, node.op), args, node.text)
-    return new[formula]
+            rewritten[node] = Expr(functions.get(node.op, node.op), args, node.text)
+    return rewritten[formula]
 
 
-def _fused(op: str, args: tuple[Expr, ...], product: int) -> Expr:
-    (a, b), other = args[product].args, args[1 - product]
+def _fused(op: str, args: tuple[Expr, ...], product_side: int) -> Expr:
+    """The sum or difference of two arguments as one fma. The product is the left one (side 0) or the right one."""
+    a, b = args[product_side].args
+    other = args[1 - product_side]
     if op == "add":
         return call("fma", a, b, other)
-    return call("fma", -a, b, other) if product else call("fma", a, b, -other)
+    return call("fma", a, b, -other) if product_side == 0 else call("fma", -a, b, other)

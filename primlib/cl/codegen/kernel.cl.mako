@@ -10,7 +10,7 @@ typedef ${launch.index_type} index_t;
 % for width in real_widths:
 typedef ${launch.real}${width} real${width};
 % endfor
-% for function in io.functions.values():
+% for function in functions:
 
 ${function}
 % endfor
@@ -19,8 +19,8 @@ kernel __attribute__((reqd_work_group_size(${group})))
 void ${name}(
 ${",\n".join(parameters)}
 ) {
-% for tensor, pointer in pointers:
-  ${pointer}${tensor} = (${pointer})(${tensor}_buffer + ${tensor}_offset);
+% for tensor, pointer_type in pointer_types.items():
+  ${pointer_type}${tensor} = (${pointer_type})(${tensor}_buffer + ${tensor}_offset);
 % endfor
 ${body}
 }

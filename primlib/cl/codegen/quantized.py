@@ -1,4 +1,8 @@
-"""Where a kernel finds scales and zero points, and whether they can wait until a sum is finished."""
+"""Finds a kernel's scales and zero points, and tells whether they can wait until a sum is finished.
+
+A scale that is the same for all terms of a sum is *late*: the epilogue applies it once. A zero point, or a scale that
+changes along the sum, must be applied to each element as it is loaded, which is a `Dequantization`.
+"""
 
 from __future__ import annotations
 
@@ -13,31 +17,32 @@ from primlib.quant import arrangement
 
 def spread_tensor(descs: Descs, attr: Attr, argument: str) -> Tensor:
     """The scales or zero points in `argument`, addressed by the coordinates of the tensor that they belong to."""
-    name, quant = attr.quants[argument]
-    dims = descs[name].dims
-    return Tensor(argument, arrangement(quant, dims), groups=quant.group_sizes(len(dims)) if quant.groups else ())
+    owner, quant = attr.quants[argument]
+    dims = descs[owner].dims
+    groups = quant.group_sizes(len(dims)) if quant.groups else ()
+    return Tensor(argument, arrangement(quant, dims), groups=groups)
 
 
 def late_scales(op: Op, descs: Descs, attr: Attr, name: str) -> Tensor | None:
-    """The scales of a factor, addressed by the output's coordinates, if they are the same for all terms of a sum."""
+    """The scales of the factor `name`, addressed by the output's coordinates, or None if they change along a sum."""
     dims = op.output_scale_dims(name, attr.scales[name].spread(op.descs[name].dims))
     return Tensor(f"{name}_scales", MemoryDesc(dims, descs[f"{name}_scales"].dtype)) if dims else None
 
 
 @dataclass(frozen=True)
 class Dequantization:
-    """What must be applied to a factor's elements before they are multiplied. Both take the factor's coordinates."""
+    """The tensors to apply to a factor's elements before they are multiplied. Both take the factor's coordinates."""
 
     zero_points: Tensor | None = None
     scales: Tensor | None = None
 
     @staticmethod
     def of(op: Op, descs: Descs, attr: Attr, name: str) -> Dequantization:
-        is_early = name in attr.scales and not late_scales(op, descs, attr, name)
-        return Dequantization(
-            spread_tensor(descs, attr, f"{name}_zero_points") if name in attr.zero_points else None,
-            spread_tensor(descs, attr, f"{name}_scales") if is_early else None,
-        )
+        """The dequantization of the factor `name`. It leaves late scales to the epilogue."""
+        has_early_scales = name in attr.scales and not late_scales(op, descs, attr, name)
+        zero_points = spread_tensor(descs, attr, f"{name}_zero_points") if name in attr.zero_points else None
+        scales = spread_tensor(descs, attr, f"{name}_scales") if has_early_scales else None
+        return Dequantization(zero_points, scales)
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

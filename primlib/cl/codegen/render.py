@@ -1,44 +1,78 @@
-"""From a launch to OpenCL C."""
+"""Turns a launch into OpenCL C: its template gives the kernel's body, and kernel.cl.mako the function around it."""
 
 from __future__ import annotations
 
 import functools
 import re
 from itertools import takewhile
+from typing import NamedTuple
 
 from primlib.cl.codegen.emitter import STORAGE, Emitter
+from primlib.cl.codegen.printer import vector
 from primlib.cl.codegen.templates import TEMPLATES
 from primlib.cl.codegen.tidy import indented, simplified
-from primlib.cl.plan import Launch
+from primlib.cl.plan import Launch, Tensor
+
+
+class HelperSpec(NamedTuple):
+    """Which variant of a helper function a def of convert.cl.mako is to print."""
+
+    name: str  # of the C function, such as `f16_to_float8`
+    dtype: str  # the elements' type; for `fast`, the operation
+    width: int
+    real: str  # the C type that the kernel computes in
+
+    @property
+    def suffix(self) -> str:
+        """What follows a type's name in C: the width, or nothing for a scalar."""
+        return vector("", self.width)
+
+    @property
+    def storage(self) -> str:
+        """The C type of one element in memory."""
+        return STORAGE[self.dtype]
 
 
 def kernel_name(launch: Launch) -> str:
-    """The template's folder and file, as in `gemm_gpu_fma`."""
+    """The kernel is named after its template's folder and file, as in `gemm_gpu_fma`."""
     path = launch.template.removesuffix(".cl.mako").removeprefix("cores/")
     return "_".join(path.split("/")[-2:])
 
 
 def render(launch: Launch, aligned: bool) -> str:
-    """The comment with which a template starts becomes the source's header. A plug-in's text is only indented."""
-    io = Emitter(aligned, functools.partial(_conversion, launch.real), launch.real)
+    """The source of the launch's kernel. With `aligned`, it assumes that each tensor starts at a multiple of 64 bytes.
+
+    The source opens with the template's leading `##` comment, and then with what the template gave to `io.header`.
+    """
+    io = Emitter(aligned, functools.partial(_helper_source, launch.real), launch.real)
     tensors = {tensor.name: tensor for tensor in launch.tensors}
     template = TEMPLATES.get_template(launch.template)
     body = template.render(plan=launch.plan, io=io, **tensors)
-    spaces = {name: "global" if tensor.writes else "global const" for name, tensor in tensors.items()}
-    restrict = {name: "" if launch.in_place or name in launch.ordered else "restrict " for name in tensors}
-    parameters = [f"{space} char *{restrict[name]}{name}_buffer, ulong {name}_offset" for name, space in spaces.items()]
+
+    parameters = [_tensor_parameters(launch, tensor) for tensor in tensors.values()]
+    parameters += [f"index_t {name}" for name in launch.scalars]
     source = TEMPLATES.get_template("codegen/kernel.cl.mako").render(
         header=[*_leading_comment(template.source), *io.header_lines],
         launch=launch,
-        io=io,
-        name=kernel_name(launch),
+        real_widths=_real_widths(body, *io.functions.values()),
+        functions=io.functions.values(),
         group=", ".join(map(str, (*launch.group, 1, 1)[:3])),
-        parameters=parameters + [f"index_t {name}" for name in launch.scalars],
-        pointers=[(name, f"{spaces[name]} {io.storage(tensor)} *") for name, tensor in tensors.items()],
+        name=kernel_name(launch),
+        parameters=parameters,
+        pointer_types={name: f"{_address_space(tensor)} {io.storage(tensor)} *" for name, tensor in tensors.items()},
         body=body,
-        real_widths=sorted(set(re.findall(r"\breal(\d*)\b", " ".join([body, *io.functions.values()])))),
     )
-    return indented(source) if launch.template.startswith("plugin/") else simplified(source)
+    is_plugin = launch.template.startswith("plugin/")  # its author's text is kept as written
+    return indented(source) if is_plugin else simplified(source)
+
+
+def _address_space(tensor: Tensor) -> str:
+    return "global" if tensor.writes else "global const"
+
+
+def _tensor_parameters(launch: Launch, tensor: Tensor) -> str:
+    restrict = "" if launch.in_place or tensor.name in launch.ordered else "restrict "
+    return f"{_address_space(tensor)} char *{restrict}{tensor.name}_buffer, ulong {tensor.name}_offset"
 
 
 def _leading_comment(text: str) -> list[str]:
@@ -46,6 +80,11 @@ def _leading_comment(text: str) -> list[str]:
     return [line.removeprefix("##").removeprefix(" ") for line in lines]
 
 
-def _conversion(real: str, direction: str, dtype: str, width: int) -> str:
-    template = TEMPLATES.get_template("codegen/convert.cl.mako").get_def(direction)
-    return template.render(dtype, STORAGE.get(dtype), width if width > 1 else "", real).strip()
+def _real_widths(*texts: str) -> list[str]:
+    """The suffixes of the types `real`, `real2`, `real4`... that the texts use, each of which needs a typedef."""
+    return sorted(set(re.findall(r"\breal(\d*)\b", " ".join(texts))))
+
+
+def _helper_source(real: str, function: str, dtype: str, width: int) -> str:
+    spec = HelperSpec(vector(f"{dtype}_{function}", width), dtype, width, real)
+    return TEMPLATES.get_template("codegen/convert.cl.mako").get_def(function).render(spec).strip()

@@ -1,6 +1,7 @@
 ## Frees every share of the next launch, whose threads then claim one each.
 
-## Defines `thread`, the number of this work-group's share. With `claims`, it is the first free one from the core's on.
+## Numbers this work-group's share. If the launch has `claims`, that is the first free share from the core's number on.
+## Reads: claims. Defines: thread.
 <%def name="thread()">
   uint thread = (uint)get_group_id(0);
   % if "claims" in context.keys():

@@ -1,6 +1,8 @@
 <%namespace name="affinity" file="/cores/threads/affinity.cl.mako"/>
 
-## The caller's body for each of this thread's items, which are rows of `steps`. What depends on `row` alone is hoisted.
+## Runs the caller's body for each item of this thread's share. The items form rows of `steps`, and there is a loop
+## for each level, so that the compiler hoists what depends on the row alone.
+## Reads: items. Defines: thread, first_item, end_item, and for the body row, step.
 <%def name="share(steps)">
   ${affinity.thread()}
   const index_t first_item = (ulong)thread * items / get_num_groups(0);

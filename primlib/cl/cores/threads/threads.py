@@ -1,41 +1,50 @@
-"""Memory-bound work on a CPU. A work-item is a thread, which takes an equal share of the items in one piece."""
+"""Launches memory-bound work on a CPU. A work-item is a thread, which takes an equal share of the items."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.threads.affinity import with_affinity
+from primlib.cl.cores.threads.affinity import gains_from_affinity, with_affinity
 from primlib.cl.device import Device
 from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
 
-GROUPS = 8  # for each compute unit, so that a thread that wakes late or is slowed holds up nobody
-LINE_BYTES = 64  # of a cache
+SHARES_PER_CORE = 8  # so that a thread that wakes late or is slowed holds up nobody
+LINE_BYTES = 64  # the size of a cache line
 
 
 def launch_threads(
     template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device
 ) -> tuple[Launch, ...]:
-    """The template goes through its share with `threads.share` from include/threads.cl.mako.
+    """The launches for a template that loops over its items with the def `share` of threads.cl.mako.
 
-    Tensors that the cores' caches may hold get one fixed share for each core.
+    If the cores' caches may hold the tensors, each core gets one fixed share. Otherwise there are more, smaller shares.
     """
     grid = (min(items, device.compute_units),)
     launch = Launch(template, plan, tuple(tensors), grid, (1,), {"items": items}, wide=True)
-    fixed = with_affinity(launch, device=device)
-    return fixed if len(fixed) > 1 else (replace(launch, grid=(min(items, GROUPS * device.compute_units),)),)
+    if gains_from_affinity(launch, device):
+        return with_affinity(launch, device=device)
+    return (replace(launch, grid=(min(items, SHARES_PER_CORE * device.compute_units),)),)
 
 
-def stretches(name: str, length: int, unit: int) -> Iterator[tuple[str, Index, int]]:
-    """For a variable that counts units along a run: the test, start and size of the whole ones, then of the rest."""
+class Stretch(NamedTuple):
+    """The units of a run that have the same size, and so can share their code."""
+
+    test: str  # C that tells whether the current unit is one of them
+    start: Index  # of the current unit, in elements
+    size: int
+
+
+def stretches(name: str, length: int, unit: int) -> Iterator[Stretch]:
+    """A run of `length` elements as its whole units, and then the short one. The C variable `name` counts the units."""
     whole, rest = divmod(length, unit)
     if whole:
-        yield f"{name} < {whole}", var(name, whole) * unit, unit
+        yield Stretch(f"{name} < {whole}", var(name, whole) * unit, unit)
     if rest:
-        yield f"{name} == {whole}", Index(whole * unit), rest
+        yield Stretch(f"{name} == {whole}", Index(whole * unit), rest)
 
 
 def exceeds_cache(tensors: Iterable[Tensor], device: Device, share: float = 1) -> bool:
@@ -44,5 +53,10 @@ def exceeds_cache(tensors: Iterable[Tensor], device: Device, share: float = 1) -
 
 
 def streaming(epilogue: Epilogue) -> Epilogue:
-    """With stores that bypass the cache. The kernel must fill each line of the output at once, with whole vectors."""
-    return epilogue if epilogue.reads_output else replace(epilogue, output=replace(epilogue.output, streams=True))
+    """The epilogue with stores that bypass the cache, unless it reads its output, which brings the lines in anyway.
+
+    The kernel must fill each cache line of the output at once, with whole vectors.
+    """
+    if epilogue.reads_output:
+        return epilogue
+    return replace(epilogue, output=replace(epilogue.output, streams=True))

@@ -1,4 +1,5 @@
-## The work-item's number, and the exit for those past the end or, given their `bounds`, in a layout's padding.
+## Numbers the work-item. It returns if it is past the end or if `bounds` fail, as they do in a layout's padding.
+## Reads: items. Defines: item.
 <%def name="begin(bounds=())">
   const index_t item = get_global_id(0);
   if (item >= items) return;
@@ -7,7 +8,8 @@
   % endif
 </%def>
 
-## Nested loops around the caller's body, which runs where `bounds` hold.
+## Nested loops around the caller's body, which runs where `bounds` hold. `counts` maps each counter to its end.
+## Reads: the variables in `bounds`. Defines: the counters, for the body.
 <%def name="loops(counts, bounds=())">
   % for name, count in counts.items():
   for (index_t ${name} = 0; ${name} < ${count}; ++${name})
@@ -20,7 +22,8 @@
   }
 </%def>
 
-## A loop that the compiler must unroll, so that arrays indexed by it stay in registers.
+## The head of a loop that the compiler must unroll, so that arrays indexed by its counter stay in registers.
+## Reads: nothing. Defines: the counter `name`, for the statement that follows.
 <%def name="unrolled(name, count)">
   #pragma unroll
   for (index_t ${name} = 0; ${name} < ${count}; ++${name})\

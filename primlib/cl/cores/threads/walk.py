@@ -1,4 +1,4 @@
-"""One work-item for each vector of a tensor, in memory order, so that neighbours touch neighbouring bytes."""
+"""Gives each vector of a tensor a work-item, in memory order, so that neighbours touch neighbouring bytes."""
 
 from __future__ import annotations
 
@@ -29,26 +29,33 @@ def from_digits(desc: MemoryDesc, values: Sequence[Index]) -> tuple[Index, ...]:
 
 
 def outside_padding(desc: MemoryDesc, coordinates: Sequence[Index]) -> tuple[Bound, ...]:
-    return tuple(Bound(at, size) for at, size, padded in zip(coordinates, desc.dims, desc.padded_dims) if size < padded)
+    """The bounds that hold where the coordinates name an element, and not the padding of a blocked layout."""
+    dims = zip(coordinates, desc.dims, desc.padded_dims)
+    return tuple(Bound(coordinate, size) for coordinate, size, padded in dims if size < padded)
 
 
 @dataclass(frozen=True)
 class Walk:
-    """A template starts with `walk.begin()` from include/walk.cl.mako, which defines `item`."""
+    """Where each work-item is in a tensor. The template starts with `begin` of walk.cl.mako, which defines `item`."""
 
-    width: int
+    width: int  # the elements of one work-item
     items: int
-    coordinates: tuple[Index, ...]  # of `item` and the lane
+    coordinates: tuple[Index, ...]  # as functions of `item` and the lane
     bounds: tuple[Bound, ...]  # these exclude a layout's padding, and the lanes past the end
-    whole_bounds: tuple[Bound, ...]  # enough for every item but the last
+    whole_bounds: tuple[Bound, ...]  # these exclude only the padding, which is enough for every item but the last
 
     @staticmethod
     def over(desc: MemoryDesc, width: int = 1) -> Walk:
-        position, count = var("item") * width + lanes(width), math.prod(desc.padded_dims)
+        """The walk over a tensor's elements and padding, `width` at a time."""
+        count = math.prod(desc.padded_dims)
+        position = var("item") * width + lanes(width)
         coordinates = from_digits(desc, unravel(position, [digit.size for digit in desc.digits]))
-        bounds = outside_padding(desc, coordinates)
-        tail = [Bound(position, f"items * {width} - {-count % width}")] if count % width else []
-        return Walk(width, ceil_div(count, width), coordinates, (*bounds, *tail), bounds)
+        whole_bounds = outside_padding(desc, coordinates)
+        bounds = whole_bounds
+        if count % width:
+            spare_lanes = -count % width
+            bounds += (Bound(position, f"items * {width} - {spare_lanes}"),)
+        return Walk(width, ceil_div(count, width), coordinates, bounds, whole_bounds)
 
     def launch(
         self,
@@ -60,6 +67,7 @@ class Walk:
         in_place: bool = False,
         group: int = 256,
     ) -> Launch:
+        """A launch with a work-item for each item. Their number is the argument `items`, and not in the source."""
         group = min(group, device.max_group)
         scalars = {"items": self.items, **(scalars or {})}
         return Launch(template, plan, tensors, (ceil_div(self.items, group),), (group,), scalars, in_place)
