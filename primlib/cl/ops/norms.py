@@ -1,4 +1,4 @@
-"""Batch, layer, RMS and group normalization, as rows."""
+"""Batch, layer, RMS and group normalization, as row problems. A row is the elements that share a mean and variance."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
-from primlib.cl.cores.rows.problem import COUNT, Fold, Rows, RowView, finished, of_part
+from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowProblem, RowView, of_part, with_epilogue
 from primlib.cl.plan import Tensor, in_scratch
 from primlib.expr import Expr, equal, lift, maximum, not_equal, sqrt, variable, where
 from primlib.layout import MemoryDesc
@@ -14,122 +14,186 @@ from primlib.op import Descs
 from primlib.primitives.axis import with_size
 from primlib.primitives.norm import STATISTICS, GroupNorm, Norm, NormBackward, NormForward
 
-_SRC, _DIFF_DST = variable("src"), variable("diff_dst")
+_SRC = variable("src")
 
 
-def norm_forward(op: NormForward, attr: Attr, descs: Descs) -> list[Rows]:
-    folds, statistics = ([], {name: variable(name) for name in STATISTICS}) if op.global_stats else _moments(op)
-    result = _centred(op, statistics["mean"]) * _scaled(descs, _inverse_deviation(op, statistics["variance"]))
-    for name in ("shift", "src_1"):
-        result = result + variable(name) if name in descs else result
-    outputs, operands = finished(op, attr, descs, where(result < 0, 0, result) if op.is_rectified else result)
-    outputs |= {"workspace": where(result <= 0, 0, 1)} if "workspace" in descs else {}
-    saved = {name: formula for name, formula in statistics.items() if name in descs and folds}
-    return [Rows.of(descs, op.rows, folds, saved, outputs, [*_views(op, descs), *operands])]
+def norm_forward(op: NormForward, attr: Attr, descs: Descs) -> list[RowProblem]:
+    folds: list[Fold] = []
+    per_row = {}
+    if op.global_stats:
+        statistics = {name: variable(name) for name in STATISTICS}
+    else:
+        folds, statistics = _statistics(op)
+        per_row = {name: formula for name, formula in statistics.items() if name in descs}
+
+    inverse_deviation = _inverse_deviation(op, statistics["variance"])
+    gain = _times_scale(descs, inverse_deviation)
+    result = _centred(op, statistics["mean"]) * gain
+    for addend in ("shift", "src_1"):
+        if addend in descs:
+            result += variable(addend)
+    dst, operands = with_epilogue(op, attr, descs, where(result < 0, 0, result) if op.is_rectified else result)
+    per_element = {"dst": dst}
+    if "workspace" in descs:
+        per_element["workspace"] = where(result <= 0, 0, 1)
+
+    views = [*_views(op, descs), *operands]
+    labels = {"centre": statistics["mean"], "gain": gain, "inverse_deviation": inverse_deviation}
+    return [RowProblem.of(descs, op.rows, folds, per_row=per_row, per_element=per_element, views=views, labels=labels)]
 
 
-def norm_backward(op: NormBackward, attr: Attr, descs: Descs) -> list[Rows]:
-    gradients = _Gradients(op, descs)
-    if op.rows == gradients.channels:
-        return gradients.by_channel()
-    has_images = isinstance(op, GroupNorm) and op.src.size
-    return gradients.by_image() if has_images and gradients.weights else gradients.apart()
+def norm_backward(op: NormBackward, attr: Attr, descs: Descs) -> list[RowProblem]:
+    gradients = _NormGradients(op, descs)
+    if op.rows == gradients.channel_counts:
+        return gradients.where_rows_are_channels()
+    if isinstance(op, GroupNorm) and op.src.size and gradients.weight_outputs:
+        return gradients.through_plane_sums()
+    return gradients.with_column_sums()
 
 
 @dataclass(frozen=True)
-class _Gradients:
-    """All of them come from two sums: `total`, of diff_dst, and `moment`, of diff_dst times the centred src.
+class _NormGradients:
+    """Three ways to arrange the gradients of a norm.
 
-    The weights need those over a channel, and diff_src needs them over a row, with diff_dst times the scale.
+    All the gradients come from two sums: the `total` of diff_dst, and its `moment`, which is the sum of diff_dst times
+    the centred src. The gradients of the shift and the scale need these over each channel. That of src needs them over
+    each row, with diff_dst multiplied by the scale.
     """
 
     op: NormBackward
     descs: Descs
 
     @property
-    def channels(self) -> tuple[int, ...]:
-        return with_size([1] * self.op.src.ndim, self.op.channel_axis, self.op.src.dims[self.op.channel_axis])
+    def channel_counts(self) -> tuple[int, ...]:
+        """The `counts` of a problem whose rows are the channels."""
+        axis = self.op.channel_axis
+        return with_size([1] * self.op.src.ndim, axis, self.op.src.dims[axis])
 
     @property
-    def weights(self) -> list[str]:
+    def weight_outputs(self) -> list[str]:
         return [name for name in ("diff_scale", "diff_shift") if name in self.descs]
 
     @property
-    def incoming(self) -> Expr:
-        return where(not_equal(variable("workspace"), 0), _DIFF_DST, 0) if self.op.is_rectified else _DIFF_DST
+    def gradient(self) -> Expr:
+        """The gradient that reaches the normalization: diff_dst, after it has gone back through the ReLU."""
+        diff_dst = variable("diff_dst")
+        return where(not_equal(variable("workspace"), 0), diff_dst, 0) if self.op.is_rectified else diff_dst
 
     @property
     def centred(self) -> Expr:
         return _centred(self.op, variable("mean"))
 
     @property
-    def inverse(self) -> Expr:
+    def inverse_deviation(self) -> Expr:
         return _inverse_deviation(self.op, variable("variance"))
 
-    def by_channel(self) -> list[Rows]:
-        """A row is a channel, so one pass serves all."""
-        total, moment = self._sums(self.incoming)
-        inner = self._through_statistics(self.incoming, total.value / COUNT, moment.value / COUNT)
-        outputs = {"diff_src": inner * _scaled(self.descs, self.inverse), "diff_src_1": self.incoming}
-        outputs = {name: formula for name, formula in outputs.items() if name in self.descs}
-        sums = {"diff_scale": where(equal(COUNT, 0), 0, moment.value * self.inverse), "diff_shift": total.value}
-        saved = {name: sums[name] for name in self.weights}
-        return [Rows.of(self.descs, self.op.rows, [total, moment], saved, outputs, _views(self.op, self.descs))]
+    def where_rows_are_channels(self) -> list[RowProblem]:
+        """One problem, as for batch normalization. The scale is constant in a row, so the same sums serve all."""
+        total, moment = self._sums(self.gradient)
+        gain = _times_scale(self.descs, self.inverse_deviation)
+        corrected, labels = self._corrected(self.gradient, total.result / ROW_LENGTH, moment.result / ROW_LENGTH)
+        per_element = {"diff_src": corrected * gain}
+        if "diff_src_1" in self.descs:
+            per_element["diff_src_1"] = self.gradient
+        weight_gradients = {
+            "diff_scale": where(equal(ROW_LENGTH, 0), 0, moment.result * self.inverse_deviation),
+            "diff_shift": total.result,
+        }
+        problem = RowProblem.of(
+            self.descs,
+            self.op.rows,
+            [total, moment],
+            per_row={name: weight_gradients[name] for name in self.weight_outputs},
+            per_element=per_element,
+            views=_views(self.op, self.descs),
+            labels={"gain": gain, **labels},
+        )
+        return [problem]
 
-    def apart(self) -> list[Rows]:
-        """With sums of their own for the weights."""
-        scaled, views = _scaled(self.descs, self.incoming), _views(self.op, self.descs)
+    def with_column_sums(self) -> list[RowProblem]:
+        """One problem for diff_src, as for layer normalization, with sums of their own for the weights."""
+        views = _views(self.op, self.descs)
+        scaled = _times_scale(self.descs, self.gradient)
         total, moment = self._sums(scaled)
-        inner = self._through_statistics(scaled, total.value / COUNT, moment.value / COUNT)
-        data = Rows.of(self.descs, self.op.rows, [total, moment], {}, {"diff_src": inner * self.inverse}, views)
-        weights = self._weights(self.descs, self.incoming, self.incoming * self.centred, views)
-        return [replace(data, crosswise=weights if self.weights else None)]
+        corrected, labels = self._corrected(scaled, total.result / ROW_LENGTH, moment.result / ROW_LENGTH)
+        outputs = {"diff_src": corrected * self.inverse_deviation}
+        data = RowProblem.of(self.descs, self.op.rows, [total, moment], per_element=outputs, views=views, labels=labels)
+        if not self.weight_outputs:
+            return [data]
+        weights = self._weight_gradients(self.descs, self.gradient, self.gradient * self.centred, views)
+        return [replace(data, column_sums=weights)]
 
-    def by_image(self) -> list[Rows]:
-        """The sums of each image's channels are small tensors, from which those of channels and of groups follow."""
-        op, small = self.op, (*self.op.src.dims[:2], *self.op.rows[2:])
-        shapes = {"totals": small[:2], "moments": small[:2], "mean_total": op.rows[:2], "mean_moment": op.rows[:2]}
-        held = in_scratch(shapes, "f64" if "f64" in op.features() else "f32")
-        views = [*_views(op, self.descs), *(_spread(op, tensor, (0, 1)) for tensor in held.values())]
-        sums = self._sums(self.incoming)
-        images = Rows.of(self.descs, small, sums, {f"{fold.name}s": fold.value for fold in sums}, views=views)
-        descs, count = {"totals": MemoryDesc(small), **self.descs}, math.prod(op.extents)
-        weights = self._weights(descs, variable("totals"), variable("moments"), views)
-        folds = [replace(fold, term=_scaled(descs, variable(f"{fold.name}s"))) for fold in sums]
-        means = Rows.of(descs, op.rows, folds, {f"mean_{fold.name}": fold.value / count for fold in folds}, views=views)
-        inner = self._through_statistics(_scaled(descs, self.incoming), variable("mean_total"), variable("mean_moment"))
-        return [images, weights, means, Rows.of(self.descs, small, [], {}, {"diff_src": inner * self.inverse}, views)]
+    def through_plane_sums(self) -> list[RowProblem]:
+        """Four problems for group normalization, of which only the first and the last read the large tensors.
+
+        The first takes the two sums over each plane, which is one channel of one image. The second adds those up over
+        the images, for the weights. The third averages them over each group, and the last computes diff_src.
+        """
+        op = self.op
+        plane_counts = (*op.src.dims[:2], *op.rows[2:])
+        shapes = dict.fromkeys(("plane_total", "plane_moment"), op.src.dims[:2])
+        shapes |= dict.fromkeys(("group_total", "group_moment"), op.rows[:2])
+        scratch = in_scratch(shapes, "f64" if "f64" in op.features() else "f32")
+        views = _views(op, self.descs) + [_view_along(op, tensor, (0, 1)) for tensor in scratch.values()]
+        plane_total, plane_moment, group_total, group_moment = map(variable, shapes)
+
+        total, moment = self._sums(self.gradient)
+        sums = {"plane_total": total.result, "plane_moment": moment.result}
+        planes = RowProblem.of(self.descs, plane_counts, [total, moment], per_row=sums, views=views)
+
+        small_descs = {"plane_total": MemoryDesc(plane_counts), **self.descs}  # the first is what rows divide
+        weights = self._weight_gradients(small_descs, plane_total, plane_moment, views)
+
+        total = Fold("total", "sum", _times_scale(self.descs, plane_total))
+        moment = Fold("moment", "sum", _times_scale(self.descs, plane_moment))
+        group_size = math.prod(op.extents)
+        means = {"group_total": total.result / group_size, "group_moment": moment.result / group_size}
+        groups = RowProblem.of(small_descs, op.rows, [total, moment], per_row=means, views=views)
+
+        corrected, labels = self._corrected(_times_scale(self.descs, self.gradient), group_total, group_moment)
+        outputs = {"diff_src": corrected * self.inverse_deviation}
+        data = RowProblem.of(self.descs, plane_counts, per_element=outputs, views=views, labels=labels)
+        return [planes, weights, groups, data]
 
     def _sums(self, gradient: Expr) -> tuple[Fold, Fold]:
         return Fold("total", "sum", gradient), Fold("moment", "sum", gradient * self.centred)
 
-    def _through_statistics(self, gradient: Expr, mean_total: Expr, mean_moment: Expr) -> Expr:
+    def _corrected(self, gradient: Expr, mean_total: Expr, mean_moment: Expr) -> tuple[Expr, dict[str, Expr]]:
+        """The gradient less what flows back through the mean and the variance, and labels for its pieces."""
+        slope = mean_moment * self.inverse_deviation * self.inverse_deviation
+        labels = {"inverse_deviation": self.inverse_deviation, "mean_gradient": mean_total, "slope": slope}
         if self.op.global_stats:
-            return gradient
-        gradient = gradient - mean_total if self.op.is_centred else gradient
-        return gradient - self.centred * (mean_moment * self.inverse * self.inverse)
+            return gradient, labels
+        if self.op.is_centred:
+            gradient -= mean_total
+        return gradient - self.centred * slope, labels
 
-    def _weights(self, descs: Descs, total: Expr, moment: Expr, views: list[RowView]) -> Rows:
+    def _weight_gradients(self, descs: Descs, total_term: Expr, moment_term: Expr, views: list[RowView]) -> RowProblem:
+        """The problem that sums these terms over each channel."""
         folds = {
-            "diff_scale": Fold("for_scale", "sum", moment * self.inverse),
-            "diff_shift": Fold("for_shift", "sum", total),
+            "diff_scale": Fold("scale_sum", "sum", moment_term * self.inverse_deviation),
+            "diff_shift": Fold("shift_sum", "sum", total_term),
         }
-        saved = {name: folds[name].value for name in self.weights}
-        return Rows.of(descs, self.channels, list(folds.values()), saved, views=views)
+        outputs = {name: folds[name].result for name in self.weight_outputs}
+        return RowProblem.of(descs, self.channel_counts, list(folds.values()), per_row=outputs, views=views)
 
 
-def _moments(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
-    """The variance is taken around the mean. That of a split row adds the spread of its parts' means."""
-    count = maximum(COUNT, 1)
+def _statistics(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
+    """The folds that a forward norm needs, and the formulas of the mean and the variance.
+
+    The variance takes a second pass, around the mean, because a difference of two large sums would lose its digits.
+    """
+    length = maximum(ROW_LENGTH, 1)
     if not op.is_centred:
         squares = Fold("squares", "sum", _SRC * _SRC)
-        return [squares], {"mean": lift(0), "variance": squares.value / count}
+        return [squares], {"mean": lift(0), "variance": squares.result / length}
     total = Fold("total", "sum", _SRC)
-    mean = total.value / count
-    apart = of_part(total.value) / of_part(COUNT) - mean
-    regrouped = of_part(variable("squares")) + of_part(COUNT) * apart * apart
-    squares = Fold("squares", "sum", (_SRC - mean) * (_SRC - mean), regrouped)
-    return [total, squares], {"mean": mean, "variance": squares.value / count}
+    mean = total.result / length
+    # A part's squares are around the part's own mean. Around the row's, each grows by the square of the difference.
+    difference = of_part(total.result) / of_part(ROW_LENGTH) - mean
+    recentred = of_part(variable("squares")) + of_part(ROW_LENGTH) * difference * difference
+    squares = Fold("squares", "sum", (_SRC - mean) * (_SRC - mean), part_term=recentred)
+    return [total, squares], {"mean": mean, "variance": squares.result / length}
 
 
 def _centred(op: Norm, mean: Expr) -> Expr:
@@ -140,17 +204,18 @@ def _inverse_deviation(op: Norm, variance: Expr) -> Expr:
     return 1 / sqrt(variance + op.epsilon)
 
 
-def _scaled(descs: Descs, value: Expr) -> Expr:
+def _times_scale(descs: Descs, value: Expr) -> Expr:
     return value * variable("scale") if "scale" in descs else value
 
 
 def _views(op: Norm, descs: Descs) -> list[RowView]:
-    axes = dict.fromkeys(STATISTICS, tuple(op.statistics_axes) or (0,))
-    axes |= dict.fromkeys(("scale", "shift", "diff_scale", "diff_shift"), (op.channel_axis,))
-    return [_spread(op, Tensor(name, descs[name]), axes[name]) for name in axes if name in descs]
+    """The views of the statistics and the weights, which have fewer dims than src."""
+    dims = dict.fromkeys(STATISTICS, tuple(op.statistics_axes) or (0,))
+    dims |= dict.fromkeys(("scale", "shift", "diff_scale", "diff_shift"), (op.channel_axis,))
+    return [_view_along(op, Tensor(name, descs[name]), dims[name]) for name in dims if name in descs]
 
 
-def _spread(op: Norm, tensor: Tensor, axes: tuple[int, ...]) -> RowView:
-    """Evenly over these axes of src."""
-    groups = tuple(max(1, op.src.dims[axis] // max(1, size)) for axis, size in zip(axes, tensor.desc.dims))
-    return RowView(replace(tensor, groups=groups), axes)
+def _view_along(op: Norm, tensor: Tensor, dims: tuple[int, ...]) -> RowView:
+    """The view of a tensor along these dims of src. Where it is shorter, neighbours in src share an element."""
+    groups = tuple(max(1, op.src.dims[dim] // max(1, size)) for dim, size in zip(dims, tensor.desc.dims))
+    return RowView(replace(tensor, groups=groups), dims)

@@ -1,30 +1,43 @@
-"""Softmax, as rows."""
+"""Softmax and log-softmax, as row problems. A row runs along the op's axis."""
 
 from __future__ import annotations
 
 import math
 
 from primlib.attr import Attr
-from primlib.cl.cores.rows.problem import Fold, Rows, finished, of_part
+from primlib.cl.cores.rows.problem import Fold, RowProblem, of_part, with_epilogue
 from primlib.expr import equal, exp, log, variable, where
 from primlib.op import Descs
 from primlib.primitives.axis import with_size
 from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
 
-_SRC, _DST, _DIFF_DST = map(variable, ("src", "dst", "diff_dst"))
+
+def softmax_forward(op: SoftmaxForward, attr: Attr, descs: Descs) -> list[RowProblem]:
+    """The row's maximum is subtracted ahead of `exp`, so that nothing overflows. A NaN spreads through the sum."""
+    src = variable("src")
+    maximum = Fold("maximum", "max_skipping_nan", src)
+    shift = where(equal(maximum.result, -math.inf), 0, maximum.result)  # a part that is all -inf adds 0, and not NaN
+    # As in online softmax, a part's sum is rescaled from the part's own maximum to that of the row.
+    rescaled_sum = of_part(variable("exp_sum")) * exp(of_part(maximum.result) - shift)
+    exp_sum = Fold("exp_sum", "sum", exp(src - shift), part_term=rescaled_sum)
+
+    log_sum = log(exp_sum.result)
+    inverse_sum = 1 / exp_sum.result
+    result = src - shift - log_sum if op.is_log else exp_sum.term * inverse_sum
+    dst, operands = with_epilogue(op, attr, descs, result)
+    counts = with_size(op.src.dims, op.axis, 1)
+    labels = {"shift": shift, "log_sum": log_sum, "inverse_sum": inverse_sum}
+    return [RowProblem.of(descs, counts, [maximum, exp_sum], per_element={"dst": dst}, views=operands, labels=labels)]
 
 
-def softmax_forward(op: SoftmaxForward, attr: Attr, descs: Descs) -> list[Rows]:
-    peak = Fold("peak", "peak", _SRC)
-    level = where(equal(peak.value, -math.inf), 0, peak.value)  # a part that is all -inf adds 0, and not NaN
-    regrouped = of_part(variable("total")) * exp(of_part(peak.value) - level)
-    total = Fold("total", "sum", exp(_SRC - level), regrouped)
-    result = _SRC - level - log(total.value) if op.is_log else total.term * (1 / total.value)
-    dst, operands = finished(op, attr, descs, result)
-    return [Rows.of(descs, with_size(op.src.dims, op.axis, 1), [peak, total], per_element=dst, views=operands)]
-
-
-def softmax_backward(op: SoftmaxBackward, attr: Attr, descs: Descs) -> list[Rows]:
-    total = Fold("total", "sum", _DIFF_DST if op.is_log else _DIFF_DST * _DST)
-    result = _DIFF_DST - exp(_DST) * total.value if op.is_log else _DST * (_DIFF_DST - total.value)
-    return [Rows.of(descs, with_size(op.dst.dims, op.axis, 1), [total], per_element={"diff_src": result})]
+def softmax_backward(op: SoftmaxBackward, attr: Attr, descs: Descs) -> list[RowProblem]:
+    dst = variable("dst")
+    diff_dst = variable("diff_dst")
+    if op.is_log:
+        total = Fold("total", "sum", diff_dst)
+        diff_src = diff_dst - exp(dst) * total.result
+    else:
+        total = Fold("total", "sum", diff_dst * dst)
+        diff_src = dst * (diff_dst - total.result)
+    counts = with_size(op.dst.dims, op.axis, 1)
+    return [RowProblem.of(descs, counts, [total], per_element={"diff_src": diff_src})]

@@ -1,77 +1,97 @@
-## The digits of `number`, innermost first. `sizes` maps each digit's name to its size.
-<%def name="digits(number, sizes)">
-  <% quotient = number %>
-  % for name, size in sizes.items():
-  const index_t ${name} = ${quotient if loop.last else f"{quotient} % {size}"};
-  <% quotient += f" / {size}" %>
+## The defs that every template of the rows core uses. `plan` is a RowKernel.
+
+## Declares an index for each name in `digits`.
+## Reads: the number that they are digits of, and the sizes of its axes. Defines: the names in `digits`.
+<%def name="declare_digits(digits)">
+  % for name, value in digits.items():
+  const index_t ${name} = ${value};
   % endfor
 </%def>
 
-## One piece of a Cut.
-<%def name="piece(name)">
-  const index_t ${name}_begin = ${name}_piece * ${name}_share;
-  const index_t ${name}_end = ${name}_piece + 1 == ${name}_pieces ? ${name}s : ${name}_begin + ${name}_share;
+## Finds the range of one chunk of a Partition. `axis` is row, segment or column.
+## Reads: <axis>s, <axis>_chunk, <axis>_chunks, <axis>_chunk_size. Defines: <axis>_begin, <axis>_end.
+<%def name="chunk_range(axis)">
+  const index_t ${axis}_begin = ${axis}_chunk * ${axis}_chunk_size;
+  const index_t ${axis}_end = ${axis}_chunk + 1 == ${axis}_chunks ? ${axis}s : ${axis}_begin + ${axis}_chunk_size;
 </%def>
 
-## The rows and the part of them that `unit` stands for. Its innermost digit is `first`, below `size`.
-<%def name="locate(first, size)">
-  <% sizes = {first: size} | {name: f"{name}_size" for name in plan.outer_kept} %>
-  % if plan.parts:
-  ${digits("unit", sizes | {"part": ""})}
-  ${digits("part", {"step_piece": "step_pieces", "run_piece": ""})}
-  ${piece("run")}
-  ${piece("step")}
+## Finds the rows of a task, and the segments and columns that it covers.
+## Reads: task. Defines: row or row_chunk, batch_<n>, part, segment_begin, segment_end, column_begin, column_end.
+<%def name="locate_task()">
+  ${declare_digits(plan.task_digits)}
+  % if plan.split:
+  ${chunk_range("segment")}
+  ${chunk_range("column")}
   % else:
-  ${digits("unit", sizes)}
-  const index_t run_begin = 0, run_end = runs, step_begin = 0, step_end = steps;
+  % if plan.segment_axes:
+  const index_t segment_begin = 0, segment_end = segments;
+  % endif
+  const index_t column_begin = 0, column_end = columns;
   % endif
 </%def>
 
-<%def name="each_run()">
-  % if plan.outer_reduced:
-  for (index_t run = run_begin; run < run_end; ++run)
+## Runs the caller's body for each segment of the task.
+## Reads: segment_begin, segment_end. Defines: segment_<n>.
+<%def name="each_segment()">
+  % if plan.segment_axes:
+  for (index_t segment = segment_begin; segment < segment_end; ++segment)
   % endif
   {
-    ${digits("run", {name: f"{name}_size" for name in plan.outer_reduced})}
+    ${declare_digits(plan.segment_digits)}
     ${caller.body()}
   }
 </%def>
 
-<%def name="identity(fold, width)">(${io.real(width)})(${io.literal(fold.identity)})</%def>
+## Prints a vector of the value that a fold starts from.
+## Reads: nothing.
+<%def name="identity(fold)">(${io.real(plan.width)})(${io.literal(fold.identity)})</%def>
 
-<%def name="merge(fold, into, value, width)">
-  ${into} = ${io.apply(f"merge_{fold.kind}", fold.merge, width, a=into, b=value)};
-</%def>
-
-## Lane by lane, since Oclgrind takes the `.lo` and `.hi` of some vectors for uninitialised.
-<%def name="half(vector, start, width)">(${io.real(width)})(${", ".join(f"{vector}.s{start + i:x}" for i in range(width))})</%def>
-
-## The row's value of a fold, from the lanes of `lanes_<name>`.
-<%def name="merge_lanes(fold)">
-  <% whole, width = f"lanes_{fold.name}", plan.width %>
-  % while width > plan.row_width:
-  <% width //= 2 %>
-  ${io.real(width)} lanes${width}_${fold.name} = ${half(whole, 0, width)};
-  ${merge(fold, f"lanes{width}_{fold.name}", capture(half, whole, width, width), width)}
-  <% whole = f"lanes{width}_{fold.name}" %>
-  % endwhile
-  ${io.real(width)} row_${fold.name} = ${whole};
-</%def>
-
-## Every output is computed before any is stored, since one may be an input.
-<%def name="compute(outputs, width, prefix='new')">
-  % for name, formula in outputs.items():
-  const ${io.real(width)} ${prefix}_${name} = ${plan.value(io, formula, width)};
+## Declares a vector accumulator for each fold.
+## Reads: nothing. Defines: <prefix>_<fold>.
+<%def name="declare_accumulators(prefix, folds)">
+  % for fold in folds:
+  ${io.real(plan.width)} ${prefix}_${fold.name} = ${identity(fold)};
   % endfor
 </%def>
 
-<%def name="store(outputs, width, prefix='new')">
+## Merges `value` into `accumulator`. Both are C expressions of `width` lanes.
+## Reads: nothing.
+<%def name="merge(fold, accumulator, value, width)">
+  ${accumulator} = ${io.apply(f"merge_{fold.kind}", fold.merge, width, a=accumulator, b=value)};
+</%def>
+
+## Merges the lanes of an accumulator that belong to one row, by halving the vector again and again.
+## Reads: lanes_<fold>. Defines: row_<fold>.
+<%def name="merge_lanes(fold)">
+  <% whole = f"lanes_{fold.name}" %>
+  % for width in plan.halved_widths:
+  <% half = f"lanes{width}_{fold.name}" %>
+  ${io.real(width)} ${half} = ${plan.lanes_of(io, whole, 0, width)};
+  ${merge(fold, half, plan.lanes_of(io, whole, width, width), width)}
+  <% whole = half %>
+  % endfor
+  ${io.real(plan.row_lanes)} row_${fold.name} = ${whole};
+</%def>
+
+## Evaluates each of `formulas` at the current position.
+## Reads: row, column, batch_<n>, segment_<n>, and row_<name> for each fold and constant. Defines: <prefix>_<name>.
+<%def name="evaluate(prefix, formulas, width)">
+  % for name, formula in formulas.items():
+  const ${io.real(width)} ${prefix}_${name} = ${plan.evaluate(io, name, formula, width)};
+  % endfor
+</%def>
+
+## Stores each of `outputs` at the current position.
+## Reads: <prefix>_<output>, row, column, batch_<n>, segment_<n>, part.
+<%def name="store(prefix, outputs, width)">
   % for name in outputs:
   ${plan.store(io, name, f"{prefix}_{name}", width)}
   % endfor
 </%def>
 
+## Evaluates all the outputs and only then stores them, since an output may be an input too.
+## Reads: what `evaluate` and `store` do. Defines: new_<output>.
 <%def name="write(outputs, width)">
-  ${compute(outputs, width)}
-  ${store(outputs, width)}
+  ${evaluate("new", outputs, width)}
+  ${store("new", outputs, width)}
 </%def>

@@ -1,166 +1,217 @@
-"""What the templates of both device families need: the units of work, and every tensor's offset.
+"""What the templates of both device families share: finding a task's rows, addressing tensors and printing formulas.
 
-Sizes and strides are launch arguments, so problems with the same formulas and order of axes share a program.
+Every size and stride is a launch argument, so problems with the same formulas and order of axes share a program.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.cl.codegen.emitter import Emitter
-from primlib.cl.cores.rows.problem import COUNT, Work
-from primlib.cl.cores.rows.schedule import STASH, PassSchedule
-from primlib.cl.cores.rows.space import Space
-from primlib.cl.index import Index, ceil_div, var
-from primlib.cl.plan import Launch, Tensor
+from primlib.cl.codegen.swizzle import swizzle
+from primlib.cl.cores.rows.layout import RowAxis, RowLayout
+from primlib.cl.cores.rows.partition import RowSplit
+from primlib.cl.cores.rows.passes import SAVED_TERM, PassSchedule
+from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowWork
+from primlib.cl.index import Index, argument, var
+from primlib.cl.plan import Launch
 from primlib.expr import Expr, variable
 
-OWN_COUNT = variable("own_count")  # of the elements in the unit's part of a row
+PART_LENGTH = variable("part_length")  # in a formula, the number of elements in the task's part of a row
 
-
-@dataclass(frozen=True)
-class Cut:
-    """`size` in pieces of `share`. The last piece takes the rest."""
-
-    size: int
-    share: int
-    pieces: int
-
-    @staticmethod
-    def of(size: int, pieces: int = 1, unit: int = 1) -> Cut:
-        """At most that many pieces. They start on multiples of `unit`, and none is shorter."""
-        share = max(1, ceil_div(size, pieces * unit)) * unit
-        return Cut(size, share, max(0, size - unit) // share + 1)
-
-    def scalars(self, name: str) -> dict[str, int]:
-        return {f"{name}s": self.size, f"{name}_share": self.share, f"{name}_pieces": self.pieces}
-
-
-@dataclass(frozen=True)
-class Parts:
-    """A row in parts: some whole runs each, or pieces of one run."""
-
-    runs: Cut
-    steps: Cut
-
-    @staticmethod
-    def of(space: Space, count: int, unit: int = 1) -> Parts:
-        return Parts(Cut.of(space.runs, count), Cut.of(space.steps, ceil_div(count, space.runs), unit))
-
-    @property
-    def count(self) -> int:
-        return self.runs.pieces * self.steps.pieces
+_LENGTHS_IN_C = {
+    ROW_LENGTH.text: "row_length",
+    PART_LENGTH.text: "(segment_end - segment_begin) * (column_end - column_begin)",
+}
 
 
 @dataclass(frozen=True)
 class RowKernel:
-    """A *unit* is one part of the rows in one piece of the columns. With `parts`, each has its own `per_row` output."""
+    """The plan that a template of the rows core sees. Each device family has a subclass.
 
-    work: Work
-    space: Space
-    parts: Parts | None
-    width: int
+    With a `split`, a task covers one part of its rows, and the `per_row` outputs have an element for each part.
+    """
+
+    work: RowWork
+    layout: RowLayout
+    split: RowSplit | None
+    width: int  # the elements in a vector
 
     @property
-    def column(self) -> Index:
-        """In terms of the template's variables, and the lane."""
+    def row(self) -> Index:
+        """The row of each lane, in terms of the template's variable `row`."""
         raise NotImplementedError
 
     @property
-    def step(self) -> Index:
+    def column(self) -> Index:
+        """The column of each lane, in terms of the template's variable `column`."""
+        raise NotImplementedError
+
+    @property
+    def row_digit(self) -> tuple[str, Index]:
+        """The template's variable that tells apart the tasks along the row axis, and the number of its values."""
         raise NotImplementedError
 
     @property
     def alignment(self) -> int:
-        """What the source should show offsets to be multiples of, where they are."""
+        """The source shows which strides are multiples of this many elements."""
         return 1
 
     @property
-    def slot(self) -> str:
-        """What follows the name of a row's value."""
-        return ""
+    def saved_term(self) -> str | None:
+        """The C lvalue in which the current term can wait for the map, if the task has room for its terms."""
+        return None
+
+    def row_value(self, name: str) -> str:
+        """The C lvalue of a fold's result, or of a constant, for the current rows."""
+        return f"row_{name}"
 
     @property
-    def stash(self) -> str:
-        """Where a term can wait for the map, if the unit has room for its terms."""
-        return ""
+    def row_lanes(self) -> int:
+        """How many rows one vector spans."""
+        return self.width if self.layout.is_column_major else 1
 
     @property
-    def row_width(self) -> int:
-        return self.width if self.space.across else 1
+    def column_lanes(self) -> int:
+        """How many columns one vector spans."""
+        return 1 if self.layout.is_column_major else self.width
+
+    @property
+    def halved_widths(self) -> list[int]:
+        """The widths that a vector goes through as the lanes of one row are merged: 8, 4, 2 and 1 for 16."""
+        return [self.width >> step for step in range(1, self.column_lanes.bit_length())]
 
     @cached_property
     def schedule(self) -> PassSchedule:
-        """An empty tensor has no element to load ahead of a loop."""
-        tensors = self.work.tensors.values()
-        varying = [each.name for each in tensors if self.space.varies_in_a_row(each.name) or not each.desc.size]
-        return PassSchedule.of(self.work, varying, bool(self.stash))
+        varying = []
+        for tensor in self.work.tensors.values():
+            is_empty = tensor.desc.size == 0  # it has no element that could be loaded ahead of a loop
+            if is_empty or self.layout.varies_within_a_row(tensor.name):
+                varying.append(tensor.name)
+        return PassSchedule.of(self.work, varying, can_save_terms=self.saved_term is not None)
 
     @property
-    def outer_kept(self) -> dict[str, int]:
-        """Variables with their sizes, innermost first."""
-        return {f"outer_{place}": axis.size for place, axis in enumerate(self.space.kept[-2::-1])}
+    def batch_axes(self) -> dict[str, RowAxis]:
+        """The batch axes by the names of their variables, innermost first."""
+        return {f"batch_{number}": axis for number, axis in enumerate(reversed(self.layout.kept[:-1]))}
 
     @property
-    def outer_reduced(self) -> dict[str, int]:
-        return {f"run_{place}": axis.size for place, axis in enumerate(self.space.reduced[-2::-1])}
-
-    def value(self, io: Emitter, formula: Expr, width: int) -> str:
-        """The formula at the current position, as C."""
-        values = {name: self._operand(io, name, width) for name in formula.variables()}
-        return values[formula.text] if formula.op == "variable" else io.apply("formula", formula, width, **values)
-
-    def store(self, io: Emitter, name: str, value: str, width: int) -> str:
-        offset = self.offsets[name]
-        if self.parts and name in self.work.per_row:
-            offset += var("part * rows")
-        tensor = self.work.tensors[name]
-        twins = [f"{name} == {each.name}" for each in self.work.used if each.desc == tensor.desc and not each.writes]
-        if tensor.streams and twins:  # in place, bypassing the cache would evict the line that was just read
-            cached, streamed = (io.store(replace(tensor, streams=on), offset, value, width) for on in (False, True))
-            return f"if ({' || '.join(twins)}) {cached}\nelse {streamed}"
-        return io.store(tensor, offset, value, width)
+    def segment_axes(self) -> dict[str, RowAxis]:
+        """The axes that count the segments, by the names of their variables, innermost first."""
+        return {f"segment_{number}": axis for number, axis in enumerate(reversed(self.layout.reduced[:-1]))}
 
     @property
-    def offsets(self) -> Mapping[str, Index]:
-        return self._addressing[0]
+    def task_digits(self) -> dict[str, Index]:
+        """The variables that say which rows and which part a task covers, in terms of `task`."""
+        name, count = self.row_digit
+        radices = {name: count, **_sizes(self.batch_axes)}
+        if not self.split:
+            return _digits(var("task"), radices)
+        chunks = {"column_chunk": argument("column_chunks", self.split.columns.chunks), "segment_chunk": Index()}
+        return _digits(var("task"), {**radices, "part": Index()}) | _digits(var("part"), chunks)
 
-    def launch(self, template: str, groups: int, group: int, scalars: Mapping[str, int]) -> Launch:
-        sizes = {f"{name}_size": size for name, size in (self.outer_kept | self.outer_reduced).items()}
-        sizes |= {"runs": self.space.runs, "steps": self.space.steps, "count": self.work.count}
-        if self.parts:
-            sizes |= {"rows": self.space.rows} | self.parts.runs.scalars("run") | self.parts.steps.scalars("step")
-        scalars = {**sizes, **self._addressing[1], **scalars}
-        return Launch(template, self, self.work.used, (groups,), (group,), scalars, in_place=True)
-
-    def _operand(self, io: Emitter, name: str, width: int) -> str:
-        counts = {COUNT.text: "count", OWN_COUNT.text: "(run_end - run_begin) * (step_end - step_begin)"}
-        if name == STASH.text:
-            return self.stash
-        if name in self.work.tensors and all(fold.name != name for fold in self.work.folds):
-            return io.load(self.work.tensors[name], self.offsets[name], width)
-        text = f"(real)({counts[name]})" if name in counts else f"row_{name}{self.slot}"
-        return text if width == 1 else f"({io.real(width)})({text})"
+    @property
+    def segment_digits(self) -> dict[str, Index]:
+        """The variables of the segment axes, in terms of `segment`."""
+        return _digits(var("segment"), _sizes(self.segment_axes))
 
     @cached_property
-    def _addressing(self) -> tuple[dict[str, Index], dict[str, int]]:
-        """The offsets, and the strides that they take as arguments. Tensors that lie alike share those."""
-        space, offsets, scalars = self.space, {}, {}
-        owners: dict[tuple[int, ...], Tensor] = {}
-        variables = ["column", *self.outer_kept, "step", *self.outer_reduced]
-        axes = dict(zip(variables, (*space.kept[::-1], *space.reduced[::-1])))
-        inner = axes.pop("column" if space.across else "step")
-        for tensor in self.work.used:
-            name, pitch = tensor.name, inner.strides.get(tensor.name, 0)
-            offset = space.irregular.get(name, Index()).substitute(column=self.column, step=self.step)
-            offset += (self.column if space.across else self.step) * pitch
-            strides = {label: axis.strides[name] for label, axis in axes.items() if name in axis.strides}
-            owner = owners.setdefault((pitch, *(strides.get(label, 0) for label in axes)), tensor).name
-            for label, stride in strides.items():
-                unit = self.alignment if pitch and stride % self.alignment == 0 else 1
-                scalars[f"{label}_stride_of_{owner}"] = stride // unit
-                offset += var(f"{label} * {label}_stride_of_{owner}") * unit
-            offsets[name] = offset
-        return offsets, scalars
+    def offsets(self) -> Mapping[str, Index]:
+        """The offset of the current vector in each tensor. Tensors that lie alike share their stride arguments."""
+        if self.layout.is_column_major:
+            along_vector = self.row
+            outer_axes = {**self.batch_axes, "column": self.layout.reduced[-1], **self.segment_axes}
+        else:
+            along_vector = self.column
+            outer_axes = {"row": self.layout.kept[-1], **self.batch_axes, **self.segment_axes}
+        first_with_strides: dict[tuple[int, ...], str] = {}
+        offsets = {}
+        for tensor in self.work.used_tensors:
+            lane_stride = self.layout.vector_axis.stride(tensor.name)
+            strides = {name: axis.stride(tensor.name) for name, axis in outer_axes.items()}
+            owner = first_with_strides.setdefault((lane_stride, *strides.values()), tensor.name)
+            offset = self.layout.extra_offsets.get(tensor.name, Index()).substitute(row=self.row, column=self.column)
+            offset += along_vector * lane_stride
+            for name, stride in strides.items():
+                if stride:
+                    factor = self.alignment if lane_stride and stride % self.alignment == 0 else 1
+                    offset += var(name) * argument(f"{name}_stride_of_{owner}", stride // factor) * factor
+            if self.split and tensor.name in self.work.per_row:
+                offset += var("part") * argument("all_rows", self.layout.all_rows)
+            offsets[tensor.name] = offset
+        return offsets
+
+    def evaluate(self, io: Emitter, name: str, formula: Expr, width: int) -> str:
+        """The C expression of a formula at the current position. `name` says what the formula computes."""
+        operands = {operand: self._operand(io, operand, width) for operand in formula.variables()}
+        if formula.op == "variable":
+            return operands[formula.text]
+        return io.apply(f"compute_{name}", formula, width, **operands)
+
+    def term(self, io: Emitter, fold: Fold) -> str:
+        """The C expression of a fold's term for the current vector."""
+        return self.evaluate(io, f"{fold.name}_term", fold.term, self.width)
+
+    def lanes_of(self, io: Emitter, vector: str, first: int, width: int) -> str:
+        """The C expression of `width` lanes of a vector. Oclgrind takes some `.lo` and `.hi` for uninitialised."""
+        return swizzle(io.real(width), [(vector, first + lane) for lane in range(width)])
+
+    def store(self, io: Emitter, name: str, value: str, width: int) -> str:
+        """The C statement that stores `value` in an output at the current position."""
+        output = self.work.tensors[name]
+        offset = self.offsets[name]
+        store = io.store(output, offset, value, width)
+        aliases = [each.name for each in self.work.used_tensors if each.desc == output.desc and not each.writes]
+        if not output.streams or not aliases:
+            return store
+        # In place, a store that bypasses the cache would evict the line that was just read.
+        is_in_place = " || ".join(f"{name} == {alias}" for alias in aliases)
+        cached_store = io.store(replace(output, streams=False), offset, value, width)
+        return f"if ({is_in_place}) {cached_store}\nelse {store}"
+
+    def launch(self, template: str, groups: int, group: int, own_sizes: Sequence[Index]) -> Launch:
+        """The launch of this kernel. `own_sizes` are the arguments that only the family's template reads."""
+        sizes = [*self._common_sizes(), *self.offsets.values(), *own_sizes]
+        scalars = {name: value for size in sizes for name, value in sorted(size.arguments.items())}
+        return Launch(template, self, self.work.used_tensors, (groups,), (group,), scalars, in_place=True)
+
+    def _common_sizes(self) -> list[Index]:
+        """The launch arguments that common.cl.mako and the formulas read."""
+        sizes = [*_sizes(self.batch_axes).values(), *_sizes(self.segment_axes).values()]
+        if self.split:
+            sizes += self.split.segments.arguments("segment") + self.split.columns.arguments("column")
+        else:
+            if self.segment_axes:
+                sizes.append(argument("segments", self.layout.segments))
+            sizes.append(argument("columns", self.layout.columns))
+        if ROW_LENGTH.text in self.work.variables:
+            sizes.append(argument("row_length", self.work.row_length))
+        return sizes
+
+    def _operand(self, io: Emitter, name: str, width: int) -> str:
+        """The C expression of one variable of a formula."""
+        if name == SAVED_TERM.text and self.saved_term:
+            return self.saved_term
+        is_folded_here = any(fold.name == name for fold in self.work.folds)
+        if name in self.work.tensors and not is_folded_here:
+            return io.load(self.work.tensors[name], self.offsets[name], width)
+        value = f"(real)({_LENGTHS_IN_C[name]})" if name in _LENGTHS_IN_C else self.row_value(name)
+        return value if width == 1 else f"({io.real(width)})({value})"
+
+
+def _sizes(axes: Mapping[str, RowAxis]) -> dict[str, Index]:
+    return {name: argument(f"{name}_size", axis.size) for name, axis in axes.items()}
+
+
+def _digits(number: Index, radices: Mapping[str, Index]) -> dict[str, Index]:
+    """The digits of a number by their names, innermost first. The outermost digit does not use its radix."""
+    digits = {}
+    for position, (name, radix) in enumerate(radices.items(), 1):
+        if position == len(radices):
+            digits[name] = number
+        else:
+            digits[name] = number % radix
+            number //= radix
+    return digits

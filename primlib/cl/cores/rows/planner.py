@@ -1,4 +1,4 @@
-"""From a primitive's description to its implementations."""
+"""The three implementations that the rows core makes of a primitive's description."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from primlib.attr import Attr
-from primlib.cl.cores.rows.launches import Form, launches
-from primlib.cl.cores.rows.problem import Rows
-from primlib.cl.cores.rows.space import Space
-from primlib.cl.cores.rows.strips import Strips
-from primlib.cl.cores.rows.teams import Teams
+from primlib.cl.cores.rows.launches import plan_launches
+from primlib.cl.cores.rows.layout import RowLayout
+from primlib.cl.cores.rows.problem import RowProblem
+from primlib.cl.cores.rows.strips import StripPlanner
+from primlib.cl.cores.rows.teams import TeamPlanner
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.device import Device
 from primlib.cl.plan import Plan
@@ -18,29 +18,39 @@ from primlib.op import Descs, Op
 from primlib.planning.require import require_elements, resolve_layouts
 from primlib.runtime.backend import Implementation
 
-Describe = Callable[[Any, Attr, Descs], Sequence[Rows]]  # of an op; the problems run in order
+Describe = Callable[[Any, Attr, Descs], Sequence[RowProblem]]  # states an op as row problems, which run in order
+
+GPU_GROUPS = (256, 128, 512)  # the sizes of work-group that tuning tries; the first is the default
+GENERIC_GROUP = 64
 
 
 def implementations(name: str, describe: Describe) -> list[Implementation]:
-    def plan(op: Op, attr: Attr, form: Form, arrange: Callable[[Rows], Space], label: str = "") -> Plan:
-        descs = resolve_layouts(op, attr)
-        found = tuple(launches(describe(op, attr, descs), arrange, form))
-        is_pinned = isinstance(form, Strips) and form.is_fixed
-        return Plan(descs, with_affinity(*found, device=form.device) if is_pinned else found, label)
+    """`cl:<name>:teams_gpu`, `cl:<name>:strips_cpu` and the generic `cl:<name>:ref`."""
 
-    def gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+    def teams_gpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("gpu")
         require_elements(op)
-        for group in dict.fromkeys(min(group, device.max_group) for group in (256, 128, 512)):
-            yield plan(op, attr, Teams(device, True, group), Space.strided, f"group{group}")
+        descs = resolve_layouts(op, attr)
+        problems = describe(op, attr, descs)
+        for group in dict.fromkeys(min(group, device.max_group) for group in GPU_GROUPS):
+            launches = plan_launches(problems, RowLayout.strided, TeamPlanner(device, group, cooperates=True))
+            yield Plan(descs, tuple(launches), f"group{group}")
 
-    def cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+    def strips_cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("cpu")
         require_elements(op)
-        yield plan(op, attr, Strips(device, not op.runtime), Space.strided)
+        descs = resolve_layouts(op, attr)
+        planner = StripPlanner(device, has_fixed_sizes=not op.runtime)
+        launches = plan_launches(describe(op, attr, descs), RowLayout.strided, planner)
+        yield Plan(descs, with_affinity(*launches, device=device) if planner.has_fixed_sizes else tuple(launches))
 
-    def ref(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
-        yield plan(op, attr, Teams(device, False, 64), Space.flat)
+    def generic(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        descs = resolve_layouts(op, attr)
+        planner = TeamPlanner(device, GENERIC_GROUP, cooperates=False)
+        yield Plan(descs, tuple(plan_launches(describe(op, attr, descs), RowLayout.generic, planner)))
 
-    planners = {"teams_gpu": gpu, "strips_cpu": cpu, "ref": ref}
-    return [Implementation(f"cl:{name}:{kind}", planner, takes=("f64",)) for kind, planner in planners.items()]
+    return [
+        Implementation(f"cl:{name}:teams_gpu", teams_gpu, takes=("f64",)),
+        Implementation(f"cl:{name}:strips_cpu", strips_cpu, takes=("f64",)),
+        Implementation(f"cl:{name}:ref", generic, takes=("f64",)),
+    ]

@@ -1,167 +1,75 @@
-## A thread takes `batch` units of rows. It folds each row, in as many passes as the folds need, and then maps it.
+## The defs that the two CPU templates of the rows core share. `plan` is a StripKernel.
 <%namespace name="rows" file="/cores/rows/common.cl.mako"/>
 <%namespace name="affinity" file="/cores/threads/affinity.cl.mako"/>
 
-## A range is covered by whole vectors: the last one ends with the range, and may overlap the one before it.
-
-<%def name="each_column()">
-  for (index_t slot = 0; slot < slots; ++slot) {
-    const index_t column = min(column_begin + slot * ${plan.width}, column_end - ${plan.width});
+## Runs the caller's body for each of this thread's tasks, after it has cleared the thread's partial sums.
+## Reads: tasks, tasks_per_thread, columns. Defines: thread, task, and what `locate_task` does.
+<%def name="each_task()">
+  ${affinity.thread()}
+  % if plan.schedule.saved_fold:
+  ${io.real(plan.width)} saved_terms[${plan.saved_vectors}];
+  % endif
+  % for name in plan.work.partial_sums:
+  for (index_t column = 0; column < columns; ++column) ${name}[thread * columns + column] = 0;
+  % endfor
+  const index_t first_task = thread * tasks_per_thread;
+  for (index_t task = first_task; task < min(first_task + tasks_per_thread, tasks); ++task) {
+    ${rows.locate_task()}
     ${caller.body()}
   }
 </%def>
 
-<%def name="define(values)">
-  % if plan.space.across and values:
-  ${io.real(plan.width)} ${", ".join(f"row_{name}[{plan.capacity}]" for name in values)};
-  <%self:each_column>
-    % for name, formula in values.items():
-    row_${name}[slot] = ${plan.value(io, formula, plan.width)};
-    % endfor
-  </%self:each_column>
-  % else:
-  ${rows.compute(values, 1, "row")}
-  % endif
-</%def>
-
-<%def name="term(fold)">\
-<% value = plan.value(io, fold.term, plan.width) %>\
-${f"({plan.stash} = {value})" if fold.name == plan.schedule.stashed else value}\
-</%def>
-
-<%def name="prefetch(folds)">
-  % for tensor, offset in plan.prefetches(folds):
+## Asks for the cache lines in `prefetches`, which are pairs of a tensor and an offset.
+## Reads: row, column, batch_<n>, segment_<n>, next_task_distance.
+<%def name="prefetch(prefetches)">
+  % for tensor, offset in prefetches:
   ${io.prefetch(tensor, offset)}
   % endfor
 </%def>
 
-## Both folds merge blocks of terms in registers first, which also keeps the rounding error of a long sum down.
-<%def name="block(folds, end, stride)">
-  % for fold in folds:
-  ${io.real(plan.width)} block_${fold.name} = ${rows.identity(fold, plan.width)};
-  % endfor
-  for (index_t step = first; step < min(first + ${plan.block}, ${end}); step += ${stride}) {
-    ${prefetch(folds)}
-    % for fold in folds:
-    ${rows.merge(fold, f"block_{fold.name}", capture(term, fold), plan.width)}
+## Computes a fold's term for the current vector, and saves it if the map needs it.
+## Reads: row, column, batch_<n>, segment_<n>, row_<constant>, saved_terms. Defines: term_<fold>.
+<%def name="compute_term(fold)">
+  const ${io.real(plan.width)} term_${fold.name} = ${plan.term(io, fold)};
+  % if fold.name == plan.schedule.saved_fold:
+  ${plan.saved_term} = term_${fold.name};
+  % endif
+</%def>
+
+## Folds one block of columns in registers, up to the C expression `end`. Blocks keep a long sum's rounding error down.
+## Reads: block, and what `compute_term` does except column. Defines: block_<fold>.
+<%def name="fold_block(fold_pass, end)">
+  ${rows.declare_accumulators("block", fold_pass.folds)}
+  for (index_t column = block; column < min(block + ${plan.block}, ${end}); column += ${plan.column_lanes}) {
+    ${prefetch(plan.prefetches(fold_pass.number))}
+    % for fold in fold_pass.folds:
+    ${compute_term(fold)}
+    ${rows.merge(fold, f"block_{fold.name}", f"term_{fold.name}", plan.width)}
     % endfor
   }
-  % for fold in folds:
-  <% total = f"recent_{fold.name}[slot]" if plan.space.across else f"lanes_{fold.name}" %>
-  ${rows.merge(fold, total, f"block_{fold.name}", plan.width)}
-  % endfor
 </%def>
 
-## Blocks are short here, so they meet in `recent_<name>` before they join the rest.
-<%def name="fold_across(folds)">
-  % for fold in folds:
-  ${io.real(plan.width)} row_${fold.name}[${plan.capacity}], recent_${fold.name}[${plan.capacity}];
-  for (index_t slot = 0; slot < slots; ++slot) row_${fold.name}[slot] = recent_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
-  % endfor
-  <%rows:each_run>
-    for (index_t first = step_begin; first < step_end; first += ${plan.block}) {
-      <%self:each_column>${block(folds, "step_end", 1)}</%self:each_column>
-      if (first / ${plan.block} % ${plan.recent} != 0 && first + ${plan.block} < step_end) continue;
-      for (index_t slot = 0; slot < slots; ++slot) {
-        % for fold in folds:
-        ${rows.merge(fold, f"row_{fold.name}[slot]", f"recent_{fold.name}[slot]", plan.width)}
-        recent_${fold.name}[slot] = ${rows.identity(fold, plan.width)};
-        % endfor
-      }
-    }
-  </%rows:each_run>
-  % for fold in folds if plan.space.spread > 1 and not plan.parts else ():
-  ${merge_columns(fold)}
-  % endfor
-</%def>
-
-## Gives each column of a row the value of them all.
-<%def name="merge_columns(fold)">
-  for (index_t first = 0; first < columns; first += ${plan.space.spread}) {
-    real *own = (real *)row_${fold.name} + first;
-    for (index_t other = 1; other < ${plan.space.spread}; ++other) ${rows.merge(fold, "own[0]", "own[other]", 1)}
-    for (index_t other = 1; other < ${plan.space.spread}; ++other) own[other] = own[0];
-  }
-</%def>
-
-<%def name="fold_along(folds)">
-  % for fold in folds:
-  ${io.real(plan.width)} lanes_${fold.name} = ${rows.identity(fold, plan.width)};
-  % endfor
-  <%rows:each_run>
-    const index_t last = step_end - ${plan.width};
-    for (index_t first = step_begin; first < last; first += ${plan.block}) {
-      ${block(folds, "last", plan.width)}
-    }
-    const index_t step = last, overlap = (step_begin - step_end) % ${plan.width};
-    const ${io.real(plan.width)} lane = (${io.real(plan.width)})(${", ".join(map(io.literal, range(plan.width)))});
-    % for fold in folds:
-    <% masked = f"lane < (real)overlap ? {capture(rows.identity, fold, plan.width)} : {capture(term, fold)}" %>
-    ${rows.merge(fold, f"lanes_{fold.name}", masked, plan.width)}
-    % endfor
-  </%rows:each_run>
-  % for fold in folds:
-  ${rows.merge_lanes(fold)}
-  % endfor
-</%def>
-
-<%def name="visit(outputs)">
-  ${prefetch(()) if outputs is plan.schedule.per_element else ""}
-  ${rows.write(outputs, plan.width)}
-</%def>
-
-## Writes the range of the variable `name`. A last vector that may overlap is computed first, ahead of any store.
-<%def name="sweep(name, outputs)">
+## Writes `outputs` over the task's range of `axis`, which is row or column, in whole vectors. The last vector ends with
+## the range, and may overlap the one before it. It is computed before any store, since an output may be an input too.
+## Reads: <axis>_begin, <axis>_end, and what `write` does except <axis>.
+<%def name="write_range(axis, outputs, prefetches=())">
   % if plan.is_aligned:
-  for (index_t slot = 0, ${name} = ${name}_begin; ${name} < ${name}_end; ++slot, ${name} += ${plan.width}) {
-    ${visit(outputs)}
+  for (index_t vector = 0, ${axis} = ${axis}_begin; ${axis} < ${axis}_end; ++vector, ${axis} += ${plan.width}) {
+    ${prefetch(prefetches)}
+    ${rows.write(outputs, plan.width)}
   }
   % else:
   {
-    const index_t last = (${name}_end - ${name}_begin - 1) / ${plan.width};
-    index_t slot = last, ${name} = ${name}_end - ${plan.width};
-    ${rows.compute(outputs, plan.width, "last")}
-    for (slot = 0, ${name} = ${name}_begin; slot < last; ++slot, ${name} += ${plan.width}) {
-      ${visit(outputs)}
+    const index_t last_vector = (${axis}_end - ${axis}_begin - 1) / ${plan.width};
+    index_t vector = last_vector;
+    index_t ${axis} = ${axis}_end - ${plan.width};
+    ${rows.evaluate("last", outputs, plan.width)}
+    for (vector = 0, ${axis} = ${axis}_begin; vector < last_vector; ++vector, ${axis} += ${plan.width}) {
+      ${prefetch(prefetches)}
+      ${rows.write(outputs, plan.width)}
     }
-    ${name} = ${name}_end - ${plan.width};
-    ${rows.store(outputs, plan.width, "last")}
+    ${axis} = ${axis}_end - ${plan.width};
+    ${rows.store("last", outputs, plan.width)}
   }
   % endif
 </%def>
-
-${affinity.thread()}
-const index_t item = thread;
-% if plan.schedule.stashed:
-${io.real(plan.width)} stash[${plan.stash_size}];
-% endif
-% for name in plan.work.tallies:
-for (index_t step = 0; step < steps; ++step) ${name}[item * steps + step] = 0;
-% endfor
-for (index_t unit = item * batch; unit < min(item * batch + batch, units); ++unit) {
-  % if plan.space.across:
-  ${rows.locate("column_piece", "column_pieces")}
-  ${rows.piece("column")}
-  const index_t slots = (column_end - column_begin - 1) / ${plan.width} + 1;
-  % else:
-  ${rows.locate("column", "columns")}
-  % endif
-  % for each in plan.schedule.passes:
-  // The ${' and '.join(fold.name for fold in each.folds)} of each row.
-  ${define(each.values)}
-  ${(fold_across if plan.space.across else fold_along)(each.folds)}
-  % endfor
-  // The outputs.
-  % if plan.work.per_row:
-  ${sweep("column", plan.work.per_row) if plan.space.across else rows.write(plan.work.per_row, 1)}
-  % endif
-  % if plan.work.per_element:
-  ${define(plan.schedule.values)}
-  <%rows:each_run>
-    % if plan.space.across:
-    for (index_t step = step_begin; step < step_end; ++step)
-    % endif
-    ${sweep("column" if plan.space.across else "step", plan.schedule.per_element)}
-  </%rows:each_run>
-  % endif
-}

@@ -1,180 +1,170 @@
-"""A CPU thread takes whole units, with explicit vectors, and makes every pass over one while it is in cache.
-
-Where neighbours in memory are in different rows, a unit is a strip of columns, whose values lie in private arrays.
-"""
+"""The rows core on a CPU: a thread takes whole tasks, and makes every pass over one while it is in cache."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from primlib.cl.cores.rows.kernel import Cut, Parts, RowKernel
-from primlib.cl.cores.rows.problem import Fold, Work
-from primlib.cl.cores.rows.space import Space
+from primlib.cl.cores.rows.layout import RowLayout
+from primlib.cl.cores.rows.partition import Partition, RowSplit
+from primlib.cl.cores.rows.problem import RowWork
+from primlib.cl.cores.rows.strip_kernels import (
+    FULL_WIDTH,
+    PREFETCH_DISTANCE,
+    SAVED_TERMS,
+    WIDEST_STRIP,
+    ColumnMajorKernel,
+    RowMajorKernel,
+)
 from primlib.cl.cores.threads.affinity import WORTHWHILE
 from primlib.cl.cores.threads.threads import exceeds_cache
 from primlib.cl.device import Device
-from primlib.cl.index import Index, ceil_div, lanes, var
-from primlib.cl.plan import Launch, Tensor
+from primlib.cl.index import argument, ceil_div
+from primlib.cl.plan import Launch
 from primlib.dtypes import DTYPES
 
-WIDTHS = (16, 4, 1)  # few, so that few programs serve all lengths; 16 is two chains of sums on 8 lanes
-NARROWEST_STRIP, WIDEST_STRIP = 64, 512  # columns
-LONGEST_STRIP = 2048  # steps
-STASH = 2**14  # elements
-PART, SMALLEST_PART = 2**16, 2**12  # elements; the former stay in a core's own cache
-UNITS_PER_CORE = 16  # that share out evenly
-LEAD = 1024  # elements by which prefetches run ahead of a stream
-LARGEST_BATCH = 512  # units of a work-item, over which it keeps its tallies
+WIDTHS = (FULL_WIDTH, 4, 1)  # there are few vector widths, so that few programs serve all sizes
+NARROWEST_STRIP = 64  # rows
+LONGEST_STRIP = 2048  # the elements in each row of a strip; longer rows are split
+LARGEST_PART = 2**16  # the elements in a task of a split row; so many stay in a core's own cache
+SMALLEST_PART = 2**12
+TASKS_PER_CORE = 16  # enough to share out evenly
+MOST_SUMMED_ROWS = 512  # a thread adds up at most this many rows in its partial sums, which keeps them accurate
+MOST_IMBALANCE = 1.15  # the largest share of the tasks that one core may get, over the mean
 
 
 @dataclass(frozen=True)
-class StripKernel(RowKernel):
-    """`column` and `step` count elements."""
+class StripPlanner:
+    """Chooses the vectors, the strips, the split and each thread's share for a CPU."""
 
-    can_stash: bool
-    is_aligned: bool  # whether vectors never overlap, and the source should show it
-    is_stream: bool  # whether it is large, and units go through memory in order
-
-    recent = 16  # blocks of a strip that are merged before they join the rest
-
-    @property
-    def column(self) -> Index:
-        return self._position("column", self.row_width)
-
-    @property
-    def step(self) -> Index:
-        return self._position("step", self.width // self.row_width)
-
-    @property
-    def alignment(self) -> int:
-        return self.width if self.is_aligned else 1
-
-    @property
-    def slot(self) -> str:
-        return "[slot]" if self.space.across else ""
-
-    @property
-    def stash(self) -> str:
-        place = "step * slots + slot" if self.space.across else f"(step + {self.width - 1}) / {self.width}"
-        return f"stash[{place}]" if self.can_stash else ""
-
-    @property
-    def stash_size(self) -> int:
-        return STASH // self.width
-
-    @property
-    def capacity(self) -> int:
-        """The vectors in a strip. The last strip may have one more than the others."""
-        return WIDEST_STRIP // self.width + 1 if self.width == WIDTHS[0] else WIDTHS[0] // self.width
-
-    @property
-    def block(self) -> int:
-        """The steps whose terms are merged before they join the rest."""
-        return 4 if self.space.across else 64 * self.width
-
-    def prefetches(self, folds: tuple[Fold, ...]) -> list[tuple[Tensor, Index]]:
-        """For a pass, or for the map. One that works in cache leaves memory idle, so it asks for what comes next."""
-        passes = [each.folds for each in self.schedule.passes] + [()] * bool(self.work.per_element)
-        elements = self.space.rows * self.space.runs * self.space.steps
-        large = [each for each in self.work.used if each.desc.size >= elements]
-        inputs = [each for each in large if not each.writes]
-        outputs = [each for each in large if each.writes and not each.streams]
-        wanted = [(each, var("ahead")) for each in inputs if [folds] == passes[1:2]]
-        wanted += [(each, Index()) for each in outputs if [folds] == passes[-2:-1]]
-        if self.is_stream and folds == passes[0]:
-            wanted += [(each, Index(LEAD)) for each in (inputs if folds else inputs + outputs)]
-        return [(each, self.offsets[each.name].at(0) + ahead) for each, ahead in wanted if self.width == WIDTHS[0]]
-
-    def _position(self, name: str, width: int) -> Index:
-        return (var(f"{name} / {width}") * width if self.is_aligned and width > 1 else var(name)) + lanes(width)
-
-
-@dataclass(frozen=True)
-class Strips:
     device: Device
-    is_fixed: bool = True  # whether the dims are, so that a large problem is worth a program of its own
+    has_fixed_sizes: bool  # if it has, a large problem is worth a program of its own
 
-    short_run = 64
+    short_segment = 64  # segments with fewer columns than this are taken as subrows
 
-    def parts(self, work: Work, space: Space) -> Parts:
-        """One, unless a unit would leave the cache between passes, or there are too few to share out."""
-        length = space.runs * space.steps
-        strips = _strips(space, length)
-        units, size = space.rows // space.columns * strips.pieces, min(strips.share, strips.size) * length
-        if space.across:
-            count = 1 if length <= LONGEST_STRIP else max(ceil_div(size, PART), ceil_div(length, LONGEST_STRIP))
-        else:
-            count = 1 if self._stays_in_cache(work, space, size) else ceil_div(size, PART)
-        wanted = UNITS_PER_CORE * self.device.compute_units
-        if 2 * units * count < wanted and units * size >= PART:
-            count = max(count, min(ceil_div(wanted, units), size // SMALLEST_PART))
-        return Parts.of(space, count, 1 if space.across else _width(space))
+    def split(self, work: RowWork, layout: RowLayout) -> RowSplit:
+        """The split into one part, unless a task would leave the cache between passes or there are too few tasks."""
+        strips = _strips(layout, layout.row_length)
+        tasks = layout.batch * strips.chunks
+        task_size = min(strips.chunk_size, strips.size) * layout.row_length
+        parts = 1
+        if layout.is_column_major and layout.row_length > LONGEST_STRIP:
+            parts = max(ceil_div(task_size, LARGEST_PART), ceil_div(layout.row_length, LONGEST_STRIP))
+        elif not layout.is_column_major and not self._stays_in_cache(work, layout, task_size):
+            parts = ceil_div(task_size, LARGEST_PART)
 
-    def takes_whole(self, work: Work, space: Space) -> bool:
-        """Whether the rows of a widened space need no split: one strip holds whole rows, and their vectors exactly."""
-        length, units = space.runs * space.steps, space.rows // space.columns
-        is_one_strip = space.columns <= WIDEST_STRIP and space.columns % WIDTHS[0] == 0 and length <= 8 * LONGEST_STRIP
-        shares_out = units >= 4 * self.device.compute_units or units * space.columns * length < PART
-        fits = self._stays_in_cache(work, space, space.columns * length)
-        return bool(work.per_element) and is_one_strip and shares_out and fits
+        wanted_tasks = TASKS_PER_CORE * self.device.compute_units
+        is_worth_sharing = tasks * task_size >= LARGEST_PART
+        if is_worth_sharing and 2 * tasks * parts < wanted_tasks:
+            parts = max(parts, min(ceil_div(wanted_tasks, tasks), task_size // SMALLEST_PART))
+        return RowSplit.of(layout, parts, 1 if layout.is_column_major else _vector_width(layout))
 
-    def batch(self, work: Work, units: int) -> int:
-        """Those of one work-item. Many items share out best, but data that stays in cache should stay with its core."""
-        cores, nbytes = self.device.compute_units, sum(each.desc.nbytes for each in work.used)
-        if work.tallies:
-            return min(max(1, units // (UNITS_PER_CORE * cores)), LARGEST_BATCH)
-        if WORTHWHILE <= nbytes <= self.device.cache and ceil_div(units, cores) * cores <= 1.15 * units:
-            return ceil_div(units, cores)
-        return max(1, units // (4 * UNITS_PER_CORE * cores))
+    def can_merge_subrows(self, work: RowWork, layout: RowLayout) -> bool:
+        """Whether one kernel should fold subrows, merge them and map them. All those of a row must be in one strip."""
+        strip_size = layout.rows * layout.row_length
+        fills_one_strip = layout.rows <= WIDEST_STRIP and layout.rows % FULL_WIDTH == 0
+        is_short = layout.row_length <= 8 * LONGEST_STRIP and self._stays_in_cache(work, layout, strip_size)
+        has_enough_tasks = layout.batch >= 4 * self.device.compute_units
+        is_worth_sharing = layout.batch * strip_size >= LARGEST_PART
+        return bool(work.per_element) and fills_one_strip and is_short and (has_enough_tasks or not is_worth_sharing)
 
-    def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
-        width, strips = _width(space), _strips(space, 1 if parts or space.spread > 1 else space.runs * space.steps)
-        units = space.rows // space.columns * strips.pieces * (parts.count if parts else 1)
-        is_large = self.is_fixed and sum(each.desc.nbytes for each in work.used) >= WORTHWHILE
-        is_stream = is_large and (strips.pieces == 1 if space.across else space.runs == 1 or space.steps > 2 * LEAD)
-        divides = space.inner.size % WIDTHS[0] == 0
-        streams = divides and bool(work.per_element) and exceeds_cache(work.used, self.device)
-        longest = strips.share + width * (strips.size > strips.share * strips.pieces)
-        can_stash = space.runs == 1 and space.steps * (longest if space.across else 1) <= STASH
-        is_aligned = streams or (divides and is_large and space.across)
-        kernel = StripKernel(
-            _streaming(work) if streams else work, space, parts, width, can_stash, is_aligned, is_stream
+    def can_keep_partial_sums(self, work: RowWork, layout: RowLayout) -> bool:
+        """Whether a thread maps whole rows of one segment, so that it can add them up column by column as it goes."""
+        return not layout.is_column_major and layout.segments == 1 and self.split(work, layout).parts == 1
+
+    def tasks_per_thread(self, work: RowWork, tasks: int) -> int:
+        """How many tasks one work-item takes. Many small shares even out best, but cached data should keep its core."""
+        cores = self.device.compute_units
+        if work.partial_sums:
+            return min(max(1, tasks // (TASKS_PER_CORE * cores)), MOST_SUMMED_ROWS)
+        tasks_per_core = ceil_div(tasks, cores)
+        is_cached = WORTHWHILE <= _nbytes(work) <= self.device.cache
+        if is_cached and tasks_per_core * cores <= MOST_IMBALANCE * tasks:
+            return tasks_per_core
+        return max(1, tasks // (4 * TASKS_PER_CORE * cores))
+
+    def launch(self, work: RowWork, layout: RowLayout, split: RowSplit | None = None) -> Launch:
+        wants_widest_strips = split is not None or layout.subrows > 1
+        strips = _strips(layout, 1 if wants_widest_strips else layout.row_length)
+        tasks = layout.batch * strips.chunks * (split.parts if split else 1)
+        tasks_per_thread = self.tasks_per_thread(work, tasks)
+
+        is_large = self.has_fixed_sizes and _nbytes(work) >= WORTHWHILE
+        has_whole_vectors = layout.vector_axis.size % FULL_WIDTH == 0
+        streams = has_whole_vectors and bool(work.per_element) and exceeds_cache(work.used_tensors, self.device)
+        kind = ColumnMajorKernel if layout.is_column_major else RowMajorKernel
+        kernel = kind(
+            _with_streaming_stores(work) if streams else work,
+            layout,
+            split,
+            _vector_width(layout),
+            strips,
+            next_task_distance=argument("next_task_distance", _next_task_distance(work, layout, strips, split)),
+            can_save_terms=_can_save_terms(layout, strips),
+            is_aligned=streams or (has_whole_vectors and is_large and layout.is_column_major),
+            is_sequential=is_large and _is_sequential(layout, strips),
         )
-        batch, ahead = self.batch(work, units), _ahead(work, space, strips, parts)
-        scalars = {"units": units, "batch": batch, "ahead": ahead, **strips.scalars("column")}
-        return kernel.launch("cores/rows/strips.cl.mako", ceil_div(units, batch), 1, scalars)
+        sizes = [argument("tasks", tasks), argument("tasks_per_thread", tasks_per_thread), kernel.next_task_distance]
+        return kernel.launch(kernel.template, ceil_div(tasks, tasks_per_thread), 1, sizes + kernel.row_sizes)
 
-    def _stays_in_cache(self, work: Work, space: Space, elements: int) -> bool:
-        each = sum(DTYPES[tensor.desc.dtype].size for tensor in work.used if space.varies_in_a_row(tensor.name))
-        return 2 * elements * each * self.device.compute_units <= self.device.cache
-
-
-def _ahead(work: Work, space: Space, strips: Cut, parts: Parts | None) -> int:
-    """How far a unit's elements lie before those of the next one, in the largest tensor."""
-    name = max(work.used, key=lambda each: each.desc.size).name
-    if strips.pieces > 1:
-        return strips.share * space.kept[-1].strides.get(name, 0)
-    if len(space.kept) > 1:
-        return space.kept[-2].strides.get(name, 0)
-    return parts.steps.share * space.reduced[-1].strides.get(name, 0) if parts else 0
+    def _stays_in_cache(self, work: RowWork, layout: RowLayout, task_size: int) -> bool:
+        """Whether a task of so many elements on every core fills at most half of the cache."""
+        varying = [tensor for tensor in work.used_tensors if layout.varies_within_a_row(tensor.name)]
+        task_bytes = task_size * sum(DTYPES[tensor.desc.dtype].size for tensor in varying)
+        return 2 * task_bytes * self.device.compute_units <= self.device.cache
 
 
-def _streaming(work: Work) -> Work:
-    """With stores that bypass the cache, for the outputs that nothing reads and whose vectors fill a line soon."""
+def _nbytes(work: RowWork) -> int:
+    return sum(tensor.desc.nbytes for tensor in work.used_tensors)
+
+
+def _vector_width(layout: RowLayout) -> int:
+    return next(width for width in WIDTHS if width <= layout.vector_axis.size)
+
+
+def _strips(layout: RowLayout, row_length: int) -> Partition:
+    """The strips of the row axis: as wide as stays in cache with rows of that length."""
+    if not layout.is_column_major:
+        return Partition(layout.rows, chunk_size=1, chunks=layout.rows)
+    if row_length > LONGEST_STRIP:  # such rows are split instead
+        widest = WIDEST_STRIP
+    else:
+        fitting = SAVED_TERMS // row_length // FULL_WIDTH * FULL_WIDTH
+        widest = min(max(fitting, NARROWEST_STRIP), WIDEST_STRIP)
+    return Partition.of(layout.rows, ceil_div(layout.rows, widest), _vector_width(layout))
+
+
+def _can_save_terms(layout: RowLayout, strips: Partition) -> bool:
+    """Whether the terms of the largest task fit the kernel's array for them."""
+    rows = strips.chunk_size
+    if strips.size > strips.chunk_size * strips.chunks:  # the last strip has one more vector
+        rows += _vector_width(layout)
+    return layout.segments == 1 and rows * layout.columns <= SAVED_TERMS
+
+
+def _is_sequential(layout: RowLayout, strips: Partition) -> bool:
+    """Whether the tasks read memory in order, or in stretches so long that prefetching ahead in them pays."""
+    if layout.is_column_major:
+        return strips.chunks == 1
+    return layout.segments == 1 or layout.columns > 2 * PREFETCH_DISTANCE
+
+
+def _next_task_distance(work: RowWork, layout: RowLayout, strips: Partition, split: RowSplit | None) -> int:
+    """How far a task's elements lie before those of the next task, in the largest tensor."""
+    largest = max(work.used_tensors, key=lambda tensor: tensor.desc.size).name
+    if strips.chunks > 1:
+        return strips.chunk_size * layout.kept[-1].stride(largest)
+    if len(layout.kept) > 1:
+        return layout.kept[-2].stride(largest)
+    if split:
+        return split.columns.chunk_size * layout.reduced[-1].stride(largest)
+    return 0
+
+
+def _with_streaming_stores(work: RowWork) -> RowWork:
+    """The work with stores that bypass the cache, except to outputs that it reads or that fill a line too slowly."""
     read = {name for formula in work.per_element.values() for name in formula.variables()}
-    outputs = [work.tensors[name] for name in work.per_element if name not in read]
-    changed = {each.name: replace(each, streams=True) for each in outputs if DTYPES[each.desc.dtype].size > 1}
-    return replace(work, tensors={**work.tensors, **changed})
-
-
-def _width(space: Space) -> int:
-    return next(width for width in WIDTHS if width <= space.inner.size)
-
-
-def _strips(space: Space, length: int) -> Cut:
-    """As wide as stays in cache with rows of that length. Rows that are too long for that get split instead."""
-    if not space.across:
-        return Cut(space.columns, 1, space.columns)
-    fitting = max(STASH // length // WIDTHS[0] * WIDTHS[0], NARROWEST_STRIP)
-    span = min(fitting, WIDEST_STRIP) if length <= LONGEST_STRIP else WIDEST_STRIP
-    return Cut.of(space.columns, ceil_div(space.columns, span), _width(space))
+    tensors = dict(work.tensors)
+    for name in work.per_element:
+        if name not in read and DTYPES[tensors[name].desc.dtype].size > 1:
+            tensors[name] = replace(tensors[name], streams=True)
+    return replace(work, tensors=tensors)

@@ -1,78 +1,107 @@
-## A team of work-items takes one unit of rows. It folds them, in as many passes as the folds need, and then maps them.
+## A team of work-items takes one task. It folds the task's rows in one or more passes, and then writes their outputs.
 <%namespace name="rows" file="/cores/rows/common.cl.mako"/>
 
-<%def name="each_step()">
-  <%rows:each_run>
-    for (index_t step = step_begin / ${plan.step_width} + member; step < step_end / ${plan.step_width}; step += team) {
-      ${caller.body()}
-    }
-  </%rows:each_run>
+## Places this work-item in its team. Neighbouring work-items lie along the axis that is innermost in memory.
+## Reads: team_size. Defines: local_id, team, member, member_stride (between a team's members in the work-group).
+<%def name="join_team()">
+  const index_t local_id = get_local_id(0);
+  const index_t teams_per_group = ${plan.group} / team_size;
+  % if plan.layout.is_column_major:
+  const index_t member_stride = teams_per_group;
+  const index_t member = local_id / teams_per_group;
+  const index_t team = get_group_id(0) * teams_per_group + local_id % teams_per_group;
+  % else:
+  const index_t member_stride = 1;
+  const index_t member = local_id % team_size;
+  const index_t team = get_group_id(0) * teams_per_group + local_id / team_size;
+  % endif
 </%def>
 
-## Every member ends up with the team's value of each fold.
-<%def name="tree(folds)">
+## Runs the caller's body for each of this member's vectors. The members take turns.
+## Reads: member, team_size, segment_begin, segment_end, column_begin, column_end. Defines: column, segment_<n>.
+<%def name="each_own_vector()">
+  <%rows:each_segment>
+    const index_t first_column = column_begin / ${plan.column_lanes} + member;
+    for (index_t column = first_column; column < column_end / ${plan.column_lanes}; column += team_size) {
+      ${caller.body()}
+    }
+  </%rows:each_segment>
+</%def>
+
+## Merges the members' results in a tree, and leaves the team's result with every member.
+## Reads: local_id, member, member_stride, team_size, shared_<fold>, row_<fold>.
+<%def name="merge_team(folds)">
   % for fold in folds:
-  shared_${fold.name}[own] = row_${fold.name};
+  shared_${fold.name}[local_id] = row_${fold.name};
   % endfor
   barrier(CLK_LOCAL_MEM_FENCE);
-  for (index_t reach = team / 2; reach > 0; reach /= 2) {
-    if (member < reach) {
+  for (index_t distance = team_size / 2; distance > 0; distance /= 2) {
+    if (member < distance) {
+      const index_t partner = local_id + distance * member_stride;
       % for fold in folds:
-      ${rows.merge(fold, f"shared_{fold.name}[own]", f"shared_{fold.name}[own + reach * gap]", plan.row_width)}
+      ${rows.merge(fold, f"shared_{fold.name}[local_id]", f"shared_{fold.name}[partner]", plan.row_lanes)}
       % endfor
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
   % for fold in folds:
-  row_${fold.name} = shared_${fold.name}[own - member * gap];
+  row_${fold.name} = shared_${fold.name}[local_id - member * member_stride];
   % endfor
 </%def>
 
-% if plan.cooperates:
-% for fold in plan.schedule.folds:
-local ${io.real(plan.row_width)} shared_${fold.name}[${plan.group}];
-% endfor
-const index_t own = get_local_id(0), teams = ${plan.group} / team;
-% if plan.space.across:
-const index_t gap = teams, member = own / teams, item = get_group_id(0) * teams + own % teams;
-% else:
-const index_t gap = 1, member = own % team, item = get_group_id(0) * teams + own / team;
-% endif
-% else:
-const index_t team = 1, member = 0, item = get_global_id(0);
-if (item >= units) return;
-% endif
-const index_t unit = min(item, units - 1);  // a team past the end still meets the barriers
-${rows.locate("column", "columns")}
-% for each in plan.schedule.passes:
-// The ${' and '.join(fold.name for fold in each.folds)} of each row.
-${rows.compute(each.values, plan.row_width, "row")}
-% for fold in each.folds:
-${io.real(plan.width)} lanes_${fold.name} = ${rows.identity(fold, plan.width)};
-% endfor
-<%self:each_step>
-  % for fold in each.folds:
-  ${rows.merge(fold, f"lanes_{fold.name}", plan.value(io, fold.term, plan.width), plan.width)}
+## Makes one pass over the task's rows.
+## Reads: what `join_team` and `locate_task` define. Defines: row_<constant>, row_<fold>.
+<%def name="fold_rows(fold_pass)">
+  // ${fold_pass.title}
+  ${rows.evaluate("row", fold_pass.constants, plan.row_lanes)}
+  ${rows.declare_accumulators("lanes", fold_pass.folds)}
+  <%self:each_own_vector>
+    % for fold in fold_pass.folds:
+    ${rows.merge(fold, f"lanes_{fold.name}", plan.term(io, fold), plan.width)}
+    % endfor
+  </%self:each_own_vector>
+  % for fold in fold_pass.folds:
+  ${rows.merge_lanes(fold)}
   % endfor
-</%self:each_step>
-% for fold in each.folds:
-${rows.merge_lanes(fold)}
-% endfor
+  % if plan.cooperates:
+  ${merge_team(fold_pass.folds)}
+  % endif
+</%def>
+
+<%block filter="io.header">
+  % if plan.cooperates:
+  Work-groups of ${plan.group}. A vector is ${plan.row_lanes} x ${plan.column_lanes} (rows x columns).
+  The variables `row` and `column` count vectors.
+  % else:
+  Each team is one work-item, which takes one element at a time.
+  % endif
+</%block>
 % if plan.cooperates:
-${tree(each.folds)}
+% for fold in plan.work.folds:
+local ${io.real(plan.row_lanes)} shared_${fold.name}[${plan.group}];
+% endfor
+${join_team()}
+% else:
+const index_t team_size = 1, member = 0;
+const index_t team = get_global_id(0);
+if (team >= tasks) return;
 % endif
+const index_t task = min(team, tasks - 1);  // a team past the end must still reach the barriers
+${rows.locate_task()}
+% for fold_pass in plan.schedule.passes:
+${fold_rows(fold_pass)}
 % endfor
 // The outputs.
-if (item < units) {
+if (team < tasks) {
   % if plan.work.per_row:
   if (member == 0) {
-    ${rows.write(plan.work.per_row, plan.row_width)}
+    ${rows.write(plan.work.per_row, plan.row_lanes)}
   }
   % endif
   % if plan.work.per_element:
-  ${rows.compute(plan.schedule.values, plan.row_width, "row")}
-  <%self:each_step>
-    ${rows.write(plan.schedule.per_element, plan.width)}
-  </%self:each_step>
+  ${rows.evaluate("row", plan.schedule.map_constants, plan.row_lanes)}
+  <%self:each_own_vector>
+    ${rows.write(plan.schedule.map_outputs, plan.width)}
+  </%self:each_own_vector>
   % endif
 }

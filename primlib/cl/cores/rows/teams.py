@@ -1,92 +1,116 @@
-"""A team of work-items for each unit, which merges its folds in a tree. The generic kernel has teams of one."""
+"""The rows core on a GPU: a team of work-items shares each task, and merges its results in local memory.
+
+The generic kernel is the same template with teams of one, and no vectors.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 
-from primlib.cl.cores.rows.kernel import Parts, RowKernel
-from primlib.cl.cores.rows.problem import Work
-from primlib.cl.cores.rows.space import COLUMN, STEP, Space
+from primlib.cl.cores.rows.kernel import RowKernel
+from primlib.cl.cores.rows.layout import COLUMN, ROW, RowLayout
+from primlib.cl.cores.rows.partition import RowSplit
+from primlib.cl.cores.rows.problem import RowWork
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.device import Device
-from primlib.cl.index import Index, ceil_div, lanes
+from primlib.cl.index import Index, argument, ceil_div, lanes
 from primlib.cl.plan import Launch
 from primlib.dtypes import DTYPES
 
-COALESCED = 32  # neighbouring work-items that should load neighbouring vectors
-GROUPS_PER_UNIT = 4  # that keep a compute unit busy
-FEWEST_TERMS, MOST_TERMS = 16, 1024  # for a work-item of a split row: worth a launch, and still summed accurately
+COALESCED = 32  # how many neighbouring work-items should load neighbouring vectors
+VECTORS_PER_MEMBER = 4  # a team grows until each member has about this many vectors of a segment
+GROUPS_PER_COMPUTE_UNIT = 4  # enough work-groups to keep a compute unit busy
+FEWEST_TERMS = 16  # a split that leaves each work-item fewer terms than this is not worth its extra launch
+MOST_TERMS = 1024  # a work-item that adds more terms than this loses accuracy
 
 
 @dataclass(frozen=True)
 class TeamKernel(RowKernel):
-    """`column` and `step` count vectors. Neighbouring work-items lie along the inner axis."""
+    """The plan of teams.cl.mako. A task is one vector of rows, and the variables `row` and `column` count vectors."""
 
-    group: int
-    cooperates: bool
+    group: int  # work-items
+    cooperates: bool  # whether a team may have more than one member
 
     @property
-    def step_width(self) -> int:
-        return self.width // self.row_width
+    def row(self) -> Index:
+        return ROW * self.row_lanes + lanes(self.row_lanes)
 
     @property
     def column(self) -> Index:
-        return COLUMN * self.row_width + lanes(self.row_width)
+        return COLUMN * self.column_lanes + lanes(self.column_lanes)
 
     @property
-    def step(self) -> Index:
-        return STEP * self.step_width + lanes(self.step_width)
+    def row_digit(self) -> tuple[str, Index]:
+        return "row", argument("rows", self.layout.rows // self.row_lanes)
 
     @property
     def alignment(self) -> int:
         return self.width
 
     @property
-    def units(self) -> int:
-        return self.space.rows // self.row_width * (self.parts.count if self.parts else 1)
+    def tasks(self) -> int:
+        parts = self.split.parts if self.split else 1
+        return self.layout.all_rows // self.row_lanes * parts
 
     @property
-    def team(self) -> int:
-        """Each member has about four vectors of a run, or more."""
-        steps = self.parts.steps.share if self.parts else self.space.steps
-        side_by_side = min(COALESCED, self.space.columns // self.width) if self.space.across else 1
-        wanted = _power_of_two(ceil_div(steps, 4 * self.step_width))
-        return max(1, min(wanted, self.group // _power_of_two(side_by_side))) if self.cooperates else 1
+    def team_size(self) -> int:
+        """A power of two. In a column-major layout, a work-group must hold enough teams for their loads to coalesce."""
+        if not self.cooperates:
+            return 1
+        columns = self.split.columns.chunk_size if self.split else self.layout.columns
+        wanted = _next_power_of_two(ceil_div(columns, VECTORS_PER_MEMBER * self.column_lanes))
+        fewest_teams = min(COALESCED, self.layout.rows // self.width) if self.layout.is_column_major else 1
+        return max(1, min(wanted, self.group // _next_power_of_two(fewest_teams)))
 
 
 @dataclass(frozen=True)
-class Teams:
+class TeamPlanner:
+    """Chooses the vectors, the teams and the split for a GPU, or for the generic kernel."""
+
     device: Device
+    largest_group: int
     cooperates: bool
-    group: int = 256
 
-    short_run = 16
+    short_segment = 16  # segments with fewer columns than this are taken as subrows
 
-    def parts(self, work: Work, space: Space) -> Parts:
-        kernel = self._kernel(work, space, None)
-        terms = ceil_div(space.runs * space.steps, kernel.step_width * kernel.team)
-        missing = ceil_div(
-            GROUPS_PER_UNIT * self.device.compute_units * kernel.group, max(1, kernel.units * kernel.team)
-        )
-        for_accuracy = min(ceil_div(terms, MOST_TERMS), math.isqrt(terms))
-        return Parts.of(space, max(1, min(missing, terms // FEWEST_TERMS), for_accuracy), kernel.step_width)
+    def split(self, work: RowWork, layout: RowLayout) -> RowSplit:
+        """The split into enough parts to fill the device and to keep sums accurate. Often that is one part."""
+        unsplit = self._kernel(work, layout, None)
+        terms_per_member = ceil_div(layout.row_length, unsplit.column_lanes * unsplit.team_size)
+        wanted_items = GROUPS_PER_COMPUTE_UNIT * self.device.compute_units * unsplit.group
+        to_fill_device = ceil_div(wanted_items, max(1, unsplit.tasks * unsplit.team_size))
+        for_speed = min(to_fill_device, terms_per_member // FEWEST_TERMS)
+        # Past the square root, the sum over the parts would be the longer and less accurate of the two.
+        for_accuracy = min(ceil_div(terms_per_member, MOST_TERMS), math.isqrt(terms_per_member))
+        return RowSplit.of(layout, max(1, for_speed, for_accuracy), unsplit.column_lanes)
 
-    def launch(self, work: Work, space: Space, parts: Parts | None) -> Launch:
-        kernel = self._kernel(work, space, parts)
-        scalars = {"units": kernel.units, "columns": space.columns // kernel.row_width}
-        scalars |= {"team": kernel.team} if self.cooperates else {}
-        groups = ceil_div(kernel.units * kernel.team, kernel.group)
-        return kernel.launch("cores/rows/teams.cl.mako", groups, kernel.group, scalars)
+    def launch(self, work: RowWork, layout: RowLayout, split: RowSplit | None = None) -> Launch:
+        kernel = self._kernel(work, layout, split)
+        _, rows = kernel.row_digit
+        sizes = [argument("tasks", kernel.tasks), rows]
+        if self.cooperates:
+            sizes.append(argument("team_size", kernel.team_size))
+        groups = ceil_div(kernel.tasks * kernel.team_size, kernel.group)
+        return kernel.launch("cores/rows/teams.cl.mako", groups, kernel.group, sizes)
 
-    def _kernel(self, work: Work, space: Space, parts: Parts | None) -> TeamKernel:
-        sizes = [DTYPES[each.desc.dtype].size for each in work.used if each.name in space.inner.strides]
-        width = math.gcd(VECTOR_BYTES // max(2, *sizes, 0), space.inner.size) if self.cooperates else 1
-        shared = 8 * len(work.folds) * (width if space.across else 1)  # bytes for each work-item, at most
-        limit = min(self.group, self.device.max_group, max(1, self.device.local_memory // max(1, shared)))
-        return TeamKernel(work, space, parts, width, 1 << limit.bit_length() - 1, self.cooperates)
+    def _kernel(self, work: RowWork, layout: RowLayout, split: RowSplit | None) -> TeamKernel:
+        width = _vector_width(work, layout) if self.cooperates else 1
+        row_lanes = width if layout.is_column_major else 1
+        local_bytes_per_item = max(1, len(work.folds) * row_lanes * DTYPES["f64"].size)
+        items_that_fit = max(1, self.device.local_memory // local_bytes_per_item)
+        limit = min(self.largest_group, self.device.max_group, items_that_fit)
+        group = 1 << (limit.bit_length() - 1)
+        return TeamKernel(work, layout, split, width, group, self.cooperates)
 
 
-def _power_of_two(size: int) -> int:
-    """The least one that reaches `size`."""
+def _vector_width(work: RowWork, layout: RowLayout) -> int:
+    """The widest vector, of at most 8 elements, that divides the vector axis and is one access in every tensor."""
+    axis = layout.vector_axis
+    element_sizes = [DTYPES[tensor.desc.dtype].size for tensor in work.used_tensors if axis.stride(tensor.name)]
+    return math.gcd(VECTOR_BYTES // max([2, *element_sizes]), axis.size)
+
+
+def _next_power_of_two(size: int) -> int:
+    """The least power of two that is at least `size`."""
     return 1 << max(0, size - 1).bit_length()
