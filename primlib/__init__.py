@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from primlib import expr
 from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Quant
-from primlib.errors import DeviceError, Error, InvalidArgument, OutOfMemory, Unimplemented
+from primlib.dims import Dim
+from primlib.errors import DeviceError, Error, InvalidArgument, NeedsFixedSize, OutOfMemory, Unimplemented
 from primlib.layout import MemoryDesc
 from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import Primitive, PrimitiveDesc
@@ -66,6 +67,7 @@ __all__ = [
     "DeconvBackwardWeights",
     "DeconvForward",
     "DeviceError",
+    "Dim",
     "EltwiseBackward",
     "EltwiseForward",
     "Engine",
@@ -86,6 +88,7 @@ __all__ = [
     "Matmul",
     "Memory",
     "MemoryDesc",
+    "NeedsFixedSize",
     "OutOfMemory",
     "Pad",
     "PoolBackward",

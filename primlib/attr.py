@@ -67,6 +67,12 @@ class Attr:
         ]
         return replace(self, post_ops=ops)
 
+    def at(self, sizes: Mapping[str, int]) -> Attr:
+        """Return the attributes with each Dim of an operand at the size that `sizes` has for its name."""
+        if not any(desc.is_symbolic for desc in self.operands.values()):
+            return self
+        return self.with_operands({name: desc.at(sizes) for name, desc in self.operands.items()})
+
     def in_f32(self) -> Attr:
         """With the constants that an f32 kernel sees."""
         rounded = copy.copy(self)

@@ -20,6 +20,14 @@ class InvalidArgument(Error, ValueError):
     """The problem or the call makes no sense."""
 
 
+class NeedsFixedSize(InvalidArgument):
+    """An answer depends on a size that is known only at execution. `dims` holds the `Dim`s that it depends on."""
+
+    def __init__(self, message: str, dims: tuple[Any, ...] = ()) -> None:
+        super().__init__(message)
+        self.dims = dims
+
+
 class Unimplemented(Error):
     """The problem is valid, but nothing here computes it. `report` is the dispatch report, if dispatch ran."""
 

@@ -1,84 +1,128 @@
-"""What all op descriptors share: a declared list of arguments, and the checks on it."""
+"""What all op descriptors share: a declared list of arguments, and the checks on it.
+
+A new op is a frozen dataclass that derives from `Op`. Its tensors come first, then its keyword-only parameters. It
+names its `family`, lists its `arguments`, and checks the problem in `validate`. `primitives/shuffle.py` is a small one.
+"""
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
 from primlib.attr import Attr, PostSum
+from primlib.dims import Dim, Size, check_names_agree, dims_of
 from primlib.dtypes import DTYPES, INT4
 from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.expr import Expr, check_formulas
-from primlib.layout import MemoryDesc, RuntimeDesc
+from primlib.layout import MemoryDesc, as_dims
 
 Descs = Mapping[str, MemoryDesc]
+Changes = Mapping[str, Any]  # new values for an op's attributes, by name
 AnyOp = TypeVar("AnyOp", bound="Op")
 
-MAX_TENSORS = 8192  # of an op, and of its post-ops
-INFERRED: Any = None  # the default of a tensor that validation fills in, so that it is never None afterwards
+MAX_TENSORS = 8192  # that an op may have, and again that its post-ops may
+INFERRED: Any = None  # the default of a field that validation fills in, so that it is never None afterwards
 
 
 @dataclass(frozen=True)
 class Input:
+    """A tensor that an op reads."""
+
     name: str
-    optional: bool = False
-    like: tuple[str, ...] = ()  # "any" takes the layout of the first of these that has one
+    optional: bool = False  # whether the caller may leave it out
+    like: tuple[str, ...] = ()  # with layout "any", it takes the layout of the first of these arguments that has one
 
 
 @dataclass(frozen=True)
 class Output(Input):
+    """A tensor that an op writes."""
+
     in_place: str | None = None  # the input whose memory it may be
+
+
+class WrongDims(InvalidArgument):
+    """The tensor called `argument` was given with other dims than the `needed` ones, which follow from the rest."""
+
+    def __init__(self, message: str, argument: str = "", needed: tuple[Any, ...] = ()) -> None:
+        super().__init__(message)
+        self.argument = argument
+        self.needed = needed
 
 
 @dataclass(frozen=True)
 class Op:
     """A validated problem that knows no engine. Each argument is an attribute that holds its descriptor."""
 
+    family: ClassVar[str] = ""  # the name of its module in primitives/, cpu/, cl/ops/ and bench/drivers/
     arguments: ClassVar[tuple[Input, ...]]
     takes_post_ops: ClassVar[bool] = False
     takes_scales: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
-    takes_zero_points: ClassVar[tuple[str, ...]] = ()  # and zero points
-    scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result instead
-    takes_int4: ClassVar[tuple[str, ...]] = ()
-    takes_runtime_dims: ClassVar[bool] = False
-    runtime: ClassVar[Mapping[str, frozenset[int]]] = {}  # each argument's dims that were None until execution
-    own_choices: ClassVar[tuple[str, ...]] = ()  # parameters that may differ from the hint's
+    takes_zero_points: ClassVar[tuple[str, ...]] = ()  # the arguments that may have zero points
+    takes_int4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be s4 or u4
+    scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result rather than src
+    may_differ_from_hint: ClassVar[tuple[str, ...]] = ()  # the parameters that need not be the forward op's
 
     def __post_init__(self) -> None:
         _check_count(type(self).__name__, len(self.arguments))
         for argument in self.arguments:
-            desc = getattr(self, argument.name)
-            if desc is not None or not argument.optional:
-                check_type(argument.name, desc, MemoryDesc)
-                if isinstance(argument, Output) and desc.overlaps_itself:
-                    raise InvalidArgument(f"{argument.name} is {desc}; an output's elements must not overlap")
-                if desc.dtype in INT4 and argument.name not in self.takes_int4:
-                    raise InvalidArgument(f"{argument.name} is {desc}; only reorders and matmul weights have 4 bits")
-                if isinstance(desc, RuntimeDesc) and not self.takes_runtime_dims:
-                    raise Unimplemented(f"{argument.name} is {desc}; only matmul and reorder take run-time dims")
-        self.validate()
+            self._check_tensor(argument)
+        check_names_agree(self.named_dims)
+        self._set(self.validate() or {})
         for name, value in self.parameters.items():
             if isinstance(value, Expr):
                 check_formulas(name, value)
         self._share_layouts()
 
-    def validate(self) -> None:
-        """Check the problem, bring the parameters to their stored form, and fill in the tensors left out."""
+    def _check_tensor(self, argument: Input) -> None:
+        desc = getattr(self, argument.name)
+        if desc is None and argument.optional:
+            return
+        check_type(argument.name, desc, MemoryDesc)
+        if isinstance(argument, Output) and desc.overlaps_itself:
+            raise InvalidArgument(f"{argument.name} is {desc}; an output's elements must not overlap")
+        if desc.dtype in INT4 and argument.name not in self.takes_int4:
+            raise InvalidArgument(f"{argument.name} is {desc}; only reorders and matmul weights have 4 bits")
+
+    # What an op defines
+
+    def validate(self) -> Changes | None:
+        """Check the problem, `infer` the tensors that were left out, and return the parameters in their stored form.
+
+        The stored form makes equal problems compare equal: `axis=-1` may become `axis=3`. It must be valid input too.
+        Dims may be symbolic. A check that only their sizes can decide is left out: `validate` runs again at each size.
+        """
         raise NotImplementedError
 
     def backward(self, kind: str) -> Op:
-        """The op that computes the gradient of the "data" or the "weights"."""
+        """Return the op that computes the gradient of the "data" or the "weights"."""
         raise InvalidArgument(f"kind is {kind!r}; {type(self).__name__} has no such backward primitive")
+
+    def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Return the dims in which scales of these `dims` over the input `name` can multiply the output instead.
+
+        It is None if they cannot, because they vary along a dim that is summed.
+        """
+        if math.prod(dims) != 1:
+            return None
+        return (1,) * self.descs[self.outputs[0].name].ndim
+
+    # Its parts
 
     @property
     def descs(self) -> dict[str, MemoryDesc]:
-        return {arg.name: desc for arg in self.arguments if (desc := getattr(self, arg.name)) is not None}
+        """The descriptor of each argument that is present, by name."""
+        descs = {}
+        for argument in self.arguments:
+            desc = getattr(self, argument.name)
+            if desc is not None:
+                descs[argument.name] = desc
+        return descs
 
     @property
     def outputs(self) -> list[Output]:
+        """The outputs that are present. Attributes apply to the first."""
         return [arg for arg in self.arguments if isinstance(arg, Output) and getattr(self, arg.name) is not None]
 
     @property
@@ -86,55 +130,10 @@ class Op:
         """The fields that are not tensors."""
         return {field.name: getattr(self, field.name) for field in fields(self) if field.kw_only and field.init}
 
-    def with_descs(self: AnyOp, descs: Descs) -> AnyOp:
-        """The same problem, with `descs` in place of the arguments whose layout is "any"."""
-        chosen = {name: descs[name] for name, desc in self.descs.items() if desc.is_any and name in descs}
-        op = self._with(chosen)
-        op._share_layouts()
-        return op
-
-    def with_any(self: AnyOp, *names: str) -> AnyOp:
-        """The same problem, with the layouts of these arguments left to the implementation."""
-        op = self._with({name: getattr(self, name).with_layout("any") for name in names})
-        op._share_layouts()
-        return op
-
-    def with_hint(self, forward: Op) -> Op:
-        """This backward op, checked against the resolved forward op, whose layouts and workspace it adopts."""
-        names = type(forward).__name__, type(self).__name__
-        family, _, direction = names[1].partition("Backward")
-        if names[0].removesuffix("Forward") != family or names[0] == names[1]:
-            raise InvalidArgument(f"hint is a {names[0]}; {names[1]} can only take the forward op that it reverses")
-        expected = forward.backward(direction.lower() or "data")
-        for name, value in self.parameters.items():
-            if value != expected.parameters[name] and name not in self.own_choices:
-                raise InvalidArgument(f"hint has {name}={expected.parameters[name]!r}; the backward op has {value!r}")
-        shared = {name: desc for name, desc in self.descs.items() if name in expected.descs}
-        for name, desc in shared.items():
-            if desc.dims != expected.descs[name].dims:
-                raise InvalidArgument(f"{name} has dims {desc.dims}; the hint needs {expected.descs[name].dims}")
-        adopted = {name: desc.like(expected.descs[name]) for name, desc in shared.items() if desc.is_any}
-        return self._with(adopted | ({"workspace": expected.descs["workspace"]} if "workspace" in shared else {}))
-
-    def with_runtime(self: AnyOp, runtime: Mapping[str, Iterable[int]]) -> AnyOp:
-        """The same problem, for planners that can keep these dims' sizes out of their source."""
-        return self._with({"runtime": {name: chosen for name, dims in runtime.items() if (chosen := frozenset(dims))}})
-
-    def in_f32(self: AnyOp) -> AnyOp:
-        """The same problem, with the constants that an f32 kernel sees in its semiring."""
-        semiring = getattr(self, "semiring", None)
-        return self._with({"semiring": semiring.in_f32()}) if semiring else self
-
-    def _with(self: AnyOp, changes: Mapping[str, Any]) -> AnyOp:
-        """A copy that is not validated again."""
-        op = copy.copy(self)
-        vars(op).update(changes)
-        return op
-
     def features(self) -> dict[str, str]:
-        """What an implementation must say that it takes, each with the reason to give if it does not."""
+        """Return what an implementation must say that it takes, each with the reason to give if it does not."""
         found = {}
-        for name, desc in reversed(self.descs.items()):
+        for name, desc in reversed(self.descs.items()):  # so that a reason names the first such argument
             if desc.dtype == "f64":
                 found["f64"] = f"{name} is f64; needs at most 32 bits"
             if desc.dtype in INT4:
@@ -142,18 +141,126 @@ class Op:
                 found["int4_output" if is_output else "int4"] = f"{name} is {desc.dtype}; needs whole bytes"
             if desc.packing:
                 found["packed"] = f"{name} is {desc}; needs a layout that is not packed"
-        if semiring := getattr(self, "semiring", None):
-            found["semiring"] = f"semiring is {semiring}; needs the ordinary sum of products"
+        if self._semiring:
+            found["semiring"] = f"semiring is {self._semiring}; needs the ordinary sum of products"
         return found
 
-    def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
-        """Scales of these `dims` over the input `name`, as dims that broadcast to the output; None if they cannot."""
-        return (1,) * self.descs[self.outputs[0].name].ndim if math.prod(dims) == 1 else None
+    @property
+    def _semiring(self) -> Any:
+        return getattr(self, "semiring", None)
+
+    def __str__(self) -> str:
+        shown = self.descs | self.parameters
+        if not self._semiring:
+            shown.pop("semiring", None)
+        words = [f"{name}={value}".replace(" ", "") for name, value in shown.items()]
+        return " ".join([type(self).__name__, *words])
+
+    # The same problem in other layouts
+
+    def with_descs(self: AnyOp, descs: Descs) -> AnyOp:
+        """Return the same problem, with `descs` for the arguments whose layout is "any". Their varying dims stay."""
+        chosen = {}
+        for name, desc in self.descs.items():
+            if desc.is_any and name in descs:
+                chosen[name] = descs[name].with_varying(desc.varying)
+        op = self._with(chosen)
+        op._share_layouts()
+        return op
+
+    def with_any(self: AnyOp, *names: str) -> AnyOp:
+        """Return the same problem, with the layouts of these arguments left to the implementation."""
+        op = self._with({name: getattr(self, name).with_layout("any") for name in names})
+        op._share_layouts()
+        return op
+
+    def with_hint(self, forward: Op) -> Op:
+        """Return this backward op, checked against the resolved forward op, whose layouts and workspace it adopts."""
+        expected = self._expected_from(forward)
+        for name, value in self.parameters.items():
+            if value != expected.parameters[name] and name not in self.may_differ_from_hint:
+                raise InvalidArgument(f"hint has {name}={expected.parameters[name]!r}; the backward op has {value!r}")
+        adopted = {}
+        for name, desc in self.descs.items():
+            model = expected.descs.get(name)
+            if model is None:
+                continue
+            if desc.dims != model.dims:
+                raise InvalidArgument(f"{name} has dims {desc.dims}; the hint needs {model.dims}")
+            if name == "workspace":
+                adopted[name] = model
+            elif desc.is_any:
+                adopted[name] = desc.like(model)
+        return self._with(adopted)
+
+    def _expected_from(self, forward: Op) -> Op:
+        """Return the op of this class that reverses `forward`. `XBackward` and `XBackwardData` reverse `XForward`."""
+        forward_name = type(forward).__name__
+        own_name = type(self).__name__
+        stem, _, direction = own_name.partition("Backward")
+        if forward_name.removesuffix("Forward") != stem or forward_name == own_name:
+            raise InvalidArgument(f"hint is a {forward_name}; {own_name} can only take the forward op that it reverses")
+        return forward.backward(direction.lower() or "data")
+
+    def in_f32(self: AnyOp) -> AnyOp:
+        """Return the same problem, with the constants that an f32 kernel sees in its semiring."""
+        return self._with({"semiring": self._semiring.in_f32()}) if self._semiring else self
+
+    # The same problem at other sizes
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether a tensor has a `Dim` or a None among its sizes. Planners never see such an op."""
+        return any(desc.is_symbolic for desc in self.descs.values())
+
+    @property
+    def named_dims(self) -> tuple[Dim, ...]:
+        """The Dims that its tensors depend on."""
+        return dims_of(*(dim for desc in self.descs.values() for dim in desc.named_dims))
+
+    @property
+    def has_varying_dims(self) -> bool:
+        """Whether this is one size of a problem whose sizes change, so that planners should share their kernels."""
+        return any(desc.varying for desc in self.descs.values())
+
+    def at(self: AnyOp, sizes: Mapping[str, int]) -> AnyOp:
+        """Return the problem with each Dim at the size that `sizes` has for its name, validated again."""
+        if not self.is_symbolic:
+            return self
+        return self.with_tensors({name: desc.at(sizes) for name, desc in self.descs.items()})
+
+    def with_tensors(self: AnyOp, descs: Descs) -> AnyOp:
+        """Return the op with these arguments replaced, validated again. It may have other dims and types."""
+        op = self._with(descs)
+        op.__post_init__()
+        return op
+
+    def with_varying(self: AnyOp, varying: Mapping[str, Mapping[int, Size | None] | Iterable[int]]) -> AnyOp:
+        """Return the same problem, in which exactly these dims of these arguments are `varying`."""
+        return self._with({name: desc.with_varying(varying.get(name, ())) for name, desc in self.descs.items()})
+
+    def fixed(self: AnyOp) -> AnyOp:
+        """Return the same problem, with no dim `varying`."""
+        return self.with_varying({})
+
+    with_runtime = with_varying  # SHIM: use with_varying, or fixed
+
+    @property
+    def runtime(self) -> dict[str, frozenset[int]]:  # SHIM: use has_varying_dims, and each descriptor's varying
+        return {name: frozenset(desc.varying) for name, desc in self.descs.items() if desc.varying}
+
+    # Checks
 
     def check_attr(self, attr: Attr) -> None:
-        kind, dst = type(self).__name__, self.descs[self.outputs[0].name]
+        """Refuse attributes that this op does not take, or that do not fit its tensors."""
+        dst = self.descs[self.outputs[0].name]
+        self._check_post_ops(attr, dst)
+        self._check_quants("scales", attr.scales, self.takes_scales, dst)
+        self._check_quants("zero_points", attr.zero_points, self.takes_zero_points, dst)
+
+    def _check_post_ops(self, attr: Attr, dst: MemoryDesc) -> None:
         if attr.post_ops and not self.takes_post_ops:
-            raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {kind} takes none")
+            raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {type(self).__name__} takes none")
         _check_count("attr", len(attr.operands))
         for name, desc in attr.operands.items():
             check_broadcast(name, desc, dst.dims)
@@ -164,18 +271,15 @@ class Op:
         for post_op in attr.post_ops:
             if isinstance(post_op, PostSum) and post_op.dtype and dst.dtype not in ("s8", "u8"):
                 raise InvalidArgument(f"a sum post-op has dtype {post_op.dtype}; dst must be s8 or u8, not {dst.dtype}")
-        for what, given, allowed in (
-            ("scales", attr.scales, self.takes_scales),
-            ("zero_points", attr.zero_points, self.takes_zero_points),
-        ):
-            for name, quant in given.items():
-                if name not in allowed:
-                    raise InvalidArgument(
-                        f"{what} names {name!r}; {kind} takes them for {', '.join(allowed) or 'nothing'}"
-                    )
-                quant.check(f"{what}[{name!r}]", self.descs.get(name, dst))
-                if semiring := getattr(self, "semiring", None):
-                    raise Unimplemented(f"semiring is {semiring}; {what} need the ordinary sum of products")
+
+    def _check_quants(self, kind: str, quants: Mapping[str, Any], allowed: Sequence[str], dst: MemoryDesc) -> None:
+        for name, quant in quants.items():
+            if name not in allowed:
+                listed = ", ".join(allowed) or "nothing"
+                raise InvalidArgument(f"{kind} names {name!r}; {type(self).__name__} takes them for {listed}")
+            quant.check(f"{kind}[{name!r}]", self.descs.get(name, dst))
+            if self._semiring:
+                raise Unimplemented(f"semiring is {self._semiring}; {kind} need the ordinary sum of products")
 
     def check_rank(self, name: str, low: int, high: int) -> None:
         dims = self.descs[name].dims
@@ -184,39 +288,63 @@ class Op:
             raise InvalidArgument(f"{name} {dims} has rank {len(dims)}; {type(self).__name__} needs {rule}")
 
     def check_floats(self, *names: str) -> None:
-        """Of the named arguments, or of all."""
+        """Refuse an integer type in the named arguments, or, if none is named, in any but the workspace."""
         for name, desc in self.descs.items():
-            if not DTYPES[desc.dtype].is_float and (name in names or not names):
+            is_checked = name in names if names else name != "workspace"
+            if is_checked and not DTYPES[desc.dtype].is_float:
                 raise InvalidArgument(f"{name} is {desc.dtype}; {type(self).__name__} needs a floating-point type")
 
-    def infer(self, name: str, dims: Sequence[int], dtype: str) -> None:
+    def infer(self, name: str, dims: Sequence[Size], dtype: str) -> None:
         """Fill in a tensor that was left out, with layout "any", or check the dims of one that was given."""
         given = getattr(self, name)
         if given is None:
             try:
-                vars(self)[name] = MemoryDesc(dims, dtype, "any")
+                self._set({name: MemoryDesc(dims, dtype, "any")})
             except InvalidArgument as error:
                 raise InvalidArgument(f"the inferred {name}: {error}") from None
-        elif given.dims != tuple(dims):
-            raise InvalidArgument(f"{name} has dims {given.dims}; the other arguments need {tuple(dims)}")
+            return
+        needed = as_dims(dims)
+        if given.dims != needed:
+            raise WrongDims(f"{name} has dims {given.dims}; the other arguments need {needed}", name, needed)
 
-    def infer_product(self, dims: Sequence[int]) -> None:
+    def infer_product(self, dims: Sequence[Size]) -> None:
         """Infer the dst of a sum of products. Integer inputs leave its type open, so they need it given."""
         dtype = self.descs["src"].dtype
         if "dst" not in self.descs and not DTYPES[dtype].is_float:
             raise InvalidArgument(f"dst is missing and src is {dtype}; integer inputs need a dst that gives its type")
         self.infer("dst", dims, dtype)
 
-    def _share_layouts(self) -> None:
-        descs = self.descs
-        for argument in self.arguments:
-            models = [descs[name] for name in argument.like if name in descs and not descs[name].is_any]
-            if models and argument.name in descs and descs[argument.name].is_any:
-                vars(self)[argument.name] = descs[argument.name] = descs[argument.name].like(models[0])
+    # Building and copying a frozen op
 
-    def __str__(self) -> str:
-        items = [item for item in {**self.descs, **self.parameters}.items() if item != ("semiring", None)]
-        return " ".join([type(self).__name__, *(f"{name}={value}".replace(" ", "") for name, value in items)])
+    def _set(self, changes: Changes) -> None:
+        """Change an op that nobody else has seen yet."""
+        vars(self).update(changes)
+
+    def _with(self: AnyOp, changes: Changes) -> AnyOp:
+        """Return a changed copy, which is not validated again."""
+        op = object.__new__(type(self))
+        vars(op).update(vars(self))
+        op._set(changes)
+        return op
+
+    def _share_layouts(self) -> None:
+        """Resolve each "any" that can follow another argument's layout."""
+        descs = self.descs
+        shared = {}
+        for argument in self.arguments:
+            desc = descs.get(argument.name)
+            if desc is None or not desc.is_any:
+                continue
+            models = [descs[name] for name in argument.like if name in descs and not descs[name].is_any]
+            if models:
+                descs[argument.name] = shared[argument.name] = desc.like(models[0])
+        self._set(shared)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Load a pickle. Version 0.1 kept the varying dims under "runtime", and Concat's scales under "scaled"."""
+        vars(self).update({name: value for name, value in state.items() if name not in ("runtime", "scaled")})
+        if state.get("runtime"):
+            vars(self).update(vars(self.with_varying(state["runtime"])))
 
 
 def _check_count(owner: str, tensors: int) -> None:
@@ -224,6 +352,8 @@ def _check_count(owner: str, tensors: int) -> None:
         raise InvalidArgument(f"{owner} has {tensors} tensors; the limit is {MAX_TENSORS}")
 
 
-def check_broadcast(name: str, desc: MemoryDesc, dims: tuple[int, ...], target: str = "dst") -> None:
+def check_broadcast(name: str, desc: MemoryDesc, dims: Sequence[Size], target: str = "dst") -> None:
+    """Refuse a tensor that does not broadcast to `dims`, which are those of `target`."""
+    dims = as_dims(dims)
     if desc.ndim != len(dims) or any(size not in (1, full) for size, full in zip(desc.dims, dims)):
         raise InvalidArgument(f"{name} has dims {desc.dims}; it needs the rank of {target} {dims}, each dim equal or 1")

@@ -47,7 +47,7 @@ class Quant:
 
     def spread(self, dims: Sequence[Any]) -> tuple[Any, ...]:
         """How many values lie along each of a tensor's dims. The last group may be short."""
-        counts = (size and -(-size // group) for size, group in zip(dims, self.group_sizes(len(dims))))
+        counts = (size and (size + group - 1) // group for size, group in zip(dims, self.group_sizes(len(dims))))
         return tuple(count if self.mask >> dim & 1 else 1 for dim, count in enumerate(counts))
 
     def desc(self, dims: Sequence[Any]) -> MemoryDesc:

@@ -79,7 +79,6 @@ def test_such_a_descriptor_is_a_value_without_a_size():
     assert repr(desc) == "MemoryDesc((None, 3), 'f16', 'ba')"
     with pytest.raises(pl.InvalidArgument, match="no size until its dims of None are known"):
         pl.Memory(desc, pl.Engine("cpu"))
-    with pytest.raises(pl.Unimplemented, match="only matmul and reorder take run-time dims"):
-        pl.EltwiseForward(desc, algorithm="relu")
+    assert pl.EltwiseForward(desc, algorithm="relu").dst == desc
     with pytest.raises(pl.InvalidArgument, match="has 3 rows; it needs None"):
         pl.Matmul(M((2, None)), M((3, 4)))

@@ -94,7 +94,8 @@ class Call:
         tensors = {"srcs": list(self.descs.values())} if issubclass(self._kind, Variadic) else self.descs
         op = self._kind(**{"dst": self.dst, **tensors, **self._options, **parameters})
         primitive = _primitive(self.engine, op, self.attr, self.dst is None)
-        descs, outputs = primitive.pd.descs, [output.name for output in op.outputs]
+        descs = {name: desc.fixed() for name, desc in primitive.pd.descs.items()}
+        outputs = [output.name for output in op.outputs]
         needed = list(self.attr.quants)
         if set(needed) != set(self._factors):
             raise InvalidArgument(f"the scales and zero points given are {list(self._factors)}; attr needs {needed}")

@@ -33,6 +33,7 @@ class Attention(Op):
     scale: float | None = None  # 1 / sqrt(D) by default
     causal: bool | str = False
 
+    family = "attention"
     arguments = (
         *(Input(name) for name in ("query", "key", "value")),
         Input("mask", optional=True),
@@ -43,8 +44,8 @@ class Attention(Op):
         self.check_rank("query", 2, MAX_RANK)
         for name in "key", "value":
             self.check_rank(name, self.query.ndim, self.query.ndim)
-        *batch, queries, depth = self.query.dims
-        *key_batch, keys, key_depth = self.key.dims
+        *batch, queries, depth = self.query.sizes
+        *key_batch, keys, key_depth = self.key.sizes
         if key_depth != depth:
             raise InvalidArgument(
                 f"key has dims {self.key.dims}; its last must be {depth}, as in query {self.query.dims}"
@@ -64,7 +65,11 @@ class Attention(Op):
             causal: bool | str = "top_left" if self.causal else False
         else:
             causal = check_choice("causal", self.causal, CAUSAL)
-        scale = check_float("scale", 1 / math.sqrt(depth or 1) if self.scale is None else self.scale)
+        scale = self.scale
+        if scale is None and isinstance(depth, int):  # a symbolic depth gets its scale at each size
+            scale = 1 / math.sqrt(depth or 1)
+        if scale is not None:
+            scale = check_float("scale", scale)
         vars(self).update(causal=causal, scale=scale)
 
     @property

@@ -25,6 +25,7 @@ class Binary(Numbered):
     _: KW_ONLY
     algorithm: str
 
+    family = "binary"
     arguments = (Input("src_0"), Input("src_1"), Input("src_2", optional=True), Output("dst", optional=True))
     takes_post_ops = True
     takes_scales = ("src_0", "src_1")

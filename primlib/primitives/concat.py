@@ -16,6 +16,8 @@ class Concat(Variadic):
     _: KW_ONLY
     axis: int = 1
 
+    family = "concat"
+
     def validate(self) -> None:
         self.check_has_sources()
         first = self.srcs[0]
@@ -25,7 +27,7 @@ class Concat(Variadic):
                 raise InvalidArgument(
                     f"{name} has dims {desc.dims}; it may differ from src_0 {first.dims} only along axis {axis}"
                 )
-        self.infer("dst", with_size(first.dims, axis, sum(desc.dims[axis] for desc in self.srcs)), first.dtype)
+        self.infer("dst", with_size(first.dims, axis, sum(desc.sizes[axis] for desc in self.srcs)), first.dtype)
         self.declare(in_place=None)
 
     @property

@@ -27,7 +27,7 @@ class Sliding(Weighted):
     groups: int = 1
     algorithm: str = "auto"
     axes: tuple[Axis, ...] = field(init=False, repr=False, compare=False)
-    own_choices = ("algorithm",)
+    may_differ_from_hint = ("algorithm",)
 
     @property
     def batch(self) -> int:
@@ -59,7 +59,7 @@ class Sliding(Weighted):
         if self.has_group_dim:
             if groups not in (1, weights[0]):
                 raise InvalidArgument(f"groups is {groups}; {weights_name} {weights} has {weights[0]} groups")
-            groups, weights = weights[0], (weights[0] * weights[1], *weights[2:])
+            groups, weights = int(weights[0]), (weights[0] * weights[1], *weights[2:])
         outputs, inputs, *kernel = weights
         if outputs % groups:
             raise InvalidArgument(f"groups is {groups}; it must divide the {outputs} output channels of {weights_name}")
@@ -80,6 +80,8 @@ class Sliding(Weighted):
 @dataclass(frozen=True)
 class ConvOp(Sliding):
     """What the three directions share."""
+
+    family = "conv"
 
     def weights_coordinates(self, group: Any, output: Any, input: Any, taps: Sequence[Any]) -> list[Any]:
         """Coordinates in either form of the weights, from channels counted within the group."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from primlib.dims import upper_bound
 from primlib.errors import InvalidArgument
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp, Sliding
 from primlib.primitives.restate import AS_POST_OP, Restatable, Restatement, along_channels
@@ -41,7 +42,9 @@ class Deconv(Sliding, Restatable):
     def _slide(self, over_src: tuple[Axis, ...]) -> tuple[tuple[Axis, ...], list[int]]:
         image = [(axis.input - 1) * axis.stride + axis.extent - axis.before - axis.after for axis in over_src]
         may_be_empty = is_empty(self.descs.get(self.roles[2]))
-        if any(size < (0 if may_be_empty else min(1, axis.input)) for size, axis in zip(image, over_src)):
+        if any(
+            upper_bound(size) < (0 if may_be_empty or axis.input == 0 else 1) for size, axis in zip(image, over_src)
+        ):
             raise InvalidArgument(
                 f"{self.roles[0]} {self._dims(0)} with padding {self.padding} gives an image of {tuple(image)}; "
                 "the padding must leave some of it"

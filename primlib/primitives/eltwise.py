@@ -22,6 +22,8 @@ class EltwiseOp(Op):
     alpha: float = 0.0
     beta: float = 0.0
 
+    family = "eltwise"
+
     @property
     def uses_dst(self) -> bool:
         """Whether backward reads the forward result in place of the source."""

@@ -15,6 +15,8 @@ class Indexed(Op):
     _: KW_ONLY
     axis: int = 0
 
+    family = "gather"
+
     def gathered_dims(self, data: MemoryDesc) -> tuple[int, ...]:
         indices = self.descs["indices"]
         axis = vars(self)["axis"] = check_axis(self.axis, data)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from primlib.dims import estimate
 from primlib.errors import InvalidArgument
 from primlib.op import Input, Output
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
@@ -38,9 +39,10 @@ class InnerProduct(Weighted, Restatable):
         to_conv |= {name: (name, View("o", "o")) for name in ("bias", "diff_bias")}
         conv = Restatement(self.conv, to_conv, {"algorithm": "direct"})
         model = weights if src.is_any else src
-        merged = "".join(sorted(summed, key=lambda dim: 0 if model.is_any else -model.strides[1 + summed.index(dim)]))
+        strides = dict(zip(summed, map(estimate, model.strides[1:])))
+        merged = "".join(sorted(summed, key=lambda dim: -strides.get(dim, 0)))
         to_matmul = {
-            name: (own, View(shape, [dim.replace("k", merged) for dim in dims], dict(zip(summed, src.dims[1:]))))
+            name: (own, View(shape, [dim.replace("k", merged) for dim in dims], dict(zip(summed, src.sizes[1:]))))
             for name, shape, (own, dims) in zip(self.roles, shapes, self.matmul)
         }
         return [Restatement(Matmul, to_matmul | {"bias": ("bias", along_channels(2))}), conv]

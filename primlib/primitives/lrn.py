@@ -29,6 +29,8 @@ class Lrn(Op):
     window: tuple[int, int] = INFERRED
     workspace: MemoryDesc | None = field(init=False, default=None)
 
+    family = "lrn"
+
     @property
     def window_dims(self) -> range:
         """The dims that the window slides along."""

@@ -21,6 +21,7 @@ class Map(Variadic):
     _: KW_ONLY
     formula: Callable[..., Value] | Value
 
+    family = "map"
     takes_post_ops = True
 
     def validate(self) -> None:

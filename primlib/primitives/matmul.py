@@ -25,8 +25,9 @@ class Matmul(Op):
     _: KW_ONLY
     semiring: Any = None  # a name or a Semiring; once validated, a Semiring, or None for the ordinary one
 
+    family = "matmul"
     arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
-    takes_post_ops = takes_runtime_dims = True
+    takes_post_ops = True
     takes_scales = takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
 

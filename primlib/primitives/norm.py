@@ -25,6 +25,7 @@ class Norm(Op):
     epsilon: float = 1e-5
     global_stats: bool = False
 
+    family = "norm"
     ranks: ClassVar[tuple[int, int]] = 2, 5
 
     @property
@@ -252,7 +253,7 @@ class GroupNorm(Norm):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         vars(self)["groups"] = check_int("groups", self.groups, 1)
-        channels = self.src.dims[1]
+        channels = self.src.sizes[1]
         if (channels or 1) % self.groups:
             raise InvalidArgument(f"groups is {self.groups}; it must divide the {channels} channels of src, or be 1")
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from primlib.dims import upper_bound
 from primlib.errors import InvalidArgument, check_int
 from primlib.layout import MAX_ELEMENTS, MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
@@ -31,6 +32,7 @@ class Pad(Op):
     flip: Sequence[int] = ()
     value: float = 0.0
 
+    family = "pad"
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",)))
 
     def validate(self) -> None:
@@ -43,11 +45,11 @@ class Pad(Op):
             flip=check_axes("flip", self.flip, self.src),
             value=_check_value(self.value),
         )
-        dilated = [size + max(0, size - 1) * gap for size, gap in zip(self.src.dims, self.interior)]
+        dilated = [size + (size and size - 1) * gap for size, gap in zip(self.src.sizes, self.interior)]
         dims = [size + sum(pair) for size, pair in zip(dilated, self.padding)]
-        if min(dims) < 0:
+        if min(map(upper_bound, dims)) < 0:
             raise InvalidArgument(f"padding is {self.padding}; it may crop no more than the {tuple(dilated)} there are")
-        if math.prod(size or 1 for size in dims) > MAX_ELEMENTS:
+        if math.prod(size or 1 for size in dims if isinstance(size, int)) > MAX_ELEMENTS:
             raise InvalidArgument(
                 f"padding is {self.padding} and interior is {self.interior}; "
                 f"dst would have dims {tuple(dims)}, past the limit of {MAX_ELEMENTS} elements"

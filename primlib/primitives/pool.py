@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass, field
 
+from primlib.dims import upper_bound
 from primlib.errors import InvalidArgument, check_choice
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output
@@ -28,6 +29,8 @@ class Pool(Op):
     axes: tuple[Axis, ...] = field(init=False, repr=False, compare=False)
     workspace: MemoryDesc | None = field(init=False, default=None)
 
+    family = "pool"
+
     @property
     def taps(self) -> int:
         return math.prod(axis.kernel for axis in self.axes)
@@ -37,7 +40,7 @@ class Pool(Op):
         self.check_rank(src_name, 3, 5)
         src = self.descs[src_name]
         kernel = per_axis("kernel", self.kernel, src.ndim - 2)
-        axes = window_axes(src.dims[2:], kernel, self.strides, self.dilation, self.padding, slack=1)
+        axes = window_axes(src.sizes[2:], kernel, self.strides, self.dilation, self.padding, slack=1)
         check_windows_fit(axes, self.descs.get(dst_name))
         vars(self).update(window_fields(axes), kernel=kernel)
         if self.taps > MAX_TAPS:
@@ -94,7 +97,9 @@ class PoolBackward(Pool):
 
 
 def _check_no_empty_window(axis: Axis) -> None:
-    if max(axis.before, axis.after) >= axis.extent or axis.input < (axis.dilation if axis.kernel > 1 else 1):
+    if max(axis.before, axis.after) >= axis.extent or upper_bound(axis.input) < (
+        axis.dilation if axis.kernel > 1 else 1
+    ):
         raise InvalidArgument(
             f"padding {(axis.before, axis.after)}, kernel {axis.kernel} and dilation {axis.dilation} on an axis of "
             f"{axis.input} can leave a window empty; avg_exclude_padding needs an element in every window"

@@ -18,6 +18,8 @@ class Prelu(Op):
     src: MemoryDesc
     weights: MemoryDesc
 
+    family = "prelu"
+
 
 @dataclass(frozen=True)
 class PreluForward(Prelu):

@@ -29,6 +29,7 @@ class Random(Op):
     _: KW_ONLY
     sequence: int = 0
 
+    family = "random"
     arguments = (Input("state"), Output("dst"), Output("next_state", optional=True, in_place="state"))
     takes_post_ops = True
 

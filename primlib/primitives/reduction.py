@@ -32,6 +32,7 @@ class Reduction(Op):
     p: float = 2.0
     epsilon: float = 0.0
 
+    family = "reduction"
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",)))
     takes_post_ops = True
 

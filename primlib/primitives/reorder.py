@@ -15,8 +15,9 @@ class Reorder(Op):
     src: MemoryDesc
     dst: MemoryDesc
 
+    family = "reorder"
     arguments = (Input("src"), Output("dst"))
-    takes_post_ops = takes_runtime_dims = True
+    takes_post_ops = True
     takes_scales = takes_zero_points = takes_int4 = ("src", "dst")
 
     def validate(self) -> None:

@@ -19,6 +19,8 @@ class Resampling(Op):
     _: KW_ONLY
     algorithm: str = "nearest"
 
+    family = "resampling"
+
     def validate(self) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         (source, src), (target, dst) = self.descs.items()
@@ -27,9 +29,9 @@ class Resampling(Op):
         if src.dims[:2] != dst.dims[:2]:
             raise InvalidArgument(f"{target} has dims {dst.dims}; it needs the batch and channels of {src.dims}")
         for name, desc in self.descs.items():
-            if max(desc.dims[2:]) > MAX_SIZE:
+            if any(isinstance(size, int) and size > MAX_SIZE for size in desc.dims[2:]):
                 raise InvalidArgument(f"{name} has dims {desc.dims}; each spatial size must be at most {MAX_SIZE}")
-        if dst.size and not src.size:
+        if not dst.is_symbolic and dst.size and 0 in src.dims:
             raise InvalidArgument(f"{source} has dims {src.dims}; it may be empty only if {target} {dst.dims} is")
 
     @property

@@ -18,11 +18,13 @@ class Shuffle(Op):
     group_size: int
     axis: int = 1
 
+    family = "shuffle"
+
     def validate(self) -> None:
         source, target = (argument.name for argument in self.arguments)
         data = self.descs[source]
         vars(self).update(axis=check_axis(self.axis, data), group_size=check_int("group_size", self.group_size, 1))
-        if data.dims[self.axis] % self.group_size:
+        if data.sizes[self.axis] % self.group_size:
             raise InvalidArgument(f"group_size is {self.group_size}; it must divide axis {self.axis} of {data.dims}")
         infer_copy(self, target, data.dims, source)
 

@@ -18,6 +18,8 @@ class SoftmaxOp(Op):
     axis: int = -1
     algorithm: str = "softmax"
 
+    family = "softmax"
+
     @property
     def is_log(self) -> bool:
         return self.algorithm == "log_softmax"

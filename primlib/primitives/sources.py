@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from primlib.dims import estimate
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr, variable
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Numbered(Op):
         """Make "any" follow the first of the largest sources that has a layout. Broadcast views are poor models."""
         sources = self.sources
         models = [name for name, desc in sources.items() if not desc.is_any and not desc.overlaps_itself]
-        like = tuple(sorted(models, key=lambda name: -sources[name].size)[:1])
+        like = tuple(sorted(models, key=lambda name: -estimate(math.prod(sources[name].sizes)))[:1])
         inputs = (Input(name, like=(*like, "dst")) for name in sources)
         vars(self)["arguments"] = (*inputs, Output("dst", like=like, in_place=in_place if sources else None))
 
@@ -62,6 +64,6 @@ class Variadic(Numbered):
         if not self.srcs:
             raise InvalidArgument(f"srcs is empty; {type(self).__name__} needs at least one")
 
-    def _share_layouts(self) -> None:
-        super()._share_layouts()
-        vars(self)["srcs"] = tuple(self.sources.values())
+    def _set(self, changes: Changes) -> None:
+        super()._set(changes)
+        super()._set({"srcs": tuple(self.sources.values())})

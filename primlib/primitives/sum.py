@@ -18,6 +18,8 @@ class Sum(Variadic):
     _: KW_ONLY
     scales: Sequence[float] | float = 1.0
 
+    family = "sum"
+
     def validate(self) -> None:
         self.check_has_sources()
         scales = spread("scales", self.scales, len(self.srcs), "sources")

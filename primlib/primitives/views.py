@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
@@ -17,13 +18,13 @@ class View:
 
     before: Sequence[str]
     after: Sequence[str]
-    sizes: Mapping[str, int] = field(default_factory=dict)  # of the letters that share a dim
+    sizes: Mapping[str, Any] = field(default_factory=dict)  # of the letters that share a dim
 
     @property
     def inverse(self) -> View:
         return View(self.after, self.before, self.sizes)
 
-    def dims(self, dims: Sequence[int]) -> list[int]:
+    def dims(self, dims: Sequence[Any]) -> list[int]:
         sizes = {**self.sizes, **dict(zip(self.before, dims))}
         return [math.prod(sizes[letter] for letter in group) for group in self.after]
 
@@ -34,7 +35,7 @@ class View:
 
     def desc(self, desc: MemoryDesc) -> MemoryDesc | None:
         """None if no descriptor says where the elements lie: a block or a gap is in the way."""
-        dims = self.dims(desc.dims)
+        dims = self.dims(desc.sizes)
         if desc.is_any or not desc.size:
             return MemoryDesc(dims, desc.dtype, "any" if desc.is_any else None)
         if tuple(self.before) == tuple(self.after):

@@ -16,8 +16,13 @@ class Weighted(Op):
 
     roles: ClassVar[tuple[str, str, str]]  # the arguments with the shapes of src, weights and dst
 
+    @property
+    def runtime(self) -> dict[str, frozenset[int]]:  # SHIM: use varying. Its readers can keep out only the batch.
+        images = [name for name in self.roles[::2] if 0 in self.descs[name].varying]
+        return dict.fromkeys(images, frozenset([0]))
+
     def _dims(self, role: int) -> tuple[int, ...]:
-        return getattr(self, self.roles[role]).dims
+        return getattr(self, self.roles[role]).sizes
 
     def _output_dims(self) -> tuple[int, ...]:
         """Validate the geometry, and return the dims of dst."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from primlib.dims import upper_bound
 from primlib.errors import InvalidArgument, check_int
 from primlib.layout import MemoryDesc
 from primlib.primitives.parameters import spread
@@ -50,7 +51,7 @@ def per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
 
 
 def window_axes(
-    inputs: Sequence[int], kernel: Sequence[int], strides: PerAxis, dilation: PerAxis, padding: Padding, slack: int = 0
+    inputs: Sequence[Any], kernel: Sequence[int], strides: PerAxis, dilation: PerAxis, padding: Padding, slack: int = 0
 ) -> tuple[Axis, ...]:
     """Axes with valid parameters. The padding after an axis may be as low as `1 - stride - slack`."""
     rank, axes = len(inputs), []
@@ -65,13 +66,13 @@ def window_axes(
 
 
 def is_empty(dst: MemoryDesc | None) -> bool:
-    return dst is not None and not dst.size
+    return dst is not None and 0 in dst.dims
 
 
 def check_windows_fit(axes: Sequence[Axis], dst: MemoryDesc | None) -> None:
     """An image that yields no window is taken for a mistake, unless it is empty or an empty `dst` was given."""
     for number, axis in enumerate(axes):
-        if axis.output < (0 if is_empty(dst) else min(1, axis.input)):
+        if upper_bound(axis.output) < (0 if is_empty(dst) or axis.input == 0 else 1):
             raise InvalidArgument(
                 f"kernel {tuple(each.kernel for each in axes)} with dilation {axis.dilation} spans {axis.extent} on "
                 f"spatial axis {number}; it must fit the input of {axis.input} with padding {(axis.before, axis.after)}"
