@@ -31,7 +31,7 @@ def refusal(valid, changes):
     except (pl.InvalidArgument, pl.Unimplemented) as error:
         return error
     assert str(pickle.loads(pickle.dumps(op))) == str(op) and hash(op) == hash(dataclasses.replace(op))
-    if op != valid and all(desc.size < 10**5 for desc in op.descs.values()):
+    if op != valid and not op.is_symbolic and all(desc.size < 10**5 for desc in op.descs.values()):
         pd = pl.PrimitiveDesc(CPU, op)
         run(pd, **small_integers(pd))
     return None
