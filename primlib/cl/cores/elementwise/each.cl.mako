@@ -1,90 +1,161 @@
-<%! from primlib.cl.cores.elementwise.sweep import AHEAD, PIECE, Runs %>
+## The loops of a map kernel, which every template of this core wraps around its own body:
+##
+##   <%sweep:each sweeps="${plan}" args="part, step">
+##     ${sweep.finish(part, step)}
+##   </%sweep:each>
+<%! from primlib.cl.cores.elementwise.sweep import PIECE %>
 <%namespace name="affinity" file="/cores/threads/affinity.cl.mako"/>
 
-## The caller's body, given a part and a step, for each element of each sweep.
+## Runs the caller's body for each vector and each leftover element of each sweep. The body takes a part and a step.
+## Reads: count, or count_0, count_1... Defines: thread, and the variables in the step's coordinates for the body.
 <%def name="each(sweeps)">
-  % if isinstance(sweeps[0], Runs):
+  % if sweeps[0].is_threaded:
   ${affinity.thread()}
   % endif
-  <% through = runs if isinstance(sweeps[0], Runs) else items %>
   % if len(sweeps) == 1:
-  ${through(sweeps[0], caller.body)}
+  ${one_sweep(sweeps[0], caller.body)}
   % else:
     % for sweep in sweeps:
+  // Part ${loop.index}.
   {
     const index_t count = count_${loop.index};
-    ${through(sweep, caller.body)}
+    ${one_sweep(sweep, caller.body)}
   }
     % endfor
   % endif
 </%def>
 
-<%def name="items(sweep, body)">
+## The loops of one sweep.
+## Reads: count, thread.
+<%def name="one_sweep(sweep, body)">
+  ${io.header(sweep.summary)}
+  % if sweep.is_threaded:
+  ${share_of_pieces(sweep, body)}
+  % else:
+  ${work_item(sweep, body)}
+  % endif
+</%def>
+
+## A work-item's one vector, or the elements after the last whole vector.
+## Reads: count. Defines: item.
+<%def name="work_item(sweep, body)">
   const index_t item = get_global_id(0);
   if (item < count / ${sweep.width}) {
     ${visit(sweep.part, sweep.vector, body)}
   % if sweep.has_tail:
   } else if (item == count / ${sweep.width}) {
-    ${scalars(sweep, f"item * {sweep.width}", "count", body)}
+    ${each_element(sweep, f"item * {sweep.width}", "count", body)}
   % endif
   }
 </%def>
 
-<%def name="runs(sweep, body)">
+## A thread's loop over its share of the pieces.
+## Reads: count, thread. Defines: pieces, end_piece.
+<%def name="share_of_pieces(sweep, body)">
   % if sweep.is_flat:
   const ulong pieces = (count + ${PIECE - 1}) / ${PIECE};
   % else:
-  const ulong pieces = count / ${sweep.run} * ${sweep.pieces};
+  const ulong pieces = count / ${sweep.run} * ${sweep.pieces_per_row};
   % endif
   const index_t end_piece = (thread + 1) * pieces / get_num_groups(0);
   for (index_t piece = thread * pieces / get_num_groups(0); piece < end_piece; ++piece) {
-    % if sweep.is_flat:
-    const index_t first = piece * ${PIECE}, end = min(first + ${PIECE}, count);
+    % if sweep.takes_whole_rows:
+    ${whole_row(sweep, body)}
     % else:
-    const index_t row = piece / ${sweep.pieces}, skipped = piece % ${sweep.pieces} * ${PIECE};
-    const index_t first = ${sweep.start} + skipped, end = first + min(${sweep.run} - skipped, (index_t)${PIECE});
-    % endif
-    const index_t first_item = (first + ${sweep.width - 1}) / ${sweep.width}, end_item = end / ${sweep.width};
-    % if sweep.skewed:
-    #pragma clang loop vectorize(disable)
-    ${scalars(sweep, "first", f"min(first_item * {sweep.width}, end)", body)}
-    % endif
-    % if sweep.streams and sweep.part.may_be_in_place:
-    if ((size_t)${sweep.part.in_place} == (size_t)${sweep.part.epilogue.output.name}) {
-      ${vectors(sweep.part, sweep.vector, body)}
-    } else {
-      ${vectors(sweep.streamed, sweep.vector, body)}
-    }
-    % else:
-    ${vectors(sweep.streamed if sweep.streams else sweep.part, sweep.vector, body)}
-    % endif
-    % if sweep.has_tail:
-    #pragma clang loop vectorize(disable)
-    ${scalars(sweep, f"max(first_item, end_item) * {sweep.width}", "end", body)}
+    ${locate_piece(sweep)}
+    ${stretch(sweep, body)}
     % endif
   }
 </%def>
 
-<%def name="vectors(part, step, body)">
-  <% output = part.epilogue.output %>
-  for (index_t item = first_item; item < end_item; ++item) {
-    % if step.width >= 8 and not (output.streams or part.epilogue.reads_output):
-    ${io.prefetch(output, output.at(step.coordinates).at(0) + AHEAD)}
+## A piece that is one row: whole vectors, and then the tail.
+## Reads: piece. Defines: row.
+<%def name="whole_row(sweep, body)">
+  const index_t row = piece;
+  % if sweep.vectors_per_row:
+  ${whole_vectors(sweep, 0, sweep.vectors_per_row, body)}
+  % endif
+  % if sweep.has_tail:
+  #pragma clang loop vectorize(disable)
+  ${each_element(sweep, sweep.vectors_per_row * sweep.width, sweep.run, body)}
+  % endif
+</%def>
+
+## Finds a piece's row, and its positions from `first` up to `end`.
+## Reads: piece, count. Defines: row, skipped, first, end.
+<%def name="locate_piece(sweep)">
+  % if sweep.is_flat:
+  const index_t first = piece * ${PIECE};
+  const index_t end = min(first + ${PIECE}, count);
+  % elif sweep.pieces_per_row == 1:
+  const index_t row = piece;
+  const index_t first = ${sweep.row_start};
+  const index_t end = first + ${sweep.run};
+  % else:
+  const index_t row = piece / ${sweep.pieces_per_row};
+  const index_t skipped = piece % ${sweep.pieces_per_row} * ${PIECE};
+  const index_t first = ${sweep.row_start + var("skipped")};
+  const index_t end = first + min(${sweep.run} - skipped, (index_t)${PIECE});
+  % endif
+</%def>
+
+## The positions from `first` up to `end`: the head, whole vectors, and then the tail.
+## Reads: row, first, end. Defines: first_item, end_item.
+<%def name="stretch(sweep, body)">
+  const index_t first_item = (first + ${sweep.width - 1}) / ${sweep.width};
+  const index_t end_item = end / ${sweep.width};
+  % if sweep.has_head:
+  #pragma clang loop vectorize(disable)
+  ${each_element(sweep, "first", f"min(first_item * {sweep.width}, end)", body)}
+  % endif
+  ${whole_vectors(sweep, "first_item", "end_item", body)}
+  % if sweep.has_tail:
+  #pragma clang loop vectorize(disable)
+  ${each_element(sweep, f"max(first_item, end_item) * {sweep.width}", "end", body)}
+  % endif
+</%def>
+
+## The vectors from `first` up to `end`. Only the launch can tell whether a streaming kernel runs in place.
+## Reads: row.
+<%def name="whole_vectors(sweep, first, end, body)">
+  % if not sweep.streams:
+  ${each_vector(sweep, sweep.part, first, end, body)}
+  % elif not sweep.part.may_be_in_place:
+  ${each_vector(sweep, sweep.streamed_part, first, end, body)}
+  % else:
+  if ((size_t)${sweep.part.in_place} == (size_t)${sweep.part.output.name}) {
+    ${each_vector(sweep, sweep.part, first, end, body)}
+  } else {
+    ${each_vector(sweep, sweep.streamed_part, first, end, body)}
+  }
+  % endif
+</%def>
+
+## A loop over the vectors from `first` up to `end`.
+## Reads: row. Defines: item, for the body.
+<%def name="each_vector(sweep, part, first, end, body)">
+  <% later_line = sweep.line_to_prefetch(part) %>
+  for (index_t item = ${first}; item < ${end}; ++item) {
+    % if later_line is not None:
+    ${io.prefetch(part.output, later_line)}
     % endif
-    ${visit(part, step, body)}
+    ${visit(part, sweep.vector, body)}
   }
 </%def>
 
-<%def name="scalars(sweep, first, end, body)">
+## A loop over single elements, from the position `first` up to `end`.
+## Reads: row. Defines: position, for the body.
+<%def name="each_element(sweep, first, end, body)">
   for (index_t position = ${first}; position < ${end}; ++position) {
     ${visit(sweep.part, sweep.scalar, body)}
   }
 </%def>
 
+## The body for one step, unless the whole step lies in a layout's padding.
+## Reads: the variables in the step's coordinates.
 <%def name="visit(part, step, body)">
-  <% shared, step = step.split() %>
-  % if io.condition(shared):
-  if (${io.condition(shared)}) {
+  % if io.condition(step.shared_bounds):
+  if (${io.condition(step.shared_bounds)}) {
     ${body(part, step)}
   }
   % else:
@@ -92,18 +163,19 @@
   % endif
 </%def>
 
+## Stores the C expression `bits`, which has the output's storage type, without the epilogue.
+## Reads: the variables in the step's coordinates.
 <%def name="write(part, step, bits)">
-  <% output = part.epilogue.output %>
-  ${io.write(output, output.at(step.coordinates), bits, step.width, step.bounds)}
+  ${io.write(part.output, part.output.at(step.coordinates), bits, step.width, step.bounds)}
 </%def>
 
-## The epilogue. A copy or a constant is stored bit for bit.
+## Takes `value` through the part's epilogue and stores it. A copy or a constant is stored bit for bit.
+## Reads: the variables in the step's coordinates.
 <%def name="finish(part, step, value='')">
-  <% output = part.epilogue.output %>
   % if part.copied:
   ${write(part, step, io.read(part.copied, part.copied.at(step.coordinates), step.width, step.bounds))}
-  % elif part.epilogue.formula.op == "constant":
-  ${write(part, step, f"({io.storage(output, step.width)})(as_{io.storage(output)}({part.constant_bits}))")}
+  % elif part.is_fill:
+  ${write(part, step, f"({io.storage(part.output, step.width)})(as_{io.storage(part.output)}({part.fill_bits}))")}
   % else:
   ${io.finish(part.epilogue, step.coordinates, value, step.width, step.bounds)}
   % endif

@@ -1,4 +1,4 @@
-"""Map kernels with one work-item for each element. They take any layouts."""
+"""Plans the generic map kernels, which have one work-item for each element and take any layouts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from primlib.attr import Attr
 from primlib.cl.cores.elementwise.part import Describe
-from primlib.cl.cores.elementwise.sweep import Items, launch_sweeps
+from primlib.cl.cores.elementwise.sweep import WorkItemSweep, launch_sweeps
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan
 from primlib.op import Op
@@ -15,12 +15,16 @@ from primlib.runtime.backend import Implementation
 
 
 def generic(name: str, describe: Describe) -> Implementation:
+    """The implementation `cl:<name>:ref` of the primitive that `describe` describes."""
+
     def plans(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         descs = resolve_layouts(op, attr)
-        launches = (
-            kernel if isinstance(kernel, Launch) else launch_sweeps([Items(part, 1) for part in kernel], device)
-            for kernel in describe(op, attr, descs, device)
-        )
+        launches = []
+        for kernel in describe(op, attr, descs, device):
+            if isinstance(kernel, Launch):
+                launches.append(kernel)
+            else:
+                launches.append(launch_sweeps([WorkItemSweep(part, 1) for part in kernel], device))
         yield Plan(descs, tuple(launches))
 
     return Implementation(f"cl:{name}:ref", plans)

@@ -1,4 +1,7 @@
-"""Map kernels on vectors, where the tensors run the same way. A small or post-op's operand may be gathered."""
+"""Plans the map kernels that work on vectors, for layouts in which the large tensors run the same way.
+
+A small operand, or that of a post-op, may run another way. Its lanes are then gathered one by one.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.cl.cores.elementwise.generic import generic
-from primlib.cl.cores.elementwise.part import Describe, Moved, Part
-from primlib.cl.cores.elementwise.sweep import ElementSweep, Items, Runs, SweepStep, launch_sweeps
+from primlib.cl.cores.elementwise.part import Describe, Part, RemappedTensor, is_gapless
+from primlib.cl.cores.elementwise.sweep import ElementSweep, SweepStep, ThreadSweep, WorkItemSweep, launch_sweeps
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.cores.threads.threads import LINE_BYTES, exceeds_cache
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
@@ -21,79 +24,120 @@ from primlib.planning.require import require, resolve_layouts
 from primlib.runtime.backend import Implementation
 
 WIDTHS = (16, 8, 4, 2, 1)
+GPU_GROUPS = (256, 128, 512)  # the work-group sizes to offer, the best first
 SHORT_RUN = 8  # elements; below this, gathering an operand costs less than ending a row
 SHORT_STREAM = 16 * LINE_BYTES  # bytes; below this, the lines that two rows share undo the gain of streaming
 
 
+def vector_then_generic(name: str, describe: Describe) -> list[Implementation]:
+    """The implementations of a primitive that is built on this core, in the order of dispatch."""
+    return [vector(name, describe), generic(name, describe)]
+
+
 def vector(name: str, describe: Describe) -> Implementation:
+    """The implementation `cl:<name>:vector` of the primitive that `describe` describes."""
+
     def plans(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
-        descs, is_gpu = resolve_layouts(op, attr), device.family == "gpu"
-        output = descs[op.outputs[0].name]
-        require(output.size, f"{op.outputs[0].name} has dims {output.dims}; needs at least one element")
-        kernels = describe(op, attr, descs, device)
-        streams = len(kernels) == 1 and exceeds_cache((Tensor(*item) for item in descs.items()), device)
-        swept = [
-            kernel
-            if isinstance(kernel, Launch)
-            else [_items(part, op) if is_gpu else _runs(part, op, device, streams) for part in kernel]
-            for kernel in kernels
-        ]
-        width = max((sweep.width for kernel in swept if isinstance(kernel, list) for sweep in kernel), default=1)
-        layouts = " and ".join(dict.fromkeys(str(descs[name]) for name in op.descs))
+        descs = resolve_layouts(op, attr)
+        output = op.outputs[0].name
+        require(descs[output].size, f"{output} has dims {descs[output].dims}; needs at least one element")
+
+        described = describe(op, attr, descs, device)
+        arguments = [Tensor(argument, desc) for argument, desc in descs.items()]
+        may_stream = len(described) == 1 and exceeds_cache(arguments, device)
+        kernels: list[Launch | list[ElementSweep]] = []
+        width = 1
+        for kernel in described:
+            if isinstance(kernel, Launch):
+                kernels.append(kernel)
+                continue
+            sweeps = [_best_sweep(part, op, device, may_stream) for part in kernel]
+            kernels.append(sweeps)
+            width = max(width, *(sweep.width for sweep in sweeps))
+        layouts = " and ".join(dict.fromkeys(str(descs[argument]) for argument in op.descs))
         require(width > 1, f"the layouts are {layouts}; needs a run of neighbouring elements that is common to them")
-        for group in dict.fromkeys(min(group, device.max_group) for group in ((256, 128, 512) if is_gpu else (1,))):
-            launches = (
-                kernel if isinstance(kernel, Launch) else launch_sweeps(kernel, device, group) for kernel in swept
-            )
+
+        for group in _group_sizes(device):
+            launches = [own if isinstance(own, Launch) else launch_sweeps(own, device, group) for own in kernels]
             yield Plan(descs, with_affinity(*launches, device=device), f"{width}x{group}")
 
     return Implementation(f"cl:{name}:vector", plans, ("f64",))
 
 
-def vector_then_generic(name: str, describe: Describe) -> list[Implementation]:
-    return [vector(name, describe), generic(name, describe)]
+def _group_sizes(device: Device) -> list[int]:
+    if device.family == "cpu":
+        return [1]
+    return list(dict.fromkeys(min(group, device.max_group) for group in GPU_GROUPS))
 
 
-def _items(part: Part, op: Op) -> ElementSweep:
-    """The widest vectors that a GPU can load whole."""
-    tensors = _leading(part, op)
+def _best_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementSweep:
+    return _gpu_sweep(part, op) if device.family == "gpu" else _cpu_sweep(part, op, device, may_stream)
+
+
+def _gpu_sweep(part: Part, op: Op) -> ElementSweep:
+    """The sweep with the widest vectors that a GPU can load whole."""
+    tensors = _large_tensors(part, op)
     widest = VECTOR_BYTES // max(DTYPES[tensor.desc.dtype].size for tensor in tensors)
-    sweeps = (Items(part, width) for width in WIDTHS if width <= widest)
-    return next(s for s in sweeps if s.width == 1 or _follows(part, tensors, s.vector, lanes(s.width), LANE))
+    for width in WIDTHS:
+        sweep = WorkItemSweep(part, width)
+        if 1 < width <= widest and _advance_together(part, tensors, sweep.vector, lanes(width), LANE):
+            return sweep
+    return WorkItemSweep(part, 1)
 
 
-def _runs(part: Part, op: Op, device: Device, streams: bool) -> ElementSweep:
-    """The longest runs, in the vectors that take the fewest steps."""
+def _cpu_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementSweep:
+    """The sweep with the longest runs, in the vectors that take the fewest steps."""
     sweep = _longest_run(part, part.tensors)
     if not sweep or (sweep.run < SHORT_RUN and not sweep.is_flat):
-        sweep = _longest_run(part, _leading(part, op))
+        sweep = _longest_run(part, _large_tensors(part, op))
     if not sweep:
-        return Runs(part, 1, max(1, len(part.domain.digits)))
+        return ThreadSweep(part, 1, run_levels=max(1, len(part.domain.digits)))
+
     widths = [width for width in WIDTHS if width <= 2 * device.lanes]
-    width = widths[0] if sweep.is_flat else min(widths, key=lambda width: sum(divmod(sweep.run, width)))
-    output = part.epilogue.output
-    size = DTYPES[output.desc.dtype].size
-    is_dense = not isinstance(output, Moved) and output.desc.is_dense and output.desc.span == output.desc.size
-    if streams and is_dense and (sweep.run * size >= SHORT_STREAM or sweep.run * size % LINE_BYTES == 0):
-        return Runs(part, widths[0], sweep.inner, streams=not part.epilogue.reads_output)
-    return replace(sweep, width=width)
+    if may_stream and _can_stream(sweep):
+        return replace(sweep, width=widths[0], streams=not part.epilogue.reads_output)
+    if sweep.is_flat:
+        return replace(sweep, width=widths[0])
+    run = sweep.run
+    return replace(sweep, width=min(widths, key=lambda width: run // width + run % width))
 
 
-def _longest_run(part: Part, tensors: Sequence[Tensor]) -> Runs | None:
-    sweeps = (Runs(part, 1, inner) for inner in range(len(part.domain.digits), 0, -1))
-    return next((s for s in sweeps if _follows(part, tensors, s.scalar, s.position, "position")), None)
+def _longest_run(part: Part, tensors: Sequence[Tensor]) -> ThreadSweep | None:
+    """The sweep whose run takes in the most levels of the layout, such that the tensors advance together along it."""
+    for run_levels in range(len(part.domain.digits), 0, -1):
+        sweep = ThreadSweep(part, 1, run_levels)
+        if _advance_together(part, tensors, sweep.scalar, sweep.position, "position"):
+            return sweep
+    return None
 
 
-def _leading(part: Part, op: Op) -> list[Tensor]:
-    """The tensors that carry the traffic."""
-    full = {name for name, desc in op.descs.items() if desc.size >= part.domain.size}
-    return [t for t in part.tensors if t.name in full or t.writes or isinstance(t, Moved)]
+def _can_stream(sweep: ThreadSweep) -> bool:
+    """Whether the sweep fills nearly all of its output's cache lines with whole vectors."""
+    output = sweep.part.output
+    if isinstance(output, RemappedTensor) or not is_gapless(output.desc):
+        return False
+    run_bytes = sweep.run * DTYPES[output.desc.dtype].size
+    return run_bytes >= SHORT_STREAM or run_bytes % LINE_BYTES == 0
 
 
-def _follows(part: Part, tensors: Sequence[Tensor], step: SweepStep, position: Index, name: str) -> bool:
-    """Whether each tensor advances with the position, which is the variable `name`, or is an input that stays put."""
-    offsets = [(tensor.at(step.coordinates), tensor.writes) for tensor in tensors]
-    return all(name not in step.coordinates[dim].variables for dim in part.uniform) and all(
-        name not in (offset - position).variables or not (writes or name in offset.variables)
-        for offset, writes in offsets
-    )
+def _large_tensors(part: Part, op: Op) -> list[Tensor]:
+    """The tensors that carry most of the traffic: all but broadcast inputs and the operands of the attributes."""
+    full_size = {name for name, desc in op.descs.items() if desc.size >= part.domain.size}
+    return [
+        tensor
+        for tensor in part.tensors
+        if tensor.name in full_size or tensor.writes or isinstance(tensor, RemappedTensor)
+    ]
+
+
+def _advance_together(part: Part, tensors: Sequence[Tensor], step: SweepStep, counter: Index, name: str) -> bool:
+    """Whether each tensor's offset grows by 1 with `counter`, which is the variable `name`. An input may stay put."""
+    if any(name in step.coordinates[dim].variables for dim in part.uniform_dims):
+        return False
+    for tensor in tensors:
+        offset = tensor.at(step.coordinates)
+        advances = name not in (offset - counter).variables
+        stays_put = name not in offset.variables and not tensor.writes
+        if not (advances or stays_put):
+            return False
+    return True

@@ -1,16 +1,16 @@
-"""Gather, and its gradient without atomics."""
+"""Describes gather, and its gradient without atomics. Here a *row* is all the elements at one index of the axis."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import VALUE, Epilogue
-from primlib.cl.cores.elementwise.part import Kernels, Moved, Part, axes
+from primlib.cl.cores.elementwise.formula import unrounded_scratch
+from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor, domain_coordinates, flattened, remapped
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div, var
-from primlib.cl.ops.formula.planner import flattened, wide_scratch
-from primlib.cl.ops.movement import moved
 from primlib.cl.plan import Tensor
 from primlib.expr import lift, variable
 from primlib.layout import MemoryDesc
@@ -18,46 +18,70 @@ from primlib.op import Descs
 from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather, GatherBackward, Indexed
 
-BUSY = 2048  # work-items that keep a GPU's compute unit busy
+WORK_ITEMS_PER_UNIT = 2048  # as many as keep a GPU's compute unit busy
+
+
+class RowOwners(NamedTuple):
+    """How scatter.cl.mako shares out the rows: row r belongs to the owner r % count."""
+
+    axis: int  # the dim of the domain whose coordinate is the owner's number
+    count: int
 
 
 def forward(op: Gather, attr: Attr, descs: Descs, device: Device) -> Kernels:
-    place = with_size(axes(descs["dst"]), op.axis, var("index"))
+    """A copy from the row `index` of src. The template reads that variable from the indices."""
+    row = with_size(domain_coordinates(descs["dst"]), op.axis, var("index"))
+    copy = Epilogue.of(descs, attr, "dst", variable("src"))
     part = Part.of(
-        moved(Epilogue.of(descs, attr, "dst", variable("src")), src=place),
+        remapped(copy, src=row),
         template="ops/gather/gather.cl.mako",
         inputs=(Tensor("indices", descs["indices"]),),
-        uniform=_uniform(op),
+        uniform_dims=_uniform_dims(op),
         scalars={"rows": op.src.dims[op.axis]},
     )
     return [[part]]
 
 
 def backward(op: GatherBackward, attr: Attr, descs: Descs, device: Device) -> Kernels:
-    """Each row of diff_src has one owner, which goes through all the indices in order and adds those of its rows."""
-    output, gradient = Tensor("diff_src", descs["diff_src"], writes=True), Tensor("diff_dst", descs["diff_dst"])
-    sums = wide_scratch("sums", output.desc, (output, gradient))
-    sums = output if sums.desc.dtype == output.desc.dtype else sums
-    dims, rows = output.desc.dims, output.desc.dims[op.axis]
-    if not output.desc.size:
+    """Zeros, and then a scatter that adds to them. A narrow diff_src is summed in scratch and rounded once."""
+    diff_src = Tensor("diff_src", descs["diff_src"], writes=True)
+    diff_dst = Tensor("diff_dst", descs["diff_dst"])
+    if not diff_src.desc.size:
         return []
-    owners = device.compute_units * (ceil_div(BUSY * rows, output.desc.size) if device.family == "gpu" else 1)
-    domain = MemoryDesc(with_size(dims, op.axis, min(rows, owners))).like(output.desc)
-    term, row = (with_size(axes(domain), op.axis, var(name)) for name in ("term", "index"))
-    scatter = Part(
+    sums = unrounded_scratch("sums", diff_src.desc, (diff_src, diff_dst))
+    if sums.desc.dtype == diff_src.desc.dtype:
+        sums = diff_src
+
+    clear = Part.of(flattened(Epilogue(sums, lift(0))))
+    scatter = _scatter(op, descs, sums, device)
+    if sums is diff_src:
+        return [[clear], [scatter]]
+    rounding = Epilogue(diff_src, variable("sums"), (replace(sums, writes=False),))
+    return [[clear], [scatter], [Part.of(flattened(rounding))]]
+
+
+def _scatter(op: GatherBackward, descs: Descs, sums: Tensor, device: Device) -> Part:
+    """Each row of the sums has one owner, which goes through all the indices in order and adds those of its rows."""
+    rows = sums.desc.dims[op.axis]
+    owners = device.compute_units
+    if device.family == "gpu":
+        owners *= ceil_div(WORK_ITEMS_PER_UNIT * rows, sums.desc.size)
+    owners = min(owners, rows)
+
+    domain = MemoryDesc(with_size(sums.desc.dims, op.axis, owners)).like(sums.desc)
+    term = with_size(domain_coordinates(domain), op.axis, var("term"))
+    row = with_size(domain_coordinates(domain), op.axis, var("index"))
+    return Part(
         domain,
-        Epilogue(Moved.of(sums, row), variable(sums.name) + VALUE),
+        Epilogue(RemappedTensor.of(sums, row), variable(sums.name) + VALUE),
         template="ops/gather/scatter.cl.mako",
-        inputs=(Moved.of(Tensor("indices", descs["indices"]), term), Moved.of(gradient, term)),
-        details=op.axis,
-        uniform=_uniform(op),
+        inputs=tuple(RemappedTensor.of(Tensor(name, descs[name]), term) for name in ("indices", "diff_dst")),
+        template_args=RowOwners(op.axis, owners),
+        uniform_dims=_uniform_dims(op),
         scalars={"rows": rows, "terms": op.indices.dims[op.axis]},
     )
-    store = Epilogue(output, variable("sums"), (replace(sums, writes=False),))
-    kernels = [[Part.of(flattened(Epilogue(sums, lift(0))))], [scatter]]
-    return kernels if sums is output else [*kernels, [Part.of(flattened(store))]]
 
 
-def _uniform(op: Indexed) -> tuple[int, ...]:
-    """A vector has one index."""
+def _uniform_dims(op: Indexed) -> tuple[int, ...]:
+    """All lanes of a vector must have the same index, so vectors run only along dims where the indices broadcast."""
     return tuple(dim for dim, size in enumerate(op.descs["indices"].dims) if size > 1 or dim == op.axis)

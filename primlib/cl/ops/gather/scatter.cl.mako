@@ -1,10 +1,10 @@
 ## Gather's gradient. Each row has one owner, which adds that row's terms in order.
-## The coordinate along the axis is the owner's number.
 <%namespace name="sweep" file="/cores/elementwise/each.cl.mako"/>
 <%sweep:each sweeps="${plan}" args="part, step">
+  <% owners = part.template_args %>
   for (index_t term = 0; term < terms; ++term) {
     const index_t index = ${io.read(indices, indices.at(step.coordinates))};
-    if (index < rows && index % ${part.domain.dims[part.details]} == ${step.coordinates[part.details]}) {
+    if (index < rows && index % ${owners.count} == ${step.coordinates[owners.axis]}) {  // the row is this owner's
       ${sweep.finish(part, step, io.load(diff_dst, diff_dst.at(step.coordinates), step.width, step.bounds))}
     }
   }

@@ -1,16 +1,30 @@
-"""Philox, with one block for each lane, so that any layout takes vectors."""
+"""Describes uniform random numbers. Each lane computes a whole block of Philox, so that any layout takes vectors."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.elementwise.part import Kernels, Moved, Part
+from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor
+from primlib.cl.cores.elementwise.sweep import SweepStep
 from primlib.cl.device import Device
 from primlib.cl.index import Index
 from primlib.cl.plan import Launch, Tensor
-from primlib.layout import MemoryDesc
 from primlib.op import Descs
-from primlib.primitives.random import Random
+from primlib.primitives.random import BITS, Random
+
+
+class Draw(NamedTuple):
+    """What philox.cl.mako needs to turn an element's coordinates into a random number."""
+
+    row_major: Tensor  # it has no memory; an element's offset in it is the element's number
+    bits: int  # how many of a word's top bits are used
+
+    def numbers(self, step: SweepStep) -> list[Index]:
+        """The number of the element in each lane."""
+        number = self.row_major.at(step.coordinates)
+        return [number.at(lane) for lane in range(step.width)]
 
 
 def describe(op: Random, attr: Attr, descs: Descs, device: Device) -> Kernels:
@@ -18,11 +32,12 @@ def describe(op: Random, attr: Attr, descs: Descs, device: Device) -> Kernels:
     part = Part.of(
         Epilogue.of(descs, attr),
         template="ops/random/philox.cl.mako",
-        inputs=(Moved.of(state, [Index()]),),
-        details=MemoryDesc(op.dst.dims),
+        inputs=(RemappedTensor.of(state, [Index()]),),  # the same for all elements
+        template_args=Draw(Tensor("row_major", op.dst.with_layout(None)), BITS[op.dst.dtype]),
         scalars={"sequence": op.sequence},
     )
     if op.next_state is None:
         return [[part]]
-    tensors = state, Tensor("next_state", descs["next_state"], writes=True)
-    return [[part], Launch("ops/random/advance.cl.mako", None, tensors, (1,), (1,), in_place=True)]
+    next_state = Tensor("next_state", descs["next_state"], writes=True)
+    advance = Launch("ops/random/advance.cl.mako", None, (state, next_state), (1,), (1,), in_place=True)
+    return [[part], advance]

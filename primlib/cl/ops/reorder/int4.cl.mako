@@ -1,12 +1,19 @@
-## A reorder to 4 bits. A work-item fills one byte, and keeps a half that is a gap in the layout.
+## A reorder to 4 bits. A work-item fills one byte, and keeps a nibble that is a gap in the layout.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
-<% epilogue, halves = plan %>
+
+## Computes one nibble into the variable `name`, unless it is a gap. `other_bits` masks the byte's other nibble.
+## Reads: item, kept, `name`.
+<%def name="fill(name, nibble, other_bits)">
+  <% value = io.result(plan.epilogue, nibble.coordinates, "", 1, ()) %>
+  ${io.guard(nibble.is_not_gap)}{
+    kept &= ${other_bits};
+    ${io.guard(nibble.is_not_padding)}${name} = ${io.from_float(dst, value)} & 15;
+  }
+</%def>
+
 ${walk.begin()}
-int bits[2] = {0, 0}, kept = 0xff;
-% for half in halves:
-if (${io.condition(half.placed) or "true"}) {
-  kept &= ${"0x0f" if loop.index else "0xf0"};
-  if (${io.condition(half.inside) or "true"}) bits[${loop.index}] = ${io.from_float(dst, io.result(epilogue, half.coordinates, "", 1, ()))} & 15;
-}
-% endfor
-dst[item] = (kept ? dst[item] & kept : 0) | bits[0] | bits[1] << 4;
+int low = 0, high = 0;
+int kept = 0xff;  // the bits of the byte that stay as they are
+${fill("low", plan.low, "0xf0")}
+${fill("high", plan.high, "0x0f")}
+dst[item] = (kept ? dst[item] & kept : 0) | low | high << 4;

@@ -1,4 +1,8 @@
-"""Reorders to a type of 4 bits. A work-item owns one byte of dst, and finds which elements its halves hold."""
+"""Plans reorders to a type of 4 bits.
+
+Two work-items must not write to one byte. So a work-item owns a byte of dst, and works back from the offsets of its two
+nibbles to the coordinates of the elements that they hold.
+"""
 
 from __future__ import annotations
 
@@ -19,27 +23,40 @@ from primlib.runtime.backend import implementation
 
 
 @dataclass(frozen=True)
-class Half:
+class Nibble:
+    """Four bits of dst. They hold an element, or padding, which becomes 0, or a gap in the layout, which is kept."""
+
     coordinates: tuple[Index, ...]
-    placed: tuple[Bound, ...]  # it holds an element or padding, and is not a gap
-    inside: tuple[Bound, ...]  # and that is an element
+    is_not_gap: tuple[Bound, ...]
+    is_not_padding: tuple[Bound, ...]
 
     @staticmethod
-    def at(desc: MemoryDesc, offset: Index) -> Half:
+    def at(desc: MemoryDesc, offset: Index) -> Nibble:
         values = []
+        remainder = offset
         for digit in desc.digits:
-            values.append(offset // digit.stride)
-            offset %= digit.stride
+            values.append(remainder // digit.stride)
+            remainder %= digit.stride
         coordinates = from_digits(desc, values)
-        placed = (*(Bound(value, digit.size) for value, digit in zip(values, desc.digits)), Bound(offset, 1))
-        return Half(coordinates, placed, outside_padding(desc, coordinates))
+        in_range = [Bound(value, digit.size) for value, digit in zip(values, desc.digits)]
+        return Nibble(coordinates, (*in_range, Bound(remainder, 1)), outside_padding(desc, coordinates))
+
+
+@dataclass(frozen=True)
+class Int4Reorder:
+    epilogue: Epilogue
+    low: Nibble
+    high: Nibble
 
 
 @implementation("cl:reorder:halves", takes=("f64", "int4", "int4_output"))
-def reorder_halves(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
+def reorder_int4(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     require_types(op, INT4, "dst")
     descs = resolve_layouts(op, attr)
     epilogue = Epilogue.of(descs, attr, formula=op.formula)
-    halves = tuple(Half.at(op.dst, var("item") * 2 + half) for half in range(2))
-    walk = Walk.over(MemoryDesc((op.dst.nbytes,), "u8"))
-    yield Plan(descs, (walk.launch("ops/reorder/int4.cl.mako", (epilogue, halves), epilogue.tensors, device),))
+    plan = Int4Reorder(epilogue, low=Nibble.at(op.dst, var("item") * 2), high=Nibble.at(op.dst, var("item") * 2 + 1))
+    each_byte = Walk.over(MemoryDesc((op.dst.nbytes,), "u8"))
+    yield Plan(descs, (each_byte.launch("ops/reorder/int4.cl.mako", plan, epilogue.tensors, device),))
+
+
+reorder_halves = reorder_int4  # SHIM: use reorder_int4
