@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import primlib as pl
+from primlib.bench.check.reference import load
 from primlib.bench.parse.grammar import expand
-from primlib.bench.run.reference import load
 from primlib.bench.run.verify import make_inputs
 
 PERIOD = 3  # of `n`

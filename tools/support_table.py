@@ -1,13 +1,18 @@
-"""Write docs/support.md from what the descriptors declare and what dispatch chooses: python -m tools.support_table"""
+"""Write docs/support.md from what the descriptors declare and what dispatch chooses: python -m tools.support_table
+
+The problems are the typical samples of the bench drivers, so a new primitive gets its rows without a change here.
+"""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import primlib as pl
+from primlib.bench.drivers import DRIVERS
+from primlib.bench.samples import SampleImage, typical_ops
 from primlib.cl.device import Device
 from primlib.cl.profiles import PROFILES, ProfileBackend
 from primlib.op import Op
@@ -18,116 +23,93 @@ DEVICES = {
     "CPU with AVX2": Device("CPU", "unknown", True, "cpu", 8, 4096, 2**19, 2**32, 2**25, lanes=8, vector_registers=16),
     "NVIDIA H100": PROFILES["h100"],
 }
-IMAGE = (8, 64, 28, 28)
+IMAGE = SampleImage(n=8, c=64, h=28, w=28, oc=64, oh=56, ow=56, tag="axb", wtag="any")
 TEXT = """# Support
 
-`python -m tools.support_table` writes this page from the descriptors and from dispatch on device profiles.
+This page shows which kernel computes each op descriptor, and which arguments and attributes the descriptor takes.
+The command `python -m tools.support_table` writes it, by asking dispatch about each bench driver's typical problems.
 
 ## Implementations
 
-The implementation that dispatch chooses in f32, and then where {others} get another.
-`ref` is the generic kernel, which takes every valid problem. Images are {image} and channels-last, and
-weights have the layout `"any"`. Other shapes, layouts and devices may get other kernels:
-[ask dispatch](concepts.md#dispatch).
+Each cell first names the implementation that dispatch chooses for f32 data on that device. If dispatch chooses another
+one for {others} data, the cell goes on to list those types with their implementation.
+For example, "`direct_cpu`; f64: `ref`" means that f64 gets `ref` and every other type gets `direct_cpu`.
+
+The name `ref` stands for the generic kernel, which takes every valid problem. A name that starts with `conv:` or
+`matmul:` means that the op runs as that other primitive. The column "integers" says whether the op takes s8 data.
+
+Every problem has an input of {image}. An image has its channels last, any other input is row-major, and weights have
+the layout `"any"`. Other shapes, layouts and devices may get other kernels, so [ask dispatch](concepts.md#dispatch)
+about your own problem.
 
 {implementations}
 
 ## Arguments and attributes
 
-The names that `execute` takes when every optional tensor is given, and the [attributes](attributes.md) that apply.
+The columns "reads" and "writes" list the names that `execute` takes when every optional tensor is given. The next three
+show which [attributes](attributes.md) apply: whether the op takes post-ops, and which arguments may have scales or zero
+points. The last column names the output that may share its memory with an input.
 
 {arguments}
 """
 
 
-def forward_ops(dtype: str) -> Iterator[tuple[str, Op]]:
-    """Each with a note that tells it from others of its class. Those that refuse the type are left out."""
-
-    def tensor(*dims: int, layout: str | None = None) -> pl.MemoryDesc:
-        return pl.MemoryDesc(dims, dtype, layout)
-
-    n, c, h, w = IMAGE
-    x, rows, heads = tensor(*IMAGE, layout="axb"), tensor(256, 512), tensor(1, 8, 128, 64)
-    weights, channels, per_channel = partial(tensor, layout="any"), tensor(1, c, 1, 1), pl.MemoryDesc((c,))
-    state, per_column = pl.MemoryDesc((2,), "s32"), pl.MemoryDesc((512,))
-    makers = [
-        ("3x3", partial(pl.ConvForward, x, weights(c, c, 3, 3), per_channel, x, padding=1)),
-        ("1x1", partial(pl.ConvForward, x, weights(c, c, 1, 1), per_channel, x)),
-        ("depthwise", partial(pl.ConvForward, x, weights(c, 1, 3, 3), per_channel, x, padding=1, groups=c)),
-        ("", partial(pl.DeconvForward, x, weights(c, c, 1, 1), per_channel, x)),
-        ("", partial(pl.InnerProductForward, rows, weights(512, 512), per_column, rows)),
-        ("", partial(pl.Matmul, rows, weights(512, 512), pl.MemoryDesc((1, 512)), rows)),
-        ("", partial(pl.Attention, heads, heads, heads, tensor(1, 1, 128, 128))),
-        ("", partial(pl.PoolForward, x, algorithm="max", kernel=2, strides=2, training=True)),
-        ("", partial(pl.LrnForward, x, training=True)),
-        ("", partial(pl.ResamplingForward, x, tensor(n, c, 2 * h, 2 * w, layout="axb"), algorithm="linear")),
-        ("", partial(pl.Reduction, x, channels)),
-        ("", partial(pl.SoftmaxForward, rows, rows)),
-        ("", partial(pl.BatchNormForward, x, x, per_channel, per_channel, src_1=x, relu=True, training=True)),
-        ("", partial(pl.LayerNormForward, rows, rows, per_column, per_column, training=True)),
-        ("", partial(pl.GroupNormForward, x, x, per_channel, per_channel, groups=8, training=True)),
-        ("", partial(pl.EltwiseForward, x, algorithm="relu")),
-        ("", partial(pl.PreluForward, x, channels)),
-        ("", partial(pl.Binary, x, channels, src_2=x, algorithm="select")),
-        ("", partial(pl.Sum, [x, x])),
-        ("", partial(pl.Map, [x, x], formula=lambda a, b: a * b)),
-        ("to NCHW", partial(pl.Reorder, x, tensor(*IMAGE))),
-        ("", partial(pl.Concat, [x, x])),
-        ("", partial(pl.ShuffleForward, x, group_size=8)),
-        ("", partial(pl.Gather, rows, pl.MemoryDesc((64, 1), "s32"))),
-        ("", partial(pl.Pad, x, padding=[0, 0, 1, 1])),
-        ("", partial(pl.Random, state, x, state)),
-    ]
-    for note, make in makers:
-        with contextlib.suppress(pl.InvalidArgument):
-            yield note, make()
-
-
 def problems(dtype: str) -> dict[str, Op]:
-    """By the title of their row. A gradient of the weights replaces that of the data if it is the same op."""
+    """Return every typical op that takes the type, and its backward ops, by the title of their row."""
     found = {}
-    for note, forward in forward_ops(dtype):
-        ops = [forward]
-        for kind in "data", "weights":
-            with contextlib.suppress(pl.InvalidArgument):
-                ops.append(forward.backward(kind))
-        found |= {f"`{type(op).__name__}` {note}".strip(): op for op in ops}
+    for driver in DRIVERS.values():
+        for sample, forward in typical_ops(driver, replace(IMAGE, dt=dtype)):
+            for op in with_gradients(forward) if forward else ():
+                found[f"`{type(op).__name__}` {sample.note}".strip()] = op
     return found
 
 
+def with_gradients(forward: Op) -> list[Op]:
+    """List the op and its backward ops. That of the weights comes last, so it wins a row that both would have."""
+    ops = [forward]
+    for kind in "data", "weights":
+        with contextlib.suppress(pl.InvalidArgument):
+            ops.append(forward.backward(kind))
+    return ops
+
+
 def chosen(device: Device, op: Op) -> str:
-    """Without the part of the name that only repeats the op's."""
-    return pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(device)), op).impl_name.split(":", 2)[2]
+    """Return the name of dispatch's choice, without the part that only repeats the op's name."""
+    pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(device)), op)
+    return pd.impl_name.split(":", 2)[2]
 
 
-def cell(device: Device, ops: dict[str, Op]) -> str:
-    types: dict[str, list[str]] = {}
-    for dtype, op in ops.items():
-        types.setdefault(chosen(device, op), []).append(dtype)
-    usual, *others = types
-    return "; ".join([f"`{usual}`", *(f"{', '.join(types[name])}: `{name}`" for name in others)])
+def cell(device: Device, op_by_type: dict[str, Op]) -> str:
+    """Name the implementation for f32, and then each other one after the types that get it."""
+    types_by_name: dict[str, list[str]] = {}
+    for dtype, op in op_by_type.items():
+        types_by_name.setdefault(chosen(device, op), []).append(dtype)
+    for_f32, *others = types_by_name
+    exceptions = [f"{', '.join(types_by_name[name])}: `{name}`" for name in others]
+    return "; ".join([f"`{for_f32}`", *exceptions])
 
 
 def implementation_rows() -> Iterator[list[str]]:
-    by_type = {dtype: problems(dtype) for dtype in TYPES}
-    for title in by_type["f32"]:
-        ops = {dtype: found[title] for dtype, found in by_type.items() if title in found}
-        yield [title, "yes" if "s8" in ops else "", *(cell(device, ops) for device in DEVICES.values())]
+    problems_by_type = {dtype: problems(dtype) for dtype in TYPES}
+    for title in problems_by_type["f32"]:
+        op_by_type = {dtype: found[title] for dtype, found in problems_by_type.items() if title in found}
+        takes_integers = "yes" if "s8" in op_by_type else ""
+        yield [title, takes_integers, *(cell(device, op_by_type) for device in DEVICES.values())]
 
 
 def argument_rows() -> Iterator[list[str]]:
-    for name, op in {type(op).__name__: op for op in problems("f32").values()}.items():
-        writes = [output.name for output in op.outputs]
-        in_place = [f"{output.name} = {output.in_place}" for output in op.outputs if output.in_place]
-        lists = (
-            [each for each in op.descs if each not in writes],
-            writes,
-            op.takes_scales,
-            op.takes_zero_points,
-            in_place,
-        )
-        reads, written, scales, zero_points, shared = (", ".join(names) for names in lists)
-        yield [f"`{name}`", reads, written, "yes" if op.takes_post_ops else "", scales, zero_points, shared]
+    op_by_class = {type(op).__name__: op for op in problems("f32").values()}
+    for name, op in op_by_class.items():
+        outputs = [output.name for output in op.outputs]
+        yield [
+            f"`{name}`",
+            ", ".join(argument for argument in op.descs if argument not in outputs),
+            ", ".join(outputs),
+            "yes" if op.takes_post_ops else "",
+            ", ".join(op.takes_scales),
+            ", ".join(op.takes_zero_points),
+            ", ".join(f"{output.name} = {output.in_place}" for output in op.outputs if output.in_place),
+        ]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -135,13 +117,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def page() -> str:
+    argument_columns = ["descriptor", "reads", "writes", "post-ops", "scales", "zero points", "in place"]
     return TEXT.format(
-        others=f"{', '.join(TYPES[1:-1])} and {TYPES[-1]}",
-        image="x".join(map(str, IMAGE)),
+        others=f"{', '.join(TYPES[1:-1])} or {TYPES[-1]}",
+        image=f"{IMAGE.n}x{IMAGE.c}x{IMAGE.h}x{IMAGE.w}",
         implementations=table(["descriptor", "integers", *DEVICES], implementation_rows()),
-        arguments=table(
-            ["descriptor", "reads", "writes", "post-ops", "scales", "zero points", "in place"], argument_rows()
-        ),
+        arguments=table(argument_columns, argument_rows()),
     )
 
 

@@ -1,75 +1,102 @@
-"""What the tool needs to know about one primitive. Each file in `drivers` fills it in."""
+"""What the bench tool and the tests need to know about one family of primitives. `drivers/shuffle.py` is an example."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from primlib.bench.compare import Tolerance
-from primlib.bench.data import Arrays
-from primlib.bench.parse.options import Option, Values
-from primlib.bench.parse.problems import Problem, parse_dims
-from primlib.dtypes import DTYPES
-from primlib.errors import Unimplemented
-from primlib.layout import MemoryDesc
+from primlib.bench.check.compare import Tolerance
+from primlib.bench.check.data import Arrays
+from primlib.bench.notation.options import Option, Values
+from primlib.bench.notation.problems import ParsedProblem, parse_dims
 from primlib.op import Op
 
 
+@dataclass(frozen=True)
+class Sample:
+    """Sample problems, as the arguments that follow the driver's flag. `typical`, `small` and `larger` make them.
+
+    `{n}` in the arguments marks a size that can grow without bound. The tests set it so high that the tensors pass
+    2^31 elements, and check that no index overflows. Everywhere else it stands for the field `n`.
+    """
+
+    kind: Literal["typical", "small", "larger"]
+    arguments: str
+    n: int = 2
+    note: str = ""  # tells a typical sample from the driver's others, in the support table
+
+
+def typical(arguments: str, note: str = "") -> Sample:
+    """Make a sample of one forward problem that has every optional tensor and fits any image.
+
+    The arguments have placeholders, such as `{n}x{c}x{h}x{w}`, for the fields of `samples.SampleImage`. The tests of
+    descriptors take the driver's first typical sample, and the support table has rows for each.
+    """
+    return Sample("typical", arguments, note=note)
+
+
+def small(arguments: str, n: int = 2) -> Sample:
+    """Make a sample that is small enough for the Oclgrind simulator. Its sizes should leave partial tiles and vectors.
+
+    A driver's small samples together must reach each of its implementations. They also run on real GPUs.
+    """
+    return Sample("small", arguments, n)
+
+
+def larger(arguments: str, n: int = 2) -> Sample:
+    """Make a sample that runs on real GPUs but not in the simulator: one with several tiles, or with more types."""
+    return Sample("larger", arguments, n)
+
+
 class Driver:
-    """`parse`, `invalid` and `op` read the command line. The rest needs only an op, wherever that came from."""
+    """The base of all drivers.
 
-    name: ClassVar[str]
-    family: ClassVar[type[Op]]  # the base of its ops
-    example = ""  # a problem, for --help and for errors
-    tensors: ClassVar[int | None] = 1  # how many lists of dims a problem has; None for any number
-    options: ClassVar[tuple[Option, ...]]  # besides the attributes, from the outermost loop inward
+    `parse`, `why_invalid` and `op` turn a command line into an op, and `spell` turns an op back into a command line.
+    `fill`, `tolerance` and `flops` need only an op, wherever that came from.
+    """
 
-    def parse(self, text: str, mb: int) -> Problem:
-        """`mb` replaces the problem's batch, unless it is 0."""
-        return parse_dims(text, mb, self.tensors)
+    name: ClassVar[str]  # the driver's flag, without the dashes
+    op_class: ClassVar[type[Op]]  # the base class of its ops
+    example = ""  # a problem for --help and for error messages; a driver without one has no command line
+    tensor_count: ClassVar[int | None] = 1  # how many lists of dims a problem string has; None for any number
+    options: ClassVar[tuple[Option, ...]]  # all but the attributes; the first one's values vary slowest
+    samples: ClassVar[tuple[Sample, ...]]  # the problems that the tests and tools run for this family
 
-    def invalid(self, problem: Problem, values: Values) -> str:
-        """Why benchdnn skips this combination of options as meaningless, if it does."""
+    def parse(self, text: str, mb: int) -> ParsedProblem:
+        """Read a problem string. `mb` replaces the problem's batch, unless it is 0."""
+        return parse_dims(text, mb, self.tensor_count)
+
+    def why_invalid(self, problem: ParsedProblem, values: Values) -> str:
+        """Say why benchdnn skips this combination of options as meaningless, or return "" if it does not."""
         return ""
 
-    def op(self, problem: Problem, values: Values) -> Op:
+    def op(self, problem: ParsedProblem, values: Values) -> Op:
+        """Build the op for a problem and one value of each option."""
         raise NotImplementedError
 
     def spell(self, op: Any) -> list[str]:
-        """The options and the problem that give `op` back."""
+        """Return the options and then the problem string that give `op` back."""
         raise NotImplementedError
 
     def fill(self, op: Any, rng: np.random.Generator) -> Arrays:
-        """Values for the op's inputs."""
+        """Make values for the op's inputs."""
         raise NotImplementedError
 
     def tolerance(self, op: Any, name: str, expected: np.ndarray) -> Tolerance:
-        """For the output `name`, before post-ops."""
+        """Say how far the output `name` may be from `expected`. The verifier adds what post-ops need."""
         raise NotImplementedError
 
     def flops(self, op: Any) -> int:
-        """0 for a primitive that memory bounds."""
+        """Count the op's floating-point operations. A primitive that memory bounds counts 0."""
         return 0
 
 
-def bits(mask: int, count: int) -> list[int]:
-    """The set ones among the lowest `count`."""
-    return [bit for bit in range(count) if mask >> bit & 1]
-
-
-def to_mask(dims: Iterable[int]) -> int:
-    return sum(1 << dim for dim in dims)
-
-
-def in_place_fault(values: Values, types: tuple[str, str], tags: tuple[str, str | None]) -> str:
-    """Why benchdnn calls a case invalid that runs in place with these types and tags of src and dst."""
-    differ = types[0] != types[1] or tags[1] not in (tags[0], "any")
-    return "in place with another type or tag for dst" if values["inplace"] and differ else ""
-
-
-def tensor(dims: Sequence[int], dtype: str, tag: str, strides: Sequence[int] = ()) -> MemoryDesc:
-    if dtype not in DTYPES:
-        raise Unimplemented(f"the type {dtype} is not implemented")
-    return MemoryDesc(dims, dtype, strides=strides) if strides else MemoryDesc(dims, dtype, tag)
+def why_not_in_place(values: Values, types: tuple[str, str], tags: tuple[str, str | None]) -> str:
+    """Say why benchdnn skips a case that runs in place with these types and tags of src and dst, or return ""."""
+    src_type, dst_type = types
+    src_tag, dst_tag = tags
+    if values["inplace"] and (src_type != dst_type or dst_tag not in (src_tag, "any")):
+        return "in place with another type or tag for dst"
+    return ""

@@ -1,4 +1,7 @@
-"""The `primlib` command. Each module here adds one subcommand."""
+"""The `primlib` command.
+
+Each subcommand is a module with two functions: `add_command` declares its flags, and `run` returns its exit status.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,12 @@ import argparse
 import atexit
 import contextlib
 import gc
-import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 
 from primlib import __version__
 from primlib.bench.text import printable
@@ -21,11 +24,12 @@ COMMANDS = ("devices", "bench", "dispatch", "tune", "run")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 if nothing failed, 1 on a failure, 2 on a usage error, 130 after Ctrl-C."""
-    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # None where they were closed
+    """Run a command line. The status is 0 if nothing failed, 1 on a failure, 2 on a usage error, 130 after Ctrl-C."""
+    sys.stdout = sys.stdout or io.StringIO()  # a stream is None if the caller has closed it
+    sys.stderr = sys.stderr or io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
-    atexit.register(gc.freeze)  # the last collections would take tenths of a second
+    atexit.register(gc.freeze)  # the garbage collections at exit would take tenths of a second
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
@@ -39,7 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> int:
     try:
-        parser = _parser([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)
+        names_a_command = bool(arguments) and arguments[0] in COMMANDS
+        parser = _parser(arguments[:1] if names_a_command else COMMANDS)
         if not arguments:
             parser.exit(2, parser.format_help())
         options, rest = parser.parse_known_args(arguments)
@@ -64,11 +69,34 @@ def _complain(message: str) -> None:
 
 
 def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
-    """Only the commands that may run are imported."""
+    """Make a parser that knows the named subcommands."""
     parser = argparse.ArgumentParser("primlib", description="Deep-learning primitives on OpenCL.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in names:
-        module = importlib.import_module(f"primlib.cli.{name}")
+        module = _import_command(name)
         module.add_command(commands).set_defaults(run=module.run)
     return parser
+
+
+def _import_command(name: str) -> ModuleType:
+    """Import one subcommand, so that none pays for what the others need."""
+    if name == "devices":
+        from primlib.cli import devices
+
+        return devices
+    if name == "bench":
+        from primlib.cli import bench
+
+        return bench
+    if name == "dispatch":
+        from primlib.cli import dispatch
+
+        return dispatch
+    if name == "tune":
+        from primlib.cli import tune
+
+        return tune
+    from primlib.cli import run
+
+    return run

@@ -1,4 +1,4 @@
-"""primlib bench"""
+"""The command `primlib bench`, which verifies, times and compares problems."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from primlib.bench.report import summary as report
+from primlib.bench.parse.selection import CaseSelection
 from primlib.bench.report.baseline import Baseline
-from primlib.bench.run.result import Result
+from primlib.bench.report.saved_results import to_row
+from primlib.bench.report.summary import RunSummary, result_lines
+from primlib.bench.run.result import CaseResult
 from primlib.bench.run.runner import run_cases
-from primlib.bench.selection import Selection
 from primlib.bench.text import UsageError
 from primlib.cli import flags
 from primlib.cli.cases import add_parser, open_engines, read_cases
@@ -41,11 +42,11 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     needs_times = options.baseline or options.plot or any(_asks_for_all(text) for text in arguments)
     cases = read_cases(options, ["--mode=CP", *arguments] if needs_times else arguments)
-    engines = _check(options, cases)
-    baseline = options.baseline and Baseline(options.baseline)
+    engines = _check_before_running(options, cases)
+    baseline = Baseline(options.baseline) if options.baseline else None
     with _open_rows(options.json) as rows:
         results = run_cases(cases, dump=options.dump)
-        summary = follow(results, cases, functools.partial(_show, rows), report.Summary.lines)
+        summary = follow(results, cases, functools.partial(_show, rows), RunSummary.lines)
     regressions = 0
     if baseline:
         comparison = baseline.compare(summary.timed, options.max_slowdown or MAX_SLOWDOWN)
@@ -53,8 +54,9 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         regressions = comparison.regressions
     say(*summary.lines())
     if options.plot:
-        _plot(options.plot, summary.timed, *engines)
-    return int(summary.failed + regressions > 0)
+        [engine] = engines
+        _plot(options.plot, summary.timed, engine)
+    return 1 if summary.failed or regressions else 0
 
 
 def _asks_for_all(text: str) -> bool:
@@ -62,26 +64,20 @@ def _asks_for_all(text: str) -> bool:
     return option.lower() == "--impl" and "all" in names.split(",")
 
 
-def _check(options: argparse.Namespace, cases: Selection) -> set[Engine]:
-    """What would otherwise go wrong only after a long run. Gives the engines."""
+def _check_before_running(options: argparse.Namespace, cases: CaseSelection) -> set[Engine]:
+    """Refuse whatever would otherwise go wrong only after a long run. Return the engines that the cases use."""
     engines = set(open_engines(each for each in cases.settings if each.mode != "L").values())
-    timed = open_engines(each for each in cases.settings if each.is_timed).values()
-    if Engine("cpu") in timed:
+    timed_engines = open_engines(each for each in cases.settings if each.is_timed).values()
+    if Engine("cpu") in timed_engines:
         warnings.warn("this times the NumPy reference; the fast way to use a CPU is --engine=opencl-cpu", stacklevel=1)
     if options.max_slowdown is not None and not (options.baseline and options.max_slowdown >= 1):
         raise UsageError(f"--max-slowdown is {options.max_slowdown}; it must be at least 1, and needs --baseline")
-    if (options.baseline or options.plot) and not timed:
+    if (options.baseline or options.plot) and not timed_engines:
         raise UsageError("no case is timed; --baseline and --plot need one, in --mode=P, CP, F or S")
     if (options.dump or options.plot) and Engine("cpu") in engines:
         raise UsageError("--dump and --plot need an OpenCL engine; the NumPy reference has no kernels")
     if options.plot:
-        if len(engines) > 1:
-            raise UsageError(f"the cases have {len(engines)} engines; --plot draws the roof of one")
-        extras.load("primlib.bench.report.roofline", extra="plot").check_format(options.plot)
-        if not options.plot.parent.is_dir():
-            raise UsageError(f"--plot is {options.plot}; there is no folder {options.plot.parent}")
-        with _writing("--plot", options.plot):
-            _try_to_write(options.plot)
+        _check_plot(options.plot, len(engines))
     if options.dump:
         with _writing("--dump", options.dump):
             options.dump.mkdir(parents=True, exist_ok=True)
@@ -89,7 +85,21 @@ def _check(options: argparse.Namespace, cases: Selection) -> set[Engine]:
     return engines
 
 
+def _check_plot(path: Path, engine_count: int) -> None:
+    if engine_count > 1:
+        raise UsageError(f"the cases have {engine_count} engines; --plot draws the roof of one")
+    extras.load("matplotlib", extra="plot")
+    from primlib.bench.report.roofline import check_format
+
+    check_format(path)
+    if not path.parent.is_dir():
+        raise UsageError(f"--plot is {path}; there is no folder {path.parent}")
+    with _writing("--plot", path):
+        _try_to_write(path)
+
+
 def _try_to_write(path: Path) -> None:
+    """Raise OSError if the file cannot be written, and leave it as it was."""
     is_new = not os.path.lexists(path)
     path.open("a").close()
     if is_new:
@@ -98,6 +108,7 @@ def _try_to_write(path: Path) -> None:
 
 @contextlib.contextmanager
 def _writing(option: str, path: object) -> Iterator[None]:
+    """Turn an OSError of the block into a usage error that names the option."""
     try:
         yield
     except BrokenPipeError:
@@ -107,27 +118,28 @@ def _writing(option: str, path: object) -> Iterator[None]:
 
 
 def _open_rows(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO | None]:
-    """Unbuffered, so that the file holds whole rows however the process ends."""
+    """Open the file of --json, if there is one. It has no buffer, so it holds whole rows however the process ends."""
     with _writing("--json", path):
         return path.open("wb", buffering=0) if path else contextlib.nullcontext()
 
 
-def _show(rows: BinaryIO | None, result: Result) -> None:
+def _show(rows: BinaryIO | None, result: CaseResult) -> None:
     if rows:
         with _writing("--json", rows.name):
-            row = json.dumps(report.record(result)).encode() + b"\n"
-            while row:
-                row = row[rows.write(row) :]
+            unwritten = json.dumps(to_row(result)).encode() + b"\n"
+            while unwritten:
+                count = rows.write(unwritten)
+                unwritten = unwritten[count:]
     if result.folder:
-        (result.folder / "result.json").write_text(json.dumps(report.record(result), indent=1) + "\n")
-    say(*report.lines(result))
+        (result.folder / "result.json").write_text(json.dumps(to_row(result), indent=1) + "\n")
+    say(*result_lines(result))
 
 
-def _plot(path: Path, results: Sequence[Result], engine: Engine) -> None:
+def _plot(path: Path, results: Sequence[CaseResult], engine: Engine) -> None:
     from primlib.bench.report.roofline import roofline
     from primlib.cl.driver.roofs import bandwidth_gbs, peak_gflops
 
-    names = path.suffix.lower() != ".pgf"  # that format would hand them to LaTeX
+    names = path.suffix.lower() != ".pgf"  # that format would hand the cases' names to LaTeX
     figure = roofline(results, engine.name, peak_gflops(engine), bandwidth_gbs(engine), names)
     with _writing("--plot", path):
         figure.savefig(path, dpi=150)

@@ -1,32 +1,25 @@
-"""What the commands that take problems share: their options, their cases, and plug-ins."""
+"""What `bench`, `dispatch` and `tune` share: their help, their common flags, and reading their cases."""
 
 from __future__ import annotations
 
 import argparse
-import importlib
-import importlib.machinery
-import importlib.util
-import os
 import re
-import sys
 import textwrap
-import traceback
 import warnings
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-from primlib.bench.drivers import SPELLED
-from primlib.bench.overrides import OVERRIDES
-from primlib.bench.parse.attributes import ATTRIBUTES
+from primlib.bench.drivers import COMMAND_LINE_DRIVERS
+from primlib.bench.notation.attributes import ATTRIBUTES
+from primlib.bench.notation.options import Option
+from primlib.bench.notation.overrides import OVERRIDES
 from primlib.bench.parse.grammar import Script
-from primlib.bench.parse.options import Option
-from primlib.bench.parse.tokens import expand_home
-from primlib.bench.reproduce import replay
-from primlib.bench.selection import Selection
-from primlib.bench.settings import Settings
+from primlib.bench.parse.replay import replay
+from primlib.bench.parse.selection import CaseSelection
+from primlib.bench.parse.settings import RunSettings
 from primlib.bench.text import UsageError
 from primlib.cli import flags
+from primlib.cli.plugins import load_plugin
 from primlib.runtime.engine import Engine
 
 _EXAMPLES = """\
@@ -55,7 +48,8 @@ drivers, each with a problem and its options' defaults; --dt=f32,f16 runs both:"
 
 
 def add_parser(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
-    drivers = [_driver_help(f"--{own}", driver.example, driver.options) for own, driver in SPELLED.items()]
+    """Add a subcommand that takes problems. argparse reads only the flags here, and leaves the rest to `read_cases`."""
+    drivers = [_driver_help(f"--{each.name}", each.example, each.options) for each in COMMAND_LINE_DRIVERS.values()]
     parser = commands.add_parser(
         name,
         help=purpose,
@@ -75,56 +69,45 @@ def add_parser(commands: Any, name: str, purpose: str) -> argparse.ArgumentParse
 
 
 def _driver_help(title: str, example: str, options: Sequence[Option]) -> str:
-    defaults = " ".join(f"--{option.name}={option.default}" for option in options if not option.unbuilt)
+    defaults = " ".join(f"--{option.name}={option.default}" for option in options if not option.missing_feature)
     lines = textwrap.wrap(defaults, 73, break_on_hyphens=False)
     return "\n      ".join([f"  {title} {example}".rstrip(), *lines])
 
 
-def read_cases(options: argparse.Namespace, arguments: Sequence[str]) -> Selection:
-    shard = re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", options.shard)
-    if not shard or int(shard[1]) >= int(shard[2]):
-        raise UsageError(f"--shard is {options.shard!r:.40}; it must be I/N, with I from 0 to N - 1")
+def read_cases(options: argparse.Namespace, arguments: Sequence[str]) -> CaseSelection:
+    """Load the plug-ins, and read the arguments that argparse has left over, or the log of --replay."""
+    shard = _parse_shard(options.shard)
     for name in options.plugin:
-        _load_plugin(name)
+        load_plugin(name)
     scripts = replay(options.replay, arguments) if options.replay else [Script(arguments)]
-    every_nth = slice(int(shard[1]), None, int(shard[2]))
-    cases = Selection(scripts, options.sample, options.seed, every_nth, tuple(options.plugin))
+    cases = CaseSelection(scripts, options.sample, options.seed, shard, tuple(options.plugin))
     if not options.replay:
-        if all(text.startswith("-") and not text.lower().startswith("--batch=") for text in arguments):
+        if not any(map(_gives_problems, arguments)):
             raise UsageError("there is no problem to run; give one after the options, or --batch=FILE")
         scripts[0].warn_of_idle_options()
     if not cases.total:
         warnings.warn("there is no case: the files hold no problem, or --match leaves none", stacklevel=1)
     elif not cases.count:
         warnings.warn(f"there is no case: --sample, --shard and --start leave none of {cases.total}", stacklevel=1)
-    if skipped := tuple(dict.fromkeys(pattern for settings in cases.settings for pattern in settings.skip_impl)):
-        importlib.import_module("primlib.cl.registry").warn_of_unknown("--skip-impl", skipped)
+    skipped = dict.fromkeys(pattern for settings in cases.settings for pattern in settings.skip_impl)
+    if skipped:
+        from primlib.cl.registry import warn_of_unknown  # it loads every planner
+
+        warn_of_unknown("--skip-impl", tuple(skipped))
     return cases
 
 
-def open_engines(settings: Iterable[Settings]) -> dict[str | None, Engine]:
-    """By the text of --engine. A missing device shows here, before anything is run or written."""
+def _parse_shard(text: str) -> slice:
+    match = re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UsageError(f"--shard is {text!r:.40}; it must be I/N, with I from 0 to N - 1")
+    return slice(int(match[1]), None, int(match[2]))
+
+
+def _gives_problems(argument: str) -> bool:
+    return not argument.startswith("-") or argument.lower().startswith("--batch=")
+
+
+def open_engines(settings: Iterable[RunSettings]) -> dict[str | None, Engine]:
+    """Open an engine for each value of --engine. A missing device shows here, before anything is run or written."""
     return {kind: Engine(kind) for kind in dict.fromkeys(each.engine for each in settings)}
-
-
-def _load_plugin(name: str) -> None:
-    is_file = name.endswith(".py") or os.sep in name
-    if is_file and not os.path.isfile(expand_home(name)):
-        raise UsageError(f"--plugin={name}: there is no such file")
-    try:
-        if is_file:
-            _import_file(expand_home(name))
-        else:
-            importlib.import_module(name)
-    except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        where = f"{frames[0].filename}:{frames[0].lineno}: " if frames else ""
-        raise UsageError(f"--plugin={name}: {where}{type(error).__name__}: {error}") from None
-
-
-def _import_file(path: Path) -> None:
-    loader = importlib.machinery.SourceFileLoader(f"primlib_plugin_{path.stem}", str(path))
-    spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path)
-    spec.has_location = True
-    sys.modules[loader.name] = module = importlib.util.module_from_spec(spec)  # where dataclasses look for it
-    loader.exec_module(module)

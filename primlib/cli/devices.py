@@ -1,14 +1,17 @@
-"""primlib devices"""
+"""The command `primlib devices`, which lists the OpenCL devices."""
 
 from __future__ import annotations
 
 import argparse
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from primlib.bench.text import UsageError
 from primlib.runtime.engine import Engine
+
+if TYPE_CHECKING:
+    from primlib.cl.device import Device
 
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
@@ -35,7 +38,7 @@ def _print_profiles() -> None:
     backends = [Engine("opencl", index).backend for index in range(len(find_devices()))]
     for backend in backends:
         for feature in features(backend.device):
-            backend.device.fault(feature)
+            backend.device.fault(feature)  # runs the probe, so that the profile holds its answer
     print(json.dumps(profiles_json(backends), indent=1))
 
 
@@ -44,21 +47,27 @@ def _print_list() -> None:
 
     devices = [describe(handle) for handle in find_devices()]
     for index, device in enumerate(devices):
-        among_its_kind = sum(other.is_cpu == device.is_cpu for other in devices[:index])
-        facts = {
-            "engine": f"opencl:{index} or {'opencl-cpu' if device.is_cpu else 'gpu'}:{among_its_kind}",
-            "driver": device.driver,
-            "kernel family": device.family if device.is_cpu else f"{device.family}, with tiles for {device.vendor}",
-            "compute units": device.compute_units,
-            "vector registers": device.is_cpu and f"{device.vector_registers} of {device.lanes} floats",
-            "compute capability": device.compute_capability / 10,
-            "largest group": f"{device.max_group} work-items",
-            "local memory": f"{device.local_memory >> 10} KiB",
-            "cache": f"{device.cache >> 10} KiB",
-            "largest buffer": f"{device.max_allocation >> 20} MiB",
-        }
-        print(device.name + (" (the default)" if index == 0 else ""))
-        print(*(f"  {name:19} {value}" for name, value in facts.items() if value), sep="\n")
+        index_in_kind = sum(other.is_cpu == device.is_cpu for other in devices[:index])
+        kind = "opencl-cpu" if device.is_cpu else "gpu"
+        print(f"{device.name} (the default)" if index == 0 else device.name)
+        for name, value in {"engine": f"opencl:{index} or {kind}:{index_in_kind}", **_facts(device)}.items():
+            if value:
+                print(f"  {name:19} {value}")
     print("NumPy reference\n  engine              cpu")
     if not devices:
         print(f"There is no OpenCL device, so only the slow reference runs. To get one, {INSTALL_HINT}")
+
+
+def _facts(device: Device) -> dict[str, object]:
+    """Describe what planners know of a device. A fact that does not apply to it is empty or 0."""
+    return {
+        "driver": device.driver,
+        "kernel family": device.family if device.is_cpu else f"{device.family}, with tiles for {device.vendor}",
+        "compute units": device.compute_units,
+        "vector registers": f"{device.vector_registers} of {device.lanes} floats" if device.is_cpu else "",
+        "compute capability": device.compute_capability / 10,
+        "largest group": f"{device.max_group} work-items",
+        "local memory": f"{device.local_memory >> 10} KiB",
+        "cache": f"{device.cache >> 10} KiB",
+        "largest buffer": f"{device.max_allocation >> 20} MiB",
+    }

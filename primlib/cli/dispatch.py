@@ -1,4 +1,4 @@
-"""primlib dispatch"""
+"""The command `primlib dispatch`, which shows which implementation takes a problem, and why the others do not."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any
 from rich.console import Console
 from rich.syntax import Syntax
 
-from primlib.bench.case import Case, Skipped
-from primlib.bench.selection import Selection
+from primlib.bench.parse.case import Case, Skipped
+from primlib.bench.parse.selection import CaseSelection
 from primlib.bench.text import UsageError
 from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import say
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     return int(failed)
 
 
-def _engines(cases: Selection, profile: str | None) -> dict[str | None, Engine]:
+def _engines(cases: CaseSelection, profile: str | None) -> dict[str | None, Engine]:
     if profile is None:
         return open_engines(cases.settings)
     from primlib.cl.profiles import profile_engine

@@ -1,4 +1,4 @@
-"""The values of the subcommands' own flags."""
+"""Argument types for the flags that argparse reads."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from primlib.bench.parse import options
+from primlib.bench.notation import options
 from primlib.bench.parse.tokens import expand_home
-from primlib.bench.text import foreign_character
+from primlib.bench.text import remark_on_non_ascii
 from primlib.errors import InvalidArgument
 
 
 def flag(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    """A type for argparse, which would otherwise replace the parser's rule with "invalid value"."""
+    """Wrap a parser for argparse, which would otherwise replace the parser's own message with "invalid value"."""
 
     def parse_flag(text: str) -> Any:
         try:
             return parse(text)
         except InvalidArgument as error:
-            raise argparse.ArgumentTypeError(f"{error}{foreign_character(text)}") from None
+            raise argparse.ArgumentTypeError(f"{error}{remark_on_non_ascii(text)}") from None
 
     return parse_flag
 
@@ -30,4 +30,6 @@ def _path(text: str) -> Any:
     return expand_home(text)
 
 
-natural, number, path = flag(options.natural), flag(options.number), flag(_path)
+natural = flag(options.natural)
+number = flag(options.number)
+path = flag(_path)

@@ -14,60 +14,71 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from primlib.bench.report.summary import Summary
-from primlib.bench.run.result import Result
-from primlib.bench.selection import Selection
+from primlib.bench.parse.selection import CaseSelection
+from primlib.bench.report.summary import RunSummary
+from primlib.bench.run.result import CaseResult
 from primlib.bench.text import printable
 
 INTERRUPTED = 130  # the exit status
-FAREWELL_S = 5.0  # that Ctrl-C waits for a reader to take the summary
+SUMMARY_TIMEOUT_S = 5.0  # after Ctrl-C, the process ends this soon even if nobody reads its summary
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:
-    """Each as one line of plain text, whatever it holds."""
+    """Print each argument as one line of plain text, whatever characters it holds."""
     print("".join(printable(str(line)) + "\n" for line in lines), end="", file=file, flush=True)
 
 
 def follow(
-    results: Iterable[Result],
-    cases: Selection,
-    show: Callable[[Result], None],
-    summarize: Callable[[Summary], Iterable[str]],
-) -> Summary:
+    results: Iterable[CaseResult],
+    cases: CaseSelection,
+    show: Callable[[CaseResult], None],
+    summarize: Callable[[RunSummary], Iterable[str]],
+) -> RunSummary:
     """Show and count each result, under a bar on a terminal. Ctrl-C prints the summary so far and ends the process."""
-    summary, done, last = Summary(), 0, -1
-    progress = Progress(
+    summary = RunSummary()
+    progress = _progress_bar(cases)
+    cases_done = 0
+    last_index = None
+
+    def print_summary_so_far() -> None:
+        progress.live.stop()
+        with contextlib.suppress(OSError):  # Ctrl-C ends the rest of a pipeline too
+            say(f"primlib: interrupted after {cases_done} of {cases.count} cases", file=sys.stderr)
+        say(*summarize(summary))
+
+    showing_bar = contextlib.nullcontext() if progress.disable else progress
+    with _on_interrupt(print_summary_so_far) as uninterrupted, showing_bar:
+        task = progress.add_task("", total=cases.count)
+        for result in results:
+            with uninterrupted:
+                summary.add(result)
+                show(result)
+                if result.case.index != last_index:  # under --impl=all, a case has several results
+                    cases_done += 1
+                    last_index = result.case.index
+                progress.update(task, completed=cases_done, description=f"{summary.failed} failed", refresh=True)
+    return summary
+
+
+def _progress_bar(cases: CaseSelection) -> Progress:
+    only_lists = all(settings.mode == "L" for settings in cases.settings)
+    return Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=Console(stderr=True, soft_wrap=True),
         auto_refresh=False,  # its thread would disturb the timings
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty() or all(settings.mode == "L" for settings in cases.settings),
+        disable=only_lists or not sys.stderr.isatty(),
     )
-
-    def farewell() -> None:
-        progress.live.stop()
-        with contextlib.suppress(OSError):  # Ctrl-C ends the rest of a pipeline too
-            say(f"primlib: interrupted after {done} of {cases.count} cases", file=sys.stderr)
-        say(*summarize(summary))
-
-    with _on_interrupt(farewell) as whole, contextlib.nullcontext() if progress.disable else progress:
-        task = progress.add_task("", total=cases.count)
-        for result in results:
-            with whole:
-                summary.add(result)
-                show(result)
-                done, last = done + (result.case.index != last), result.case.index
-                progress.update(task, completed=done, description=f"{summary.failed} failed", refresh=True)
-    return summary
 
 
 @contextlib.contextmanager
-def _on_interrupt(farewell: Callable[[], None]) -> Iterator[threading.Lock]:
-    """Ctrl-C waits for the lock, calls `farewell`, and ends the process.
+def _on_interrupt(last_words: Callable[[], None]) -> Iterator[threading.Lock]:
+    """Within the block, Ctrl-C waits for the lock that this yields, calls `last_words`, and ends the process.
 
     A thread does that, because the main one sees no KeyboardInterrupt while it waits for a kernel or a compiler.
+    Python wakes that thread by writing the signal's number to a socket.
     """
     lock = threading.Lock()
     is_main = threading.current_thread() is threading.main_thread()
@@ -76,12 +87,12 @@ def _on_interrupt(farewell: Callable[[], None]) -> Iterator[threading.Lock]:
         return
 
     def watch() -> None:
-        while number := reading.recv(1):
-            if number[0] == signal.SIGINT:
-                threading.Timer(FAREWELL_S, os._exit, [INTERRUPTED]).start()
+        while received := reading.recv(1):
+            if received[0] == signal.SIGINT:
+                threading.Timer(SUMMARY_TIMEOUT_S, os._exit, [INTERRUPTED]).start()
                 lock.acquire()
                 try:
-                    farewell()
+                    last_words()
                 finally:
                     os._exit(INTERRUPTED)
 

@@ -1,4 +1,4 @@
-"""primlib run"""
+"""The command `primlib run`, which runs and times an ONNX model."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from primlib.bench.parse.options import natural
+from primlib.bench.notation.options import natural
 from primlib.bench.parse.tokens import expand_home
 from primlib.bench.text import UsageError
 from primlib.cli import flags
@@ -53,12 +53,12 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         raise UsageError(f"{arguments[0]}: run takes one model and the options that --help lists")
     model = load(options.model, Engine(options.engine))
     inputs = _read_inputs(options.input, list(model.inputs))
-    sizes = _sizes(options.dim, model.inputs, inputs)
-    inputs |= {name: _random(name, port, sizes) for name, port in model.inputs.items() if name not in inputs}
+    sizes = _dynamic_sizes(options.dim, model.inputs, inputs)
+    inputs |= {name: _random_input(name, port, sizes) for name, port in model.inputs.items() if name not in inputs}
     program = model.program(inputs)
     _show_compiling(program, inputs)
     outputs = model.run(inputs)
-    first = time.perf_counter() - started
+    first_result_s = time.perf_counter() - started
     if options.output is not None:
         _save(options.output, outputs)
     for name, array in outputs.items():
@@ -66,14 +66,14 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         print(f"{name!r}: {array.dtype} {array.shape}{extremes}")
     if options.profile:
         print(program.profile())
-    times = [_seconds(model, inputs) for _ in range(options.runs)]
+    times = [_time_one_run(model, inputs) for _ in range(options.runs)]
     median = f"; then {statistics.median(times) * 1e3:.3f} ms a run, the median of {len(times)}" if times else ""
-    print(f"{model.engine.name}: first result after {first:.2f} s{median}")
+    print(f"{model.engine.name}: first result after {first_result_s:.2f} s{median}")
     return 0
 
 
 def _show_compiling(program: Program, inputs: Arrays) -> None:
-    """On a terminal, a first run with a progress bar: each step waits for its own kernels."""
+    """On a terminal, run the program once under a progress bar. Each step waits for its own kernels to compile."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import track
@@ -84,28 +84,33 @@ def _show_compiling(program: Program, inputs: Arrays) -> None:
         program.execute(progress=lambda steps: track(steps, "compiling", console=console, transient=True))
 
 
-def _seconds(model: Model, inputs: Arrays) -> float:
+def _time_one_run(model: Model, inputs: Arrays) -> float:
     start = time.perf_counter()
     model.run(inputs)
     return time.perf_counter() - start
 
 
 def _read_inputs(given: Sequence[str], names: Sequence[str]) -> Arrays:
+    """Load the files of --input. A model with a single input needs no NAME=."""
     inputs = {}
+    only_name = names[0] if len(names) == 1 else None
     for text in given:
-        name = next((name for name in names if text.startswith(f"{name}=")), names[0] if len(names) == 1 else None)
+        name = next((name for name in names if text.startswith(f"{name}=")), only_name)
         if name is None or name in inputs:
             raise UsageError(f"--input={text}: it must start with NAME=, once for each of {list(names)}")
-        try:  # mapped, so that a header's claim alone allocates nothing
-            inputs[name] = np.array(np.lib.format.open_memmap(expand_home(text.removeprefix(f"{name}=")), "r"))
+        path = expand_home(text.removeprefix(f"{name}="))
+        try:
+            inputs[name] = np.array(np.lib.format.open_memmap(path, "r"))  # so that a false header allocates nothing
         except (ValueError, TypeError, IndexError, OverflowError, SyntaxError, tokenize.TokenError) as error:
             raise UsageError(f"--input={text}: it is not a .npy file of numbers: {error}") from None
     return inputs
 
 
-def _sizes(given: Sequence[str], ports: Mapping[str, Port], inputs: Arrays) -> dict[int | str, int]:
-    """Of the dynamic dims: from the files, and from --dim."""
-    sizes = {dim: size for name, array in inputs.items() for dim, size in zip(ports[name].dims, array.shape)}
+def _dynamic_sizes(given: Sequence[str], ports: Mapping[str, Port], inputs: Arrays) -> dict[int | str, int]:
+    """Return the sizes that the input files and --dim give to the model's dynamic dims."""
+    sizes: dict[int | str, int] = {}
+    for name, array in inputs.items():
+        sizes.update(zip(ports[name].dims, array.shape))
     dynamic = sorted({dim for port in ports.values() for dim in port.dims if isinstance(dim, str)})
     for text in given:
         name, _, size = text.rpartition("=")
@@ -117,8 +122,8 @@ def _sizes(given: Sequence[str], ports: Mapping[str, Port], inputs: Arrays) -> d
     return sizes
 
 
-def _random(name: str, port: Port, sizes: Mapping[int | str, int]) -> np.ndarray:
-    """Integers are 1, which is a valid token and a mask that hides nothing."""
+def _random_input(name: str, port: Port, sizes: Mapping[int | str, int]) -> np.ndarray:
+    """Make up an input. Its integers are all 1, which is a valid token, and a mask that hides nothing."""
     shape = tuple(sizes.get(dim, 1) if isinstance(dim, str) else dim for dim in port.dims)
     if math.prod(max(1, size) for size in shape) > MAX_RANDOM_INPUT:
         raise UsageError(f"{name!r} has dims {shape}; a random input has at most {MAX_RANDOM_INPUT} elements")
@@ -128,7 +133,7 @@ def _random(name: str, port: Port, sizes: Mapping[int | str, int]) -> np.ndarray
 
 
 def _save(path: Path, outputs: Arrays) -> None:
-    """Not `np.savez`, which keeps the names `file` and `allow_pickle` for itself. bf16 is widened, as .npy lacks it."""
+    """Write a .npz file, with bf16 as f32. `np.savez` cannot save an output that is called `file` or `allow_pickle`."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:

@@ -1,4 +1,4 @@
-"""primlib tune"""
+"""The command `primlib tune`, which finds each problem's fastest plan and stores it for dispatch."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from primlib.bench.report import summary as report
-from primlib.bench.run.result import Result
+from primlib.bench.report.summary import RunSummary, status_line
+from primlib.bench.run.result import CaseResult
 from primlib.bench.run.tuner import tune
 from primlib.bench.text import UsageError
 from primlib.cli import flags
@@ -37,13 +37,13 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     results = (tune(case, engines[case.settings.engine], options.budget) for case in cases)
     summary = follow(results, cases, _show, _summary_lines)
     say(*_summary_lines(summary))
-    return int(summary.failed > 0)
+    return 1 if summary.failed else 0
 
 
-def _show(result: Result) -> None:
-    say(report.status_line(result), *(f"  {fault}" for fault in result.verdict.faults))
+def _show(result: CaseResult) -> None:
+    say(status_line(result), *(f"  {fault}" for fault in result.verdict.faults))
 
 
-def _summary_lines(summary: report.Summary) -> list[str]:
+def _summary_lines(summary: RunSummary) -> list[str]:
     counts = summary.counts
     return [f"tests:{counts.total()} tuned:{counts['TUNED']} skipped:{counts['SKIPPED']} failed:{summary.failed}"]

@@ -1,11 +1,17 @@
-"""A strategy for each family of ops, written from their own arguments and not from what bench's options can say."""
+"""Hypothesis strategies for ops.
+
+`from_samples` serves any driver. Those in `STRATEGIES` are written from an op's own arguments, and so also reach what
+a driver's options cannot say. A driver needs no entry there.
+"""
 
 from dataclasses import replace
 from functools import partial
 
+from hypothesis import reject
 from hypothesis import strategies as st
 
 import primlib as pl
+from primlib.bench.samples import sample_cases
 from primlib.formulas import ELTWISE
 from primlib.primitives import binary, reduction
 from tests import strategies
@@ -17,6 +23,17 @@ NUMBERS = st.sampled_from([0.0, 1e-5, 0.1, 2.5, 1e20])
 
 def tensors(dims):
     return layouts(tuple(dims), FLOATS)
+
+
+@st.composite
+def from_samples(draw, driver):
+    """The op of any of the driver's samples, with a layout drawn for each tensor."""
+    sample = draw(st.sampled_from(driver.samples))
+    op = draw(st.sampled_from(sample_cases(driver, sample))).op.fixed()
+    try:
+        return op.with_tensors({name: draw(layouts(desc.dims, [desc.dtype])) for name, desc in op.descs.items()})
+    except pl.InvalidArgument:  # as for a reorder to "any"
+        reject()
 
 
 def axes(dims):
@@ -167,7 +184,7 @@ def norms(draw, kind):
     return replace(forward, training=True).backward(gradient) if gradient else forward
 
 
-FAMILIES = {
+STRATEGIES = {
     "conv": strategies.convs(dtypes=FLOATS),
     "deconv": with_gradients(deconvs(), "data", "weights"),
     "ip": with_gradients(inner_products(), "data", "weights"),

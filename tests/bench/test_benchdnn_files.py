@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import primlib as pl
-from primlib.bench.case import Skipped
+from primlib.bench.parse.case import Skipped
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.runner import run_cases
 
@@ -78,4 +78,4 @@ def test_a_sample_of_the_smoke_file(opencl, driver):
 @pytest.mark.parametrize("driver", COUNTS)
 def test_smoke_cases_have_a_kernel(opencl, driver):
     for case in read(driver, "smoke")[::7]:
-        assert case.driver.invalid(case.problem, case.values) or case.primitive_desc(opencl).impl_name[:3] == "cl:"
+        assert case.driver.why_invalid(case.problem, case.values) or case.primitive_desc(opencl).impl_name[:3] == "cl:"

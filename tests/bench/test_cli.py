@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from primlib.bench.drivers import SPELLED
+from primlib.bench.drivers import COMMAND_LINE_DRIVERS
 from primlib.cl.driver import compiler
 from primlib.cl.driver import opencl as driver
 
@@ -120,9 +120,9 @@ def test_dispatch_fails_when_nothing_takes_the_problem(primlib, option, reason):
     assert (status, chosen(out)) == (1, []) and reason in out
 
 
-@pytest.mark.parametrize("name", SPELLED)
+@pytest.mark.parametrize("name", COMMAND_LINE_DRIVERS)
 def test_the_example_in_the_help_is_a_valid_problem(primlib, name):
-    assert primlib(f"bench --engine=cpu --mode=I --{name} {SPELLED[name].example}")[0] == 0
+    assert primlib(f"bench --engine=cpu --mode=I --{name} {COMMAND_LINE_DRIVERS[name].example}")[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import primlib as pl
 from primlib.bench.parse.grammar import expand
 from primlib.bench.report.roofline import roofline
 from primlib.bench.run import timing
-from primlib.bench.run.result import Result
+from primlib.bench.run.result import CaseResult
 from primlib.cl.driver import roofs
 from primlib.planning.selection import matching
 from tests.bench.clocks import PROBLEM, WRONG, install, plan
@@ -165,7 +165,7 @@ def test_a_sample_is_the_same_everywhere_and_shards_partition_it(primlib):
 
 def test_the_roofline_places_each_case_and_keeps_its_name_as_text(tmp_path):
     cases = [*expand(["--matmul", r"8x8:8x8_n$\broken{$"]), *expand(["--eltwise", "1000"])]
-    results = [Result(case, impl="some", timing=timing.Timing(0.001, 1, 1, 1, 1, 0)) for case in cases]
+    results = [CaseResult(case, impl="some", timing=timing.BurstTiming(0.001, 1, 1, 1, 1, 0)) for case in cases]
     figure = roofline(results, "$device$", peak_gflops=100, bandwidth_gbs=10)
     [axes] = figure.axes
     assert axes.collections[0].get_offsets().ravel().tolist() == pytest.approx([1024 / 768, 1.024, 1 / 8, 1])

@@ -13,7 +13,7 @@ from tests.processes import start
 HUNDRED = ",".join(map(str, range(100)))
 MAIN = """
     import signal, time
-    from primlib.bench.run.result import Result
+    from primlib.bench.run.result import CaseResult
     from primlib.cli import tune
     from primlib.cli import main
 
@@ -22,7 +22,7 @@ MAIN = """
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             print("waiting", flush=True)
             time.sleep(999)
-        return Result(case, "TUNED")
+        return CaseResult(case, "TUNED")
 
     tune.tune = deaf_at_the_second
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -13,16 +13,17 @@ from pathlib import Path
 import pytest
 
 import primlib as pl
-from primlib.bench.case import options_of
-from primlib.bench.drivers import SPELLED
+from primlib.bench.drivers import COMMAND_LINE_DRIVERS
+from primlib.bench.parse.case import options_of
 from primlib.bench.parse.grammar import expand
-from primlib.bench.report import summary as report
+from primlib.bench.parse.replay import replay
 from primlib.bench.report.baseline import Baseline
-from primlib.bench.reproduce import replay
-from primlib.bench.run import memory_check as room
-from primlib.bench.run.result import Result
+from primlib.bench.report.saved_results import to_row
+from primlib.bench.report.summary import result_lines
+from primlib.bench.run import memory_check
+from primlib.bench.run.result import CaseResult
 from primlib.bench.run.runner import run_cases
-from primlib.bench.run.timing import Timing
+from primlib.bench.run.timing import BurstTiming
 from primlib.bench.text import UsageError, printable
 from primlib.cl.profiles import PROFILES
 from primlib.planning import tuning
@@ -104,10 +105,10 @@ def statuses(arguments):
     found = []
     with refusals():
         for result in run_cases(itertools.islice(expand(arguments), 4), pl.Engine("cpu")):
-            row = json.loads(json.dumps(report.record(result), allow_nan=False))
+            row = json.loads(json.dumps(to_row(result), allow_nan=False))
             assert result.status != "FAILED", (arguments, row)
             assert all(
-                printable(line).replace("\t", "").encode().decode().isprintable() for line in report.lines(result)
+                printable(line).replace("\t", "").encode().decode().isprintable() for line in result_lines(result)
             )
             for spelling in row["repro"], row["problem"]:
                 [again] = expand(shlex.split(spelling))
@@ -118,14 +119,14 @@ def statuses(arguments):
 
 @pytest.fixture(autouse=True)
 def a_small_host(monkeypatch):
-    monkeypatch.setattr(room, "host_bytes", lambda: 2**22)
+    monkeypatch.setattr(memory_check, "host_bytes", lambda: 2**22)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("driver", SPELLED)
+@pytest.mark.parametrize("driver", COMMAND_LINE_DRIVERS)
 def test_command_lines(driver):
     rng = random.Random(driver)
-    seen = {status for _ in range(40) for status in statuses(command_line(rng, SPELLED[driver]))}
+    seen = {status for _ in range(40) for status in statuses(command_line(rng, COMMAND_LINE_DRIVERS[driver]))}
     assert seen >= {"PASSED", "refused"}
 
 
@@ -146,7 +147,7 @@ def check_batch_file(rng, driver, source, folder):
 
 def test_batch_files(tmp_path):
     """The shipped lists, and benchdnn's files where they are present."""
-    rng, shipped = random.Random(0), Path(room.__file__).parents[1] / "shapes"
+    rng, shipped = random.Random(0), Path(memory_check.__file__).parents[1] / "shapes"
     sources = [("conv", shipped / "resnet50"), ("matmul", shipped / "bert")] * 20
     for driver, source in sources + [(path.parent.name, path) for path in sorted(FILES.glob("*/test_*_smoke"))]:
         check_batch_file(rng, driver, source, tmp_path)
@@ -169,8 +170,8 @@ def damaged_json(rng, text, folder):
 
 def test_saved_rows(tmp_path, count=300):
     [case], rng, compared = expand(["--matmul", "--dt=f16", "8x16:16x32"]), random.Random(0), 0
-    result = Result(case, "PASSED", engine=pl.Engine("cpu"), timing=Timing(9, 9, 9, 1, 9, 0), dispatched=True)
-    texts = [(SAVED / "rows-v1.jsonl").read_text().splitlines()[0], json.dumps(report.record(result))]
+    result = CaseResult(case, "PASSED", engine=pl.Engine("cpu"), timing=BurstTiming(9, 9, 9, 1, 9, 0), dispatched=True)
+    texts = [(SAVED / "rows-v1.jsonl").read_text().splitlines()[0], json.dumps(to_row(result))]
     for _ in range(count):
         with refusals():
             lines = Baseline(damaged_json(rng, rng.choice(texts), tmp_path)).compare([result], 1.05).lines

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import primlib as pl
-from primlib.bench.case import Skipped
+from primlib.bench.parse.case import Skipped
 from primlib.bench.parse.grammar import expand
 from primlib.bench.parse.pattern import basic_regex
 from primlib.bench.text import UsageError

@@ -6,10 +6,9 @@ import primlib as pl
 from primlib.bench import text
 from primlib.bench.parse import grammar, tokens
 from primlib.bench.parse.grammar import Script, expand
-from primlib.bench.run import memory_check as room
-from primlib.bench.run import runner
+from primlib.bench.parse.selection import CaseSelection
+from primlib.bench.run import memory_check, runner
 from primlib.bench.run.runner import run_cases
-from primlib.bench.selection import Selection
 from primlib.cl.profiles import PROFILES, profile_engine
 from primlib.planning import tuning
 
@@ -55,7 +54,7 @@ def test_only_the_cases_that_are_taken_are_made(monkeypatch):
     made, case = [], grammar.Case
     monkeypatch.setattr(grammar, "Case", lambda *fields: made.append(1) or case(*fields))
     script = Script(["--eltwise", f"--alpha={THOUSAND}", f"--beta={THOUSAND}", "--start=9000002", *"123456789", "77"])
-    cases = Selection([script], shard=slice(1, None, 2))
+    cases = CaseSelection([script], shard=slice(1, None, 2))
     assert (cases.total, cases.count, made) == (10**7, 499999, [])
     first = next(iter(cases))
     assert (first.index, first.repro, made) == (9000003, "--eltwise --beta=3 77", [1])
@@ -63,7 +62,7 @@ def test_only_the_cases_that_are_taken_are_made(monkeypatch):
 
 def test_counts_follow_match_and_refining_options():
     words = ["--matmul", "--bia-dt=undef,f32", "--bia_mask=1,2", "1x1:1x1", "--match=^2", "2x1:1x1", "1x1:1x1"]
-    cases = Selection([Script(words)])
+    cases = CaseSelection([Script(words)])
     assert cases.count == 4 and list(enumerate(c.repro for c in expand(words))) == [(c.index, c.repro) for c in cases]
 
 
@@ -78,7 +77,7 @@ def test_counts_follow_match_and_refining_options():
     ],
 )
 def test_a_case_that_does_not_fit_is_skipped_before_it_is_built(monkeypatch, line, reason):
-    monkeypatch.setattr(room, "host_bytes", lambda: 100 * 2**30)
+    monkeypatch.setattr(memory_check, "host_bytes", lambda: 100 * 2**30)
     monkeypatch.delattr(runner, "Primitive")
     [result] = run_cases(expand(line.split()), profile_engine("a770"))
     assert result.status == "SKIPPED" and reason in result.reason
@@ -87,8 +86,8 @@ def test_a_case_that_does_not_fit_is_skipped_before_it_is_built(monkeypatch, lin
 def test_a_containers_memory_limit_counts(monkeypatch, tmp_path):
     (tmp_path / "none").write_text("max\n")
     (tmp_path / "some").write_text("1048576\n")
-    monkeypatch.setattr(room, "_CONTAINER_LIMITS", [tmp_path / name for name in ("none", "absent", "some")])
-    assert room.host_bytes.__wrapped__() == 2**20
+    monkeypatch.setattr(memory_check, "_CONTAINER_LIMITS", [tmp_path / name for name in ("none", "absent", "some")])
+    assert memory_check.host_bytes.__wrapped__() == 2**20
 
 
 def test_the_tuning_file_stays_readable_and_keeps_its_mode(monkeypatch, tmp_path):

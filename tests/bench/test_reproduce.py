@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import primlib as pl
-from primlib.bench.drivers import DRIVERS
+from primlib.bench.drivers import COMMAND_LINE_DRIVERS
 from primlib.bench.parse.grammar import expand
 from primlib.bench.reproduce import arguments
 from primlib.planning import tuning
 from tests import strategies
-from tests.bench.problems import FAMILIES, tensors
+from tests.bench.problems import STRATEGIES, from_samples, tensors
 
 NUMPY = pl.Engine("cpu")
 MATMUL = pl.Matmul(pl.MemoryDesc((2, 3)), pl.MemoryDesc((3, 4)))
@@ -29,21 +29,55 @@ def attrs(draw, op):
     return pl.Attr(post_ops, fpmath=draw(st.sampled_from(["strict", "tf32"])), **draw(strategies.quantizations(op)))
 
 
-def test_every_driver_has_a_strategy():
-    assert {*FAMILIES, "map"} == set(DRIVERS)
-
-
-@pytest.mark.parametrize("driver", FAMILIES)
-@settings(max_examples=20)
-@given(st.data())
-def test_a_problem_survives_the_round_trip(driver, data):
-    op = data.draw(FAMILIES[driver])
-    op = op.with_runtime({next(iter(op.descs)): data.draw(st.sampled_from([(), (), (0,)]))})
+def assert_survives_the_round_trip(driver, ops, data):
+    op = data.draw(ops)
+    op = op.with_varying({next(iter(op.descs)): data.draw(st.sampled_from([(), (), (0,)]))})
     attr = data.draw(attrs(op))
     words = arguments(op, attr)
     [case] = expand(shlex.split(shlex.join(words)))
-    assert (words[0], case.op, case.attr, case.op.runtime) == (f"--{driver}", op, attr, op.runtime)
+    assert (words[0], case.op, case.attr) == (f"--{driver}", op, attr)
     assert tuning.problem_key(case.op, case.attr) == tuning.problem_key(op, attr)
+
+
+@pytest.mark.parametrize("driver", STRATEGIES)
+@settings(max_examples=20)
+@given(st.data())
+def test_a_problem_survives_the_round_trip(driver, data):
+    assert_survives_the_round_trip(driver, STRATEGIES[driver], data)
+
+
+@pytest.mark.parametrize("driver", COMMAND_LINE_DRIVERS)
+@settings(max_examples=4)
+@given(st.data())
+def test_a_sample_in_any_layouts_survives_the_round_trip(driver, data):
+    assert_survives_the_round_trip(driver, from_samples(COMMAND_LINE_DRIVERS[driver]), data)
+
+
+BATCH, LENGTH = pl.Dim("batch", max=8), pl.Dim("length", max=64, multiple_of=4)
+TOKENS, HEADS = pl.MemoryDesc((BATCH, LENGTH, 6)), pl.MemoryDesc((BATCH, 2, LENGTH, 3))
+
+
+@pytest.mark.parametrize(
+    ("op", "post_ops"),
+    [
+        (pl.Matmul(TOKENS, pl.MemoryDesc((1, 6, 5))), [pl.PostBinary("add", pl.MemoryDesc((BATCH, LENGTH, 1)))]),
+        (pl.Attention(HEADS, HEADS, HEADS, causal=True), []),
+        (pl.LayerNormForward(TOKENS, training=True), []),
+        (pl.Concat([TOKENS, TOKENS], axis=1), []),
+        (pl.Reorder(TOKENS, pl.MemoryDesc(TOKENS.dims, "bf16", "acb")), []),
+        (pl.ConvForward(HEADS, pl.MemoryDesc((4, 2, 3, 3)), padding=1), []),
+        (pl.PoolForward(HEADS, algorithm="max", kernel=2, training=True).backward("data"), []),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_named_dims_give_a_line_that_runs_with_those_dims_varying(primlib, op, post_ops):
+    words = pl.PrimitiveDesc(NUMPY, op, pl.Attr(post_ops)).bench_args()
+    [case] = expand(words)
+    for name, desc in op.descs.items():
+        symbolic = [dim for dim, size in enumerate(desc.dims) if not isinstance(size, int)]
+        assert case.op.descs[name].varying == dict.fromkeys(symbolic), name
+    status, out, _ = primlib(f"bench --engine=cpu {shlex.join(words)}")
+    assert status == 0 and "passed:1" in out
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 
 from primlib.bench.parse.grammar import expand
 from primlib.bench.report.roofline import roofline
-from primlib.bench.run.result import Result
-from primlib.bench.run.timing import Timing
+from primlib.bench.run.result import CaseResult
+from primlib.bench.run.timing import BurstTiming
 
 CLEAN = (
     '# two layers\n--dt=f16,\\\nbf16 --dir=fwd_i --attr-post-ops=relu:1e-3\nic3ih8oc4kh3_n"1*2" # last\nic1oc1iw2kw1\n'
@@ -92,7 +92,9 @@ def test_a_name_is_no_formula_in_csv(primlib, name):
 
 def test_a_name_leaves_a_chart_well_formed(tmp_path):
     [case] = expand(["--eltwise", f"2_n<--{HOSTILE}"])
-    roofline([Result(case, impl="some", timing=Timing(1, 1, 1, 1, 1, 0))], "", 1, 1).savefig(tmp_path / "roof.svg")
+    roofline([CaseResult(case, impl="some", timing=BurstTiming(1, 1, 1, 1, 1, 0))], "", 1, 1).savefig(
+        tmp_path / "roof.svg"
+    )
     assert ElementTree.parse(tmp_path / "roof.svg").getroot().tag.endswith("svg")
 
 

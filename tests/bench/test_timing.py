@@ -23,4 +23,4 @@ def primitive(monkeypatch):
 @pytest.mark.parametrize(("budget_ms", "fixed", "runs"), [(100, 0, 440), (0, 0, 5), (100, 57, 57), (100, 1, 1)])
 def test_bursts_are_waited_for_and_leave_out_the_first_run(primitive, budget_ms, fixed, runs):
     ms = 2**-12 * 1e3
-    assert timing.race([timing.Stopwatch(primitive)], budget_ms, fixed) == [timing.Timing(ms, ms, ms, runs, ms, 0)]
+    assert timing.race([timing.Stopwatch(primitive)], budget_ms, fixed) == [timing.BurstTiming(ms, ms, ms, runs, ms, 0)]

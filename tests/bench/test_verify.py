@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.bench.compare import Tolerance, wrong_elements
+from primlib.bench.check.compare import Tolerance, wrong_elements
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.runner import run_cases
 from primlib.bench.run.verify import Verifier, make_inputs, verify

@@ -1,4 +1,7 @@
-"""Run under Oclgrind by test_oclgrind.py: `python -m tests.cl.simulated FAMILY BENCH_ARGUMENTS...`.
+"""Run under Oclgrind by test_oclgrind.py: `python -m tests.cl.simulated FAMILY LINE...`.
+
+A line is the arguments of `primlib bench`, or "samples" for every driver's small samples, or "faulty" for a kernel
+that the simulator must report. The family "generic" runs the generic implementations, and "cpu" and "gpu" the others.
 
 It prints the name of each implementation that it ran. Outputs and scratch start uninitialised, and every buffer is
 exactly as large as its tensor, so that the simulator sees each stray access.
@@ -8,9 +11,10 @@ import dataclasses
 import sys
 
 import primlib as pl
+from primlib.bench.check.reference import load
 from primlib.bench.parse.grammar import expand
-from primlib.bench.run.reference import load
-from primlib.bench.run.verify import Verdict, Verifier
+from primlib.bench.run.verify import Verifier
+from primlib.bench.samples import small_cases
 from primlib.cl.plan import Launch, Plan, Tensor
 
 KEPT = []  # Oclgrind's record of initialised bytes goes stale when a buffer takes over a released one's address
@@ -28,14 +32,16 @@ def run_every_implementation(engine, case):
     for name in case.implementations(engine):
         if name.endswith(":ref") != (engine.backend.device.family == "generic"):
             continue
-        pd = pl.PrimitiveDesc(engine, case.op, case.attr, impl=name)
+        try:
+            pd = pl.PrimitiveDesc(engine, case.op, case.attr, impl=name)
+        except pl.Unimplemented:  # such as Winograd's algorithm, which has no generic kernel
+            continue
         verifier = Verifier(pd)
         memories, stream = load(pd, verifier.inputs), pl.Stream(engine)
         KEPT.append((memories, stream))
         pl.Primitive(pd).execute(stream, **memories)
-        verdict = Verdict()
-        for output in verifier.expected:
-            verifier._judge(output, memories[output].to_numpy(), verdict, pd.algorithm == "winograd")
+        outputs = {output: memories[output].to_numpy() for output in verifier.expected}
+        verdict = verifier.judge(outputs, is_winograd=pd.algorithm == "winograd")
         assert verdict.ok, f"{pd}: {verdict.faults}"
         print(type(pd.op).__name__, name)
 
@@ -52,8 +58,9 @@ def run_faulty_kernel(engine):
 if __name__ == "__main__":
     family, *lines = sys.argv[1:]
     engine = simulator(family)
-    if not lines:
-        run_faulty_kernel(engine)
     for line in lines:
-        for case in expand(line.split()):
+        if line == "faulty":
+            run_faulty_kernel(engine)
+            continue
+        for case in small_cases() if line == "samples" else expand(line.split()):
             run_every_implementation(engine, case)

@@ -8,42 +8,13 @@ from pathlib import Path
 import pytest
 
 import primlib as pl
-from primlib.bench.parse.grammar import expand
+from primlib.bench.samples import HUGE, huge_cases
 from primlib.cl.codegen.render import render
 from primlib.cl.codegen.templates import FOLDER
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.profiles import PROFILES, ProfileBackend
 from primlib.cl.steps import steps
 
-N = 2**27 + 3  # every problem has at least 16 elements for each of these
-LINES = f"""
---matmul --dt=f16 {N}x24:24x20 --dt=u8:s8:s8 8x24:24x{N} --dt=f32 --wtag=ba 2x{N}:{N}x17
---matmul --stag=abc --wtag=acb --dtag=abc --runtime_dims_masks=7:7 {N}x7x19:{N}x19x21
---conv --dir=FWD_B,BWD_D,BWD_WB --dt=bf16 mb{N}ic4ih5oc12kh2sh3ph1
---conv --dir=FWD_B,BWD_D,BWD_WB --stag=axb g4mb{N}ic4ih4oc4kh3ph1
---conv --alg=wino --dir=FWD_B,BWD_WB mb{N}ic8ih4oc8kh3ph1
---attention --causal=bottom_right {N}x2x7x4:{N}x1x5x4:{N}x1x5x3:1x1x7x5
---pool --dir=FWD_D,BWD_D --tag=axb --alg=max,avg_np mb{N}ic4ih4kh2sh2ph1 --dir=FWD_D mb{N}ic5ih5kh5
---lrn --dir=FWD_D,BWD_D --tag=axb mb{N}ic8ih2
---reduction {N}x37:1x37
---softmax --dir=FWD_D,BWD_D 17x{N}
---bnorm --flags=CH --dir=FWD_D,BWD_DW mb{N}ic3iw7
---lnorm --flags=CH --dir=FWD_D,BWD_DW {N}x19
---gnorm --dir=FWD_D,BWD_D g2mb{N}ic6iw3
---prelu --dir=FWD_D,BWD_DW {N}x5x4:1x5x1
---eltwise --dir=FWD_D,BWD_D --dt=f8_e4m3 --alg=pow --alpha=1 --beta=1.3 --tag=aBx8b {N}x3x6
---eltwise --dt=s32 --alg=relu {N}x17
---reorder --sdt=s4,f8_e5m2 --ddt=u4,s8 --dtag=acb {N}x6x5 --sdt=f32 --ddt=f16 --dtag=abc {N}x6x5
---reorder --runtime-dim-mask=7 --dtag=acb {N}x19x5
---binary --alg=add {N}x3x20:1x3x1
---sum --sdt=f32:bf16 {N}x17
---concat {N}x8x4:{N}x12x4
---shuffle --dir=FWD_D,BWD_D --group=2 {N}x6x12
---resampling --dir=FWD_D,BWD_D --tag=axb --alg=linear mb{N}ic12iw7ow3
---gather --dir=FWD_D,BWD_D --dt=f16 {N}x20:{N}x1
---pad --before=1:4 --after=2:4 {N}x16
---random --advance=true {N}x20
-"""
 ROOMY = {"max_allocation": 2**50}
 DEVICES = [
     replace(PROFILES["mi210"], is_cpu=True, **ROOMY),  # for the matrix units in portable C
@@ -56,10 +27,10 @@ RESERVED = r"\b(quad\d*|bool\d+|half\d+|complex|imaginary|(float|double)\d+x\d+|
 
 
 def problems():
-    yield from ((case.op, case.attr) for line in LINES.strip().splitlines() for case in expand(line.split()))
-    yield pl.Map([pl.MemoryDesc((N, 17))], formula=lambda x: x * x), None
+    """The drivers' samples at a huge size, a small tensor that spans many elements, and a huge one that spans few."""
+    yield from ((case.op, case.attr) for case in huge_cases())
     yield pl.Matmul(pl.MemoryDesc((2, 8), strides=(2**31, 1)), pl.MemoryDesc((8, 8))), None
-    yield pl.Reduction(pl.MemoryDesc((N, 17), strides=(0, 1)), axes=(0, 1)), None
+    yield pl.Reduction(pl.MemoryDesc((HUGE, 17), strides=(0, 1)), axes=(0, 1)), None
 
 
 @pytest.fixture(scope="module")

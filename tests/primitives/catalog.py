@@ -6,44 +6,21 @@ import math
 import numpy as np
 
 import primlib as pl
+from primlib.bench.drivers import DRIVERS
+from primlib.bench.samples import SampleImage, typical_ops
 from primlib.errors import to_f32
 
 D = pl.MemoryDesc
 
 
-def forward_ops(dims=(2, 4, 3, 5), layout=None):
-    """Those that take a source of these dims. Windows cover 3 x 3 with padding 1."""
+def forward_ops(dims=(2, 4, 3, 5)):
+    """The op of each driver's first typical sample, if it takes a source of these dims."""
     n, c, h, w = dims
-    x, per_channel, filters = D(dims, "f32", layout), D((c,)), D((6, c, 3, 3), "f32", layout)
-    makers = [
-        lambda: pl.ConvForward(x, filters, D((6,)), padding=1, training=True),
-        lambda: pl.DeconvForward(x, filters, D((6,)), padding=1),
-        lambda: pl.InnerProductForward(x, D((6, c, h, w), "f32", layout), D((6,))),
-        lambda: pl.Matmul(x, D((n, 1, w, 2), "f32", layout), D((1, 1, 1, 2))),
-        lambda: pl.Attention(x, D((n, c, 2, w)), D((n, c, 2, 3)), D((1, 1, h, 2)), causal=True),
-        lambda: pl.PoolForward(x, algorithm="max", kernel=3, padding=1, training=True),
-        lambda: pl.LrnForward(x, training=True),
-        lambda: pl.Reduction(x, axes=(0, 2)),
-        lambda: pl.SoftmaxForward(x, axis=1),
-        lambda: pl.BatchNormForward(x, None, per_channel, per_channel, training=True, relu=True),
-        lambda: pl.LayerNormForward(x, None, D((w,)), D((w,)), training=True),
-        lambda: pl.GroupNormForward(x, None, per_channel, per_channel, groups=2, training=True),
-        lambda: pl.EltwiseForward(x, algorithm="relu"),
-        lambda: pl.Reorder(D(dims), D(dims, "f32", "aBcd3b")),
-        lambda: pl.Binary(x, D((1, c, 1, 1)), algorithm="add"),
-        lambda: pl.Sum([x, x], scales=(2, 3)),
-        lambda: pl.Map([x, D((1, 1, 1, w))], formula=lambda a, b: a * b),
-        lambda: pl.PreluForward(x, D((1, c, 1, 1))),
-        lambda: pl.Concat([x, D((n, 2, h, w))]),
-        lambda: pl.ShuffleForward(x, group_size=2),
-        lambda: pl.ResamplingForward(x, D((n, c, 2 * h, w // 2), "f32", "any"), algorithm="linear"),
-        lambda: pl.Gather(x, D((1, 3, 1, 1), "s32"), axis=1),
-        lambda: pl.Pad(x, padding=[0, 0, (1, 2), 0], interior=[0, 0, 1, 0], flip=[3], value=7),
-        lambda: pl.Random(D((2,), "s32"), x, D((2,), "s32")),
-    ]
-    for make in makers:
-        with contextlib.suppress(pl.InvalidArgument):
-            yield make()
+    image = SampleImage(n, c, h, w, oh=2 * h, ow=w // 2)
+    for driver in DRIVERS.values():
+        _, op = next(typical_ops(driver, image))
+        if op is not None:
+            yield op
 
 
 def with_gradients(ops):

@@ -9,7 +9,7 @@ import tempfile
 import time
 
 import primlib as pl
-from primlib.bench.run.reference import load
+from primlib.bench.check.reference import load
 from primlib.bench.run.verify import make_inputs
 
 CALLS = 100

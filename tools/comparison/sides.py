@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 import primlib as pl
-from primlib.bench.data import Arrays
-from primlib.bench.run.reference import load
+from primlib.bench.check.data import Arrays
+from primlib.bench.check.reference import load
 from primlib.op import Op
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h

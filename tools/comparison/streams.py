@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import primlib as pl
-from primlib.bench.run.reference import load
+from primlib.bench.check.reference import load
 from primlib.op import Op
 from tools.comparison.sides import Side, memories_side
 from tools.comparison.suite import Contest, Problem

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import primlib as pl
-from primlib.bench.case import Case
+from primlib.bench.parse.case import Case
 from primlib.bench.parse.grammar import expand
 from primlib.op import Op
 from tools.comparison.sides import Side

@@ -15,8 +15,8 @@ from unittest import mock
 import numpy as np
 
 import primlib as pl
+from primlib.bench.check.reference import reference
 from primlib.bench.run.guard import run_guarded
-from primlib.bench.run.reference import reference
 from primlib.bench.run.verify import Verifier
 from primlib.planning.require import Declined
 from primlib.runtime.backend import Implementation

@@ -1,41 +1,51 @@
-"""--gather"""
+"""The driver --gather, which benchdnn does not have. A problem is SRC:INDICES."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.compare import Tolerance
-from primlib.bench.data import Arrays, integers
-from primlib.bench.driver import tensor
-from primlib.bench.drivers.exact import ExactDriver
-from primlib.bench.parse.options import DIRECTION, DT, TAG, Option, Values, integer
-from primlib.bench.parse.problems import Problem, spell_dims
-from primlib.bench.spelling import spell_options, spell_tag
+from primlib.bench.check.compare import Tolerance
+from primlib.bench.check.data import Arrays, integers
+from primlib.bench.driver import larger, small, typical
+from primlib.bench.drivers.exact import ExactDriver, exact_and_sparse
+from primlib.bench.notation.options import DIRECTION, DT, TAG, Option, Values, integer
+from primlib.bench.notation.problems import ParsedProblem, spell_dims
+from primlib.bench.notation.spelling import spell_options, spell_tag
+from primlib.bench.notation.tensors import tensor
 from primlib.layout import MemoryDesc
 from primlib.primitives.gather import Gather, GatherBackward, Indexed
 
 
 class GatherDriver(ExactDriver):
-    """A problem is SRC:INDICES."""
-
-    name, family = "gather", Indexed
-    example, tensors = "100x64:8x1", 2
+    name = "gather"
+    op_class = Indexed
+    example = "100x64:8x1"
+    tensor_count = 2
     options = (DIRECTION, DT, TAG, Option("axis", "0", integer))
+    samples = (
+        typical("--dt={dt} --axis=1 {n}x{c}x{h}x{w}:1x3x1x1"),
+        small("--dir=FWD_D,BWD_D --dt=f16 5x12:9x1"),
+        larger("--dir=FWD_D,BWD_D --dt=f32,f16 50x12:90x1"),
+        larger("--dir=FWD_D,BWD_D --dt=f16 {n}x20:{n}x1", n=7),
+    )
 
-    def op(self, problem: Problem, values: Values) -> Indexed:
-        data, indices = problem.tensors
+    def op(self, problem: ParsedProblem, values: Values) -> Indexed:
+        data_dims, index_dims = problem.tensors
         kind = GatherBackward if values["dir"] == "BWD_D" else Gather
-        return kind(tensor(data, values["dt"], values["tag"]), MemoryDesc(indices, "s32"), axis=values["axis"])
+        return kind(tensor(data_dims, values["dt"], values["tag"]), MemoryDesc(index_dims, "s32"), axis=values["axis"])
 
     def spell(self, op: Indexed) -> list[str]:
-        (data, indices, _), way = op.descs.values(), "BWD_D" if isinstance(op, GatherBackward) else "FWD_D"
-        options = spell_options(dir=way, dt=data.dtype, tag=spell_tag(data), axis=op.axis)
+        data, indices, _ = op.descs.values()
+        direction = "BWD_D" if isinstance(op, GatherBackward) else "FWD_D"
+        options = spell_options(dir=direction, dt=data.dtype, tag=spell_tag(data), axis=op.axis)
         return [*options, spell_dims(data.dims, indices.dims)]
 
     def fill(self, op: Indexed, rng: np.random.Generator) -> Arrays:
         """A few indices are out of range."""
         data, indices, _ = op.descs.values()
-        return super().fill(op, rng) | {"indices": integers(rng, indices, -1, data.dims[op.axis])}
+        arrays = super().fill(op, rng)
+        arrays["indices"] = integers(rng, indices, -1, data.dims[op.axis])
+        return arrays
 
     def tolerance(self, op: Indexed, name: str, expected: np.ndarray) -> Tolerance:
-        return Tolerance(zeros=1 - 1 / max(1, expected.size), ties=False)
+        return exact_and_sparse(expected)

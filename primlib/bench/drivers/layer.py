@@ -1,50 +1,74 @@
-"""What the drivers of layers with weights and a bias share: three directions, and sums that are exact."""
+"""The base of the drivers whose primitives have weights, a bias and three directions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from primlib.bench.data import Arrays, factors, integers
-from primlib.bench.driver import Driver, tensor
+from primlib.bench.check.data import Arrays, factors, integers
+from primlib.bench.driver import Driver
 from primlib.bench.drivers.products import spell_product
-from primlib.bench.parse.options import Values, direction
-from primlib.bench.spelling import spell_options
+from primlib.bench.notation.options import Values, direction
+from primlib.bench.notation.spelling import spell_options
+from primlib.bench.notation.tensors import tensor
 from primlib.op import Op
 
+# FWD_B has a bias. BWD_D computes the gradient of the data, BWD_W that of the weights, and BWD_WB that of the bias too.
 DIRECTION = direction("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB")
+TYPICAL_TENSORS = "--dt={dt} --stag={tag} --wtag={wtag} --dtag={tag}"
 
 
 class LayerDriver(Driver):
-    """Its ops name the arguments with the shapes of src, weights and dst in `roles`."""
+    """A driver for convolution, deconvolution or the inner product.
 
-    kinds: ClassVar[tuple[Callable[..., Op], ...]]  # forward, backward data and backward weights
+    In every direction, `op.roles` names the three arguments that have the shapes of src, weights and dst.
+    """
 
-    def layer(self, values: Values, shapes: Sequence[Sequence[int]], **parameters: Any) -> Op:
-        tags = (values[name] for name in ("stag", "wtag", "dtag"))
+    forward: ClassVar[type[Any]]
+    backward_data: ClassVar[type[Any]]
+    backward_weights: ClassVar[type[Any]]
+
+    def layer_op(self, values: Values, shapes: Sequence[Sequence[int]], **parameters: Any) -> Op:
+        """Build the op that --dir asks for. `shapes` are the dims of src, weights and dst."""
+        tags = values["stag"], values["wtag"], values["dtag"]
         src, weights, dst = map(tensor, shapes, values["dt"], tags)
-        forced = "f64" if dst.dtype == "f64" else "f32"
-        bias_type = forced if values["dir"].endswith("B") else values["bia-dt"]
-        bias = tensor(dst.dims[1:2], bias_type, "any") if bias_type else None
-        forward, backward_data, backward_weights = self.kinds
+        bias_type = values["bia-dt"]
+        if values["dir"] in ("FWD_B", "BWD_WB"):
+            bias_type = "f64" if dst.dtype == "f64" else "f32"
+        bias = tensor([dst.dims[1]], bias_type, "any") if bias_type else None
         if values["dir"] == "BWD_D":
-            return backward_data(src, weights, dst, **parameters)
+            return self.backward_data(src, weights, dst, **parameters)
         if values["dir"].startswith("BWD_W"):
-            return backward_weights(src, weights, dst, bias, **parameters)
-        return forward(src, weights, bias, dst, **parameters)
+            return self.backward_weights(src, weights, dst, bias, **parameters)
+        return self.forward(src, weights, bias, dst, **parameters)
 
     def spell_layer(self, op: Any) -> list[str]:
+        """Spell the op's direction, types and layouts."""
+        if type(op) is self.backward_data:
+            pass_name = "BWD_D"
+        elif type(op) is self.backward_weights:
+            pass_name = "BWD_W"
+        else:
+            pass_name = "FWD_D" if op.parameters.get("training", True) else "FWD_I"
         src, weights, dst = (op.descs[role] for role in op.roles)
         bias = op.descs.get("bias") or op.descs.get("diff_bias")
-        chosen = ("FWD_D", "BWD_D", "BWD_W")[self.kinds.index(type(op))]
-        chosen = chosen if op.parameters.get("training", True) else "FWD_I"
-        return [*spell_options(dir=chosen), *spell_product(src, weights, dst, bias, op.parameters.get("semiring"))]
+        return [*spell_options(dir=pass_name), *spell_product(src, weights, dst, bias, op.parameters.get("semiring"))]
 
     def fill(self, op: Any, rng: np.random.Generator) -> Arrays:
-        descs, output = op.descs, op.descs[op.outputs[0].name]
-        data, other = (op.roles[role] for role in [(0, 1), (2, 1), (2, 0)][self.kinds.index(type(op))])
+        """The two inputs are the factors of sums that are exact."""
+        if type(op) is self.backward_data:
+            sparse, dense = "diff_dst", "weights"
+        elif type(op) is self.backward_weights:
+            sparse, dense = "diff_dst", "src"
+        else:
+            sparse, dense = "src", "weights"
+        descs = op.descs
+        output = descs[op.outputs[0].name]
         terms = self.flops(op) // 2 // max(1, output.size)
-        arrays = dict(zip((data, other), factors(rng, descs[data], descs[other], output, terms)))
-        return arrays | ({"bias": integers(rng, descs["bias"], -8, 8)} if "bias" in descs else {})
+        arrays: Arrays = {}
+        arrays[sparse], arrays[dense] = factors(rng, descs[sparse], descs[dense], output, terms)
+        if "bias" in descs:
+            arrays["bias"] = integers(rng, descs["bias"], -8, 8)
+        return arrays

@@ -1,70 +1,108 @@
-"""--matmul"""
+"""The driver --matmul. A problem is SRC:WEIGHTS."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.compare import Tolerance
-from primlib.bench.data import Arrays, factors, integers
-from primlib.bench.driver import Driver, bits, tensor, to_mask
-from primlib.bench.drivers.products import PRODUCT, SEMIRING, spell_product
-from primlib.bench.parse.attributes import mask_of, masked
-from primlib.bench.parse.options import Option, Values, fields, natural, sizes
-from primlib.bench.parse.problems import Problem, spell_dims
-from primlib.bench.spelling import spell_options
+from primlib.bench.check.compare import Tolerance
+from primlib.bench.check.data import Arrays, factors, integers
+from primlib.bench.driver import Driver, larger, small, typical
+from primlib.bench.drivers.products import PRODUCT_OPTIONS, SEMIRING, spell_product
+from primlib.bench.notation.options import Option, Values, fields, natural, sizes
+from primlib.bench.notation.problems import ParsedProblem, spell_dims
+from primlib.bench.notation.spelling import spell_options
+from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, dims_in_mask, mask_of_dims, tensor
 from primlib.primitives.matmul import Matmul
 
 
+def _parse_strides(text: str) -> tuple[int, ...]:
+    return sizes(text) if text else ()
+
+
 class MatmulDriver(Driver):
-    name, family = "matmul", Matmul
-    example, tensors = "4x128x64:1x64x32", 2
+    name = "matmul"
+    op_class = Matmul
+    example = "4x128x64:1x64x32"
+    tensor_count = 2
     options = (
-        *PRODUCT,
-        Option("bia_mask", "2", natural, refines="bia-dt"),
-        Option("strides", "::", fields(lambda text: sizes(text) if text else (), 3)),
-        Option("runtime_dims_masks", "0:0", fields(natural, 2, shared=True)),
-        Option("encoding", "::", fields(str, 3), unbuilt="sparse encodings"),
+        *PRODUCT_OPTIONS,
+        Option("bia_mask", "2", natural, depends_on="bia-dt"),
+        Option("strides", "::", fields(_parse_strides, 3)),
+        Option("runtime_dims_masks", "0:0", fields(natural, 2, shared=True)),  # for src and weights
+        Option("encoding", "::", fields(str, 3), missing_feature="sparse encodings"),
         SEMIRING,
     )
+    samples = (
+        typical("--dt={dt} --stag=abx --wtag={wtag} --bia-dt=f32 --bia_mask=8 {n}x{c}x{h}x{w}:{n}x1x{w}x{oc}"),
+        # Floats.
+        small("--bia-dt=f32 --attr-post-ops=sum+relu 35x20:20x12 --stag=acb --wtag=acb 2x5x37:1x37x7"),
+        small("3x600:600x4 --dt=bf16 --stag=ba --wtag=ba 8x37:37x5"),
+        small("--skip-impl=tiled_gpu --dt=bf16 9x40:40x16"),
+        small("--skip-impl=tiled_gpu --stag=ba --wtag=ba --attr-fpmath=tf32 8x20:20x12"),
+        larger("--dt=f32,f16 --stag=ab,ba --wtag=ab,ba --bia-dt=f32 --attr-post-ops=sum+relu 296x200:200x280"),
+        larger("--dt=f32,bf16 --attr-post-ops=add:f32:per_oc 3x131x1003:1x1003x67 2x70x64:2x64x72"),
+        larger("--attr-fpmath=tf32 --stag=ab,ba --wtag=ab,ba 296x200:200x280"),
+        larger("--semiring=min_plus 70x67:67x72"),
+        # Integers.
+        larger("--dt=u8:s8:s8,s8:s8:s32 --attr-zero-points=,src:common:2 70x200:200x72 9x4099:4099x12"),
+        larger("--dt=f16:s4:f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72"),
+        # Each of M, N and K can grow.
+        larger("--dt=f16 {n}x24:24x20 --dt=u8:s8:s8 8x24:24x{n} --dt=f32 --wtag=ba 2x{n}:{n}x17", n=37),
+        # Run-time dims.
+        small("--stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 {n}x7x19:{n}x19x21"),
+        larger("--dt=f32,f16 --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 2x70x19:2x19x136"),
+    )
 
-    def invalid(self, problem: Problem, values: Values) -> str:
-        src, weights = values["runtime_dims_masks"]
-        rows = max(0, len(problem.tensors[0]) - 2)
-        if (src ^ weights) % (1 << rows) or src >> rows + 1 & 1 != weights >> rows & 1:
-            return "the run-time masks of src and weights disagree"
-        for mask, tag, strides in zip(_runtime_masks(values, rows + 2), ("stag", "wtag", "dtag"), values["strides"]):
-            if mask and values[tag] == "any" and not strides:
-                return f"run-time dims with --{tag}=any"
+    def why_invalid(self, problem: ParsedProblem, values: Values) -> str:
+        rank = max(2, len(problem.tensors[0]))
+        varying = _runtime_dims(values, rank)
+        shared_dims = [(dim, dim) for dim in range(rank - 2)] + [(rank - 1, rank - 2)]  # the batch dims, and K
+        for src_dim, weights_dim in shared_dims:
+            if (src_dim in varying["src"]) != (weights_dim in varying["weights"]):
+                return "the run-time masks of src and weights disagree"
+        for dims, option, strides in zip(varying.values(), ("stag", "wtag", "dtag"), values["strides"]):
+            if dims and values[option] == "any" and not strides:
+                return f"run-time dims with --{option}=any"
         return ""
 
-    def op(self, problem: Problem, values: Values) -> Matmul:
-        types, strides = values["dt"], values["strides"]
-        src = tensor(problem.tensors[0], types[0], values["stag"], strides[0])
-        weights = tensor(problem.tensors[1], types[1], values["wtag"], strides[1])
-        dims = Matmul(tensor(src.dims, "f32", "any"), weights).dst.dims
-        bias = values["bia-dt"] and tensor(masked(dims, values["bia_mask"]), values["bia-dt"], "any")
-        op = Matmul(src, weights, bias, tensor(dims, types[2], values["dtag"], strides[2]), semiring=values["semiring"])
-        masks = _runtime_masks(values, src.ndim)
-        return op.with_runtime({name: bits(mask, src.ndim) for name, mask in zip(("src", "weights", "dst"), masks)})
+    def op(self, problem: ParsedProblem, values: Values) -> Matmul:
+        src_type, weights_type, dst_type = values["dt"]
+        src_strides, weights_strides, dst_strides = values["strides"]
+        src = tensor(problem.tensors[0], src_type, values["stag"], src_strides)
+        weights = tensor(problem.tensors[1], weights_type, values["wtag"], weights_strides)
+        dst_dims = Matmul(tensor(src.dims, "f32", "any"), weights).dst.dims
+        bias = None
+        if values["bia-dt"]:
+            bias = tensor(broadcast_shape(dst_dims, values["bia_mask"]), values["bia-dt"], "any")
+        dst = tensor(dst_dims, dst_type, values["dtag"], dst_strides)
+        op = Matmul(src, weights, bias, dst, semiring=values["semiring"])
+        return op.with_varying(_runtime_dims(values, src.ndim))
 
     def spell(self, op: Matmul) -> list[str]:
-        masks = [to_mask(op.runtime.get(name, ())) for name in ("src", "weights")]
-        options = spell_product(op.src, op.weights, op.dst, op.bias, op.semiring)
-        options += spell_options(bia_mask=op.bias and mask_of(op.bias), runtime_dims_masks=masks)
-        return [*options, spell_dims(op.src.dims, op.weights.dims)]
+        options = spell_options(
+            bia_mask=broadcast_mask(op.bias) if op.bias else None,
+            runtime_dims_masks=[mask_of_dims(op.descs[name].varying) for name in ("src", "weights")],
+        )
+        tensors = spell_product(op.src, op.weights, op.dst, op.bias, op.semiring)
+        return [*tensors, *options, spell_dims(op.src.dims, op.weights.dims)]
 
     def fill(self, op: Matmul, rng: np.random.Generator) -> Arrays:
-        arrays = dict(zip(("src", "weights"), factors(rng, op.src, op.weights, op.dst, op.src.dims[-1])))
-        return arrays | ({"bias": integers(rng, op.bias, -8, 8)} if op.bias else {})
+        src, weights = factors(rng, op.src, op.weights, op.dst, terms=op.src.dims[-1])
+        arrays = {"src": src, "weights": weights}
+        if op.bias:
+            arrays["bias"] = integers(rng, op.bias, -8, 8)
+        return arrays
 
     def tolerance(self, op: Matmul, name: str, expected: np.ndarray) -> Tolerance:
-        return Tolerance(zeros=0.9, ties=False)
+        return Tolerance(max_zeros=0.9, allow_ties=False)
 
     def flops(self, op: Matmul) -> int:
         return 2 * op.dst.size * op.src.dims[-1]
 
 
-def _runtime_masks(values: Values, rank: int) -> tuple[int, int, int]:
-    """Of src, weights and dst."""
-    src, weights = values["runtime_dims_masks"]
-    return src, weights, src % (1 << rank - 1) | weights & 1 << rank - 1
+def _runtime_dims(values: Values, rank: int) -> dict[str, list[int]]:
+    """List each argument's run-time dims. dst takes its last dim from the weights, and the others from src."""
+    src, weights = (dims_in_mask(mask, rank) for mask in values["runtime_dims_masks"])
+    last = rank - 1
+    dst = [dim for dim in src if dim != last] + [dim for dim in weights if dim == last]
+    return {"src": src, "weights": weights, "dst": dst}

@@ -1,26 +1,37 @@
-"""--prelu"""
+"""The driver --prelu. A problem is SRC:WEIGHTS."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance
-from primlib.bench.data import Arrays, integers, nonzero_integers
-from primlib.bench.driver import Driver, tensor
-from primlib.bench.parse.options import SDT_PAIR, STAG_PAIR, Values, direction
-from primlib.bench.parse.problems import Problem, spell_dims
-from primlib.bench.spelling import spell_options, spell_tag
+from primlib.bench.check.compare import EPSILON, Tolerance
+from primlib.bench.check.data import Arrays, integers, nonzero_integers
+from primlib.bench.driver import Driver, larger, small, typical
+from primlib.bench.notation.options import SDT_PAIR, STAG_PAIR, Values, direction
+from primlib.bench.notation.problems import ParsedProblem, spell_dims
+from primlib.bench.notation.spelling import spell_options, spell_tag
+from primlib.bench.notation.tensors import tensor
 from primlib.primitives.prelu import Prelu, PreluBackward, PreluForward
 
 
 class PreluDriver(Driver):
-    name, family = "prelu", Prelu
-    example, tensors = "8x64x56x56:1x64", 2
+    name = "prelu"
+    op_class = Prelu
+    example = "8x64x56x56:1x64"
+    tensor_count = 2
     options = (direction("FWD_D", "FWD_I", "BWD_DW"), SDT_PAIR, STAG_PAIR)
+    samples = (
+        typical("--sdt={dt} --stag={tag}:abx {n}x{c}x{h}x{w}:1x{c}x1x1"),
+        small("--dir=FWD_D --stag=axb 2x12x3:1x12x1"),
+        small("--dir=BWD_DW 2x5x3:1x5x1"),
+        larger("--dir=FWD_D,BWD_DW --stag=abx,axb 3x12x20:1x12x1"),
+        larger("--dir=FWD_D,BWD_DW {n}x5x4:1x5x1"),
+    )
 
-    def op(self, problem: Problem, values: Values) -> Prelu:
+    def op(self, problem: ParsedProblem, values: Values) -> Prelu:
+        src, weights = map(tensor, problem.tensors, values["sdt"], values["stag"])
         kind = PreluBackward if values["dir"] == "BWD_DW" else PreluForward
-        return kind(*map(tensor, problem.tensors, values["sdt"], values["stag"]))
+        return kind(src, weights)
 
     def spell(self, op: Prelu) -> list[str]:
         options = spell_options(
@@ -33,7 +44,9 @@ class PreluDriver(Driver):
     def fill(self, op: Prelu, rng: np.random.Generator) -> Arrays:
         """No slope is 1, which would hide a wrong branch."""
         arrays = {"src": integers(rng, op.src, -16, 12), "weights": nonzero_integers(rng, op.weights, 3) * 2}
-        return arrays | ({"diff_dst": nonzero_integers(rng, op.diff_dst, 4)} if isinstance(op, PreluBackward) else {})
+        if isinstance(op, PreluBackward):
+            arrays["diff_dst"] = nonzero_integers(rng, op.diff_dst, 4)
+        return arrays
 
     def tolerance(self, op: Prelu, name: str, expected: np.ndarray) -> Tolerance:
-        return Tolerance(2 * EPSILON[op.descs[name].dtype], zeros=0.99 if name == "diff_weights" else 0.5)
+        return Tolerance(2 * EPSILON[op.descs[name].dtype], max_zeros=0.99 if name == "diff_weights" else 0.5)

@@ -1,56 +1,78 @@
-"""--reorder"""
+"""The driver --reorder. A problem is the dims that src and dst share."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from primlib.bench.compare import Tolerance
-from primlib.bench.data import Arrays
-from primlib.bench.driver import Driver, bits, tensor, to_mask
-from primlib.bench.parse.options import DDT, SDT, STAG, Option, Values, natural, tag
-from primlib.bench.parse.problems import Problem, spell_dims
-from primlib.bench.spelling import spell_options, spell_tag
+from primlib.bench.check.compare import Tolerance
+from primlib.bench.check.data import Arrays
+from primlib.bench.driver import Driver, larger, small, typical
+from primlib.bench.notation.attributes import has_sum_post_op
+from primlib.bench.notation.options import DDT, SDT, STAG, Option, Values, natural, tag
+from primlib.bench.notation.problems import ParsedProblem, spell_dims
+from primlib.bench.notation.spelling import spell_options, spell_tag
+from primlib.bench.notation.tensors import dims_in_mask, mask_of_dims, tensor
 from primlib.dtypes import DTYPES
 from primlib.primitives.reorder import Reorder
 
 
 class ReorderDriver(Driver):
-    name, family = "reorder", Reorder
+    name = "reorder"
+    op_class = Reorder
     example = "8x64x56x56"
     options = (
         SDT,
         DDT,
         STAG,
         Option("dtag", "abx", tag),
-        Option("oflag", "", str, unbuilt="compensation sums"),
+        Option("oflag", "", str, missing_feature="compensation sums"),
         Option("runtime-dim-mask", "0", natural),
     )
+    samples = (
+        typical("--sdt={dt} --ddt={dt} --stag={tag} --dtag=aBcd3b {n}x{c}x{h}x{w}", "to blocks of 3 channels"),
+        typical("--sdt={dt} --ddt={dt} --stag={tag} --dtag=abx {n}x{c}x{h}x{w}", "to NCHW"),
+        small("--ddt=f32,bf16 --dtag=abx,axb,aBx8b 2x35x37 1x36x40"),
+        larger("--ddt=f32,bf16 --dtag=abx,axb,aBx16b 3x72x9x8 2x19x7x5"),
+        # Types of 4 and 8 bits.
+        small("--sdt=f32,s4 --ddt=u4 --dtag=ba --attr-scales=src:per_dim_1 3x6"),
+        larger("--sdt=f32,s4 --ddt=u4,s8,f8_e4m3,f8_e5m2 --dtag=ba --attr-scales=src:per_dim_1 37x22"),
+        larger("--sdt=s4,f8_e5m2 --ddt=u4,s8 --dtag=acb {n}x6x5 --sdt=f32 --ddt=f16 --dtag=abc {n}x6x5"),
+        # Run-time dims.
+        small("--runtime-dim-mask=7 --ddt=f32,s8 --dtag=acb {n}x19x5"),
+        larger("--runtime-dim-mask=7 --ddt=f32,s8 --dtag=abc,acb 2x19x37"),
+    )
 
-    def invalid(self, problem: Problem, values: Values) -> str:
-        shifted = [entry[0] for entry in values["attr-zero-points"]]
-        if any(name in shifted and values[option][0] not in "su" for name, option in [("src", "sdt"), ("dst", "ddt")]):
-            return "a zero point on a float tensor"
-        if "dst" in shifted and any(entry[0] == "sum" for entry in values["attr-post-ops"]):
+    def why_invalid(self, problem: ParsedProblem, values: Values) -> str:
+        with_zero_points = [link.argument for link in values["attr-zero-points"]]
+        for argument, dtype in ("src", values["sdt"]), ("dst", values["ddt"]):
+            is_integer = dtype.startswith(("s", "u"))
+            if argument in with_zero_points and not is_integer:
+                return "a zero point on a float tensor"
+        if "dst" in with_zero_points and has_sum_post_op(values):
             return "a dst zero point with a sum post-op"
         return ""
 
-    def op(self, problem: Problem, values: Values) -> Reorder:
-        dims = problem.tensors[0]
+    def op(self, problem: ParsedProblem, values: Values) -> Reorder:
+        [dims] = problem.tensors
         op = Reorder(tensor(dims, values["sdt"], values["stag"]), tensor(dims, values["ddt"], values["dtag"]))
-        return op.with_runtime(dict.fromkeys(op.descs, bits(values["runtime-dim-mask"], len(dims))))
+        varying = dims_in_mask(values["runtime-dim-mask"], len(dims))
+        return op.with_varying({"src": varying, "dst": varying})
 
     def spell(self, op: Reorder) -> list[str]:
-        mask = {"runtime-dim-mask": to_mask(op.runtime.get("src", ()))}
         tensors = spell_options(sdt=op.src.dtype, ddt=op.dst.dtype, stag=spell_tag(op.src), dtag=spell_tag(op.dst))
-        return [*tensors, *spell_options(**mask), spell_dims(op.src.dims)]
+        mask = mask_of_dims(op.src.varying)
+        return [*tensors, f"--runtime-dim-mask={mask}", spell_dims(op.src.dims)]
 
     def fill(self, op: Reorder, rng: np.random.Generator) -> Arrays:
-        """Steps of 1/64 round in 16 bits, halves tie in integers, and the widest values saturate or overflow."""
+        """Steps of 1/64 round in 16 bits, halves tie in integers, and the largest values saturate or overflow."""
         steps = rng.choice(np.array([1 / 64, 1 / 64, 1 / 2, 9], np.float32), op.src.dims)
         values = rng.integers(-8191, 8192, op.src.dims, np.int32).astype(np.float32) * steps
         highest = DTYPES[op.src.dtype].highest
-        values = np.fmod(values, highest + 1) if highest < 2**9 else values  # or nearly all would saturate in src
-        return {"src": abs(values) if op.src.dtype in ("u8", "u4") else values}
+        if highest < 2**9:  # nearly every value would saturate in src already
+            values = np.fmod(values, highest + 1)
+        if op.src.dtype in ("u8", "u4"):
+            values = abs(values)
+        return {"src": values}
 
     def tolerance(self, op: Reorder, name: str, expected: np.ndarray) -> Tolerance:
-        return Tolerance(zeros=0.8, ties=False)
+        return Tolerance(max_zeros=0.8, allow_ties=False)

@@ -1,13 +1,15 @@
-"""--sum"""
+"""The driver --sum. A problem is the dims of each source, and there are as many sources as --sdt has types."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from primlib.bench.compare import EPSILON, Tolerance
-from primlib.bench.data import Arrays, nonzero_integers
-from primlib.bench.driver import Driver, in_place_fault, tensor
-from primlib.bench.parse.options import (
+from primlib.bench.check.compare import EPSILON, Tolerance
+from primlib.bench.check.data import Arrays, nonzero_integers
+from primlib.bench.driver import Driver, small, typical, why_not_in_place
+from primlib.bench.notation.options import (
     DDT,
     INPLACE,
     Option,
@@ -19,13 +21,17 @@ from primlib.bench.parse.options import (
     several,
     tag,
 )
-from primlib.bench.parse.problems import Problem, spell_dims
-from primlib.bench.spelling import spell_options, spell_tag
+from primlib.bench.notation.problems import ParsedProblem, spell_dims
+from primlib.bench.notation.spelling import spell_options, spell_tag
+from primlib.bench.notation.tensors import tensor
 from primlib.primitives.sum import Sum
+
+_LARGEST_INPUT = 32
 
 
 class SumDriver(Driver):
-    name, family = "sum", Sum
+    name = "sum"
+    op_class = Sum
     example = "8x64x56x56"
     options = (
         Option("sdt", "f32:f32", several(dtype)),
@@ -35,14 +41,20 @@ class SumDriver(Driver):
         Option("scales", "1", several(number)),
         INPLACE,
     )
+    samples = (
+        typical("--sdt={dt}:{dt} --stag={tag} --scales=2:3 {n}x{c}x{h}x{w}"),
+        small("--sdt=f32:bf16:s8 --scales=0.5:2:-1 {n}x7x5", n=3),
+    )
 
-    def invalid(self, problem: Problem, values: Values) -> str:
-        return in_place_fault(values, (values["sdt"][0], values["ddt"]), (values["stag"][0], values["dtag"]))
+    def why_invalid(self, problem: ParsedProblem, values: Values) -> str:
+        return why_not_in_place(values, (values["sdt"][0], values["ddt"]), (values["stag"][0], values["dtag"]))
 
-    def op(self, problem: Problem, values: Values) -> Sum:
-        dims, count = problem.tensors[0], len(values["sdt"])
-        sources = [tensor(dims, *form) for form in zip(values["sdt"], one_each(values, "stag", count))]
-        dst = values["dtag"] and tensor(dims, values["ddt"], values["dtag"])
+    def op(self, problem: ParsedProblem, values: Values) -> Sum:
+        [dims] = problem.tensors
+        count = len(values["sdt"])
+        tags = one_each(values, "stag", count)
+        sources = [tensor(dims, src_type, layout) for src_type, layout in zip(values["sdt"], tags)]
+        dst: Any = tensor(dims, values["ddt"], values["dtag"]) if values["dtag"] else None
         return Sum(sources, dst, scales=one_each(values, "scales", count))
 
     def spell(self, op: Sum) -> list[str]:
@@ -56,10 +68,11 @@ class SumDriver(Driver):
         return [*options, spell_dims(op.dst.dims)]
 
     def fill(self, op: Sum, rng: np.random.Generator) -> Arrays:
-        return {name: nonzero_integers(rng, desc, 32) for name, desc in op.sources.items()}
+        return {name: nonzero_integers(rng, desc, _LARGEST_INPUT) for name, desc in op.sources.items()}
 
     def tolerance(self, op: Sum, name: str, expected: np.ndarray) -> Tolerance:
-        """Products with scales of many digits round, and their sum may then cancel."""
+        """A product rounds if its scale is no multiple of 1/256, and the sum of such products may cancel."""
         scales = np.array(op.scales)
-        inexact = abs(scales[scales * 256 % 1 != 0]).sum()
-        return Tolerance(EPSILON[op.dst.dtype] * len(scales), EPSILON["f32"] * len(scales) * 32 * inexact)
+        inexact_scales = scales[scales * 256 % 1 != 0]
+        absolute = EPSILON["f32"] * len(scales) * _LARGEST_INPUT * abs(inexact_scales).sum()
+        return Tolerance(EPSILON[op.dst.dtype] * len(scales), absolute)

@@ -1,4 +1,7 @@
-"""From benchdnn's command line to cases."""
+"""benchdnn's grammar: options act from left to right on the problems after them, and lists of values multiply.
+
+`--eltwise --dt=f32,f16 --alg=relu,abs 8 --alg= 9` has four cases for the problem 8, and two for the problem 9.
+"""
 
 from __future__ import annotations
 
@@ -12,68 +15,78 @@ import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from primlib.bench.case import Case, options_of
 from primlib.bench.driver import Driver
-from primlib.bench.drivers import BENCHDNN_DRIVERS, SPELLED
-from primlib.bench.parse.options import Option
-from primlib.bench.parse.problems import Problem, split_name
+from primlib.bench.drivers import BENCHDNN_DRIVERS, COMMAND_LINE_DRIVERS
+from primlib.bench.notation.options import Option
+from primlib.bench.notation.problems import ParsedProblem, split_name
+from primlib.bench.parse.case import Case, options_of
+from primlib.bench.parse.settings import SETTINGS, RunSettings
 from primlib.bench.parse.tokens import Token, read_tokens
-from primlib.bench.settings import SETTINGS, Settings
-from primlib.bench.text import UsageError, brief, foreign_character
+from primlib.bench.text import UsageError, brief, remark_on_non_ascii
 from primlib.errors import InvalidArgument
 
-MAX_COMBINATIONS = 10**6  # of one problem
+MAX_COMBINATIONS = 10**6  # the most cases that one problem may have
 _OLD_NAMES = {"bia_dt": "bia-dt"}
-_DRIVER_FLAGS = {f"--{name}" for name in (*SPELLED, *BENCHDNN_DRIVERS)}
+_DRIVER_FLAGS = {f"--{name}" for name in (*COMMAND_LINE_DRIVERS, *BENCHDNN_DRIVERS)}
 
 
-class Item(NamedTuple):
+class OptionValue(NamedTuple):
     """One value in an option's list."""
 
-    spelled: str  # as an option of its own; empty for the default
+    spelled: str  # as an option of its own, such as "--dt=f16"; empty for the default
     value: Any
 
 
-def expand(arguments: Sequence[str]) -> Iterator[Case]:
-    """The cases of a command line such as `["--conv", "--mb=8", "--batch=resnet50"]`, lazily. Raises UsageError."""
-    for sweep in Script(arguments).sweeps():
+def expand(arguments: Sequence[str], driver: Driver | None = None) -> Iterator[Case]:
+    """Yield the cases of a command line such as `["--conv", "--mb=8", "--batch=resnet50"]`, or raise UsageError.
+
+    If `driver` is given, the arguments have no flag that names one.
+    """
+    for sweep in Script(arguments, driver).sweeps():
         yield from sweep.cases()
 
 
 class Script:
     """A command line with its batch files, which are read once."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        position, self._driver = _find_driver(arguments)
-        self._options = {option.name: option for option in options_of(self._driver)}
-        self._tokens = read_tokens([*arguments[:position], *arguments[position + 1 :]])
+    def __init__(self, arguments: Sequence[str], driver: Driver | None = None) -> None:
+        if driver is None:
+            driver, arguments = _split_off_driver(arguments)
+        self._driver = driver
+        self._options = {option.name: option for option in options_of(driver)}
+        self._tokens = read_tokens(arguments)
 
-    def sweeps(self) -> Iterator[Sweep]:
-        """Each problem, under the options that come before it."""
-        defaults = {name: _items(option, "") for name, option in self._options.items()}
-        lists, settings = defaults, Settings()
+    def sweeps(self) -> Iterator[CaseSweep]:
+        """Yield each problem, under the options that come before it."""
+        defaults = {name: _parse_list(option, "") for name, option in self._options.items()}
+        lists = defaults
+        settings = RunSettings()
         for token in self._tokens:
             try:
                 if not token.is_option:
-                    yield Sweep(self._driver, token, lists, settings)
+                    yield CaseSweep(self._driver, token, lists, settings)
                 elif token.text.lower() == "--reset":
-                    lists, settings = defaults, settings.reset()
+                    lists = defaults
+                    settings = settings.reset()
                 else:
-                    name, value = self._read_option(token.text)
+                    name, text = self._read_option(token.text)
                     if name in SETTINGS:
-                        settings = settings.with_option(name, value)
+                        settings = settings.with_option(name, text)
                     else:
-                        lists = lists | {name: _items(self._options[name], value)}
+                        lists = lists | {name: _parse_list(self._options[name], text)}
             except InvalidArgument as error:
-                raise token.error(f"{error}{_remark(token)}") from None
+                raise token.error(f"{error}{_likely_cause(token)}") from None
 
     def warn_of_idle_options(self) -> None:
-        """Of those that the user typed after the last problem. A batch file's may be meant for the next file."""
+        """Warn if the user typed an option after the last problem. One in a batch file may be meant for the next."""
         trailing = list(itertools.takewhile(lambda token: token.is_option, reversed(self._tokens)))
-        if len(trailing) < len(self._tokens) and (typed := [token for token in trailing if not token.where]):
+        has_problem = len(trailing) < len(self._tokens)
+        typed = [token for token in trailing if not token.where]
+        if has_problem and typed:
             warnings.warn(f"{typed[-1].text} has no effect: options act on the problems after them", stacklevel=1)
 
     def _read_option(self, text: str) -> tuple[str, str]:
+        """Split an option into its name and the text of its value."""
         flag, equals, value = re.sub("^-v(?=[0-9])", "--verbose=", text).partition("=")
         name = flag.lower().removeprefix("--")
         name = _OLD_NAMES.get(name, name)
@@ -88,80 +101,97 @@ class Script:
         return name, value
 
 
-class Sweep:
-    """One problem under the cross product of the options' lists. It is checked at once, and makes cases on demand."""
+class CaseSweep:
+    """One problem under every combination of the options' values. It is checked at once, and makes cases on demand."""
 
-    def __init__(self, driver: Driver, token: Token, lists: Mapping[str, Sequence[Item]], settings: Settings) -> None:
-        self._driver, self._where, self._lists, self.settings = driver, token.where, lists, settings
+    def __init__(
+        self, driver: Driver, token: Token, lists: Mapping[str, Sequence[OptionValue]], settings: RunSettings
+    ) -> None:
+        self.settings = settings
+        self._driver = driver
+        self._where = token.where
+        self._lists = lists
         self._product = math.prod(map(len, lists.values()))
         if self._product > MAX_COMBINATIONS:
             raise InvalidArgument(f"the options have {self._product} combinations; the limit is {MAX_COMBINATIONS}")
-        self._refining = [option for option in driver.options if option.refines]
-        batches = {item.value for item in lists["mb"]} if "mb" in lists else {0}
+        self._dependent_options = [option for option in driver.options if option.depends_on]
+        batches = {each.value for each in lists["mb"]} if "mb" in lists else {0}
         try:
-            self._problems = {mb: driver.parse(token.text, mb) for mb in batches}
+            self._problem_by_batch = {mb: driver.parse(token.text, mb) for mb in batches}
         except InvalidArgument as error:
             raise InvalidArgument(f"{error}. An example is {driver.example}") from None
 
     def count(self) -> int:
-        if self.settings.match or any(len(self._lists[option.name]) > 1 for option in self._refining):
+        """Count the cases without making them."""
+        has_duplicates = any(len(self._lists[option.name]) > 1 for option in self._dependent_options)
+        if self.settings.match or has_duplicates:
             return sum(1 for _ in self._combinations())
         return self._product
 
     def cases(self, first: int = 0, wanted: Container[int] | None = None) -> Iterator[Case]:
-        """With indices from `first` on."""
-        for index, items in enumerate(self._combinations(), first):
+        """Number the cases from `first` on, and yield those whose index is `wanted`, or all."""
+        for index, combination in enumerate(self._combinations(), first):
             if wanted is None or index in wanted:
-                values = {name: item.value for name, item in items.items()}
-                problem, spelled = self._problem(items), _spelled(items)
-                yield Case(self._driver, problem, values, spelled, self.settings, self._where, index)
+                values = {name: each.value for name, each in combination.items()}
+                problem = self._problem(combination)
+                yield Case(self._driver, problem, values, _spelled(combination), self.settings, self._where, index)
 
-    def _combinations(self) -> Iterator[dict[str, Item]]:
-        match = self.settings.match
-        for combination in itertools.product(*self._lists.values()):
-            items = dict(zip(self._lists, combination))
-            idle = [option.name for option in self._refining if not items[option.refines].spelled]
-            if any(items[name] is not self._lists[name][0] for name in idle):
+    def _combinations(self) -> Iterator[dict[str, OptionValue]]:
+        """Yield one value for each option. As in benchdnn, the first miss of --match ends the sweep."""
+        pattern = self.settings.match
+        for values in itertools.product(*self._lists.values()):
+            combination = dict(zip(self._lists, values))
+            # An option that has no effect, such as the mask of a missing bias, counts once and is not spelled.
+            idle = [option.name for option in self._dependent_options if not combination[option.depends_on].spelled]
+            if any(combination[name] is not self._lists[name][0] for name in idle):
                 continue
-            items |= {name: Item("", items[name].value) for name in idle}
-            if match and not match.search(" ".join([*_spelled(items), self._problem(items).text])):
+            for name in idle:
+                combination[name] = OptionValue("", combination[name].value)
+            if pattern and not pattern.search(" ".join([*_spelled(combination), self._problem(combination).text])):
                 return
-            yield items
+            yield combination
 
-    def _problem(self, items: Mapping[str, Item]) -> Problem:
-        return self._problems[items["mb"].value if "mb" in items else 0]
+    def _problem(self, combination: Mapping[str, OptionValue]) -> ParsedProblem:
+        return self._problem_by_batch[combination["mb"].value if "mb" in combination else 0]
 
 
-def _spelled(items: Mapping[str, Item]) -> tuple[str, ...]:
-    return tuple(item.spelled for item in items.values() if item.spelled)
+def _spelled(combination: Mapping[str, OptionValue]) -> tuple[str, ...]:
+    return tuple(each.spelled for each in combination.values() if each.spelled)
 
 
 @functools.lru_cache(1024)
-def _items(option: Option, listed: str) -> tuple[Item, ...]:
-    def item(text: str) -> Item:
-        value = option.parse(text or option.default)
-        if value == option.default_value or option.name == "mb":  # the problem is printed with its batch
-            return Item("", value)
-        return Item(f"--{option.name}={value if isinstance(value, str) else text}", value)
-
-    return tuple(map(item, listed.split(",")))
+def _parse_list(option: Option, text: str) -> tuple[OptionValue, ...]:
+    return tuple(_parse_value(option, part) for part in text.split(","))
 
 
-def _remark(token: Token) -> str:
-    """On a likely cause of an error."""
-    if not token.is_option and os.path.isfile(token.text):
+def _parse_value(option: Option, text: str) -> OptionValue:
+    value = option.parse(text or option.default)
+    if value == option.default_value or option.name == "mb":  # the problem string is printed with its batch
+        return OptionValue("", value)
+    shown = value if isinstance(value, str) else text
+    return OptionValue(f"--{option.name}={shown}", value)
+
+
+def _likely_cause(token: Token) -> str:
+    """Return a remark on why the token may be wrong, or nothing."""
+    if token.is_option:
+        return remark_on_non_ascii(token.text)
+    if os.path.isfile(token.text):
         return " (a batch file is given as --batch=FILE)"
-    return foreign_character(token.text if token.is_option else split_name(token.text)[0])
+    body, _ = split_name(token.text)
+    return remark_on_non_ascii(body)
 
 
-def _find_driver(arguments: Sequence[str]) -> tuple[int, Driver]:
-    built = ", ".join(f"--{name}" for name in SPELLED)
+def _split_off_driver(arguments: Sequence[str]) -> tuple[Driver, list[str]]:
+    """Return the driver that the arguments name, and the other arguments."""
+    known = ", ".join(f"--{name}" for name in COMMAND_LINE_DRIVERS)
     for position, text in enumerate(arguments):
         if text.lower() in _DRIVER_FLAGS:
-            if driver := SPELLED.get(text.lower()[2:]):
-                return position, driver
-            raise UsageError(f"{text}: this driver of benchdnn is not implemented; the drivers are {built}")
+            name = text.lower().removeprefix("--")
+            if name not in COMMAND_LINE_DRIVERS:
+                raise UsageError(f"{text}: this driver of benchdnn is not implemented; the drivers are {known}")
+            return COMMAND_LINE_DRIVERS[name], [*arguments[:position], *arguments[position + 1 :]]
     for text in arguments:
         if re.fullmatch(r"\W+[a-z]+", text.lower()) and text != "--reset":
-            raise UsageError(f"{brief(text)} is not a driver{foreign_character(text)}; give one of {built}")
-    raise UsageError(f"no driver is named; give one of {built}")
+            raise UsageError(f"{brief(text)} is not a driver{remark_on_non_ascii(text)}; give one of {known}")
+    raise UsageError(f"no driver is named; give one of {known}")

@@ -1,4 +1,4 @@
-"""The tokens of a command line, with its batch files spliced in."""
+"""Splitting a command line into tokens, with each --batch=FILE replaced by the tokens of that file."""
 
 from __future__ import annotations
 
@@ -12,32 +12,35 @@ from pathlib import Path
 from primlib.bench.text import UsageError, brief
 
 SHAPES = Path(__file__).parents[1] / "shapes"
-MAX_NESTING = 64
+MAX_NESTING = 64  # batch files inside batch files
 MAX_FILE = 2**25  # characters
 MAX_TOKEN = 2**16  # characters
-MAX_TOKENS = 2 * 10**6  # of a command line; a file counts each time that it is included
+MAX_TOKENS = 2 * 10**6  # in a whole command line; a file counts each time that it is included
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """An option or a problem string."""
+
     text: str
-    where: str = ""  # "FILE:LINE: " in a batch file
+    where: str = ""  # "FILE:LINE: " if it stands in a batch file
 
     @property
     def is_option(self) -> bool:
         return self.text.startswith("-")
 
     def error(self, message: object) -> UsageError:
+        """Make an error that names this token and its place."""
         shown = self.text if self.text.isprintable() and self.text else repr(self.text)
         return UsageError(f"{self.where}{shown[:200]}: {brief(message)}")
 
 
 def read_tokens(arguments: Iterable[str]) -> list[Token]:
-    return _Reader().splice(map(Token, arguments), parents=())
+    return _BatchReader().splice(map(Token, arguments), parents=())
 
 
 def saved_words(line: str) -> list[str]:
-    """The arguments that a log or a row holds, as quoted for a shell. They open no file. Raises ValueError."""
+    """Split the arguments that a log or a saved result holds, or raise ValueError. They may not open a file."""
     if len(line) > MAX_TOKEN:
         raise UsageError(f"the problem is longer than the limit of {MAX_TOKEN} characters")
     words = shlex.split(line)
@@ -46,15 +49,15 @@ def saved_words(line: str) -> list[str]:
     return words
 
 
-class _Reader:
-    """A name finds the same file throughout a run, so each is read once, however often files include each other."""
+class _BatchReader:
+    """Reads batch files. A name finds the same file throughout a run, so each file is read only once."""
 
     def __init__(self) -> None:
-        self._folders = {Path(): None}  # of every batch file so far, oldest first
+        self._folders = {Path(): None}  # where to search: here, then beside each batch file so far
         self._files: dict[str, list[Token]] = {}
 
     def splice(self, tokens: Iterable[Token], parents: tuple[Path, ...]) -> list[Token]:
-        """`parents` are the files being read."""
+        """Replace each --batch by its file's tokens. `parents` are the files that are being read, outermost first."""
         spliced: list[Token] = []
         for token in tokens:
             if len(token.text) > MAX_TOKEN:
@@ -89,7 +92,8 @@ class _Reader:
         return self.splice(_split(text, path), (*parents, path.resolve()))
 
     def _find(self, token: Token, name: str) -> Path:
-        for path in (folder / expand_home(name) for folder in (*self._folders, SHAPES)):
+        for folder in (*self._folders, SHAPES):
+            path = folder / expand_home(name)
             if os.path.exists(path) and not os.path.isdir(path):
                 return path
         fault = "there is no such file" if name else "this option needs a value"
@@ -98,30 +102,35 @@ class _Reader:
 
 
 def expand_home(name: str) -> Path:
-    """Shells leave a ~ alone after `--option=`."""
+    """Expand a leading ~, which shells leave alone after `--option=`."""
     return Path(os.path.expanduser(name))
 
 
 def _split(text: str, path: Path) -> Iterator[Token]:
-    """A backslash, alone or at the end of a word, joins the next word to the last."""
+    """Yield the tokens of a batch file. A backslash, alone or at the end of a word, joins the next word to the last."""
     pieces: list[str] = []
-    where, glued = "", False
-    for number, word in _words(text):
-        if piece := word.removesuffix("\\"):
-            if pieces and not glued:
+    where = ""
+    joins_next = False
+    for line_number, word in _words(text):
+        piece = word.removesuffix("\\")
+        if piece:
+            if pieces and not joins_next:
                 yield Token("".join(pieces), where)
                 pieces = []
-            where = where if pieces else f"{path}:{number}: "
+            if not pieces:
+                where = f"{path}:{line_number}: "
             pieces.append(piece)
-        glued = piece != word
+        joins_next = word.endswith("\\")
     if pieces:
         yield Token("".join(pieces), where)
 
 
 def _words(text: str) -> Iterator[tuple[int, str]]:
-    """Each after its line's number, without the comments."""
-    number, start = 1, 0
-    for word in re.finditer(r"#.*|(\S+)", text):
-        number, start = number + text.count("\n", start, word.start()), word.start()
-        if word[1]:
-            yield number, word[1]
+    """Yield each word outside a comment, with the number of its line."""
+    line_number = 1
+    counted_to = 0
+    for match in re.finditer(r"#.*|(\S+)", text):
+        line_number += text.count("\n", counted_to, match.start())
+        counted_to = match.start()
+        if match[1]:
+            yield line_number, match[1]

@@ -1,4 +1,4 @@
-"""Wall time of primitives, over bursts of queued executions."""
+"""Timing primitives. A burst is several executions that are queued together and then waited for once."""
 
 from __future__ import annotations
 
@@ -7,69 +7,80 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from primlib.bench.data import Arrays
-from primlib.bench.run.guard import sharing
-from primlib.bench.run.reference import load
+from primlib.bench.check.data import Arrays
+from primlib.bench.check.reference import load
+from primlib.bench.run.guard import in_place_pairs
 from primlib.bench.run.verify import make_inputs
 from primlib.planning.primitive import Primitive
 from primlib.runtime.stream import Stream
 
-BURST_MS = 10.0  # long enough to hide the wait at its end
+BURST_MS = 10.0  # a burst of this length hides the wait at its end
 MIN_BURSTS = 5
 
 
 @dataclass(frozen=True)
-class Timing:
-    """Milliseconds for one execution: in the fastest burst, over all of them, in the slowest and in the middle one."""
+class BurstTiming:
+    """The wall time of one execution, in milliseconds. The fields are also keys of a row of --json."""
 
-    min_ms: float
-    avg_ms: float
-    max_ms: float
-    runs: int
+    min_ms: float  # in the fastest burst
+    avg_ms: float  # over all bursts
+    max_ms: float  # in the slowest burst
+    runs: int  # how many executions were timed
     median_ms: float
     spread: float  # the range of the middle half of the bursts, over their median
 
 
 class Stopwatch:
-    """A primitive with its data, after its compile and two warm-up runs."""
+    """Times one primitive. Creating it loads the data, waits for the compile and makes two warm-up runs."""
 
     def __init__(self, primitive: Primitive, inplace: bool = False, inputs: Arrays | None = None) -> None:
         pd = primitive.pd
-        self._primitive, self._stream = primitive, Stream(pd.engine)
+        self._primitive = primitive
+        self._stream = Stream(pd.engine)
         self._memories = load(pd, make_inputs(pd) if inputs is None else inputs)
-        self._memories |= {output: self._memories[name] for output, name in sharing(pd, inplace).items()}
-        self._times: list[float] = []
-        self._runs, self._spent_ms = 0, 0.0
+        self._memories |= {output: self._memories[source] for output, source in in_place_pairs(pd, inplace).items()}
+        self._times: list[float] = []  # for each burst, the milliseconds of one execution
+        self._runs = 0
+        self._spent_ms = 0.0
         self._burst(1)
         self._last_ms = self._burst(1)
 
     def lap(self, budget_ms: float, runs: int) -> bool:
-        """Time one more burst, unless the budget is spent or the runs are done."""
-        if runs:
-            length = min(self._runs_within(BURST_MS), runs - self._runs)
-        else:
-            is_done = self._spent_ms >= budget_ms and len(self._times) >= MIN_BURSTS
-            length = 0 if is_done else self._runs_within(min(BURST_MS, budget_ms / MIN_BURSTS))
+        """Time one more burst, or return False if the `runs` are done or, with `runs` of 0, the budget is spent."""
+        length = self._next_length(budget_ms, runs)
         if not length:
             return False
         self._last_ms = self._burst(length)
         self._times.append(self._last_ms)
-        self._runs, self._spent_ms = self._runs + length, self._spent_ms + length * self._last_ms
+        self._runs += length
+        self._spent_ms += length * self._last_ms
         return True
 
     @property
-    def timing(self) -> Timing:
+    def timing(self) -> BurstTiming:
         times = self._times
-        low, median, high = statistics.quantiles(times, method="inclusive") if len(times) > 1 else times * 3
-        return Timing(min(times), self._spent_ms / self._runs, max(times), self._runs, median, (high - low) / median)
+        if len(times) > 1:
+            lower_quartile, median, upper_quartile = statistics.quantiles(times, method="inclusive")
+        else:
+            lower_quartile = median = upper_quartile = times[0]
+        spread = (upper_quartile - lower_quartile) / median
+        return BurstTiming(min(times), self._spent_ms / self._runs, max(times), self._runs, median, spread)
 
     def kernel_ms(self) -> list[float]:
-        """Each kernel's least time on the device, over a few more executions."""
-        stream, rounds = Stream(self._primitive.pd.engine, profile=True), []
+        """Execute a few more times, and return each kernel's least time on the device."""
+        stream = Stream(self._primitive.pd.engine, profile=True)
+        rounds = []
         for _ in range(MIN_BURSTS):
             self._primitive.execute(stream, **self._memories)
             rounds.append([kernel.ms for kernel in stream.timings()])
         return [min(times) for times in zip(*rounds)]
+
+    def _next_length(self, budget_ms: float, runs: int) -> int:
+        if runs:
+            return min(self._runs_within(BURST_MS), runs - self._runs)
+        if self._spent_ms >= budget_ms and len(self._times) >= MIN_BURSTS:
+            return 0
+        return self._runs_within(min(BURST_MS, budget_ms / MIN_BURSTS))
 
     def _runs_within(self, ms: float) -> int:
         return max(1, int(ms / self._last_ms))
@@ -82,8 +93,8 @@ class Stopwatch:
         return (time.perf_counter() - start) * 1e3 / length
 
 
-def race(stopwatches: Sequence[Stopwatch], budget_ms: float, runs: int = 0) -> list[Timing]:
-    """Time each for `budget_ms`, or for exactly `runs` executions. They take turns, so that noise falls on all."""
+def race(stopwatches: Sequence[Stopwatch], budget_ms: float, runs: int = 0) -> list[BurstTiming]:
+    """Time each primitive for `budget_ms`, or for exactly `runs` executions. They take turns, so noise falls on all."""
     running = stopwatches
     while running:
         running = [stopwatch for stopwatch in running if stopwatch.lap(budget_ms, runs)]

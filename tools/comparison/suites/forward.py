@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import primlib as pl
-from primlib.bench.data import Arrays
+from primlib.bench.check.data import Arrays
 from tools.comparison.sides import Side, primlib_side, random_inputs, tensors
 from tools.comparison.suite import Contest, Suite, bench_problems
 

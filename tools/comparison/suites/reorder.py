@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 import primlib as pl
-from primlib.bench.run.reference import load
+from primlib.bench.check.reference import load
 from tools.comparison.sides import Side, memories_side
 from tools.comparison.streams import SIZES, TOLERANCE, blocked, source_dims, values
 from tools.comparison.suite import Contest, Problem, Suite

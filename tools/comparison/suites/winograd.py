@@ -11,7 +11,7 @@ import ncnn
 import numpy as np
 
 import primlib as pl
-from primlib.bench.data import Arrays
+from primlib.bench.check.data import Arrays
 from primlib.bench.parse.grammar import expand
 from primlib.cl.device import Device
 from tools.comparison.sides import Side, random_inputs, tensors

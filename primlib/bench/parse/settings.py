@@ -1,4 +1,4 @@
-"""The options that hold one value, not a list: how cases are run, and which."""
+"""The options that hold one value, not a list. They say which cases are run, and how."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from primlib.bench.parse import options as parse
-from primlib.bench.parse.options import Parser
+from primlib.bench.notation import options as parse
+from primlib.bench.notation.options import Parser
 from primlib.bench.parse.pattern import basic_regex
-from primlib.bench.report.template import check_template
+from primlib.bench.parse.perf_template import check_template
 from primlib.errors import InvalidArgument, check_choice
 from primlib.runtime.engine import KINDS
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
+    """The value of each such option, under its name. The modes are benchdnn's:
+
+    C checks, P times, CP does both, F times briefly, S times a single run, L only lists, I only creates the primitive,
+    R only runs it, and B checks that two runs agree bit for bit.
+    """
+
     mode: str = "C"
     engine: str | None = None
     verbose: int = 0
@@ -32,20 +38,21 @@ class Settings:
         return self.mode in ("P", "CP", "F", "S")
 
     @property
-    def compares(self) -> bool:
+    def compares_implementations(self) -> bool:
         return "all" in self.impl
 
-    def reset(self) -> Settings:
+    def reset(self) -> RunSettings:
+        """Return the settings after --reset, which leaves the mode, the engine and the timing as they are."""
         return replace(self, match=None, impl=(), skip_impl=())
 
-    def with_option(self, name: str, text: str) -> Settings:
-        """An empty `text` restores the default."""
+    def with_option(self, name: str, text: str) -> RunSettings:
+        """Return the settings after `--name=text`. Empty text restores the default."""
         field = name.replace("-", "_")
-        value: Any = SETTINGS[name](text) if text else getattr(Settings, field, None)
+        value: Any = SETTINGS[name](text) if text else getattr(RunSettings, field, None)
         return self if name in _WITHOUT_EFFECT else replace(self, **{field: value})
 
 
-def _engine(text: str) -> str:
+def _parse_engine(text: str) -> str:
     kind, colon, index = text.lower().partition(":")
     check_choice("the engine", kind, KINDS)
     if colon:
@@ -53,21 +60,25 @@ def _engine(text: str) -> str:
     return text.lower()
 
 
-def _names(text: str) -> tuple[str, ...]:
+def _parse_names(text: str) -> tuple[str, ...]:
     names = tuple(name.strip(parse.QUOTES + "'") for name in text.split(","))
     if "" in names:
         raise InvalidArgument("an implementation's name is empty")
     return names
 
 
-# They steer benchdnn's insides.
+# These options steer benchdnn's insides. They are read, so that its batch files run, and then ignored.
 _WITHOUT_EFFECT = ("allow-enum-tags-only", "attr-same-pd-check", "fast-ref", "mem-check")
 SETTINGS: dict[str, Parser] = {
     "mode": parse.choice(("C", "P", "CP", "F", "L", "I", "R", "B", "S"), pc="CP"),
-    "engine": _engine,
-    **dict.fromkeys(("verbose", "start", "max-ms-per-prb", "fix-times-per-prb"), parse.natural),
+    "engine": _parse_engine,
+    "verbose": parse.natural,
+    "start": parse.natural,
+    "max-ms-per-prb": parse.natural,
+    "fix-times-per-prb": parse.natural,
     "perf-template": check_template,
     "match": basic_regex,
-    **dict.fromkeys(("impl", "skip-impl"), _names),
+    "impl": _parse_names,
+    "skip-impl": _parse_names,
     **dict.fromkeys(_WITHOUT_EFFECT, parse.boolean),
 }

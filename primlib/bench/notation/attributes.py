@@ -1,0 +1,263 @@
+"""The --attr-* options, and the `Attr` that they describe.
+
+An option is parsed before any problem is known, so its value holds masks, not dims. `make_attr` fits those to an op.
+A mask is an integer whose bit n stands for dim n, or a policy such as `per_oc`, whose dims depend on the op.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from primlib.attr import FPMATH_MODES, Attr, PostBinary, PostEltwise, PostOp, PostPrelu, PostSum, Quant
+from primlib.bench.notation import options as parse
+from primlib.bench.notation.options import Option, Parser, Values, choice
+from primlib.bench.notation.spelling import UNSPELLABLE, spell_tag
+from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, check_implemented, tensor
+from primlib.errors import InvalidArgument, Unimplemented, check_choice
+from primlib.formulas import BINARY, ELTWISE, USE_DST
+from primlib.layout import MemoryDesc
+from primlib.op import Op
+from primlib.primitives.matmul import Matmul
+from primlib.primitives.norm import LayerNorm
+
+PostOpLink = tuple[Any, ...]  # one link of --attr-post-ops: the post-op's name, and then its fields
+Field = tuple[Parser, str]  # the parser of one field of a link, and its default
+
+ELTWISE_NAMES = [name.replace(USE_DST, "_dst") for name in ELTWISE]
+eltwise_name = choice(ELTWISE_NAMES, "eltwise_", **dict(zip(ELTWISE, ELTWISE_NAMES)))
+
+_EVERY_DIM = -1
+_POLICY_MASKS = {
+    "common": 0,
+    "host_scalar": 0,
+    "per_dim_0": 0b1,
+    "per_dim_1": 0b10,
+    "per_dim_2": 0b100,
+    "per_dim_3": 0b1000,
+    "per_oc": 0b10,
+    "per_dim_01": 0b11,
+    "per_ocic": 0b11,
+    "per_tensor": _EVERY_DIM,
+    "mx": _EVERY_DIM,
+    "dynamic_fp": _EVERY_DIM,
+}
+_QUANTIZED = ("src", "src0", "src1", "wei", "dst", "msrc", "attr_post_op_dw_wei", "attr_post_op_dw_dst")
+
+
+class QuantLink(NamedTuple):
+    """One link of --attr-scales or --attr-zero-points."""
+
+    argument: str  # as benchdnn names it, such as "wei"
+    mask: int | str
+    value: float  # counts only if the mask leaves a single value
+    dtype: str | None
+    groups: tuple[int, ...]
+
+
+def _parse_mask(text: str) -> int | str:
+    return parse.natural(text) if text.isdigit() else check_choice("the policy", text.lower(), _POLICY_MASKS)
+
+
+def _parse_fields(name: str, given: list[str], *expected: Field) -> tuple[Any, ...]:
+    """Parse the `given` fields of the link `name`, and take the defaults of those that are left out."""
+    if len(given) > len(expected):
+        raise InvalidArgument(f"{name} has {len(given)} fields; it takes at most {len(expected)}")
+    texts = given + [default for _, default in expected[len(given) :]]
+    return tuple(parser(text) for (parser, _), text in zip(expected, texts))
+
+
+def _parse_post_ops(text: str) -> tuple[PostOpLink, ...]:
+    post_ops = []
+    for link in parse.links(text):
+        name, *given = link.split(":")
+        name = name.lower().removeprefix("binary_").removeprefix("eltwise_").replace(USE_DST, "_dst")
+        check_choice("the post-op", name, ["sum", *ELTWISE_NAMES, *BINARY, "prelu", "select", "dw"])
+        post_ops.append((name, *_parse_post_op_fields(name, given)))
+    return tuple(post_ops)
+
+
+def _parse_post_op_fields(name: str, given: list[str]) -> tuple[Any, ...]:
+    operand = (parse.dtype, ""), (_parse_mask, "0"), (parse.tag, "any")
+    if name == "sum":  # SCALE:ZERO_POINT:TYPE
+        return _parse_fields(name, given, (parse.number, "1"), (parse.integer, "0"), (parse.optional_dtype, "undef"))
+    if name in ELTWISE_NAMES:  # ALPHA:BETA
+        return _parse_fields(name, given[:2], (parse.number, "0"), (parse.number, "0"))
+    if name in BINARY:  # TYPE:MASK:TAG
+        return _parse_fields(name, given, *operand)
+    if name == "select":  # TYPE.MASK.TAG:CONDITION_MASK
+        operand_fields = given[0].split(".") if given else []
+        parsed_operand = _parse_fields(name, operand_fields, *operand)
+        return parsed_operand + _parse_fields(name, given[1:], (_parse_mask, "per_tensor"))
+    if name == "prelu":  # MASK
+        return _parse_fields(name, given, (_parse_mask, "0"))
+    return tuple(given)
+
+
+def _parse_quants(text: str) -> tuple[QuantLink, ...]:
+    """Read a chain of ARGUMENT:MASK[:VALUE][:TYPE[:GROUPS]]. Only a mask that leaves a single value has the VALUE."""
+    expected = (_parse_mask, ""), (parse.number, "1"), (parse.optional_dtype, "undef"), (parse.sizes, "1")
+    quants = []
+    for link in parse.links(text):
+        argument, *given = link.split(":")
+        argument = argument.lower()
+        check_choice("the argument", "msrc" if argument.startswith("msrc") else argument, _QUANTIZED)
+        if given and _mask_bits(_parse_mask(given[0])) != 0:
+            given.insert(1, "1")
+        quants.append(QuantLink(argument, *_parse_fields(argument, given, *expected)))
+    return tuple(quants)
+
+
+def _parse_fpmath(text: str) -> tuple[Any, ...]:
+    """Read MODE[:APPLIES_TO_INTEGERS]."""
+    mode, *given = text.split(":")
+    mode = choice(FPMATH_MODES)(mode)
+    return mode, *_parse_fields(mode, given, (parse.boolean, "false"))
+
+
+def _parse_dropout(text: str) -> tuple[Any, ...]:
+    given = text.split(":") if text else []
+    expected = (parse.number, "0"), (parse.natural, "0"), (str, "any"), (parse.natural, "0"), (parse.boolean, "false")
+    return _parse_fields("dropout", given, *expected)
+
+
+ATTRIBUTES = (
+    Option("attr-scales", "", _parse_quants),
+    Option("attr-zero-points", "", _parse_quants),
+    Option("attr-precomputed-reductions", "", _parse_quants, missing_feature="precomputed reductions"),
+    Option("attr-post-ops", "", _parse_post_ops),
+    Option("attr-fpmath", "strict", _parse_fpmath),
+    Option("attr-acc-mode", "strict", choice(("strict", "relaxed", "any", "f32", "f16", "s32"))),
+    Option("attr-dropout", "", _parse_dropout, missing_feature="dropout masks"),
+    Option("attr-rounding-mode", "", str, missing_feature="rounding modes"),
+    Option("attr-deterministic", "false", parse.boolean),  # has no effect, since every kernel is deterministic
+    Option("attr-scratchpad", "library", choice(("library", "user"))),  # has no effect: verification supplies its own
+)
+
+
+def has_sum_post_op(values: Values) -> bool:
+    return any(name == "sum" for name, *_ in values["attr-post-ops"])
+
+
+def make_attr(values: Values, op: Op) -> Attr:
+    """Build the attributes that the options describe for this op."""
+    if values["attr-acc-mode"] in ("f16", "s32"):
+        raise Unimplemented(f"accumulation in {values['attr-acc-mode']} is not implemented")
+    fpmath, _ = values["attr-fpmath"]  # integer weights under a float src are dequantized, whatever the second field
+    return Attr(
+        [_make_post_op(link, op) for link in values["attr-post-ops"]],
+        scales={_argument_name(link, op): _make_quant(link, op) for link in values["attr-scales"]},
+        zero_points={_argument_name(link, op): _make_quant(link, op) for link in values["attr-zero-points"]},
+        fpmath=fpmath,
+    )
+
+
+def given_values(values: Values, op: Op) -> dict[str, float]:
+    """Return the scales and zero points whose single value the options spell out, by their argument's name."""
+    given = {}
+    for option, suffix in ("attr-scales", "scales"), ("attr-zero-points", "zero_points"):
+        last_links = {_argument_name(link, op): link for link in values[option]}
+        for name, link in last_links.items():
+            if not _make_quant(link, op).mask:
+                given[f"{name}_{suffix}"] = link.value
+    return given
+
+
+def _argument_name(link: QuantLink, op: Op) -> str:
+    """Translate benchdnn's name for the link's argument: "wei" is "weights", and "src1" and "msrc1" are "src_1"."""
+    if link.argument == "src" and "src_0" in op.descs:
+        return "src_0"
+    if link.argument == "wei":
+        return "weights"
+    return re.sub("^m?src(?=[0-9])", "src_", link.argument)
+
+
+def _make_quant(link: QuantLink, op: Op) -> Quant:
+    if link.mask in ("mx", "dynamic_fp"):
+        raise Unimplemented("mx and dynamic scales are not implemented")
+    name = _argument_name(link, op)
+    if name not in op.descs:
+        raise InvalidArgument(f"scales or zero points name {link.argument}; {type(op).__name__} has no such argument")
+    if link.dtype:
+        check_implemented(link.dtype)
+    rank = op.descs[name].ndim
+    return Quant(_quant_mask(link.mask, op, name), dtype=link.dtype, groups=link.groups[-rank:])
+
+
+def _quant_mask(mask: int | str, op: Op, name: str) -> int:
+    """Return the bits of a mask over the argument `name`. Where the output channels are depends on the op."""
+    rank = op.descs[name].ndim
+    if isinstance(op, Matmul) and mask in ("per_oc", "per_dim_1"):
+        return 1 << (rank - 1)
+    if isinstance(op, Matmul) and mask == "per_ocic":
+        return 0b11 << (rank - 2)
+    if name == "weights" and mask == "per_oc":
+        return 0b11 if getattr(op, "has_group_dim", False) else 0b1
+    return _mask_bits(mask) % (1 << rank)
+
+
+def _mask_bits(mask: int | str) -> int:
+    return _POLICY_MASKS[mask] if isinstance(mask, str) else mask
+
+
+def _make_post_op(link: PostOpLink, op: Op) -> PostOp:
+    dst = op.descs[op.outputs[0].name]
+
+    def operand(dtype: str, mask: int | str, tag: str) -> MemoryDesc:
+        is_last_dim = mask == "per_oc" and isinstance(op, LayerNorm)
+        bits = 1 << (dst.ndim - 1) if is_last_dim else _mask_bits(mask)
+        return tensor(broadcast_shape(dst.dims, bits), dtype, tag)
+
+    match link:
+        case ("sum", scale, zero_point, dtype):
+            if dtype not in (None, dst.dtype) and {dtype, dst.dtype} != {"s8", "u8"}:
+                raise Unimplemented(f"a sum post-op that reads {dst.dtype} as {dtype} is not implemented")
+            return PostSum(scale, zero_point, None if dtype == dst.dtype else dtype)
+        case ("prelu", mask):
+            return PostPrelu(operand("f32", mask, "axb"))
+        case ("select", dtype, mask, tag, condition_mask):
+            return PostBinary("select", operand(dtype, mask, tag), operand("s8", condition_mask, "any"))
+        case (name, alpha, beta) if name in ELTWISE_NAMES:
+            return PostEltwise(name, alpha, beta)
+        case (name, dtype, mask, tag) if name in BINARY:
+            return PostBinary(name, operand(dtype, mask, tag))
+    raise Unimplemented(f"the {link[0]} post-op is not implemented")
+
+
+def spell_attr(attr: Attr) -> list[str]:
+    """Return the options that give `attr` back."""
+    texts = {
+        "attr-scales": "+".join(_spell_quant(name, quant) for name, quant in attr.scales.items()),
+        "attr-zero-points": "+".join(_spell_quant(name, quant) for name, quant in attr.zero_points.items()),
+        "attr-post-ops": "+".join(map(_spell_post_op, attr.post_ops)),
+        "attr-fpmath": attr.fpmath,
+    }
+    return [f"--{name}={text}" for name, text in texts.items() if text not in ("", "strict")]
+
+
+def _spell_quant(name: str, quant: Quant) -> str:
+    argument = "wei" if name == "weights" else name.replace("src_", "msrc")
+    fields = [argument, str(quant.mask)]
+    if not quant.mask:
+        fields.append("2")  # an attribute does not hold its values, so any but the neutral one will do
+    fields.append(str(quant.dtype))
+    if quant.groups:
+        fields.append("x".join(map(str, quant.groups)))
+    return ":".join(fields)
+
+
+def _spell_post_op(post_op: PostOp) -> str:
+    match post_op:
+        case PostSum(scale, zero_point, None):
+            return f"sum:{scale!r}:{zero_point}"
+        case PostSum(scale, zero_point, dtype):
+            return f"sum:{scale!r}:{zero_point}:{dtype}"
+        case PostEltwise(algorithm, alpha, beta):
+            return f"{eltwise_name(algorithm)}:{alpha!r}:{beta!r}"
+        case PostPrelu(desc):
+            return f"prelu:{broadcast_mask(desc)}"
+        case PostBinary(algorithm, desc, None):
+            return f"{algorithm}:{desc.dtype}:{broadcast_mask(desc)}:{spell_tag(desc)}"
+        case PostBinary(_, desc, condition) if condition:
+            return f"select:{desc.dtype}.{broadcast_mask(desc)}.{spell_tag(desc)}:{broadcast_mask(condition)}"
+    raise Unimplemented(UNSPELLABLE)
