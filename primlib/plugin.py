@@ -1,10 +1,10 @@
-"""What an OpenCL kernel from outside the package is written with. The built-in kernels use the same."""
+"""The names with which a plug-in adds OpenCL implementations. The built-in kernels are written with the same ones."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from primlib.cl import registry
 from primlib.cl.codegen.epilogue import Epilogue
@@ -15,8 +15,8 @@ from primlib.cl.index import Bound, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.errors import InvalidArgument, check_type
 from primlib.op import Op
+from primlib.planning.implementation import Implementation, Planner
 from primlib.planning.require import Declined, require, require_layouts, require_types, resolve_layouts
-from primlib.runtime.backend import Implementation, implementation
 
 __all__ = [
     "Bound",
@@ -40,8 +40,17 @@ __all__ = [
 ]
 
 
+def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Planner], Implementation]:
+    """A decorator that names a planner. It is shown a problem with a feature, such as "f64", only if it `takes` that.
+
+    A name that ends in ":ref" makes it a generic implementation, which takes "f64", "int4" and "semiring" unasked.
+    """
+    is_generic = isinstance(name, str) and name.endswith(":ref")
+    return lambda planner: Implementation(name, planner, takes, is_generic=is_generic)
+
+
 def register(kind: type[Op]) -> Callable[[Implementation], Implementation]:
-    """A decorator, above `@implementation(name)`: dispatch asks it first about each op of this class."""
+    """A decorator, above `@implementation(name)`, that makes dispatch ask it first about ops of the class `kind`."""
     if not (isinstance(kind, type) and issubclass(kind, Op)):
         raise InvalidArgument(f"kind is {kind!r}; it must be an op's class, such as primlib.LrnForward")
 

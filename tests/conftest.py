@@ -43,3 +43,20 @@ def opencl(request):
 @pytest.fixture(scope="session", params=["reference", "cpu_family", "gpu_family"])
 def engine(request):
     return pl.Engine("cpu") if request.param == "reference" else request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def held_stream(cpu_family):
+    """A stream that runs nothing until the function that comes with it is called."""
+    from primlib.cl.driver.opencl import cl
+
+    stream = pl.Stream(cpu_family)
+    gate = cl.UserEvent(cpu_family.backend.context)
+    cl.enqueue_barrier(stream.queue.handle, [gate])
+
+    def release():
+        if gate.command_execution_status != cl.command_execution_status.COMPLETE:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+
+    yield stream, release
+    release()

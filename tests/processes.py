@@ -14,7 +14,7 @@ import primlib as pl
 def doubled(engine):
     from tests.cl.handwritten import copy_op, execute, plan
     pd = pl.PrimitiveDesc(engine, copy_op())
-    pd._plan = plan("dst[i] = 2 * src[i];")
+    pd.chosen_plan = plan("dst[i] = 2 * src[i];")
     return execute(pl.Primitive(pd))[:3].tolist()
 """
 DOUBLED = "[0.0, 2.0, 4.0]"

@@ -2,8 +2,8 @@ import pytest
 
 import primlib as pl
 from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import require_types
-from primlib.runtime.backend import Implementation
 from tests.cl.handwritten import copy_op, install, plan
 
 
@@ -41,6 +41,27 @@ def test_impl_forces_one(listed):
     assert [entry.status for entry in caught.value.report.entries] == ["declined", "declined", "eligible", "eligible"]
     with pytest.raises(pl.InvalidArgument, match="impl is 'best'; it must be one of picky, planless, fast, slow"):
         pl.PrimitiveDesc(listed, copy_op(), impl="best")
+
+
+def test_prefer_puts_one_first_and_forces_nothing(listed):
+    preferred = pl.PrimitiveDesc(listed, copy_op(), prefer="slow")
+    assert (preferred.impl_name, preferred.is_forced) == ("slow", False)
+    assert pl.PrimitiveDesc(listed, copy_op(), prefer="picky").impl_name == "fast"
+    with pytest.raises(pl.InvalidArgument, match="prefer is 'best'; it must be one of picky"):
+        pl.PrimitiveDesc(listed, copy_op(), prefer="best")
+
+
+def test_a_descriptor_has_its_sources_without_a_compile(listed):
+    [source] = pl.PrimitiveDesc(listed, copy_op()).sources
+    assert "void handwritten(" in source
+    assert pl.PrimitiveDesc(pl.Engine("cpu"), copy_op()).sources == ()
+
+
+@pytest.mark.parametrize(("name", "status"), [("my:relu:ref", "chosen"), ("my:relu", "declined")])
+def test_a_plug_in_is_generic_by_its_name(listed, name, status):
+    IMPLEMENTATIONS[pl.EltwiseForward][:] = [pl.plugin.implementation(name)(lambda *_: [plan("")])]
+    [entry] = pl.dispatch(listed, pl.EltwiseForward(pl.MemoryDesc((64,), "f64"), algorithm="relu")).entries
+    assert (entry.status, entry.is_generic) == (status, status == "chosen")
 
 
 def test_a_problem_that_all_decline_is_unimplemented(listed):

@@ -73,10 +73,10 @@ def test_a_missing_device_lists_those_present(cpu_family, kind):
 
 def test_a_feature_is_probed_once(cpu_family, monkeypatch):
     calls = []
-    monkeypatch.setattr(probes, "fault", lambda backend, feature: calls.append(feature) or f"no {feature}")
+    monkeypatch.setattr(probes, "probe", lambda backend, feature: calls.append(feature) or f"no {feature}")
     backend = OpenCLBackend(cpu_family.backend.handle, cpu_family.backend.context, cpu_family.backend.compiler, "gpu")
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(backend.device.fault, ["magic"] * 4)) == ["no magic"] * 4
+        assert list(pool.map(backend.device.why_unsupported, ["magic"] * 4)) == ["no magic"] * 4
     assert calls == ["magic"]
 
 

@@ -30,7 +30,7 @@ def test_a_stream_gives_each_kernels_time_once(primitive, cpu_family):
         each.execute(stream, src=src, dst=(dst := pl.Memory(DESC, cpu_family)))
     timings = stream.timings()
     assert [(t.primitive, t.kernel) for t in timings] == [(each, "handwritten") for each in (two, two, one)]
-    times = dst._buffer._last_use[stream._queue].profile
+    times = dst.buffer._last_use[stream.queue].profile
     assert timings[-1].ms == pytest.approx((times.end - times.start) / 1e6) and stream.timings() == []
 
 

@@ -13,8 +13,8 @@ import primlib as pl
 from primlib import functional
 from primlib.bench.parse.grammar import expand
 from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.planning.implementation import Implementation
 from primlib.primitives.views import View
-from primlib.runtime.backend import Implementation
 from tests.strategies import KINDS, attrs, layouts, shapes, windows
 from tests.support import check, run, small_integers
 

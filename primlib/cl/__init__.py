@@ -2,5 +2,5 @@
 
 `index`, `plan` and `device` are what a planner works with. `codegen` turns a plan's launches into OpenCL C. `cores`
 holds the kernel structures that several primitives share, and `ops` the implementations of each primitive. `registry`
-lists them for dispatch, and `driver` compiles and runs them.
+finds them for dispatch, `calls` renders a plan's launches, and `driver` compiles and runs those.
 """

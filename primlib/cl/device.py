@@ -26,13 +26,26 @@ class Device:
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
     driver: str = ""
     has_f64: bool = True
-    # Why a probed feature does not work here, or "" if it does. The first question about a feature runs its probe.
+    # The function that answers `why_unsupported`.
     fault: Callable[[str], str] = field(default=lambda feature: "", compare=False, repr=False)
     max_parameters: int = 1024  # bytes of one kernel's arguments
 
+    def why_unsupported(self, feature: str) -> str:
+        """Why a feature that the driver does not advertise fails here, or "" if it works.
+
+        The features are "mma:TYPE", "dot:TYPES" and "local:BYTES". The first question about one runs its probe.
+        """
+        return self.fault(feature)
+
     def require_family(self, family: str) -> None:
+        """Decline unless the device runs the kernels of this family."""
         require(self.family == family, f"the device runs the {self.family} kernel family; needs {family}")
 
     def has_local_memory(self, nbytes: int) -> bool:
-        """NVIDIA's driver reports 48 KB, but runs kernels that declare as much as the hardware has."""
-        return nbytes <= self.local_memory or (self.compute_capability >= 70 and not self.fault(f"local:{nbytes}"))
+        """Whether a work-group can have this much local memory.
+
+        NVIDIA's driver reports 48 KB, but from Volta on it runs kernels that declare as much as the hardware has.
+        """
+        if nbytes <= self.local_memory:
+            return True
+        return self.compute_capability >= 70 and not self.why_unsupported(f"local:{nbytes}")

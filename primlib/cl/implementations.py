@@ -42,6 +42,7 @@ from primlib.cl.ops.reorder.transpose_gpu import transpose_gpu
 from primlib.cl.ops.resampling import planner as resampling
 from primlib.cl.plan import Plan
 from primlib.op import Op
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import require
 from primlib.primitives.attention import Attention
 from primlib.primitives.binary import Binary
@@ -70,7 +71,6 @@ from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
 from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
 from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
 from primlib.primitives.sum import Sum
-from primlib.runtime.backend import Implementation
 
 _DENSE_CONV = [conv_mma, conv_tiled, direct_cpu]
 

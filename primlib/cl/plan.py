@@ -1,24 +1,29 @@
-"""What a planner returns: launches over tensors."""
+"""What an OpenCL planner returns: a `Plan` of `Launch`es, each of which runs one template over some `Tensor`s."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-from primlib.cl.index import Index, as_index, ceil_div
+from primlib.cl.index import Index, as_index
 from primlib.layout import MemoryDesc
-from primlib.op import Descs
+from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD, Location, Plan, Relocation, align
+
+__all__ = ["ALIGNMENT", "SMALL_INDEX", "Launch", "Plan", "Tensor", "in_scratch"]
 
 # Below this, offsets and coordinates fit 32 bits, with room for padding and for the work-items past an edge.
 SMALL_INDEX = 2**31
-ALIGNMENT = 64  # bytes; of every tensor in scratch, and what a GPU's kernel assumes of the others
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A pointer parameter of a kernel: the argument `name`, or the plan's scratch from byte `scratch` on."""
+    """A pointer parameter of a kernel, which its template knows by `name`.
+
+    It points into the argument of `execute` that has the same name. With `scratch`, it points into the plan's scratch
+    from that byte on instead.
+    """
 
     name: str
     desc: MemoryDesc
@@ -26,20 +31,38 @@ class Tensor:
     scratch: int | None = None  # a multiple of ALIGNMENT
     groups: tuple[int, ...] = ()  # for scales and zero points: how many coordinates of each dim share an element
     streams: bool = False  # whether aligned vectors are stored past a CPU's caches
+    _: KW_ONLY
+    argument: str | None = None  # the argument of `execute`, if it has another name than the tensor
+    offset: int = 0  # the tensor starts this many bytes into its argument, or behind `scratch`
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:
-        """The offset of an element. Dims of size 1 broadcast."""
+        """The offset of an element, in elements from the tensor's start. Dims of size 1 broadcast."""
         indices = [as_index(coordinate) for coordinate in coordinates]
-        return self.desc.offset([index // group for index, group in zip(indices, self.groups)] or indices)
+        if self.groups:
+            indices = [index // group for index, group in zip(indices, self.groups)]
+        return self.desc.offset(indices)
+
+    @property
+    def location(self) -> Location:
+        if self.scratch is not None:
+            return Location(SCRATCHPAD, self.scratch + self.offset)
+        return Location(self.argument or self.name, self.offset)
+
+    def located_at(self, location: Location) -> Tensor:
+        """The same parameter, pointing somewhere else."""
+        if location.argument != SCRATCHPAD:
+            return replace(self, scratch=None, argument=location.argument, offset=location.offset)
+        excess = location.offset % ALIGNMENT
+        return replace(self, scratch=location.offset - excess, argument=None, offset=excess)
 
     @property
     def scratch_end(self) -> int:
         """Where the next tensor in scratch may start."""
-        return 0 if self.scratch is None else self.scratch + ceil_div(self.desc.nbytes, ALIGNMENT) * ALIGNMENT
+        return 0 if self.scratch is None else align(self.location.offset + self.desc.nbytes)
 
 
 def in_scratch(shapes: Mapping[str, Sequence[int]], dtype: str = "f32", start: int = 0) -> dict[str, Tensor]:
-    """Tensors side by side, from byte `start` on."""
+    """A row-major tensor for each of `shapes`, side by side in scratch from byte `start` on."""
     tensors = {}
     for name, dims in shapes.items():
         tensors[name] = Tensor(name, MemoryDesc(dims, dtype), writes=True, scratch=start)
@@ -55,7 +78,7 @@ class Launch:
     """
 
     template: str
-    plan: Any
+    plan: Any  # the planner's decisions, in whatever form the template reads them
     tensors: tuple[Tensor, ...]
     grid: tuple[int, ...]  # work-groups
     group: tuple[int, ...]  # work-items in each
@@ -76,26 +99,37 @@ class Launch:
 
     @property
     def parameter_bytes(self) -> int:
-        """A tensor is a pointer and an offset."""
-        return 16 * len(self.tensors) + (4 if self.index_type == "uint" else 8) * len(self.scalars)
+        """The size of the kernel's arguments. Each tensor takes a pointer and a 64-bit offset."""
+        scalar_bytes = 4 if self.index_type == "uint" else 8
+        return 16 * len(self.tensors) + scalar_bytes * len(self.scalars)
 
     @property
     def index_type(self) -> str:
-        """A broadcast tensor has more elements than its span, and windows reach well past the end of a dim."""
-        descs = (tensor.desc for tensor in self.tensors)
-        reaches = (max(desc.span, desc.size, 2 * max(desc.dims)) for desc in descs)
-        largest = max(*reaches, *self.scalars.values(), math.prod(self.grid) * math.prod(self.group))
-        return "uint" if largest < SMALL_INDEX and not self.wide else "ulong"
-
-
-@dataclass(frozen=True)
-class Plan:
-    descs: Descs  # every "any" resolved
-    launches: tuple[Launch, ...]
-    label: str = ""  # tells an implementation's plans apart, as "128x128x16"
-    algorithm: str = "direct"  # what a convolution's "auto" came to
+        """The C type behind `index_t`: 32 bits, unless some offset, coordinate, scalar or work-item needs more."""
+        if self.wide:
+            return "ulong"
+        work_items = math.prod(self.grid) * math.prod(self.group)
+        reaches = [_largest_index(tensor.desc) for tensor in self.tensors]
+        return "uint" if max([work_items, *reaches, *self.scalars.values()]) < SMALL_INDEX else "ulong"
 
     @property
-    def scratch(self) -> int:
-        tensors = (tensor for launch in self.launches for tensor in launch.tensors)
-        return max((tensor.scratch + tensor.desc.nbytes for tensor in tensors if tensor.scratch is not None), default=0)
+    def scratch_size(self) -> int:
+        """The bytes of scratchpad that reach to the end of the launch's last tensor there."""
+        ends = [tensor.location.offset + tensor.desc.nbytes for tensor in self.tensors if tensor.scratch is not None]
+        return max(ends, default=0)
+
+    @property
+    def written_arguments(self) -> set[str]:
+        return {tensor.location.argument for tensor in self.tensors if tensor.writes}
+
+    def relocated(self, move: Relocation) -> Launch:
+        """The same kernel on other memory. The tensors keep their names, so the source stays the same."""
+        return replace(self, tensors=tuple(tensor.located_at(move(tensor.location)) for tensor in self.tensors))
+
+
+def _largest_index(desc: MemoryDesc) -> int:
+    """A bound on a kernel's indices into a tensor.
+
+    A broadcast tensor has more elements than its span, and windows reach well past the end of a dim.
+    """
+    return max(desc.span, desc.size, 2 * max(desc.dims))

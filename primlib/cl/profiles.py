@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from primlib.cl import registry
-from primlib.cl.codegen.render import render
+from primlib.cl.calls import kernel_calls
 from primlib.cl.device import Device
-from primlib.cl.steps import steps
+from primlib.cl.plan import Plan
 from primlib.errors import DeviceError, InvalidArgument, check_choice, check_int, check_type
 from primlib.op import Op
-from primlib.runtime.backend import Implementation, Plan
+from primlib.planning.implementation import Implementation
 from primlib.runtime.engine import Engine
+from primlib.runtime.profiling import KernelInfo
 
 KB, MB, GB = 2**10, 2**20, 2**30
 VERSION = 1  # of a saved profile
 MAX_BYTES = 2**20  # of its file
-_FIELDS = [field for field in dataclasses.fields(Device) if field.name != "fault"]
+_SAVED_FIELDS = [field for field in dataclasses.fields(Device) if field.name != "fault"]
 
 
 def _gpu(name: str, vendor: str, **limits: int) -> Device:
@@ -64,22 +65,33 @@ PROFILES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Listing:
-    source: str
+class SourceListing:
+    """What a profile builds in place of an executable: the sources, and nothing that can run."""
 
-    def run(self, queue: object, memories: object) -> NoReturn:
+    sources: tuple[str, ...]
+    kernels: tuple[KernelInfo, ...] = ()
+
+    def run(self, *args: object, **kwargs: object) -> NoReturn:
         raise DeviceError("a device profile can plan and print kernels, but not run them")
+
+    bind = run
 
 
 class ProfileBackend:
+    """A back end that plans and renders for a device, without a driver."""
+
     def __init__(self, device: Device) -> None:
-        self.device, self.name = device, f"{device.name} (profile)"
+        self.device = device
+        self.name = f"{device.name} (profile)"
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
         return registry.implementations(op)
 
-    def build(self, plan: Plan) -> Listing:
-        return Listing("\n".join(render(step.launch, step.aligned) for step in steps(plan, self.device)))
+    def sources(self, plan: Plan) -> tuple[str, ...]:
+        return tuple(call.source for call in kernel_calls(plan, self.device))
+
+    def build(self, plan: Plan) -> SourceListing:
+        return SourceListing(self.sources(plan))
 
     def allocate(self, *args: object, **kwargs: object) -> NoReturn:
         raise DeviceError(f"{self.name} is not present; it has no memory and no streams")
@@ -88,52 +100,71 @@ class ProfileBackend:
 
 
 def profile_engine(name: str) -> Engine:
-    """For one of PROFILES, or for FILE[:N]: the first or the Nth device that `profiles_json` has saved there."""
+    """The engine for one of PROFILES, or for FILE[:N]: the first or the Nth device that `profiles_json` saved there."""
     if name in PROFILES:
-        return Engine._on(ProfileBackend(PROFILES[name]))
-    numbered = None if os.path.exists(name) else re.fullmatch("(.+):([0-9]{1,9})", name)
-    path, index = (numbered[1], int(numbered[2])) if numbered else (name, 0)
+        return Engine.from_backend(ProfileBackend(PROFILES[name]))
+    path, index = _path_and_index(name)
     if not os.path.exists(path):
         raise InvalidArgument(f"device profile is {name!r}; it must be one of {', '.join(PROFILES)}, or a file")
     try:
-        return Engine._on(ProfileBackend(_read(Path(path), index)))
+        return Engine.from_backend(ProfileBackend(_read(Path(path), index)))
     except (ValueError, RecursionError, OSError) as error:
         raise InvalidArgument(f"{path} is not a device profile of `primlib devices --json`: {error}") from None
 
 
 def profiles_json(backends: Iterable[Any]) -> dict[str, Any]:
-    """Each device with the answers of the probes that it has run."""
-    devices = [{f.name: getattr(each.device, f.name) for f in _FIELDS} | {"faults": each._faults} for each in backends]
+    """The saved form of the OpenCL back ends' devices, each with the answers of the probes that it has run."""
+    devices = []
+    for backend in backends:
+        facts = {field.name: getattr(backend.device, field.name) for field in _SAVED_FIELDS}
+        devices.append(facts | {"faults": backend.probe_results})
     return {"version": VERSION, "devices": devices}
+
+
+def _path_and_index(name: str) -> tuple[str, int]:
+    """Split FILE:N, unless a file has that whole name."""
+    numbered = re.fullmatch("(.+):([0-9]{1,9})", name)
+    if numbered is None or os.path.exists(name):
+        return name, 0
+    return numbered[1], int(numbered[2])
 
 
 def _read(path: Path, index: int) -> Device:
     with path.open("rb") as file:
-        if len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise InvalidArgument(f"it is longer than the limit of {MAX_BYTES} bytes")
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise InvalidArgument(f"it is longer than the limit of {MAX_BYTES} bytes")
     content = check_type("its content", json.loads(text), dict)
     check_int("version", content.get("version"), VERSION, VERSION)
     devices = check_type("devices", content.get("devices"), list)
     if index >= len(devices):
         raise InvalidArgument(f"it has {len(devices)} devices, so none has the index {index}")
     saved = check_type("a device", devices[index], dict)
-    facts = {field.name: _fact(field, saved) for field in _FIELDS}
-    faults = check_type("faults", saved.get("faults", {}), dict)
+    facts = {field.name: _checked_fact(field, saved) for field in _SAVED_FIELDS}
+    probe_results = check_type("faults", saved.get("faults", {}), dict)
     check_choice("family", facts["family"], ("cpu", "gpu"))
     check_choice("vendor", facts["vendor"], ("nvidia", "amd", "intel", "arm", "apple", "unknown"))
     check_choice("lanes", str(facts["lanes"]), ("1", "2", "4", "8", "16"))
 
-    def fault(feature: str) -> str:
-        return str(faults.get(feature, "" if feature.startswith("local:") else f"the profile lacks {feature}"))
+    def why_unsupported(feature: str) -> str:
+        if feature in probe_results:
+            return str(probe_results[feature])
+        # Local memory is probed for each size that a planner asks about, so no profile can have every answer.
+        return "" if feature.startswith("local:") else f"the profile lacks {feature}"
 
-    return Device(**facts, fault=fault)
+    return Device(**facts, fault=why_unsupported)
 
 
-def _fact(field: dataclasses.Field[Any], saved: dict[str, Any]) -> Any:
-    name, value = field.name, saved.get(field.name, field.default)
+def _checked_fact(field: dataclasses.Field[Any], saved: dict[str, Any]) -> Any:
+    """The saved value of one field of `Device`, or the field's default."""
+    name = field.name
+    value = saved.get(name, field.default)
     if value is dataclasses.MISSING:
         raise InvalidArgument(f"{name} is missing")
-    if field.type != "int":
-        return check_type(name, value, bool if field.type == "bool" else str)
+    if field.type == "bool":
+        return check_type(name, value, bool)
+    if field.type == "str":
+        return check_type(name, value, str)
+    lowest = 1 if name in ("compute_units", "max_group") else 0
     is_bytes = name in ("local_memory", "max_allocation", "cache", "max_parameters")
-    return check_int(name, value, int(name in ("compute_units", "max_group")), 2**50 if is_bytes else 2**20)
+    return check_int(name, value, lowest, 2**50 if is_bytes else 2**20)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,10 +13,12 @@ from typing import Any, NoReturn
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.errors import InvalidArgument
 from primlib.op import Op
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
+from primlib.planning.restated import restated_implementations
 from primlib.planning.selection import matching
-from primlib.primitives.restate import Restatable, restated_implementations
-from primlib.runtime.backend import Implementation
+from primlib.primitives.restate import Restatable
+from primlib.runtime import settings
 
 ENTRY_POINTS = "primlib.plugins"
 PLUGGED: dict[type[Op], list[Implementation]] = {}
@@ -32,8 +33,8 @@ def implementations(op: Op) -> Sequence[Implementation]:
         restated_implementations(op, implementations) if isinstance(op, Restatable) else IMPLEMENTATIONS[type(op)]
     )
     found = [*PLUGGED.get(type(op), ()), *built_in]
-    patterns = tuple(os.environ.get("PRIMLIB_SKIP_IMPL", "").replace(",", " ").split())
-    warn_of_unknown("PRIMLIB_SKIP_IMPL", patterns)
+    patterns = settings.skipped_implementations()
+    warn_of_unknown(settings.SKIP_IMPL, patterns)
     skipped = matching([each.name for each in found], patterns)
     return [replace(each, planner=_skip) if each.name in skipped else each for each in found]
 

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
-import importlib
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -15,42 +12,54 @@ from primlib.attr import Attr
 from primlib.errors import Unimplemented, check_choice, check_type
 from primlib.op import Descs, Op
 from primlib.planning import runtime_dims
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
-from primlib.runtime import verbose
-from primlib.runtime.backend import Implementation, Plan
+from primlib.runtime import settings, verbose
 from primlib.runtime.engine import Engine
+from primlib.runtime.plan import Plan
 from primlib.runtime.profiling import PlanInfo
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One implementation's answer to a problem."""
+
     name: str
     status: str  # "chosen", "eligible" or "declined"
     reason: str  # why it declined; otherwise empty
-    plan: PlanInfo | None = None  # unless it declined
-    _plan: Plan | None = field(default=None, repr=False, compare=False)
+    plan: PlanInfo | None = None  # describes `best_plan`
+    best_plan: Plan | None = field(default=None, repr=False, compare=False)  # unless it declined
+    is_generic: bool = field(default=False, repr=False, compare=False)
+
+    _plan = property(lambda self: self.best_plan)  # SHIM: use best_plan
 
     @property
-    def _is_tuned(self) -> bool:
+    def is_tuned(self) -> bool:
         return self.plan is not None and self.plan.origin == "tuned"
 
 
 @dataclass(frozen=True)
 class Report:
+    """The answers of a problem's implementations, in the order of their priority."""
+
     problem: str
     entries: tuple[Entry, ...]
 
     def __str__(self) -> str:
         width = max((len(entry.name) for entry in self.entries), default=0)
-        rows = (
-            f"  {entry.name:{width}}  {entry.status:8}  {entry.plan if entry._is_tuned else entry.reason}".rstrip()
-            for entry in self.entries
-        )
-        return "\n".join([self.problem, *rows])
+        lines = [self.problem]
+        for entry in self.entries:
+            remark = entry.plan if entry.is_tuned else entry.reason
+            lines.append(f"  {entry.name:{width}}  {entry.status:8}  {remark}".rstrip())
+        return "\n".join(lines)
 
 
 class PrimitiveDesc:
-    """A problem with its implementation and layouts chosen. `hint` is the forward descriptor of a backward op."""
+    """A problem with its implementation and layouts chosen.
+
+    `hint` is the forward descriptor of a backward op. `impl` forces the implementation of that name, and no other takes
+    over if the driver refuses it. `prefer` only puts the one of that name ahead of the others.
+    """
 
     def __init__(
         self,
@@ -60,118 +69,191 @@ class PrimitiveDesc:
         *,
         hint: PrimitiveDesc | None = None,
         impl: str | None = None,
+        prefer: str | None = None,
     ) -> None:
         if hint is not None:
             forward = check_type("hint", hint, PrimitiveDesc)
             op = check_type("op", op, Op).with_hint(forward.op.with_descs(forward.descs))
-        report = _decide(engine, op, attr, impl)
-        chosen = next((entry for entry in report.entries if entry.status == "chosen"), None)
-        if chosen is None or chosen.plan is None or chosen._plan is None:
-            raise Unimplemented(f"{f'{impl} declines' if impl else 'no implementation takes'} {report}", report)
-        self.engine, self.attr = engine, attr or Attr()
+        dispatcher = _Dispatcher(engine, op, attr, impl, prefer)
+        if settings.is_verbose("dispatch"):
+            verbose.log("dispatch", str(dispatcher.report()))
+        chosen = dispatcher.chosen
+        if chosen is None:
+            report = dispatcher.report()
+            failure = f"{impl} declines" if impl else "no implementation takes"
+            raise Unimplemented(f"{failure} {report}", report)
+        assert chosen.plan is not None and chosen.best_plan is not None
+        self.engine = engine
         self.op: Op = op
-        self.impl_name, self.plan = chosen.name, chosen.plan
-        self._plan: Plan = chosen._plan
-        self._forced = impl is not None
+        self.attr = attr or Attr()
+        self.impl_name = chosen.name
+        self.is_generic = chosen.is_generic
+        self.is_forced = impl is not None
+        self.chosen_plan: Plan = chosen.best_plan
+        self.plan = chosen.plan  # the label and origin of `chosen_plan`
+        self._descs: Descs | None = None  # until they are asked for
+
+    _plan = property(lambda self: self.chosen_plan, lambda self, plan: setattr(self, "chosen_plan", plan))  # SHIM
+    _forced = property(lambda self: self.is_forced)  # SHIM: use is_forced
 
     @property
     def descs(self) -> Descs:
         """Exactly the arguments that `execute` needs, with every "any" resolved."""
-        if runtime_dims.is_open(self.op):
-            return MappingProxyType(runtime_dims.declared(self.op, self.attr, self._plan.descs))
-        return MappingProxyType(self._plan.descs)
+        if self._descs is None and self.op.is_symbolic:
+            self._descs = runtime_dims.declared_descs(self.op, self.attr, self.chosen_plan.descs)
+        elif self._descs is None:
+            self._descs = _as_in_memory(self.chosen_plan.descs)
+        return MappingProxyType(self._descs)
 
     @property
     def scratchpad_size(self) -> int:
         """The bytes of scratch that one execution uses."""
-        return self._plan.scratch
+        return self.chosen_plan.scratch
 
     @property
     def algorithm(self) -> str | None:
         """The op's algorithm, with a convolution's "auto" resolved."""
         algorithm = self.op.parameters.get("algorithm")
-        return getattr(self._plan, "algorithm", "direct") if algorithm == "auto" else algorithm
+        return self.chosen_plan.algorithm if algorithm == "auto" else algorithm
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The OpenCL C of each kernel, in the order of their launches. Nothing is compiled."""
+        return self.engine.backend.sources(self.chosen_plan)
 
     def backward(self, kind: str = "data") -> PrimitiveDesc:
         """The descriptor that computes the gradient of this one's "data" or "weights". Post-ops are not part of it."""
         op = self.op.with_descs(self.descs).backward(check_choice("kind", kind, ("data", "weights")))
         return PrimitiveDesc(self.engine, op, Attr(fpmath=self.attr.fpmath), hint=self)
 
-    def bench_args(self) -> list[str]:
+    def bench_args(self, *, inplace: bool = False) -> list[str]:
         """The arguments that give this problem to `primlib bench`. A user-defined expression raises Unimplemented."""
-        return self._bench_args(inplace=False)
+        # Only the bench tool knows its grammar. The import contracts list this upward import as an exception.
+        from primlib.bench.reproduce import arguments
 
-    def _bench_args(self, inplace: bool) -> list[str]:
-        spell = importlib.import_module("primlib.bench.reproduce").arguments  # by name, like a back end
-        return spell(*runtime_dims.typical(self.op, self.attr), self.impl_name if self._forced else None, inplace)
+        op, attr = runtime_dims.at_typical_size(self.op, self.attr)
+        return arguments(op, attr, self.impl_name if self.is_forced else None, inplace)
 
-    def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:
+    def with_plan(self, implementation: Implementation, plan: Plan) -> PrimitiveDesc:
+        """This problem, forced to one of the plans that `implementation` gives for it."""
         variant = copy.copy(self)
-        variant.impl_name, variant.plan, variant._plan, variant._forced = impl_name, PlanInfo(label(plan)), plan, True
+        variant.impl_name = implementation.name
+        variant.is_generic = implementation.is_generic
+        variant.is_forced = True
+        variant.chosen_plan = plan
+        variant.plan = PlanInfo(plan.label)
+        variant._descs = None
         return variant
 
-    def _variants(self) -> Iterator[PrimitiveDesc]:
+    def variants(self) -> Iterator[PrimitiveDesc]:
         """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
-        backend, (op, attr) = self.engine.backend, runtime_dims.typical(self.op.with_descs(self.descs), self.attr)
+        backend = self.engine.backend
+        op, attr = runtime_dims.at_typical_size(self.op.with_descs(self.descs), self.attr)
         implementations = backend.implementations(op)
         first = [implementation.name for implementation in implementations].index(self.impl_name)
+        descs = _as_in_memory(self.chosen_plan.descs)
         for implementation in implementations[first:]:
             with contextlib.suppress(Declined):
                 for plan in implementation.plans(op, attr, backend.device):
-                    if plan.descs == self._plan.descs:
-                        yield self._forced_to(implementation.name, plan)
+                    if _as_in_memory(plan.descs) == descs:
+                        yield self.with_plan(implementation, plan)
+
+    _variants = variants  # SHIM: use variants
+
+    def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:  # SHIM: use with_plan
+        return self.with_plan(Implementation(impl_name, list), plan)
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"
 
 
 def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | None = None) -> Report:
-    """Which implementation would compute `op`, and why not the others. `impl` forces one. Nothing is compiled."""
-    return _decide(engine, op, attr, impl, asks_all=True)
-
-
-def _decide(engine: Engine, op: Op, attr: Attr | None, impl: str | None, asks_all: bool = False) -> Report:
-    """Planning takes time, so a report that nobody reads has only the chosen entry, if there is one."""
-    check_type("engine", engine, Engine)
-    attr = Attr() if attr is None else check_type("attr", attr, Attr)
-    check_type("op", op, Op).check_attr(attr)
-    implementations = engine.backend.implementations(op)
-    if impl is not None:
-        check_choice("impl", impl, [implementation.name for implementation in implementations])
-    problem = runtime_dims.typical(op, attr)
-    tuned = engine.backend.device and _tuned(engine.backend.device, *problem)
-    ask = functools.cache(lambda position: _ask(implementations[position], engine, *problem, tuned))
-    allowed = [position for position, each in enumerate(implementations) if impl in (None, each.name)]
-    favoured = (i for i in allowed if tuned and implementations[i].name == tuned[0] and ask(i)._is_tuned)
-    chosen = next(itertools.chain(favoured, (i for i in allowed if ask(i).plan)), None)
-    asks_all = asks_all or verbose.enabled("dispatch")
-    shown = range(len(implementations)) if asks_all or chosen is None else [chosen]
-    entries = [replace(ask(i), status="chosen") if i == chosen else ask(i) for i in shown]
-    report = Report(f"{op} on {engine.name}", tuple(entries))
-    if verbose.enabled("dispatch"):
+    """Which implementation would compute `op`, and why not the others. `impl` forces one. No primitive is compiled."""
+    report = _Dispatcher(engine, op, attr, impl).report()
+    if settings.is_verbose("dispatch"):
         verbose.log("dispatch", str(report))
     return report
 
 
-def _tuned(device: object, op: Op, attr: Attr) -> tuple[str, str] | None:
-    from primlib.planning.tuning import lookup  # what it imports would slow down `import primlib`
-
-    return lookup(device, op, attr)
+def label(plan: Plan) -> str:  # SHIM: use plan.label
+    return plan.label
 
 
-def label(plan: Plan) -> str:
-    return getattr(plan, "label", "")
+def _as_in_memory(descs: Descs) -> Descs:
+    """The descriptors without their `varying` dims, which mean something only to planners."""
+    return {name: desc.fixed() for name, desc in descs.items()}
 
 
-def _ask(implementation: Implementation, engine: Engine, op: Op, attr: Attr, tuned: tuple[str, str] | None) -> Entry:
-    name, best = implementation.name, None
-    try:
-        for plan in implementation.plans(op, attr, engine.backend.device):
-            if tuned == (name, label(plan)):
-                return Entry(name, "eligible", "", PlanInfo(label(plan), "tuned"), plan)
-            best = best or Entry(name, "eligible", "", PlanInfo(label(plan)), plan)
-            if not tuned or tuned[0] != name:
-                break
-    except Declined as reason:
-        return best or Entry(name, "declined", str(reason))
-    return best or Entry(name, "declined", f"none of its plans fits {engine.name}")
+class _Dispatcher:
+    """Chooses for one problem. Planning takes time, so an implementation is asked only when its answer is needed."""
+
+    def __init__(self, engine: Engine, op: Op, attr: Attr | None, impl: str | None, prefer: str | None = None) -> None:
+        self._engine = check_type("engine", engine, Engine)
+        attr = Attr() if attr is None else check_type("attr", attr, Attr)
+        check_type("op", op, Op).check_attr(attr)
+        self._declared_op = op
+        self._op, self._attr = runtime_dims.at_typical_size(op, attr)
+        self._implementations: list[Implementation] = list(engine.backend.implementations(self._op))
+        names = [implementation.name for implementation in self._implementations]
+        if impl is not None:
+            check_choice("impl", impl, names)
+        if prefer is not None:
+            check_choice("prefer", prefer, names)
+        self._tuned_impl, self._tuned_label = self._look_up_tuning()
+        self._answers: dict[int, Entry] = {}  # by position in the list
+        self.chosen = self._choose(names, impl, prefer)
+
+    def report(self) -> Report:
+        entries = []
+        for position in range(len(self._implementations)):
+            entry = self._answer(position)
+            entries.append(replace(entry, status="chosen") if entry is self.chosen else entry)
+        return Report(f"{self._declared_op} on {self._engine.name}", tuple(entries))
+
+    def _look_up_tuning(self) -> tuple[str | None, str | None]:
+        """The name of the implementation and the label of the plan that `primlib tune` found fastest, if it has."""
+        device = self._engine.backend.device
+        if device is None:
+            return None, None
+        from primlib.planning import tuning  # what it imports would slow down `import primlib`
+
+        return tuning.lookup(device, self._op, self._attr) or (None, None)
+
+    def _choose(self, names: list[str], impl: str | None, prefer: str | None) -> Entry | None:
+        """The preferred implementation, or else the tuned plan, or else the first that takes the problem."""
+        allowed = [position for position, name in enumerate(names) if impl in (None, name)]
+        for position in allowed:
+            if names[position] == prefer and self._answer(position).status == "eligible":
+                return self._answer(position)
+        for position in allowed:
+            if names[position] == self._tuned_impl and self._answer(position).is_tuned:
+                return self._answer(position)
+        for position in allowed:
+            if self._answer(position).status == "eligible":
+                return self._answer(position)
+        return None
+
+    def _answer(self, position: int) -> Entry:
+        if position not in self._answers:
+            self._answers[position] = self._ask(self._implementations[position])
+        return self._answers[position]
+
+    def _ask(self, implementation: Implementation) -> Entry:
+        """The entry with the implementation's tuned plan if it offers that, and else with its first."""
+
+        def eligible(plan: Plan, origin: str) -> Entry:
+            info = PlanInfo(plan.label, origin)
+            return Entry(implementation.name, "eligible", "", info, plan, implementation.is_generic)
+
+        first = None
+        reason = f"none of its plans fits {self._engine.name}"
+        try:
+            for plan in implementation.plans(self._op, self._attr, self._engine.backend.device):
+                if implementation.name != self._tuned_impl:
+                    return eligible(plan, "heuristic")
+                if plan.label == self._tuned_label:
+                    return eligible(plan, "tuned")
+                first = first or eligible(plan, "heuristic")
+        except Declined as declined:
+            reason = str(declined)
+        return first or Entry(implementation.name, "declined", reason, is_generic=implementation.is_generic)

@@ -7,203 +7,200 @@ import functools
 import shlex
 import threading
 import time
-from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from primlib.attr import PostSum
-from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Refused, Unimplemented, check_type
+from primlib.errors import DeviceError, OutOfMemory, Refused, Unimplemented, check_type
 from primlib.layout import MemoryDesc
 from primlib.planning import runtime_dims
+from primlib.planning.arguments import ArgumentChecker, Memories
 from primlib.planning.dispatch import PrimitiveDesc
-from primlib.runtime import verbose
-from primlib.runtime.backend import Executable, RefusedMidway
-from primlib.runtime.engine import Engine
+from primlib.runtime import settings, verbose
+from primlib.runtime.backend import BoundExecutable, Executable, RefusedMidway, Timer
 from primlib.runtime.memory import Memory
+from primlib.runtime.plan import SCRATCHPAD, Plan
 from primlib.runtime.profiling import KernelInfo, PlanInfo
-from primlib.runtime.stream import Stream, Timer
+from primlib.runtime.stream import Stream
 
-SCRATCH_ALIGNMENT = 64
-MAX_SHAPES = 256  # that a primitive with run-time dims keeps its plans for
+MAX_SHAPES = 256  # how many sizes a primitive with run-time dims keeps its plans for
 
 
-class _NoScratch(Exception):
+class _CompiledPlan(NamedTuple):
+    executable: Executable
+    scratch: int  # bytes
+
+
+class _ScratchTooLarge(Exception):
     """A plan's scratch does not fit the device. Another plan's may."""
 
 
 class Primitive:
-    """Compiled kernels for a descriptor. They compile in the background, and the first `execute` waits for them."""
+    """Compiled kernels for a descriptor. They compile in the background, and the first `execute` waits for them.
+
+    If the driver refuses a kernel, the primitive falls back on the next plan that takes the same descriptors.
+    `impl_name` and `plan` then name that one, while `pd` stays as it was.
+    """
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self.pd = check_type("pd", pd, PrimitiveDesc)
-        self.impl_name, self.plan = pd.impl_name, pd.plan
-        self._backend, self._descs = pd.engine.backend, dict(pd.descs)
-        self._outputs = [(output.name, output.in_place) for output in pd.op.outputs]
-        self._current: tuple[Executable, int] = self._backend.build(pd._plan), pd.scratchpad_size
-        self._untried = (variant for variant in pd._variants() if variant._plan != pd._plan)
+        self.impl_name = pd.impl_name
+        self.plan = pd.plan
+        self.checker = ArgumentChecker(pd)
+        self._current = self._compile(pd.chosen_plan)
+        self._scratchpad_size = self._current.scratch  # what the caller's scratchpad is checked to have
+        self._fallbacks = (variant for variant in pd.variants() if variant.chosen_plan != pd.chosen_plan)
         self._fallback_lock = threading.Lock()
-        self._verbose, self._has_run = verbose.enabled("profile"), False
-        self._sized = (
-            functools.lru_cache(MAX_SHAPES)(functools.partial(_sized, pd)) if runtime_dims.is_open(pd.op) else None
-        )
+        self._is_verbose = settings.is_verbose("profile")
+        self._has_logged = False
+        self._sized = None
+        if pd.op.is_symbolic:
+            self._sized = functools.lru_cache(MAX_SHAPES)(functools.partial(_sized_primitive, pd))
+
+    @property
+    def executable(self) -> Executable:
+        """The back end's form of the plan that is in use."""
+        return self._current.executable
 
     @property
     def source(self) -> str:
         """The generated OpenCL C; empty on the NumPy engine."""
-        return self._current[0].source
+        return "\n".join(self.executable.sources)
 
     @property
     def kernels(self) -> tuple[KernelInfo, ...]:
-        """In the order of their launches; none on the NumPy engine. It waits for the compile."""
+        """The kernels in the order of their launches; none on the NumPy engine. This waits for the compile."""
         try:
-            return getattr(self._current[0], "kernels", ())
+            return self.executable.kernels
         except DeviceError as error:
             error.impl = self.impl_name
             raise
 
     def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Memory) -> None:
         """Enqueue the primitive on `stream`, with one memory for each of `pd.descs`."""
-        if self._sized:
-            self._check_names(memories)
-            sized = self._sized(*(check_type(name, memories[name], Memory).desc for name in self._descs))
-            return sized.execute(stream, scratchpad=scratchpad, **memories)
-        self._check_arguments(stream, memories)
-        if scratchpad is not None:
-            self._check_scratchpad(scratchpad, memories)
-        if self._verbose:
-            self._execute_verbosely(stream, memories, scratchpad)
+        primitive = self if self._sized is None else self.sized_for(memories)
+        primitive.checker.check_stream(stream)
+        primitive.checker.check_memories(memories, scratchpad)
+        primitive.enqueue_unchecked(stream, memories, scratchpad)
+
+    def sized_for(self, memories: Memories) -> Primitive:
+        """The primitive that runs on memories of these sizes. It is this one, unless this one has run-time dims."""
+        if self._sized is None:
+            return self
+        self.checker.check_names(memories)
+        return self._sized(*[check_type(name, memories[name], Memory).desc for name in self.checker.descs])
+
+    def enqueue_unchecked(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> None:
+        """What `execute` does with arguments that have passed its checks."""
+        if self._is_verbose:
+            self._enqueue_and_log(stream, memories, scratchpad)
         else:
             self._enqueue(stream, memories, scratchpad)
 
-    def _bound(self, stream: Stream, memories: Mapping[str, Memory]) -> Callable[[], None]:
-        """A faster way to repeat an `execute` that has succeeded. Nothing is checked, and the memories do not learn of
-        the work, so the caller keeps them alive, and waits for the stream before it reads, writes or drops them.
-        """
+    def bind_unchecked(self, memories: Memories, scratchpad: Memory | None) -> BoundExecutable | None:
+        """The back end's side of a `BoundCall`, or None if the call has to go through `enqueue_unchecked`."""
         executable, scratch = self._current
-        has_scratch = not scratch or ("scratchpad" in memories and scratch <= self.pd.scratchpad_size)
-        if self._sized or self._verbose or stream._profile or not has_scratch or not hasattr(executable, "bound"):
+        if self._is_verbose:
+            return None
+        if not scratch:
+            return executable.bind(memories)
+        if scratchpad is None or scratch > self._scratchpad_size:  # then it is the stream's, which may be replaced
+            return None
+        return executable.bind({**memories, SCRATCHPAD: scratchpad})
+
+    def _bound(self, stream: Stream, memories: Memories) -> Any:  # SHIM: use planning.bound
+        given = {name: memory for name, memory in memories.items() if name != SCRATCHPAD}
+        bound = None if self._sized or stream.is_profiling else self.bind_unchecked(given, memories.get(SCRATCHPAD))
+        if bound is None:
             return functools.partial(self.execute, stream, **memories)
-        return executable.bound(stream._queue, memories)
+        return functools.partial(stream.queue.replay, [bound])
 
-    def _execute_verbosely(self, stream: Stream, memories: dict[str, Memory], scratchpad: Memory | None) -> None:
-        timed = stream if stream._profile else stream._twin
-        stream.wait()
-        with contextlib.suppress(Refused):
-            _ = self.kernels  # so that the wait for them is not counted twice
-        start = time.perf_counter()
-        timers = self._enqueue(timed, memories, scratchpad)
-        timed.wait()
-        stream._twin.timings()  # which forgets them
-        device_ms = sum(read() for _, read in timers or ())
-        compiled = [] if self._has_run else [kernel.compile_ms for kernel in self.kernels if kernel.compile_ms]
-        late_ms = (time.perf_counter() - start) * 1e3 - device_ms  # PoCL generates code at the first launch
-        self._has_run = True
-        try:
-            problem = verbose.ARGUMENTS + shlex.join(self.pd._bench_args(self._is_in_place(memories)))
-        except Unimplemented as reason:
-            problem = f"{verbose.NO_ARGUMENTS}{type(self.pd.op).__name__}: {reason}"
-        compiling = f"compiled in {sum(compiled) + late_ms:.0f} ms" if compiled else "cache hit"
-        verbose.log("profile", f"{self.impl_name}, plan {self.plan}, {compiling}, device {device_ms:.4f} ms{problem}")
+    def _compile(self, plan: Plan) -> _CompiledPlan:
+        return _CompiledPlan(self.pd.engine.backend.build(plan), plan.scratch)
 
-    def _enqueue(self, stream: Stream, memories: dict[str, Memory], scratchpad: Memory | None) -> list[Timer] | None:
-        with stream._lock:
+    def _enqueue(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> list[Timer] | None:
+        """Enqueue the current plan, or the first fallback that runs. A profiling stream's timers are returned."""
+        with stream.lock:
             while True:
                 executable, scratch = self._current
+                timers: list[Timer] | None = [] if stream.is_profiling else None
                 try:
                     if scratch:
-                        memories["scratchpad"] = self._scratchpad(stream, scratch, scratchpad)
-                    if stream._profile:
-                        return stream._run_timed(self, executable, memories)
-                    executable.run(stream._queue, memories)
-                    return None
-                except _NoScratch as error:
-                    if self.pd._forced or not self._fall_back(executable, error):
+                        memories = {**memories, SCRATCHPAD: self._scratchpad(stream, scratch, scratchpad)}
+                    executable.run(stream.queue, memories, timers)
+                except _ScratchTooLarge as error:
+                    if not self._fall_back(executable, error):
                         raise OutOfMemory(*error.args) from None
                 except DeviceError as error:
                     error.impl = self.impl_name
-                    spoiled = isinstance(error, RefusedMidway) and self._reads_outputs(memories)
-                    may_fall_back = isinstance(error, Refused) and not self.pd._forced and not spoiled
-                    if not (may_fall_back and self._fall_back(executable, error)):
+                    if not (self._may_start_again(error, memories) and self._fall_back(executable, error)):
                         raise
                 except MemoryError as error:  # NumPy's, as well as our own
                     raise OutOfMemory(f"{self.impl_name}: {error}") from None
+                else:
+                    if timers:
+                        stream.keep_timers(self, timers)
+                    return timers
 
     def _scratchpad(self, stream: Stream, nbytes: int, given: Memory | None) -> Memory:
-        if given and nbytes <= self.pd.scratchpad_size:  # a fallback may need more
+        if given is not None and nbytes <= self._scratchpad_size:  # a fallback may need more
             return given
         try:
-            return stream._scratchpad(nbytes)
+            return stream.scratchpad(nbytes)
         except OutOfMemory as error:
-            raise _NoScratch(f"the scratch of {self.impl_name}: {error}") from None
+            raise _ScratchTooLarge(f"the scratch of {self.impl_name}: {error}") from None
 
-    def _is_in_place(self, memories: dict[str, Memory]) -> bool:
-        pairs = ((name, source) for name, source in self._outputs if source in memories)
-        return any(memories[source]._start == memories[name]._start for name, source in pairs)
-
-    def _reads_outputs(self, memories: dict[str, Memory]) -> bool:
-        return self._is_in_place(memories) or any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
+    def _may_start_again(self, error: DeviceError, memories: Memories) -> bool:
+        """Whether another plan can follow this error. It cannot if half a plan has overwritten values that it needs."""
+        if not isinstance(error, RefusedMidway):
+            return isinstance(error, Refused)
+        adds_to_output = any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
+        return not adds_to_output and not self.checker.is_in_place(memories)
 
     def _fall_back(self, refused: Executable, refusal: Exception) -> bool:
+        """Move on to the next plan, unless another thread has just done so. The result is False if there is none."""
+        if self.pd.is_forced:
+            return False
         with self._fallback_lock:
-            if self._current[0] is refused:
-                variant = next(self._untried, None)
-                if variant is None:
-                    return False
-                name, plan = variant.impl_name, variant._plan
-                if verbose.enabled("dispatch"):
-                    verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {name}: {refusal}")
-                self._current = self._backend.build(plan), plan.scratch
-                self.impl_name, self.plan = name, PlanInfo(variant.plan.label, "fallback")
+            if self.executable is not refused:
+                return True
+            variant = next(self._fallbacks, None)
+            if variant is None:
+                return False
+            if settings.is_verbose("dispatch"):
+                verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {variant.impl_name}: {refusal}")
+            self._current = self._compile(variant.chosen_plan)
+            self.impl_name = variant.impl_name
+            self.plan = PlanInfo(variant.plan.label, "fallback")
             return True
 
-    def _check_arguments(self, stream: Stream, memories: dict[str, Memory]) -> None:
-        """Every execution pays for this, so correct arguments pass without further calls."""
-        backend = self._backend
-        if not isinstance(stream, Stream) or stream.engine.backend is not backend:
-            self._check_engine("stream", check_type("stream", stream, Stream).engine)
-        if memories.keys() != self._descs.keys():
-            self._check_names(memories)
-        for name, desc in self._descs.items():
-            memory = memories[name]
-            if not isinstance(memory, Memory) or memory._engine.backend is not backend:
-                self._check_engine(name, check_type(name, memory, Memory).engine)
-            if memory._desc is not desc and memory._desc._key != desc._key:
-                raise InvalidArgument(f"{name} is {memory.desc}; the primitive needs {desc}, as in pd.descs[{name!r}]")
-        for name, in_place in self._outputs:
-            _check_output(name, memories[name], memories, in_place)
+    def _enqueue_and_log(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> None:
+        """Run to the end, and print the line of PRIMLIB_VERBOSE=profile."""
+        timed = stream if stream.is_profiling else stream.profiling_twin
+        stream.wait()
+        with contextlib.suppress(Refused):
+            _ = self.kernels  # wait for the compile here, so that it is not counted twice
+        start = time.perf_counter()
+        timers = self._enqueue(timed, memories, scratchpad) or []
+        timed.wait()
+        host_ms = (time.perf_counter() - start) * 1e3
+        device_ms = sum(timer.read_ms() for timer in timers)
+        if timed is not stream:
+            timed.timings()  # nobody else would take these timers from the twin
+        compile_times = [] if self._has_logged else [kernel.compile_ms for kernel in self.kernels if kernel.compile_ms]
+        self._has_logged = True
+        # PoCL generates a kernel's code at its first launch, so the host's wait beyond the kernels is compile time too.
+        compiling = f"compiled in {sum(compile_times) + host_ms - device_ms:.0f} ms" if compile_times else "cache hit"
+        measured = f"{self.impl_name}, plan {self.plan}, {compiling}, device {device_ms:.4f} ms"
+        verbose.log("profile", measured + self._problem_for_bench(memories))
 
-    def _check_names(self, memories: dict[str, Memory]) -> None:
-        faults = [f"{name} is missing" for name in self._descs if name not in memories]
-        if faults := faults + [f"{name} is unexpected" for name in memories if name not in self._descs]:
-            raise InvalidArgument(f"{', '.join(faults)}; this primitive takes {', '.join(self._descs)}")
-
-    def _check_engine(self, name: str, engine: Engine) -> None:
-        if engine.backend is not self._backend:
-            raise InvalidArgument(f"{name} is on {engine}; it must be on the primitive's {self.pd.engine}")
-
-    def _check_scratchpad(self, scratchpad: Memory, memories: dict[str, Memory]) -> None:
-        self._check_engine("scratchpad", check_type("scratchpad", scratchpad, Memory).engine)
-        size, excess = self.pd.scratchpad_size, scratchpad._start % SCRATCH_ALIGNMENT
-        if scratchpad.desc.nbytes < size or not scratchpad.desc.is_dense:
-            raise InvalidArgument(f"scratchpad is {scratchpad.desc}; it needs {size} dense bytes")
-        if size and excess:
-            raise InvalidArgument(
-                f"scratchpad starts {excess} bytes past a multiple of {SCRATCH_ALIGNMENT}; it must start on one"
-            )
-        _check_output("scratchpad", scratchpad, memories, None)
+    def _problem_for_bench(self, memories: Memories) -> str:
+        try:
+            return verbose.ARGUMENTS + shlex.join(self.pd.bench_args(inplace=self.checker.is_in_place(memories)))
+        except Unimplemented as reason:
+            return f"{verbose.NO_ARGUMENTS}{type(self.pd.op).__name__}: {reason}"
 
 
-def _sized(pd: PrimitiveDesc, *passed: MemoryDesc) -> Primitive:
-    """The primitive for one size of a problem with run-time dims."""
-    op, attr = runtime_dims.actual(pd.op, pd.attr, pd.descs, dict(zip(pd.descs, passed)))
-    return Primitive(PrimitiveDesc(pd.engine, op, attr, impl=pd.impl_name if pd._forced else None))
-
-
-def _check_output(name: str, output: Memory, memories: dict[str, Memory], in_place: str | None) -> None:
-    if not output._buffer.writable:
-        raise InvalidArgument(f"{name} shares a read-only array; an output must be writable")
-    start, end = output._start, output._end
-    for other_name, other in memories.items():
-        if other._start < end and start < other._end and other_name != name:
-            allowed = other_name == in_place and other._start == start and other._desc == output._desc
-            if not allowed and output.desc.size and other.desc.size:
-                rule = f"only be exactly {in_place}" if in_place else "not share memory with another argument"
-                raise InvalidArgument(f"{name} overlaps {other_name}; it may {rule}")
+def _sized_primitive(pd: PrimitiveDesc, *passed: MemoryDesc) -> Primitive:
+    """The primitive for one size of a problem with run-time dims. `passed` follows the order of `pd.descs`."""
+    op, attr = runtime_dims.at_actual_size(pd.op, pd.attr, pd.descs, dict(zip(pd.descs, passed)))
+    return Primitive(PrimitiveDesc(pd.engine, op, attr, impl=pd.impl_name if pd.is_forced else None))

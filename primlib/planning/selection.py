@@ -7,8 +7,14 @@ from fnmatch import fnmatchcase
 
 
 def matching(names: Sequence[str], patterns: Iterable[str]) -> list[str]:
-    """In the order of `names`. A pattern is a whole name, or else a glob or a part of a name."""
+    """The names that some pattern matches, in their own order.
+
+    A pattern that is a whole name matches only that name. Any other matches as a glob, or as a part of a name.
+    """
     found = set()
     for pattern in patterns:
-        found |= {pattern} if pattern in names else {n for n in names if pattern in n or fnmatchcase(n, pattern)}
+        if pattern in names:
+            found.add(pattern)
+        else:
+            found.update(name for name in names if pattern in name or fnmatchcase(name, pattern))
     return [name for name in names if name in found]

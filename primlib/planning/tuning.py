@@ -18,13 +18,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from primlib.attr import Attr
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.runtime import settings
 
 FORMAT = {"format": "primlib tuning", "version": 1}
 MAX_BYTES = 64 * 2**20
@@ -32,14 +31,12 @@ MAX_BYTES = 64 * 2**20
 Devices = dict[str, dict[str, Any]]  # entries by device key, then by problem key
 
 
-def path() -> Path:
-    folder = os.environ.get("PRIMLIB_CACHE_DIR") or platformdirs.user_cache_dir("primlib")
-    return Path(os.path.expanduser(os.environ.get("PRIMLIB_TUNING_FILE") or os.path.join(folder, "tuning-v1.json")))
+path = settings.tuning_file  # SHIM: use settings.tuning_file
 
 
 def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
-    """The names of the tuned implementation and plan."""
-    file = path()
+    """The name of the implementation and the label of the plan that are stored for this problem, if any are."""
+    file = settings.tuning_file()
     try:
         status = file.stat()
     except OSError:
@@ -47,7 +44,9 @@ def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
     if not status.st_size:  # such as /dev/null
         return None
     entries = _cached(file, status.st_ino, status.st_mtime_ns, status.st_size).get(device_key(device))
-    match entries and entries.get(problem_key(op, attr)):
+    if not entries:
+        return None
+    match entries.get(problem_key(op, attr)):
         case {"impl": str(impl), "plan": str(plan)}:
             return impl, plan
     return None
@@ -69,6 +68,7 @@ def store(device: Any, op: Op, attr: Attr, entry: Mapping[str, Any]) -> None:
 
 
 def _replace(file: Path, text: str) -> None:
+    """Write `text` beside the file and rename it, so that a crash leaves either the old file or the new."""
     if len(text) > MAX_BYTES:
         raise InvalidArgument(f"{file} would outgrow its limit of {MAX_BYTES} bytes; set another PRIMLIB_TUNING_FILE")
     partial = Path(f"{file}.partial")
@@ -86,10 +86,10 @@ def _replace(file: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def locked() -> Iterator[Path]:
-    """The file, for this writer alone. It raises if nothing can be stored there."""
+    """Lock the tuning file for this writer alone, and give its path. It raises if nothing can be stored there."""
     from filelock import FileLock
 
-    file = Path(os.path.realpath(path()))
+    file = Path(os.path.realpath(settings.tuning_file()))
     if file.exists() and not file.is_file():
         raise InvalidArgument(f"the tuning file is {file}; it must be a regular file")
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -99,6 +99,7 @@ def locked() -> Iterator[Path]:
 
 @functools.lru_cache(1)
 def _cached(file: Path, *stamp: int) -> Devices:
+    """The file's entries. They are read again when the `stamp`, which tells its versions apart, changes."""
     try:
         return _read(file)
     except (OSError, ValueError) as error:
@@ -111,7 +112,10 @@ def _read(file: Path) -> Devices:
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
         raise ValueError(f"it is not a regular file of at most {MAX_BYTES} bytes")
     try:
-        content = json.loads(file.read_text(encoding="utf-8-sig").strip() or json.dumps(FORMAT | {"devices": {}}))
+        text = file.read_text(encoding="utf-8-sig").strip()
+        if not text:
+            return {}
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON in UTF-8: {error}") from None
     match content:

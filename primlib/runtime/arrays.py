@@ -11,13 +11,17 @@ from primlib.errors import InvalidArgument
 
 
 def is_opencl_array(tensor: object) -> bool:
-    """Without loading pyopencl: whoever has such an array has loaded it."""
-    return isinstance(tensor, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+    """Whether `tensor` is a pyopencl array. Whoever has one has loaded pyopencl, so this need not load it."""
+    module = sys.modules.get("pyopencl.array")
+    return isinstance(tensor, getattr(module, "Array", ()))
 
 
 def as_array(tensor: Any, copy: bool = True) -> np.ndarray:
-    """From DLPack, `__array__`, the buffer protocol or nested lists. With `copy=False` it is a view, or raises."""
-    if "numpy.ma" in sys.modules and np.ma.is_masked(tensor):  # without loading it
+    """A NumPy array of a tensor that offers DLPack, `__array__` or the buffer protocol, or of nested lists.
+
+    With `copy=False` the result is a view of the tensor, and a tensor that cannot give one raises.
+    """
+    if "numpy.ma" in sys.modules and np.ma.is_masked(tensor):  # `np.ma` is slow to load
         raise InvalidArgument("array has masked elements; fill them first")
     try:
         if isinstance(tensor, np.ndarray):
@@ -36,7 +40,7 @@ def as_array(tensor: Any, copy: bool = True) -> np.ndarray:
 
 
 def _shared(tensor: Any) -> np.ndarray:
-    """DLPack lets a producer copy unless it is told not to. One that is too old to be told never copies."""
+    """A view through DLPack. A producer may copy unless it is told not to; one too old to be told never copies."""
     try:
         return np.from_dlpack(tensor, copy=False)
     except TypeError:

@@ -1,100 +1,112 @@
-"""What the runtime model needs from a back end. An engine loads one by name."""
+"""What the library needs from a back end. There are two: `primlib.cl` for OpenCL, and `primlib.cpu` for NumPy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from primlib.attr import Attr
 from primlib.errors import Refused
-from primlib.op import Descs, Op
-from primlib.planning.require import require
-
-if TYPE_CHECKING:
-    from primlib.runtime.memory import Memory
+from primlib.op import Op
+from primlib.planning.implementation import Implementation, implementation  # noqa: F401  # SHIM: use that module
+from primlib.runtime.plan import Plan
+from primlib.runtime.profiling import KernelInfo
 
 
 class Buffer(Protocol):
-    """An allocation. Host access waits for the queued work that uses it."""
+    """An allocation. Access from the host waits for the queued work that uses it."""
 
     nbytes: int
     address: int  # distinct allocations have disjoint ranges, unless they share host memory
     host: np.ndarray | None  # the bytes, if the host can use them in place
     writable: bool
 
-    def wait(self) -> None: ...
+    def wait(self) -> None:
+        """Return when the queued work that uses this buffer has finished."""
 
     def read(self, offset: int, nbytes: int) -> np.ndarray: ...
 
     def write(self, offset: int, data: np.ndarray) -> None: ...
 
 
-class Queue(Protocol):
-    def finish(self) -> None: ...
-
-
-class Plan(Protocol):
-    @property
-    def descs(self) -> Descs: ...
+class Region(Protocol):
+    """What a back end sees of a `Memory`: a buffer, from a byte offset on."""
 
     @property
-    def scratch(self) -> int: ...
+    def buffer(self) -> Any: ...
+
+    @property
+    def offset(self) -> int: ...
+
+
+Regions = Mapping[str, Region]  # by argument name, with the scratchpad if the plan needs one
+
+
+class Timer(NamedTuple):
+    kernel: str
+    read_ms: Callable[[], float]  # may be called once the kernel has run
 
 
 class RefusedMidway(Refused):
     """A kernel was refused after an earlier one of its plan had written an output."""
 
 
+class BoundExecutable(Protocol):
+    """An executable whose arguments are set, so that `Queue.replay` has only to launch it."""
+
+    def rebind(self, memories: Regions, changed: Collection[str]) -> bool:
+        """Set the `changed` arguments again. False means that they need other kernels, and that this one is spent."""
+
+
 class Executable(Protocol):
+    """A plan that a back end has compiled, or is compiling."""
+
     @property
-    def source(self) -> str: ...
+    def sources(self) -> tuple[str, ...]:
+        """The generated source of each kernel, in the order of their launches."""
 
-    def run(self, queue: Any, memories: Mapping[str, Memory]) -> None:
-        """Enqueue the plan. Its scratch is `memories["scratchpad"]`. It may raise `Refused`."""
+    @property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        """What the driver says of each kernel. This waits for the compile."""
 
+    def run(self, queue: Any, memories: Regions, timers: list[Timer] | None = None) -> None:
+        """Enqueue the plan, and add a timer for each kernel to `timers`. It may raise `Refused`."""
 
-GENERIC_FEATURES = ("f64", "int4", "semiring")  # see Op.features
-
-
-@dataclass(frozen=True)
-class Implementation:
-    """`planner(op, attr, device)` declines or yields plans with equal descs, best first. It compiles nothing.
-
-    It sees a problem with a feature only if it `takes` that. A `:ref` takes the generic ones unasked.
-    """
-
-    name: str
-    planner: Callable[..., Iterable[Any]]
-    takes: Collection[str] = ()
-
-    def plans(self, op: Op, attr: Attr, device: Any) -> Iterable[Any]:
-        features = op.features()
-        for feature, reason in features.items():
-            require(feature in self.takes or (self.name.endswith(":ref") and feature in GENERIC_FEATURES), reason)
-            require(feature != "f64" or device is None or device.has_f64, "the problem has f64; needs cl_khr_fp64")
-        if "f64" not in features:  # so that every engine compares against the same thresholds
-            op, attr = op.in_f32(), attr.in_f32()
-        return self.planner(op, attr, device)
+    def bind(self, memories: Regions) -> BoundExecutable | None:
+        """Prepare to repeat a `run` that has succeeded. The result is None if that would have to wait for the run."""
 
 
-def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Callable[..., Iterable[Any]]], Implementation]:
-    return lambda planner: Implementation(name, planner, takes)
+class Queue(Protocol):
+    """The back end's side of a `Stream`."""
+
+    def replay(self, executables: Sequence[Any]) -> None:
+        """Enqueue each `BoundExecutable` in turn, and let their buffers know of the work."""
+
+    def run_after(self, other: Any) -> None:
+        """Make later work on this queue start after what the queue `other` holds so far. The host does not wait."""
+
+    def finish(self) -> None:
+        """Return when all the queued work has finished."""
 
 
 class Backend(Protocol):
     name: str
-    device: Any  # what planners know about the hardware
+    device: Any  # the `cl.device.Device` that planners ask about the hardware, or None for NumPy
 
     def allocate(self, nbytes: int) -> Buffer: ...
 
     def share(self, data: np.ndarray) -> Buffer:
-        """A buffer over the host's bytes, or InvalidArgument."""
+        """A buffer over the host's bytes. It raises InvalidArgument if the device cannot use them in place."""
 
-    def queue(self) -> Queue: ...
+    def queue(self, profile: bool = False) -> Queue:
+        """A new queue. Only one made with `profile` can time its kernels."""
 
-    def implementations(self, op: Op) -> Sequence[Implementation]: ...
+    def implementations(self, op: Op) -> Sequence[Any]:
+        """The `planning.implementation.Implementation`s of `op`, in the order in which dispatch asks them."""
 
-    def build(self, plan: Any) -> Executable: ...
+    def sources(self, plan: Plan) -> tuple[str, ...]:
+        """The generated source of each kernel of the plan. Nothing is compiled."""
+
+    def build(self, plan: Plan) -> Executable:
+        """Start to compile the plan."""

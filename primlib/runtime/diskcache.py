@@ -7,39 +7,39 @@ import hashlib
 import os
 from pathlib import Path
 
-import platformdirs
+from primlib.runtime import settings
 
 LIMIT = 512 * 2**20  # bytes in a folder
-SMALLEST = 32 * 2**10  # what an entry counts for at least, which bounds their number
-_DIGEST = hashlib.sha256().digest_size
-
-
-def cache_root() -> Path:
-    chosen = os.environ.get("PRIMLIB_CACHE_DIR") or platformdirs.user_cache_dir("primlib")
-    return Path(os.path.abspath(os.path.expanduser(chosen)))
+SMALLEST = 32 * 2**10  # bytes that an entry counts for at least, which bounds their number
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class DiskCache:
     """An entry is the SHA-256 of its name and payload, then the payload. The folder's `name` carries its version."""
 
     def __init__(self, name: str, limit: int = LIMIT) -> None:
-        self.folder, self._limit = cache_root() / name, limit
+        self.folder = settings.cache_folder() / name
+        self._limit = limit
         self._unchecked = limit  # bytes stored since the folder was last measured
 
     def load(self, key: str) -> bytes | None:
+        """The payload that was stored under `key`, or None if it is missing or damaged."""
         path = self._path(key)
         try:
             entry = path.read_bytes()
         except OSError:
             return None
-        if entry[:_DIGEST] != _checksum(path, entry[_DIGEST:]):
+        checksum, payload = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        if checksum != _checksum(path, payload):
             return None
         with contextlib.suppress(OSError):
-            os.utime(path)
-        return entry[_DIGEST:]
+            os.utime(path)  # pruning goes by this time
+        return payload
 
     def store(self, key: str, payload: bytes) -> None:
-        path, partial = self._path(key), self.folder / f"{os.urandom(16).hex()}.partial"
+        """Add an entry. It is written under another name and then renamed, so that a reader never sees half of it."""
+        path = self._path(key)
+        partial = self.folder / f"{os.urandom(16).hex()}.partial"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(_checksum(path, payload) + payload)
@@ -57,12 +57,13 @@ class DiskCache:
 
     def _prune(self) -> None:
         """Remove the least recently used files past the limit. Other processes may be doing the same."""
-        files, total = [], 0
+        files = []
         with contextlib.suppress(OSError), os.scandir(self.folder) as entries:
             for entry in entries:
                 with contextlib.suppress(OSError):
                     status = entry.stat()
                     files.append((status.st_mtime_ns, max(SMALLEST, status.st_size), entry.path))
+        total = 0
         for _, size, path in sorted(files, reverse=True):
             total += size
             if total > self._limit:

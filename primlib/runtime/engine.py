@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
-import os
-import warnings
-
-from primlib.errors import DeviceError, InvalidArgument, check_choice, check_int
+from primlib.errors import InvalidArgument, check_choice, check_int
+from primlib.runtime import settings
 from primlib.runtime.backend import Backend
+from primlib.runtime.loading import open_backend
 
 KINDS = ("auto", "gpu", "opencl", "opencl-cpu", "cpu")
 
@@ -21,31 +19,42 @@ class Engine:
     """
 
     def __init__(self, kind: str | None = None, index: int = 0, *, threads: int | None = None) -> None:
-        name = "kind"
         if kind is None:
-            name, kind = "PRIMLIB_ENGINE", os.environ.get("PRIMLIB_ENGINE", "").strip().lower() or "auto"
-        if isinstance(kind, str) and ":" in kind:
-            if index:
-                raise InvalidArgument(f"{name} is {kind!r} and index is {index!r}; give the index only once")
-            kind, _, number = kind.partition(":")
-            index = _parse_int(f"the index in {name}", number, 0)
-        check_choice(name, kind, KINDS)
-        index = check_int("index", index, 0)
-        if threads is not None:
-            threads = check_int("threads", threads, 1)
-        elif number := os.environ.get("PRIMLIB_NUM_THREADS", "").strip():
-            threads = _parse_int("PRIMLIB_NUM_THREADS", number, 1)
-        self.backend = _open(kind, index, threads)
+            kind, index = _kind_and_index(settings.ENGINE, settings.engine_kind() or "auto", index)
+        else:
+            kind, index = _kind_and_index("kind", kind, index)
+        threads = settings.num_threads() if threads is None else check_int("threads", threads, 1)
+        self.backend = open_backend(kind, index, threads)
 
     @classmethod
-    def _on(cls, backend: Backend) -> Engine:
+    def from_backend(cls, backend: Backend) -> Engine:
+        """The engine of a back end that is already open, such as a device profile's."""
         engine = cls.__new__(cls)
         engine.backend = backend
         return engine
 
+    _on = from_backend  # SHIM: use from_backend
+
     @property
     def name(self) -> str:
         return self.backend.name
+
+    @property
+    def has_f64(self) -> bool:
+        device = self.backend.device
+        return device is None or device.has_f64
+
+    @property
+    def max_allocation(self) -> int | None:
+        """The most bytes that one memory may have, or None if only the host's memory limits it."""
+        device = self.backend.device
+        return None if device is None else device.max_allocation
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether kernels can work on a NumPy array in place, as `Memory.from_numpy(copy=False)` needs."""
+        device = self.backend.device
+        return device is None or device.is_cpu
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Engine) and self.backend is other.backend
@@ -57,20 +66,11 @@ class Engine:
         return f"<Engine {self.name}>"
 
 
-def _parse_int(name: str, text: str, low: int) -> int:
-    return check_int(name, int(text) if text.isdecimal() and len(text) < 20 else text, low)
-
-
-def _open(kind: str, index: int, threads: int | None) -> Backend:
-    if kind == "cpu":
+def _kind_and_index(name: str, kind: str, index: int) -> tuple[str, int]:
+    """Check both, and split a kind such as "gpu:1". Errors call the kind `name`."""
+    if isinstance(kind, str) and ":" in kind:
         if index:
-            raise InvalidArgument(f"index is {index}; the cpu engine has only index 0")
-        return importlib.import_module("primlib.cpu.backend").BACKEND
-    opencl = importlib.import_module("primlib.cl.driver.backend")
-    try:
-        return opencl.open_backend("opencl" if kind == "auto" else kind, index, threads)
-    except DeviceError as error:
-        if kind != "auto" or index or opencl.find_devices():
-            raise
-        warnings.warn(f"primlib is using its slow NumPy reference: {error}", RuntimeWarning, stacklevel=1)
-        return _open("cpu", 0, None)
+            raise InvalidArgument(f"{name} is {kind!r} and index is {index!r}; give the index only once")
+        kind, _, number = kind.partition(":")
+        index = settings.parse_int(f"the index in {name}", number, 0)
+    return check_choice(name, kind, KINDS), check_int("index", index, 0)

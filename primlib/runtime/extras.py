@@ -13,7 +13,7 @@ class MissingExtra(Error, ImportError):
 
 
 def load(module: str, extra: str) -> Any:
-    """The module, or an error with the line that installs it."""
+    """Import an optional package's module. If it is missing, the error has the command that installs the `extra`."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

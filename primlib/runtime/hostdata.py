@@ -1,4 +1,4 @@
-"""Logical arrays to and from a layout's bytes, on the host."""
+"""Conversion between arrays in logical dims and the bytes of a layout, on the host."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ HOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasatt
 
 
 def check_fits_host(nbytes: int, what: object) -> None:
-    """The system may grant more than it has, and then kill the process that uses it."""
+    """Refuse more bytes than the host has. The system may grant them, and then kill the process that uses them."""
     if nbytes > HOST_MEMORY:
         raise OutOfMemory(f"{what} needs {nbytes} bytes on the host, which has {HOST_MEMORY}")
 
@@ -25,8 +25,9 @@ def unpack(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     if not desc.size:
         return np.empty(desc.dims, DTYPES[desc.dtype].numpy)
     if desc.dtype in INT4:
-        data = _spread(data, desc)
-    return _levels(data, desc).reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
+        data = _one_byte_each(data, desc)
+    padded = _view_by_digits(data, desc).reshape(desc.padded_dims)
+    return padded[_without_padding(desc)]
 
 
 def pack(values: np.ndarray, data: np.ndarray, desc: MemoryDesc) -> None:
@@ -35,22 +36,30 @@ def pack(values: np.ndarray, data: np.ndarray, desc: MemoryDesc) -> None:
         return
     if desc.padded_dims != desc.dims:
         padded = np.zeros(desc.padded_dims, values.dtype)
-        padded[tuple(map(slice, desc.dims))] = values
+        padded[_without_padding(desc)] = values
         values = padded
-    elements = _spread(data, desc) if desc.dtype in INT4 else data
-    levels = _levels(elements, desc)
-    levels[...] = values.reshape(levels.shape)
+    elements = _one_byte_each(data, desc) if desc.dtype in INT4 else data
+    target = _view_by_digits(elements, desc)
+    target[...] = values.reshape(target.shape)
     if desc.dtype in INT4:
-        data[: desc.nbytes] = elements[::2] & 15 | elements[1::2] << 4
+        data[: desc.nbytes] = (elements[::2] & 15) | (elements[1::2] << 4)
 
 
-def _spread(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
-    """A copy with a byte for each 4-bit element."""
-    return np.stack([data[: desc.nbytes] & 15, data[: desc.nbytes] >> 4], 1).reshape(-1)
+def _without_padding(desc: MemoryDesc) -> tuple[slice, ...]:
+    return tuple(slice(size) for size in desc.dims)
 
 
-def _levels(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
-    """A view with one axis for each digit of the layout, in logical order."""
+def _one_byte_each(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """A copy of 4-bit data with a byte for each element. The low nibble of a byte is the first of its two elements."""
+    pairs = data[: desc.nbytes]
+    return np.stack([pairs & 15, pairs >> 4], 1).reshape(-1)
+
+
+def _view_by_digits(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """A view of the bytes with one axis for each digit of the layout, in logical order.
+
+    A layout with channels in blocks of 16, for example, gives the axes N, C / 16, C % 16, H and W.
+    """
     dtype = DTYPES[desc.dtype]
     digits = sorted(desc.digits, key=lambda digit: (digit.dim, -digit.unit))
     strides = [digit.stride * dtype.size for digit in digits]

@@ -5,22 +5,16 @@ from __future__ import annotations
 import functools
 import os
 import threading
-import time
 import weakref
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from primlib.errors import InvalidArgument, check_type
 from primlib.layout import MemoryDesc
-from primlib.runtime.backend import Executable
+from primlib.runtime.backend import Queue, Timer
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.profiling import KernelTime
-
-if TYPE_CHECKING:
-    from primlib.planning.primitive import Primitive
-
-Timer = tuple[str, Callable[[], float]]  # a kernel's name, and a call that gives its milliseconds once it has run
 
 
 class Stream:
@@ -30,61 +24,74 @@ class Stream:
     """
 
     def __init__(self, engine: Engine, *, profile: bool = False) -> None:
-        self.engine = check_type("engine", engine, Engine)
-        self._profile = check_type("profile", profile, bool)
-        queue: Any = engine.backend.queue()
-        self._queue = queue.with_timers() if profile and engine.backend.device else queue
-        self._lock = threading.Lock()
+        check_type("engine", engine, Engine)
+        check_type("profile", profile, bool)
+        self._open(engine, engine.backend.queue(profile), profile)
+
+    @classmethod
+    def from_queue(cls, engine: Engine, queue: Queue) -> Stream:
+        """The stream over a queue that the engine's back end already has."""
+        stream = cls.__new__(cls)
+        stream._open(engine, queue, False)
+        return stream
+
+    def _open(self, engine: Engine, queue: Queue, profile: bool) -> None:
+        self.engine = engine
+        self.queue: Any = queue
+        self.is_profiling = profile
+        # Whoever enqueues holds the lock, so that no other thread's kernel gets between two that share the scratch.
+        self.lock = threading.RLock()
         self._scratch: Memory | None = None
-        self._timers: list[tuple[Primitive, Timer]] = []
+        self._timers: list[tuple[object, Timer]] = []
         _STREAMS.add(self)
+
+    _queue = property(lambda self: self.queue)  # SHIM: use queue
 
     def wait(self) -> None:
         """Return when everything executed on this stream has finished."""
-        self._queue.finish()
+        self.queue.finish()
+
+    def run_after(self, other: Stream) -> None:
+        """Make this stream's later work start after all that `other` has been given so far. The host does not wait."""
+        if check_type("other", other, Stream).engine != self.engine:
+            raise InvalidArgument(f"other is on {other.engine}; it must be on this stream's {self.engine}")
+        if other is not self:
+            self.queue.run_after(other.queue)
 
     def timings(self) -> list[KernelTime]:
         """Wait, and give the time of each kernel since the last call, in order."""
-        if not self._profile:
+        if not self.is_profiling:
             raise InvalidArgument("this stream keeps no times; create it with profile=True")
-        with self._lock:
-            timers, self._timers = self._timers, []
+        with self.lock:
+            timers = self._timers
+            self._timers = []
         self.wait()
-        return [KernelTime(primitive, kernel, read()) for primitive, (kernel, read) in timers]
+        return [KernelTime(primitive, timer.kernel, timer.read_ms()) for primitive, timer in timers]
 
-    def _run_timed(self, primitive: Primitive, executable: Executable, memories: Mapping[str, Memory]) -> list[Timer]:
-        """The NumPy engine is synchronous, so the host's clock times it."""
-        timers: list[Timer] = []
-        start = time.perf_counter()
-        if self.engine.backend.device:
-            self._queue.timers = timers
-            executable.run(self._queue, memories)
-        else:
-            executable.run(self._queue, memories)
-            timers.append(("numpy", functools.partial(float, (time.perf_counter() - start) * 1e3)))
+    def keep_timers(self, primitive: object, timers: Iterable[Timer]) -> None:
+        """Keep the timers of a primitive's kernels for `timings`. The caller holds the lock."""
         self._timers += [(primitive, timer) for timer in timers]
-        return timers
 
-    @functools.cached_property
-    def _twin(self) -> Stream:
-        """What PRIMLIB_VERBOSE=profile runs on, in place of a stream that does not profile."""
-        return Stream(self.engine, profile=True)
-
-    def _scratchpad(self, nbytes: int) -> Memory:
-        """The scratch that this stream's primitives take turns with. It only grows."""
+    def scratchpad(self, nbytes: int) -> Memory:
+        """The scratch that this stream's primitives take turns with. It only grows. The caller holds the lock."""
         if self._scratch is None or self._scratch.desc.nbytes < nbytes:
             self._scratch = None  # so that the old and the new need not fit together
             self._scratch = Memory(MemoryDesc((nbytes,), "u8"), self.engine)
         return self._scratch
+
+    @functools.cached_property
+    def profiling_twin(self) -> Stream:
+        """A stream that times its kernels. PRIMLIB_VERBOSE=profile runs on it in place of one that does not."""
+        return Stream(self.engine, profile=True)
 
 
 _STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 def _unlock_streams() -> None:
-    """A forked child lacks the threads that were executing, so it would wait for them for ever."""
+    """Give every stream a new lock in a forked child, which would wait for ever for the threads that it lacks."""
     for stream in _STREAMS:
-        stream._lock = threading.Lock()
+        stream.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,14 +1,16 @@
 """Kernels given as text, so that the runtime's tests do not depend on what the planners choose."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 
 import primlib as pl
+from primlib.cl.calls import KernelCall
 from primlib.cl.codegen.templates import TEMPLATES
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.runtime.backend import Implementation
+from primlib.planning.implementation import Implementation
 
 SIZE = 64
 DESC = pl.MemoryDesc((SIZE,))
@@ -28,6 +30,18 @@ def launch(body, *, group=SIZE, grid=1, desc=DESC, scratch=None, writes=("dst",)
 
 def plan(*launches, desc=DESC):
     return Plan({"src": desc, "dst": desc}, tuple(launch(item) if isinstance(item, str) else item for item in launches))
+
+
+def through_scratch(start):
+    """A plan that doubles and reverses src, by way of the scratch from byte `start` on."""
+    return plan(
+        launch("tmp[i] = src[i];", scratch=start, writes=["tmp"]), launch("dst[i] = 2 * tmp[63 - i];", scratch=start)
+    )
+
+
+def call_of(source):
+    """A kernel call with this text as its whole source."""
+    return replace(KernelCall.of(launch(""), aligned=False), source=source)
 
 
 def copy_op():

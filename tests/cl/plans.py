@@ -6,8 +6,8 @@ from tests.support import check, run, small_integers
 
 def variants(engine, op, attr=None, *, impl):
     """One descriptor for each plan that `impl` yields."""
-    found = [pd for pd in pl.PrimitiveDesc(engine, op, attr, impl=impl)._variants() if pd.impl_name == impl]
-    assert len({pd._plan.label for pd in found}) == len(found)
+    found = [pd for pd in pl.PrimitiveDesc(engine, op, attr, impl=impl).variants() if pd.impl_name == impl]
+    assert len({pd.chosen_plan.label for pd in found}) == len(found)
     return found
 
 

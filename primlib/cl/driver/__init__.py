@@ -1,4 +1,7 @@
 """Everything that calls an OpenCL driver: devices, buffers, queues, builds and their caches, launches.
 
 The rest of `primlib.cl` only plans kernels and writes their source, so it works without a device.
+
+Read `backend` first, then `executable`, which launches a plan's kernels, then `compiler` and `program`, which build
+and cache them. `pocl`, `prelude` and `compiler_processes` only make PoCL's compiles faster and safer.
 """

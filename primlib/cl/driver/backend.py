@@ -5,58 +5,69 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
-import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from primlib.cl import registry
-from primlib.cl.driver import probes
+from primlib.cl.calls import kernel_calls
+from primlib.cl.driver import executable, probes
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, SharedBuffer
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import OpenCLExecutable
 from primlib.cl.driver.opencl import INSTALL_HINT, check_process, cl, describe, find_devices, keep_in_forks, translate
-from primlib.cl.steps import steps
-from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, check_choice
+from primlib.cl.plan import Plan
+from primlib.errors import DeviceError, InvalidArgument, OutOfMemory
 from primlib.op import Op
-from primlib.runtime.backend import Implementation, Plan
+from primlib.planning.implementation import Implementation
+from primlib.runtime import settings
+
+
+class _OpenDevice(NamedTuple):
+    """What the back ends of the two kernel families share on one device."""
+
+    handle: Any
+    context: Any
+    compiler: Compiler
+
 
 _opening = threading.Lock()
-_opened: dict[Any, tuple[Any, Any, Compiler]] = {}  # by context
+_opened: dict[Any, _OpenDevice] = {}  # by context
 
 
 class OpenCLBackend:
     """A device in a context, running the kernels of `family`."""
 
     def __init__(self, handle: Any, context: Any, compiler: Compiler, family: str) -> None:
-        self.handle, self.context, self.compiler = handle, context, compiler
-        self.device = dataclasses.replace(describe(self.handle), family=family, fault=self._fault)
+        self.handle = handle
+        self.context = context
+        self.compiler = compiler
+        self.device = dataclasses.replace(describe(handle), family=family, fault=self._why_unsupported)
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
-        self._transfers = OpenCLQueue(self.context, self.handle)
-        self._faults: dict[str, str] = {}
+        self.transfers = OpenCLQueue(context, handle)  # for copies to and from the host
+        self.probe_results: dict[str, str] = {}  # by feature
         self._probing = threading.RLock()
         keep_in_forks(self)
 
-    def _fault(self, feature: str) -> str:
+    def _why_unsupported(self, feature: str) -> str:
         """Probe a feature once. Other threads wait for the answer."""
-        if feature not in self._faults:
+        if feature not in self.probe_results:
             check_process()
             with self._probing:
-                if feature not in self._faults:
-                    self._faults[feature] = probes.fault(self, feature)
-        return self._faults[feature]
+                if feature not in self.probe_results:
+                    self.probe_results[feature] = probes.probe(self, feature)
+        return self.probe_results[feature]
 
     def allocate(self, nbytes: int) -> OpenCLBuffer:
         check_process()
         self._check_size(nbytes)
         try:
-            return OpenCLBuffer(
-                self._transfers, cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(1, nbytes)), nbytes
-            )
+            handle = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(1, nbytes))
         except cl.Error as error:
             raise translate(error, f"allocating {nbytes} bytes") from None
+        return OpenCLBuffer(self.transfers, handle, nbytes)
 
     def share(self, data: np.ndarray) -> OpenCLBuffer:
         check_process()
@@ -71,69 +82,84 @@ class OpenCLBackend:
             handle = cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=region)
         except cl.Error as error:
             raise translate(error, f"sharing {data.size} bytes") from None
-        return SharedBuffer(self._transfers, handle, start, data)
+        return SharedBuffer(self.transfers, handle, start, data)
 
     def _check_size(self, nbytes: int) -> None:
         limit = self.device.max_allocation
         if nbytes > limit:
             raise OutOfMemory(f"{nbytes} bytes exceed the {limit} that {self.name} allows a buffer")
 
-    def queue(self) -> OpenCLQueue:
-        return OpenCLQueue(self.context, self.handle)
+    def queue(self, profile: bool = False) -> OpenCLQueue:
+        return OpenCLQueue(self.context, self.handle, profile)
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
         check_process()
         return registry.implementations(op)
 
+    def sources(self, plan: Plan) -> tuple[str, ...]:
+        return tuple(call.source for call in kernel_calls(plan, self.device))
+
     def build(self, plan: Plan) -> OpenCLExecutable:
         check_process()
-        return OpenCLExecutable(steps(plan, self.device), self.compiler)
+        return OpenCLExecutable(kernel_calls(plan, self.device, executable.render), self.compiler)  # SHIM: drop render
 
 
 def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:
+    """The back end of the device at `index` among those of `kind`, which is "gpu", "opencl-cpu" or "opencl"."""
     found = {handle: describe(handle) for handle in find_devices(threads)}
-    matching = [
-        handle for handle, device in found.items() if kind in ("opencl", "opencl-cpu" if device.is_cpu else "gpu")
-    ]
+    matching = list(found)
+    if kind != "opencl":
+        wants_cpu = kind == "opencl-cpu"
+        matching = [handle for handle in found if found[handle].is_cpu == wants_cpu]
     if index >= len(matching):
         names = ", ".join(f"{device.name} ({'CPU' if device.is_cpu else 'GPU'})" for device in found.values())
         raise DeviceError(f"there is no {kind} device {index}; OpenCL has {names or 'no device'}; {INSTALL_HINT}")
-    device = found[matching[index]]
-    limited = device.is_cpu and threads is not None and threads < device.compute_units
+    handle = matching[index]
+    is_limited = found[handle].is_cpu and threads is not None and threads < found[handle].compute_units
     with _opening:
-        return _backend(*_open_device(matching[index], threads if limited else None))
+        return _backend(_open_device(handle, threads if is_limited else None))
 
 
 def backend_in(context: Any) -> OpenCLBackend:
-    """For one of our own contexts or a user's, which is then kept for as long as the process lives."""
+    """The back end in one of our own contexts or in a user's, which is then kept for as long as the process lives."""
     check_process()
     with _opening:
         if context not in _opened:
             if len(context.devices) != 1:
                 raise InvalidArgument(f"context has {len(context.devices)} devices; it needs exactly 1")
-            root = handle = context.devices[0]
-            while root not in find_devices() and root.parent_device:
-                root = root.parent_device
-            _opened[context] = handle, context, Compiler(context, root)
-        return _backend(*_opened[context])
+            handle = context.devices[0]
+            _opened[context] = _OpenDevice(handle, context, Compiler(context, _root_device(handle)))
+        return _backend(_opened[context])
 
 
-def _backend(handle: Any, context: Any, compiler: Compiler) -> OpenCLBackend:
-    family = os.environ.get("PRIMLIB_KERNELS", "").strip().lower() or describe(handle).family
-    return _with_family(handle, context, compiler, check_choice("PRIMLIB_KERNELS", family, ("cpu", "gpu")))
+def _root_device(handle: Any) -> Any:
+    """The whole device that a sub-device is a part of."""
+    while handle not in find_devices() and handle.parent_device:
+        handle = handle.parent_device
+    return handle
 
 
-_with_family = functools.cache(OpenCLBackend)
+def _backend(device: _OpenDevice) -> OpenCLBackend:
+    family = settings.kernel_family() or describe(device.handle).family
+    return _backend_of_family(device, family)
 
 
 @functools.cache
-def _open_device(root: Any, threads: int | None) -> tuple[Any, Any, Compiler]:
-    """The device's handle, context and compiler, which both kernel families share."""
+def _backend_of_family(device: _OpenDevice, family: str) -> OpenCLBackend:
+    """The one back end of this device and family. Engines are equal when they have the same."""
+    return OpenCLBackend(device.handle, device.context, device.compiler, family)
+
+
+@functools.cache
+def _open_device(root: Any, threads: int | None) -> _OpenDevice:
+    """Open the whole device, or a sub-device of `threads` compute units."""
     try:
-        handle = (
-            root if threads is None else root.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
-        )
+        handle = root
+        if threads is not None:
+            handle = root.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
         context = cl.Context([handle])
     except cl.Error as error:
-        raise translate(error, f"opening {root.name}" + (f" with {threads} threads" if threads else "")) from None
-    return _opened.setdefault(context, (handle, context, Compiler(context, root)))
+        limit = f" with {threads} threads" if threads else ""
+        raise translate(error, f"opening {root.name}{limit}") from None
+    _opened[context] = _OpenDevice(handle, context, Compiler(context, root))
+    return _opened[context]

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,52 @@ _ADDRESSES = itertools.count(1 << 64, 1 << 64)
 
 
 class OpenCLQueue:
-    def __init__(self, context: Any, device: Any, properties: int = 0, handle: Any = None) -> None:
+    """An in-order command queue: a new one, or the user's `handle`."""
+
+    def __init__(self, context: Any, device: Any, profile: bool = False, handle: Any = None) -> None:
         check_process()
-        self._context, self._device = context, device  # PoCL lists a sub-device as its parent in `context`
-        self.timers: list[Any] | None = None  # if set, each launch adds its name and a call that gives its time
+        properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
         try:
+            # The device is named, because PoCL lists a sub-device as its parent in `context`.
             self.handle = handle or cl.CommandQueue(context, device, properties)
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
         weakref.finalize(keep_in_forks(self), _drain, self.handle)
 
-    def with_timers(self) -> OpenCLQueue:
-        return OpenCLQueue(self._context, self._device, cl.command_queue_properties.PROFILING_ENABLE)
+    def replay(self, executables: Sequence[Any]) -> None:
+        """Launch the kernels of each `BoundKernels`. The queue is in order, so the last event stands for them all."""
+        check_process()
+        enqueue, queue = cl.enqueue_nd_range_kernel, self.handle
+        used: set[OpenCLBuffer] = set()
+        event = None
+        try:
+            for bound in executables:
+                used |= bound.buffers
+                for kernel, global_size, local_size in bound.launches:
+                    event = enqueue(queue, kernel, global_size, local_size)
+        except cl.Error as error:
+            raise translate(error, f"launching {kernel.function_name}") from None
+        finally:
+            if event is not None:
+                for buffer in used:
+                    buffer.record(self, event)
+
+    def marker(self) -> Any:
+        """An event that completes with the work queued so far. It is submitted, so another queue may wait for it."""
+        check_process()
+        try:
+            event = cl.enqueue_marker(self.handle)
+            self.handle.flush()
+        except cl.Error as error:
+            raise translate(error, "marking a stream") from None
+        return event
+
+    def run_after(self, other: OpenCLQueue) -> None:
+        marker = other.marker()
+        try:
+            cl.enqueue_barrier(self.handle, wait_for=[marker])
+        except cl.Error as error:
+            raise translate(error, "waiting for another stream") from None
 
     def finish(self) -> None:
         check_process()
@@ -38,6 +73,10 @@ class OpenCLQueue:
             self.handle.finish()
         except cl.Error as error:
             raise translate(error, "waiting for a stream") from None
+
+
+def is_complete(event: Any) -> bool:
+    return event.command_execution_status == cl.command_execution_status.COMPLETE
 
 
 def elapsed_ms(event: Any) -> float:
@@ -48,18 +87,25 @@ def elapsed_ms(event: Any) -> float:
 
 
 def _drain(queue: Any) -> None:
-    """A driver crashes if the process exits while it is still working."""
+    """Finish a queue that is being dropped. A driver crashes if the process exits while it is still working."""
     if not driver.forked:
         with contextlib.suppress(cl.Error):
             queue.finish()
 
 
 class OpenCLBuffer:
-    """`nbytes` of `handle`, from byte `start` on. Copies go through `transfers`, and block."""
+    """The `nbytes` of the OpenCL buffer `handle` from byte `start` on.
+
+    It remembers its last use on each queue, so that the host waits for no more than it must. Copies to and from the
+    host go through the queue `transfers`, and block.
+    """
 
     def __init__(self, transfers: OpenCLQueue, handle: Any, nbytes: int) -> None:
-        self.handle, self.nbytes, self.start = handle, nbytes, 0
-        self.address, self.writable = next(_ADDRESSES), True
+        self.handle = handle
+        self.nbytes = nbytes
+        self.start = 0
+        self.address = next(_ADDRESSES)
+        self.writable = True
         self.host: np.ndarray | None = None
         self._transfers = transfers
         self._last_use: dict[OpenCLQueue, Any] = {}
@@ -67,17 +113,14 @@ class OpenCLBuffer:
         keep_in_forks(self)
 
     def record(self, queue: OpenCLQueue, event: Any) -> None:
-        """Note a use. A new queue makes it forget those that have finished with it."""
+        """Note that `event` uses the buffer. Meeting a new queue, it forgets those that have finished with it."""
         with self._lock:
             if queue not in self._last_use:
-                done = cl.command_execution_status.COMPLETE
-                self._last_use = {
-                    q: last for q, last in self._last_use.items() if last.command_execution_status != done
-                }
+                self._last_use = {other: last for other, last in self._last_use.items() if not is_complete(last)}
             self._last_use[queue] = event
 
     def pending(self) -> list[Any]:
-        """The events of its last use on each queue, submitted so that other queues can wait for them."""
+        """The events of the buffer's last use on each queue, submitted so that other queues can wait for them."""
         uses = dict(self._last_use)
         for queue in uses:
             queue.handle.flush()
@@ -109,7 +152,10 @@ class OpenCLBuffer:
 
 
 class BorrowedBuffer(OpenCLBuffer):
-    """Over host memory that lives as long as the Python object `handle`. A queued kernel does not hold that."""
+    """A buffer over host memory that lives only as long as the Python object `handle`.
+
+    A queued kernel does not hold that object, so the buffer waits for its kernels before it goes.
+    """
 
     def __del__(self) -> None:
         with contextlib.suppress(Error):
@@ -121,7 +167,10 @@ class SharedBuffer(BorrowedBuffer):
 
     def __init__(self, transfers: OpenCLQueue, handle: Any, start: int, data: np.ndarray) -> None:
         super().__init__(transfers, handle, data.size)
-        self.start, self.host, self.address, self.writable = start, data, data.ctypes.data, data.flags.writeable
+        self.start = start
+        self.host = data
+        self.address = data.ctypes.data
+        self.writable = data.flags.writeable
         self._data = data
 
     def read(self, offset: int, nbytes: int) -> np.ndarray:

@@ -13,11 +13,11 @@ from collections import OrderedDict, deque
 from dataclasses import replace
 from typing import Any
 
+from primlib.cl.calls import KernelCall
 from primlib.cl.driver import pocl, prelude
 from primlib.cl.driver.compiler_processes import CompilerProcesses
 from primlib.cl.driver.opencl import build_log, cl, find_devices, translate_refusal, usable_cores
-from primlib.cl.driver.program import Build, Job, KernelProgram, start_thread
-from primlib.cl.plan import Launch
+from primlib.cl.driver.program import Build, KernelProgram, start_thread
 from primlib.errors import DeviceError, Refused
 from primlib.runtime.diskcache import DiskCache
 
@@ -31,47 +31,69 @@ _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they j
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
-def build_options(launch: Launch) -> str:
+def build_options(launch: Any) -> str:  # SHIM: use KernelCall.options
     return f"-cl-std=CL1.2 -w {launch.options}"
 
 
 class Compiler:
-    """Builds for `context`, whose device is `root` or a part of it."""
+    """Builds programs for `context`, whose device is `root` or a part of it.
+
+    A program is looked for in memory, then on disk, and is otherwise compiled. Worker threads do that in the
+    background. PoCL compiles one program at a time in a process, so a long queue goes to other processes.
+    """
 
     def __init__(self, context: Any, root: Any) -> None:
-        self._context, self._disk, platform = context, DiskCache(FORMAT), root.platform
-        self._identity = platform.name, platform.version, root.name, root.version, root.driver_version
-        self._programs: OrderedDict[str, KernelProgram] = OrderedDict()  # the most recently used last
+        platform = root.platform
+        self._context = context
+        self._driver_identity = platform.name, platform.version, root.name, root.version, root.driver_version
+        self._disk = DiskCache(FORMAT)
+
+        self._lock = threading.Lock()
+        self._recent: OrderedDict[str, KernelProgram] = OrderedDict()  # the most recently used last
         self._alive: weakref.WeakValueDictionary[str, KernelProgram] = weakref.WeakValueDictionary()  # held by anything
         self._waiting: deque[KernelProgram] = deque(maxlen=MAX_PROGRAMS)
-        self._lock, self._workers = threading.Lock(), 0
-        self._is_simulated = platform.name == "Oclgrind"  # it is not thread-safe, and its reports quote the source
-        self._max_workers = 0 if self._is_simulated else min(MAX_WORKERS, usable_cores())
-        is_pocl = self._is_pocl = self._trims_prelude = platform.name == pocl.PLATFORM
-        self._in_pocl_folder = is_pocl and pocl.folder is not None
-        self._keeps_binaries = self._in_pocl_folder or not is_pocl
-        rehearses = is_pocl and self._max_workers > 1 and root in find_devices()
-        self._rehearsers = CompilerProcesses(find_devices().index(root)) if rehearses else None
 
-    def program(self, source: str, launch: Launch) -> KernelProgram:
-        """Start to build the source that `launch` rendered, unless that is done or under way."""
-        job = Job.of(launch, source, build_options(launch))
-        key = repr((self._identity, job.options, [os.environ.get(name) for name in _FORCED_OPTIONS], source))
-        if self._in_pocl_folder:
-            key += repr((max(job.items) >= pocl.WIDE, os.environ.get("POCL_WORK_GROUP_METHOD")))
+        self._is_simulated = platform.name == "Oclgrind"  # it is not thread-safe, and its reports quote the source
+        self._workers = 0
+        self._max_workers = 0 if self._is_simulated else min(MAX_WORKERS, usable_cores())
+
+        self._is_pocl = platform.name == pocl.PLATFORM
+        self._trims_prelude = self._is_pocl
+        self._in_pocl_folder = self._is_pocl and pocl.folder is not None
+        self._keeps_binaries = self._in_pocl_folder or not self._is_pocl  # otherwise PoCL's own cache has them
+        self._processes = None
+        if self._is_pocl and self._max_workers > 1 and root in find_devices():
+            self._processes = CompilerProcesses(find_devices().index(root))
+
+    def program(self, call: KernelCall) -> KernelProgram:
+        """The program for a call's source. Its build starts, unless that is done or under way."""
+        key = self._key(call)
         with self._lock:
-            if (program := self._alive.get(key)) is None:
-                program = self._alive[key] = KernelProgram(job, functools.partial(self._build, key, job))
+            program = self._alive.get(key)
+            if program is None:
+                call = call.without_launch()
+                program = KernelProgram(call, functools.partial(self._build, key, call))
+                self._alive[key] = program
                 self._schedule(program)
-            self._programs[key] = program
-            self._programs.move_to_end(key)
-            if len(self._programs) > MAX_PROGRAMS:
-                self._programs.popitem(last=False)
+            self._recent[key] = program
+            self._recent.move_to_end(key)
+            if len(self._recent) > MAX_PROGRAMS:
+                self._recent.popitem(last=False)
             return program
 
+    def _key(self, call: KernelCall) -> str:
+        """Everything that the binary depends on."""
+        forced_options = [os.environ.get(name) for name in _FORCED_OPTIONS]
+        key = repr((self._driver_identity, call.options, forced_options, call.source))
+        if self._in_pocl_folder:
+            is_wide = max(call.global_size) >= pocl.WIDE
+            key += repr((is_wide, os.environ.get("POCL_WORK_GROUP_METHOD")))
+        return key
+
     def _schedule(self, program: KernelProgram) -> None:
-        if self._workers < self._max_workers:
-            self._workers += start_thread(self._work)
+        """Queue a program for the workers. If there can be none, it is built when it is first needed."""
+        if self._workers < self._max_workers and start_thread(self._work):
+            self._workers += 1
         if self._workers:
             self._waiting.append(program)
 
@@ -86,61 +108,82 @@ class Compiler:
             if self._waiting and threading.main_thread().is_alive():
                 return self._waiting.popleft()
             self._workers -= 1
-            if self._rehearsers and not self._workers:
-                self._rehearsers.stop()
+            if self._processes and not self._workers:
+                self._processes.stop()
             return None
 
-    def _build(self, key: str, job: Job) -> Build:
-        if len(job.source) > MAX_SOURCE:
-            raise Refused(f"the source of {job.name} has {len(job.source)} characters; the limit is {MAX_SOURCE}")
+    def _build(self, key: str, call: KernelCall) -> Build:
+        if len(call.source) > MAX_SOURCE:
+            raise Refused(f"the source of {call.name} has {len(call.source)} characters; the limit is {MAX_SOURCE}")
         if self._is_pocl:
             pocl.check_room()
-        if self._is_simulated or prelude.INCLUDE.search(job.source):  # the key cannot tell that a header has changed
-            return Build(self._compile(job))
-        start, entry = time.perf_counter(), self._disk.load(key)
-        if entry and (handle := self._load(key, job, entry)):
-            return Build(handle)
-        if entry == b"":
-            return Build(self._compile(job))
-        if (binary := self._rehearse(job)) and (handle := self._load(key, job, binary)):
-            self._disk.store(key, binary)
-            return Build(handle, (time.perf_counter() - start) * 1e3)
-        handle = self._compile(job)
-        return Build(handle, (time.perf_counter() - start) * 1e3, functools.partial(self._store, key, job, handle))
+        includes_header = prelude.INCLUDE.search(call.source)  # the key cannot tell that a header has changed
+        if self._is_simulated or includes_header:
+            return Build(self._compile(call))
 
-    def _store(self, key: str, job: Job, handle: Any) -> None:
+        start = time.perf_counter()
+        entry = self._disk.load(key)
+        if entry == b"":  # PoCL's own cache has the code, so this is quick
+            return Build(self._compile(call))
+        handle = self._load(key, call, entry)
+        if handle is not None:
+            return Build(handle)
+
+        binary = self._compile_in_another_process(call)
+        handle = self._load(key, call, binary)
+        if handle is not None:
+            self._disk.store(key, binary)
+            return Build(handle, _ms_since(start))
+
+        handle = self._compile(call)
+        return Build(handle, _ms_since(start), functools.partial(self._store, key, call, handle))
+
+    def _store(self, key: str, call: KernelCall, handle: Any) -> None:
         if self._in_pocl_folder:
-            pocl.skip_generic_code(job.name)
+            pocl.skip_generic_code(call.name)
         self._disk.store(key, handle.binaries[0] if self._keeps_binaries else b"")
 
-    def _load(self, key: str, job: Job, binary: bytes) -> Any:
-        """None if the driver rejects it."""
-        binary = pocl.renamed(binary, f"{id(self)} {key}") if self._in_pocl_folder else binary
-        with contextlib.suppress(cl.Error):
-            return cl.Program(self._context, self._context.devices, [binary]).build(job.options)
+    def _load(self, key: str, call: KernelCall, binary: bytes | None) -> Any:
+        """The program made from a binary, or None if there is no binary or the driver rejects it."""
+        if not binary:
+            return None
+        if self._in_pocl_folder:
+            binary = pocl.renamed(binary, f"{id(self)} {key}")
+        try:
+            return cl.Program(self._context, self._context.devices, [binary]).build(call.options)
+        except cl.Error:
+            return None
 
-    def _rehearse(self, job: Job) -> bytes:
-        if self._rehearsers and (self._rehearsers.running or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES):
-            return self._rehearsers.run(self._trimmed(job) or job)
+    def _compile_in_another_process(self, call: KernelCall) -> bytes:
+        """The binary. It is empty if too few programs wait to be worth a process, or if the process gave none."""
+        if self._processes and (self._processes.running or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES):
+            return self._processes.compile(self._with_short_prelude(call) or call)
         return b""
 
-    def _trimmed(self, job: Job) -> Job | None:
-        source = self._trims_prelude and prelude.with_prelude(job.source)
-        return replace(job, source=source, options=f"{job.options} {prelude.OPTION}") if source else None
+    def _with_short_prelude(self, call: KernelCall) -> KernelCall | None:
+        source = prelude.with_prelude(call.source) if self._trims_prelude else None
+        if source is None:
+            return None
+        return replace(call, source=source, options=f"{call.options} {prelude.OPTION}")
 
-    def _compile(self, job: Job) -> Any:
-        if trimmed := self._trimmed(job):
-            with contextlib.suppress(DeviceError):  # an error that counts comes from the source as it was written
-                return self._compile_as_is(trimmed)
-        handle = self._compile_as_is(job)
-        if trimmed:
-            self._trims_prelude = False  # so it was the prelude's fault
+    def _compile(self, call: KernelCall) -> Any:
+        trimmed = self._with_short_prelude(call)
+        if trimmed is None:
+            return self._compile_as_is(call)
+        with contextlib.suppress(DeviceError):  # an error that counts comes from the source as it was written
+            return self._compile_as_is(trimmed)
+        handle = self._compile_as_is(call)
+        self._trims_prelude = False  # the source is sound, so the short prelude was at fault
         return handle
 
-    def _compile_as_is(self, job: Job) -> Any:
-        handle = cl.Program(self._context, job.source)
+    def _compile_as_is(self, call: KernelCall) -> Any:
+        handle = cl.Program(self._context, call.source)
         try:
-            return handle.build(job.options)
+            return handle.build(call.options)
         except cl.Error as error:
             log = build_log(handle, self._context)
-            raise translate_refusal(error, f"building {job.name}", job.source, log) from None
+            raise translate_refusal(error, f"building {call.name}", call.source, log) from None
+
+
+def _ms_since(start: float) -> float:
+    return (time.perf_counter() - start) * 1e3

@@ -1,8 +1,8 @@
 """Compiling for PoCL in other processes.
 
 PoCL compiles one program at a time in a process, whatever the threads and contexts, and generates a kernel's code only
-at its first launch. So a rehearser builds a program, launches a corner of its grid on zeros, and hands back the binary.
-Where PoCL keeps its own cache, the code is found there instead. A rehearsal that fails costs only time.
+at its first launch. So a child process builds a program, launches a corner of its grid on zeros, and hands back the
+binary. Where PoCL keeps its own cache, the code is found there instead. A child that fails costs only time.
 """
 
 from __future__ import annotations
@@ -17,16 +17,16 @@ from typing import Any
 
 import numpy as np
 
+from primlib.cl.calls import KernelCall
 from primlib.cl.driver import pocl
 from primlib.cl.driver.opencl import cl, find_devices
-from primlib.cl.driver.program import Job
 
 MAX_BYTES = 256 * 2**20  # larger problems are not worth their memory in every process
 _MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class CompilerProcesses:
-    """Processes that start on demand, one for each thread that is in `run` at a time."""
+    """Processes that start on demand, one for each thread that is in `compile` at a time."""
 
     def __init__(self, device_index: int) -> None:
         self._command = [sys.executable, "-c", _MAIN, str(device_index), *map(str, sys.path)]
@@ -34,27 +34,35 @@ class CompilerProcesses:
         self._lock = threading.Lock()
         self.running = False
 
-    def run(self, job: Job) -> bytes:
-        """The binary; empty if there is none."""
-        if sum(job.sizes) > MAX_BYTES:
+    def compile(self, call: KernelCall) -> bytes:
+        """The binary of the call's program, or no bytes if a child could not give one."""
+        if sum(call.tensor_bytes) > MAX_BYTES:
             return b""
+        try:
+            return self._ask(self._take_process(), call)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return b""
+
+    def _take_process(self) -> subprocess.Popen[bytes]:
+        with self._lock:
+            self.running = True
+            return self._idle.pop() if self._idle else self._start()
+
+    def _ask(self, process: subprocess.Popen[bytes], call: KernelCall) -> bytes:
+        """Send the call and read the answer. The process is kept for the next call only if it answered."""
+        assert process.stdin and process.stdout
         binary = None
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        try:
+            pickle.dump(call, process.stdin)
+            process.stdin.flush()
+            binary = pickle.load(process.stdout)
+        finally:
             with self._lock:
-                self.running = True
-                process = self._idle.pop() if self._idle else self._start()
-            assert process.stdin and process.stdout
-            try:
-                pickle.dump(job, process.stdin)
-                process.stdin.flush()
-                binary = pickle.load(process.stdout)
-            finally:
-                with self._lock:
-                    if binary is not None and self.running:
-                        self._idle.append(process)
-                    else:
-                        _end(process)
-        return binary or b""
+                if binary is not None and self.running:
+                    self._idle.append(process)
+                else:
+                    _end(process)
+        return binary
 
     def stop(self) -> None:
         with self._lock:
@@ -64,9 +72,12 @@ class CompilerProcesses:
 
     def _start(self) -> subprocess.Popen[bytes]:
         settings = {"POCL_AFFINITY": "0", "OPENBLAS_NUM_THREADS": "1", "POCL_KERNEL_CACHE": "0" if pocl.folder else "1"}
-        pipe = subprocess.PIPE
         return subprocess.Popen(
-            self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | settings
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | settings,
         )
 
 
@@ -78,27 +89,42 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def serve(device_index: int) -> None:
+    """A child's main loop: read a pickled call from standard input, and write its pickled binary."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a kernel may print
     queue = cl.CommandQueue(cl.Context([find_devices()[device_index]]))
     with contextlib.suppress(EOFError):
         while True:
-            job, binary = pickle.load(sys.stdin.buffer), b""
-            with contextlib.suppress(cl.Error):
-                binary = _perform(job, queue)
+            call = pickle.load(sys.stdin.buffer)
+            try:
+                binary = _build_and_launch(call, queue)
+            except cl.Error:
+                binary = b""
             pickle.dump(binary, answers)
             answers.flush()
 
 
-def _perform(job: Job, queue: Any) -> bytes:
-    program = cl.Program(queue.context, job.source).build(job.options)
+def _build_and_launch(call: KernelCall, queue: Any) -> bytes:
+    program = cl.Program(queue.context, call.source).build(call.options)
     arguments = []
-    for size in job.sizes:
-        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(1, size))
+    for nbytes in call.tensor_bytes:
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(1, nbytes))
         cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, buffer.size)
         arguments += [buffer, np.uint64(0)]
-    cl.Kernel(program, job.name)(queue, job.items, job.group, *arguments, *job.scalars).wait()
+    arguments += list(np.array(call.scalars, call.scalar_type))
+    cl.Kernel(program, call.name)(queue, _corner(call), call.local_size, *arguments).wait()
     if not pocl.folder:
         return b""
-    pocl.skip_generic_code(job.name)
+    pocl.skip_generic_code(call.name)
     return program.binaries[0]
+
+
+def _corner(call: KernelCall) -> tuple[int, ...]:
+    """The smallest global size for which PoCL generates the same code as for the call's.
+
+    That is one work-group along each axis, or just enough of them to be wide where the call is.
+    """
+    sizes = []
+    for items, group in zip(call.global_size, call.local_size):
+        sizes.append(group if items < pocl.WIDE else pocl.WIDE + -pocl.WIDE % group)
+    return tuple(sizes)

@@ -3,121 +3,160 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from primlib.cl.codegen.render import kernel_name, render
-from primlib.cl.driver.buffer import OpenCLQueue, elapsed_ms
+import numpy as np
+
+from primlib.cl.calls import KernelCall
+from primlib.cl.codegen.render import render  # noqa: F401  # SHIM: patch primlib.cl.calls.render
+from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, elapsed_ms
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
-from primlib.cl.plan import ALIGNMENT
-from primlib.cl.steps import Step
 from primlib.errors import Refused
-from primlib.runtime.backend import RefusedMidway
+from primlib.runtime.backend import RefusedMidway, Regions, Timer
+from primlib.runtime.plan import ALIGNMENT
 from primlib.runtime.profiling import KernelInfo
 
 
 class Kernel:
-    """One launch of a program."""
+    """One kernel call with its compiled program, which other calls with the same source share."""
 
-    def __init__(self, step: Step, compiler: Compiler) -> None:
-        launch = step.launch
-        self.launch, self.name, self.source = launch, kernel_name(launch), render(launch, step.aligned)
-        self._step, self._compiler, self._program = step, compiler, compiler.program(self.source, launch)
-        self._items, self._scalars = step.global_size, tuple(launch.scalars.values())
+    def __init__(self, call: KernelCall, compiler: Compiler, is_second_build: bool = False) -> None:
+        self.call = call
+        self.is_second_build = is_second_build  # for unaligned views, where the plan's own assumes aligned ones
+        self.program = compiler.program(call)
+        self.has_run = False
+        self._compiler = compiler
         self._compile_ms: float | None = None
         self._unaligned: Kernel | None = None
 
+    launch = property(lambda self: self.call.launch)  # SHIM: use call.launch
+    source = property(lambda self: self.call.source)  # SHIM: use Primitive.executable.sources, or pd.sources
+
     def prepare(self) -> None:
         """Wait for the build."""
-        self._compile_ms = self._program.prepare() or self._compile_ms
+        self._compile_ms = self.program.prepare() or self._compile_ms
 
     def info(self) -> KernelInfo:
         self.prepare()
-        program = self._program
-        return KernelInfo(self.name, self._items, self.launch.group, *program.memory, self._compile_ms, program.log)
+        call, program = self.call, self.program
+        return KernelInfo(call.name, call.global_size, call.local_size, *program.memory, self._compile_ms, program.log)
 
-    def enqueue(self, queue: OpenCLQueue, memories: Mapping[str, Any]) -> None:
-        kernel, arguments, buffers = self._arguments(memories)
-        event = kernel._program.launch(queue.handle, self._items, arguments)
-        if queue.timers is not None:
-            queue.timers.append((self.name, keep_in_forks(functools.partial(elapsed_ms, event))))
+    def enqueue(self, queue: OpenCLQueue, memories: Regions, timers: list[Timer] | None) -> None:
+        arguments, buffers, fits = self.arguments(memories)
+        kernel = self if fits else self._build_unaligned()
+        event = kernel.program.launch(queue.handle, self.call.global_size, arguments)
+        kernel.has_run = True
+        if timers is not None:
+            timers.append(Timer(self.call.name, keep_in_forks(functools.partial(elapsed_ms, event))))
         for buffer in buffers:
             buffer.record(queue, event)
 
-    def bound(self, memories: Mapping[str, Any]) -> tuple[Any, ...]:
-        """A kernel object of its own with the arguments set, and the sizes to launch it with."""
-        kernel, arguments, _ = self._arguments(memories)
-        handle = kernel._program.own_kernel()
-        handle.set_args(*arguments)
-        return handle, self._items, self.launch.group
-
-    def _arguments(self, memories: Mapping[str, Any]) -> tuple[Kernel, list[Any], list[Any]]:
-        """The kernel that suits these memories, its arguments, and their buffers."""
+    def arguments(self, memories: Regions) -> tuple[list[Any], list[OpenCLBuffer], bool]:
+        """The kernel's arguments, the buffers among them, and whether they are as aligned as its source assumes."""
         arguments: list[Any] = []
-        buffers, offsets = [], 0
-        for name, start in self._step.places:
+        buffers = []
+        offset_bits = 0  # the low bits are zero only if they are in every offset
+        for name, start in self.call.locations:
             memory = memories[name]
-            buffer = memory._buffer
-            offset = buffer.start + memory._offset + start
+            buffer = memory.buffer
+            offset = buffer.start + memory.offset + start
             arguments += (buffer.handle, offset)
             buffers.append(buffer)
-            offsets |= offset
-        arguments += self._scalars
-        return self._for_unaligned() if offsets % ALIGNMENT and self._step.aligned else self, arguments, buffers
+            offset_bits |= offset
+        arguments += self.call.scalars
+        return arguments, buffers, not self.call.aligned or offset_bits % ALIGNMENT == 0
 
-    def _for_unaligned(self) -> Kernel:
-        """GPU kernels assume aligned tensors. A view that is not gets a second build, when one is first passed."""
+    def variant(self, fits: bool) -> Kernel | None:
+        """The build that takes arguments which do or do not fit this one's alignment, if it exists."""
+        return self if fits else self._unaligned
+
+    def _build_unaligned(self) -> Kernel:
+        """The second build of a GPU kernel, for views that are not aligned. It is made when one is first passed."""
         if self._unaligned is None:
-            kernel = Kernel(replace(self._step, aligned=False), self._compiler)
+            kernel = Kernel(self.call.for_unaligned_tensors(), self._compiler, is_second_build=True)
             kernel.prepare()
             self._unaligned = kernel
         return self._unaligned
 
 
 class OpenCLExecutable:
-    def __init__(self, steps: Iterable[Step], compiler: Compiler) -> None:
-        self._kernels = [Kernel(step, compiler) for step in steps]
-        self._prepared = False
+    """A plan's kernels. They start to compile at once, in the background."""
+
+    def __init__(self, calls: Iterable[KernelCall], compiler: Compiler) -> None:
+        self._kernels = [Kernel(call, compiler) for call in calls]
+        self._is_prepared = False
 
     @property
-    def source(self) -> str:
-        return "\n".join(kernel.source for kernel in self._kernels)
+    def sources(self) -> tuple[str, ...]:
+        return tuple(kernel.call.source for kernel in self._kernels)
 
     @property
     def kernels(self) -> tuple[KernelInfo, ...]:
         check_process()
         return tuple(kernel.info() for kernel in self._kernels)
 
-    def run(self, queue: OpenCLQueue, memories: Mapping[str, Any]) -> None:
+    def run(self, queue: OpenCLQueue, memories: Regions, timers: list[Timer] | None = None) -> None:
         check_process()
-        if not self._prepared:  # nothing runs until everything has been built
+        if not self._is_prepared:  # nothing runs until everything has been built
             for kernel in self._kernels:
                 kernel.prepare()
-            self._prepared = True
+            self._is_prepared = True
         for position, kernel in enumerate(self._kernels):
             try:
-                kernel.enqueue(queue, memories)
+                kernel.enqueue(queue, memories, timers)
             except Refused as refusal:
-                ran = (tensor for earlier in self._kernels[:position] for tensor in earlier.launch.tensors)
-                if any(tensor.writes and tensor.scratch is None for tensor in ran):
-                    midway = RefusedMidway(*refusal.args)
-                    vars(midway).update(vars(refusal))
-                    raise midway from None
-                raise
+                if not any(earlier.call.writes_output for earlier in self._kernels[:position]):
+                    raise
+                midway = RefusedMidway(*refusal.args)
+                vars(midway).update(vars(refusal))  # its code, source and log
+                raise midway from None
 
-    def bound(self, queue: OpenCLQueue, memories: Mapping[str, Any]) -> Callable[[], None]:
-        """See `Primitive._bound`."""
+    def bind(self, memories: Regions) -> BoundKernels | None:
+        """Bind the kernels, if the driver has accepted a launch of each and its binary has gone to the cache."""
         check_process()
-        launches = [kernel.bound(memories) for kernel in self._kernels]
+        variants = []
+        for kernel in self._kernels:
+            _, _, fits = kernel.arguments(memories)
+            variant = kernel.variant(fits)
+            if variant is None or not variant.has_run or not variant.program.try_store():
+                return None
+            variants.append(variant)
+        return BoundKernels(variants, memories)
 
-        def run() -> None:
-            check_process()
+
+class BoundKernels:
+    """Kernel objects that nobody else launches, so that their arguments stay set. `OpenCLQueue.replay` runs them."""
+
+    def __init__(self, kernels: list[Kernel], memories: Regions) -> None:
+        self._kernels = kernels
+        self.launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []  # the arguments of an enqueue
+        for kernel in kernels:
+            handle = kernel.program.new_kernel()
+            arguments, _, _ = kernel.arguments(memories)
             try:
-                for launch in launches:
-                    cl.enqueue_nd_range_kernel(queue.handle, *launch)
+                handle.set_args(*arguments)
             except cl.Error as error:
-                raise translate(error, f"launching {launch[0].function_name}") from None
+                raise translate(error, f"binding {kernel.call.name}") from None
+            self.launches.append((handle, kernel.call.global_size, kernel.call.local_size))
+        self.buffers = {memory.buffer for memory in memories.values()}
+        keep_in_forks(self)
 
-        return keep_in_forks(run)
+    def rebind(self, memories: Regions, changed: Collection[str]) -> bool:
+        """The result is False where the new memories' alignment may call for the other build of a kernel."""
+        check_process()
+        if any(kernel.is_second_build for kernel in self._kernels):
+            return False
+        for kernel, (handle, _, _) in zip(self._kernels, self.launches):
+            for position, (name, start) in enumerate(kernel.call.locations):
+                if name not in changed:
+                    continue
+                memory = memories[name]
+                offset = memory.buffer.start + memory.offset + start
+                if kernel.call.aligned and offset % ALIGNMENT:
+                    return False
+                handle.set_arg(2 * position, memory.buffer.handle)
+                handle.set_arg(2 * position + 1, np.uint64(offset))
+        self.buffers = {memory.buffer for memory in memories.values()}
+        return True

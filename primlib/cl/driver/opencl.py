@@ -43,6 +43,7 @@ forked = False  # whether this process is a fork of one that had loaded the driv
 
 
 def _note_fork() -> None:
+    """In a forked child: stop all use of the drivers, and keep their objects from being released."""
     global forked
     forked = _loaded
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_owners)))  # a reference that not even the exit drops
@@ -53,19 +54,22 @@ if hasattr(os, "register_at_fork"):
 
 
 def check_process() -> None:
-    """A driver's threads do not survive a fork, so any call that needs them would hang."""
+    """Raise in a forked child. A driver's threads do not survive a fork, so any call that needs them would hang."""
     if forked:
         raise DeviceError('this process was forked after its parent loaded OpenCL; start workers with "spawn"')
 
 
 def keep_in_forks(owner: T) -> T:
-    """For what holds a driver's objects. A forked child never releases them, as that too could hang."""
+    """Mark something that holds a driver's objects. A forked child never releases them, as that too could hang."""
     _owners.add(owner)
     return owner
 
 
 def find_devices(threads: int | None = None) -> tuple[Any, ...]:
-    """GPUs first, then CPUs. The first call loads the drivers, for a process that will compute on `threads` threads."""
+    """The usable devices, GPUs first and then CPUs.
+
+    The first call loads the drivers, and sets them up for a process that will compute on `threads` threads.
+    """
     global _devices, _loaded
     check_process()
     with _loading:
@@ -81,11 +85,13 @@ def _list_devices() -> Iterator[Any]:
     with contextlib.suppress(cl.Error):  # no platform at all is an error to the loader
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
-                for device in platform.get_devices():
-                    computes = device.type & (cl.device_type.GPU | cl.device_type.CPU)
-                    is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
-                    if computes and device.available and device.compiler_available and not is_old:
-                        yield device
+                yield from filter(_is_usable, platform.get_devices())
+
+
+def _is_usable(device: Any) -> bool:
+    computes = device.type & (cl.device_type.GPU | cl.device_type.CPU)
+    is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+    return bool(computes and device.available and device.compiler_available and not is_old)
 
 
 def driver_settings(threads: int | None) -> dict[str, str]:
@@ -97,7 +103,8 @@ def driver_settings(threads: int | None) -> dict[str, str]:
         settings["OCL_ICD_FILENAMES"] = os.pathsep.join([*VENDOR_LIBRARIES, *local, str(prefix / "lib/libintelocl.so")])
     # PoCL pins its thread i to core i, which is faster only for a process that has the whole machine.
     has_siblings = any(os.environ.get(name, "1") != "1" for name in _RANK_COUNTS)
-    if min(usable_cores(), threads or usable_cores()) == os.cpu_count() and not has_siblings:
+    uses_every_core = min(usable_cores(), threads or usable_cores()) == os.cpu_count()
+    if uses_every_core and not has_siblings:
         settings["POCL_AFFINITY"] = os.environ.get("POCL_AFFINITY", "1")
     return settings
 
@@ -120,11 +127,12 @@ def _variables(settings: dict[str, str]) -> Iterator[None]:
 
 
 def describe(device: Any) -> Device:
+    """The facts that planners need about one of pyopencl's devices."""
     is_cpu = not device.type & cl.device_type.GPU
     lanes = device.native_vector_width_float if is_cpu else 1
-    registers = 16 if lanes < 16 and machine().lower() in ("x86_64", "amd64") else 32  # SSE and AVX2; AVX-512 and NEON
-    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
-    capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if is_nvidia else 0
+    capability = 0
+    if "cl_nv_device_attribute_query" in device.extensions:
+        capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
     return Device(
         name=device.name.strip(),
         vendor="unknown" if is_cpu else _VENDORS.get(device.vendor_id, "unknown"),
@@ -136,12 +144,18 @@ def describe(device: Any) -> Device:
         max_allocation=device.max_mem_alloc_size,
         cache=device.global_mem_cache_size,
         lanes=lanes,
-        vector_registers=registers if is_cpu else 0,
+        vector_registers=_vector_registers(lanes) if is_cpu else 0,
         compute_capability=capability,
         driver=f"{device.platform.name} {device.driver_version}",
         has_f64="cl_khr_fp64" in device.extensions.split(),
         max_parameters=device.max_parameter_size,
     )
+
+
+def _vector_registers(lanes: int) -> int:
+    """How many vector registers this CPU has: 16 with SSE and AVX2, and 32 with AVX-512 and NEON."""
+    is_x86 = machine().lower() in ("x86_64", "amd64")
+    return 16 if is_x86 and lanes < 16 else 32
 
 
 def translate(error: Any, doing: str) -> Error:
@@ -153,10 +167,12 @@ def translate(error: Any, doing: str) -> Error:
 def translate_refusal(error: Any, doing: str, source: str = "", build_log: str = "") -> Error:
     """As `translate`, for a build or a launch. Only there does a lack of resources mean that a kernel is too big."""
     status = cl.status_code
-    refused = error.code in (status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE, status.INVALID_WORK_ITEM_SIZE)
-    result = _with_code(Refused, error, doing) if refused or _TOO_BIG.search(str(error)) else translate(error, doing)
+    refusals = status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE, status.INVALID_WORK_ITEM_SIZE
+    is_too_big = error.code in refusals or _TOO_BIG.search(str(error))
+    result = _with_code(Refused, error, doing) if is_too_big else translate(error, doing)
     if isinstance(result, DeviceError):
-        result.source, result.build_log = source, build_log
+        result.source = source
+        result.build_log = build_log
     return result
 
 

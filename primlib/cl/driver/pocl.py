@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from primlib.errors import DeviceError
-from primlib.runtime.diskcache import cache_root
+from primlib.runtime import settings
 
 PLATFORM = "Portable Computing Language"
 WIDE = 65535  # work-items along one axis from which PoCL generates different code
@@ -30,32 +30,38 @@ _PREFIX = "primlib-pocl-"
 _BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
 _GENERIC = "0-0-0"  # the folder of a kernel's code for any launch
 
-folder: Path | None = None  # unless PoCL is absent, had started before, or was told by the user to keep its cache
-_builds, _linking = itertools.count(), threading.Lock()
+# Where PoCL compiles. It is None if PoCL is absent, had started before, or was told by the user to keep its cache.
+folder: Path | None = None
+_builds = itertools.count()
+_linking = threading.Lock()
 
 
 @contextlib.contextmanager
 def offering_folder() -> Iterator[dict[str, str]]:
-    """Around the start of the drivers. It gives the variables that make PoCL take the folder."""
+    """Give the variables that make PoCL take a temporary folder. The drivers must start inside the `with` block."""
     global folder
     keeps_cache = os.environ.get("POCL_CACHE_DIR") or os.environ.get("POCL_KERNEL_CACHE") == "1"
     top = None if keeps_cache or os.name != "posix" else _temporary_folder()
-    yield {"POCL_CACHE_DIR": str(top / "programs"), "POCL_KERNEL_CACHE": "0"} if top else {}
-    if top and (top / "programs").exists():
+    if top is None:
+        yield {}
+        return
+    yield {"POCL_CACHE_DIR": str(top / "programs"), "POCL_KERNEL_CACHE": "0"}
+    if (top / "programs").exists():  # PoCL creates it as it starts
         folder = top / "programs"
         weakref.finalize(tempfile, _remove, top, os.getpid())  # at the exit; unlike `atexit`, after the queues drain
-    elif top:
+    else:
         _remove(top, os.getpid())
 
 
 def _temporary_folder() -> Path | None:
-    """Locked for as long as the process lives."""
+    """A new folder on a disk that may hold code, with room if one has any. It is locked until the process ends."""
     import fcntl
 
-    parents = [cache_root(), Path("/dev/shm")]
+    parents = [settings.cache_folder(), Path("/dev/shm")]
     with contextlib.suppress(OSError):
         parents.insert(0, Path(tempfile.gettempdir()))
-    for parent in sorted(parents, key=lambda parent: _free_bytes(parent) < ROOM):
+    roomy_first = sorted(parents, key=lambda parent: _free_bytes(parent) < ROOM)
+    for parent in roomy_first:
         with contextlib.suppress(OSError):
             parent.mkdir(parents=True, exist_ok=True)
             if not os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
@@ -67,31 +73,35 @@ def _temporary_folder() -> Path | None:
 
 
 def remove_abandoned(parent: Path) -> None:
-    """The folders of processes that were killed. One without `programs` may be about to be locked."""
+    """Remove the folders of processes that were killed. One without `programs` stays: it may be about to be locked."""
     import fcntl
 
     for programs in parent.glob(f"{_PREFIX}*/programs"):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(os.close, descriptor := os.open(programs.parent, os.O_RDONLY))
+            descriptor = os.open(programs.parent, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(programs.parent)
 
 
 def _remove(top: Path, owner: int) -> None:
+    """Remove the folder, unless this process is only a fork of its `owner`."""
     if os.getpid() == owner:
         shutil.rmtree(top, ignore_errors=True)
 
 
 def _free_bytes(path: Path) -> int:
-    """On the disk that has this path, or would have it."""
+    """The free bytes on the disk that has this path, or would have it."""
     nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
     return shutil.disk_usage(nearest).free
 
 
 def check_room() -> None:
-    """Before a build. PoCL aborts if it cannot write a kernel's code or map it, and 3.1 never unmaps any."""
-    if folder and (free := _free_bytes(folder)) < ROOM:
+    """Refuse a build that would abort the process, as PoCL does if it cannot write a kernel's code or map it."""
+    free = _free_bytes(folder) if folder else ROOM
+    if free < ROOM:
         raise DeviceError(f"PoCL compiles in {folder}, which has {free} bytes free; it needs {ROOM}, or another TMPDIR")
+    # PoCL 3.1 never unmaps a kernel. Counting the mappings is slow, so it starts only after many builds.
     with contextlib.suppress(OSError):
         limit = int(MAP_LIMIT.read_text())
         if next(_builds) >= limit // 8 and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.9 * limit:
@@ -99,9 +109,9 @@ def check_room() -> None:
 
 
 def skip_generic_code(kernel: str) -> None:
-    """Before asking for the binary of a kernel that has run.
+    """Save PoCL a compile, before it is asked for the binary of a kernel that has run.
 
-    PoCL would compile it a second time, for launches of any size. None will come: the source fixes the size of a group,
+    PoCL would compile it again, for launches of any size. None will come: the source fixes the size of a group,
     and the cache's key says whether the grid is `WIDE`. So the code that has run is put in that place too.
     """
     assert folder
@@ -116,6 +126,9 @@ def skip_generic_code(kernel: str) -> None:
 
 
 def renamed(binary: bytes, identity: str) -> bytes:
-    """With its folder named after `identity`. PoCL tells programs apart by that name, which was random and short."""
+    """The binary, with its folder named after `identity`.
+
+    PoCL tells programs apart by that name. The one that it chose is random and short, so two could clash.
+    """
     name = "_" + hashlib.sha256(identity.encode()).hexdigest()[:15]
     return re.sub(_BUILT.encode() + rb"\w{6}", name.encode(), binary, count=1)

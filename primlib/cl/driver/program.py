@@ -11,129 +11,122 @@ from typing import Any
 
 import numpy as np
 
-from primlib.cl.codegen.render import kernel_name
+from primlib.cl.calls import KernelCall
+from primlib.cl.driver.buffer import is_complete
 from primlib.cl.driver.opencl import build_log, cl, keep_in_forks, translate_refusal
-from primlib.cl.driver.pocl import WIDE
-from primlib.cl.plan import Launch
 from primlib.errors import Refused
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a build needs, and a trial launch in another process."""
-
-    source: str
-    options: str
-    name: str
-    sizes: tuple[int, ...]  # each tensor's bytes
-    scalars: tuple[Any, ...]
-    items: tuple[int, ...]  # one group along each axis, or enough to be wide where the grid is
-    group: tuple[int, ...]
-
-    @classmethod
-    def of(cls, launch: Launch, source: str, options: str) -> Job:
-        index = np.uint32 if launch.index_type == "uint" else np.uint64
-        sizes = tuple(tensor.desc.nbytes for tensor in launch.tensors)
-        scalars = tuple(map(index, launch.scalars.values()))
-        axes = zip(launch.grid, launch.group)
-        items = tuple(size if groups * size < WIDE else WIDE + -WIDE % size for groups, size in axes)
-        return cls(source, options, kernel_name(launch), sizes, scalars, items, launch.group)
 
 
 @dataclass
 class Build:
+    """A program as the driver has built it."""
+
     handle: Any
     compile_ms: float | None = None  # None if it came from a cache
-    store: Callable[[], None] | None = None  # puts it in the disk cache, unless it is there
+    store: Callable[[], None] | None = None  # puts it in the disk cache; None once it is there
 
 
 class KernelProgram:
-    """The first thread to need the build runs it: a worker, or the caller if no worker has got to it yet.
+    """The program of all kernel calls that have one source. `call` is the first of them.
+
+    The first thread to need the build runs it: a worker, or the caller if no worker has got to it yet.
 
     Every primitive with this source launches the same kernel object. Setting its arguments and enqueueing it are two
     calls, which the lock keeps together.
+
+    A new build is stored in the disk cache only after it has run, and while it is not running. PoCL generates a
+    kernel's code at its first launch, and version 3.1 may abort if it is asked for the binary during one.
     """
 
-    def __init__(self, job: Job, build: Callable[[], Build]) -> None:
-        self._job, self._make, self._lock = job, build, threading.RLock()
+    def __init__(self, call: KernelCall, build: Callable[[], Build]) -> None:
+        self._call = call
+        self._make_build = build
+        self._lock = threading.RLock()
         self._build: Build | None = None
         self._kernel: Any = None
         self._launches: dict[Any, Any] = {}  # until the build is stored: the last event on each queue
         keep_in_forks(self)
 
     def built(self) -> Build:
+        """Build the program, or wait for the thread that is doing so."""
         with self._lock:
             if self._build is None:
-                self._build = self._make()
+                self._build = self._make_build()
             return self._build
 
     def prepare(self) -> float | None:
-        """Make it ready to launch. The first caller learns how long it took to compile; for the rest it was cached."""
+        """Make the program ready to launch. Only the first caller is told the milliseconds that its compile took."""
         with self._lock:
             if self._kernel is not None:
                 return None
-            self._kernel = self._new_kernel()
+            self._kernel = self.new_kernel()
             return self.built().compile_ms
 
-    def own_kernel(self) -> Any:
-        """A kernel object for a caller that launches it without `launch`, and so must not run into `_store`."""
-        with self._lock:
-            self._store()
-        return self._new_kernel()
-
-    def _new_kernel(self) -> Any:
-        job = self._job
+    def new_kernel(self) -> Any:
+        """A new kernel object. Whoever launches it without `launch` must first have seen `try_store` succeed."""
+        call = self._call
+        tensor_types = [None, np.uint64] * len(call.locations)  # a buffer and its offset
+        scalar_types = [np.dtype(call.scalar_type).type] * len(call.scalars)
         try:
-            kernel = cl.Kernel(self.built().handle, job.name)
-            kernel.set_scalar_arg_dtypes([None, np.uint64] * len(job.sizes) + [type(each) for each in job.scalars])
-            needed, device = _memory(kernel)[0], kernel.context.devices[0]
+            kernel = cl.Kernel(self.built().handle, call.name)
+            kernel.set_scalar_arg_dtypes(tensor_types + scalar_types)
+            self._check_local_memory(kernel)
         except cl.Error as error:
-            raise translate_refusal(error, f"creating {job.name}", job.source, self.log) from None
+            raise translate_refusal(error, f"creating {call.name}", call.source, self.log) from None
         finally:
             _forget_generated_python()
-        # A GPU's driver refuses too much local memory by itself; PoCL aborts. The group size is left to the launch:
-        # NVIDIA reports a limit of 256 for kernels that run with more.
-        if needed > device.local_mem_size and not device.type & cl.device_type.GPU:
-            refusal = Refused(
-                f"{job.name} needs {needed} bytes of local memory; the device has {device.local_mem_size}"
-            )
-            refusal.source = job.source
-            raise refusal
         return kernel
 
-    def launch(self, queue: Any, items: tuple[int, ...], arguments: Sequence[Any]) -> Any:
-        """After `prepare`. It gives the launch's event."""
+    def _check_local_memory(self, kernel: Any) -> None:
+        """Refuse a kernel with too much local memory. A GPU's driver does so by itself, but PoCL aborts.
+
+        The group size is left to the launch: NVIDIA reports a limit of 256 for kernels that run with more.
+        """
+        needed, _ = _memory(kernel)
+        device = kernel.context.devices[0]
+        if needed > device.local_mem_size and not device.type & cl.device_type.GPU:
+            refusal = Refused(
+                f"{self._call.name} needs {needed} bytes of local memory; the device has {device.local_mem_size}"
+            )
+            refusal.source = self._call.source
+            raise refusal
+
+    def launch(self, queue: Any, global_size: tuple[int, ...], arguments: Sequence[Any]) -> Any:
+        """Enqueue the prepared kernel, and return the launch's event."""
         with self._lock:
             try:
-                event = self._kernel(queue, items, self._job.group, *arguments)
+                event = self._kernel(queue, global_size, self._call.local_size, *arguments)
             except cl.Error as error:
-                raise translate_refusal(error, f"launching {self._job.name}", self._job.source, self.log) from None
+                raise translate_refusal(error, f"launching {self._call.name}", self._call.source, self.log) from None
             if self._build and self._build.store:
                 if not self._launches:
-                    start_thread(self._store)
+                    start_thread(self._store_when_idle)
                 self._launches[queue] = event
         return event
 
-    def _store(self) -> None:
-        """Store the build once it has run, and while it is not running.
+    def try_store(self) -> bool:
+        """Store the build if that can be done without waiting for a launch. The result is whether it is stored."""
+        with self._lock:
+            build = self.built()
+            if build.store and self._launches and all(map(is_complete, self._launches.values())):
+                store = build.store
+                build.store = None
+                self._launches = {}
+                with contextlib.suppress(cl.Error):  # a binary that the driver withholds is only a later miss
+                    store()
+            return build.store is None
 
-        PoCL generates a kernel's code only at its first launch, and 3.1 may abort if asked for the binary during one.
-        """
-        done = cl.command_execution_status.COMPLETE
+    def _store_when_idle(self) -> None:
         with contextlib.suppress(cl.Error):
-            while True:
+            while not self.try_store():
                 with self._lock:
-                    running = [event for event in self._launches.values() if event.command_execution_status != done]
-                    if not running:
-                        if self._launches and self._build and (store := self._build.store):
-                            self._build.store, self._launches = None, {}
-                            store()
-                        return
-                running[0].wait()
+                    events = list(self._launches.values())
+                for event in events:
+                    event.wait()
 
     @property
     def memory(self) -> tuple[int, int]:
-        """After `prepare`: the local bytes of a work-group, and the private bytes of a work-item."""
+        """The prepared kernel's local bytes for a work-group, and its private bytes for a work-item."""
         return _memory(self._kernel)
 
     @property
@@ -143,7 +136,7 @@ class KernelProgram:
 
 
 def start_thread(work: Callable[[], None]) -> bool:
-    """One that the process's exit waits for. Python starts none while it shuts down."""
+    """Start a thread that the process's exit waits for. The result is False if Python, shutting down, cannot."""
     with contextlib.suppress(RuntimeError):
         threading.Thread(target=work, name="primlib-compiler", daemon=False).start()
         return True
@@ -151,12 +144,14 @@ def start_thread(work: Callable[[], None]) -> bool:
 
 
 def _memory(kernel: Any) -> tuple[int, int]:
-    ask, kinds, device = kernel.get_work_group_info, cl.kernel_work_group_info, kernel.context.devices[0]
-    return ask(kinds.LOCAL_MEM_SIZE, device), ask(kinds.PRIVATE_MEM_SIZE, device)
+    device = kernel.context.devices[0]
+    local = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+    private = kernel.get_work_group_info(cl.kernel_work_group_info.PRIVATE_MEM_SIZE, device)
+    return local, private
 
 
 def _forget_generated_python() -> None:
-    """pyopencl generates Python for each kernel object. It keeps the text for ever, and searches it each time."""
+    """Drop the Python that pyopencl generates for each kernel object. It would keep it, and search it each time."""
     for name in list(linecache.cache):
         if "pyopencl invoker" in name:
             linecache.cache.pop(name, None)

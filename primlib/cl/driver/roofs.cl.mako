@@ -4,8 +4,10 @@ const ${plan.type} factor = 0.5f + 1.0f / (get_global_id(0) + 4), term = 1.0f / 
 ${plan.type} x${chain} = ${plan.start} + ${chain};
 % endfor
 for (index_t round = 0; round < rounds; ++round) {
-  % for chain in [*range(plan.chains)] * plan.unroll:
+  % for _ in range(plan.unroll):
+    % for chain in range(plan.chains):
   x${chain} = fma(x${chain}, factor, term);
+    % endfor
   % endfor
 }
-${io.store(dst, dst.at([var("get_global_id(0)"), lanes(plan.width)]), " + ".join(f"x{chain}" for chain in range(plan.chains)), plan.width)}
+${io.store(dst, dst.at([var("get_global_id(0)"), lanes(plan.width)]), plan.total, plan.width)}

@@ -18,14 +18,17 @@ from primlib.runtime.stream import Stream
 
 REPEATS = 5
 LONG_ENOUGH_S = 0.02
-COPY_BYTES = (64 * 2**20, 512 * 2**20)  # the bounds of twice the cache, for each of the two buffers
+GROUPS_PER_UNIT = 32  # work-groups for each compute unit
+COPY_BYTES = (64 * 2**20, 512 * 2**20)  # each of the two buffers has twice the cache's size, within these bounds
 
 
 @dataclass(frozen=True)
-class Chains:
-    width: int
+class FmaChains:
+    """The parameters of roofs.cl.mako: a work-item's independent chains of multiply-adds."""
+
+    width: int  # floats in a vector
     chains: int = 12
-    unroll: int = 8
+    unroll: int = 8  # multiply-adds of each chain in one round
 
     @property
     def type(self) -> str:
@@ -33,39 +36,47 @@ class Chains:
 
     @property
     def start(self) -> str:
-        """Lanes that differ, or a compiler computes one for all."""
-        return f"({self.type})({', '.join(f'{lane}.5f' for lane in range(self.width))})"
+        """The vector that a chain starts from. Its lanes differ, or a compiler would compute one for all."""
+        lanes = ", ".join(f"{lane}.5f" for lane in range(self.width))
+        return f"({self.type})({lanes})"
+
+    @property
+    def total(self) -> str:
+        """The C sum of the chains. It is stored, so that the compiler cannot drop them."""
+        return " + ".join(f"x{chain}" for chain in range(self.chains))
 
 
 def peak_gflops(engine: Engine) -> float:
-    device, stream = engine.backend.device, Stream(engine)
-    chains, group, groups = (
-        Chains(device.lanes),
-        1 if device.is_cpu else min(256, device.max_group),
-        device.compute_units * 32,
-    )
+    """The rate of f32 multiply-adds in registers, each counted as two operations."""
+    device = engine.backend.device
+    stream = Stream(engine)
+    chains = FmaChains(device.lanes)
+    group = 1 if device.is_cpu else min(256, device.max_group)
+    groups = device.compute_units * GROUPS_PER_UNIT
     dst = Memory(MemoryDesc((groups * group, chains.width)), engine)
-    rounds, seconds = 16, 0.0
+    tensors = (Tensor("dst", dst.desc, writes=True),)
+    rounds = 16
+    seconds = 0.0
     while seconds < LONG_ENOUGH_S:
         rounds *= 4
-        tensors = (Tensor("dst", dst.desc, writes=True),)
         launch = Launch("driver/roofs.cl.mako", chains, tensors, (groups,), (group,), {"rounds": rounds})
-        kernel = engine.backend.build(Plan({"dst": dst.desc}, (launch,)))
-        seconds = _least_seconds(stream, functools.partial(kernel.run, stream._queue, {"dst": dst}))
+        executable = engine.backend.build(Plan({"dst": dst.desc}, (launch,)))
+        seconds = _least_seconds(stream, functools.partial(executable.run, stream.queue, {"dst": dst}))
     return 2 * dst.desc.size * chains.chains * chains.unroll * rounds / seconds / 1e9
 
 
 def bandwidth_gbs(engine: Engine) -> float:
-    """Bytes read and bytes written both count."""
-    device, stream, (low, high) = engine.backend.device, Stream(engine), COPY_BYTES
-    desc = MemoryDesc((min(max(2 * device.cache, low), high, device.max_allocation) // 4,))
-    copy, first, second = (
-        Primitive(PrimitiveDesc(engine, Reorder(desc, desc))),
-        Memory(desc, engine),
-        Memory(desc, engine),
-    )
+    """The rate of a large copy. Bytes read and bytes written both count."""
+    device = engine.backend.device
+    stream = Stream(engine)
+    least, most = COPY_BYTES
+    nbytes = min(max(2 * device.cache, least), most, device.max_allocation)
+    desc = MemoryDesc((nbytes // 4,))
+    copy = Primitive(PrimitiveDesc(engine, Reorder(desc, desc)))
+    first, second = Memory(desc, engine), Memory(desc, engine)
     copy.execute(stream, src=second, dst=first)  # pages that were never written would read as one page of zeros
-    return 2 * desc.nbytes / _least_seconds(stream, lambda: copy.execute(stream, src=first, dst=second)) / 1e9
+    seconds = _least_seconds(stream, lambda: copy.execute(stream, src=first, dst=second))
+    return 2 * desc.nbytes / seconds / 1e9
 
 
 def _least_seconds(stream: Stream, enqueue: Callable[[], None]) -> float:

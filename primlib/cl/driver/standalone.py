@@ -23,11 +23,7 @@ UNSET = 0xFF  # a NaN in every float type
 
 def main(folder: Path, wanted: str = "") -> int:
     dump = json.loads((folder / "launches.json").read_text(encoding="utf-8"))
-    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    named = [device for device in devices if (wanted or dump["device"]) in device.name]
-    if wanted and not named:
-        sys.exit(f"no device's name has {wanted!r}; there are {', '.join(device.name for device in devices)}")
-    device = (named or devices)[0]
+    device = find_device(wanted, dump["device"])
     print(f"{dump['impl']} on {device.name}", flush=True)
     queue = cl.CommandQueue(cl.Context([device]), properties=cl.command_queue_properties.PROFILING_ENABLE)
 
@@ -51,11 +47,24 @@ def main(folder: Path, wanted: str = "") -> int:
     return int(bool(faults))
 
 
+def find_device(wanted: str, dumped: str) -> Any:
+    devices = []
+    for platform in cl.get_platforms():
+        devices += platform.get_devices()
+    named = [device for device in devices if (wanted or dumped) in device.name]
+    if wanted and not named:
+        sys.exit(f"no device's name has {wanted!r}; there are {', '.join(device.name for device in devices)}")
+    return named[0] if named else devices[0]
+
+
 def launch(queue: Any, folder: Path, kernel: dict[str, Any], buffers: dict[str, Any]) -> None:
+    """Build and run one entry of "kernels". Each tensor is passed as a buffer and a byte offset."""
     print(f"building {kernel['source']}", flush=True)
     source = (folder / kernel["source"]).read_text(encoding="utf-8")
     built = cl.Kernel(cl.Program(queue.context, source).build(kernel["options"]), kernel["name"])
-    arguments = [part for name, start in kernel["tensors"] for part in (buffers[name], np.uint64(GUARD + start))]
+    arguments = []
+    for name, start in kernel["tensors"]:
+        arguments += [buffers[name], np.uint64(GUARD + start)]
     arguments += list(np.array(kernel["scalars"], kernel["scalar_type"]))
     print(f"launching {kernel['name']}", flush=True)
     event = built(queue, kernel["global_size"], kernel["local_size"], *arguments)
@@ -64,17 +73,25 @@ def launch(queue: Any, folder: Path, kernel: dict[str, Any], buffers: dict[str, 
 
 
 def check(name: str, data: np.ndarray, expected: Any) -> list[str]:
-    values, offsets, bits = expected["values"], expected["offsets"], int(expected["bits"])
-    if bits > 16:
-        got = data.view(str(expected["type"]))[offsets]
-    else:
-        codes = np.stack([data & 15, data >> 4], 1).ravel() if bits == 4 else data.view(f"u{bits // 8}")
-        got = expected["meanings"][codes[offsets]]
+    """Lines that describe the wrong elements of an output; none if it is right."""
+    got = decode(data, expected)
+    values = expected["values"]
     with np.errstate(invalid="ignore"):
         right = (got == values) | (abs(got - values) <= expected["allowed"]) | (np.isnan(got) & np.isnan(values))
     wrong = [tuple(place) for place in np.argwhere(~right).tolist()]
+    if not wrong:
+        return []
     lines = [f"{name}{list(place)} is {got[place]:.9g}; expected {values[place]:.9g}" for place in wrong[:5]]
-    return [f"{name}: {len(wrong)} of {values.size} elements are wrong", *lines] if wrong else []
+    return [f"{name}: {len(wrong)} of {values.size} elements are wrong", *lines]
+
+
+def decode(data: np.ndarray, expected: Any) -> np.ndarray:
+    """An output's values in logical dims. NumPy lacks some narrow types, so those come with a table of meanings."""
+    bits = int(expected["bits"])
+    if bits > 16:
+        return data.view(str(expected["type"]))[expected["offsets"]]
+    codes = np.stack([data & 15, data >> 4], 1).ravel() if bits == 4 else data.view(f"u{bits // 8}")
+    return expected["meanings"][codes[expected["offsets"]]]
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import primlib as pl
 from primlib.cl.driver import compiler
 from primlib.cl.driver.opencl import cl
-from tests.cl.handwritten import DESC, VALUES, copy_op, execute, finish_compiling, install, launch, plan
+from tests.cl.handwritten import DESC, VALUES, call_of, copy_op, execute, finish_compiling, install, launch, plan
 from tests.processes import python
 
 DOUBLE = "dst[i] = 2 * src[i];"
@@ -110,15 +110,15 @@ def test_memory_keeps_the_most_recently_used_programs(restart, monkeypatch):
     monkeypatch.setattr(compiler, "MAX_PROGRAMS", 2)
     idle = restart()
     idle._max_workers = 0
-    first, second, again, _ = (weakref.ref(idle.program(source, launch(""))) for source in "abac")
-    assert first() is again() is idle.program("a", launch("")) and second() is None
+    first, second, again, _ = (weakref.ref(idle.program(call_of(source))) for source in "abac")
+    assert first() is again() is idle.program(call_of("a")) and second() is None
 
 
 def test_a_program_that_is_still_held_is_never_made_twice(restart, monkeypatch):
     monkeypatch.setattr(compiler, "MAX_PROGRAMS", 1)
     idle = restart()
     idle._max_workers = 0
-    first, _, again = (idle.program(source, launch("")) for source in "aba")
+    first, _, again = (idle.program(call_of(source)) for source in "aba")
     assert first is again
 
 
@@ -128,12 +128,12 @@ def test_a_program_is_not_stored_while_it_runs(restart, cpu_family, monkeypatch,
     doubling, gates = pl.Primitive(pl.PrimitiveDesc(cpu_family, copy_op())), []
     for stream in (streams := [pl.Stream(cpu_family) for _ in range(2)]):
         gates.append(cl.UserEvent(cpu_family.backend.context))
-        cl.enqueue_barrier(stream._queue.handle, gates[-1:])
+        cl.enqueue_barrier(stream.queue.handle, gates[-1:])
         doubling.execute(stream, src=(memory := pl.Memory(DESC, cpu_family)), dst=memory)
     gates[0].set_status(cl.command_execution_status.COMPLETE)
     streams[0].wait()
     time.sleep(0.1)
-    early = doubling._current[0]._kernels[0]._program.built().store is None
+    early = doubling.executable._kernels[0].program.built().store is None
     gates[1].set_status(cl.command_execution_status.COMPLETE)
     finish_compiling()
     assert not early and len(list(tmp_path.glob("programs-v1/*"))) == 1
@@ -142,8 +142,8 @@ def test_a_program_is_not_stored_while_it_runs(restart, cpu_family, monkeypatch,
 def test_two_builds_overlap_and_neither_blocks_the_caller(restart, monkeypatch):
     background, meeting = restart(), threading.Barrier(3, timeout=60)
     background._max_workers = 2
-    monkeypatch.setattr(background, "_build", lambda key, job: meeting.wait() + 1)
-    programs = [background.program(source, launch("")) for source in "ab"]
+    monkeypatch.setattr(background, "_build", lambda key, call: meeting.wait() + 1)
+    programs = [background.program(call_of(source)) for source in "ab"]
     assert {meeting.wait() + 1, *(program.built() for program in programs)} == {1, 2, 3}
 
 
@@ -166,9 +166,9 @@ def test_dropped_programs_release_all_that_they_held(restart, monkeypatch, cpu_f
     [entry] = cpu_family.backend.compiler._disk.folder.iterdir()
     monkeypatch.setattr(cpu_family.backend.compiler._disk, "load", lambda key: entry.read_bytes()[32:])
     for number in range(12):
-        pd._plan = plan(dataclasses.replace(launch(DOUBLE), options=f"-DNUMBER={number}"))
+        pd.chosen_plan = plan(dataclasses.replace(launch(DOUBLE), options=f"-DNUMBER={number}"))
         assert_array_equal(execute(primitive := pl.Primitive(pd)), 2 * VALUES)
-        held.append(weakref.ref(primitive._current[0]._kernels[0]._program))
+        held.append(weakref.ref(primitive.executable._kernels[0].program))
     gc.collect()
     assert [ref() is not None for ref in held] == [False] * 10 + [True] * 2
     assert not [name for name in linecache.cache if "handwritten" in name and "generated" in name]
@@ -177,15 +177,15 @@ def test_dropped_programs_release_all_that_they_held(restart, monkeypatch, cpu_f
 def test_exit_waits_for_running_work_but_not_for_waiting_builds():
     code = """
         import atexit, threading
-        from tests.cl.handwritten import DESC, copy_op, launch, plan
+        from tests.cl.handwritten import DESC, call_of, copy_op, plan
         engine = pl.Engine("opencl-cpu")
         pd = pl.PrimitiveDesc(engine, copy_op())
-        pd._plan = plan(f"dst[i] = {os.getpid()};")  # new, so the driver is still compiling it at the exit
+        pd.chosen_plan = plan(f"dst[i] = {os.getpid()};")  # new, so the driver is still compiling it at the exit
         pl.Primitive(pd).execute(stream := pl.Stream(engine), src=pl.Memory(DESC, engine), dst=pl.Memory(DESC, engine))
         compiler, built = engine.backend.compiler, []
-        compiler._build = lambda key, job: built.append(threading.main_thread().join())
+        compiler._build = lambda key, call: built.append(threading.main_thread().join())
         for number in range(50):
-            compiler.program(str(number), launch(""))
+            compiler.program(call_of(str(number)))
         atexit.register(lambda: print(len(built) < 50))
     """
     assert python(code) == "True"
@@ -201,7 +201,7 @@ def test_a_backlog_is_compiled_once_and_by_other_processes(pocl, tmp_path, keeps
         engine, desc = pl.Engine("opencl-cpu"), pl.MemoryDesc((1 << 17,))
         pd = pl.PrimitiveDesc(engine, pl.EltwiseForward(desc, algorithm="relu"))
         wide, narrow = launch("dst[i] = 1;", desc=desc, grid=2048), launch("dst[i] += 1;", desc=desc, grid=2)
-        pd._plan = plan(wide, narrow, desc=desc)
+        pd.chosen_plan = plan(wide, narrow, desc=desc)
         primitive, dst = pl.Primitive(pd), pl.Memory(desc, engine)
         finish_compiling()
         generated = lambda: len(list(Path(os.environ["TMPDIR"]).rglob("64-1-1-*/handwritten.so")))
@@ -215,8 +215,8 @@ def test_a_backlog_is_compiled_once_and_by_other_processes(pocl, tmp_path, keeps
 
 
 @pytest.mark.parametrize("command", [["false"], ["no such program"]])
-def test_a_rehearser_that_fails_costs_only_time(pocl, restart, run, monkeypatch, command):
+def test_a_compiler_process_that_fails_costs_only_time(pocl, restart, run, monkeypatch, command):
     monkeypatch.setattr(compiler, "MIN_QUEUE_FOR_PROCESSES", 0)
     monkeypatch.setattr(compiler, "usable_cores", lambda: 2)
-    restart()._rehearsers._command = command
+    restart()._processes._command = command
     assert_array_equal(run(), 2 * VALUES)

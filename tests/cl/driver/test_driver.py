@@ -114,7 +114,7 @@ def test_one_thread_means_one_thread():
         engine = pl.Engine("opencl-cpu")
         pd = pl.PrimitiveDesc(engine, copy_op())
         body = "float x = src[i]; for (int k = 0; k < 500000; ++k) x = x * x; dst[i] = x;"
-        pd._plan = plan(launch(body, group=1, grid=64))
+        pd.chosen_plan = plan(launch(body, group=1, grid=64))
         primitive, stream = pl.Primitive(pd), pl.Stream(engine)
         memories = {name: pl.Memory.from_numpy(np.ones(64), engine) for name in pd.descs}
         for repeats in (1, 8):
@@ -147,7 +147,7 @@ def test_a_forked_child_gets_errors_and_the_parent_goes_on():
         fork(lambda: doubled(pl.Engine("opencl-cpu")))
         engine = pl.Engine("opencl-cpu")
         pd = pl.PrimitiveDesc(engine, copy_op())
-        pd._plan = plan("dst[i] = 2 * src[i];")
+        pd.chosen_plan = plan("dst[i] = 2 * src[i];")
         primitive, stream = pl.Primitive(pd), pl.Stream(engine)
         src, dst = pl.Memory.from_numpy(VALUES, engine, copy=False), pl.Memory.from_numpy(VALUES, engine)
         primitive.execute(stream, src=src, dst=dst)
@@ -168,13 +168,15 @@ def test_a_child_forked_in_mid_call_neither_hangs_nor_releases_anything():
         warnings.simplefilter("ignore", DeprecationWarning)
         engine = pl.Engine("opencl-cpu")
         pd = pl.PrimitiveDesc(engine, copy_op())
-        pd._plan = plan("dst[i] = 2 * src[i];")
+        pd.chosen_plan = plan("dst[i] = 2 * src[i];")
         primitive, stream, host = pl.Primitive(pd), pl.Stream(engine), pl.Stream(pl.Engine("cpu"))
         memories = {"src": pl.Memory.from_numpy(VALUES, engine, copy=False), "dst": pl.Memory(DESC, engine)}
         primitive.execute(stream, **memories)
-        held = [weakref.ref(each) for each in (stream._queue, *(memory._buffer for memory in memories.values()))]
+        held = [weakref.ref(each) for each in (stream.queue, *(memory.buffer for memory in memories.values()))]
         for each in (stream, host):
-            each._lock.acquire()  # as by a thread that the child does not have
+            holder = threading.Thread(target=each.lock.acquire)  # a thread that the child does not have
+            holder.start()
+            holder.join()
         if not os.fork():
             signal.alarm(20)
             try:

@@ -12,19 +12,24 @@ import primlib as pl
 from primlib.cl.driver.opencl import cl
 from primlib.errors import Refused
 from primlib.interop import opencl
-from tests.cl.handwritten import DESC, SIZE, VALUES, copy_op, execute, finish_compiling, install, launch, plan
+from tests.cl.handwritten import (
+    DESC,
+    SIZE,
+    VALUES,
+    copy_op,
+    execute,
+    finish_compiling,
+    install,
+    launch,
+    plan,
+    through_scratch,
+)
 
 DOUBLE = "dst[i] = 2 * src[i];"
 TOO_WIDE = launch(DOUBLE, group=1 << 20)
 TOO_MUCH_LOCAL = launch(
     "local float t[1 << 26]; t[(int)src[i]] = 1; barrier(CLK_LOCAL_MEM_FENCE); dst[i] = t[(int)src[63 - i]];"
 )
-
-
-def through_scratch(start):
-    return plan(
-        launch("tmp[i] = src[i];", scratch=start, writes=["tmp"]), launch("dst[i] = 2 * tmp[63 - i];", scratch=start)
-    )
 
 
 @pytest.fixture
@@ -143,19 +148,6 @@ def test_only_the_first_execution_allocates_or_builds(primitive, cpu_family, mon
     assert_array_equal(other.to_numpy(), 4 * VALUES)
 
 
-@pytest.mark.parametrize("supplies_scratch", [True, False])
-def test_a_bound_call_keeps_its_own_arguments(primitive, cpu_family, supplies_scratch):
-    reversing, stream = primitive(only=[through_scratch(64)]), pl.Stream(cpu_family)
-    src, dst, other = (pl.Memory.from_numpy(VALUES, cpu_family) for _ in range(3))
-    scratch = {"scratchpad": pl.Memory(pl.MemoryDesc((320,), "u8"), cpu_family)} if supplies_scratch else {}
-    reversing.execute(stream, src=src, dst=dst, **scratch)
-    again = reversing._bound(stream, {"src": src, "dst": dst, **scratch})
-    reversing.execute(stream, src=other, dst=src)
-    again()
-    stream.wait()
-    assert_array_equal(dst.to_numpy(), 4 * VALUES)
-
-
 @pytest.mark.parametrize("shares_stream", [True, False])
 def test_threads_share_a_primitive_that_uses_scratch(primitive, cpu_family, shares_stream):
     reversing, common = primitive(first=[plan(TOO_WIDE)], last=[through_scratch(64)]), pl.Stream(cpu_family)
@@ -170,20 +162,6 @@ def test_threads_share_a_primitive_that_uses_scratch(primitive, cpu_family, shar
 
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(work, range(4))), [(VALUES + number) * 2.0**100 for number in range(4)])
-
-
-@pytest.fixture
-def held_stream(cpu_family):
-    """A stream that runs nothing until the function that comes with it is called."""
-    stream, gate = pl.Stream(cpu_family), cl.UserEvent(cpu_family.backend.context)
-    cl.enqueue_barrier(stream._queue.handle, [gate])
-
-    def release():
-        if gate.command_execution_status != cl.command_execution_status.COMPLETE:
-            gate.set_status(cl.command_execution_status.COMPLETE)
-
-    yield stream, release
-    release()
 
 
 def test_queued_work_outlives_its_primitive_and_inputs(primitive, cpu_family, held_stream):
@@ -240,7 +218,7 @@ def test_a_misaligned_view_gets_a_build_that_assumes_nothing(gpu_family):
     squaring = pl.Primitive(pl.PrimitiveDesc(gpu_family, pl.EltwiseForward(desc, algorithm="square")))
     values, stream = np.arange(1040, dtype="f4"), pl.Stream(gpu_family)
     whole, dst = pl.Memory.from_numpy(values, gpu_family), pl.Memory(desc, gpu_family)
-    [kernel] = squaring._current[0]._kernels
+    [kernel] = squaring.executable._kernels
     for first, needs_second_build in [(16, False), (1, True), (0, True), (3, True)]:
         squaring.execute(stream, src=whole.view(desc, 4 * first), dst=dst)
         assert_array_equal(dst.to_numpy(), values[first : first + 1024] ** 2)

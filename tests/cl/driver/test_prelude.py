@@ -15,7 +15,7 @@ def test_only_the_named_functions_are_declared(pocl):
 
 
 def test_a_prelude_that_does_not_build_costs_only_time(pocl, monkeypatch):
-    monkeypatch.setattr(prelude, "_pieces", lambda: [("", "not C")])
+    monkeypatch.setattr(prelude, "_pieces", lambda: [(None, "not C")])
     monkeypatch.setattr(pocl.backend.compiler, "_trims_prelude", True)
     monkeypatch.setattr(pocl.backend.compiler._disk, "load", lambda key: None)  # an earlier run has left the binary
     install(monkeypatch, only=[plan("dst[i] = fmax(src[i], 3.0f);")])
@@ -39,7 +39,7 @@ def test_the_machine_code_is_that_of_the_full_prelude(pocl, tmp_path):
         if os.environ["FULL"]:
             prelude._pieces = list
         pd = pl.PrimitiveDesc(pl.Engine("opencl-cpu"), copy_op())
-        pd._plan = plan("dst[i] = exp(src[i]) + convert_uchar_sat_rte(vload2(0, src).y) + abs((short)i);")
+        pd.chosen_plan = plan("dst[i] = exp(src[i]) + convert_uchar_sat_rte(vload2(0, src).y) + abs((short)i);")
         execute(pl.Primitive(pd))
         [library] = Path(os.environ["POCL_CACHE_DIR"]).rglob("handwritten.so")
         print(library.parents[2].name, library.read_bytes().hex())

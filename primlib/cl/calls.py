@@ -1,0 +1,103 @@
+"""Kernel calls: a plan's launches with their sources rendered, as the driver and `primlib bench --dump` take them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from primlib.cl.codegen.render import kernel_name, render
+from primlib.cl.cores.padding import all_launches
+from primlib.cl.device import Device
+from primlib.cl.plan import Launch, Tensor
+from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD, Location, PaddedOutput, Plan
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """All that it takes to build one kernel and launch it. But for `launch`, it is plain data.
+
+    The kernel's parameters are a buffer and a byte offset for each tensor, and then the scalars.
+    """
+
+    name: str
+    source: str
+    options: str  # for the compiler
+    locations: tuple[Location, ...]  # of the tensors
+    tensor_bytes: tuple[int, ...]
+    scalars: tuple[int, ...]
+    scalar_type: str  # "uint32" or "uint64"
+    global_size: tuple[int, ...]  # work-items
+    local_size: tuple[int, ...]  # work-items in a group
+    aligned: bool  # whether the source assumes that every tensor starts at a multiple of ALIGNMENT
+    writes_output: bool  # as opposed to only scratch
+    launch: Launch | None = field(default=None, compare=False, repr=False)  # what the source was rendered from
+
+    @staticmethod
+    def of(launch: Launch, aligned: bool, render: Callable[..., str] = render) -> KernelCall:  # SHIM: drop `render`
+        return KernelCall(
+            name=kernel_name(launch),
+            source=render(launch, aligned),
+            options=f"-cl-std=CL1.2 -w {launch.options}",
+            locations=tuple(tensor.location for tensor in launch.tensors),
+            tensor_bytes=tuple(tensor.desc.nbytes for tensor in launch.tensors),
+            scalars=tuple(launch.scalars.values()),
+            scalar_type="uint32" if launch.index_type == "uint" else "uint64",
+            global_size=tuple(groups * items for groups, items in zip(launch.grid, launch.group)),
+            local_size=launch.group,
+            aligned=aligned,
+            writes_output=any(argument != SCRATCHPAD for argument in launch.written_arguments),
+            launch=launch,
+        )
+
+    def for_unaligned_tensors(self) -> KernelCall:
+        """The same call, with a source that assumes nothing of where its tensors start."""
+        assert self.launch is not None
+        return KernelCall.of(self.launch, aligned=False)
+
+    def without_launch(self) -> KernelCall:
+        """The plain data alone, which can be pickled and does not keep the planner's objects alive."""
+        return replace(self, launch=None)
+
+    def to_json(self, source_file: str) -> dict[str, Any]:
+        """The call's entry in launches.json, which names the file that holds the source."""
+        return {
+            "name": self.name,
+            "source": source_file,
+            "options": self.options,
+            "global_size": self.global_size,
+            "local_size": self.local_size,
+            "tensors": self.locations,
+            "scalars": self.scalars,
+            "scalar_type": self.scalar_type,
+        }
+
+
+def kernel_calls(
+    plan: Plan[Launch], device: Device, render: Callable[..., str] = render
+) -> Iterator[KernelCall]:  # SHIM: drop `render`
+    """The calls that run a plan. Each is rendered as it is asked for, so the first can compile in the meantime.
+
+    A GPU's kernels assume aligned tensors, unless the plan itself puts one at an offset that is not.
+    """
+    for launch in launches_to_run(plan, device):
+        offsets_are_aligned = all(tensor.location.offset % ALIGNMENT == 0 for tensor in launch.tensors)
+        yield KernelCall.of(launch, device.family == "gpu" and offsets_are_aligned, render)
+
+
+def launches_to_run(plan: Plan[Launch], device: Device) -> list[Launch]:
+    """The plan's launches that have work to do. Each padded output is followed by those that zero its padding."""
+    launches: list[Launch] = []
+    taken = 0
+    for output in plan.padded_outputs:
+        launches += plan.launches[taken : output.launches_before]
+        launches += _zero_padding(output, device)
+        taken = output.launches_before
+    launches += plan.launches[taken:]
+    return [launch for launch in launches if not launch.is_empty]
+
+
+def _zero_padding(output: PaddedOutput, device: Device) -> list[Launch]:
+    tensor = Tensor(output.name, output.desc, writes=True)
+    launches = all_launches(Plan({tensor.name: tensor.desc}, (Launch("", None, (tensor,), (0,), (1,)),)), device)
+    return [launch.relocated(lambda location: output.location) for launch in launches]

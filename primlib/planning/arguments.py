@@ -1,0 +1,83 @@
+"""The checks on the memories that a primitive is executed with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from primlib.errors import InvalidArgument, check_type
+from primlib.planning.dispatch import PrimitiveDesc
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
+from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD
+from primlib.runtime.stream import Stream
+
+Memories = Mapping[str, Memory]  # by argument name
+
+
+class ArgumentChecker:
+    """Knows what one primitive takes. Every execution pays for the checks, so correct arguments take few calls."""
+
+    def __init__(self, pd: PrimitiveDesc) -> None:
+        self.descs = dict(pd.descs)
+        self._engine = pd.engine
+        self._scratchpad_size = pd.scratchpad_size
+        self._outputs = [(output.name, output.in_place) for output in pd.op.outputs]
+
+    def check_stream(self, stream: Stream) -> None:
+        if not isinstance(stream, Stream) or stream.engine.backend is not self._engine.backend:
+            self._check_engine("stream", check_type("stream", stream, Stream).engine)
+
+    def check_names(self, memories: Memories) -> None:
+        missing = [f"{name} is missing" for name in self.descs if name not in memories]
+        unexpected = [f"{name} is unexpected" for name in memories if name not in self.descs]
+        if missing or unexpected:
+            raise InvalidArgument(f"{', '.join(missing + unexpected)}; this primitive takes {', '.join(self.descs)}")
+
+    def check_memories(self, memories: Memories, scratchpad: Memory | None) -> None:
+        backend = self._engine.backend
+        if memories.keys() != self.descs.keys():
+            self.check_names(memories)
+        for name, desc in self.descs.items():
+            memory = memories[name]
+            if not isinstance(memory, Memory) or memory.engine.backend is not backend:
+                self._check_engine(name, check_type(name, memory, Memory).engine)
+            given = memory.desc
+            if given is not desc and given.placement != desc.placement:
+                raise InvalidArgument(f"{name} is {given}; the primitive needs {desc}, as in pd.descs[{name!r}]")
+        for name, in_place in self._outputs:
+            _check_output(name, memories[name], memories, in_place)
+        if scratchpad is not None:
+            self._check_scratchpad(scratchpad, memories)
+
+    def is_in_place(self, memories: Memories) -> bool:
+        """Whether an output was given the memory of its input."""
+        pairs = [(name, source) for name, source in self._outputs if source and source in memories]
+        return any(memories[name].address == memories[source].address for name, source in pairs)
+
+    def _check_engine(self, name: str, engine: Engine) -> None:
+        if engine != self._engine:
+            raise InvalidArgument(f"{name} is on {engine}; it must be on the primitive's {self._engine}")
+
+    def _check_scratchpad(self, scratchpad: Memory, memories: Memories) -> None:
+        self._check_engine(SCRATCHPAD, check_type(SCRATCHPAD, scratchpad, Memory).engine)
+        if scratchpad.desc.nbytes < self._scratchpad_size or not scratchpad.desc.is_dense:
+            raise InvalidArgument(f"scratchpad is {scratchpad.desc}; it needs {self._scratchpad_size} dense bytes")
+        excess = scratchpad.address % ALIGNMENT
+        if self._scratchpad_size and excess:
+            raise InvalidArgument(
+                f"scratchpad starts {excess} bytes past a multiple of {ALIGNMENT}; it must start on one"
+            )
+        _check_output(SCRATCHPAD, scratchpad, memories, None)
+
+
+def _check_output(name: str, output: Memory, memories: Memories, in_place: str | None) -> None:
+    """An output must be writable. It may share memory only with the input `in_place`, and then all of it."""
+    if not output.buffer.writable:
+        raise InvalidArgument(f"{name} shares a read-only array; an output must be writable")
+    start, end = output.address, output.end_address
+    for other_name, other in memories.items():
+        if other.address < end and start < other.end_address and other_name != name:
+            is_allowed = other_name == in_place and other.address == start and other.desc == output.desc
+            if not is_allowed and output.overlaps(other):  # an empty memory overlaps nothing
+                rule = f"only be exactly {in_place}" if in_place else "not share memory with another argument"
+                raise InvalidArgument(f"{name} overlaps {other_name}; it may {rule}")
