@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
+from primlib.attr import Attr
 from primlib.cl import registry
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.codegen.templates import TEMPLATES
@@ -46,7 +48,18 @@ def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Planner]
     A name that ends in ":ref" makes it a generic implementation, which takes "f64", "int4" and "semiring" unasked.
     """
     is_generic = isinstance(name, str) and name.endswith(":ref")
-    return lambda planner: Implementation(name, planner, takes, is_generic=is_generic)
+
+    def decorate(planner: Planner) -> Implementation:
+        return Implementation(name, functools.partial(_at_fixed_sizes, planner), takes, is_generic=is_generic)
+
+    return decorate
+
+
+def _at_fixed_sizes(planner: Planner, op: Op, attr: Attr, device: Device) -> Iterable[Plan]:
+    """Show a plug-in each size of a problem with run-time dims as a problem of its own."""
+    if any(desc.varying for desc in attr.operands.values()):
+        attr = attr.with_operands({name: desc.fixed() for name, desc in attr.operands.items()})
+    return planner(op.fixed(), attr, device)
 
 
 def register(kind: type[Op]) -> Callable[[Implementation], Implementation]:

@@ -1,7 +1,7 @@
 import pytest
 
 import primlib as pl
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl.registry import BUILT_IN
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import require_types
 from tests.cl.handwritten import copy_op, install, plan
@@ -12,7 +12,7 @@ def listed(cpu_family, monkeypatch):
     """An engine with four implementations, which fails if anything is compiled."""
     install(monkeypatch, planless=[], fast=[plan("")], slow=[plan("")])
     picky = Implementation("picky", lambda op, attr, device: require_types(op, ["bf16"], "src"))
-    IMPLEMENTATIONS[pl.EltwiseForward].insert(0, picky)
+    BUILT_IN[pl.EltwiseForward].insert(0, picky)
     monkeypatch.setattr(cpu_family.backend, "compiler", None)
     return cpu_family
 
@@ -30,7 +30,7 @@ def test_the_report_has_every_implementation_in_order(listed):
 
 
 def test_a_descriptor_asks_no_implementation_after_its_choice(listed):
-    IMPLEMENTATIONS[pl.EltwiseForward].append(Implementation("unasked", lambda *_: pytest.fail("it was asked")))
+    BUILT_IN[pl.EltwiseForward].append(Implementation("unasked", lambda *_: pytest.fail("it was asked")))
     assert pl.PrimitiveDesc(listed, copy_op()).impl_name == "fast"
 
 
@@ -59,13 +59,13 @@ def test_a_descriptor_has_its_sources_without_a_compile(listed):
 
 @pytest.mark.parametrize(("name", "status"), [("my:relu:ref", "chosen"), ("my:relu", "declined")])
 def test_a_plug_in_is_generic_by_its_name(listed, name, status):
-    IMPLEMENTATIONS[pl.EltwiseForward][:] = [pl.plugin.implementation(name)(lambda *_: [plan("")])]
+    BUILT_IN[pl.EltwiseForward][:] = [pl.plugin.implementation(name)(lambda *_: [plan("")])]
     [entry] = pl.dispatch(listed, pl.EltwiseForward(pl.MemoryDesc((64,), "f64"), algorithm="relu")).entries
     assert (entry.status, entry.is_generic) == (status, status == "chosen")
 
 
 def test_a_problem_that_all_decline_is_unimplemented(listed):
-    del IMPLEMENTATIONS[pl.EltwiseForward][1:]
+    del BUILT_IN[pl.EltwiseForward][1:]
     with pytest.raises(pl.Unimplemented, match=r"(?s)no implementation takes EltwiseForward.*needs bf16"):
         pl.PrimitiveDesc(listed, copy_op())
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import primlib as pl
 from primlib import functional
 from primlib.bench.parse.grammar import expand
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl.registry import BUILT_IN
 from primlib.planning.implementation import Implementation
 from primlib.primitives.views import View
 from tests.strategies import KINDS, attrs, layouts, shapes, windows
@@ -140,7 +140,7 @@ def test_a_new_implementation_is_offered_with_its_reasons(cpu_family, monkeypatc
     def decline(op, attr, device):
         raise pl.plugin.Declined(f"the weights are {op.weights.dims}")
 
-    monkeypatch.setitem(IMPLEMENTATIONS, pl.ConvBackwardData, [Implementation("cl:conv:new", decline)])
+    monkeypatch.setitem(BUILT_IN, pl.ConvBackwardData, [Implementation("cl:conv:new", decline)])
     [entry] = pl.dispatch(cpu_family, pl.DeconvForward(D((1, 4, 5)), D((6, 4, 2)))).entries
     assert (entry.name, entry.reason) == ("cl:deconv:conv:new", "the weights are (4, 6, 2)")
 

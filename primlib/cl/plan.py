@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-from primlib.cl.index import Index, as_index
+from primlib.cl.index import Index, argument, as_index
+from primlib.dims import exact_quotient
 from primlib.layout import MemoryDesc
 from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD, Location, Plan, Relocation, align
 
-__all__ = ["ALIGNMENT", "SMALL_INDEX", "Launch", "Plan", "Tensor", "in_scratch"]
+__all__ = ["ALIGNMENT", "SMALL_INDEX", "Launch", "Plan", "Tensor", "in_scratch", "known_factor", "scalars_in"]
 
 # Below this, offsets and coordinates fit 32 bits, with room for padding and for the work-items past an edge.
 SMALL_INDEX = 2**31
+MAX_KNOWN_FACTOR = 8  # elements; the largest power of 2 that a source assumes a varying stride to be a multiple of
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Tensor:
 
     It points into the argument of `execute` that has the same name. With `scratch`, it points into the plan's scratch
     from that byte on instead.
+
+    The sizes of the dims in `desc.varying` stay out of the source. For a row-major `src` of dims (7, 20, 64) whose dim
+    1 is varying, `size(1)` is `size1_of_src`, and `at([b, m, k])` is `b * stride0_of_src * 8 + m * 64 + k`. Those two
+    names are scalars of the launch, here 20 and 160. The factor 8 tells the code generator how rows are aligned.
     """
 
     name: str
@@ -36,11 +42,46 @@ class Tensor:
     offset: int = 0  # the tensor starts this many bytes into its argument, or behind `scratch`
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:
-        """The offset of an element, in elements from the tensor's start. Dims of size 1 broadcast."""
+        """The offset of an element, in elements from the tensor's start. A fixed dim of size 1 broadcasts."""
         indices = [as_index(coordinate) for coordinate in coordinates]
         if self.groups:
             indices = [index // group for index, group in zip(indices, self.groups)]
-        return self.desc.offset(indices)
+        return self._varying_offset(indices) if self.desc.varying else self.desc.offset(indices)
+
+    def size(self, dim: int) -> Index | int:
+        """The size of a dim: a scalar of the launch if it is varying. The launch must find it among its `indices`."""
+        size = self.desc.dims[dim]
+        return argument(f"size{dim}_of_{self.name}", size) if dim in self.desc.varying else size
+
+    def stride(self, dim: int) -> Index | int:
+        """The elements from one whole block of a dim to the next, or 0 if the dim broadcasts.
+
+        It is a scalar of the launch if a varying dim lies inside this one. A varying dim keeps its stride at size 1,
+        so that this size needs no source of its own.
+        """
+        desc = self.desc
+        if desc.dims[dim] <= 1 and dim not in desc.varying:
+            return 0
+        stride = desc.block_strides[dim]
+        inside = desc.order[desc.order.index(dim) + 1 :]
+        if not any(other in desc.varying for other in inside):
+            return stride
+        unit = math.gcd(MAX_KNOWN_FACTOR, stride, math.prod(known_factor(desc, other) for other in inside))
+        return argument(f"stride{dim}_of_{self.name}", stride // unit) * unit
+
+    def _varying_offset(self, indices: Sequence[Index]) -> Index:
+        """The offset of the element's block, plus its offset within that block."""
+        desc = self.desc
+        blocks = [desc.block_size(dim) for dim in range(desc.ndim)]
+        offset = Index()
+        within_block = []
+        for dim, (index, block) in enumerate(zip(indices, blocks)):
+            stride = self.stride(dim)
+            if stride == 0:
+                index = Index()
+            offset += index // block * stride
+            within_block.append(index % block)
+        return offset + MemoryDesc(blocks).like(desc).offset(within_block)
 
     @property
     def location(self) -> Location:
@@ -61,6 +102,28 @@ class Tensor:
         return 0 if self.scratch is None else align(self.location.offset + self.desc.nbytes)
 
 
+def known_factor(desc: MemoryDesc, dim: int) -> int:
+    """What a source may assume the size of a dim to be a multiple of.
+
+    That is the size itself if it is fixed. If it is varying, it is the power of 2 that its `Dim.multiple_of` promises.
+    """
+    if dim not in desc.varying:
+        return desc.dims[dim]
+    symbol = desc.varying[dim]
+    factor = 1 if symbol is None else MAX_KNOWN_FACTOR
+    while symbol is not None and exact_quotient(symbol, factor) is None:
+        factor //= 2
+    return factor
+
+
+def scalars_in(*indices: Index | int) -> dict[str, int]:
+    """The scalars of a launch that these indices depend on, with their values, in the order of their names."""
+    found: dict[str, int] = {}
+    for index in indices:
+        found |= as_index(index).arguments
+    return dict(sorted(found.items()))
+
+
 def in_scratch(shapes: Mapping[str, Sequence[int]], dtype: str = "f32", start: int = 0) -> dict[str, Tensor]:
     """A row-major tensor for each of `shapes`, side by side in scratch from byte `start` on."""
     tensors = {}
@@ -74,7 +137,8 @@ def in_scratch(shapes: Mapping[str, Sequence[int]], dtype: str = "f32", start: i
 class Launch:
     """One kernel. Its source does not depend on `grid` or on the values of `scalars`.
 
-    The template is the kernel's body. It sees `plan`, each tensor by its name, and `io`, an `Emitter`.
+    The template is the kernel's body. It sees `plan`, each tensor by its name, and `io`, an `Emitter`. The launch adds
+    to the `scalars` that it is given all those that its tensors' strides and its `indices` depend on.
     """
 
     template: str
@@ -87,6 +151,16 @@ class Launch:
     options: str = ""  # for the compiler
     ordered: tuple[str, ...] = ()  # tensors without `restrict`, which would let ptxas move loads past a barrier
     wide: bool = False  # 64-bit indices at any size: a CPU folds those into its addresses, as they cannot wrap
+    _: KW_ONLY
+    indices: Sequence[Index | int] = ()  # what the template prints, besides offsets, that may depend on a scalar
+
+    def __post_init__(self) -> None:
+        indices = list(self.indices)
+        for tensor in self.tensors:
+            if tensor.desc.varying:
+                indices += [tensor.stride(dim) for dim in range(tensor.desc.ndim)]
+        if indices:
+            object.__setattr__(self, "scalars", {**self.scalars, **scalars_in(*indices)})
 
     @property
     def is_empty(self) -> bool:

@@ -1,62 +1,122 @@
-"""The implementations that dispatch sees: plug-ins, then the built-in ones, less those of PRIMLIB_SKIP_IMPL."""
+"""The implementations that dispatch sees: plug-ins, then the built-in ones, less those of PRIMLIB_SKIP_IMPL.
+
+The built-in implementations of an op are listed by the module of `primlib.cl.ops` that `Op.family` names, in its
+`IMPLEMENTATIONS`. That module is imported when the first op of its family is dispatched.
+"""
 
 from __future__ import annotations
 
 import functools
+import importlib
+import importlib.util
+import pkgutil
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import metadata
+from types import ModuleType
 from typing import Any, NoReturn
 
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib import primitives
+from primlib.attr import Attr
+from primlib.cl import ops
+from primlib.cl.device import Device
+from primlib.cl.plan import Plan
 from primlib.errors import InvalidArgument
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
-from primlib.planning.require import Declined
-from primlib.planning.restated import restated_implementations
+from primlib.planning.require import Declined, require
+from primlib.planning.restated import restated_implementations, restated_name
 from primlib.planning.selection import matching
 from primlib.primitives.restate import Restatable
 from primlib.runtime import settings
 
 ENTRY_POINTS = "primlib.plugins"
-PLUGGED: dict[type[Op], list[Implementation]] = {}
 
-_loading = threading.RLock()
-_loaded = False
+Lists = dict[type[Op], list[Implementation]]  # each in the order in which dispatch asks them
+BUILT_IN: Lists = {}  # of the families that have been loaded
+PLUGGED: Lists = {}
+
+_loading_plugins = threading.RLock()
+_plugins_are_loaded = False
 
 
 def implementations(op: Op) -> Sequence[Implementation]:
+    """The implementations of `op`, in order. One that the user skips stays in the list, and declines."""
     load_entry_points()
-    built_in = (
-        restated_implementations(op, implementations) if isinstance(op, Restatable) else IMPLEMENTATIONS[type(op)]
-    )
-    found = [*PLUGGED.get(type(op), ()), *built_in]
+    own = restated_implementations(op, implementations) if isinstance(op, Restatable) else built_in(type(op))
+    found = [*PLUGGED.get(type(op), ()), *own]
     patterns = settings.skipped_implementations()
+    if not patterns:
+        return found
     warn_of_unknown(settings.SKIP_IMPL, patterns)
     skipped = matching([each.name for each in found], patterns)
-    return [replace(each, planner=_skip) if each.name in skipped else each for each in found]
+    return [replace(each, planner=_decline_as_skipped) if each.name in skipped else each for each in found]
 
 
-def _skip(*problem: Any) -> NoReturn:
-    raise Declined("PRIMLIB_SKIP_IMPL leaves it out")
+def _decline_as_skipped(*problem: Any) -> NoReturn:
+    raise Declined(f"{settings.SKIP_IMPL} leaves it out")
+
+
+def built_in(kind: type[Op]) -> list[Implementation]:
+    """The built-in implementations of a class of ops. An op that primlib does not know has none."""
+    if kind not in BUILT_IN and kind.family.isidentifier():
+        name = f"{ops.__name__}.{kind.family}"
+        if importlib.util.find_spec(name) is not None:
+            _add_family(importlib.import_module(name))
+    return BUILT_IN.get(kind, [])
+
+
+def all_built_in() -> Lists:
+    """`BUILT_IN`, with every family loaded."""
+    for family in _modules_of(ops):
+        _add_family(family)
+    return BUILT_IN
+
+
+def _add_family(family: ModuleType) -> None:
+    for kind, listed in family.IMPLEMENTATIONS.items():
+        BUILT_IN.setdefault(kind, [_within_parameter_limit(each) for each in listed])
+
+
+def _modules_of(package: ModuleType) -> list[ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(package.__path__)]
+    return [importlib.import_module(f"{package.__name__}.{name}") for name in names]
+
+
+def _within_parameter_limit(implementation: Implementation) -> Implementation:
+    """The implementation, made to decline where post-ops bring more arguments than a GPU's kernel may have.
+
+    A CPU's driver states such a limit too, but has none.
+    """
+
+    def planner(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+        limit = device.max_parameters
+        for plan in implementation.planner(op, attr, device):
+            if not device.is_cpu:
+                needed = max((launch.parameter_bytes for launch in plan.launches), default=0)
+                require(needed <= limit, f"a kernel has {needed} bytes of arguments; the device takes at most {limit}")
+            yield plan
+
+    return replace(implementation, planner=planner)
 
 
 def plug(kind: type[Op], implementation: Implementation) -> None:
-    """Put it ahead of all others. It replaces an earlier plug-in of the same name."""
-    if implementation.name in _names(IMPLEMENTATIONS.values()):
+    """Put an implementation ahead of all others for `kind`. It replaces an earlier plug-in of the same name."""
+    if implementation.name in _names(all_built_in().values()):
         raise InvalidArgument(f"name is {implementation.name!r}; it must differ from the built-in implementations'")
-    PLUGGED[kind] = [implementation, *(each for each in PLUGGED.get(kind, ()) if each.name != implementation.name)]
+    others = [each for each in PLUGGED.get(kind, ()) if each.name != implementation.name]
+    PLUGGED[kind] = [implementation, *others]
 
 
 def load_entry_points() -> None:
-    """Once. A plug-in may itself dispatch as it loads, and one that is broken costs only a warning."""
-    global _loaded
-    with _loading:
-        if _loaded:
+    """Import the installed plug-ins, once. One may itself dispatch as it loads, and a broken one costs a warning."""
+    global _plugins_are_loaded
+    with _loading_plugins:
+        if _plugins_are_loaded:
             return
-        _loaded = True
+        _plugins_are_loaded = True
         for entry in sorted(metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
             try:
                 entry.load()
@@ -66,20 +126,34 @@ def load_entry_points() -> None:
 
 @functools.cache
 def warn_of_unknown(setting: str, patterns: tuple[str, ...]) -> None:
-    """Not an error, because names change between versions, and benchdnn's files skip oneDNN's own."""
+    """Warn of each pattern that matches no implementation of any op.
+
+    It is not an error, because names change between versions, and benchdnn's files skip oneDNN's own.
+    """
+    if not patterns:
+        return
     load_entry_points()
-    names = _names([*IMPLEMENTATIONS.values(), *PLUGGED.values()])
-    families = {"", *(f"{family}:" for family in _families(Restatable))}
-    every = [name.replace(":", f":{family}", 1) for name in names for family in families]
+    names = _names([*all_built_in().values(), *PLUGGED.values()])
+    known = list(names)
+    for family in _restated_families():
+        known += [restated_name(name, family) for name in names]
     for pattern in patterns:
-        if not matching(every, [pattern]):
+        if not matching(known, [pattern]):
             warnings.warn(f"{setting} has {pattern!r}, which matches none of {', '.join(names)}", stacklevel=1)
 
 
 def _names(lists: Iterable[Sequence[Implementation]]) -> list[str]:
-    return sorted({implementation.name for each in lists for implementation in each})
+    names: set[str] = set()
+    for listed in lists:
+        names.update(implementation.name for implementation in listed)
+    return sorted(names)
 
 
-def _families(kind: type[Restatable]) -> set[str]:
-    own = {kind.family} if hasattr(kind, "family") else set()
-    return own.union(*map(_families, kind.__subclasses__()))
+def _restated_families() -> set[str]:
+    """The families whose ops borrow the implementations of others."""
+    families = set()
+    for module in _modules_of(primitives):
+        for member in vars(module).values():
+            if isinstance(member, type) and issubclass(member, Restatable) and member.family:
+                families.add(member.family)
+    return families

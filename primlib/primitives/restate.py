@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from primlib.op import Descs, Op
 from primlib.primitives.views import View
@@ -36,8 +36,6 @@ class Restatement:
 @dataclass(frozen=True)
 class Restatable(Op):
     """An op that borrows the implementations of the ops that it can be restated as."""
-
-    family: ClassVar[str]  # in the names of its implementations
 
     def restatements(self) -> Sequence[Restatement]:
         """The ways to compute this op as another, the best first."""

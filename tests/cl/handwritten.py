@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 import primlib as pl
+from primlib.cl import registry
 from primlib.cl.calls import KernelCall
 from primlib.cl.codegen.templates import TEMPLATES
-from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.planning.implementation import Implementation
 
@@ -51,7 +51,7 @@ def copy_op():
 def install(monkeypatch, **implementations):
     """Make these lists of plans the only implementations of `copy_op`."""
     listed = [Implementation(name, lambda *_, plans=plans: iter(plans)) for name, plans in implementations.items()]
-    monkeypatch.setitem(IMPLEMENTATIONS, pl.EltwiseForward, listed)
+    monkeypatch.setitem(registry.BUILT_IN, pl.EltwiseForward, listed)
 
 
 def execute(primitive, **extra):

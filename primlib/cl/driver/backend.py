@@ -13,7 +13,7 @@ import numpy as np
 
 from primlib.cl import registry
 from primlib.cl.calls import kernel_calls
-from primlib.cl.driver import executable, probes
+from primlib.cl.driver import executable
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, SharedBuffer
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import OpenCLExecutable
@@ -54,6 +54,8 @@ class OpenCLBackend:
     def _why_unsupported(self, feature: str) -> str:
         """Probe a feature once. Other threads wait for the answer."""
         if feature not in self.probe_results:
+            from primlib.cl.driver import probes  # it loads the matmul family, which many programs never need
+
             check_process()
             with self._probing:
                 if feature not in self.probe_results:

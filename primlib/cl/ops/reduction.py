@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from primlib.attr import Attr
+from primlib.cl.cores.rows.planner import implementations
 from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowProblem, with_epilogue
 from primlib.dtypes import DTYPES
 from primlib.expr import Expr, lift, maximum, variable
@@ -40,3 +41,6 @@ def _outgrows_f32(op: Reduction) -> bool:
         return False
     terms = op.count if op.algorithm in ("sum", "mean") else 1
     return op.algorithm == "mul" or terms * 2 ** DTYPES[op.src.dtype].bits > 2**24
+
+
+IMPLEMENTATIONS = {Reduction: implementations("reduction", reduction)}

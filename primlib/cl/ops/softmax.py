@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from primlib.attr import Attr
+from primlib.cl.cores.rows.planner import implementations
 from primlib.cl.cores.rows.problem import Fold, RowProblem, of_part, with_epilogue
 from primlib.expr import equal, exp, log, variable, where
 from primlib.op import Descs
@@ -41,3 +42,9 @@ def softmax_backward(op: SoftmaxBackward, attr: Attr, descs: Descs) -> list[RowP
         diff_src = dst * (diff_dst - total.result)
     counts = with_size(op.dst.dims, op.axis, 1)
     return [RowProblem.of(descs, counts, [total], per_element={"diff_src": diff_src})]
+
+
+IMPLEMENTATIONS = {
+    SoftmaxForward: implementations("softmax", softmax_forward),
+    SoftmaxBackward: implementations("softmax", softmax_backward),
+}

@@ -1,1 +1,8 @@
-"""Attention. Every kernel keeps a running peak and total for each query, and never stores the scores."""
+"""Attention. Every kernel uses the online softmax: a running maximum and sum for each query, and no stored scores."""
+
+from primlib.cl.ops.attention.generic import attention_ref
+from primlib.cl.ops.attention.panel_cpu import attention_cpu
+from primlib.cl.ops.attention.tiled_gpu import attention_gpu
+from primlib.primitives.attention import Attention
+
+IMPLEMENTATIONS = {Attention: [attention_gpu, attention_cpu, attention_ref]}

@@ -6,13 +6,26 @@ import math
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
+from primlib.cl.cores.rows.planner import implementations
 from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowProblem, RowView, of_part, with_epilogue
 from primlib.cl.plan import Tensor, in_scratch
 from primlib.expr import Expr, equal, lift, maximum, not_equal, sqrt, variable, where
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.primitives.axis import with_size
-from primlib.primitives.norm import STATISTICS, GroupNorm, Norm, NormBackward, NormForward
+from primlib.primitives.norm import (
+    STATISTICS,
+    BatchNormBackward,
+    BatchNormForward,
+    GroupNorm,
+    GroupNormBackward,
+    GroupNormForward,
+    LayerNormBackward,
+    LayerNormForward,
+    Norm,
+    NormBackward,
+    NormForward,
+)
 
 _SRC = variable("src")
 
@@ -219,3 +232,13 @@ def _view_along(op: Norm, tensor: Tensor, dims: tuple[int, ...]) -> RowView:
     """The view of a tensor along these dims of src. Where it is shorter, neighbours in src share an element."""
     groups = tuple(max(1, op.src.dims[dim] // max(1, size)) for dim, size in zip(dims, tensor.desc.dims))
     return RowView(replace(tensor, groups=groups), dims)
+
+
+IMPLEMENTATIONS = {
+    BatchNormForward: implementations("bnorm", norm_forward),
+    BatchNormBackward: implementations("bnorm", norm_backward),
+    LayerNormForward: implementations("lnorm", norm_forward),
+    LayerNormBackward: implementations("lnorm", norm_backward),
+    GroupNormForward: implementations("gnorm", norm_forward),
+    GroupNormBackward: implementations("gnorm", norm_backward),
+}

@@ -1,1 +1,0 @@
-"""The primitives that are one formula: eltwise, map, binary, sum and PReLU."""
