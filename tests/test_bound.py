@@ -167,6 +167,7 @@ def test_bad_arguments_are_refused_and_change_nothing(cpu_family):
     for wrong, message in [
         ({"src": whole}, "src is 65:f32:a; the primitive needs 64:f32:a"),
         ({"bias": src}, "bias is unexpected"),
+        ({"scratchpad": None}, "scratchpad has type NoneType"),
         ({"src": VALUES}, "src has type ndarray"),
         ({"src": whole.view(DESC), "dst": whole.view(DESC, 4)}, "dst overlaps src"),
     ]:

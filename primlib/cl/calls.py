@@ -10,7 +10,8 @@ from primlib.cl.codegen.render import kernel_name, render
 from primlib.cl.cores.padding import all_launches
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Tensor
-from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD, Location, PaddedOutput, Plan
+from primlib.runtime.plan import Location, PaddedOutput, Plan
+from primlib.runtime.scratch import ALIGNMENT, SCRATCHPAD
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any
 from primlib.cl.index import Index, argument, as_index
 from primlib.dims import exact_quotient
 from primlib.layout import MemoryDesc
-from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD, Location, Plan, Relocation, align
+from primlib.runtime.plan import Location, Plan, Relocation
+from primlib.runtime.scratch import ALIGNMENT, SCRATCHPAD, align
 
 __all__ = ["ALIGNMENT", "SMALL_INDEX", "Launch", "Plan", "Tensor", "in_scratch", "known_factor", "scalars_in"]
 

@@ -8,7 +8,7 @@ from primlib.errors import InvalidArgument, check_type
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
-from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD
+from primlib.runtime.scratch import ALIGNMENT, SCRATCHPAD
 from primlib.runtime.stream import Stream
 
 Memories = Mapping[str, Memory]  # by argument name

@@ -15,7 +15,7 @@ from primlib.planning.arguments import Memories
 from primlib.planning.primitive import Primitive
 from primlib.runtime.backend import BoundExecutable
 from primlib.runtime.memory import Memory
-from primlib.runtime.plan import SCRATCHPAD
+from primlib.runtime.scratch import SCRATCHPAD
 from primlib.runtime.stream import Stream
 
 
@@ -39,10 +39,11 @@ class BoundCall:
 
     def rebind(self, memories: Memories) -> None:
         """Put these memories in place of those of the same names. After an error, the call is as it was."""
-        changed = [name for name, memory in memories.items() if self._memories.get(name) is not memory]
+        own = self._memories
+        changed = [name for name, memory in memories.items() if name not in own or own[name] is not memory]
         if not changed:
             return
-        self._adopt({**self._memories, **memories})
+        self._adopt({**own, **memories})
         if self._bound is not None and not self._bound.rebind(self._memories, changed):
             self._bound = None
 
@@ -52,7 +53,9 @@ class BoundCall:
 
     def _adopt(self, memories: dict[str, Memory]) -> None:
         arguments = dict(memories)
-        scratchpad = arguments.pop(SCRATCHPAD, None)
+        scratchpad = None
+        if SCRATCHPAD in arguments:
+            scratchpad = check_type(SCRATCHPAD, arguments.pop(SCRATCHPAD), Memory)
         sized = self.primitive.sized_for(arguments)
         sized.checker.check_memories(arguments, scratchpad)
         if sized is not self._sized:

@@ -7,17 +7,20 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from primlib.attr import Attr
 from primlib.errors import Unimplemented, check_choice, check_type
 from primlib.op import Descs, Op
 from primlib.planning import runtime_dims
-from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
 from primlib.runtime import settings, verbose
 from primlib.runtime.engine import Engine
-from primlib.runtime.plan import Plan
 from primlib.runtime.profiling import PlanInfo
+
+if TYPE_CHECKING:  # `import primlib` need not load these
+    from primlib.planning.implementation import Implementation
+    from primlib.runtime.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -161,6 +164,8 @@ class PrimitiveDesc:
     _variants = variants  # SHIM: use variants
 
     def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:  # SHIM: use with_plan
+        from primlib.planning.implementation import Implementation
+
         return self.with_plan(Implementation(impl_name, list), plan)
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import functools
 import shlex
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from primlib.attr import PostSum
 from primlib.errors import DeviceError, OutOfMemory, Refused, Unimplemented, check_type
@@ -18,9 +18,12 @@ from primlib.planning.dispatch import PrimitiveDesc
 from primlib.runtime import settings, verbose
 from primlib.runtime.backend import BoundExecutable, Executable, RefusedMidway, Timer
 from primlib.runtime.memory import Memory
-from primlib.runtime.plan import SCRATCHPAD, Plan
 from primlib.runtime.profiling import KernelInfo, PlanInfo
+from primlib.runtime.scratch import SCRATCHPAD
 from primlib.runtime.stream import Stream
+
+if TYPE_CHECKING:  # `import primlib` need not load it
+    from primlib.runtime.plan import Plan
 
 MAX_SHAPES = 256  # how many sizes a primitive with run-time dims keeps its plans for
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from primlib.errors import Refused
 from primlib.op import Op
 from primlib.planning.implementation import Implementation, implementation  # noqa: F401  # SHIM: use that module
-from primlib.runtime.plan import Plan
 from primlib.runtime.profiling import KernelInfo
+
+if TYPE_CHECKING:  # `import primlib` need not load it
+    from primlib.runtime.plan import Plan
 
 
 class Buffer(Protocol):

@@ -15,8 +15,9 @@ from primlib.errors import OutOfMemory
 from primlib.op import Descs
 from primlib.runtime.backend import Regions, Timer
 from primlib.runtime.hostdata import check_fits_host
-from primlib.runtime.plan import ALIGNMENT, SCRATCHPAD, Location, Plan, Relocation
+from primlib.runtime.plan import Location, Plan, Relocation
 from primlib.runtime.profiling import KernelInfo
+from primlib.runtime.scratch import ALIGNMENT, SCRATCHPAD
 
 HostFunction = Callable[[Mapping[str, np.ndarray]], None]  # it gets the bytes of each tensor, by name
 

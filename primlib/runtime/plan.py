@@ -21,9 +21,7 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_int
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
-
-SCRATCHPAD = "scratchpad"  # the argument of `execute` that holds a plan's scratch
-ALIGNMENT = 64  # bytes; of the scratchpad and of every tensor in it, and what a GPU's kernel assumes of the others
+from primlib.runtime.scratch import SCRATCHPAD, align
 
 
 class Location(NamedTuple):
@@ -152,8 +150,3 @@ class Plan(Generic[AnyLaunch]):
     @property
     def _temporaries_end(self) -> int:
         return max((location.offset + desc.nbytes for desc, location in self.temporaries.values()), default=0)
-
-
-def align(nbytes: int) -> int:
-    """The first multiple of ALIGNMENT that is not below `nbytes`."""
-    return nbytes + -nbytes % ALIGNMENT

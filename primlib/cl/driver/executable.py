@@ -15,8 +15,8 @@ from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
 from primlib.errors import Refused
 from primlib.runtime.backend import RefusedMidway, Regions, Timer
-from primlib.runtime.plan import ALIGNMENT
 from primlib.runtime.profiling import KernelInfo
+from primlib.runtime.scratch import ALIGNMENT
 
 
 class Kernel:

@@ -20,7 +20,7 @@ from primlib.primitives.matmul import Matmul
 from primlib.runtime.backend import Backend
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
-from primlib.runtime.plan import SCRATCHPAD
+from primlib.runtime.scratch import SCRATCHPAD
 
 
 def features(device: Device) -> list[str]:
