@@ -1,21 +1,6 @@
 ## A team of work-items takes one task. It folds the task's rows in one or more passes, and then writes their outputs.
 <%namespace name="rows" file="/cores/rows/common.cl.mako"/>
-
-## Places this work-item in its team. Neighbouring work-items lie along the axis that is innermost in memory.
-## Reads: team_size. Defines: local_id, team, member, member_stride (between a team's members in the work-group).
-<%def name="join_team()">
-  const index_t local_id = get_local_id(0);
-  const index_t teams_per_group = ${plan.group} / team_size;
-  % if plan.layout.is_column_major:
-  const index_t member_stride = teams_per_group;
-  const index_t member = local_id / teams_per_group;
-  const index_t team = get_group_id(0) * teams_per_group + local_id % teams_per_group;
-  % else:
-  const index_t member_stride = 1;
-  const index_t member = local_id % team_size;
-  const index_t team = get_group_id(0) * teams_per_group + local_id / team_size;
-  % endif
-</%def>
+<%namespace name="teams" file="/cores/rows/join_team.cl.mako"/>
 
 ## Runs the caller's body for each of this member's vectors. The members take turns.
 ## Reads: member, team_size, segment_begin, segment_end, column_begin, column_end. Defines: column, segment_<n>.
@@ -50,7 +35,7 @@
 </%def>
 
 ## Makes one pass over the task's rows.
-## Reads: what `join_team` and `locate_task` define. Defines: row_<constant>, row_<fold>.
+## Reads: what `teams.join` and `locate_task` define. Defines: row_<constant>, row_<fold>.
 <%def name="fold_rows(fold_pass)">
   // ${fold_pass.title}
   ${rows.evaluate("row", fold_pass.constants, plan.row_lanes)}
@@ -80,7 +65,7 @@
 % for fold in plan.work.folds:
 local ${io.real(plan.row_lanes)} shared_${fold.name}[${plan.group}];
 % endfor
-${join_team()}
+${teams.join(plan.group, interleaved=plan.layout.is_column_major)}
 % else:
 const index_t team_size = 1, member = 0;
 const index_t team = get_global_id(0);

@@ -1,162 +1,99 @@
-"""Convolution with one channel in each group, on a GPU. It does so little arithmetic that memory sets its speed."""
+"""Convolution with one channel in each group, on a GPU, through the stencil core. Memory sets its speed."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.stencil.box import Box, fitting, inside, window_shapes
-from primlib.cl.cores.stencil.kernel import GROUP, Stencil, inputs_of, require_stencil
-from primlib.cl.cores.stencil.links import Link, periods, readers, sources
-from primlib.cl.cores.stencil.registers import ScalarCode
+from primlib.cl.cores.stencil.gpu import gpu_plans, require_gpu_stencil
+from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, window_shapes
+from primlib.cl.cores.stencil.scalar_code import ScalarCode
+from primlib.cl.cores.stencil.stencil import Stencil, inputs_of
+from primlib.cl.cores.stencil.taps import WindowTap, periods, taps_of_input, taps_of_output
+from primlib.cl.cores.stencil.tile import place_name
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div
+from primlib.cl.ops.conv.depthwise_weights import kernel_taps, weight_gradient_launches
 from primlib.cl.ops.conv.support import require_direct
-from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.expr import Expr, lift, variable
-from primlib.layout import MemoryDesc
+from primlib.cl.plan import Plan
+from primlib.expr import Expr, lift
 from primlib.op import Descs
 from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
 from primlib.runtime.backend import implementation
 from primlib.tags import format_tag
 
-RESIDENT = 512  # work-items for each compute unit that the weights' gradient aims at; each one leaves partial sums
+# The work-items for each compute unit that the weights' gradient aims at. More hide latency better, but each one
+# leaves partial sums to add up.
+RESIDENT_ITEMS = 512
 
 
 @implementation("cl:conv:depthwise_gpu")
 def forward_depthwise(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = _resolve(op, attr, device)
-    inputs, epilogues = inputs_of(descs, "src", "weights"), (Epilogue.of(descs, attr),)
-    for box in fitting(descs["dst"], window_shapes(descs["dst"]), _taps(op)):
-        yield Plan(descs, (Stencil(op, _forward, box, inputs, epilogues).launch(device),), box.label)
+    descs = _require_depthwise(op, attr, device)
+    stencil = Stencil(op, _forward, inputs_of(descs, "src", "weights"), (Epilogue.of(descs, attr),))
+    tiles = fitting_tiles(stencil.output, window_shapes(stencil.output), kernel_taps(op))
+    yield from gpu_plans(stencil, tiles, descs, device)
 
 
 @implementation("cl:conv:depthwise_gpu")
 def backward_data_depthwise(op: ConvBackwardData, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = _resolve(op, attr, device)
-    inputs, epilogues = inputs_of(descs, "diff_dst", "weights"), (Epilogue.of(descs, attr, "diff_src"),)
-    taps = ceil_div(_taps(op), math.prod(periods(op.axes)))
-    for box in fitting(descs["diff_src"], window_shapes(descs["diff_src"]), taps, periods(op.axes)):
-        yield Plan(descs, (Stencil(op, _backward_data, box, inputs, epilogues).launch(device),), box.label)
+    descs = _require_depthwise(op, attr, device)
+    epilogue = Epilogue.of(descs, attr, "diff_src")
+    stencil = Stencil(op, _backward_data, inputs_of(descs, "diff_dst", "weights"), (epilogue,))
+    taps_per_input = ceil_div(kernel_taps(op), math.prod(periods(op.axes)))
+    tiles = fitting_tiles(stencil.output, window_shapes(stencil.output), taps_per_input, periods(op.axes))
+    yield from gpu_plans(stencil, tiles, descs, device)
 
 
 @implementation("cl:conv:depthwise_gpu")
 def backward_weights_depthwise(op: ConvBackwardWeights, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = _resolve(op, attr, device)
-    boxes = fitting(descs["diff_dst"], window_shapes(descs["diff_dst"]), _taps(op))
-    for box, resident in [*((box, RESIDENT) for box in boxes), (boxes[0], RESIDENT * 3)]:
-        sums = WeightSums.of(op, descs, box, device, resident)
-        yield Plan(descs, sums.launches(device), f"{box.label}@{resident}")
+    descs = _require_depthwise(op, attr, device)
+    tiles = fitting_tiles(descs["diff_dst"], window_shapes(descs["diff_dst"]), kernel_taps(op))
+    choices = [(tile, RESIDENT_ITEMS) for tile in tiles]
+    choices.append((tiles[0], 3 * RESIDENT_ITEMS))
+    for tile, resident_items in choices:
+        launches = weight_gradient_launches(op, descs, tile, resident_items, device)
+        yield Plan(descs, launches, f"{tile.label}@{resident_items}")
 
 
-@dataclass(frozen=True)
-class WeightSums:
-    """Two stages, with a fixed order of summation.
-
-    In the first, a work-item sums each tap over its box in a share of the images. In the second, a work-group of
-    `across` channels by `depth` work-items adds up those partial sums for one tap. The bias is one more tap.
-    """
-
-    op: ConvBackwardWeights
-    box: Box  # over diff_dst, with a share in place of each image
-    inputs: tuple[Tensor, ...]
-    partial: Tensor  # (share, channel, *box, tap)
-    outputs: tuple[Tensor, ...]
-    across: int
-    depth: int
-
-    @staticmethod
-    def of(op: ConvBackwardWeights, descs: Descs, box: Box, device: Device, resident: int) -> WeightSums:
-        desc, (_, _, *places) = box.desc, box.counts.dims
-        most = ceil_div(device.compute_units * resident, math.prod(box.counts.dims[1:]))
-        shares = ceil_div(op.batch, ceil_div(op.batch, most))
-        order = (0, desc.ndim, *(dim for dim in box.counts._order if dim))
-        dims = (shares, op.groups, *places, _taps(op) + bool(op.diff_bias))
-        partial = Tensor("partial", MemoryDesc(dims, layout=format_tag(order, ())), writes=True, scratch=0)
-        largest = 1 << min(device.max_group, device.local_memory // 4, 1024).bit_length() - 1
-        across = min(8, largest) if inner_dim(desc) == 1 else 1
-        depth = min(largest // across, 1 << (most * math.prod(places) // 16).bit_length())
-        box = Box(MemoryDesc((shares, *desc.dims[1:]), desc.dtype).like(desc), box.extents, 1)
-        outputs = tuple(Tensor(name, descs[name], True) for name in ("diff_weights", "diff_bias") if name in descs)
-        return WeightSums(op, box, inputs_of(descs, "src", "diff_dst"), partial, outputs, across, depth)
-
-    def launches(self, device: Device) -> tuple[Launch, Launch]:
-        shares, channels, *places, taps = self.partial.desc.dims
-        tensors, scalars = (*self.inputs, self.partial), {"images": self.op.batch, "shares": shares}
-        first = self.box.walk.launch("ops/conv/depthwise_gpu.cl.mako", self, tensors, device, scalars, group=GROUP)
-        tensors, scalars = (
-            (Tensor("partial", self.partial.desc, scratch=0), *self.outputs),
-            {"parts": shares * math.prod(places)},
-        )
-        grid, group = (ceil_div(channels, self.across) * taps,), (self.across * self.depth,)
-        return first, Launch("ops/conv/depthwise_sum_gpu.cl.mako", self, tensors, grid, group, scalars)
-
-    def unroll(self) -> tuple[ScalarCode, dict[tuple[Index, int], tuple[str, str]]]:
-        """One image's work. For each channel and tap: the accumulator, and its next value."""
-        registers = ScalarCode(self.inputs)
-        names: dict[tuple[Index, int], str] = {}
-        sums: dict[tuple[Index, int], Expr] = {}
-        for vector in self.box.vectors():
-            _, channel, *outputs = element = [var("image"), *vector[1:]]
-            gradient, links = registers.read("diff_dst", element), sources(self.op.axes, outputs)
-            factors = [registers.read("src", [*element[:2], *inputs]) for _, inputs in links]
-            for tap, factor in enumerate(factors + [lift(1)] * bool(self.op.diff_bias)):
-                names.setdefault((channel, tap), f"sum{len(names)}")
-                before = sums.get((channel, tap), variable(names[channel, tap]))
-                after = registers.call("fma", gradient, factor, before)
-                sums[channel, tap] = registers.when(inside(self.box.desc, element), after, before)
-        return registers, {key: (names[key], registers.name(value)) for key, value in sums.items()}
-
-    def slot(self, channel: Index, tap: int) -> tuple[Index, list[Bound]]:
-        """Where the first stage leaves a sum, and whether its channel exists."""
-        share, _, *place = self.box.place
-        return self.partial.at([share, channel, *place, tap]), [Bound(channel, self.op.groups)]
-
-    def part(self, number: Index, channel: Index, tap: Index) -> Index:
-        """Where the second stage finds it."""
-        places = self.partial.desc.dims[2:-1]
-        return self.partial.at(
-            [number // math.prod(places), channel, *unravel(number % math.prod(places), places), tap]
-        )
-
-    def weight(self, channel: Index, tap: Index) -> Index:
-        taps = unravel(tap, [axis.kernel for axis in self.op.axes])
-        return self.outputs[0].at(self.op.weights_coordinates(channel, 0, 0, taps))
-
-
-def _resolve(op: ConvOp, attr: Attr, device: Device) -> Descs:
+def _require_depthwise(op: ConvOp, attr: Attr, device: Device) -> Descs:
+    """Decline, or resolve the layouts. If the images have their channels innermost, so do weights of layout "any"."""
     device.require_family("gpu")
     shape = f"{op.group_inputs} input and {op.group_outputs} output channels"
     require(op.group_inputs == op.group_outputs == 1, f"a group has {shape}; needs one of each")
     require_direct(op)
-    require_stencil(op, device)
-    descs, weights = resolve_layouts(op, attr), op.roles[1]
-    if inner_dim(descs[op.roles[2]]) != 1:
+    require_gpu_stencil(op, device)
+    descs = resolve_layouts(op, attr)
+    _, weights, dst = op.roles
+    if inner_dim(descs[dst]) != 1:
         return descs
-    return resolve_layouts(op, attr, **{weights: format_tag((*range(1, descs[weights].ndim), 0), ())})  # channels last
+    channels_last = format_tag((*range(1, descs[weights].ndim), 0), ())
+    return resolve_layouts(op, attr, **{weights: channels_last})
 
 
-def _taps(op: ConvOp) -> int:
-    return math.prod(axis.kernel for axis in op.axes)
+def _forward(op: ConvForward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    return [_convolve(op, code, "src", element, taps_of_output(op.axes, element[2:]))]
 
 
-def _forward(op: ConvForward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    return [_convolve(op, registers, "src", element, sources(op.axes, element[2:]))]
+def _backward_data(op: ConvBackwardData, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    return [_convolve(op, code, "diff_dst", element, taps_of_input(op.axes, element[2:]))]
 
 
-def _backward_data(op: ConvBackwardData, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    return [_convolve(op, registers, "diff_dst", element, readers(op.axes, element[2:]))]
+def _convolve(op: ConvOp, code: ScalarCode, name: str, element: Sequence[Index], taps: Iterable[WindowTap]) -> Expr:
+    """The sum, over `taps`, of the tap's weight times the element of the tensor `name` at its other end."""
+    image, channel = element[:2]
+    total = lift(0)
+    for tap in taps:
+        weight = _read_weight(op, code, channel, tap.in_window)
+        total = code.fma("sum", code.read(name, [image, channel, *tap.other_end]), weight, total)
+    return total
 
 
-def _convolve(op: ConvOp, registers: ScalarCode, name: str, element: Sequence[Index], links: Iterable[Link]) -> Expr:
-    (image, channel), result = element[:2], lift(0)
-    for tap, place in links:
-        bounds = [Bound(channel, op.groups), *(Bound(step, axis.kernel) for step, axis in zip(tap, op.axes))]
-        weight = registers.read("weights", op.weights_coordinates(channel, 0, 0, tap), bounds=bounds)
-        result = registers.call("fma", registers.read(name, [image, channel, *place]), weight, result)
-    return result
+def _read_weight(op: ConvOp, code: ScalarCode, channel: Index, in_window: Sequence[Index]) -> Expr:
+    bounds = [Bound(channel, op.groups), *(Bound(step, axis.kernel) for step, axis in zip(in_window, op.axes))]
+    place = place_name([Index(), channel, *in_window])
+    return code.read_within("weights", op.weights_coordinates(channel, 0, 0, in_window), bounds, place)

@@ -3,7 +3,7 @@
 ${walk.begin(plan.walk.bounds)}
 real total = 0;
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
-  total += ${io.apply("term", plan.term, **{input.name: io.load(input, input.at(plan.neighbour)) for input in plan.inputs})};
+  total += ${plan.term_at_neighbour(io)};
 </%walk:loops>
 % for epilogue in plan.epilogues:
 ${io.finish(epilogue, plan.walk.coordinates, "total")}

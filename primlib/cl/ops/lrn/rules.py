@@ -1,57 +1,67 @@
-"""LRN as rules for the stencil kernels of both families."""
+"""LRN as rules for the stencil core, on both device families."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.stencil.kernel import planes_as_rows, total
-from primlib.cl.cores.stencil.registers import ScalarCode, Term
+from primlib.cl.cores.stencil.scalar_code import FormulaAt, ScalarCode, sum_of
+from primlib.cl.cores.stencil.stencil import Stencil, with_flat_images
 from primlib.cl.index import Index
-from primlib.cl.ops.lrn.formulas import base_of, gradient, normalized, share
+from primlib.cl.ops.lrn.formulas import base_of, gradient, normalized, window_gradient
 from primlib.cl.plan import Tensor
 from primlib.expr import Expr
 from primlib.op import Descs
 from primlib.primitives.lrn import Lrn, LrnBackward, LrnForward
 
 
-def operands(op: Lrn, descs: Descs) -> tuple[tuple[Tensor, ...], tuple[Epilogue, ...]]:
-    """What the op's rule reads, and where its results go."""
-    views = planes_as_rows(descs) if op.algorithm == "across_channels" else descs
+def lrn_stencil(op: Lrn, descs: Descs) -> Stencil:
+    """The stencil of either direction. A window across the channels does not care how an image is shaped."""
+    if op.algorithm == "across_channels":
+        descs = with_flat_images(descs)
     outputs = [output.name for output in op.outputs]
-    inputs = tuple(Tensor(name, desc) for name, desc in views.items() if name not in outputs)
-    return inputs, tuple(Epilogue(Tensor(name, views[name], writes=True)) for name in outputs)
+    inputs = tuple(Tensor(name, desc) for name, desc in descs.items() if name not in outputs)
+    epilogues = tuple(Epilogue(Tensor(name, descs[name], writes=True)) for name in outputs)
+    return Stencil(op, _backward if isinstance(op, LrnBackward) else _forward, inputs, epilogues)
 
 
-def taps(op: Lrn) -> int:
-    return (sum(op.window) + 1) ** len(op.window_dims)
+def window_taps(op: Lrn) -> int:
+    before, after = op.window
+    return (before + 1 + after) ** len(op.window_dims)
 
 
-def forward(op: LrnForward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    def square(place: list[Index]) -> Expr:
-        return registers.read("src", place) * registers.read("src", place)
+def _forward(op: LrnForward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    def square_at(place: list[Index]) -> Expr:
+        src = code.read("src", place)
+        return code.label("square", src * src)
 
-    base = base_of(op, _window_sum(registers, square, element, op.window_dims, *op.window))
-    result = normalized(op, registers.read("src", element), base)
-    return [result, base] if op.training else [result]
-
-
-def backward(op: LrnBackward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    def read(place: list[Index]) -> tuple[Expr, Expr, Expr]:
-        return registers.read("src", place), registers.read("diff_dst", place), registers.read("workspace", place, 1.0)
-
-    shares = _window_sum(registers, lambda place: share(op, *read(place)), element, op.window_dims, *op.window[::-1])
-    return [gradient(op, *read(element), shares)]
+    before, after = op.window
+    sum_of_squares = _window_sum(code, square_at, element, op.window_dims, range(-before, after + 1))
+    base = code.label("base", base_of(op, sum_of_squares))
+    dst = code.label("normalized", normalized(op, code.read("src", element), base))
+    return [dst, base] if op.training else [dst]
 
 
-def _window_sum(
-    registers: ScalarCode, term: Term, centre: list[Index], dims: Sequence[int], before: int, after: int
-) -> Expr:
-    """One dim at a time, so that neighbours share the inner sums."""
+def _backward(op: LrnBackward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    def inputs_at(place: list[Index]) -> tuple[Expr, Expr, Expr]:
+        """src, diff_dst and the base. Outside the tensor the base is 1, so that its power is finite."""
+        return code.read("src", place), code.read("diff_dst", place), code.read("workspace", place, fill=1.0)
+
+    def window_gradient_at(place: list[Index]) -> Expr:
+        return code.label("window_gradient", window_gradient(op, *inputs_at(place)))
+
+    before, after = op.window
+    mirrored_window = range(-after, before + 1)  # the neighbours whose windows hold the element
+    from_windows = _window_sum(code, window_gradient_at, element, op.window_dims, mirrored_window)
+    return [code.label("gradient", gradient(op, *inputs_at(element), from_windows))]
+
+
+def _window_sum(code: ScalarCode, term_at: FormulaAt, centre: list[Index], dims: Sequence[int], window: range) -> Expr:
+    """The sum of a term over a window along each of `dims`. Neighbours share the sums along the inner dims."""
     if not dims:
-        return term(centre)
+        return term_at(centre)
 
-    def inner(place: list[Index]) -> Expr:
-        return _window_sum(registers, term, place, dims[:-1], before, after)
+    def inner_sum_at(place: list[Index]) -> Expr:
+        return _window_sum(code, term_at, place, dims[:-1], window)
 
-    return total(registers.beside(inner, centre, dims[-1], step) for step in range(-before, after + 1))
+    return sum_of(code.shifted(inner_sum_at, centre, dims[-1], distance) for distance in window)

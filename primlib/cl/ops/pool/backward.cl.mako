@@ -5,12 +5,12 @@ ${walk.begin(plan.walk.bounds)}
 real total = 0;
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
   const real gradient = ${io.load(diff_dst, diff_dst.at(plan.window))};
-  % if plan.op.workspace:
-  <% winners = context["workspace"] %>
-  if ((index_t)${io.read(winners, winners.at(plan.window))} == ${plan.tap}) total += gradient;
+  % if plan.workspace:
+  const index_t winner = (index_t)${io.read(plan.workspace, plan.workspace.at(plan.window))};
+  if (winner == ${plan.tap}) total += gradient;
   % else:
-  ${divisor.declare(plan.op)}
+  ${divisor.declare()}
   total += gradient / divisor;
   % endif
 </%walk:loops>
-${io.finish(plan.epilogue, plan.walk.coordinates, "total")}
+${io.finish(plan.epilogue, plan.input, "total")}

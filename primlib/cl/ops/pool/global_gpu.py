@@ -1,4 +1,9 @@
-"""The average of whole images on a GPU. Forward, a team of work-items shares each one; backward is a broadcast."""
+"""The global average on a GPU. Forward, a team of work-items shares each image. Backward, it is a broadcast.
+
+Teams are placed as in the rows core, but the kernel is not that core's. Images are mostly tiny, such as 7 x 7. With
+that size in the source, all of a member's loads are in flight at once, and a team meets at one barrier instead of a
+tree of them.
+"""
 
 from __future__ import annotations
 
@@ -19,51 +24,66 @@ from primlib.expr import variable
 from primlib.op import Descs
 from primlib.primitives.pool import PoolBackward, PoolForward
 
+GROUP = 256  # work-items
+MOST_VECTORS_PER_MEMBER = (12, 24, 6)  # each gives a size of team for tuning to try; the first is the default
+FEWEST_INTERLEAVED_TEAMS = 8  # in a work-group, so that the loads of neighbouring channels coalesce
+
 
 @dataclass(frozen=True)
-class GlobalPoolTeams:
-    """A work-group takes `slots` items of the walk over dst, each with a team of `size` members.
+class GpuGlobalAverage:
+    """The plan of global_gpu.cl.mako. A team takes one item of the walk over dst.
 
-    A vector runs along the channels if src does, and neighbouring work-items then have neighbouring slots.
-    Otherwise it runs along the image, and they are members of one team.
+    Vectors lie along the channels if those are innermost in src, and otherwise along the pixels.
     """
 
     walk: Walk
     src: Tensor
     epilogue: Epilogue
-    width: int
     along_channels: bool
-    slots: int
-    size: int
+    width: int
+    vectors: int  # that a team adds up
+    group: int
+    team_size: int
 
     @property
     def pixels(self) -> int:
         return math.prod(self.src.desc.dims[2:])
 
     @property
-    def steps(self) -> int:
-        """The vectors that a team adds up."""
-        return self.pixels if self.along_channels else self.pixels // self.width
+    def src_offset(self) -> Index:
+        """Where the item's vector number `vector` lies."""
+        pixel = var("vector") if self.along_channels else var("vector") * self.width + lanes(self.width)
+        return self.src.at([*self.walk.coordinates[:2], *unravel(pixel, self.src.desc.dims[2:])])
 
     @property
-    def source(self) -> tuple[Index, int, list[Bound]]:
-        """The offset, width and bounds of the vector at `turn`."""
-        pixel = var("turn") if self.along_channels else var("turn") * self.width + lanes(self.width)
-        offset = self.src.at([*self.walk.coordinates[:2], *unravel(pixel, self.src.desc.dims[2:])])
-        return offset, self.width, [Bound(var("item"), "items"), Bound(var("turn"), self.steps), *self.walk.bounds]
+    def src_bounds(self) -> list[Bound]:
+        return [Bound(var("item"), "items"), Bound(var("vector"), self.vectors), *self.walk.bounds]
 
 
 def forward_plans(op: PoolForward, attr: Attr, descs: Descs, device: Device) -> Iterator[Plan]:
-    src, along_channels = Tensor("src", descs["src"]), inner_dim(descs["src"]) == 1
-    width = math.gcd(VECTOR_BYTES // DTYPES[op.src.dtype].size, op.src.dims[1] if along_channels else op.taps)
-    walk, epilogue = Walk.over(descs["dst"], width if along_channels else 1), Epilogue.of(descs, attr)
-    group = 1 << min(256, device.max_group, max(1, device.local_memory // (4 * width))).bit_length() - 1
-    steps, largest = (op.taps, max(1, group // 8)) if along_channels else (op.taps // width, group)
-    for size in dict.fromkeys(min(largest, 1 << (steps // share).bit_length()) for share in (12, 24, 6)):
-        plan = GlobalPoolTeams(walk, src, epilogue, width, along_channels, group // size, size)
-        tensors, grid = (src, *epilogue.tensors), (ceil_div(walk.items, plan.slots),)
+    src = Tensor("src", descs["src"])
+    epilogue = Epilogue.of(descs, attr)
+    along_channels = inner_dim(src.desc) == 1
+    widest = VECTOR_BYTES // DTYPES[src.desc.dtype].size
+    width = math.gcd(widest, src.desc.dims[1] if along_channels else op.taps)
+    sums_that_fit = max(1, device.local_memory // (width * DTYPES["f32"].size))
+    group = 1 << (min(GROUP, device.max_group, sums_that_fit).bit_length() - 1)
+    if along_channels:
+        walk = Walk.over(descs["dst"], width)
+        vectors = op.taps
+        largest_team = max(1, group // FEWEST_INTERLEAVED_TEAMS)
+    else:
+        walk = Walk.over(descs["dst"])
+        vectors = op.taps // width
+        largest_team = group
+
+    team_sizes = (min(largest_team, 1 << (vectors // most).bit_length()) for most in MOST_VECTORS_PER_MEMBER)
+    for team_size in dict.fromkeys(team_sizes):
+        plan = GpuGlobalAverage(walk, src, epilogue, along_channels, width, vectors, group, team_size)
+        grid = (ceil_div(walk.items, group // team_size),)
+        tensors = (src, *epilogue.tensors)
         launch = Launch("ops/pool/global_gpu.cl.mako", plan, tensors, grid, (group,), {"items": walk.items})
-        yield Plan(descs, (launch,), f"team{size}")
+        yield Plan(descs, (launch,), f"team{team_size}")
 
 
 def backward_plan(op: PoolBackward, attr: Attr, descs: Descs, device: Device) -> Plan:

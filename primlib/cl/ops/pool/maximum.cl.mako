@@ -1,28 +1,34 @@
-## Max pooling. A work-item finds the winner of one window.
-<%! from primlib.cl.codegen.epilogue import VALUE %>
+## Max pooling. A work-item finds the maximum of one window, and the winner: the number of the tap that has it.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
-<%
-  is_s32 = src.desc.dtype == "s32"  # a float cannot hold every one
-  kind, fetch = ("int", io.read) if is_s32 else ("real", io.load)
-%>
 ${walk.begin(plan.walk.bounds)}
-${kind} best = 0;
+% if plan.compares_integers:
+int best = 0;
+% else:
+real best = 0;
+% endif
+% if plan.workspace:
 index_t winner = 0;
+% endif
 bool is_empty = true;
 <%walk:loops counts="${plan.loops}" bounds="${plan.bounds}">
-  const ${kind} value = ${fetch(src, src.at(plan.source))};
+  % if plan.compares_integers:
+  const int value = ${io.read(src, src.at(plan.input))};
+  % else:
+  const real value = ${io.load(src, src.at(plan.input))};
+  % endif
   if (is_empty || !(value <= best || best != best)) {  // the first maximum wins, and the first NaN beats any number
     best = value;
+    % if plan.workspace:
     winner = ${plan.tap};
+    % endif
     is_empty = false;
   }
 </%walk:loops>
-% if plan.op.workspace:
-<% winners = context["workspace"] %>
-${io.write(winners, winners.at(plan.window), f"({io.storage(winners)})winner")}
+% if plan.workspace:
+${io.write(plan.workspace, plan.workspace.at(plan.window), f"({io.storage(plan.workspace)})winner")}
 % endif
-% if is_s32 and dst.desc.dtype == "s32" and plan.epilogue.formula is VALUE:
+% if plan.stores_integers:
 ${io.write(dst, dst.at(plan.window), "is_empty ? INT_MIN : best")}
 % else:
-${io.finish(plan.epilogue, plan.window, f"is_empty ? {io.literal(plan.lowest)} : (real)best")}
+${io.finish(plan.epilogue, plan.window, f"is_empty ? {io.literal(plan.empty_maximum)} : (real)best")}
 % endif

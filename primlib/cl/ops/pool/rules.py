@@ -1,4 +1,4 @@
-"""Pooling as rules for the stencil kernels of both families."""
+"""Pooling as rules for the stencil core, on both device families."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.stencil.kernel import Rule, total
-from primlib.cl.cores.stencil.links import is_global, readers, sources
-from primlib.cl.cores.stencil.registers import ScalarCode
+from primlib.cl.cores.stencil.scalar_code import ScalarCode, sum_of
+from primlib.cl.cores.stencil.stencil import Rule, Stencil, inputs_of
+from primlib.cl.cores.stencil.taps import is_global, taps_of_input, taps_of_output
 from primlib.cl.index import Bound, Index, ceil_div
 from primlib.cl.ops.pool.generic import tap_number
 from primlib.cl.plan import Tensor
@@ -23,95 +23,131 @@ from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 from primlib.primitives.window import Axis
 
 
-def require_filled(op: PoolForward) -> None:
-    for axis in op.axes if op.algorithm == "max" else ():
-        is_filled = max(axis.before, axis.after) < axis.extent and axis.dilation <= axis.input
-        require(is_filled, f"padding {op.padding} can leave a window empty; needs an element in every window")
+def require_no_empty_maximum(op: PoolForward) -> None:
+    """Decline max pooling in which a window may hold nothing but padding."""
+    if op.algorithm != "max":
+        return
+    for axis in op.axes:
+        always_has_input = max(axis.before, axis.after) < axis.extent and axis.dilation <= axis.input
+        require(always_has_input, f"padding {op.padding} can leave a window empty; needs an element in every window")
 
 
-def require_countable(op: Pool) -> None:
-    """These kernels number a window's taps in floats."""
+def require_countable_taps(op: Pool) -> None:
+    """Decline a window whose taps cannot be numbered in floats, as these kernels number them."""
     require(op.taps <= 2**24, f"a window has {op.taps} taps; needs at most 2^24, which a float can count")
 
 
-def forward_rule(op: PoolForward) -> Rule:
-    return _average if op.algorithm != "max" else _winner if op.workspace else _maximum
+def is_global_pooling(op: Pool) -> bool:
+    """Whether one window covers the whole image."""
+    return all(is_global(axis) for axis in op.axes)
 
 
-def forward_epilogues(descs: Descs, attr: Attr) -> tuple[Epilogue, ...]:
-    """One for each result of the forward rule."""
-    workspace = [Epilogue(Tensor("workspace", descs["workspace"], writes=True))] if "workspace" in descs else []
-    return (Epilogue.of(descs, attr), *workspace)
+def forward_stencil(op: PoolForward, attr: Attr, descs: Descs) -> Stencil:
+    epilogues = [Epilogue.of(descs, attr)]
+    rule: Rule
+    if op.algorithm != "max":
+        rule = _average
+    elif op.workspace:
+        rule = _maximum_and_winner
+        epilogues.append(Epilogue(Tensor("workspace", descs["workspace"], writes=True)))
+    else:
+        rule = _maximum
+    return Stencil(op, rule, inputs_of(descs, "src"), tuple(epilogues))
 
 
-def windows(op: PoolBackward) -> int:
-    """The most that hold one input."""
-    return math.prod(1 if is_global(axis) else ceil_div(axis.extent, axis.stride) for axis in op.axes)
+def backward_stencil(op: PoolBackward, attr: Attr, descs: Descs) -> Stencil:
+    return Stencil(op, _gradient, inputs_of(descs, "diff_dst", "workspace"), (Epilogue.of(descs, attr, "diff_src"),))
 
 
-def _maximum(op: PoolForward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    """`larger` may skip NaN, but a sum of squares is NaN just when a term is. That costs less than comparing twice."""
-    best, *others = values = _window(op, registers, element, -math.inf)
-    if registers.rules_out_nan(values):
-        return [functools.reduce(registers.larger, values)]
-    squares = best * best
-    for value in others:
-        best, squares = registers.larger(best, value), registers.call("fma", value, value, squares)
-    return [where(equal(squares, squares), best, squares)]
+def windows_per_input(op: PoolBackward) -> int:
+    """The most windows that hold one input, which is the number of terms in its gradient."""
+    return math.prod(ceil_div(axis.extent, axis.stride) for axis in op.axes if not is_global(axis))
 
 
-def _winner(op: PoolForward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    """Padding reads as -inf, which wins nothing. If all else is -inf too, the first real tap stays the winner."""
-    start = lift(0)
-    for axis, output in zip(op.axes, element[2:]):
-        first = lift(axis.kernel - 1)
-        for tap in reversed(range(axis.kernel - 1)):
-            first = registers.when([_is_real(axis, output, tap)], tap, first)
-        start = first if start == lift(0) else start * axis.kernel + first
-    values = _window(op, registers, element, -math.inf)
-    if len(values) > 1 and registers.rules_out_nan(values):  # the taps before the winner are those that lag behind it
-        *leaders, best = itertools.accumulate(values, registers.larger)
-        winner = registers.count(leader < best for leader in leaders)
-        return [best, winner if start == lift(0) else registers.larger(start, winner)]
-    best, winner = values[0], start
-    for number, value in enumerate(values[1:], 1):
-        holds = (value <= best) | not_equal(best, best)
-        best, winner = where(holds, best, value), where(holds, winner, number)
+def _average(op: PoolForward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    total = sum_of(_read_window(op, code, element, fill=0))
+    return [code.label("average", total / _divisor(op, code, element[2:]))]
+
+
+def _maximum(op: PoolForward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    """`code.maximum` may skip a NaN. A sum of squares is NaN just when a term is, and costs less than a second test."""
+    values = _read_window(op, code, element, fill=-math.inf)
+    if code.assume_no_nan(values):
+        return [functools.reduce(code.maximum, values)]
+    best = values[0]
+    nan_check = code.label("nan_check", best * best)
+    for value in values[1:]:
+        best = code.maximum(best, value)
+        nan_check = code.fma("nan_check", value, value, nan_check)
+    has_no_nan = code.label("has_no_nan", equal(nan_check, nan_check))
+    return [code.label("result", where(has_no_nan, best, nan_check))]
+
+
+def _maximum_and_winner(op: PoolForward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    """The winner is the number of the first tap that has the maximum, or of the first NaN.
+
+    Padding reads as -inf, and must not win. If every input is -inf too, the winner is the first tap inside the image.
+    """
+    first_inside = _first_tap_inside(op, code, element[2:])
+    values = _read_window(op, code, element, fill=-math.inf)
+    if len(values) > 1 and code.assume_no_nan(values):
+        # The taps before the winner are those at which the running maximum is still below the final one.
+        *running_maxima, best = itertools.accumulate(values, code.maximum)
+        winner = code.count_true("winner", (running < best for running in running_maxima))
+        return [best, winner if first_inside == lift(0) else code.maximum(first_inside, winner)]
+    best = values[0]
+    winner = first_inside
+    for tap, value in enumerate(values[1:], 1):
+        keeps_best = code.label("keeps_best", (value <= best) | code.label("is_nan", not_equal(best, best)))
+        best = code.label("maximum", where(keeps_best, best, value))
+        winner = code.label("winner", where(keeps_best, winner, tap))
     return [best, winner]
 
 
-def _average(op: PoolForward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    return [total(_window(op, registers, element, 0)) / _divisor(op, registers, element[2:])]
-
-
-def _window(op: PoolForward, registers: ScalarCode, element: list[Index], fill: float) -> list[Expr]:
-    return [registers.read("src", [*element[:2], *inputs], fill) for _, inputs in sources(op.axes, element[2:])]
-
-
-def gradient(op: PoolBackward, registers: ScalarCode, element: list[Index]) -> list[Expr]:
-    terms = []
-    for tap, outputs in readers(op.axes, element[2:]):
-        window = [*element[:2], *outputs]
-        passed = registers.read("diff_dst", window)
+def _gradient(op: PoolBackward, code: ScalarCode, element: list[Index]) -> list[Expr]:
+    """An input gathers its share of the gradient from each window that holds it."""
+    shares = []
+    for tap in taps_of_input(op.axes, element[2:]):
+        window = [*element[:2], *tap.other_end]
+        diff_dst = code.read("diff_dst", window)
         if op.workspace:
-            terms.append(
-                where(equal(registers.read("workspace", window), registers.as_float(tap_number(op, tap))), passed, 0)
-            )
+            winner = code.read("workspace", window)
+            has_won = code.label("has_won", equal(winner, code.as_float("tap", tap_number(op, tap.in_window))))
+            share = where(has_won, diff_dst, 0)
         else:
-            terms.append(passed * (1 / _divisor(op, registers, outputs)))
-    return [total(terms)]
+            share = diff_dst * (1 / _divisor(op, code, tap.other_end))
+        shares.append(code.label("share", share))
+    return [sum_of(shares)]
 
 
-def _divisor(op: Pool, registers: ScalarCode, outputs: Sequence[Index]) -> Expr:
+def _read_window(op: PoolForward, code: ScalarCode, element: list[Index], fill: float) -> list[Expr]:
+    """The inputs of an output, in row-major order, with `fill` for padding."""
+    return [code.read("src", [*element[:2], *tap.other_end], fill) for tap in taps_of_output(op.axes, element[2:])]
+
+
+def _first_tap_inside(op: PoolForward, code: ScalarCode, output: Sequence[Index]) -> Expr:
+    """The number of the first tap of an output's window that is not padding."""
+    number = lift(0)
+    for axis, position in zip(op.axes, output):
+        first = lift(axis.kernel - 1)
+        for step in reversed(range(axis.kernel - 1)):
+            first = code.select([_inside_image(axis, position, step)], step, first)
+        number = first if number == lift(0) else number * axis.kernel + first
+    return code.label("first_tap", number)
+
+
+def _divisor(op: Pool, code: ScalarCode, output: Sequence[Index]) -> Expr:
+    """The number of taps that an average counts in an output's window."""
     if op.algorithm == "avg_include_padding" or not any(axis.is_padded for axis in op.axes):
         return lift(op.taps)
-    counts = (
-        total(registers.when([_is_real(axis, output, tap)], 1, 0) for tap in range(axis.kernel))
-        for axis, output in zip(op.axes, outputs)
-    )
+    counts = []
+    for axis, position in zip(op.axes, output):
+        is_inside = [code.select([_inside_image(axis, position, step)], 1, 0) for step in range(axis.kernel)]
+        counts.append(code.label("taps_inside", sum_of(is_inside)))
     count = functools.reduce(operator.mul, counts)
-    return where(count < 1, 1, count)  # backward divides the zeros of windows past the edge, which may count none
+    # The gradient also divides the zeros of windows past the edge, which may count no tap.
+    return code.label("divisor", where(count < 1, 1, count))
 
 
-def _is_real(axis: Axis, output: Index, tap: int) -> Bound:
-    return Bound(axis.source(output, tap), axis.input)
+def _inside_image(axis: Axis, output: Index, step: int) -> Bound:
+    return Bound(axis.source(output, step), axis.input)

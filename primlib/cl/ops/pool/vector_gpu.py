@@ -1,14 +1,13 @@
-"""Pooling on a GPU, as rules for the stencil kernel."""
+"""Pooling on a GPU, through the stencil core. The global average has kernels of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from primlib.attr import Attr
-from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.stencil.box import fitting, window_shapes
-from primlib.cl.cores.stencil.kernel import Stencil, inputs_of, require_stencil
-from primlib.cl.cores.stencil.links import is_global, periods
+from primlib.cl.cores.stencil.gpu import gpu_plans, require_gpu_stencil
+from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, window_shapes
+from primlib.cl.cores.stencil.taps import periods
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import global_gpu, rules
 from primlib.cl.plan import Plan
@@ -19,30 +18,30 @@ from primlib.runtime.backend import implementation
 
 @implementation("cl:pool:vector_gpu")
 def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_stencil(op, device)
-    rules.require_filled(op)
+    require_gpu_stencil(op, device)
+    rules.require_no_empty_maximum(op)
     descs = resolve_layouts(op, attr)
     if _is_global_average(op):
         yield from global_gpu.forward_plans(op, attr, descs, device)
         return
-    epilogues, rule = rules.forward_epilogues(descs, attr), rules.forward_rule(op)
-    shapes = window_shapes(descs["dst"], any(axis.extent > axis.stride for axis in op.axes))
-    for box in fitting(descs["dst"], shapes, op.taps):
-        yield Plan(descs, (Stencil(op, rule, box, inputs_of(descs, "src"), epilogues).launch(device),), box.label)
+    dst = descs["dst"]
+    windows_overlap = any(axis.extent > axis.stride for axis in op.axes)
+    tiles = fitting_tiles(dst, window_shapes(dst, windows_overlap), op.taps)
+    yield from gpu_plans(rules.forward_stencil(op, attr, descs), tiles, descs, device)
 
 
 @implementation("cl:pool:vector_gpu")
 def pool_backward_gpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_stencil(op, device)
+    require_gpu_stencil(op, device)
     if op.workspace:
-        rules.require_countable(op)
+        rules.require_countable_taps(op)
     descs = resolve_layouts(op, attr)
     if _is_global_average(op):
         yield global_gpu.backward_plan(op, attr, descs, device)
-    inputs, epilogues = inputs_of(descs, "diff_dst", "workspace"), (Epilogue.of(descs, attr, "diff_src"),)
-    for box in fitting(descs["diff_src"], window_shapes(descs["diff_src"]), rules.windows(op), periods(op.axes)):
-        yield Plan(descs, (Stencil(op, rules.gradient, box, inputs, epilogues).launch(device),), box.label)
+    diff_src = descs["diff_src"]
+    tiles = fitting_tiles(diff_src, window_shapes(diff_src), rules.windows_per_input(op), periods(op.axes))
+    yield from gpu_plans(rules.backward_stencil(op, attr, descs), tiles, descs, device)
 
 
 def _is_global_average(op: Pool) -> bool:
-    return op.algorithm != "max" and all(map(is_global, op.axes))
+    return op.algorithm != "max" and rules.is_global_pooling(op)

@@ -20,9 +20,9 @@ def test_source_does_not_depend_on_the_batch(layout):
         assert pl.Primitive(small.backward()).source == pl.Primitive(large.backward()).source
 
 
-def test_a_box_loads_each_input_once_in_whole_vectors():
+def test_a_tile_loads_each_input_once_in_whole_vectors():
     *_, conv = problems(2, "axb")
     stencil = pl.PrimitiveDesc(profile_engine("h100"), conv)._plan.launches[0].plan
-    _, channels, rows, columns = stencil.box.extents
+    _, channels, rows, columns = stencil.tile.extents
     widths = [load.width for load in stencil.unroll()[0].loads()]
     assert widths == [4] * (channels // 4) * ((rows + 2) * (columns + 2) + 9)

@@ -45,7 +45,7 @@ def test_lrn_matches_reference(cpu_family, op):
     "op",
     [
         max_pool((2, 2, 9, 70), "abx", **RESNET),
-        max_pool((1, 36, 7, 41), "axb", **RESNET),  # rows so long that a box takes two
+        max_pool((1, 36, 7, 41), "axb", **RESNET),  # rows so long that a tile takes two
         max_pool((2, 20, 9, 8), "aBx8b", "bf16", **RESNET),
         max_pool((4, 9, 7, 7), "abx", kernel=7),
         max_pool((2, 40, 1, 67), "abx", kernel=(1, 67)),
@@ -59,7 +59,7 @@ def test_maximum_of_nan_infinity_and_ties(cpu_family, op):
     assert np.isnan(got).any() and not np.isnan(got).all()
 
 
-def test_a_box_that_meets_nan_adds_to_dst_once(cpu_family):
+def test_a_tile_that_meets_nan_adds_to_dst_once(cpu_family):
     op = max_pool((2, 8, 9, 8), "axb", kernel=2)
     src = np.where(np.isnan(extremes(op.src.dims)), np.nan, 1)
     check(pl.PrimitiveDesc(cpu_family, op, pl.Attr([pl.PostSum()]), impl=POOL), src=src)

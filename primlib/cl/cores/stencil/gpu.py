@@ -1,0 +1,71 @@
+"""The stencil core on a GPU: a work-item computes one tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.cores.stencil.scalar_code import ScalarCode
+from primlib.cl.cores.stencil.stencil import Stencil
+from primlib.cl.cores.stencil.tile import StencilTile, element_bounds, place_name
+from primlib.cl.device import Device
+from primlib.cl.index import Bound, Index
+from primlib.cl.plan import Plan
+from primlib.op import Descs, Op
+from primlib.planning.require import require_elements, require_types
+
+GROUP = 128  # work-items; a tile takes many registers, and small groups fill a compute unit more evenly
+
+
+class VectorStore(NamedTuple):
+    """One vector of results on its way to an output."""
+
+    epilogue: Epilogue
+    coordinates: list[Index]
+    values: Sequence[str]  # the C of each lane
+    bounds: list[Bound]
+
+
+@dataclass(frozen=True)
+class GpuStencilKernel:
+    """The plan of gpu.cl.mako."""
+
+    stencil: Stencil
+    tile: StencilTile
+
+    def unroll(self) -> tuple[ScalarCode, list[VectorStore]]:
+        """Run the rule for each element of the tile. Only rendering calls this, so that planning stays quick."""
+        stencil = self.stencil
+        code = ScalarCode(stencil.inputs)
+        stores = []
+        for vector in self.tile.vectors():
+            elements = [_at_lane(vector, lane) for lane in range(self.tile.width)]
+            results_by_lane = []
+            for element in elements:
+                code.comment(f"The output at {place_name(element)}.")
+                results_by_lane.append([code.emit(result) for result in stencil.rule(stencil.op, code, element)])
+            bounds = element_bounds(self.tile.desc, elements[0])
+            for epilogue, values in zip(stencil.epilogues, zip(*results_by_lane)):
+                stores.append(VectorStore(epilogue, vector, values, bounds))
+        return code, stores
+
+
+def require_gpu_stencil(op: Op, device: Device) -> None:
+    """Decline unless this kernel can serve the device and the op's types."""
+    device.require_family("gpu")
+    require_types(op, ("f32", "f16", "bf16"), *(name for name in op.descs if name != "workspace"))
+    require_elements(op)
+
+
+def gpu_plans(stencil: Stencil, tiles: Iterable[StencilTile], descs: Descs, device: Device) -> Iterator[Plan]:
+    """One plan for each of the tiles."""
+    for tile in tiles:
+        kernel = GpuStencilKernel(stencil, tile)
+        launch = tile.walk.launch("cores/stencil/gpu.cl.mako", kernel, stencil.tensors, device, group=GROUP)
+        yield Plan(descs, (launch,), tile.label)
+
+
+def _at_lane(vector: list[Index], lane: int) -> list[Index]:
+    return [coordinate.at(lane) for coordinate in vector]

@@ -1,0 +1,50 @@
+"""How a primitive describes itself to the stencil core."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.cores.stencil.scalar_code import ScalarCode
+from primlib.cl.index import Index
+from primlib.cl.plan import Tensor
+from primlib.expr import Expr
+from primlib.layout import MemoryDesc
+from primlib.op import Descs, Op
+
+# rule(op, code, coordinates) gives the formula of each output at one element. It reads its inputs through `code`.
+Rule = Callable[[Any, ScalarCode, list[Index]], Sequence[Expr]]
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """A rule, the tensors that it reads, and an epilogue for each of its results."""
+
+    op: Op
+    rule: Rule
+    inputs: tuple[Tensor, ...]
+    epilogues: tuple[Epilogue, ...]
+
+    @property
+    def output(self) -> MemoryDesc:
+        """The first output, which the tiles divide."""
+        return self.epilogues[0].output.desc
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (*self.inputs, *(tensor for epilogue in self.epilogues for tensor in epilogue.tensors))
+
+
+def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:
+    """The tensors of those names that the problem has."""
+    return tuple(Tensor(name, descs[name]) for name in names if name in descs)
+
+
+def with_flat_images(descs: Descs) -> Descs:
+    """The descriptors with their spatial dims made into one, if all are row-major. Vectors then fill longer rows."""
+    if any(desc != MemoryDesc(desc.dims, desc.dtype) for desc in descs.values()):
+        return descs
+    return {name: MemoryDesc((*desc.dims[:2], math.prod(desc.dims[2:])), desc.dtype) for name, desc in descs.items()}
