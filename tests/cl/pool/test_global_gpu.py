@@ -21,6 +21,6 @@ def test_every_forward_plan(gpu_family, layout):
 @pytest.mark.parametrize(("dims", "layout"), [((2, 3, 38, 42), "abx"), ((3, 12, 5, 3), "aBx8b"), ((3, 5, 7), "abx")])
 def test_both_directions(gpu_family, dims, layout):
     pd = pl.PrimitiveDesc(gpu_family, average(dims, layout), impl=IMPL)
-    assert (pd._plan.label[:4], pd.backward()._plan.label) == ("team", "broadcast")
+    assert (pd.chosen_plan.label[:4], pd.backward().chosen_plan.label) == ("team", "broadcast")
     check(pd, rtol=1e-6)
     check(pd.backward(), rtol=1e-6)

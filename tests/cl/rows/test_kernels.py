@@ -14,7 +14,7 @@ from tests.support import check, run
 
 
 def launches_of(pd):
-    return sum(launch.template.startswith("cores/rows/") for launch in pd._plan.launches)
+    return sum(launch.template.startswith("cores/rows/") for launch in pd.chosen_plan.launches)
 
 
 def verify_line(engine, line, suffix, launches=None):

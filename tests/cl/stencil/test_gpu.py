@@ -22,7 +22,7 @@ def test_source_does_not_depend_on_the_batch(layout):
 
 def test_a_tile_loads_each_input_once_in_whole_vectors():
     *_, conv = problems(2, "axb")
-    stencil = pl.PrimitiveDesc(profile_engine("h100"), conv)._plan.launches[0].plan
+    stencil = pl.PrimitiveDesc(profile_engine("h100"), conv).chosen_plan.launches[0].plan
     _, channels, rows, columns = stencil.tile.extents
     widths = [load.width for load in stencil.unroll()[0].loads()]
     assert widths == [4] * (channels // 4) * ((rows + 2) * (columns + 2) + 9)

@@ -15,8 +15,8 @@ from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.device import Device
 from primlib.cl.plan import Plan
 from primlib.op import Descs, Op
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import require_elements, resolve_layouts
-from primlib.runtime.backend import Implementation
 
 Describe = Callable[[Any, Attr, Descs], Sequence[RowProblem]]  # states an op as row problems, which run in order
 

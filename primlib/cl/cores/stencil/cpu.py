@@ -179,7 +179,7 @@ def cpu_launches(
     if is_large:
         epilogues = [streaming(each) if _fills_lines(each, tile) else each for each in stencil.epilogues]
         stencil = replace(stencil, epilogues=tuple(epilogues))
-    dims = [dim for dim in output._order if dim != 0 and tile.counts[dim] > 1] or [1]
+    dims = [dim for dim in output.order if dim != 0 and tile.counts[dim] > 1] or [1]
     short_dim = dims.pop() if len(dims) > 1 and tile.counts[dims[-1]] <= SHORT_DIM else None
     kernel = CpuStencilKernel(stencil, tile, periods[vector_dim], (0, *dims[:-1]), dims[-1], short_dim)
     return launch_threads("cores/stencil/cpu.cl.mako", kernel, tensors, kernel.items, device)

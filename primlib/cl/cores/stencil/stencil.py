@@ -45,6 +45,6 @@ def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:
 
 def with_flat_images(descs: Descs) -> Descs:
     """The descriptors with their spatial dims made into one, if all are row-major. Vectors then fill longer rows."""
-    if any(desc != MemoryDesc(desc.dims, desc.dtype) for desc in descs.values()):
+    if not all(desc.is_row_major for desc in descs.values()):
         return descs
     return {name: MemoryDesc((*desc.dims[:2], math.prod(desc.dims[2:])), desc.dtype) for name, desc in descs.items()}

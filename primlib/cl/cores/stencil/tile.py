@@ -41,7 +41,7 @@ class StencilTile:
     @property
     def order(self) -> tuple[int, ...]:
         """The dims in the order in which work-items take tiles, outermost first. The vectors' dim is the last."""
-        others = [dim for dim in self.desc._order if dim != self.vector_dim]
+        others = [dim for dim in self.desc.order if dim != self.vector_dim]
         return (*others, self.vector_dim)
 
     @property

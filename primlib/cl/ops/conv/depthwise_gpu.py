@@ -21,9 +21,9 @@ from primlib.cl.ops.conv.support import require_direct
 from primlib.cl.plan import Plan
 from primlib.expr import Expr, lift
 from primlib.op import Descs
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
-from primlib.runtime.backend import implementation
 from primlib.tags import format_tag
 
 # The work-items for each compute unit that the weights' gradient aims at. More hide latency better, but each one

@@ -2,10 +2,10 @@
 
 from primlib.cl.ops.lrn.generic import lrn_backward_ref, lrn_forward_ref
 from primlib.cl.ops.lrn.vector_cpu import lrn_cpu
-from primlib.cl.ops.lrn.vector_gpu import lrn_backward_gpu, lrn_forward_gpu
+from primlib.cl.ops.lrn.vector_gpu import lrn_gpu
 from primlib.primitives.lrn import LrnBackward, LrnForward
 
 IMPLEMENTATIONS = {
-    LrnForward: [lrn_forward_gpu, lrn_cpu, lrn_forward_ref],
-    LrnBackward: [lrn_backward_gpu, lrn_cpu, lrn_backward_ref],
+    LrnForward: [lrn_gpu, lrn_cpu, lrn_forward_ref],
+    LrnBackward: [lrn_gpu, lrn_cpu, lrn_backward_ref],
 }

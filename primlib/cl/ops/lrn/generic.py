@@ -15,9 +15,9 @@ from primlib.cl.ops.lrn.formulas import base_of, gradient, normalized, window_gr
 from primlib.cl.plan import Plan, Tensor
 from primlib.expr import Expr, variable
 from primlib.op import Descs
+from primlib.planning.implementation import implementation
 from primlib.planning.require import resolve_layouts
 from primlib.primitives.lrn import Lrn, LrnBackward, LrnForward
-from primlib.runtime.backend import implementation
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class WindowSum:
         return io.apply("term", self.term, **loads)
 
 
-@implementation("cl:lrn:ref")
+@implementation("cl:lrn:ref", is_generic=True)
 def lrn_forward_ref(op: LrnForward, attr: Attr, device: Device) -> Iterator[Plan]:
     src = variable("src")
     base = base_of(op, VALUE)
@@ -47,7 +47,7 @@ def lrn_forward_ref(op: LrnForward, attr: Attr, device: Device) -> Iterator[Plan
     yield _plan(op, resolve_layouts(op, attr), op.window, src * src, outputs, device)
 
 
-@implementation("cl:lrn:ref")
+@implementation("cl:lrn:ref", is_generic=True)
 def lrn_backward_ref(op: LrnBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     """The windows that hold an element are those of its neighbours in the mirrored window."""
     src, diff_dst, base = map(variable, ("src", "diff_dst", "workspace"))

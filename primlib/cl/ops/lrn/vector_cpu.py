@@ -10,9 +10,9 @@ from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
 from primlib.cl.ops.lrn.rules import lrn_stencil, window_taps
 from primlib.cl.plan import Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import resolve_layouts
 from primlib.primitives.lrn import Lrn, LrnBackward
-from primlib.runtime.backend import implementation
 
 BACKWARD_TILE = 4  # vectors along each dim of the window
 

@@ -14,9 +14,9 @@ from primlib.cl.plan import Plan
 from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
+from primlib.planning.implementation import implementation
 from primlib.planning.require import resolve_layouts
 from primlib.primitives.lrn import Lrn
-from primlib.runtime.backend import implementation
 
 
 @implementation("cl:lrn:vector_gpu")
@@ -27,9 +27,6 @@ def lrn_gpu(op: Lrn, attr: Attr, device: Device) -> Iterator[Plan]:
     output = stencil.output
     shapes = _channel_shapes(output, descs) if op.algorithm == "across_channels" else window_shapes(output)
     yield from gpu_plans(stencil, fitting_tiles(output, shapes, window_taps(op)), descs, device)
-
-
-lrn_forward_gpu = lrn_backward_gpu = lrn_gpu  # SHIM: use lrn_gpu
 
 
 def _channel_shapes(output: MemoryDesc, descs: Descs) -> list[TileShape]:

@@ -13,10 +13,10 @@ from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, var
 from primlib.cl.plan import Plan, Tensor
 from primlib.dtypes import DTYPES
+from primlib.planning.implementation import implementation
 from primlib.planning.require import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 from primlib.primitives.window import Axis
-from primlib.runtime.backend import implementation
 
 
 class PaddedWindow(NamedTuple):
@@ -65,7 +65,7 @@ class GenericPool:
         return self.compares_integers and self.epilogue.output.desc.dtype == "s32" and self.epilogue.formula is VALUE
 
 
-@implementation("cl:pool:ref")
+@implementation("cl:pool:ref", is_generic=True)
 def pool_forward_ref(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
     descs = resolve_layouts(op, attr)
     walk = Walk.over(descs["dst"])
@@ -86,7 +86,7 @@ def pool_forward_ref(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     yield Plan(descs, (walk.launch(template, plan, (*tensors, *epilogue.tensors), device),))
 
 
-@implementation("cl:pool:ref")
+@implementation("cl:pool:ref", is_generic=True)
 def pool_backward_ref(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     """Each input gathers from the windows that hold it, counting back from the last one that starts at or before it."""
     descs = resolve_layouts(op, attr)

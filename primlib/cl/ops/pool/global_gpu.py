@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.elementwise.part import Part
-from primlib.cl.cores.elementwise.sweep import Items, launch_sweeps
+from primlib.cl.cores.elementwise.sweep import WorkItemSweep, launch_sweeps
 from primlib.cl.cores.threads.walk import VECTOR_BYTES, Walk, inner_dim
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
@@ -89,4 +89,4 @@ def forward_plans(op: PoolForward, attr: Attr, descs: Descs, device: Device) -> 
 def backward_plan(op: PoolBackward, attr: Attr, descs: Descs, device: Device) -> Plan:
     width = VECTOR_BYTES // DTYPES[op.diff_src.dtype].size
     epilogue = Epilogue.of(descs, attr, "diff_src", variable("diff_dst") / op.taps)
-    return Plan(descs, (launch_sweeps([Items(Part.of(epilogue), width)], device),), "broadcast")
+    return Plan(descs, (launch_sweeps([WorkItemSweep(Part.of(epilogue), width)], device),), "broadcast")

@@ -15,9 +15,9 @@ from primlib.cl.ops.pool.global_cpu import global_pool_launches
 from primlib.cl.plan import Plan
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
+from primlib.planning.implementation import implementation
 from primlib.planning.require import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
-from primlib.runtime.backend import implementation
 
 L1_ELEMENTS = 4096  # how many elements a first-level cache can be trusted to keep
 

@@ -11,9 +11,9 @@ from primlib.cl.cores.stencil.taps import periods
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import global_gpu, rules
 from primlib.cl.plan import Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
-from primlib.runtime.backend import implementation
 
 
 @implementation("cl:pool:vector_gpu")
