@@ -1,5 +1,7 @@
 """Deep-learning primitives on OpenCL kernels generated for each shape."""
 
+# ruff: noqa: F401  (it cannot see the ops in __all__)
+
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +17,7 @@ from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 from primlib.semiring import Semiring
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so they are shown what it loads.
     from primlib import functional, graph, nn, plugin
     from primlib.primitives.attention import Attention
     from primlib.primitives.binary import Binary
@@ -53,68 +55,62 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+# Every op, under its family: the module of primlib.primitives that defines it.
+_OPS = {
+    "attention": ["Attention"],
+    "binary": ["Binary"],
+    "concat": ["Concat"],
+    "conv": ["ConvBackwardData", "ConvBackwardWeights", "ConvForward"],
+    "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
+    "eltwise": ["EltwiseBackward", "EltwiseForward"],
+    "gather": ["Gather", "GatherBackward"],
+    "inner_product": ["InnerProductBackwardData", "InnerProductBackwardWeights", "InnerProductForward"],
+    "lrn": ["LrnBackward", "LrnForward"],
+    "map": ["Map"],
+    "matmul": ["Matmul"],
+    "norm": [
+        "BatchNormBackward",
+        "BatchNormForward",
+        "GroupNormBackward",
+        "GroupNormForward",
+        "LayerNormBackward",
+        "LayerNormForward",
+    ],
+    "pad": ["Pad"],
+    "pool": ["PoolBackward", "PoolForward"],
+    "prelu": ["PreluBackward", "PreluForward"],
+    "random": ["Random"],
+    "reduction": ["Reduction"],
+    "reorder": ["Reorder"],
+    "resampling": ["ResamplingBackward", "ResamplingForward"],
+    "shuffle": ["ShuffleBackward", "ShuffleForward"],
+    "softmax": ["SoftmaxBackward", "SoftmaxForward"],
+    "sum": ["Sum"],
+}
+_FAMILY_OF = {name: family for family, names in _OPS.items() for name in names}
+_SUBPACKAGES = ("functional", "graph", "nn", "plugin")
+
 __all__ = [
-    "Attention",
     "Attr",
-    "BatchNormBackward",
-    "BatchNormForward",
-    "Binary",
-    "Concat",
-    "ConvBackwardData",
-    "ConvBackwardWeights",
-    "ConvForward",
-    "DeconvBackwardData",
-    "DeconvBackwardWeights",
-    "DeconvForward",
     "DeviceError",
     "Dim",
-    "EltwiseBackward",
-    "EltwiseForward",
     "Engine",
     "Error",
-    "Gather",
-    "GatherBackward",
-    "GroupNormBackward",
-    "GroupNormForward",
-    "InnerProductBackwardData",
-    "InnerProductBackwardWeights",
-    "InnerProductForward",
     "InvalidArgument",
-    "LayerNormBackward",
-    "LayerNormForward",
-    "LrnBackward",
-    "LrnForward",
-    "Map",
-    "Matmul",
     "Memory",
     "MemoryDesc",
     "NeedsFixedSize",
     "OutOfMemory",
-    "Pad",
-    "PoolBackward",
-    "PoolForward",
     "PostBinary",
     "PostEltwise",
     "PostFormula",
     "PostPrelu",
     "PostSum",
-    "PreluBackward",
-    "PreluForward",
     "Primitive",
     "PrimitiveDesc",
     "Quant",
-    "Random",
-    "Reduction",
-    "Reorder",
-    "ResamplingBackward",
-    "ResamplingForward",
     "Semiring",
-    "ShuffleBackward",
-    "ShuffleForward",
-    "SoftmaxBackward",
-    "SoftmaxForward",
     "Stream",
-    "Sum",
     "Unimplemented",
     "dispatch",
     "expr",
@@ -123,18 +119,18 @@ __all__ = [
     "nn",
     "plugin",
 ]
+__all__.extend(_FAMILY_OF)
 
 
 def __getattr__(name: str) -> Any:
-    """The op families and the subpackages load on first use, so that `import primlib` does not grow with them."""
-    if name not in __all__:
-        raise AttributeError(f"module 'primlib' has no attribute {name!r}")
-    if name.islower():
+    """Load an op's family or a subpackage on first use, so that `import primlib` does not grow with them."""
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"primlib.{name}")
-    family = name.partition("Forward")[0].partition("Backward")[0].lower()
-    module = "norm" if family.endswith("norm") else family.replace("innerproduct", "inner_product")
-    globals()[name] = getattr(importlib.import_module(f"primlib.primitives.{module}"), name)
-    return globals()[name]
+    if name not in _FAMILY_OF:
+        raise AttributeError(f"module 'primlib' has no attribute {name!r}")
+    op = getattr(importlib.import_module(f"primlib.primitives.{_FAMILY_OF[name]}"), name)
+    globals()[name] = op
+    return op
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Attributes: what a primitive does besides its own maths."""
+"""Attributes: what a primitive does besides its own maths, which is quantization and post-ops."""
 
 from __future__ import annotations
 
@@ -20,8 +20,10 @@ FPMATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
 
 @dataclass(frozen=True)
 class Attr:
-    """An input stands for (x - zero point) * scale. The result goes through `post_ops` in order, unrounded, and
-    is stored as value / scale + zero point. Any `fpmath` but "strict" lets f32 products use tf32.
+    """A primitive's scales, zero points and post-ops.
+
+    A stored input x stands for (x - zero point) * scale. The op's result goes through `post_ops` in order, unrounded,
+    and is stored as value / scale + zero point. Any `fpmath` but "strict" lets f32 products use tf32.
     """
 
     post_ops: Sequence[PostOp] = ()
@@ -38,34 +40,49 @@ class Attr:
             raise InvalidArgument(f"post_ops has {len(self.post_ops)} entries; the limit is {MAX_POST_OPS}")
         check_formulas("post_ops", *(op.formula for op in self.post_ops if isinstance(op, PostFormula)))
         check_choice("fpmath", self.fpmath, FPMATH_MODES)
-        vars(self).update({kind: Quants(kind, getattr(self, kind)) for kind in ("scales", "zero_points")})
-        vars(self)["post_ops"] = tuple(self.post_ops)
+        object.__setattr__(self, "scales", Quants("scales", self.scales))
+        object.__setattr__(self, "zero_points", Quants("zero_points", self.zero_points))
+        object.__setattr__(self, "post_ops", tuple(self.post_ops))
 
     @property
     def changes_values(self) -> bool:
+        """Whether what is stored can differ from the op's own result."""
         return bool(self.post_ops or self.scales or self.zero_points)
 
     @property
     def operands(self) -> dict[str, MemoryDesc]:
         """The execute-time arguments that the post-ops add."""
-        return {f"post_op_{i}{end}": desc for i, op in enumerate(self.post_ops) for end, desc in op.operands.items()}
+        operands = {}
+        for index, post_op in enumerate(self.post_ops):
+            for suffix, desc in post_op.operands.items():
+                operands[f"post_op_{index}{suffix}"] = desc
+        return operands
 
     @property
     def quants(self) -> dict[str, tuple[str, Quant]]:
-        """For each execute-time argument that holds scales or zero points: whose they are, and how they spread."""
-        kinds = {"scales": self.scales, "zero_points": self.zero_points}
-        return {f"{name}_{kind}": (name, quant) for kind, given in kinds.items() for name, quant in given.items()}
+        """The execute-time arguments that hold scales or zero points, each with its tensor's name and its `Quant`."""
+        scales = {f"{name}_scales": (name, quant) for name, quant in self.scales.items()}
+        zero_points = {f"{name}_zero_points": (name, quant) for name, quant in self.zero_points.items()}
+        return scales | zero_points
 
     def arguments(self, descs: Mapping[str, MemoryDesc]) -> dict[str, MemoryDesc]:
-        """Every execute-time argument that these attributes add to `descs`."""
-        return self.operands | {argument: q.desc(descs[name].dims) for argument, (name, q) in self.quants.items()}
+        """Return every execute-time argument that these attributes add to an op's `descs`."""
+        arguments = self.operands
+        for argument, (name, quant) in self.quants.items():
+            arguments[argument] = quant.desc(descs[name].dims)
+        return arguments
 
     def with_operands(self, descs: Mapping[str, MemoryDesc]) -> Attr:
-        """The same attributes, with each post-op's operands as `descs` has them."""
-        ops = [
-            op.with_operands([descs[f"post_op_{i}{end}"] for end in op.operands]) for i, op in enumerate(self.post_ops)
-        ]
-        return replace(self, post_ops=ops)
+        """Return the same attributes, with each post-op's operands as `descs` has them."""
+        post_ops = []
+        for index, post_op in enumerate(self.post_ops):
+            operands = [descs[f"post_op_{index}{suffix}"] for suffix in post_op.operands]
+            post_ops.append(post_op.with_operands(operands))
+        return replace(self, post_ops=post_ops)
+
+    def with_leading_post_op(self, post_op: PostOp) -> Attr:
+        """Return the attributes with a post-op of the library's own in front. It does not count towards the limit."""
+        return self._with_post_ops((post_op, *self.post_ops))
 
     def at(self, sizes: Mapping[str, int]) -> Attr:
         """Return the attributes with each Dim of an operand at the size that `sizes` has for its name."""
@@ -74,20 +91,30 @@ class Attr:
         return self.with_operands({name: desc.at(sizes) for name, desc in self.operands.items()})
 
     def in_f32(self) -> Attr:
-        """With the constants that an f32 kernel sees."""
-        rounded = copy.copy(self)
-        vars(rounded)["post_ops"] = tuple(op.in_f32() for op in self.post_ops)
-        return rounded
+        """Return the attributes with the constants that an f32 kernel sees."""
+        return self._with_post_ops(tuple(post_op.in_f32() for post_op in self.post_ops))
+
+    def _with_post_ops(self, post_ops: tuple[PostOp, ...]) -> Attr:
+        """Return a copy with other post-ops, which is not validated again."""
+        attr = copy.copy(self)
+        object.__setattr__(attr, "post_ops", post_ops)
+        return attr
 
     def dequantized(self, name: str, stored: Expr | None = None) -> Expr:
-        """What the input `name` stands for."""
+        """Return the formula for the value that the input `name` stands for, given the `stored` one."""
         value = variable(name) if stored is None else stored
-        value = value - variable(f"{name}_zero_points") if name in self.zero_points else value
-        return value * variable(f"{name}_scales") if name in self.scales else value
+        if name in self.zero_points:
+            value = value - variable(f"{name}_zero_points")
+        if name in self.scales:
+            value = value * variable(f"{name}_scales")
+        return value
 
     def apply(self, value: Expr) -> Expr:
-        """What is stored for a result. Its other variables are named after arguments: `dst` and those added."""
-        for i, op in enumerate(self.post_ops):
-            value = op.apply(value, f"post_op_{i}")
-        value = value / variable("dst_scales") if "dst" in self.scales else value
-        return value + variable("dst_zero_points") if "dst" in self.zero_points else value
+        """Return the formula for what is stored for a result. Its other variables are `dst` and the added arguments."""
+        for index, post_op in enumerate(self.post_ops):
+            value = post_op.apply(value, f"post_op_{index}")
+        if "dst" in self.scales:
+            value = value / variable("dst_scales")
+        if "dst" in self.zero_points:
+            value = value + variable("dst_zero_points")
+        return value

@@ -38,3 +38,18 @@ def test_a_pickled_packed_layout_loads():
     op = pl.ConvForward(Desc((1, 8, 8, 8), "f32", "any"), saved, padding=1, algorithm="winograd")
     assert saved.layout == "packed"
     assert pl.PrimitiveDesc(profile_engine("h100"), op).descs["weights"] == saved
+
+
+def test_run_time_dims_and_numbered_sources_load():
+    """saved/runtime_dims.pickle has the oldest protocol, which makes its objects in another way."""
+    saved = pickle.loads((Path(__file__).parent / "saved/runtime_dims.pickle").read_bytes())
+    x = Desc((2, 3))
+    ops = [
+        pl.Matmul(x, Desc((3, 4))).with_varying({"src": [0], "dst": [0]}),
+        pl.Concat([x, Desc((2, 1))]),
+        pl.Reorder(Desc((None, 3), "f16", strides=(8, 2)), Desc((None, 3), "f32", "Ab4a")),
+        pl.Binary(x, Desc((1, 3)), algorithm="add"),
+    ]
+    assert [vars(op) for op in saved] == [vars(op) for op in ops]
+    assert {type(desc) for op in saved for desc in op.descs.values()} == {Desc}
+    assert saved[2].dst.at_dims((5, 3)).fixed() == Desc((5, 3), "f32", "Ab4a")
