@@ -24,7 +24,9 @@ def run(pd, *, misalign=0, **arrays):
     """
     assert arrays.keys() <= pd.descs.keys() | {"workspace"}, f"{list(arrays)} are not all arguments"
     outputs = {output.name for output in pd.op.outputs}
-    wholes, before, memories = {}, {}, {}
+    wholes = {}  # each argument with its guard zones
+    memories = {}
+    before = {}
     for number, (name, desc) in enumerate(pd.descs.items()):
         start = GUARD + misalign * DTYPES[desc.dtype].size
         # A NaN in every float type, and another for each argument, so that copying one guard to the next shows.
@@ -47,13 +49,20 @@ def run(pd, *, misalign=0, **arrays):
 
 def small_integers(pd, seed=0, limit=4):
     """Values for every input (and dst, under a sum post-op). They sum exactly in any order."""
-    rng, outputs = np.random.default_rng(seed), {output.name for output in pd.op.outputs}
+    rng = np.random.default_rng(seed)
+    outputs = {output.name for output in pd.op.outputs}
     if any(isinstance(post_op, pl.PostSum) for post_op in pd.attr.post_ops):
         outputs.remove("dst")
     inputs = {name: desc for name, desc in pd.descs.items() if name not in outputs}
-    values = {name: rng.integers(max(DTYPES[d.dtype].lowest, -limit), limit + 1, d.dims) for name, d in inputs.items()}
-    values |= {name: abs(values[name]) for name in inputs if name == "variance"}
-    return values | {name: 2.0 ** rng.integers(-2, 2, d.dims) for name, d in inputs.items() if name.endswith("_scales")}
+    values = {}
+    for name, desc in inputs.items():
+        values[name] = rng.integers(max(DTYPES[desc.dtype].lowest, -limit), limit + 1, desc.dims)
+    for name, desc in inputs.items():
+        if name == "variance":
+            values[name] = abs(values[name])
+        elif name.endswith("_scales"):
+            values[name] = 2.0 ** rng.integers(-2, 2, desc.dims)
+    return values
 
 
 def check(pd, *, seed=0, rtol=0.0, atol=0.0, misalign=0, **arrays):

@@ -14,9 +14,12 @@ def variants(engine, op, attr=None, *, impl):
 def check_with_workspace(pd, **options):
     """As `check`, but a backward op gets the workspace that its forward pass leaves."""
     op = pd.op
-    if isinstance(op, (pl.PoolBackward, pl.LrnBackward)) and op.workspace:
-        kind, src = (pl.PoolForward, op.diff_src) if isinstance(op, pl.PoolBackward) else (pl.LrnForward, op.src)
-        forward = pl.PrimitiveDesc(pl.Engine("cpu"), kind(pl.MemoryDesc(src.dims), training=True, **op.parameters))
-        arrays = small_integers(forward, seed=1)
-        options |= {"workspace": run(forward, **arrays)["workspace"]} | (arrays if "src" in pd.descs else {})
+    if not isinstance(op, (pl.PoolBackward, pl.LrnBackward)) or not op.workspace:
+        return check(pd, **options)
+    kind, src = (pl.PoolForward, op.diff_src) if isinstance(op, pl.PoolBackward) else (pl.LrnForward, op.src)
+    forward = pl.PrimitiveDesc(pl.Engine("cpu"), kind(pl.MemoryDesc(src.dims), training=True, **op.parameters))
+    arrays = small_integers(forward, seed=1)
+    options["workspace"] = run(forward, **arrays)["workspace"]
+    if "src" in pd.descs:
+        options |= arrays
     return check(pd, **options)
