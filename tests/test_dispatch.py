@@ -2,6 +2,7 @@ import pytest
 
 import primlib as pl
 from primlib.cl.registry import BUILT_IN
+from primlib.planning import tuning
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import require_types
 from tests.cl.handwritten import copy_op, install, plan
@@ -49,6 +50,13 @@ def test_prefer_puts_one_first_and_forces_nothing(listed):
     assert pl.PrimitiveDesc(listed, copy_op(), prefer="picky").impl_name == "fast"
     with pytest.raises(pl.InvalidArgument, match="prefer is 'best'; it must be one of picky"):
         pl.PrimitiveDesc(listed, copy_op(), prefer="best")
+
+
+@pytest.mark.parametrize(("stored", "chosen"), [("slow", "slow"), ("cl:eltwise:retired", "fast")])
+def test_a_tuned_name_counts_only_while_it_is_offered(listed, monkeypatch, tmp_path, stored, chosen):
+    monkeypatch.setenv("PRIMLIB_TUNING_FILE", str(tmp_path / "tuning.json"))
+    tuning.store(listed.backend.device, copy_op(), pl.Attr(), {"impl": stored, "plan": ""})
+    assert pl.PrimitiveDesc(listed, copy_op()).impl_name == chosen
 
 
 def test_a_descriptor_has_its_sources_without_a_compile(listed):

@@ -153,8 +153,8 @@ def _inner_attr(attr: Attr, views: Views, inner_descs: Descs) -> Attr:
         scales=_inner_quants("scales", attr.scales, views),
         zero_points=_inner_quants("zero_points", attr.zero_points, views),
     )
-    if _bias_is_post_op(views):  # after validation, so that it does not count towards the limit
-        vars(inner)["post_ops"] = (PostBinary("add", inner_descs[AS_POST_OP]), *inner.post_ops)
+    if _bias_is_post_op(views):
+        return inner.with_leading_post_op(PostBinary("add", inner_descs[AS_POST_OP]))
     return inner
 
 

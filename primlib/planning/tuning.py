@@ -6,7 +6,6 @@ An entry only names a plan that an implementation offers anyway, so no file can 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -19,9 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from primlib.attr import Attr
+from primlib.codec import problem_key
 from primlib.errors import InvalidArgument
-from primlib.expr import Expr
-from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.runtime import settings
 
@@ -126,24 +124,3 @@ def _read(file: Path) -> Devices:
 
 def device_key(device: Any) -> str:
     return f"{device.name}; {device.driver}; {device.compute_units} units; {device.family} kernels"
-
-
-def problem_key(op: Op, attr: Attr) -> str:
-    """Parameters at their defaults are left out, so that a version which adds one still finds its entries."""
-    return f"{_key(op)} {_key(attr)}"
-
-
-def _key(value: Any) -> str:
-    if isinstance(value, MemoryDesc):
-        levels = ".".join(f"{dim}_{size}_{stride}" for dim, _, size, stride in value.digits)
-        return f"{'x'.join(map(str, value.dims))}:{value.dtype}:{'any' if value.is_any else value.packing or levels}"
-    if isinstance(value, Expr):
-        return "expression"
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{name}={_key(item)}" for name, item in sorted(value.items())) + "}"
-    if isinstance(value, tuple):
-        return f"({','.join(map(_key, value))})"
-    if dataclasses.is_dataclass(value):
-        fields = {field: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-        return type(value).__name__ + _key({f.name: v for f, v in fields.items() if v != f.default and v != {}})
-    return str(value)
