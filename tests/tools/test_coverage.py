@@ -31,19 +31,21 @@ def page(folder, *more):
     return status, (folder / "page.md").read_text()
 
 
-def test_the_table_counts_every_status_and_leaves_the_exceptions_out_of_the_share(folder):
-    excepted = MISSING | {"problem": "--conv --dt=f4_e2m1 ic1"}
+def test_the_share_counts_the_known_gaps_and_the_check_does_not(folder):
+    known_gap = MISSING | {"problem": "--conv --dt=f4_e2m1 ic1"}
     skipped = {"status": "SKIPPED", "reason": "Invalid case: so it is"}
-    save(folder / "conv_smoke.jsonl", [MISSING, *[excepted] * 40, *[skipped] * 10, {"status": "MISTRUSTED"}])
+    save(folder / "conv_smoke.jsonl", [MISSING, *[known_gap] * 40, *[skipped] * 10, {"status": "MISTRUSTED"}])
     status, text = page(folder)
-    row = r"| conv | smoke | 100 | 48 | 1 | 10 | 0 | 41 | 2.0% | 59 s | fp4 (40); a\|b of ... is not implemented (1) |"
-    assert status == 0 and row in text and "| all |  | 7600 | 7548 |" in text and "Every limit is met" in text
+    row = r"| conv | smoke | 100 | 48 | 1 | 10 | 0 | 41 | 45.6% | 59 s | fp4 (40); a\|b of ... is not implemented (1) |"
+    assert status == 0 and row in text and "Every check passes" in text
+    assert "| all |  | 7600 | 7548 | 1 | 10 | 0 | 41 | 0.5% |" in text and "41 (0.5%) are unimplemented" in text
+    assert "in the smoke file of conv, with 41 of 90 valid problems (45.6%)" in text
 
 
 @pytest.mark.parametrize(
     ("name", "rows", "fault"),
     [
-        ("sum_smoke", {"changed": [MISSING] * 3}, "3.0% are unimplemented; the limit is 2%"),
+        ("sum_smoke", {"changed": [MISSING] * 3}, "3.0% are unimplemented besides the known gaps; the limit is 2%"),
         ("sum_ci", {"changed": [{"status": "INVALID_ARGUMENTS"}] * 18, "count": 300}, "6.0% are unimplemented"),
         ("sum_smoke", {"changed": [MISSING | {"problem": "--sum 4_ne8m0"}] * 3}, "3.0% are unimplemented"),
         ("sum_smoke", {"changed": [{"status": "FAILED"}]}, "1 problems failed"),

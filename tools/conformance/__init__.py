@@ -1,1 +1,1 @@
-"""How much of benchdnn's own test files primlib computes. `tools/coverage` runs it."""
+"""The code behind tools/coverage, which counts how much of benchdnn's own test files primlib computes."""

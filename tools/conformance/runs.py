@@ -1,4 +1,4 @@
-"""Running one of benchdnn's files into a folder of rows."""
+"""Running one of benchdnn's test files, and keeping its results in a folder."""
 
 from __future__ import annotations
 
@@ -11,18 +11,19 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-DRIVERS = (
-    *("conv", "deconv", "ip", "matmul", "pool", "lrn", "eltwise", "softmax", "binary", "reduction", "reorder"),
-    *("concat", "sum", "prelu", "shuffle", "bnorm", "gnorm", "lnorm", "resampling"),
-)
-TIMED_COLD = ("conv", "matmul", "pool", "lrn", "eltwise")
-SAMPLE = 300
-VERSION = 1  # of the note that gives a cold run's time
+from primlib.bench.drivers import BENCHDNN_DRIVERS, COMMAND_LINE_DRIVERS
+
+DRIVERS = tuple(name for name in BENCHDNN_DRIVERS if name in COMMAND_LINE_DRIVERS)
+TIMED_COLD = ("conv", "matmul", "pool", "lrn", "eltwise")  # their smoke files are timed with empty caches
+SAMPLE = 300  # how many problems of a ci file are run
+VERSION = 1  # of the file that holds a cold run's time
 ROOT = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
-class Run:
+class FileRun:
+    """One test file, and the place of its results."""
+
     driver: str
     kind: str  # "smoke" or "ci"
     folder: Path
@@ -32,7 +33,7 @@ class Run:
         return f"{self.driver}_{self.kind}"
 
     @property
-    def rows(self) -> Path:
+    def rows_path(self) -> Path:
         return self.folder / f"{self.name}.jsonl"
 
     @property
@@ -41,27 +42,36 @@ class Run:
 
     @property
     def cold_seconds(self) -> float | None:
-        note = self.rows.with_suffix(".cold")
+        note = self.rows_path.with_suffix(".cold")
         return json.loads(note.read_text())["seconds"] if note.exists() else None
 
     def arguments(self, inputs: Path) -> list[str]:
         return [f"--{self.driver}", f"--batch={inputs.resolve() / self.driver / f'test_{self.name}'}"]
 
     def perform(self, inputs: Path, engine: str) -> None:
-        """The rows get their name only once the run has reached its end: Ctrl-C prints a summary too."""
-        partial, log = self.rows.with_suffix(".partial"), self.rows.with_suffix(".log")
+        """Run the file. Its rows get their final name only if the run reaches its end."""
+        partial = self.rows_path.with_suffix(".partial")
+        log = self.rows_path.with_suffix(".log")
         command = [sys.executable, "-m", "primlib", "bench", f"--engine={engine}", f"--json={partial.resolve()}"]
-        command += [*[f"--sample={SAMPLE}"] * (self.kind == "ci"), *self.arguments(inputs)]
-        with tempfile.TemporaryDirectory() as empty, log.open("w") as output:
-            caches = dict.fromkeys(("PRIMLIB_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), empty)
-            inherited = {name: value for name, value in os.environ.items() if name != "POCL_CACHE_DIR"}
-            env = (inherited | caches if self.is_cold else os.environ) | {"PRIMLIB_TUNING_FILE": os.devnull}
+        if self.kind == "ci":
+            command.append(f"--sample={SAMPLE}")
+        command += self.arguments(inputs)
+        with tempfile.TemporaryDirectory() as empty_folder, log.open("w") as output:
+            environment = self._environment(empty_folder)
             start = time.perf_counter()
-            status = subprocess.run(command, cwd=ROOT, env=env, stdout=output, stderr=output, check=False).returncode
+            status = subprocess.run(command, cwd=ROOT, env=environment, stdout=output, stderr=output).returncode
             seconds = time.perf_counter() - start
-        last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        print(f"{self.name}: {seconds:.0f} s, status {status}, {last}", flush=True)
-        if status in (0, 1) and last.startswith("tests:"):
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        print(f"{self.name}: {seconds:.0f} s, status {status}, {last_line}", flush=True)
+        if status in (0, 1) and last_line.startswith("tests:"):  # Ctrl-C prints a summary too, but has another status
             if self.is_cold:
-                self.rows.with_suffix(".cold").write_text(json.dumps({"version": VERSION, "seconds": seconds}))
-            partial.replace(self.rows)
+                self.rows_path.with_suffix(".cold").write_text(json.dumps({"version": VERSION, "seconds": seconds}))
+            partial.replace(self.rows_path)
+
+    def _environment(self, empty_folder: str) -> dict[str, str]:
+        """Return the environment of a run, which has no tuning file, and if it is cold, no compiler's cache."""
+        environment = os.environ | {"PRIMLIB_TUNING_FILE": os.devnull}
+        if self.is_cold:
+            environment.pop("POCL_CACHE_DIR", None)
+            environment |= dict.fromkeys(("PRIMLIB_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), empty_folder)
+        return environment
