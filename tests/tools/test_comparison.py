@@ -11,7 +11,7 @@ from tools.comparison.suites.winograd import against_ncnn
 
 LAYERS = ["--conv", 'ic5ih7oc18oh4kh3sh2ph1n"net:strided*3"', 'mb1ic16ih6oc16kh3ph1n"net:plain"']
 TINY = {
-    "conv": Suite("conv", "Tiny", "oneDNN", partial(bench_problems, LAYERS, forward.against_onednn), 1, "sum", 1.0),
+    "conv": Suite("conv", "Tiny", "oneDNN", partial(bench_problems, LAYERS, forward.against_onednn), 1, "sum"),
     "ncnn": Suite("ncnn", "Tiny too", "ncnn", partial(bench_problems, LAYERS[::2], against_ncnn), 2),
 }
 
@@ -39,7 +39,6 @@ def test_a_network_is_summed_by_time_and_other_suites_by_geometric_mean():
     both = [result("a", 4.0, count=4), result("b", 0.25)]
     assert Row(TINY["conv"], both).ratio == pytest.approx(5 / (4 / 4 + 4))
     assert Row(TINY["ncnn"], both).ratio == pytest.approx(1)
-    assert not Row(dataclasses.replace(TINY["conv"], floor=0.5), both).meets_goal
 
 
 def test_the_page_gets_the_latest_results_with_their_losses(tmp_path):
@@ -49,7 +48,7 @@ def test_the_page_gets_the_latest_results_with_their_losses(tmp_path):
     text.write_text(f"before\n{page.START}\nstale\n{page.END}\nafter\n")
     assert cli.main([f"--load={saved}", f"--page={text}"]) == 0
     lines = text.read_text().splitlines()
-    assert "| Tiny | oneDNN | **0.80x** sum | 2 | 1 | 0.50x `b` | 1x | no |" in lines
+    assert "| Tiny | oneDNN | **0.80x** sum | 2 | 1 | 0.50x `b` |" in lines
     assert (lines[0], lines[-1]) == ("before", "after") and "stale" not in lines
     assert "Tiny (oneDNN)" in (tmp_path / "page.svg").read_text()
 

@@ -13,11 +13,11 @@ from tools.comparison import page, results
 from tools.comparison.overheads import execute_cost, import_cost
 from tools.comparison.results import BadResults, Result, Row
 from tools.comparison.sides import prepare_peers
-from tools.comparison.suite import Suite, WrongResult
+from tools.comparison.suite import Contest, Problem, Suite, WrongResult
 from tools.comparison.suites import all_suites
 from tools.comparison.timing import best_times, fma_peak
 
-OVERHEADS = "python"  # named like a suite, but not part of the table
+OVERHEADS = "python"  # the command line names it like a suite, but it is no row of the table
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,14 +32,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--load", type=Path, metavar="FILE", help="measure nothing, and take the results from FILE")
     parser.add_argument("--page", type=Path, help="write the table into this Markdown page, and the chart beside it")
     options = parser.parse_args(arguments)
-    if unknown := [suite for suite in options.suites if suite not in choices]:
-        parser.error(f"suite is {unknown[0]!r}; it must be one of {', '.join(choices)}")
+    for name in options.suites:
+        if name not in choices:
+            parser.error(f"suite is {name!r}; it must be one of {', '.join(choices)}")
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; it must be at least 1")
     chosen = [suite for name, suite in suites.items() if name in options.suites or not options.suites]
     try:
         found = results.read(options.load) if options.load else list(_measure(chosen, options))
-        if rows := results.rows(chosen, [result for result in found if options.match.search(result.problem)]):
+        rows = results.rows(chosen, [result for result in found if options.match.search(result.problem)])
+        if rows:
             print(f"\n{page.table(rows)}")
             if options.page:
                 page.write_page(options.page, rows)
@@ -63,7 +65,9 @@ def _measure(suites: Sequence[Suite], options: argparse.Namespace) -> Iterator[R
     prepare_peers(device.compute_units)
     peers = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "ncnn"))
     machine = f"{device.compute_units} cores of {device.name} ({device.lanes} lanes), {device.driver}; {peers}"
-    print(machine if options.check else f"{machine}\nFMA peak: {fma_peak(engine, options.rounds) / 1e9:.0f} GFLOP/s")
+    print(machine)
+    if not options.check:
+        print(f"FMA peak: {fma_peak(engine, options.rounds) / 1e9:.0f} GFLOP/s")
     for suite in suites:
         print(f"\n{suite.name:40} {'ms':>9} {'GFLOP/s':>8} {'peer, ms':>9} {'ratio':>6}")
         measured = list(_measure_suite(engine, suite, machine, options))
@@ -76,28 +80,34 @@ def _measure(suites: Sequence[Suite], options: argparse.Namespace) -> Iterator[R
 
 
 def _measure_suite(engine: pl.Engine, suite: Suite, machine: str, options: argparse.Namespace) -> Iterator[Result]:
-    for problem in (problem for problem in suite.problems() if options.match.search(problem.name)):
+    for problem in suite.problems():
+        if not options.match.search(problem.name):
+            continue
         contest = problem.contest(engine)
         contest.verify(f"{suite.name} {problem.name}")
         if options.check:
             print(f"{problem.name:40} is right  {contest.ours.detail}", flush=True)
             continue
-        seconds, *others = best_times(contest.sides, options.rounds)
-        peer_seconds, peer = min(zip(others, (f"{side.name} {side.detail}".strip() for side in contest.peers)))
-        result = Result(
-            suite.name,
-            problem.name,
-            problem.count,
-            problem.flops,
-            seconds,
-            contest.ours.detail,
-            peer,
-            peer_seconds,
-            machine,
-        )
-        rate = f"{problem.flops / seconds / 1e9:.0f}" if problem.flops else ""
-        times = f"{seconds * 1e3:9.3f} {rate:>8} {peer_seconds * 1e3:9.3f} {result.ratio:6.2f}"
-        print(f"{problem.name:40} {times}  {peer}; {result.detail}", flush=True)
+        result = _time_contest(suite, problem, contest, machine, options.rounds)
+        rate = f"{problem.flops / result.seconds / 1e9:.0f}" if problem.flops else ""
+        times = f"{result.seconds * 1e3:9.3f} {rate:>8} {result.peer_seconds * 1e3:9.3f} {result.ratio:6.2f}"
+        print(f"{problem.name:40} {times}  {result.peer}; {result.detail}", flush=True)
         if options.save:
             results.append(options.save, result)
         yield result
+
+
+def _time_contest(suite: Suite, problem: Problem, contest: Contest, machine: str, rounds: int) -> Result:
+    our_seconds, *peers_seconds = best_times(contest.sides, rounds)
+    fastest_peer = contest.peers[peers_seconds.index(min(peers_seconds))]
+    return Result(
+        suite=suite.name,
+        problem=problem.name,
+        count=problem.count,
+        flops=problem.flops,
+        seconds=our_seconds,
+        detail=contest.ours.detail,
+        peer=f"{fastest_peer.name} {fastest_peer.detail}".strip(),
+        peer_seconds=min(peers_seconds),
+        machine=machine,
+    )

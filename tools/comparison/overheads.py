@@ -1,4 +1,4 @@
-"""What primlib costs in Python."""
+"""Measuring the time that primlib spends in Python."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ _TIME_IMPORT = "import numpy, time; start = time.perf_counter(); import primlib;
 
 
 def execute_cost(engine: pl.Engine, rounds: int) -> float:
-    """Seconds in `execute`, for a small convolution with a bias that has run before."""
+    """Return the seconds that `execute` takes, for a small convolution with a bias that has run before."""
     op = pl.ConvForward(pl.MemoryDesc((1, 8, 4, 4)), pl.MemoryDesc((8, 8, 1, 1)), pl.MemoryDesc((8,)))
     pd = pl.PrimitiveDesc(engine, op)
-    primitive, stream, memories = pl.Primitive(pd), pl.Stream(engine), load(pd, make_inputs(pd))
+    primitive = pl.Primitive(pd)
+    stream = pl.Stream(engine)
+    memories = load(pd, make_inputs(pd))
     times = []
     for _ in range(10 * rounds):
         start = time.perf_counter()
@@ -32,7 +34,7 @@ def execute_cost(engine: pl.Engine, rounds: int) -> float:
 
 
 def import_cost(rounds: int) -> float:
-    """Seconds that `import primlib` takes in a new process that has imported NumPy, with bytecode as if installed."""
+    """Return the seconds that `import primlib` takes in a new process, after NumPy and with its bytecode cached."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         command = [sys.executable, "-c", _TIME_IMPORT]

@@ -1,4 +1,4 @@
-"""The table in Markdown and the chart beside it, from saved results."""
+"""Writing results as a table in Markdown, and as the chart beside it."""
 
 from __future__ import annotations
 
@@ -7,28 +7,25 @@ from pathlib import Path
 
 from tools.comparison.results import BadResults, Row
 
-START, END = "<!-- tools/compare: start -->", "<!-- tools/compare: end -->"
-WIN, LOSS = "#2a6fb0", "#c8452d"
+START = "<!-- tools/compare: start -->"
+END = "<!-- tools/compare: end -->"
+WIN_COLOR = "#2a6fb0"
+LOSS_COLOR = "#c8452d"
 
 
 def table(rows: Sequence[Row]) -> str:
     lines = [
-        "| work | peer | speed ratio | problems | slower than the peer | worst | goal | met |",
-        "|---|---|---|---|---|---|---|---|",
+        "| work | peer | speed ratio | problems | slower than the peer | worst |",
+        "|---|---|---|---|---|---|",
     ]
     for row in rows:
-        suite, worst = row.suite, row.worst
-        goals = [f"{suite.target:g}x"] if suite.target else []
-        goals += [f"each {suite.floor:g}x"] if suite.floor else []
         cells = [
-            suite.title,
-            suite.peer,
-            f"**{row.ratio:.2f}x** {suite.summary}",
+            row.suite.title,
+            row.suite.peer,
+            f"**{row.ratio:.2f}x** {row.suite.summary}",
             str(len(row.results)),
             str(sum(result.ratio < 1 for result in row.results)),
-            f"{worst.ratio:.2f}x `{worst.problem}`",
-            ", ".join(goals),
-            "" if not goals else "yes" if row.meets_goal else "no",
+            f"{row.worst.ratio:.2f}x `{row.worst.problem}`",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     machines = dict.fromkeys(result.machine for row in rows for result in row.results)
@@ -48,16 +45,18 @@ def write_page(page: Path, rows: Sequence[Row]) -> None:
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
-    """A dot for each problem, and a bar for each suite's summary."""
+    """Draw a dot for each problem, and a bar for each suite's summary."""
     import matplotlib
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 1.2 + 0.32 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    ratios, places = zip(*((result.ratio, place) for place, row in enumerate(rows) for result in row.results))
-    for color, label, wins in ((WIN, "a problem that primlib wins", True), (LOSS, "one that it loses", False)):
-        dots = [(ratio, place) for ratio, place in zip(ratios, places) if (ratio >= 1) == wins]
-        axes.scatter([x for x, _ in dots], [y for _, y in dots], 22, color, alpha=0.6, linewidths=0, label=label)
+    dots = [(result.ratio, place) for place, row in enumerate(rows) for result in row.results]
+    wins = [(ratio, place) for ratio, place in dots if ratio >= 1]
+    losses = [(ratio, place) for ratio, place in dots if ratio < 1]
+    groups = (wins, WIN_COLOR, "a problem that primlib wins"), (losses, LOSS_COLOR, "one that it loses")
+    for group, color, label in groups:
+        axes.scatter([x for x, _ in group], [y for _, y in group], 22, color, alpha=0.6, linewidths=0, label=label)
     axes.scatter([row.ratio for row in rows], range(len(rows)), 200, "black", marker="|", label="the suite")
     axes.axvline(1, color="gray", linewidth=0.8, zorder=0)
     axes.set_xscale("log", base=2)

@@ -15,29 +15,32 @@ VERSION = 1
 
 
 class BadResults(Exception):
-    pass
+    """The results that were asked for cannot be read or written."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """The times of one problem."""
+
     suite: str
     problem: str
-    count: int
+    count: int  # how often the problem occurs in its network
     flops: int
-    seconds: float
-    detail: str
-    peer: str  # the fastest
+    seconds: float  # primlib's time
+    detail: str  # primlib's implementation and plan
+    peer: str  # the fastest peer
     peer_seconds: float
     machine: str
 
     @property
     def ratio(self) -> float:
+        """primlib's speed over the peer's."""
         return self.peer_seconds / self.seconds
 
 
 @dataclass(frozen=True)
 class Row:
-    """A suite's results."""
+    """A row of the table, which holds one suite's results."""
 
     suite: Suite
     results: Sequence[Result]
@@ -53,15 +56,15 @@ class Row:
     def worst(self) -> Result:
         return min(self.results, key=lambda result: result.ratio)
 
-    @property
-    def meets_goal(self) -> bool:
-        return self.ratio >= (self.suite.target or 0) and self.worst.ratio >= (self.suite.floor or 0)
-
 
 def rows(suites: Iterable[Suite], results: Sequence[Result]) -> list[Row]:
-    """Those that have results. A later result for a problem replaces an earlier one."""
-    found = (Row(suite, [*{r.problem: r for r in results if r.suite == suite.name}.values()]) for suite in suites)
-    return [row for row in found if row.results]
+    """Make a row for each suite that has results. A later result for a problem replaces an earlier one."""
+    found = []
+    for suite in suites:
+        latest = {result.problem: result for result in results if result.suite == suite.name}
+        if latest:
+            found.append(Row(suite, list(latest.values())))
+    return found
 
 
 def append(path: Path, result: Result) -> None:
@@ -75,7 +78,8 @@ def read(path: Path) -> list[Result]:
         try:
             if line.strip():
                 fields = json.loads(line)
-                if (version := fields.pop("version")) != VERSION:
+                version = fields.pop("version")
+                if version != VERSION:
                     raise ValueError(f"version is {version}; it must be {VERSION}")
                 results.append(Result(**fields))
         except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""The contestants: each is set up to run one problem, on the same values as the others."""
+"""The sides of a contest. Each is set up to run one problem, on the same values as the others."""
 
 from __future__ import annotations
 
@@ -21,14 +21,17 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 @dataclass(frozen=True)
 class Side:
+    """One library's way to run a problem."""
+
     name: str
-    start: Callable[[], Any]
+    start: Callable[[], Any]  # begins one run, and may return before it ends
     finish: Callable[[], Any] = lambda: None  # waits for the runs that were started
-    output: Callable[[Any], Any] = lambda result: result  # from what `start` returned: an array, or a tuple of them
-    tolerance: float = 2e-5  # of each output's largest magnitude
-    detail: str = ""  # such as the implementation
+    output: Callable[[Any], Any] = lambda result: result  # makes an array, or a tuple, of what `start` returned
+    tolerance: float = 2e-5  # as a share of each output's largest magnitude
+    detail: str = ""  # printed after the name, such as the implementation
 
     def results(self) -> list[np.ndarray]:
+        """Run once, and return the outputs as f32."""
         result = self.start()
         self.finish()
         outputs = self.output(result)
@@ -36,9 +39,9 @@ class Side:
 
     def agrees_with(self, expected: Sequence[np.ndarray]) -> bool:
         results = self.results()
-        return [got.shape for got in results] == [want.shape for want in expected] and all(
-            abs(got - want).max() <= self.tolerance * abs(want).max() for got, want in zip(results, expected)
-        )
+        if [got.shape for got in results] != [want.shape for want in expected]:
+            return False
+        return all(abs(got - want).max() <= self.tolerance * abs(want).max() for got, want in zip(results, expected))
 
 
 def _as_floats(output: Any) -> np.ndarray:
@@ -46,7 +49,7 @@ def _as_floats(output: Any) -> np.ndarray:
 
 
 def prepare_peers(threads: int) -> None:
-    """PyTorch allocates an output on each call. Keep freed memory, so that it meets no page faults."""
+    """Set PyTorch's threads. It allocates an output on each call, so also keep freed memory, which spares it faults."""
     torch.set_num_threads(threads)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
@@ -54,18 +57,19 @@ def prepare_peers(threads: int) -> None:
 
 
 def random_inputs(op: Op) -> Arrays:
-    """Normally distributed f32 values for each input."""
-    rng, outputs = np.random.default_rng(0), [output.name for output in op.outputs]
+    """Draw normally distributed f32 values for each input."""
+    rng = np.random.default_rng(0)
+    outputs = [output.name for output in op.outputs]
     return {name: rng.standard_normal(desc.dims, np.float32) for name, desc in op.descs.items() if name not in outputs}
 
 
 def tensors(inputs: Arrays) -> dict[str, Any]:
-    """The arrays for PyTorch. A clone is aligned."""
+    """Copy the arrays for PyTorch, into memory that it has aligned."""
     return {name: torch.from_numpy(array).clone() for name, array in inputs.items()}
 
 
 def primlib_side(pd: pl.PrimitiveDesc, inputs: Arrays, tolerance: float = Side.tolerance) -> Side:
-    """Its results are the op's outputs in their declared order, without a workspace."""
+    """Make primlib's side. Its results are the op's outputs in their declared order, without a workspace."""
     outputs = [output.name for output in pd.op.outputs if output.name != "workspace"]
     return memories_side(pd, load(pd, inputs), outputs, tolerance)
 
@@ -73,12 +77,22 @@ def primlib_side(pd: pl.PrimitiveDesc, inputs: Arrays, tolerance: float = Side.t
 def memories_side(
     pd: pl.PrimitiveDesc, memories: dict[str, pl.Memory], outputs: Sequence[str], tolerance: float
 ) -> Side:
-    primitive, stream = pl.Primitive(pd), pl.Stream(pd.engine)
+    """Make primlib's side on memories that exist already."""
+    primitive = pl.Primitive(pd)
+    stream = pl.Stream(pd.engine)
     return Side(
         "primlib",
-        lambda: primitive.execute(stream, **memories),
-        stream.wait,
-        lambda _: tuple(memories[name].to_numpy() for name in outputs),
-        tolerance,
-        f"{pd.impl_name} {getattr(pd._plan, 'label', '')}".strip(),
+        start=lambda: primitive.execute(stream, **memories),
+        finish=stream.wait,
+        output=lambda _: tuple(memories[name].to_numpy() for name in outputs),
+        tolerance=tolerance,
+        detail=f"{pd.impl_name} {pd.plan.label}".strip(),
     )
+
+
+def torch_window(op: pl.ConvForward) -> tuple[list[int], list[int], list[int]]:
+    """Return a convolution's padding, strides and dilation for PyTorch.
+
+    PyTorch pads both ends of an axis alike. Where that gives another output size, the check of the result fails.
+    """
+    return [axis.before for axis in op.axes], [axis.stride for axis in op.axes], [axis.dilation for axis in op.axes]

@@ -1,4 +1,4 @@
-"""A suite is one row of the table: problems, each a contest between primlib and its peers."""
+"""Suites, their problems, and the contest between primlib and its peers that each problem makes."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from tools.comparison.sides import Side
 
 
 class WrongResult(Exception):
-    pass
+    """A side's output differs from the oracle's."""
 
 
 @dataclass(frozen=True)
 class Contest:
-    """The fastest of the peers counts. Every side must agree with `oracle`, which is the first peer by default."""
+    """primlib against the fastest of its peers. Every side must agree with `oracle`, or else with the first peer."""
 
     ours: Side
     peers: Sequence[Side]
@@ -44,26 +44,27 @@ class Problem:
     name: str
     contest: Callable[[pl.Engine], Contest]  # allocates, so it is called when the problem's turn comes
     count: int = 1  # how often it occurs in its network
-    flops: int = 0  # of the direct algorithm
+    flops: int = 0  # as the direct algorithm counts them
 
 
 @dataclass(frozen=True)
 class Suite:
+    """One row of the table."""
+
     name: str  # on the command line
     title: str  # in the table
     peer: str
     problems: Callable[[], Iterable[Problem]]
-    position: int  # in the table
-    summary: str = "geometric mean"  # of the ratios; "sum" is the ratio of the times summed over the network
-    target: float | None = None  # for the summary
-    floor: float | None = None  # for each problem
+    position: int  # the rows are sorted by this
+    summary: str = "geometric mean"  # of the problems' ratios; or "sum", for the ratio of a network's total times
 
 
 def bench_problems(arguments: Sequence[str], contest: Callable[[Op, pl.Engine], Contest]) -> Iterator[Problem]:
-    """The problems of a `primlib bench` command line."""
+    """Yield the problems of a `primlib bench` command line."""
     for case in expand(arguments):
         yield Problem(layer_name(case), partial(contest, case.op), case.count, case.flops)
 
 
 def layer_name(case: Case) -> str:
+    """Return `conv1` for a case named `resnet:conv1*3`, and the problem string for one without a name."""
     return case.name.rpartition(":")[2].partition("*")[0] or case.problem.text

@@ -1,4 +1,4 @@
-"""Interleaved timing, and the ceiling to read it against."""
+"""Timing the sides of a contest in turns, and measuring the processor's peak rate of arithmetic."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ PEAK_STEPS = 500_000
 
 
 def best_times(sides: Sequence[Side], rounds: int) -> list[float]:
-    """Each side's seconds for one run, in its fastest burst. The sides take turns."""
+    """Return each side's seconds for one run, in its fastest burst. The sides take turns."""
     best = [math.inf] * len(sides)
     for _ in range(rounds):
         for i, side in enumerate(sides):
@@ -42,21 +42,30 @@ def _burst(side: Side, runs: int) -> float:
 
 
 def fma_peak(engine: pl.Engine, rounds: int) -> float:
-    """FLOP/s of independent fused multiply-adds on registers, on every compute unit."""
+    """Return the FLOP/s of independent fused multiply-adds on registers, on every compute unit."""
     backend = engine.backend
     assert isinstance(backend, OpenCLBackend)
-    device, context = backend.device, backend.context
-    real, chains = vector("float", device.lanes), [f"x{i}" for i in range(device.vector_registers * 3 // 4)]
-    source = f"""
-        kernel void peak(global {real} *data) {{
-          data += get_global_id(0) * {len(chains)};
-          const {real} a = data[0], b = data[1];
-          {real} {", ".join(f"{x} = data[{i}]" for i, x in enumerate(chains))};
-          for (int step = 0; step < {PEAK_STEPS}; ++step) {{ {" ".join(f"{x} = fma(a, b, {x});" for x in chains)} }}
-          data[2] = {" + ".join(chains)};
-        }}"""
-    values = np.full(device.compute_units * len(chains) * device.lanes, 1e-3, np.float32)
-    data = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-    queue, kernel = cl.CommandQueue(context, backend.handle), cl.Kernel(cl.Program(context, source).build(), "peak")
+    device = backend.device
+    accumulators = device.vector_registers * 3 // 4
+    program = cl.Program(backend.context, _peak_source(vector("float", device.lanes), accumulators)).build()
+    kernel = cl.Kernel(program, "peak")
+    values = np.full(device.compute_units * accumulators * device.lanes, 1e-3, np.float32)
+    data = cl.Buffer(backend.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+    queue = cl.CommandQueue(backend.context, backend.handle)
     side = Side("peak", lambda: kernel(queue, (device.compute_units,), (1,), data), queue.finish)
-    return 2 * values.size * PEAK_STEPS / best_times([side], rounds + 1)[0]
+    [seconds] = best_times([side], rounds + 1)
+    return 2 * values.size * PEAK_STEPS / seconds
+
+
+def _peak_source(vector_type: str, accumulators: int) -> str:
+    names = [f"x{i}" for i in range(accumulators)]
+    loads = ", ".join(f"{name} = data[{i}]" for i, name in enumerate(names))
+    steps = " ".join(f"{name} = fma(a, b, {name});" for name in names)
+    return f"""
+        kernel void peak(global {vector_type} *data) {{
+          data += get_global_id(0) * {accumulators};
+          const {vector_type} a = data[0], b = data[1];
+          {vector_type} {loads};
+          for (int step = 0; step < {PEAK_STEPS}; ++step) {{ {steps} }}
+          data[2] = {" + ".join(names)};
+        }}"""

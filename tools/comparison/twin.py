@@ -1,4 +1,4 @@
-"""A network of `primlib.nn` as PyTorch's modules, with the same weights under the same names."""
+"""Rebuilding a network of `primlib.nn` from PyTorch's modules, with the same weights under the same names."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from primlib import nn
 class Residual(torch.nn.Module):
     def __init__(self, body: torch.nn.Module, shortcut: torch.nn.Module) -> None:
         super().__init__()
-        self.body, self.shortcut = body, shortcut
+        self.body = body
+        self.shortcut = shortcut
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.body(x).add_(self.shortcut(x))

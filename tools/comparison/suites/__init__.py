@@ -9,7 +9,9 @@ from tools.comparison.suite import Suite
 
 
 def all_suites() -> dict[str, Suite]:
-    """By name, in the table's order."""
-    modules = (importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
-    suites = sorted((suite for module in modules for suite in module.SUITES), key=lambda suite: suite.position)
+    """Return every suite by its name, in the table's order."""
+    suites = []
+    for file in pkgutil.iter_modules(__path__):
+        suites += importlib.import_module(f"{__name__}.{file.name}").SUITES
+    suites.sort(key=lambda suite: suite.position)
     return {suite.name: suite for suite in suites}

@@ -25,4 +25,4 @@ def against_pytorch(op: pl.Attention, engine: pl.Engine) -> Contest:
 
 
 _problems = partial(bench_problems, ["--attention", *PROBLEMS.split()], against_pytorch)
-SUITES = [Suite("attention", "attention", "PyTorch", _problems, position=68, target=1.0)]
+SUITES = [Suite("attention", "attention", "PyTorch", _problems, position=68)]

@@ -10,7 +10,7 @@ import torch
 
 import primlib as pl
 from primlib.bench.check.data import Arrays
-from tools.comparison.sides import Side, primlib_side, random_inputs, tensors
+from tools.comparison.sides import Side, primlib_side, random_inputs, tensors, torch_window
 from tools.comparison.suite import Contest, Suite, bench_problems
 
 
@@ -24,23 +24,24 @@ def primlib_inference(op: pl.ConvForward, engine: pl.Engine, inputs: Arrays) -> 
 
 
 def onednn_convolution(op: pl.ConvForward, src: Any, weights: Any, bias: Any = None) -> Side:
-    """With prepacked weights and channels-last data."""
+    """Make oneDNN's side, with its weights packed ahead and its data channels-last."""
     weights = weights.flatten(0, 1) if op.has_group_dim else weights
-    # PyTorch pads both ends alike. Where that gives another size, the check of the result fails.
-    window = *zip(*((axis.before, axis.stride, axis.dilation) for axis in op.axes)), op.groups
+    window = *torch_window(op), op.groups
     src = src.contiguous(memory_format=torch.channels_last)
     weights = torch.ops.mkldnn._reorder_convolution_weight(weights, *window, src.shape)
     convolve = torch.ops.mkldnn._convolution_pointwise.default
     return Side("oneDNN", lambda: convolve(src, weights, bias, *window, "none", [], ""))
 
 
-def _network(shapes: str, title: str, batch: int, **row: Any) -> Suite:
+def _network(shapes: str, title: str, batch: int, position: int) -> Suite:
     problems = partial(bench_problems, ["--conv", f"--mb={batch}", f"--batch={shapes}"], against_onednn)
-    name = shapes + f"-batch{batch}" * (batch > 1)
-    return Suite(name, f"{title}, batch {batch}", "oneDNN", problems, summary="sum", **row)
+    name = shapes if batch == 1 else f"{shapes}-batch{batch}"
+    return Suite(name, f"{title}, batch {batch}", "oneDNN", problems, position, summary="sum")
 
 
 SUITES = [
-    *(_network("resnet50", "ResNet-50", batch, position=10, target=1.3, floor=0.85) for batch in (1, 8)),
-    *(_network("vgg19", "VGG-19", batch, position=20, target=2.3) for batch in (1, 8)),
+    _network("resnet50", "ResNet-50", batch=1, position=10),
+    _network("resnet50", "ResNet-50", batch=8, position=10),
+    _network("vgg19", "VGG-19", batch=1, position=20),
+    _network("vgg19", "VGG-19", batch=8, position=20),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import primlib as pl
-from tools.comparison.sides import Side, primlib_side, tensors
+from tools.comparison.sides import Side, primlib_side, tensors, torch_window
 from tools.comparison.suite import Contest, Problem, Suite, bench_problems
 
 ONEDNN = torch.ops.onednn
@@ -22,15 +22,20 @@ def against_onednn(op: pl.ConvForward | pl.Matmul, engine: pl.Engine) -> Contest
     inputs = {"src": rng.integers(0, 128, op.src.dims, "u1"), "weights": rng.integers(-128, 128, op.weights.dims, "i1")}
     ours = primlib_side(pl.PrimitiveDesc(engine, dataclasses.replace(op, bias=None).with_any(*inputs, "dst")), inputs)
     src, weights = tensors(inputs).values()
-    scales, zeros = torch.ones(1), torch.zeros(1, dtype=torch.int64)
+    src_quant = 1.0, 0  # a scale and a zero point that change nothing
+    weights_quant = torch.ones(1), torch.zeros(1, dtype=torch.int64)
+    f32_without_post_op = 1.0, 0, torch.float32, "none", [], ""
+    bias = None
     if isinstance(op, pl.Matmul):
-        factors = src, 1.0, 0, ONEDNN.qlinear_prepack(weights.T.contiguous(), src.shape), scales, zeros, None
-        run = partial(ONEDNN.qlinear_pointwise, *factors, 1.0, 0, torch.float32, "none", [], "")
+        packed = ONEDNN.qlinear_prepack(weights.T.contiguous(), src.shape)
+        run = partial(ONEDNN.qlinear_pointwise, src, *src_quant, packed, *weights_quant, bias, *f32_without_post_op)
     else:
-        window = *zip(*((axis.stride, axis.before, axis.dilation) for axis in op.axes)), op.groups
+        padding, strides, dilation = torch_window(op)
+        window = strides, padding, dilation, op.groups
         src = src.contiguous(memory_format=torch.channels_last)
-        factors = src, 1.0, 0, ONEDNN.qconv_prepack(weights, scales, 1.0, 0, *window, src.shape), scales, zeros, None
-        run = partial(ONEDNN.qconv_pointwise, *factors, *window, 1.0, 0, torch.float32, "none", [], "")
+        packed = ONEDNN.qconv_prepack(weights, torch.ones(1), *src_quant, *window, src.shape)
+        operands = src, *src_quant, packed, *weights_quant, bias
+        run = partial(ONEDNN.qconv_pointwise, *operands, *window, *f32_without_post_op)
     return Contest(ours, [Side("oneDNN", run)])
 
 

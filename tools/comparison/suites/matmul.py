@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ import primlib as pl
 from tools.comparison.sides import Side, primlib_side, random_inputs
 from tools.comparison.suite import Contest, Problem, Suite, bench_problems
 
+# Each shape with the ways to store its factors. A letter for each factor: T if it is stored by columns, else N.
 SHAPES = {
     **{f"{size}x{size}:{size}x{size}": ["NN"] for size in (64, 128, 256, 512, 2048, 4096)},
     "1024x1024:1024x1024": ["NN", "NT", "TN", "TT"],
@@ -22,14 +24,16 @@ SHAPES = {
 
 
 def against_blas(transposes: str, op: pl.Matmul, engine: pl.Engine) -> Contest:
-    """`transposes` has a letter for each factor: T if it is stored by columns, else N."""
-    inputs, factors, descs = random_inputs(op), [], {"dst": pl.MemoryDesc(op.dst.dims)}
+    inputs = random_inputs(op)
+    factors = []
+    descs = {"dst": pl.MemoryDesc(op.dst.dims)}
     for name, letter in zip(("src", "weights"), transposes):
         tensor = torch.from_numpy(inputs[name])
         factors.append(tensor.mT.contiguous().mT if letter == "T" else tensor.clone())  # a clone is aligned
         descs[name] = pl.MemoryDesc(tuple(tensor.shape), strides=factors[-1].stride())
     ours = primlib_side(pl.PrimitiveDesc(engine, dataclasses.replace(op, **descs)), inputs)  # type: ignore[arg-type]
-    arrays, dst = [factor.numpy() for factor in factors], torch.empty(op.dst.dims)
+    arrays = [factor.numpy() for factor in factors]
+    dst = torch.empty(op.dst.dims)
     peers = [
         Side("NumPy", partial(np.matmul, *arrays, out=dst.clone().numpy())),
         Side("PyTorch", partial(torch.matmul, *factors, out=dst)),
@@ -37,14 +41,12 @@ def against_blas(transposes: str, op: pl.Matmul, engine: pl.Engine) -> Contest:
     return Contest(ours, peers)
 
 
-def _problems() -> list[Problem]:
-    shapes = [
-        dataclasses.replace(problem, name=f"{problem.name} {transposes}")
-        for shape, forms in SHAPES.items()
-        for transposes in forms
-        for problem in bench_problems(["--matmul", shape], partial(against_blas, transposes))
-    ]
-    return [*shapes, *bench_problems(["--matmul", "--batch=bert"], partial(against_blas, "NN"))]
+def _problems() -> Iterator[Problem]:
+    for shape, forms in SHAPES.items():
+        for transposes in forms:
+            [problem] = bench_problems(["--matmul", shape], partial(against_blas, transposes))
+            yield dataclasses.replace(problem, name=f"{problem.name} {transposes}")
+    yield from bench_problems(["--matmul", "--batch=bert"], partial(against_blas, "NN"))
 
 
-SUITES = [Suite("matmul", "Matmul", "NumPy or PyTorch", _problems, position=55, target=1.0, floor=0.75)]
+SUITES = [Suite("matmul", "Matmul", "NumPy or PyTorch", _problems, position=55)]

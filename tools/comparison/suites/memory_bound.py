@@ -10,11 +10,14 @@ import torch
 from torch.nn import functional
 
 import primlib as pl
-from tools.comparison.streams import Work, problems
+from tools.comparison.bandwidth import Workload, problems
 from tools.comparison.suite import Suite
 
 PEER = "PyTorch, oneDNN"
-IMAGE, STEM, HEAD, ROW = (64, 56, 56), (64, 112, 112), (2048, 7, 7), (1024,)  # the first three are ResNet-50's
+STEM = (64, 112, 112)  # ResNet-50's images after its first convolution
+IMAGE = (64, 56, 56)  # in its first stage
+HEAD = (2048, 7, 7)  # and before its classifier
+ROW = (1024,)
 
 
 def _pool(algorithm: str, **window: Any) -> Any:
@@ -29,25 +32,26 @@ def _norm(kind: Any, channel_axis: int, **parameters: Any) -> Any:
     return op
 
 
-def _with_statistics(src: Any, scale: Any, shift: Any, mean: Any = None, variance: Any = None) -> Any:
-    return torch.native_batch_norm(src, scale, shift, mean, variance, mean is None, 0.1, 1e-5)[0]
+def _torch_batch_norm(src: Any, scale: Any, shift: Any, mean: Any = None, variance: Any = None) -> Any:
+    computes_statistics = mean is None
+    return torch.native_batch_norm(src, scale, shift, mean, variance, computes_statistics, 0.1, 1e-5)[0]
 
 
 POOLING = [
-    Work(
+    Workload(
         "max",
         STEM,
         _pool("max", kernel=3, strides=2, padding=1),
         [lambda src: functional.max_pool2d(src, 3, 2, 1)],
         directions=("forward", "training", "backward"),
     ),
-    Work(
+    Workload(
         "average",
         IMAGE,
         _pool("avg_include_padding", kernel=2, strides=2),
         [lambda src: functional.avg_pool2d(src, 2, 2)],
     ),
-    Work(
+    Workload(
         "global",
         HEAD,
         _pool("avg_exclude_padding", kernel=7),
@@ -55,7 +59,7 @@ POOLING = [
     ),
 ]
 LRN = [
-    Work(
+    Workload(
         "across",
         IMAGE,
         partial(pl.LrnForward, alpha=1.0),
@@ -64,11 +68,13 @@ LRN = [
     ),
 ]
 ELTWISE = [  # a dense tensor's layout makes no difference to either side
-    Work("relu", IMAGE, partial(pl.EltwiseForward, algorithm="relu"), [lambda src: torch.relu(src)], ["nchw"]),
-    Work("gelu", IMAGE, partial(pl.EltwiseForward, algorithm="gelu_erf"), [lambda src: functional.gelu(src)], ["nhwc"]),
+    Workload("relu", IMAGE, partial(pl.EltwiseForward, algorithm="relu"), [lambda src: torch.relu(src)], ["nchw"]),
+    Workload(
+        "gelu", IMAGE, partial(pl.EltwiseForward, algorithm="gelu_erf"), [lambda src: functional.gelu(src)], ["nhwc"]
+    ),
 ]
 BINARY = [
-    Work(
+    Workload(
         "add",
         IMAGE,
         lambda src: pl.Binary(src, src, algorithm="add"),
@@ -76,7 +82,7 @@ BINARY = [
         ["nchw"],
         ["forward"],
     ),
-    Work(
+    Workload(
         "channel_mul",
         IMAGE,
         lambda src: pl.Binary(src, pl.MemoryDesc((1, src.dims[1], 1, 1)), algorithm="mul"),
@@ -86,7 +92,7 @@ BINARY = [
     ),
 ]
 SOFTMAX = [  # over the channels of NHWC, it is a softmax of rows
-    Work(
+    Workload(
         "softmax",
         item,
         partial(pl.SoftmaxForward, axis=1),
@@ -97,15 +103,15 @@ SOFTMAX = [  # over the channels of NHWC, it is a softmax of rows
     for item, layout in [(ROW, "rows"), (IMAGE, "nchw")]
 ]
 NORMS = [
-    Work("batch", IMAGE, _norm(pl.BatchNormForward, 1), [_with_statistics], directions=("training", "backward")),
-    Work(
+    Workload("batch", IMAGE, _norm(pl.BatchNormForward, 1), [_torch_batch_norm], directions=("training", "backward")),
+    Workload(
         "frozen_batch",
         IMAGE,
         _norm(pl.BatchNormForward, 1, global_stats=True),
-        [_with_statistics],
+        [_torch_batch_norm],
         directions=["forward"],
     ),
-    Work(
+    Workload(
         "layer",
         ROW,
         _norm(pl.LayerNormForward, -1),
@@ -113,7 +119,7 @@ NORMS = [
         ["rows"],
         onednn=(),
     ),
-    Work(
+    Workload(
         "group",
         IMAGE,
         _norm(pl.GroupNormForward, 1, groups=32),
@@ -123,13 +129,13 @@ NORMS = [
 ]
 
 
-def _suite(name: str, title: str, works: Sequence[Work], peer: str = PEER, floor: float = 1.0) -> Suite:
-    return Suite(name, title, peer, partial(problems, works), position=70, floor=floor)
+def _suite(name: str, title: str, works: Sequence[Workload], peer: str = PEER) -> Suite:
+    return Suite(name, title, peer, partial(problems, works), position=70)
 
 
 SUITES = [
     _suite("pool", "pooling", POOLING),
-    _suite("lrn", "LRN", LRN, "PyTorch", floor=2.0),
+    _suite("lrn", "LRN", LRN, "PyTorch"),
     _suite("eltwise", "eltwise", ELTWISE),
     _suite("binary", "binary", BINARY),
     _suite("softmax", "softmax", SOFTMAX),

@@ -6,8 +6,8 @@ primlib, ONNX Runtime and OpenVINO read one ONNX file. PyTorch runs the model th
 from __future__ import annotations
 
 import functools
+import re
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,17 @@ class Block(nn.Module):
 
     def __init__(self, weights: Weights, path: str, stride: int) -> None:
         super().__init__()
-        count = 3 if f"{path}.conv3.weight" in weights else 2
-        strides = [1, stride, 1] if count == 3 else [stride, 1]
-        pairs = [_conv_norm(weights, f"{path}.conv{i}", f"{path}.bn{i}", s) for i, s in enumerate(strides, 1)]
-        self.main = nn.Sequential(*[layer for pair in pairs for layer in (*pair, nn.ReLU(True))][:-1])
-        side = f"{path}.downsample"
-        self.side = nn.Sequential(
-            *_conv_norm(weights, f"{side}.0", f"{side}.1", stride) if f"{side}.0.weight" in weights else []
-        )
+        is_bottleneck = f"{path}.conv3.weight" in weights
+        strides = [1, stride, 1] if is_bottleneck else [stride, 1]
+        layers: list[nn.Module] = []
+        for number, conv_stride in enumerate(strides, 1):
+            if layers:
+                layers.append(nn.ReLU(True))
+            layers += _conv_norm(weights, f"{path}.conv{number}", f"{path}.bn{number}", conv_stride)
+        self.main = nn.Sequential(*layers)
+        self.side = nn.Sequential()
+        if f"{path}.downsample.0.weight" in weights:
+            self.side.extend(_conv_norm(weights, f"{path}.downsample.0", f"{path}.downsample.1", stride))
 
     def forward(self, x: Any) -> Any:
         return torch.relu(self.main(x) + self.side(x))
@@ -47,7 +50,8 @@ class Block(nn.Module):
 
 def _conv_norm(weights: Weights, conv_name: str, norm_name: str, stride: int) -> list[nn.Module]:
     outputs, inputs, size, _ = weights[f"{conv_name}.weight"].shape
-    conv, norm = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    norm = nn.BatchNorm2d(outputs)
     return [_filled(conv, weights, conv_name), _filled(norm, weights, norm_name)]
 
 
@@ -57,15 +61,22 @@ def _filled(layer: nn.Module, weights: Weights, name: str) -> nn.Module:
 
 
 def resnet_of(weights: Weights) -> nn.Module:
-    places = sorted({(int(name[5]), int(name.split(".")[1])) for name in weights if name.startswith("layer")})
-    blocks = [Block(weights, f"layer{stage}.{i}", 2 if stage > 1 and not i else 1) for stage, i in places]
+    """Build the ResNet that the weights belong to. Their names look like `layer2.0.conv1.weight`."""
+    matches = filter(None, (re.match(r"layer(\d)\.(\d+)", name) for name in weights))
+    blocks = []
+    for stage, index in sorted({(int(match[1]), int(match[2])) for match in matches}):
+        halves_the_image = stage > 1 and index == 0
+        blocks.append(Block(weights, f"layer{stage}.{index}", 2 if halves_the_image else 1))
     stem = *_conv_norm(weights, "conv1", "bn1", 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), _filled(nn.Linear(*weights["fc.weight"].shape[::-1]), weights, "fc")
+    classes, features = weights["fc.weight"].shape
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), _filled(nn.Linear(features, classes), weights, "fc")
     return nn.Sequential(*stem, *blocks, *head)
 
 
 def resnet_file(name: str, module: nn.Module) -> Path:
-    if not (path := FOLDER / f"{name}.onnx").exists():
+    """Return the model's ONNX file, which is exported once."""
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
         torch.onnx.export(module, (torch.zeros(1, 3, 224, 224),), path, opset_version=17, dynamo=False, **names)
@@ -103,18 +114,9 @@ def minilm(engine: pl.Engine) -> Contest:
 
 
 def _contest(path: Path, module: Any, inputs: dict[str, np.ndarray], engine: pl.Engine, error: float) -> Contest:
-    """`error` is absolute."""
-    import onnxruntime
-    import openvino
-
-    threads, options = torch.get_num_threads(), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # it spins within a run, but not into ours
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    fixed = (core := openvino.Core()).read_model(path)
-    fixed.reshape({name: array.shape for name, array in inputs.items()})
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    request = core.compile_model(fixed, "CPU", settings).create_infer_request()
+    """Pose the model in the ONNX file `path`, which came from `module`. Each output may be off by `error`."""
+    session = _onnxruntime_session(path)
+    request = _openvino_request(path, inputs)
     tensors = [torch.from_numpy(array) for array in inputs.values()]
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -129,20 +131,38 @@ def _contest(path: Path, module: Any, inputs: dict[str, np.ndarray], engine: pl.
     return Contest(side("primlib", lambda: next(iter(model.run(inputs).values()))), peers)
 
 
-def _suite(name: str, title: str, target: float, **contests: Callable[[pl.Engine], Contest]) -> Suite:
-    problems = [Problem(case, contest) for case, contest in contests.items()]
-    return Suite(name, title, "ONNX Runtime, OpenVINO, PyTorch", lambda: problems, 120, target=target, floor=target)
+def _onnxruntime_session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # it spins within a run, but not into ours
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def _openvino_request(path: Path, inputs: dict[str, np.ndarray]) -> Any:
+    """Compile the model for exactly the shapes of these inputs."""
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: array.shape for name, array in inputs.items()})
+    threads = torch.get_num_threads()
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    return core.compile_model(model, "CPU", settings).create_infer_request()
+
+
+def _suite(name: str, title: str, problems: list[Problem]) -> Suite:
+    return Suite(name, title, "ONNX Runtime, OpenVINO, PyTorch", lambda: problems, position=120)
+
+
+def _resnet_suite(name: str, title: str) -> Suite:
+    problems = [Problem(f"batch{batch}", functools.partial(resnet, name, batch)) for batch in (1, 8)]
+    return _suite(f"{name}-model", f"{title} from ONNX, batch 1 and 8", problems)
 
 
 SUITES = [
-    *(
-        _suite(
-            f"{name}-model",
-            f"{title} from ONNX, batch 1 and 8",
-            target,
-            **{f"batch{n}": functools.partial(resnet, name, n) for n in (1, 8)},
-        )
-        for name, title, target in [("resnet18", "ResNet-18", 1.5), ("resnet50", "ResNet-50", 1.15)]
-    ),
-    _suite("minilm-model", "all-MiniLM-L6-v2 from ONNX, 128 tokens", 1.0, batch1=minilm),
+    _resnet_suite("resnet18", "ResNet-18"),
+    _resnet_suite("resnet50", "ResNet-50"),
+    _suite("minilm-model", "all-MiniLM-L6-v2 from ONNX, 128 tokens", [Problem("batch1", minilm)]),
 ]

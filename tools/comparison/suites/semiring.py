@@ -14,25 +14,25 @@ SIZE = 1024
 
 
 @dataclass(frozen=True)
-class Unlike(Contest):
-    """The peer computes something else, so only our side meets the oracle."""
+class UnequalContest(Contest):
+    """A contest whose peer computes something else, so that only our side is checked against the oracle."""
 
     def verify(self, problem: str) -> None:
         Contest(self.ours, [], self.oracle).verify(problem)
 
 
 def min_plus(engine: pl.Engine) -> Contest:
-    op = pl.Matmul(*[pl.MemoryDesc((SIZE, SIZE))] * 2)
+    square = pl.MemoryDesc((SIZE, SIZE))
+    op = pl.Matmul(square, square)
     inputs = random_inputs(op)
-    ours, ordinary = (primlib_side(pl.PrimitiveDesc(engine, x), inputs) for x in (replace(op, semiring="min_plus"), op))
+    ours = primlib_side(pl.PrimitiveDesc(engine, replace(op, semiring="min_plus")), inputs)
+    ordinary = primlib_side(pl.PrimitiveDesc(engine, op), inputs)
     oracle = Side("NumPy", lambda: np.array([(row[:, None] + inputs["weights"]).min(0) for row in inputs["src"]]))
-    return Unlike(ours, [ordinary], oracle)
+    return UnequalContest(ours, [ordinary], oracle)
 
 
 def _problems() -> list[Problem]:
     return [Problem(str(SIZE), min_plus, flops=2 * SIZE**3)]
 
 
-SUITES = [
-    Suite("min-plus", f"min-plus matmul, {SIZE}", "primlib's ordinary matmul", _problems, position=112, target=0.4)
-]
+SUITES = [Suite("min-plus", f"min-plus matmul, {SIZE}", "primlib's ordinary matmul", _problems, position=112)]

@@ -20,8 +20,10 @@ from tools.comparison.sides import Side
 from tools.comparison.suite import Contest, Problem, Suite
 from tools.comparison.twin import twin
 
-IMAGES, LENET_BATCH, RESNET_BATCH = 60_000, 64, 16
-CHECKED_STEPS = 10  # rounding sends longer runs apart
+IMAGES = 60_000  # in an epoch of LeNet-5
+LENET_BATCH = 64
+RESNET_BATCH = 16
+CHECKED_STEPS = 10  # only this many losses are compared, since rounding sends longer runs apart
 FORMATS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
@@ -31,7 +33,7 @@ def _data(count: int, dims: tuple[int, ...], classes: int) -> tuple[np.ndarray, 
 
 
 def _torch_steps(network: nn.Network, optimizer: Callable[..., Any], **options: float) -> Iterator[tuple[str, Any]]:
-    """For each memory format, a function that trains on a batch and returns its loss."""
+    """Yield the name of each memory format, with a function that trains on a batch and returns its loss."""
     for name, memory_format in FORMATS.items():
         module = twin(network).to(memory_format=memory_format)
         fused = optimizer(module.parameters(), fused=True, **options)
@@ -48,7 +50,8 @@ def _torch_steps(network: nn.Network, optimizer: Callable[..., Any], **options: 
 
 def lenet_epoch(engine: pl.Engine) -> Contest:
     network = nn.Network(MODELS["lenet5"], (1, 32, 32), engine)
-    trainer, (x, y) = nn.Trainer(network, nn.CrossEntropy(), nn.Adam(1e-3)), _data(IMAGES, network.dims, 10)
+    trainer = nn.Trainer(network, nn.CrossEntropy(), nn.Adam(1e-3))
+    x, y = _data(IMAGES, network.dims, 10)
 
     def ours() -> list[float]:
         losses: list[float] = []
@@ -56,7 +59,9 @@ def lenet_epoch(engine: pl.Engine) -> Contest:
         return losses[:CHECKED_STEPS]
 
     def theirs(step: Callable[[Any, Any], float]) -> Callable[[], list[float]]:
-        epochs, images, labels = itertools.count(), torch.from_numpy(x), torch.from_numpy(y)
+        epochs = itertools.count()
+        images = torch.from_numpy(x)
+        labels = torch.from_numpy(y)
 
         def epoch() -> list[float]:
             order = torch.from_numpy(np.random.default_rng([network.seed, next(epochs)]).permutation(IMAGES))
@@ -83,11 +88,11 @@ def resnet_step(engine: pl.Engine) -> Contest:
     return Contest(side("primlib", partial(trainer.step, x, y)), peers)
 
 
-def _suite(name: str, title: str, contest: Callable[[pl.Engine], Contest], **row: Any) -> Suite:
-    return Suite(name, title, "PyTorch", lambda: [Problem(name, contest)], **row)
+def _suite(name: str, title: str, contest: Callable[[pl.Engine], Contest], position: int) -> Suite:
+    return Suite(name, title, "PyTorch", lambda: [Problem(name, contest)], position)
 
 
 SUITES = [
-    _suite("lenet-epoch", f"LeNet-5, an epoch in batches of {LENET_BATCH}", lenet_epoch, position=110, target=1.5),
-    _suite("resnet18-step", f"ResNet-18, a training step of {RESNET_BATCH}", resnet_step, position=111, target=1.0),
+    _suite("lenet-epoch", f"LeNet-5, an epoch in batches of {LENET_BATCH}", lenet_epoch, position=110),
+    _suite("resnet18-step", f"ResNet-18, a training step of {RESNET_BATCH}", resnet_step, position=111),
 ]

@@ -37,13 +37,15 @@ def against_ncnn(op: pl.ConvForward, engine: pl.Engine) -> Contest:
 
 
 def _ncnn_convolution(op: pl.ConvForward, inputs: Arrays, device: Device, tile: str) -> Side:
-    """The layer is called directly, on data in ncnn's own packing, because its extractor would copy both ends.
+    """Make ncnn's side for one tile size.
 
+    The layer is called directly, on data in ncnn's own packing, because ncnn's extractor would copy both ends.
     It needs no pool of its own: `prepare_peers` makes the C library keep freed memory.
     """
     net = ncnn.Net()
     options = net.opt
-    options.num_threads, options.use_vulkan_compute = device.compute_units, False
+    options.num_threads = device.compute_units
+    options.use_vulkan_compute = False
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage"):
         setattr(options, f"use_{option}", False)
     for other in TILES:
@@ -51,17 +53,19 @@ def _ncnn_convolution(op: pl.ConvForward, inputs: Arrays, device: Device, tile: 
     _load(net, op, inputs)
     image = inputs["src"][0].copy()
     packing = next(size for size in (16, 8, 4, 1) if size <= device.lanes and len(image) % size == 0)
-    src, dst = ncnn.convert_packing(ncnn.Mat(image).clone(), packing), ncnn.Mat()
+    src = ncnn.convert_packing(ncnn.Mat(image).clone(), packing)
+    dst = ncnn.Mat()
     # By position, a Mat would pass for a sequence of them, and reach another overload.
     run = partial(net.layers()[1].forward, bottom_blob=src, top_blob=dst, opt=options)
 
-    def output(_: int, alive: object = net) -> np.ndarray:
+    def output(_: int, keep_alive: object = net) -> np.ndarray:  # the layer does not hold its net
         return np.array(ncnn.convert_packing(dst, 1))[None]
 
     return Side("ncnn", run, output=output, tolerance=TOLERANCE, detail=tile)
 
 
 def _load(net: ncnn.Net, op: pl.ConvForward, inputs: Arrays) -> None:
+    """Give the net one convolution. ncnn numbers its parameters: outputs, kernel, stride, padding, bias, weights."""
     axis = op.axes[0]
     fields = {0: op.group_outputs, 1: axis.kernel, 3: axis.stride, 4: axis.before, 5: 1, 6: op.weights.size}
     settings = " ".join(f"{key}={value}" for key, value in fields.items())
@@ -72,4 +76,4 @@ def _load(net: ncnn.Net, op: pl.ConvForward, inputs: Arrays) -> None:
         net.load_model(str(path))
 
 
-SUITES = [Suite("ncnn", "3x3 layers of both, batch 1", "ncnn", _problems, position=30, target=1.15)]
+SUITES = [Suite("ncnn", "3x3 layers of both, batch 1", "ncnn", _problems, position=30)]

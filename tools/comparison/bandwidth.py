@@ -18,26 +18,27 @@ from primlib.op import Op
 from tools.comparison.sides import Side, memories_side
 from tools.comparison.suite import Contest, Problem
 
-SIZES: dict[str, Callable[[int], int]] = {"8MB": lambda cache: 2**23, "4xLLC": lambda cache: 4 * cache}  # of the source
+# The bytes of the source, from the bytes of the last-level cache.
+SIZES: dict[str, Callable[[int], int]] = {"8MB": lambda cache: 2**23, "4xLLC": lambda cache: 4 * cache}
 TAGS = {"nchw": "abx", "nhwc": "axb", "rows": "ab"}
-PERIOD = 1_000_003  # of the random values; a prime, so that no two rows or images are alike
+PERIOD = 1_000_003  # the random values repeat after this many; it is a prime, so that no two rows or images are alike
 TOLERANCE = 1e-4  # the peers' sums over half a million values are no more accurate
 
 
 @dataclass(frozen=True)
-class Work:
-    """One primitive on a source of some number of `item`s."""
+class Workload:
+    """One primitive, which makes a problem for each direction, layout and size."""
 
     name: str
-    item: tuple[int, ...]
-    op: Callable[[pl.MemoryDesc], Op]
-    forms: Sequence[Callable[..., Any]]  # ways to say it in PyTorch, on the op's inputs by name
+    item: tuple[int, ...]  # the dims of one image or row; the source has as many of them as its size needs
+    op: Callable[[pl.MemoryDesc], Op]  # makes the forward op for a source
+    forms: Sequence[Callable[..., Any]]  # the ways to compute it in PyTorch, on the op's inputs by name
     layouts: Sequence[str] = ("nchw", "nhwc")
     directions: Sequence[str] = ("forward", "backward")  # "training" is a forward pass that prepares a backward one
-    onednn: Sequence[str] = ("forward", "training", "backward")  # where the first form takes oneDNN's tensors
+    onednn: Sequence[str] = ("forward", "training", "backward")  # those in which the first form takes oneDNN's tensors
 
 
-def problems(works: Sequence[Work]) -> Iterator[Problem]:
+def problems(works: Sequence[Workload]) -> Iterator[Problem]:
     for work in works:
         for direction, layout, size in itertools.product(work.directions, work.layouts, SIZES):
             contest = functools.partial(_contest, work, direction, layout, size)
@@ -45,19 +46,21 @@ def problems(works: Sequence[Work]) -> Iterator[Problem]:
 
 
 def source_dims(item: Sequence[int], size: str, engine: pl.Engine) -> tuple[int, ...]:
-    return math.ceil(SIZES[size](engine.backend.device.cache) / (4 * math.prod(item))), *item
+    nbytes = SIZES[size](engine.backend.device.cache)
+    item_bytes = 4 * math.prod(item)
+    return math.ceil(nbytes / item_bytes), *item
 
 
 def values(desc: pl.MemoryDesc, name: str) -> Any:
-    """A tensor of normal values, or of their magnitudes for a variance, that lies in memory as `desc` says."""
-    noise = np.roll(_noise(), sum(name.encode()))
+    """Make a tensor of normal values for the argument `name`, laid out as `desc` says. A variance is positive."""
+    noise = np.roll(_noise(), sum(name.encode()))  # so that each argument has other values
     flat = torch.from_numpy(abs(noise) + 0.5 if name == "variance" else noise)
     flat = flat.repeat(math.ceil(desc.size / PERIOD))[: desc.size]
     return flat.as_strided(desc.dims, desc.strides)
 
 
 def blocked(tensor: Any) -> Any:
-    """An image in the layout that oneDNN prefers, which only its convolution gives."""
+    """Return the image in the layout that oneDNN prefers. Only a convolution gives that, so this runs an identity."""
     identity = torch.eye(tensor.shape[1])[:, :, None, None]
     return torch.conv2d(tensor.contiguous().to_mkldnn(), identity.to_mkldnn())
 
@@ -67,21 +70,21 @@ def _noise() -> np.ndarray:
     return np.random.default_rng(0).standard_normal(PERIOD, np.float32)
 
 
-def _contest(work: Work, direction: str, layout: str, size: str, engine: pl.Engine) -> Contest:
+def _contest(work: Workload, direction: str, layout: str, size: str, engine: pl.Engine) -> Contest:
     op = work.op(pl.MemoryDesc(source_dims(work.item, size, engine), layout=TAGS[layout]))
     if "training" in op.parameters and direction != "forward":
         op = replace(op, training=True)  # type: ignore[call-arg]
-    pd, outputs = pl.PrimitiveDesc(engine, op), [output.name for output in op.outputs]
+    pd = pl.PrimitiveDesc(engine, op)
+    outputs = [output.name for output in op.outputs]
     inputs = {name: values(desc, name) for name, desc in pd.descs.items() if name not in outputs}
     memories = load(pd, {name: tensor.numpy() for name, tensor in inputs.items()})
-    ours, gradient = memories_side(pd, memories, ["dst"], TOLERANCE), None
+    ours = memories_side(pd, memories, ["dst"], TOLERANCE)
+    gradient = None
     if direction == "backward":
-        ours.start()
+        ours.start()  # the forward pass leaves what the backward one reads
         ours.finish()
-        gradient, pd = values(pd.descs["dst"], "diff_dst"), pd.backward("weights" if "scale" in inputs else "data")
-        memories = {name: memories.get(name) or pl.Memory(desc, engine) for name, desc in pd.descs.items()}
-        memories["diff_dst"].write(gradient.numpy())
-        ours = memories_side(pd, memories, [f"diff_{name}" for name in inputs], TOLERANCE)
+        gradient = values(pd.descs["dst"], "diff_dst")
+        ours = _our_backward(pd, memories, list(inputs), gradient)
     peers = [_peer("PyTorch", form, inputs, gradient, direction) for form in work.forms]
     if direction in work.onednn:
         convert = blocked if layout == "nhwc" else torch.Tensor.to_mkldnn
@@ -90,7 +93,16 @@ def _contest(work: Work, direction: str, layout: str, size: str, engine: pl.Engi
     return Contest(ours, peers)
 
 
+def _our_backward(forward: pl.PrimitiveDesc, kept: dict[str, pl.Memory], inputs: Sequence[str], gradient: Any) -> Side:
+    """Make the side that computes the gradient of each input, from the memories that the forward pass has `kept`."""
+    pd = forward.backward("weights" if "scale" in inputs else "data")
+    memories = {name: kept.get(name) or pl.Memory(desc, pd.engine) for name, desc in pd.descs.items()}
+    memories["diff_dst"].write(gradient.numpy())
+    return memories_side(pd, memories, [f"diff_{name}" for name in inputs], TOLERANCE)
+
+
 def _peer(name: str, form: Callable[..., Any], inputs: dict[str, Any], gradient: Any, direction: str) -> Side:
+    """Make a side that runs in PyTorch. Unless it is called "oneDNN", PyTorch must use its own kernels."""
     inputs = {key: tensor.detach().requires_grad_(direction != "forward") for key, tensor in inputs.items()}
     run: Callable[[], Any] = functools.partial(form, **inputs)
     if direction == "backward":
@@ -107,11 +119,13 @@ def _peer(name: str, form: Callable[..., Any], inputs: dict[str, Any], gradient:
 
 
 def _backward(result: Any, leaves: list[Any], gradient: Any) -> Callable[[], Any]:
-    """A single node is called directly, which spares it autograd's overhead."""
+    """Return a function that runs the backward pass. A single node is called directly, without autograd's overhead."""
     node = result.grad_fn
-    if not all(hasattr(before, "variable") for before, _ in node.next_functions if before):
+    is_single_node = all(hasattr(earlier, "variable") for earlier, _ in node.next_functions if earlier)
+    if not is_single_node:
         return functools.partial(torch.autograd.grad, result, leaves, gradient, retain_graph=True)
-    gradients = [gradient, *[None] * (len(node._input_metadata) - 1)]
+    unused_outputs = len(node._input_metadata) - 1
+    gradients = [gradient] + [None] * unused_outputs
     return torch.no_grad()(lambda: node(*gradients))
 
 

@@ -5,14 +5,14 @@ import dataclasses
 import pytest
 
 import primlib as pl
-from tools.comparison import streams
+from tools.comparison import bandwidth
 from tools.comparison.suite import WrongResult
 from tools.comparison.suites import memory_bound, reorder
 
 
 @pytest.fixture(autouse=True)
 def two_small_items(monkeypatch):
-    for module in (streams, reorder):
+    for module in (bandwidth, reorder):
         monkeypatch.setattr(
             module, "source_dims", lambda item, size, engine: (2, min(item[0], 64), *(min(n, 7) for n in item[1:]))
         )
