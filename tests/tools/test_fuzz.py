@@ -1,21 +1,23 @@
 import pytest
 
 import primlib as pl
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.bench.drivers import DRIVERS, driver_of
+from primlib.cl import registry
 from tools.fuzzing import log
 from tools.fuzzing.check import Checker, targets
-from tools.fuzzing.draws import BLOCK
+from tools.fuzzing.draws import BLOCK_SEEDS, Draw
 from tools.fuzzing.main import main
-from tools.fuzzing.problem import Problem
+from tools.fuzzing.problem import GENERATORS, FuzzProblem
+from tools.fuzzing.samples import from_samples
 
 PLUGIN = """
 import dataclasses, os, time
 import primlib as pl
 from primlib import plugin
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl import registry
 from tools.fuzzing.check import engine
 
-reorder_ref = IMPLEMENTATIONS[pl.Reorder][-1]
+reorder_ref = registry.built_in(pl.Reorder)[-1]
 
 def plant(name, planner):
     def on_gpus(op, attr, device):
@@ -38,8 +40,12 @@ def unless_dispatched(action):
 
 
 def draws(count):
-    """Of different kins."""
-    return ((seed, Problem.of(seed)) for block in range(count // 2) for seed in (block * BLOCK, block * BLOCK + 1))
+    """Seeds with their problems, no two from one series."""
+    return (
+        (seed, FuzzProblem.of(seed))
+        for block in range(count // 2)
+        for seed in (block * BLOCK_SEEDS, block * BLOCK_SEEDS + 1)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +63,7 @@ def planted(tmp_path, seed, lines, *more):
 
 
 def test_the_draw_is_valid_and_reaches_every_implementation():
-    wanted = {(kind, each.name) for kind, listed in IMPLEMENTATIONS.items() for each in listed}
+    wanted = {(kind, each.name) for kind, listed in registry.all_built_in().items() for each in listed}
     wanted.remove((pl.Reorder, "cl:reorder:winograd"))  # it runs with each convolution that packs its weights
     for _, problem in draws(1500):
         problem.op.check_attr(problem.attr)
@@ -69,18 +75,29 @@ def test_the_draw_is_valid_and_reaches_every_implementation():
     assert not wanted
 
 
-def test_a_kins_members_differ_in_size_alone():
+def test_the_members_of_a_series_differ_in_size_alone():
     for block in range(40):
-        kin = [Problem.of(block * BLOCK + member) for member in (1, 2, BLOCK - 1)]
-        assert len({problem.digest for problem in kin}) == len(kin)
-        assert len({(type(each.op), *(desc.dtype for desc in each.op.descs.values())) for each in kin}) == 1
-        assert Problem.of(block * BLOCK + 1) == kin[0]
+        series = [FuzzProblem.of(block * BLOCK_SEEDS + place) for place in (1, 2, BLOCK_SEEDS - 1)]
+        assert len({problem.digest for problem in series}) == len(series)
+        assert len({(type(each.op), *(desc.dtype for desc in each.op.descs.values())) for each in series}) == 1
+        assert FuzzProblem.of(block * BLOCK_SEEDS + 1) == series[0]
+
+
+def test_each_generator_makes_the_ops_of_the_driver_that_it_names():
+    made = {(name, driver_of(generator(Draw(1))).name) for _, name, generator in GENERATORS}
+    assert made == {(name, name) for name in DRIVERS}
+
+
+@pytest.mark.parametrize("driver", DRIVERS.values(), ids=DRIVERS)
+def test_any_driver_can_be_fuzzed_around_its_samples(driver):
+    ops = [from_samples(driver, Draw(block * BLOCK_SEEDS + block % 2)) for block in range(8)]
+    assert {driver_of(op) for op in ops} == {driver} and len(set(ops)) > 4
 
 
 def test_a_slice_passes_in_shards_and_is_not_run_twice(tmp_path, capsys):
-    seeds, logs = ["0:4", f"{2 * BLOCK + 1}:{2 * BLOCK + 9}:2"], [tmp_path / "first", tmp_path / "second"]
-    assert main([*seeds, f"{BLOCK}", "--shard=0/2", f"--log={logs[0]}"]) == 0, capsys.readouterr().out
-    assert BLOCK not in log.read(logs[:1])
+    seeds, logs = ["0:4", f"{2 * BLOCK_SEEDS + 1}:{2 * BLOCK_SEEDS + 9}:2"], [tmp_path / "first", tmp_path / "second"]
+    assert main([*seeds, f"{BLOCK_SEEDS}", "--shard=0/2", f"--log={logs[0]}"]) == 0, capsys.readouterr().out
+    assert BLOCK_SEEDS not in log.read(logs[:1])
     logs[0].write_text(logs[0].read_text() + '\n{"version": 1, "see')  # as a kill leaves it
     assert main([*seeds, f"--log={logs[1]}", f"--include={logs[0]}"]) == 0
     assert not logs[1].exists()

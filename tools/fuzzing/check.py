@@ -1,4 +1,4 @@
-"""One problem on each implementation that takes it."""
+"""Checking one problem on each implementation that takes it."""
 
 from __future__ import annotations
 
@@ -18,19 +18,21 @@ import primlib as pl
 from primlib.bench.check.reference import reference
 from primlib.bench.run.guard import run_guarded
 from primlib.bench.run.verify import Verifier
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
-from primlib.runtime.backend import Implementation
-from tools.fuzzing.problem import DEVICES, Problem
+from tools.fuzzing.problem import DEVICES, FuzzProblem
 
-PACKING_ERROR = 1e-6  # of the largest transformed weight; each is a sum of 9 products in f32
+PACKING_ERROR = 1e-6  # as a share of the largest transformed weight; each is a sum of 9 products in f32
 
 
 @dataclass
-class Run:
-    family: str
+class ImplementationRun:
+    """What one implementation made of one problem."""
+
+    family: str  # the kernel family
     impl: str
     plan: str = ""
-    programs: list[str] = field(default_factory=list)  # digests of its sources
+    programs: list[str] = field(default_factory=list)  # a digest of each of its sources
     faults: list[str] = field(default_factory=list)
 
 
@@ -40,70 +42,85 @@ def engine(family: str) -> pl.Engine:
         return pl.Engine("opencl" if family == "gpu" else "opencl-cpu")
 
 
-def targets(problem: Problem) -> list[tuple[str, Implementation]]:
-    """Each kernel family with each implementation, but the generic one with only one of them."""
-    pairs = ((family, each) for family in DEVICES for each in engine(family).backend.implementations(problem.op))
-    return [(family, each) for family, each in pairs if not each.name.endswith(":ref") or family == problem.generic]
+def targets(problem: FuzzProblem) -> list[tuple[str, Implementation]]:
+    """Pair each kernel family with each implementation. The generic implementation gets only one family."""
+    pairs = []
+    for family in DEVICES:
+        for implementation in engine(family).backend.implementations(problem.op):
+            if not implementation.is_generic or family == problem.generic_family:
+                pairs.append((family, implementation))
+    return pairs
 
 
 class Checker:
-    def __init__(self, problem: Problem) -> None:
+    """Runs one problem on one implementation after another. They share its inputs and expected outputs."""
+
+    def __init__(self, problem: FuzzProblem) -> None:
         self._problem = problem
         self._dispatched = functools.cache(lambda family: pl.PrimitiveDesc(engine(family), problem.op, problem.attr))
-        self._verifiers: dict[bool, Verifier] = {}
+        self._verifiers: dict[bool, Verifier] = {}  # by whether the run is in place
 
     def forced(self, family: str, implementation: Implementation) -> pl.PrimitiveDesc | None:
-        """None if the implementation declines. It raises Unimplemented if the generic one and all others do."""
+        """Return the problem with its plan from this implementation, or None if the implementation declines.
+
+        If the generic implementation declines and so do all others, that is a finding, and Unimplemented is raised.
+        """
         problem = self._problem
         device = dataclasses.replace(engine(family).backend.device, **DEVICES[family][problem.devices[family]])
         try:
             plans = list(itertools.islice(implementation.plans(problem.op, problem.attr, device), problem.plan + 1))
         except Declined:
             plans = []
-        if not plans:
-            if implementation.name.endswith(":ref") and problem.op.parameters.get("algorithm") != "winograd":
-                self._dispatched(family)
-            return None
-        return self._dispatched(family)._forced_to(implementation.name, plans[problem.plan % len(plans)])
+        if plans:
+            return self._dispatched(family).with_plan(implementation, plans[problem.plan % len(plans)])
+        if implementation.is_generic and problem.op.parameters.get("algorithm") != "winograd":
+            self._dispatched(family)
+        return None
 
-    def runs(self, family: str, implementation: Implementation) -> Iterator[Run]:
-        """No run if it declines, and a second one for the reorder that packs its weights."""
-        run = Run(family, implementation.name)
+    def runs(self, family: str, implementation: Implementation) -> Iterator[ImplementationRun]:
+        """Yield the implementation's run, unless it declines. If it packs its weights, that reorder is a second run."""
+        run = ImplementationRun(family, implementation.name)
         try:
             pd = self.forced(family, implementation)
             if pd is None:
                 return
-            run.plan, verifier = pd.plan.label, self._verifier(pd)
+            run.plan = pd.plan.label
+            verifier = self._verifier(pd)
             run.faults = verifier.check(_build(pd, run), self._problem.misalign).faults
-            for name in [name for name, desc in pd.descs.items() if desc.packing]:
-                yield run
-                run = Run(family, "the reorder to packed weights")
-                self._check_packing(pd.descs[name], verifier.inputs[name], run)
+            for name, desc in pd.descs.items():
+                if desc.packing:
+                    yield run
+                    run = ImplementationRun(family, "the reorder to packed weights")
+                    self._check_packing(desc, verifier.inputs[name], run)
         except Exception:
             run.faults = traceback.format_exc(limit=-3).splitlines()[1:]
         yield run
 
     def _verifier(self, pd: pl.PrimitiveDesc) -> Verifier:
-        pairs = [(pd.descs[output.name], pd.descs[output.in_place]) for output in pd.op.outputs if output.in_place]
-        inplace = self._problem.inplace and all(output == source for output, source in pairs)
+        sharing_outputs = [output for output in pd.op.outputs if output.in_place]
+        layouts_agree = all(pd.descs[output.name] == pd.descs[output.in_place] for output in sharing_outputs)
+        inplace = self._problem.inplace and layouts_agree
         if inplace not in self._verifiers:
-            verifier = self._verifiers[inplace] = Verifier(pd, inplace)
-            if name := self._problem.spoiled:
-                values = verifier.inputs[name]  # which an output in place shares
+            verifier = Verifier(pd, inplace)
+            if self._problem.special_input:
+                values = verifier.inputs[self._problem.special_input]  # an output in place shares this array
                 values.flat[[values.size // 3, -1]] = self._problem.special
                 verifier.expected = reference(pd.op, verifier.inputs, pd.attr)
+            self._verifiers[inplace] = verifier
         return self._verifiers[inplace]
 
-    def _check_packing(self, packed: pl.MemoryDesc, values: np.ndarray, run: Run) -> None:
+    def _check_packing(self, packed: pl.MemoryDesc, values: np.ndarray, run: ImplementationRun) -> None:
         pd = pl.PrimitiveDesc(engine(run.family), pl.Reorder(pl.MemoryDesc(packed.dims, packed.dtype), packed))
-        run.impl, expected = pd.impl_name, packed.packing.transform(values)
+        run.impl = pd.impl_name
         outputs, run.faults = run_guarded(_build(pd, run), {"src": values}, misalign=self._problem.misalign)
-        if not (error := abs(outputs["dst"] - expected).max()) <= PACKING_ERROR * abs(expected).max():
+        expected = packed.packing.transform(values)
+        error = abs(outputs["dst"] - expected).max()
+        if np.isnan(error) or error > PACKING_ERROR * abs(expected).max():
             run.faults.append(f"dst is off by {error} in {packed}")
 
 
-def _build(pd: pl.PrimitiveDesc, run: Run) -> pl.Primitive:
+def _build(pd: pl.PrimitiveDesc, run: ImplementationRun) -> pl.Primitive:
+    """Make the primitive, and note its programs in `run`."""
     primitive = pl.Primitive(pd)
-    sources = (kernel.source for kernel in primitive._current[0]._kernels)  # type: ignore[attr-defined]
-    run.programs = [hashlib.sha256(source.encode()).hexdigest()[:12] for source in sources]
+    run.programs = [hashlib.sha256(source.encode()).hexdigest()[:12] for source in primitive.executable.sources]
     return primitive

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tools.fuzzing import log
-from tools.fuzzing.draws import BLOCK
-from tools.fuzzing.log import Record
-from tools.fuzzing.problem import Problem
+from tools.fuzzing.draws import BLOCK_SEEDS
+from tools.fuzzing.log import SeedRecord
+from tools.fuzzing.problem import FuzzProblem
 from tools.fuzzing.worker import Worker
 
 
 def _seeds(text: str) -> range:
-    if not (match := re.fullmatch("([0-9]+)(?::([0-9]+)(?::([1-9][0-9]*))?)?", text)):
+    match = re.fullmatch("([0-9]+)(?::([0-9]+)(?::([1-9][0-9]*))?)?", text)
+    if not match:
         raise argparse.ArgumentTypeError(f"{text!r} must be SEED or START:STOP[:STEP]")
-    return range(int(match[1]), int(match[2] or int(match[1]) + 1), int(match[3] or 1))
+    start, stop, step = match.groups()
+    return range(int(start), int(stop) if stop else int(start) + 1, int(step or 1))
 
 
 def _shard(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch("([0-9]+)/([0-9]+)", text)) or int(match[1]) >= int(match[2]):
+    match = re.fullmatch("([0-9]+)/([0-9]+)", text)
+    if not match or int(match[1]) >= int(match[2]):
         raise argparse.ArgumentTypeError(f"{text!r} must be I/N, with I from 0 to N - 1")
     return int(match[1]), int(match[2])
 
@@ -34,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add("seeds", nargs="*", type=_seeds, help="each a SEED, or START:STOP[:STEP] as in a slice")
     add("--log", type=Path, help="a file that keeps the results; seeds that have passed there are not run again")
     add("--include", type=Path, action="append", default=[], help="the log of another shard, for the summary")
-    add("--shard", type=_shard, default=(0, 1), help="I/N takes every Nth kin, from the Ith on")
+    add("--shard", type=_shard, default=(0, 1), help="I/N takes every Nth block of 24 seeds, from the Ith on")
     add("--timeout", type=float, default=300, help="seconds from which one implementation counts as hung")
     add("--plugin", action="append", default=[], help="a Python file with kernels of your own")
     add("--unoptimised", action="append", default=[], help="implementations to compile quickly, as a name or a glob")
@@ -43,28 +47,41 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
-    records = log.read([*options.include, *([options.log] if options.log and options.log.exists() else [])])
-    (shard, shards), worker = options.shard, Worker(options.timeout, options.plugin, options.unoptimised)
+    logs = list(options.include)
+    if options.log and options.log.exists():
+        logs.append(options.log)
+    records = log.read(logs)
+    worker = Worker(options.timeout, options.plugin, options.unoptimised)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(worker):
-        for seed in (seed for seeds in options.seeds for seed in seeds if seed // BLOCK % shards == shard):
-            problem, old, start = Problem.of(seed), records.get(seed), time.perf_counter()
-            if old and old.digest == problem.digest and not old.failures:
+        for seed in _seeds_of_shard(options.seeds, *options.shard):
+            problem = FuzzProblem.of(seed)
+            earlier = records.get(seed)
+            if earlier and earlier.digest == problem.digest and not earlier.failures:
                 continue
+            start = time.perf_counter()
             runs = worker.check(seed)
-            records[seed] = Record(seed, problem.digest, type(problem.op).__name__, time.perf_counter() - start, runs)
+            record = SeedRecord(seed, problem.digest, type(problem.op).__name__, time.perf_counter() - start, runs)
+            records[seed] = record
             if options.log:
-                records[seed].append_to(options.log)
-            for line in _failures(problem, records[seed]):
+                record.append_to(options.log)
+            for line in _describe_failures(problem, record):
                 print(line, flush=True)
     print(*log.summary(records.values()), sep="\n")
-    return int(any(record.failures for record in records.values()))
+    return 1 if any(record.failures for record in records.values()) else 0
 
 
-def _failures(problem: Problem, record: Record) -> Iterator[str]:
+def _seeds_of_shard(ranges: Sequence[range], shard: int, shard_count: int) -> Iterator[int]:
+    """Yield the seeds of every Nth block, so that a series stays in the process that compiles its programs."""
+    for seed in itertools.chain.from_iterable(ranges):
+        if (seed // BLOCK_SEEDS) % shard_count == shard:
+            yield seed
+
+
+def _describe_failures(problem: FuzzProblem, record: SeedRecord) -> Iterator[str]:
+    special = f", {problem.special} in {problem.special_input}" if problem.special_input else ""
+    placing = f"misalign {problem.misalign}, in place {problem.inplace}"
     for run in record.failures:
         yield f"FAILED tools/fuzz {record.seed}: {run.impl}, plan {run.plan or 'default'}"
-        special = f", {problem.special} in {problem.spoiled}" * bool(problem.spoiled)
-        placing = f"misalign {problem.misalign}, in place {problem.inplace}"
         yield f"  device {problem.devices[run.family]}, {placing}{special}"
         yield f"  PRIMLIB_KERNELS={run.family} {problem.bench_command(run.impl)}"
         yield from (f"  {fault}" for fault in run.faults)

@@ -1,4 +1,4 @@
-"""The problem behind a seed."""
+"""Turning a seed into a problem, and into the conditions that it runs under."""
 
 from __future__ import annotations
 
@@ -7,39 +7,62 @@ import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import primlib as pl
+from primlib.bench.drivers import DRIVERS
+from primlib.bench.notation.overrides import varying_dims
 from primlib.bench.reproduce import arguments
 from primlib.cl.profiles import PROFILES
 from primlib.op import Op
-from tools.fuzzing import others, products
+from tools.fuzzing import memory_bound, products
 from tools.fuzzing.attributes import attributes, is_winograd
-from tools.fuzzing.draws import BLOCK, Draw, is_float
+from tools.fuzzing.draws import BLOCK_SEEDS, Draw, is_float
+from tools.fuzzing.samples import from_samples
 
-SHARES: list[tuple[int, list[Callable[[Draw], Op]]]] = [
-    (20, [products.conv]),
-    (8, [products.depthwise]),
-    (22, [products.matmul]),
-    (8, [products.winograd]),
-    (6, [products.deconv, products.inner_product]),
-    (20, [others.reorder]),
-    (14, [others.pool]),
-    (8, [others.lrn]),
-    (6, [products.attention]),
-    (8, [others.eltwise]),
-    (6, [others.reduction, others.softmax, others.batch_norm, others.layer_norm, others.group_norm]),
-    (4, [others.binary, others.prelu, others.resampling, others.gather, others.concat]),
-    (3, [others.sum_, others.map_, others.pad, others.shuffle, others.random]),
+Generator = Callable[[Draw], Op]
+
+# Each generator with its share of the seeds, and the bench driver whose ops it makes.
+GENERATORS: list[tuple[int, str, Generator]] = [
+    (20, "conv", products.conv),
+    (8, "conv", products.depthwise),
+    (22, "matmul", products.matmul),
+    (8, "conv", products.winograd),
+    (6, "deconv", products.deconv),
+    (6, "ip", products.inner_product),
+    (20, "reorder", memory_bound.reorder),
+    (14, "pool", memory_bound.pool),
+    (8, "lrn", memory_bound.lrn),
+    (6, "attention", products.attention),
+    (8, "eltwise", memory_bound.eltwise),
+    (6, "reduction", memory_bound.reduction),
+    (6, "softmax", memory_bound.softmax),
+    (6, "bnorm", memory_bound.batch_norm),
+    (6, "lnorm", memory_bound.layer_norm),
+    (6, "gnorm", memory_bound.group_norm),
+    (4, "binary", memory_bound.binary),
+    (4, "prelu", memory_bound.prelu),
+    (4, "resampling", memory_bound.resampling),
+    (4, "gather", memory_bound.gather),
+    (4, "concat", memory_bound.concat),
+    (3, "sum", memory_bound.sum_),
+    (3, "map", memory_bound.map_),
+    (3, "pad", memory_bound.pad),
+    (3, "shuffle", memory_bound.shuffle),
+    (3, "random", memory_bound.random),
 ]
-_FAMILIES = [family for share, families in SHARES for family in families for _ in range(share)]
+# A driver that is not in that list is fuzzed around its samples.
+_LISTED = {name for _, name, _ in GENERATORS}
+GENERATORS += [(4, name, partial(from_samples, driver)) for name, driver in DRIVERS.items() if name not in _LISTED]
+_WEIGHTED_GENERATORS = [generator for share, _, generator in GENERATORS for _ in range(share)]
 
-_SPECIALS = (math.nan, 0, 0, 0, math.inf, 0, 0, 0, -math.inf, 0, 0)
+_SPECIALS = (math.nan, 0, 0, 0, math.inf, 0, 0, 0, -math.inf, 0, 0)  # consecutive seeds take these in turn
 
-# Their tiles depend on a fixed batch, so most of their kins have a run-time one, as `functional` makes it.
+# The tiles of these depend on a fixed batch. So most of their series mark it as varying, as `functional` would.
 _TILED = products.conv, products.depthwise, products.winograd, products.deconv, products.inner_product
 
-# Plans depend on the device, and any device can run the plans of these. "own" is the one at hand.
+# The devices to plan for, each as the facts in which it differs from the one at hand. That one can run their plans.
 _GPU_FACTS = ("vendor", "compute_units", "max_group", "local_memory", "cache")
 DEVICES: dict[str, dict[str, dict[str, Any]]] = {
     "cpu": {
@@ -47,64 +70,78 @@ DEVICES: dict[str, dict[str, dict[str, Any]]] = {
         "avx512": {"lanes": 16, "vector_registers": 32, "compute_units": 12},
         "neon": {"lanes": 4, "vector_registers": 32, "compute_units": 5, "cache": 2**16},
     },
-    "gpu": {"own": {}} | {name: {fact: getattr(gpu, fact) for fact in _GPU_FACTS} for name, gpu in PROFILES.items()},
+    "gpu": {"own": {}},
 }
+for _name, _gpu in PROFILES.items():
+    DEVICES["gpu"][_name] = {fact: getattr(_gpu, fact) for fact in _GPU_FACTS}
 
 
 @dataclass(frozen=True)
-class Problem:
+class FuzzProblem:
     op: Op
     attr: pl.Attr
-    devices: dict[str, str]  # what each kernel family plans for
+    devices: dict[str, str]  # for each kernel family, the entry of DEVICES to plan for
     plan: int  # which of an implementation's plans runs; 0 is dispatch's, and the others are fallbacks or tuned
-    generic: str  # the family that the generic implementation runs with
-    inplace: bool  # where the layouts allow it
-    misalign: int  # elements by which every tensor is off its alignment
+    generic_family: str  # the kernel family that the generic implementation runs with
+    inplace: bool  # whether to run in place where the layouts allow it
+    misalign: int  # every tensor is this many elements off its alignment
     special: float  # a NaN or an infinity to put among the data, or else 0
 
     @classmethod
-    def of(cls, seed: int) -> Problem:
-        draw, family, op = _drawn(seed)
-        if not draw.is_loner and not op.runtime and draw.chance(0.7 if family in _TILED else 0.1):
-            op = _with_changing_batch(op, _drawn(seed + (1 if seed % BLOCK == 1 else -1))[2])
-        devices = {name: draw.pick(["own", *known]) for name, known in DEVICES.items()}
-        plan, misalign = draw.integer(1, 30) * draw.chance(0.4), draw.pick([0, 0, 0, 0, 0, 0, 1, 3])
-        generic = draw.pick(DEVICES)
+    def of(cls, seed: int) -> FuzzProblem:
+        draw, generator, op = _draw_op(seed)
+        may_vary = not draw.is_standalone and not op.has_varying_dims
+        if may_vary and draw.chance(0.7 if generator in _TILED else 0.1):
+            is_first_of_series = seed % BLOCK_SEEDS == 1
+            _, _, neighbour = _draw_op(seed + 1 if is_first_of_series else seed - 1)
+            op = _vary_where_different(op, neighbour)
+        devices = {family: draw.pick(["own", *known]) for family, known in DEVICES.items()}
+        other_plan = draw.integer(1, 30)
+        plan = other_plan if draw.chance(0.4) else 0
+        misalign = draw.pick([0, 0, 0, 0, 0, 0, 1, 3])
+        generic_family = draw.pick(DEVICES)
+        inplace = seed % 5 < 2
         special = _SPECIALS[seed % len(_SPECIALS)]
-        return cls(op, attributes(draw, op), devices, plan, generic, seed % 5 < 2, misalign, special)
+        return cls(op, attributes(draw, op), devices, plan, generic_family, inplace, misalign, special)
 
     @property
     def digest(self) -> str:
-        """Equal for two seeds with the same op and attributes."""
-        runtime = {name: sorted(dims) for name, dims in self.op.runtime.items()}
-        return hashlib.sha256(f"{self.op} {self.attr} {runtime}".encode()).hexdigest()[:16]
+        """A short hash that is equal for two seeds with the same op and attributes."""
+        return hashlib.sha256(f"{self.op} {self.attr} {varying_dims(self.op)}".encode()).hexdigest()[:16]
 
     @property
-    def spoiled(self) -> str | None:
-        """The input that gets the special value, unless the manual leaves open how far that spreads."""
+    def special_input(self) -> str | None:
+        """The input that gets the special value. None does where the manual leaves open how far that spreads."""
         op = self.op
         if not self.special or is_winograd(op) or isinstance(op, pl.DeconvBackwardWeights):
             return None
-        outputs = [output.name for output in op.outputs]
-        name = next((name for name in ("src", "src_0", "query", "diff_dst") if name in op.descs.keys() - outputs), None)
-        desc = op.descs.get(name or "")
-        return name if desc and desc.size and is_float(desc) and not desc.overlaps_itself else None
+        inputs = op.descs.keys() - {output.name for output in op.outputs}
+        for name in ("src", "src_0", "query", "diff_dst"):
+            if name in inputs:
+                desc = op.descs[name]
+                return name if desc.size and is_float(desc) and not desc.overlaps_itself else None
+        return None
 
     def bench_command(self, impl: str) -> str:
-        """It runs dispatch's plan for the device at hand, on aligned tensors of finite values."""
-        impl = "winograd" if is_winograd(self.op) and ":reorder:" in impl else impl  # it packs their weights
+        """Return a command that runs dispatch's plan for the device at hand, on aligned tensors of finite values."""
+        if is_winograd(self.op) and ":reorder:" in impl:  # that reorder packed a Winograd kernel's weights
+            impl = "winograd"
         try:
             return shlex.join(["primlib", "bench", *arguments(self.op, self.attr, impl)])
         except pl.Error:
             return f"{self.op} {self.attr}"
 
 
-def _drawn(seed: int) -> tuple[Draw, Callable[[Draw], Op], Op]:
+def _draw_op(seed: int) -> tuple[Draw, Generator, Op]:
     draw = Draw(seed)
-    family = draw.pick(_FAMILIES)
-    return draw, family, family(draw)
+    generator = draw.pick(_WEIGHTED_GENERATORS)
+    return draw, generator, generator(draw)
 
 
-def _with_changing_batch(op: Op, sibling: Op) -> Op:
-    pairs = {name: enumerate(zip(desc.dims, sibling.descs[name].dims)) for name, desc in op.descs.items()}
-    return op.with_runtime({name: [dim for dim, (a, b) in own if a != b] for name, own in pairs.items()})
+def _vary_where_different(op: Op, neighbour: Op) -> Op:
+    """Mark as varying the dims in which the op differs from its neighbour in the series: those that hold the batch."""
+    varying = {}
+    for name, desc in op.descs.items():
+        other_dims = neighbour.descs[name].dims
+        varying[name] = [dim for dim, size in enumerate(desc.dims) if size != other_dims[dim]]
+    return op.with_varying(varying)

@@ -1,4 +1,4 @@
-"""Random sums of products: convolution, deconvolution, inner product, matmul and attention."""
+"""Generators of random problems for convolution, deconvolution, inner product, matmul and attention."""
 
 from __future__ import annotations
 
@@ -11,76 +11,94 @@ import primlib as pl
 from primlib.dtypes import INT4
 from primlib.op import Op
 from primlib.primitives.attention import CAUSAL
-from primlib.primitives.window import Axis, window_fields
+from primlib.primitives.window import Axis
 from primlib.semiring import SEMIRINGS
 from tools.fuzzing.draws import FLOATS, TYPES, Draw, is_float
 
+# The three directions of each layer.
 CONVS = pl.ConvForward, pl.ConvBackwardData, pl.ConvBackwardWeights
 DECONVS = pl.DeconvForward, pl.DeconvBackwardData, pl.DeconvBackwardWeights
 INNER_PRODUCTS = pl.InnerProductForward, pl.InnerProductBackwardData, pl.InnerProductBackwardWeights
 
 
 def window(draw: Draw, never_empty: bool = False) -> list[Axis]:
-    """Half are as networks have them. In the others, padding may be uneven, negative or past the kernel."""
-    rank, is_usual = draw.pick([1, 2, 2, 2, 3]), draw.chance(0.5)
+    """Draw the axes of a sliding window. With `never_empty`, no window lies wholly in the padding.
+
+    Half are as networks have them: square, dense and evenly padded. In the others, padding may be uneven, negative or
+    wider than the kernel.
+    """
+    rank = draw.pick([1, 2, 2, 2, 3])
+    is_usual = draw.chance(0.5)
     axes: list[Axis] = []
     for size in draw.sizes(rank, draw.pick([40, 100, draw.budget(600)]), least=1):
         kernel = draw.pick([1, 2, 3] if rank == 3 else [1, 1, 2, 3, 3, 3, 4, 5, 7])
         stride = draw.pick([1, 1, 2] if rank == 3 else [1, 1, 1, 1, 2, 2, 3])
         dilation = 1 if is_usual else draw.pick([1, 1, 2, 3])
         extent = (kernel - 1) * dilation + 1
-        most = extent - 1 if never_empty else extent + 1
-        before, after = draw.integer(0, most), draw.integer(1 - stride, most)
-        if is_usual:
-            kernel, stride = (axes[0].kernel, axes[0].stride) if axes else (kernel, stride)
-            extent, before = kernel, axes[0].before if axes else draw.pick([0, kernel // 2, kernel // 2])
-            after = before
+        most_padding = extent - 1 if never_empty else extent + 1
+        before = draw.integer(0, most_padding)
+        after = draw.integer(1 - stride, most_padding)
+        if is_usual and axes:
+            kernel = extent = axes[0].kernel
+            stride = axes[0].stride
+            before = after = axes[0].before
+        elif is_usual:
+            before = after = draw.pick([0, kernel // 2, kernel // 2])
         size = max(size, extent - before - after, dilation if never_empty else 1)
         axes.append(Axis(size, kernel, stride, dilation, before, after))
     return axes
 
 
 def window_arguments(axes: Sequence[Axis]) -> dict[str, Any]:
-    return {name: value for name, value in window_fields(tuple(axes)).items() if name != "axes"}
+    """Return the keyword arguments of an op with these axes."""
+    return {
+        "strides": [axis.stride for axis in axes],
+        "padding": [(axis.before, axis.after) for axis in axes],
+        "dilation": [axis.dilation for axis in axes],
+    }
 
 
 def conv(draw: Draw) -> Op:
     axes = window(draw)
-    return _windowed(draw, CONVS, axes, *_channels(draw, axes))
+    return _windowed_layer(draw, CONVS, axes, *_channels(draw, axes))
 
 
 def depthwise(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
     groups = draw.size(min(140, draw.budget(140)), least=2)
-    return _windowed(draw, kinds, window(draw), groups, 1, 2 if draw.chance(0.1) else 1)
+    axes = window(draw)
+    return _windowed_layer(draw, kinds, axes, groups, inputs=1, outputs=2 if draw.chance(0.1) else 1)
 
 
 def deconv(draw: Draw) -> Op:
     if draw.chance(0.3):
-        return draw.pick([winograd, depthwise])(draw, DECONVS)
+        generator = draw.pick([winograd, depthwise])
+        return generator(draw, DECONVS)
     axes = window(draw)
-    return _windowed(draw, DECONVS, axes, *_channels(draw, axes))
+    return _windowed_layer(draw, DECONVS, axes, *_channels(draw, axes))
 
 
 def winograd(draw: Draw, kinds: Sequence[Any] = CONVS) -> Op:
-    """A 3x3 kernel that suits Winograd's algorithm."""
-    pads = [(draw.pick([1, 1, 0, 2]), draw.pick([1, 1, 0, 2])) for _ in range(2)]
-    axes = [
-        Axis(max(size, 3 - sum(pair)), 3, 1, 1, *pair) for size, pair in zip(draw.sizes(2, draw.budget(500), 1), pads)
-    ]
+    """Draw a layer with a 3x3 kernel that suits Winograd's algorithm."""
+    paddings = [(draw.pick([1, 1, 0, 2]), draw.pick([1, 1, 0, 2])) for _ in range(2)]
+    axes = []
+    for size, (before, after) in zip(draw.sizes(2, draw.budget(500), least=1), paddings):
+        axes.append(Axis(max(size, 3 - before - after), 3, 1, 1, before, after))
     inputs, outputs = draw.sizes(2, draw.budget(3000), least=1)
     algorithm = draw.pick(["winograd", "winograd", "winograd", "auto"])
-    return _windowed(draw, kinds, axes, 1, inputs, outputs, algorithm, [name for name in FLOATS if name != "f64"])
+    types = [name for name in FLOATS if name != "f64"]
+    return _windowed_layer(draw, kinds, axes, 1, inputs, outputs, algorithm, types)
 
 
 def _channels(draw: Draw, axes: Sequence[Axis]) -> tuple[int, int, int]:
-    """Groups, and the inputs and outputs of each."""
+    """Draw the number of groups, and the input and output channels of each, within a budget of multiplications."""
     groups = draw.pick([1, 1, 1, 2, 3])
-    pairs = draw.budget(1_000_000) // math.prod(max(axis.input, axis.output) * axis.kernel for axis in axes)
-    inputs, outputs = draw.sizes(2, min(pairs, 5000) // groups, least=1)
+    taps = math.prod(max(axis.input, axis.output) * axis.kernel for axis in axes)
+    channel_pairs = min(draw.budget(1_000_000) // taps, 5000)
+    inputs, outputs = draw.sizes(2, channel_pairs // groups, least=1)
     return groups, min(inputs, 129), min(outputs, 129)
 
 
-def _windowed(
+def _windowed_layer(
     draw: Draw,
     kinds: Sequence[Any],
     axes: Sequence[Axis],
@@ -90,32 +108,42 @@ def _windowed(
     algorithm: str = "direct",
     types: Sequence[str] = TYPES,
 ) -> Op:
-    images = [axis.input for axis in axes], [axis.output for axis in axes]
+    """Draw a convolution or a deconvolution with `inputs` and `outputs` channels in each group."""
     if kinds is DECONVS:
         axes = [_transposable(axis) for axis in axes]
-        spread = [(axis.output - 1) * axis.stride + axis.extent - axis.before - axis.after for axis in axes]
-        images = [axis.output for axis in axes], spread
-    batch, leading = draw.batch(2), (groups, outputs) if groups > 1 and draw.chance(0.5) else (groups * outputs,)
-    src, dst = (batch, groups * inputs, *images[0]), (batch, groups * outputs, *images[1])
+        src_image = [axis.output for axis in axes]
+        dst_image = [_deconvolved_size(axis) for axis in axes]
+    else:
+        src_image = [axis.input for axis in axes]
+        dst_image = [axis.output for axis in axes]
+    batch = draw.batch(2)
+    has_group_dim = groups > 1 and draw.chance(0.5)
+    filters = (groups, outputs) if has_group_dim else (groups * outputs,)
+    src = (batch, groups * inputs, *src_image)
+    weights = (*filters, inputs, *(axis.kernel for axis in axes))
+    dst = (batch, groups * outputs, *dst_image)
     parameters = window_arguments(axes) | {"groups": groups, "algorithm": algorithm}
-    own = {"training": draw.chance(0.3), "semiring": _semiring(draw) if algorithm == "direct" else None}
-    weights = (*leading, inputs, *(axis.kernel for axis in axes))
-    return _layer(draw, kinds, (src, weights, dst), types, parameters, own if kinds is CONVS else {})
+    conv_only = {"training": draw.chance(0.3), "semiring": _semiring(draw) if algorithm == "direct" else None}
+    return _layer(draw, kinds, (src, weights, dst), types, parameters, conv_only if kinds is CONVS else {})
+
+
+def _deconvolved_size(axis: Axis) -> int:
+    return (axis.output - 1) * axis.stride + axis.extent - axis.before - axis.after
 
 
 def _transposable(axis: Axis) -> Axis:
-    """Without padding, if that would crop the whole of a deconvolution's image."""
-    is_left = (axis.output - 1) * axis.stride + axis.extent > axis.before + axis.after
-    return axis if is_left else replace(axis, input=max(axis.input, axis.extent), before=0, after=0)
+    """Drop the axis's padding if it would crop the whole of a deconvolution's image."""
+    if _deconvolved_size(axis) > 0:
+        return axis
+    return replace(axis, input=max(axis.input, axis.extent), before=0, after=0)
 
 
 def inner_product(draw: Draw) -> Op:
-    batch, outputs, summed = (
-        draw.batch(35),
-        draw.size(70, least=1),
-        draw.sizes(draw.pick([1, 1, 2, 3, 4]), draw.budget(600), 1),
-    )
-    return _layer(draw, INNER_PRODUCTS, ((batch, *summed), (outputs, *summed), (batch, outputs)), TYPES, {}, {})
+    batch = draw.batch(35)
+    outputs = draw.size(70, least=1)
+    features = draw.sizes(draw.pick([1, 1, 2, 3, 4]), draw.budget(600), least=1)
+    shapes = (batch, *features), (outputs, *features), (batch, outputs)
+    return _layer(draw, INNER_PRODUCTS, shapes, TYPES, {}, {})
 
 
 def _layer(
@@ -124,26 +152,32 @@ def _layer(
     shapes: Sequence[Sequence[int]],
     types: Sequence[str],
     parameters: dict[str, Any],
-    of_forward: dict[str, Any],
+    forward_parameters: dict[str, Any],
 ) -> Op:
-    """In any of the three directions. `shapes` are those of src, weights and dst."""
+    """Draw a layer in any of its three directions. `shapes` are the dims of src, weights and dst."""
     forward, backward_data, backward_weights = kinds
+    src_dims, weights_dims, dst_dims = shapes
     kind = draw.pick([forward, forward, backward_data, backward_weights])
-    if kind not in (forward, pl.ConvBackwardData):
+    takes_integers = kind in (forward, pl.ConvBackwardData)
+    if not takes_integers:
         types = [name for name in types if name in FLOATS]
-    src = draw.tensor(shapes[0], types)
-    weights = draw.weights(shapes[1], _weights_types(draw, src, types))
-    dst = draw.tensor(shapes[2], types if is_float(src) else ["f32", "s32", draw.pick(types)])
-    bias = draw.weights(dst.dims[1:2], ["f32", draw.pick(types)]) if draw.chance(0.5) else None
+    src = draw.tensor(src_dims, types)
+    weights = draw.weights(weights_dims, _weights_types(draw, src, types))
+    dst = draw.tensor(dst_dims, _dst_types(draw, src, types))
+    bias = draw.weights([dst_dims[1]], ["f32", draw.pick(types)]) if draw.chance(0.5) else None
     if kind is backward_data:
         return kind(src, weights, dst, **parameters)
     if kind is backward_weights:
         return kind(src, weights, dst, bias, **parameters)
-    return kind(src, weights, bias, dst, **parameters, **of_forward)
+    return kind(src, weights, bias, dst, **parameters, **forward_parameters)
 
 
 def _weights_types(draw: Draw, src: pl.MemoryDesc, types: Sequence[str]) -> Sequence[str]:
     return ["s8"] if not is_float(src) and draw.chance(0.7) else types
+
+
+def _dst_types(draw: Draw, src: pl.MemoryDesc, types: Sequence[str]) -> Sequence[str]:
+    return types if is_float(src) else ["f32", "s32", draw.pick(types)]
 
 
 def _semiring(draw: Draw) -> str | None:
@@ -151,44 +185,56 @@ def _semiring(draw: Draw) -> str | None:
 
 
 def matmul(draw: Draw) -> Op:
-    rank, (m, n, k) = draw.pick([2, 2, 2, 3, 3, 4]), draw.sizes(3, draw.pick([4000, draw.budget(300_000)]))
-    if rank == 2:
-        batch, m, (n, k) = [], draw.batch(130), draw.sizes(2, draw.budget(20_000))
+    rank = draw.pick([2, 2, 2, 3, 3, 4])
+    m, n, k = draw.sizes(3, draw.pick([4000, draw.budget(300_000)]))
+    if rank == 2:  # the rows are the batch
+        batch = []
+        m = draw.batch(130)
+        n, k = draw.sizes(2, draw.budget(20_000))
     else:
         batch = [draw.batch(2), *draw.sizes(rank - 3, 3)]
-    shared = [draw.pick(["src", "weights", "weights", "", "", ""]) for _ in batch]
-    src_batch, weights_batch = (
-        [1 if whose == name else size for size, whose in zip(batch, shared)] for name in ("src", "weights")
-    )
+    broadcast_in = [draw.pick(["src", "weights", "weights", "", "", ""]) for _ in batch]
+    src_batch = [1 if name == "src" else size for size, name in zip(batch, broadcast_in)]
+    weights_batch = [1 if name == "weights" else size for size, name in zip(batch, broadcast_in)]
     src = draw.source((*src_batch, m, k))
-    types = INT4 if draw.chance(0.1) else _weights_types(draw, src, TYPES)
-    weights = (draw.tensor if batch else draw.weights)((*weights_batch, k, n), types)
-    dst = draw.tensor((*batch, m, n), TYPES if is_float(src) else ["f32", "s32", draw.pick(TYPES)])
+    weights_types = INT4 if draw.chance(0.1) else _weights_types(draw, src, TYPES)
+    weights = draw.tensor((*weights_batch, k, n), weights_types) if batch else draw.weights((k, n), weights_types)
+    dst = draw.tensor((*batch, m, n), _dst_types(draw, src, TYPES))
     bias = draw.tensor(draw.broadcast(dst.dims), ["f32", draw.pick(TYPES)]) if draw.chance(0.5) else None
     op = pl.Matmul(src, weights, bias, dst, semiring=_semiring(draw))
-    return _with_runtime_dims(draw, op) if draw.chance(0.25) else op
+    return _with_varying_dims(draw, op) if draw.chance(0.25) else op
 
 
-def _with_runtime_dims(draw: Draw, op: pl.Matmul) -> Op:
-    """As planners see a problem with dims of None at one of its sizes."""
+def _with_varying_dims(draw: Draw, op: pl.Matmul) -> Op:
+    """Return the op as planners see it, at one of its sizes, if it was declared with some dims of None."""
     *batch, m, n, k = (draw.chance(0.6) for _ in range(op.src.ndim + 1))
-    masks = {"src": (*batch, m, k), "weights": (*batch, k, n), "dst": (*batch, m, n)}
-    runtime = {name: [dim for dim, is_open in enumerate(mask) if is_open] for name, mask in masks.items()}
-    plain = {name: pl.MemoryDesc(desc.dims, desc.dtype) for name, desc in op.descs.items() if runtime.get(name)}
-    return op.with_descs(plain).with_runtime(runtime)
+    flags = {"src": (*batch, m, k), "weights": (*batch, k, n), "dst": (*batch, m, n)}
+    varying = {}
+    for name, varies in flags.items():
+        varying[name] = [dim for dim in range(op.src.ndim) if varies[dim]]
+    row_major = {name: op.descs[name].with_layout(None) for name, dims in varying.items() if dims}
+    return op.with_descs(row_major).with_varying(varying)
 
 
 def attention(draw: Draw) -> Op:
     queries, keys = draw.sizes(2, draw.budget(6000))
-    depth, columns = draw.size(draw.budget(260)), draw.size(draw.budget(260))
-    sharing, rank = draw.pick([1, 1, 2, 3]), draw.pick([2, 3, 4, 4] if draw.is_loner else [3, 4, 4])
+    depth = draw.size(draw.budget(260))
+    value_depth = draw.size(draw.budget(260))
+    query_heads_per_key = draw.pick([1, 1, 2, 3])
+    rank = draw.pick([2, 3, 4, 4] if draw.is_standalone else [3, 4, 4])
     key_batch = [draw.batch(1), draw.size(2)][: rank - 2]
-    batch = [*key_batch[:-1], *(size * sharing for size in key_batch[-1:])]
-    query = draw.tensor((*batch, min(queries, 130), depth), FLOATS)
-    key, value = (draw.tensor((*key_batch, min(keys, 260), size), FLOATS) for size in (depth, columns))
-    scores = (*query.dims[:-1], key.dims[-2])
-    mask = draw.tensor(draw.broadcast(scores), ["f32", "f16", "u8", "s8"]) if draw.chance(0.4) else None
-    dst = draw.tensor((*query.dims[:-1], columns), FLOATS)
+    query_batch = list(key_batch)
+    if query_batch:
+        query_batch[-1] *= query_heads_per_key
+    queries = min(queries, 130)
+    keys = min(keys, 260)
+    query = draw.tensor((*query_batch, queries, depth), FLOATS)
+    key = draw.tensor((*key_batch, keys, depth), FLOATS)
+    value = draw.tensor((*key_batch, keys, value_depth), FLOATS)
+    mask = None
+    if draw.chance(0.4):
+        mask = draw.tensor(draw.broadcast((*query_batch, queries, keys)), ["f32", "f16", "u8", "s8"])
+    dst = draw.tensor((*query_batch, queries, value_depth), FLOATS)
     causal: Any = draw.pick([False, False, *CAUSAL])
     scale = draw.pick([None, None, 0.125])
     return pl.Attention(query, key, value, mask, dst, causal=causal, scale=scale)

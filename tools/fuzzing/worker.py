@@ -1,4 +1,4 @@
-"""Checking in another process, so that a crash or a hang is a finding and not the end of the run."""
+"""Checking problems in another process, so that a crash or a hang is a finding and not the end of the run."""
 
 from __future__ import annotations
 
@@ -13,53 +13,66 @@ from typing import Any
 from unittest import mock
 
 from primlib.planning.selection import matching
-from tools.fuzzing.check import Checker, Run, engine, targets
-from tools.fuzzing.problem import DEVICES, Problem
+from tools.fuzzing.check import Checker, ImplementationRun, engine, targets
+from tools.fuzzing.problem import DEVICES, FuzzProblem
 
-LIFE = 1000  # problems; PoCL keeps every program that it has run mapped
+PROBLEMS_PER_PROCESS = 1000  # PoCL keeps every program that it has run mapped, so a process is replaced after these
 
 
 class Worker:
+    """The handle of the checking process.
+
+    It sends that process a seed, and how many implementations to skip. For each of the others it gets back the kernel
+    family and the name, and then the runs. A message of None says that the process is ready for the next seed.
+    """
+
     def __init__(self, timeout: float, plugins: Sequence[str], unoptimised: Sequence[str]) -> None:
-        self._timeout, self._settings = timeout, (plugins, unoptimised)
-        self._left = 0  # problems until the process is replaced
+        self._timeout = timeout
+        self._plugins = plugins
+        self._unoptimised = unoptimised
+        self._problems_left = 0  # until the process is replaced
         self._process: Any = None
 
-    def check(self, seed: int) -> list[Run]:
-        """After a crash or a hang, a new process carries on with the next implementation."""
-        runs: list[Run] = []
+    def check(self, seed: int) -> list[ImplementationRun]:
+        """Run a seed's problem. After a crash or a hang, a new process carries on with the next implementation."""
+        runs: list[ImplementationRun] = []
         begun: list[tuple[str, str]] = []
         while True:
-            if not self._left:
+            if not self._problems_left:
                 self._start()
-            self._left -= 1
-            self._pipe.send((seed, skipped := len(begun)))
+            self._problems_left -= 1
+            skipped = len(begun)
+            self._pipe.send((seed, skipped))
             try:
-                while message := self._receive():
-                    (runs if isinstance(message, Run) else begun).append(message)
+                for message in iter(self._receive, None):
+                    if isinstance(message, ImplementationRun):
+                        runs.append(message)
+                    else:
+                        begun.append(message)
                 return runs
             except TimeoutError:
                 fault = f"it hung for {self._timeout:g} s"
             except EOFError:
                 self._process.join()
                 fault = f"the process crashed with status {self._process.exitcode}"
-            self._left = 0
+            self._problems_left = 0
             if len(begun) == skipped:
-                return [*runs, Run("cpu", "the search for implementations", faults=[fault])]
-            runs.append(Run(*begun[-1], faults=[fault]))
+                return [*runs, ImplementationRun("cpu", "the search for implementations", faults=[fault])]
+            family, impl = begun[-1]
+            runs.append(ImplementationRun(family, impl, faults=[fault]))
 
     def _start(self) -> None:
         self.close()
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, *self._settings), daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs, self._plugins, self._unoptimised), daemon=True)
         self._process.start()
         theirs.close()
         try:
             self._pipe.recv()  # the time that it takes to start does not count as a hang
         except EOFError:
             raise SystemExit("tools/fuzz: the process that checks problems did not start") from None
-        self._left = LIFE
+        self._problems_left = PROBLEMS_PER_PROCESS
 
     def _receive(self) -> Any:
         if not self._pipe.poll(self._timeout):
@@ -73,6 +86,7 @@ class Worker:
 
 
 def _serve(pipe: Connection, plugins: Sequence[str], unoptimised: Sequence[str]) -> None:
+    """Be the checking process."""
     for plugin in plugins:
         runpy.run_path(plugin)
     for family in DEVICES:
@@ -82,15 +96,17 @@ def _serve(pipe: Connection, plugins: Sequence[str], unoptimised: Sequence[str])
         while True:
             pipe.send(None)
             seed, skipped = pipe.recv()
-            for message in _messages(Problem.of(seed), skipped, unoptimised):
+            for message in _messages(FuzzProblem.of(seed), skipped, unoptimised):
                 pipe.send(message)
 
 
-def _messages(problem: Problem, skipped: int, unoptimised: Sequence[str]) -> Iterator[tuple[str, str] | Run]:
-    """The family and name of each implementation, followed by its runs."""
+def _messages(
+    problem: FuzzProblem, skipped: int, unoptimised: Sequence[str]
+) -> Iterator[tuple[str, str] | ImplementationRun]:
+    """Yield the kernel family and the name of each implementation, followed by its runs."""
     checker = Checker(problem)
     for family, implementation in targets(problem)[skipped:]:
         yield family, implementation.name
-        hurries = matching([implementation.name], unoptimised)
-        with mock.patch.dict(os.environ, {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"} if hurries else {}):
+        is_unoptimised = matching([implementation.name], unoptimised)
+        with mock.patch.dict(os.environ, {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"} if is_unoptimised else {}):
             yield from checker.runs(family, implementation)
