@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,12 @@ import primlib as pl
 from primlib.bench.check.reference import load
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.verify import make_inputs
+from primlib.op import Op
 
-PERIOD = 3  # of `n`
-CHUNK = 2**24  # bytes that are written or compared at once
-UNSET = 0x55
+PERIOD = 3  # the `n` of the small problem
+CHUNK = 2**24  # this many bytes are written or compared at once
+UNSET = 0x55  # every byte of dst holds this before a run
+# Their narrow types keep the memory within reach, and their layouts keep `n` outermost.
 PROBLEMS = {
     "eltwise": "--eltwise --dt=s8 --alg=relu {n}x4096",
     "reorder": "--reorder --sdt=s8 --ddt=s8 --stag=abc --dtag=acb {n}x64x64",
@@ -31,6 +34,13 @@ PROBLEMS = {
 }
 
 
+class Outcome(NamedTuple):
+    impl: str
+    elements: int  # in the largest tensor
+    faults: list[str]
+    seconds: float
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.large", description=__doc__)
     parser.add_argument("problems", nargs="*", help=f"of {', '.join(PROBLEMS)}; the default is all")
@@ -38,37 +48,53 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--bits", type=int, default=31, help="the largest tensor has just over 2^BITS elements")
     parser.add_argument("--impl", default="", help="run only implementations whose name has this")
     options = parser.parse_args(arguments)
-    if unknown := set(options.problems) - set(PROBLEMS):
-        parser.error(f"there is no problem {min(unknown)!r}")
-    engine, failures = pl.Engine(options.engine), 0
+    for name in options.problems:
+        if name not in PROBLEMS:
+            parser.error(f"there is no problem {name!r}")
+    engine = pl.Engine(options.engine)
+    status = 0
     for name in options.problems or PROBLEMS:
-        for impl, elements, faults, seconds in run(engine, PROBLEMS[name], 2**options.bits, options.impl):
-            print(f"{impl} on {elements} elements, {seconds:.1f} s: {'; '.join(faults) or 'right'}", flush=True)
-            failures += bool(faults)
-    return int(failures > 0)
+        for outcome in run(engine, PROBLEMS[name], 2**options.bits, options.impl):
+            verdict = "; ".join(outcome.faults) or "right"
+            print(f"{outcome.impl} on {outcome.elements} elements, {outcome.seconds:.1f} s: {verdict}", flush=True)
+            if outcome.faults:
+                status = 1
+    return status
 
 
-def run(engine: pl.Engine, line: str, least: int, wanted: str) -> Iterator[tuple[str, int, list[str], float]]:
-    """For each implementation: its name, the largest tensor's elements, the faults, and the time of its run."""
+def run(engine: pl.Engine, line: str, least: int, wanted: str) -> Iterator[Outcome]:
+    """Run a problem at just over `least` elements, on each implementation whose name contains `wanted`."""
     [small] = expand(line.format(n=PERIOD).split())
     repeats = (least + least // 1024) // max(desc.size for desc in small.op.descs.values()) + 1
     [large] = expand(line.format(n=PERIOD * repeats).split())
-    reference = pl.PrimitiveDesc(pl.Engine("cpu"), small.op)
-    solved, stream = load(reference, make_inputs(reference)), pl.Stream(engine)
-    pl.Primitive(reference).execute(pl.Stream(reference.engine), **solved)
-    periods = {name: _bytes(memory, 0, memory.desc.nbytes).to_numpy() for name, memory in solved.items()}
+    periods = _bytes_after_reference(small.op)
     memories = {name: pl.Memory(desc, engine) for name, desc in large.op.descs.items()}
     for name, memory in memories.items():
         _fill(memory, periods[name])
-    for impl in (name for name in large.implementations(engine) if wanted in name):
+    elements = max(memory.desc.size for memory in memories.values())
+    stream = pl.Stream(engine)
+    for impl in large.implementations(engine):
+        if wanted not in impl:
+            continue
         _fill(memories["dst"], np.full(1, UNSET, np.uint8))
         start = time.perf_counter()
         pl.Primitive(pl.PrimitiveDesc(engine, large.op, impl=impl)).execute(stream, **memories)
         stream.wait()
-        seconds, chunks = time.perf_counter() - start, _chunks(memories["dst"], periods["dst"])
-        wrong = (at for at, part, expected in chunks if not np.array_equal(part.to_numpy(), expected))
-        faults = [f"dst is wrong in the {CHUNK} bytes from {at} on" for at in wrong][:3]
-        yield impl, max(memory.desc.size for memory in memories.values()), faults, seconds
+        seconds = time.perf_counter() - start
+        faults = [
+            f"dst is wrong in the {CHUNK} bytes from {offset} on"
+            for offset, part, expected in _chunks(memories["dst"], periods["dst"])
+            if not np.array_equal(part.to_numpy(), expected)
+        ]
+        yield Outcome(impl, elements, faults[:3], seconds)
+
+
+def _bytes_after_reference(op: Op) -> dict[str, np.ndarray]:
+    """Run the op on the NumPy engine, and return the bytes of each argument."""
+    pd = pl.PrimitiveDesc(pl.Engine("cpu"), op)
+    memories = load(pd, make_inputs(pd))
+    pl.Primitive(pd).execute(pl.Stream(pd.engine), **memories)
+    return {name: _bytes(memory, 0, memory.desc.nbytes).to_numpy() for name, memory in memories.items()}
 
 
 def _bytes(memory: pl.Memory, start: int, count: int) -> pl.Memory:
@@ -76,8 +102,9 @@ def _bytes(memory: pl.Memory, start: int, count: int) -> pl.Memory:
 
 
 def _chunks(memory: pl.Memory, period: np.ndarray) -> Iterator[tuple[int, pl.Memory, np.ndarray]]:
-    """Each piece's first byte, its view, and the bytes that it has if the memory repeats `period`."""
-    pattern, nbytes = np.tile(period, max(1, CHUNK // period.size)), memory.desc.nbytes
+    """Yield each chunk's offset, a view of it, and the bytes that it holds if the memory repeats `period`."""
+    pattern = np.tile(period, max(1, CHUNK // period.size))
+    nbytes = memory.desc.nbytes
     for start in range(0, nbytes, pattern.size):
         part = pattern[: nbytes - start]
         yield start, _bytes(memory, start, part.size), part

@@ -75,7 +75,7 @@ def with_gradients(forward: Op) -> list[Op]:
 
 def chosen(device: Device, op: Op) -> str:
     """Return the name of dispatch's choice, without the part that only repeats the op's name."""
-    pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(device)), op)
+    pd = pl.PrimitiveDesc(pl.Engine.from_backend(ProfileBackend(device)), op)
     return pd.impl_name.split(":", 2)[2]
 
 

@@ -38,7 +38,7 @@ def _print_profiles() -> None:
     backends = [Engine("opencl", index).backend for index in range(len(find_devices()))]
     for backend in backends:
         for feature in features(backend.device):
-            backend.device.fault(feature)  # runs the probe, so that the profile holds its answer
+            backend.device.why_unsupported(feature)  # runs the probe, so that the profile holds its answer
     print(json.dumps(profiles_json(backends), indent=1))
 
 

@@ -12,6 +12,8 @@ from typing import Any
 from rich.console import Console
 from rich.syntax import Syntax
 
+from primlib.attr import Attr
+from primlib.bench.notation.attributes import spell_attr
 from primlib.bench.parse.case import Case, Skipped
 from primlib.bench.parse.selection import CaseSelection
 from primlib.bench.text import UsageError
@@ -19,7 +21,7 @@ from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import say
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.planning.dispatch import Report, dispatch
-from primlib.planning.primitive import Primitive
+from primlib.planning.primitive import PrimitiveDesc
 from primlib.runtime.engine import Engine
 
 JSON_VERSION = 1
@@ -35,28 +37,36 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
-    cases, failed = read_cases(options, arguments), False
+    cases = read_cases(options, arguments)
     engines = _engines(cases, options.device_profile)
+    failed = False
     for case in cases:
-        engine, report, reason = engines[case.settings.engine], Report("", ()), ""
+        engine = engines[case.settings.engine]
+        report = Report("", ())
+        reason = ""  # why the case did not even reach dispatch
         try:
             report = dispatch(engine, case.op, case.attr, impl=case.forced_impl(engine))
-            failed |= not _chosen(report)
+            failed |= _chosen(report) is None
         except (Skipped, Unimplemented) as error:
             reason = str(error)
             failed |= isinstance(error, Unimplemented)
         except InvalidArgument as error:
             raise UsageError(f"{case.where}{case.problem.text}: {error}") from None
-        source = _source(case, engine) if options.source and _chosen(report) else ""
+        pd = case.primitive_desc(engine) if options.source and _chosen(report) else None
         if options.json:
-            print(json.dumps(_record(case, engine, report, reason) | ({"source": source} if options.source else {})))
+            row = _to_row(case, engine, report, reason)
+            if options.source:
+                row["source"] = "\n".join(_sources(pd)) if pd else ""
+            print(json.dumps(row))
         else:
             say(case.repro, *([f"  {reason}"] if reason else str(report).splitlines()))
-            _show(source)
-    return int(failed)
+            if pd:
+                _print_sources(pd)
+    return 1 if failed else 0
 
 
 def _engines(cases: CaseSelection, profile: str | None) -> dict[str | None, Engine]:
+    """Open the cases' engines, or make one that plans for the device of --device-profile."""
     if profile is None:
         return open_engines(cases.settings)
     from primlib.cl.profiles import profile_engine
@@ -70,27 +80,39 @@ def _chosen(report: Report) -> str | None:
     return next((entry.name for entry in report.entries if entry.status == "chosen"), None)
 
 
-def _record(case: Case, engine: Engine, report: Report, reason: str) -> dict[str, Any]:
-    entries = [
-        {"name": entry.name, "status": entry.status, "reason": entry.reason}
-        | ({"plan": entry.plan.label, "plan_origin": entry.plan.origin} if entry.plan else {})
-        for entry in report.entries
-    ]
-    fields = {"version": JSON_VERSION, "problem": case.canonical, "name": case.name, "engine": engine.name}
-    return fields | {"impl": _chosen(report), "reason": reason, "entries": entries}
+def _to_row(case: Case, engine: Engine, report: Report, reason: str) -> dict[str, Any]:
+    """Return the case's line of --json."""
+    entries = []
+    for entry in report.entries:
+        fields = {"name": entry.name, "status": entry.status, "reason": entry.reason}
+        if entry.plan:
+            fields |= {"plan": entry.plan.label, "plan_origin": entry.plan.origin}
+        entries.append(fields)
+    return {
+        "version": JSON_VERSION,
+        "problem": case.canonical,
+        "name": case.name,
+        "engine": engine.name,
+        "impl": _chosen(report),
+        "reason": reason,
+        "entries": entries,
+    }
 
 
-def _source(case: Case, engine: Engine) -> str:
-    """Rendered on a stand-in for the device, which compiles nothing."""
-    if engine.backend.device is None:
-        return "// The NumPy reference has no OpenCL source."
-    from primlib.cl.profiles import ProfileBackend
-
-    return Primitive(case.primitive_desc(Engine._on(ProfileBackend(engine.backend.device)))).source
+def _sources(pd: PrimitiveDesc) -> Sequence[str]:
+    if pd.engine.backend.device is None:
+        return ["// The NumPy reference has no OpenCL source."]
+    return pd.sources
 
 
-def _show(source: str) -> None:
-    if source and sys.stdout.isatty():
-        Console().print(Syntax(source, "c", background_color="default", word_wrap=True))
-    elif source:
-        print(source)
+def _print_sources(pd: PrimitiveDesc) -> None:
+    """Print each kernel under a comment with the problem. A source itself omits that, so that problems can share it."""
+    problem = [f"// Problem: {pd.op.with_descs(pd.descs)}"]
+    if pd.attr != Attr():
+        problem.append(f"// Attributes: {' '.join(spell_attr(pd.attr))}")
+    for source in _sources(pd):
+        text = "\n".join([*problem, source])
+        if sys.stdout.isatty():
+            Console().print(Syntax(text, "c", background_color="default", word_wrap=True))
+        else:
+            print(text)

@@ -4,9 +4,9 @@ import re
 
 import primlib as pl
 from primlib.bench.run import timing
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl import registry
 from primlib.cl.plan import Plan
-from primlib.runtime.backend import Implementation
+from primlib.planning.implementation import Implementation
 from tests.cl.handwritten import DESC, launch
 
 PROBLEM = "--engine=opencl-cpu --eltwise 64"
@@ -22,7 +22,7 @@ def plan(ms, body=RIGHT):
 def install(monkeypatch, **implementations):
     """Returns the labels of the bursts, in the order that they run."""
     listed = [Implementation(name, lambda *_, plans=plans: iter(plans)) for name, plans in implementations.items()]
-    monkeypatch.setitem(IMPLEMENTATIONS, pl.EltwiseForward, listed)
+    monkeypatch.setitem(registry.all_built_in(), pl.EltwiseForward, listed)
     bursts = []
 
     def burst(stopwatch, length):

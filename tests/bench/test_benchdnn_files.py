@@ -1,4 +1,4 @@
-"""Whole command lines on every engine, and benchdnn's own test files where they lie beside the checkout."""
+"""Whole command lines and batch files on every engine. benchdnn's own test files join in if they lie beside us."""
 
 import functools
 import random
@@ -12,7 +12,8 @@ from primlib.bench.parse.grammar import expand
 from primlib.bench.run.runner import run_cases
 
 FILES = Path(__file__).parents[3] / "shared" / "benchdnn"
-COUNTS = {
+OWN_FILES = {Path(__file__).with_name("batches") / driver: count for driver, count in [("conv", 34), ("matmul", 26)]}
+COUNTS = {  # of each driver's smoke file and ci file
     "conv": (252, 43038),
     "matmul": (208, 5603),
     "pool": (396, 3840),
@@ -28,9 +29,19 @@ SAMPLE = 1  # of each driver on each kernel family; tools/coverage runs whole fi
 needs_files = pytest.mark.skipif(not FILES.is_dir(), reason="benchdnn's input files are not present")
 
 
+def benchdnn_file(driver, kind):
+    return FILES / driver / f"test_{driver}_{kind}"
+
+
+SMOKE_FILES = [
+    *(pytest.param(path.name, path, id=f"own-{path.name}") for path in OWN_FILES),
+    *(pytest.param(driver, benchdnn_file(driver, "smoke"), id=driver, marks=needs_files) for driver in COUNTS),
+]
+
+
 @functools.cache
-def read(driver, kind):
-    return list(expand([f"--{driver}", f"--batch={FILES / driver / f'test_{driver}_{kind}'}"]))
+def read(driver, path):
+    return list(expand([f"--{driver}", f"--batch={path}"]))
 
 
 def is_buildable(case):
@@ -61,21 +72,30 @@ def test_each_driver(engine, line):
     assert_all_pass(expand(line.split()), engine)
 
 
+@pytest.mark.parametrize("path", OWN_FILES, ids=lambda path: path.name)
+def test_our_own_files_have_the_cases_that_their_comments_count_and_all_run(path):
+    cases = read(path.name, path)
+    assert len(cases) == OWN_FILES[path]
+    skipped = [case.values["runtime_dims_masks"] for case in cases if not is_buildable(case)]
+    assert skipped == ([(2, 0)] * 3 if path.name == "matmul" else [])
+    assert_all_pass(filter(is_buildable, cases), pl.Engine("cpu"))
+
+
 @needs_files
 @pytest.mark.parametrize("driver", COUNTS)
 def test_counts(driver):
-    assert (len(read(driver, "smoke")), len(read.__wrapped__(driver, "ci"))) == COUNTS[driver]
+    smoke, ci = read(driver, benchdnn_file(driver, "smoke")), read.__wrapped__(driver, benchdnn_file(driver, "ci"))
+    assert (len(smoke), len(ci)) == COUNTS[driver]
 
 
-@needs_files
-@pytest.mark.parametrize("driver", COUNTS)
-def test_a_sample_of_the_smoke_file(opencl, driver):
-    cases = [case for case in read(driver, "smoke") if is_buildable(case)]
+@pytest.mark.parametrize(("driver", "path"), SMOKE_FILES)
+def test_a_sample_of_the_smoke_file(opencl, driver, path):
+    cases = [case for case in read(driver, path) if is_buildable(case)]
     assert_all_pass(random.Random(opencl.backend.device.family).sample(cases, SAMPLE), opencl)
 
 
-@needs_files
-@pytest.mark.parametrize("driver", COUNTS)
-def test_smoke_cases_have_a_kernel(opencl, driver):
-    for case in read(driver, "smoke")[::7]:
-        assert case.driver.why_invalid(case.problem, case.values) or case.primitive_desc(opencl).impl_name[:3] == "cl:"
+@pytest.mark.parametrize(("driver", "path"), SMOKE_FILES)
+def test_smoke_cases_have_a_kernel(opencl, driver, path):
+    for case in read(driver, path)[:: 1 if path in OWN_FILES else 7]:
+        is_invalid = case.driver.why_invalid(case.problem, case.values)
+        assert is_invalid or case.primitive_desc(opencl).impl_name.startswith("cl:")

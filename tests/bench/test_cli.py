@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from primlib.bench.drivers import COMMAND_LINE_DRIVERS
 from primlib.cl.driver import compiler
 from primlib.cl.driver import opencl as driver
+from tests.processes import python
 
 CONV = "mb8ic64ih56oc64kh3ph1"
 
@@ -107,6 +109,16 @@ def test_dispatch_explains_and_prints_source_without_compiling(primlib, monkeypa
     assert chosen(primlib(f"dispatch {target} --conv --skip-impl={chosen(out)[0]} {CONV}")[1]) not in ([], chosen(out))
 
 
+def test_the_problem_stands_above_each_source_but_is_no_part_of_it(primlib):
+    line = "dispatch --device-profile=h100 --source --conv --alg=wino --attr-post-ops=relu mb3ic16ih9oc24kh3ph1"
+    out = primlib(line)[1]
+    header = r"^// Problem: ConvForward src=3x16x9x9:f32:[a-d]{4} .*\n// Attributes: --attr-post-ops=relu\S*\n"
+    _, *sources = re.split(header, out, flags=re.MULTILINE)
+    kernels = [len(re.findall(r"\bkernel\b", re.sub("//.*", "", source))) for source in sources]
+    assert len(sources) > 1 and set(kernels) == {1}
+    assert "".join(sources) == json.loads(primlib(f"{line} --json")[1])["source"] + "\n"
+
+
 @pytest.mark.parametrize(
     ("option", "reason"),
     [
@@ -137,6 +149,15 @@ def test_help(primlib, capsys, line, status, text):
     with pytest.raises(SystemExit) as exit:
         primlib(line)
     assert exit.value.code == status and text in "".join(capsys.readouterr())
+
+
+def test_a_subcommand_imports_no_other():
+    code = """
+        from primlib.cli import main
+        main(["devices"])
+        print(*sorted(name for name in sys.modules if name.startswith(("primlib.cli.", "primlib.bench."))))
+    """
+    assert python(code).splitlines()[-1] == "primlib.bench.text primlib.cli.devices"
 
 
 def test_devices(primlib, monkeypatch):

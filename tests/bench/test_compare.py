@@ -64,7 +64,7 @@ def test_the_environment_skips_implementations_in_an_application(primlib, cpu_fa
     install(monkeypatch, a_1=[plan(1)], a_2=[plan(2)], b_1=[plan(3)])
     monkeypatch.setenv("PRIMLIB_SKIP_IMPL", "a_*, matmul:ref")
     pd = pl.PrimitiveDesc(cpu_family, copy_op())
-    assert [variant.impl_name for variant in pd._variants()] == [pd.impl_name] == ["b_1"]
+    assert [variant.impl_name for variant in pd.variants()] == [pd.impl_name] == ["b_1"]
     assert pl.dispatch(cpu_family, copy_op()).entries[0].reason == "PRIMLIB_SKIP_IMPL leaves it out"
     product = pl.InnerProductForward(pl.MemoryDesc((2, 3)), pl.MemoryDesc((4, 3)))
     assert "leaves it out" in next(e.reason for e in pl.dispatch(cpu_family, product).entries if "matmul:ref" in e.name)

@@ -27,7 +27,7 @@ from primlib.bench.run.timing import BurstTiming
 from primlib.bench.text import UsageError, printable
 from primlib.cl.profiles import PROFILES
 from primlib.planning import tuning
-from tests.bench.test_benchdnn_files import FILES
+from tests.bench.test_benchdnn_files import FILES, OWN_FILES
 
 SAVED = Path(__file__).with_name("saved")
 NUMBERS = f"0 0 1 1 2 3 5 7 64 -1 0.5 1e30 1e-50 1e999 inf nan 65536 {2**31} {2**32} {2**59} {'9' * 30}".split()
@@ -146,9 +146,10 @@ def check_batch_file(rng, driver, source, folder):
 
 
 def test_batch_files(tmp_path):
-    """The shipped lists, and benchdnn's files where they are present."""
+    """The shipped lists, our own files, and benchdnn's files where they are present."""
     rng, shipped = random.Random(0), Path(memory_check.__file__).parents[1] / "shapes"
     sources = [("conv", shipped / "resnet50"), ("matmul", shipped / "bert")] * 20
+    sources += [(path.name, path) for path in OWN_FILES] * 10
     for driver, source in sources + [(path.parent.name, path) for path in sorted(FILES.glob("*/test_*_smoke"))]:
         check_batch_file(rng, driver, source, tmp_path)
 

@@ -9,7 +9,7 @@ import primlib as pl
 from primlib.bench.run import tuner
 from primlib.cl.plan import Plan
 from primlib.cl.profiles import profile_engine
-from primlib.planning import tuning
+from primlib.runtime import settings
 from tests.bench.clocks import PROBLEM, WRONG, install, plan
 from tests.cl.handwritten import DESC, copy_op, launch
 from tests.processes import finish, python, start
@@ -142,7 +142,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_and_no_lock(file):
 def test_the_file_lies_in_the_cache_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("PRIMLIB_TUNING_FILE")
     monkeypatch.setenv("PRIMLIB_CACHE_DIR", str(tmp_path))
-    assert tuning.path() == tmp_path / "tuning-v1.json"
+    assert settings.tuning_file() == tmp_path / "tuning-v1.json"
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from primlib.bench.check.compare import Tolerance, wrong_elements
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.runner import run_cases
 from primlib.bench.run.verify import Verifier, make_inputs, verify
-from primlib.cl.driver import executable
+from primlib.cl.calls import KernelCall
 from primlib.cli import main
 
 
@@ -17,10 +19,14 @@ def pd_of(line, engine):
 @pytest.fixture
 def sabotage(monkeypatch):
     """Adds a statement to the end of every kernel."""
-    render = executable.render
+    call_of = KernelCall.of
 
     def add(statement):
-        monkeypatch.setattr(executable, "render", lambda *args: f"{render(*args).rstrip()[:-1]}{statement}\n}}\n")
+        def sabotaged_call(*arguments, **options):
+            call = call_of(*arguments, **options)
+            return replace(call, source=f"{call.source.rstrip()[:-1]}{statement}\n}}\n")
+
+        monkeypatch.setattr(KernelCall, "of", staticmethod(sabotaged_call))
 
     return add
 

@@ -30,11 +30,11 @@ def simulator(family):
 
 def run_every_implementation(engine, case):
     for name in case.implementations(engine):
-        if name.endswith(":ref") != (engine.backend.device.family == "generic"):
-            continue
         try:
             pd = pl.PrimitiveDesc(engine, case.op, case.attr, impl=name)
         except pl.Unimplemented:  # such as Winograd's algorithm, which has no generic kernel
+            continue
+        if pd.is_generic != (engine.backend.device.family == "generic"):
             continue
         verifier = Verifier(pd)
         memories, stream = load(pd, verifier.inputs), pl.Stream(engine)

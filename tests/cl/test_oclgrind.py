@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.cl import registry
 
 
 def simulate(family, *lines, strict=()):
@@ -22,11 +22,11 @@ def simulate(family, *lines, strict=()):
     return done
 
 
-def family_of(name):
+def family_of(implementation):
     """The kernel family to run an implementation with. One that both families share counts as a GPU's."""
-    if name.endswith(":ref"):
+    if implementation.is_generic:
         return "generic"
-    return "cpu" if name.endswith("_cpu") else "gpu"
+    return "cpu" if implementation.name.endswith("_cpu") else "gpu"
 
 
 @pytest.mark.parametrize("family", ["gpu", "cpu", "generic"])
@@ -36,9 +36,9 @@ def test_every_implementation_is_clean(family):
     assert re.sub(r"\d+ warnings? generated.\n", "", done.stderr)[:3000] == ""
     expected = {
         f"{op.__name__} {each.name}"
-        for op, own in IMPLEMENTATIONS.items()
+        for op, own in registry.all_built_in().items()
         for each in own
-        if family_of(each.name) == family
+        if family_of(each) == family
     }
     expected.discard("Reorder cl:reorder:winograd")  # its template runs with the convolutions
     assert expected and expected <= set(done.stdout.splitlines())

@@ -9,11 +9,11 @@ import pytest
 
 import primlib as pl
 from primlib.bench.samples import HUGE, huge_cases
+from primlib.cl import registry
+from primlib.cl.calls import kernel_calls
 from primlib.cl.codegen.render import render
 from primlib.cl.codegen.templates import FOLDER
-from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.profiles import PROFILES, ProfileBackend
-from primlib.cl.steps import steps
 
 ROOMY = {"max_allocation": 2**50}
 DEVICES = [
@@ -35,25 +35,25 @@ def problems():
 
 @pytest.fixture(scope="module")
 def plans():
-    """The op, the implementation's name, its first plan and that plan's steps."""
+    """The op, the implementation's name, its first plan and that plan's kernel calls."""
     found = []
     for op, attr in problems():
         for device in DEVICES:
-            entries = pl.dispatch(pl.Engine._on(ProfileBackend(device)), op, attr).entries
-            taken = (entry for entry in entries if entry.status != "declined")
-            found += [(op, entry.name, entry._plan, list(steps(entry._plan, device))) for entry in taken]
+            for entry in pl.dispatch(pl.Engine.from_backend(ProfileBackend(device)), op, attr).entries:
+                if entry.status != "declined":
+                    found.append((op, entry.name, entry.best_plan, list(kernel_calls(entry.best_plan, device))))
     return found
 
 
 @pytest.fixture(scope="module")
 def sources(plans):
     """One for each template of each implementation."""
-    chosen = {(name, step.launch.template): step for _, name, _, own in plans for step in own}
-    return {key: render(replace(step.launch, wide=True), step.aligned) for key, step in chosen.items()}
+    chosen = {(name, call.launch.template): call for _, name, _, calls in plans for call in calls}
+    return {key: render(replace(call.launch, wide=True), call.aligned) for key, call in chosen.items()}
 
 
 def test_the_problems_reach_every_implementation_and_template(plans, sources):
-    every = {(kind, each.name) for kind, own in IMPLEMENTATIONS.items() for each in own}
+    every = {(kind, each.name) for kind, own in registry.all_built_in().items() for each in own}
     assert every - {(type(op), name) for op, name, *_ in plans} == {
         (pl.Reorder, "cl:reorder:winograd"),  # its template serves the convolutions too
         (pl.ConvBackwardData, "cl:conv:winograd_cpu"),
@@ -71,10 +71,10 @@ def test_the_problems_reach_every_implementation_and_template(plans, sources):
 
 
 def test_a_launch_on_a_large_argument_has_wide_indices(plans):
-    for op, name, plan, own in plans:
+    for op, name, plan, calls in plans:
         large = {argument for argument, desc in plan.descs.items() if max(desc.span, desc.size) >= 2**31}
-        touching = [step for step in own if large & {argument for argument, _ in step.places}]
-        assert touching and {step.launch.index_type for step in touching} == {"ulong"}, (name, op)
+        touching = [call for call in calls if large & {argument for argument, _ in call.locations}]
+        assert touching and {call.launch.index_type for call in touching} == {"ulong"}, (name, op)
 
 
 def test_sources_are_plain_opencl_and_narrow_no_index(sources, tmp_path):
@@ -95,12 +95,12 @@ def test_sources_start_with_a_comment_and_have_no_idle_arithmetic(sources):
 def test_a_window_has_room_past_the_end_of_a_long_dim(length, index_type):
     """In 32 bits, a product of 2^31 would be a signed long in C, and so would pass the test for padding."""
     op = pl.PoolForward(pl.MemoryDesc((1, 1, length)), algorithm="avg_include_padding", kernel=2, strides=2**28)
-    pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(DEVICES[0])), op)
-    assert pd._plan.launches[0].index_type == index_type
+    pd = pl.PrimitiveDesc(pl.Engine.from_backend(ProfileBackend(DEVICES[0])), op)
+    assert pd.chosen_plan.launches[0].index_type == index_type
 
 
 def test_a_kernel_with_more_arguments_than_the_device_takes_is_declined():
-    desc, engine = pl.MemoryDesc((8, 8)), pl.Engine._on(ProfileBackend(PROFILES["mi210"]))
+    desc, engine = pl.MemoryDesc((8, 8)), pl.Engine.from_backend(ProfileBackend(PROFILES["mi210"]))
     pl.PrimitiveDesc(engine, pl.Matmul(desc, desc), pl.Attr([pl.PostBinary("add", desc)] * 32))
     with pytest.raises(pl.Unimplemented, match="1080 bytes of arguments; the device takes at most 1024"):
         pl.PrimitiveDesc(engine, pl.Matmul(desc, desc), pl.Attr([pl.PostBinary("select", desc, desc)] * 32))

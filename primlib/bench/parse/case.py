@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -22,10 +21,11 @@ from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import PrimitiveDesc
 from primlib.planning.selection import matching
 from primlib.runtime.engine import Engine
+from primlib.runtime.settings import ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE, given
 
 _SHELL_SAFE = re.compile(r'[\w+=:,./-]+("[\w+=:,./*-]*")?', re.ASCII)
 # These variables also decide which kernel runs, so a command that reproduces a case sets them.
-_ENVIRONMENT = ("PRIMLIB_ENGINE", "PRIMLIB_KERNELS", "PRIMLIB_NUM_THREADS", "PRIMLIB_SKIP_IMPL", "PRIMLIB_TUNING_FILE")
+_ENVIRONMENT = (ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE)
 
 
 class Skipped(Error):
@@ -82,7 +82,7 @@ class Case:
     @property
     def command(self) -> str:
         """A whole shell command that runs this case alone, in the present environment."""
-        parts = [f"{name}={shlex.quote(os.environ[name])}" for name in _ENVIRONMENT if name in os.environ]
+        parts = [f"{name}={shlex.quote(value)}" for name, value in given(*_ENVIRONMENT).items()]
         parts.append("primlib bench")
         parts += [shlex.quote(f"--plugin={name}") for name in self.plugins]
         if self.settings.mode not in ("C", "CP"):

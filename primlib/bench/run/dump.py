@@ -18,11 +18,9 @@ from primlib.bench.parse.case import Case
 from primlib.bench.run.guard import in_place_pairs
 from primlib.bench.run.verify import Verifier
 from primlib.bench.text import printable
-from primlib.cl.codegen.render import kernel_name, render
+from primlib.cl.calls import KernelCall, kernel_calls
 from primlib.cl.driver import standalone
-from primlib.cl.driver.compiler import build_options
 from primlib.cl.profiles import profiles_json
-from primlib.cl.steps import Step, steps
 from primlib.dtypes import DTYPES, convert
 from primlib.errors import DeviceError
 from primlib.layout import MemoryDesc
@@ -39,10 +37,11 @@ def before_build(root: Path, case: Case, pd: PrimitiveDesc, verifier: Verifier) 
     versions = {"primlib": __version__, "python": platform.python_version(), "system": platform.platform()}
     versions |= {name: metadata.version(name) for name in ("numpy", "pyopencl", "mako")}
     _save_json(folder / "versions.json", versions)
-    report = dispatch(pd.engine, pd.op, pd.attr, impl=pd.impl_name if pd._forced else None)
+    report = dispatch(pd.engine, pd.op, pd.attr, impl=pd.impl_name if pd.is_forced else None)
     (folder / "dispatch.txt").write_text(f"{report}\n", encoding="utf-8")
     _save_json(folder / "device.json", profiles_json([backend]))
-    kernels = [_save_kernel(folder, number, step) for number, step in enumerate(steps(pd._plan, backend.device))]
+    calls = kernel_calls(pd.chosen_plan, backend.device)
+    kernels = [_save_kernel(folder, number, call) for number, call in enumerate(calls)]
     for name, values in verifier.inputs.items():
         _save_input(folder / f"input_{name}.npy", values, pd.descs[name])
     for name, values in verifier.expected.items():
@@ -89,21 +88,11 @@ def _save_json(path: Path, content: Any) -> None:
     path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 
-def _save_kernel(folder: Path, number: int, step: Step) -> dict[str, Any]:
+def _save_kernel(folder: Path, number: int, call: KernelCall) -> dict[str, Any]:
     """Save one kernel's source, and return its entry in launches.json."""
-    launch = step.launch
-    file = f"{number}_{kernel_name(launch)}.cl"
-    (folder / file).write_text(render(launch, step.aligned), encoding="utf-8")
-    return {
-        "name": kernel_name(launch),
-        "source": file,
-        "options": build_options(launch),
-        "global_size": step.global_size,
-        "local_size": launch.group,
-        "tensors": step.places,
-        "scalars": list(launch.scalars.values()),
-        "scalar_type": "uint32" if launch.index_type == "uint" else "uint64",
-    }
+    file = f"{number}_{call.name}.cl"
+    (folder / file).write_text(call.source, encoding="utf-8")
+    return call.to_json(file)
 
 
 def _storage(desc: MemoryDesc) -> MemoryDesc:

@@ -19,7 +19,6 @@ from primlib.bench.run.timing import BurstTiming, Stopwatch, race
 from primlib.bench.run.verify import Verifier, make_inputs
 from primlib.errors import Error, Refused
 from primlib.planning import tuning
-from primlib.planning.dispatch import label
 from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.planning.require import Declined
 from primlib.runtime.engine import Engine
@@ -68,7 +67,7 @@ def _candidates(case: Case, engine: Engine) -> list[PrimitiveDesc]:
         by_label: dict[str, PrimitiveDesc] = {}  # the tuning file can name only the first plan with each label
         with contextlib.suppress(Declined):
             for plan in implementation.plans(pd.op, pd.attr, engine.backend.device):
-                by_label.setdefault(label(plan), pd._forced_to(implementation.name, plan))
+                by_label.setdefault(plan.label, pd.with_plan(implementation, plan))
         columns.append(by_label.values())
     interleaved = itertools.chain.from_iterable(itertools.zip_longest(*columns))
     return [candidate for candidate in interleaved if candidate is not None]
@@ -84,7 +83,7 @@ def _search(candidates: list[PrimitiveDesc], inplace: bool, deadline: float) -> 
         if trials and start + last_cost_s > deadline:
             break
         best_ms = min((trial.timing.min_ms for trial in trials), default=0.0)
-        if best_ms > GENERIC_BELOW_MS and pd.impl_name.endswith(":ref"):
+        if best_ms > GENERIC_BELOW_MS and pd.is_generic:
             continue
         primitive = Primitive(pd)
         try:
