@@ -23,7 +23,7 @@ IMPORTS_BY_NAME = {
 IMPORTERS = {"import_module", "__import__", "spec_from_file_location", "run_module", "run_path", "resolve_name"}
 
 REPEATED_CLASS_NAMES = {"Compiled", "HostBuffer", "HostQueue", "Reshape", "Trainer"}  # SHIM: rename, and empty this
-READ_THE_ENVIRONMENT = {"bench/parse/case.py", "interop/mpi.py"}  # SHIM: use runtime/settings.py, and empty this
+READ_THE_ENVIRONMENT = {"interop/mpi.py"}  # SHIM: use runtime/settings.py, and empty this
 
 
 def imports_by_name(source):

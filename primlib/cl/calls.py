@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,7 +35,7 @@ class KernelCall:
     launch: Launch | None = field(default=None, compare=False, repr=False)  # what the source was rendered from
 
     @staticmethod
-    def of(launch: Launch, aligned: bool, render: Callable[..., str] = render) -> KernelCall:  # SHIM: drop `render`
+    def of(launch: Launch, aligned: bool) -> KernelCall:
         return KernelCall(
             name=kernel_name(launch),
             source=render(launch, aligned),
@@ -74,16 +74,14 @@ class KernelCall:
         }
 
 
-def kernel_calls(
-    plan: Plan[Launch], device: Device, render: Callable[..., str] = render
-) -> Iterator[KernelCall]:  # SHIM: drop `render`
+def kernel_calls(plan: Plan[Launch], device: Device) -> Iterator[KernelCall]:
     """The calls that run a plan. Each is rendered as it is asked for, so the first can compile in the meantime.
 
     A GPU's kernels assume aligned tensors, unless the plan itself puts one at an offset that is not.
     """
     for launch in launches_to_run(plan, device):
         offsets_are_aligned = all(tensor.location.offset % ALIGNMENT == 0 for tensor in launch.tensors)
-        yield KernelCall.of(launch, device.family == "gpu" and offsets_are_aligned, render)
+        yield KernelCall.of(launch, device.family == "gpu" and offsets_are_aligned)
 
 
 def launches_to_run(plan: Plan[Launch], device: Device) -> list[Launch]:

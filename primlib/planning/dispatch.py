@@ -97,7 +97,6 @@ class PrimitiveDesc:
         self._descs: Descs | None = None  # until they are asked for
 
     _plan = property(lambda self: self.chosen_plan, lambda self, plan: setattr(self, "chosen_plan", plan))  # SHIM
-    _forced = property(lambda self: self.is_forced)  # SHIM: use is_forced
 
     @property
     def descs(self) -> Descs:
@@ -163,11 +162,6 @@ class PrimitiveDesc:
 
     _variants = variants  # SHIM: use variants
 
-    def _forced_to(self, impl_name: str, plan: Plan) -> PrimitiveDesc:  # SHIM: use with_plan
-        from primlib.planning.implementation import Implementation
-
-        return self.with_plan(Implementation(impl_name, list), plan)
-
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"
 
@@ -178,10 +172,6 @@ def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | No
     if settings.is_verbose("dispatch"):
         verbose.log("dispatch", str(report))
     return report
-
-
-def label(plan: Plan) -> str:  # SHIM: use plan.label
-    return plan.label
 
 
 def _as_in_memory(descs: Descs) -> Descs:

@@ -29,9 +29,6 @@ MAX_BYTES = 64 * 2**20
 Devices = dict[str, dict[str, Any]]  # entries by device key, then by problem key
 
 
-path = settings.tuning_file  # SHIM: use settings.tuning_file
-
-
 def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
     """The name of the implementation and the label of the plan that are stored for this problem, if any are."""
     file = settings.tuning_file()

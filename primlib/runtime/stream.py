@@ -45,8 +45,6 @@ class Stream:
         self._timers: list[tuple[object, Timer]] = []
         _STREAMS.add(self)
 
-    _queue = property(lambda self: self.queue)  # SHIM: use queue
-
     def wait(self) -> None:
         """Return when everything executed on this stream has finished."""
         self.queue.finish()

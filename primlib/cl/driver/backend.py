@@ -13,7 +13,6 @@ import numpy as np
 
 from primlib.cl import registry
 from primlib.cl.calls import kernel_calls
-from primlib.cl.driver import executable
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, SharedBuffer
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import OpenCLExecutable
@@ -103,7 +102,7 @@ class OpenCLBackend:
 
     def build(self, plan: Plan) -> OpenCLExecutable:
         check_process()
-        return OpenCLExecutable(kernel_calls(plan, self.device, executable.render), self.compiler)  # SHIM: drop render
+        return OpenCLExecutable(kernel_calls(plan, self.device), self.compiler)
 
 
 def open_backend(kind: str, index: int, threads: int | None) -> OpenCLBackend:

@@ -31,10 +31,6 @@ _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they j
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
-def build_options(launch: Any) -> str:  # SHIM: use KernelCall.options
-    return f"-cl-std=CL1.2 -w {launch.options}"
-
-
 class Compiler:
     """Builds programs for `context`, whose device is `root` or a part of it.
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.codegen.render import render  # noqa: F401  # SHIM: patch primlib.cl.calls.render
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, elapsed_ms
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
@@ -32,7 +31,6 @@ class Kernel:
         self._unaligned: Kernel | None = None
 
     launch = property(lambda self: self.call.launch)  # SHIM: use call.launch
-    source = property(lambda self: self.call.source)  # SHIM: use Primitive.executable.sources, or pd.sources
 
     def prepare(self) -> None:
         """Wait for the build."""
