@@ -13,15 +13,18 @@ from primlib.interop import mpi
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, nargs="?", help="holds MNIST's files; without it, the data is made up")
 parser.add_argument("--epochs", type=int, default=1)
-parser.add_argument("--batch", type=int, default=128, help="of all ranks together")
+parser.add_argument("--batch", type=int, default=128, help="the samples of all ranks together")
 parser.add_argument("--checkpoint", type=Path)
 options = parser.parse_args()
 
-rng = np.random.default_rng(0)
-x, y = (
-    read(options.folder, "train") if options.folder else (rng.normal(size=(257, 1, 32, 32)), rng.integers(10, size=257))
-)
-trainer = mpi.Trainer(nn.Network(lenet5(), x.shape[1:], mpi.engine()), nn.CrossEntropy(), nn.SGD(0.05, 0.9))
+if options.folder:
+    x, y = read(options.folder, "train")
+else:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(257, 1, 32, 32))
+    y = rng.integers(10, size=257)
+network = nn.Network(lenet5(), x.shape[1:], mpi.engine())
+trainer = mpi.Trainer(network, nn.CrossEntropy(), nn.SGD(0.05, 0.9))
 print(f"rank {trainer.comm.rank} is on {trainer.network.engine.name}", flush=True)
 for epoch in range(1, options.epochs + 1):
     loss = trainer.epoch(x, y, options.batch)

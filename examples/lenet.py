@@ -16,10 +16,15 @@ from primlib.runtime.extras import load
 SIZE = 32
 
 
+def plain_or_compressed(path: Path) -> Path:
+    return path if path.is_file() else Path(f"{path}.gz")
+
+
 def read(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
     """The images from -1 to 1, centred in 32x32, and their labels."""
-    paths = (folder / f"{part}-{kind}-ubyte" for kind in ("images-idx3", "labels-idx1"))
-    images, labels = nn.read_idx_pair(*(path if path.is_file() else f"{path}.gz" for path in paths))
+    images_file = plain_or_compressed(folder / f"{part}-images-idx3-ubyte")
+    labels_file = plain_or_compressed(folder / f"{part}-labels-idx1-ubyte")
+    images, labels = nn.read_idx_pair(images_file, labels_file)
     if images.ndim != 3 or max(images.shape[1:]) > SIZE:
         raise pl.InvalidArgument(f"the {part} images have dims {images.shape}; each must be grey and within 32x32")
     margins = [((SIZE - size) // 2, (SIZE - size + 1) // 2) for size in images.shape[1:]]
@@ -28,7 +33,8 @@ def read(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
 
 def train(options: argparse.Namespace) -> None:
     figure = load("matplotlib.figure", extra="plot").Figure(figsize=(9, 3.5), layout="constrained")
-    (x, y), (test_x, test_y) = read(options.folder, "train"), read(options.folder, "t10k")
+    x, y = read(options.folder, "train")
+    test_x, test_y = read(options.folder, "t10k")
     network = nn.Network(lenet5(), x.shape[1:], seed=options.seed)
     trainer = nn.Trainer(network, nn.CrossEntropy(), nn.Adam(2e-3))
     if options.checkpoint and options.checkpoint.exists():
@@ -38,16 +44,16 @@ def train(options: argparse.Namespace) -> None:
     curves = []
     with Progress(transient=True) as progress:
         bar = progress.add_task("Training", total=options.epochs * len(x))
+
+        def show_progress(loss: float) -> None:
+            progress.update(bar, completed=trainer.epochs * len(x) + trainer.position)
+
         while trainer.epochs < options.epochs:
             trainer.learning_rate = 1e-3 * (1 + math.cos(math.pi * trainer.epochs / options.epochs))
             start = time.perf_counter()
-            loss = trainer.epoch(
-                x,
-                y,
-                options.batch,
-                lambda _: progress.update(bar, completed=trainer.epochs * len(x) + trainer.position),
-            )
-            seconds, accuracy = time.perf_counter() - start, np.mean(network.predict(test_x).argmax(1) == test_y)
+            loss = trainer.epoch(x, y, options.batch, show_progress)
+            seconds = time.perf_counter() - start
+            accuracy = np.mean(network.predict(test_x).argmax(1) == test_y)
             curves.append((trainer.epochs, loss, trainer.evaluate(test_x, test_y), 100 * accuracy))
             print(f"epoch {trainer.epochs}: {seconds:.1f} s, loss {loss:.3f}, test accuracy {accuracy:.2%}")
             if options.checkpoint:

@@ -19,7 +19,10 @@ BODY = plugin.template(
       x${tap - 1} = x${tap};
       % endfor
       x${plan["size"] - 1} = ${plan["load"](io, var("c") + plan["after"])};
-      const real squares = ${" + ".join(f"x{tap} * x{tap}" for tap in range(plan["size"]))};
+      real squares = x0 * x0;
+      % for tap in range(1, plan["size"]):
+      squares += x${tap} * x${tap};
+      % endfor
       const real root = rsqrt(${io.literal(plan["k"])} + ${io.literal(plan["scale"])} * squares);
       ${io.finish(plan["epilogue"], plan["place"](var("c")), f"x{plan['before']} * root * sqrt(root)")}
     }
@@ -36,7 +39,8 @@ def sliding(op, attr, device):
     plugin.require(0 < sum(op.window) < 16, f"window is {op.window}; needs 2 to 16 channels")
     plugin.require(op.src.size, f"src has dims {op.src.dims}; needs at least one element")
     descs = plugin.resolve_layouts(op, attr)
-    src, epilogue = plugin.Tensor("src", descs["src"]), plugin.Epilogue.of(descs, attr, op=op)
+    src = plugin.Tensor("src", descs["src"])
+    epilogue = plugin.Epilogue.of(descs, attr, op=op)
     batch, channels, *image = op.src.dims
     n, *position = plugin.unravel(plugin.var("pixel"), [batch, *image])
 
@@ -46,8 +50,10 @@ def sliding(op, attr, device):
     def load(io, channel):
         return io.load(src, src.at(place(channel)), 1, [plugin.Bound(0 * n + channel, channels)])
 
-    (before, after), pixels, group = op.window, op.src.size // channels, min(64, device.max_group)
+    before, after = op.window
     plan = {"before": before, "after": after, "size": before + 1 + after, "k": op.k, "scale": op.alpha / op.local_size}
     plan |= {"place": place, "load": load, "epilogue": epilogue}
+    pixels = op.src.size // channels
+    group = min(64, device.max_group)
     launch = plugin.Launch(BODY, plan, (src, *epilogue.tensors), (-(-pixels // group),), (group,), {"pixels": pixels})
     yield plugin.Plan(descs, (launch,))

@@ -17,18 +17,19 @@ import primlib as pl
 from primlib.interop.onnx import backend
 from primlib.interop.onnx.operators import OPERATORS
 
+SUPPORTED = {*OPERATORS, "Constant", "Shape", "Size"}
+
 
 def cases() -> list[Any]:
-    """Those whose operators are all supported."""
+    """The node tests whose operators are all supported."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         every = collect_testcases(None)
-    known = {*OPERATORS, "Constant", "Shape", "Size"}
-    return [case for case in every if all(node.op_type in known for node in case.model.graph.node)]
+    return [case for case in every if all(node.op_type in SUPPORTED for node in case.model.graph.node)]
 
 
 def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
-    """One of passed, refused, wrong and unsound, with the reason."""
+    """Run a node test. The result is "passed", "refused", "wrong" or "unsound" (the test is wrong), and the reason."""
     try:
         prepared = backend.prepare(case.model, engine=engine)
         for inputs, outputs in case.data_sets:
@@ -46,7 +47,9 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
 
 
 def _is_sound(case: Any) -> bool:
-    (inputs, outputs), names = case.data_sets[0], [value.name for value in case.model.graph.input]
+    """Whether ONNX's own evaluator passes the test."""
+    inputs, outputs = case.data_sets[0]
+    names = [value.name for value in case.model.graph.input]
     results = ReferenceEvaluator(case.model).run(None, dict(zip(names, map(_array, inputs))))
     return all(np.allclose(got, _array(want), case.rtol, case.atol, True) for got, want in zip(results, outputs))
 
@@ -56,13 +59,16 @@ def _array(value: Any) -> np.ndarray:
 
 
 def main(kind: str = "auto", pattern: str = "") -> int:
-    engine, counts = pl.Engine(kind), collections.Counter[str]()
-    for case in [case for case in cases() if re.search(pattern, case.name)]:
+    engine = pl.Engine(kind)
+    counts = collections.Counter[str]()
+    for case in cases():
+        if not re.search(pattern, case.name):
+            continue
         status, reason = outcome(case, engine)
         counts[status] += 1
         if reason:
             print(status, case.name, reason[:300], flush=True)
-    print(f"onnx {onnx.__version__} on {engine.name}: {len(OPERATORS) + 3} operators, {dict(counts)}")
+    print(f"onnx {onnx.__version__} on {engine.name}: {len(SUPPORTED)} operators, {dict(counts)}")
     return int("wrong" in counts)
 
 

@@ -1,5 +1,17 @@
-"""Tensor programs: a graph of operations, with gradients, compiled to fused primitives in one arena."""
+"""Tensor programs: a graph of operations, with gradients, compiled to fused primitives in one arena.
 
+A graph goes through these stages. The modules import only those of earlier stages, but for constant folding, which runs
+a small program.
+
+    ir, ops/      The user builds a `Graph`. Dims may be symbolic, such as `Dim("batch")`.
+    autodiff      `gradients` appends the nodes of the backward pass.
+    passes/       A copy of the graph is rewritten, once for all sizes: constants fold, and elementwise nodes fuse.
+    runtime/      Lowering chooses implementations and layouts, and gives a `Schedule`. `Weights` packs the constants.
+                  For each set of sizes, a `Binding` plans the steps and places the temporaries in the arena.
+    program       A `Program` runs the binding that suits its inputs.
+"""
+
+from primlib.graph import methods  # noqa: F401
 from primlib.graph.autodiff import gradients
 from primlib.graph.ir import Graph, Value
 from primlib.graph.ops.elementwise import (
@@ -33,34 +45,23 @@ from primlib.graph.ops.elementwise import (
     sqrt,
     sub,
     where,
-)  # fmt: skip
-from primlib.graph.ops.layers import (
-    apply,
-    attention,
-    batch_norm,
-    conv,
-    eltwise,
-    layer_norm,
-    linear,
-    log_softmax,
-    lrn,
-    matmul,
-    pool,
-    random,
-    relu,
-    softmax,
-)  # fmt: skip
-from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, reshape, slice, transpose, update
+)
+from primlib.graph.ops.layers import apply, attention, eltwise, linear, log_softmax, matmul, random, relu, softmax
+from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, slice, update
+from primlib.graph.ops.norms import batch_norm, group_norm, layer_norm, lrn, rms_norm
 from primlib.graph.ops.reductions import max, mean, min, sum
+from primlib.graph.ops.shapes import reshape, transpose
+from primlib.graph.ops.windows import conv, deconv, pool
 from primlib.graph.program import Program
 from primlib.graph.runtime.profile import Profile
+from primlib.graph.runtime.weights import Weights
 from primlib.graph.saving import load
 
 __all__ = [
-    "Graph", "Profile", "Program", "Value", "abs", "add", "apply", "astype", "attention", "batch_norm", "broadcast",
-    "concat", "conv", "copy", "cos", "dilate", "div", "elementwise", "eltwise", "equal", "exp", "fill", "flip",
-    "gather", "gradients", "greater", "greater_equal", "layer_norm", "less", "less_equal", "linear", "load", "log",
-    "log_softmax", "logical_and", "logical_not", "logical_or", "lrn", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "mul", "neg", "not_equal", "outer", "pad", "pool", "pow", "random", "relu", "reshape", "sin", "slice",
-    "softmax", "sqrt", "sub", "sum", "transpose", "update", "where",
+    "Graph", "Profile", "Program", "Value", "Weights", "abs", "add", "apply", "astype", "attention", "batch_norm",
+    "broadcast", "concat", "conv", "copy", "cos", "deconv", "dilate", "div", "elementwise", "eltwise", "equal", "exp",
+    "fill", "flip", "gather", "gradients", "greater", "greater_equal", "group_norm", "layer_norm", "less",
+    "less_equal", "linear", "load", "log", "log_softmax", "logical_and", "logical_not", "logical_or", "lrn", "matmul",
+    "max", "maximum", "mean", "min", "minimum", "mul", "neg", "not_equal", "outer", "pad", "pool", "pow", "random",
+    "relu", "reshape", "rms_norm", "sin", "slice", "softmax", "sqrt", "sub", "sum", "transpose", "update", "where",
 ]  # fmt: skip

@@ -1,4 +1,8 @@
-"""Reverse-mode gradients. They are more nodes of the same graph."""
+"""Reverse-mode automatic differentiation. The gradients are more nodes of the same graph.
+
+The nodes are visited from the last to the first. Each has the gradient `dy` of its result by then, and its *rule* gives
+the parts that this contributes to the gradients of its inputs.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,21 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import primlib.graph as ops
 from primlib import expr as e
 from primlib.attr import Attr
 from primlib.derivative import derivative
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.formulas import ELTWISE, USE_DST
-from primlib.graph.ir import Node, Value, graph_of
-from primlib.graph.ops.elementwise import add_map, formula_of, is_relu, known_formula
-from primlib.graph.views import Reshape, Slice, Transpose, Update
+from primlib.graph import methods  # noqa: F401 (the rules use the operators of values)
+from primlib.graph.ir import Graph, Node, Value, graph_of
+from primlib.graph.ops.elementwise import broadcast, equal, fill, where
+from primlib.graph.ops.layers import apply, matmul
+from primlib.graph.ops.maps import add_map, formula_of, is_relu, known_formula
+from primlib.graph.ops.movement import flip, pad, update_region
+from primlib.graph.ops.shapes import swap_axes
+from primlib.graph.views import ReshapeView, SliceView, TransposeView, Update
+from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.primitives.concat import Concat
 from primlib.primitives.eltwise import EltwiseForward
@@ -24,60 +33,71 @@ from primlib.primitives.pad import Pad
 from primlib.primitives.pool import PoolForward
 from primlib.primitives.reduction import Reduction
 
-Gradients = dict[str, Value]  # by the name of the input; each may have more elements, or another type, than that has
+# What a rule returns, by the name of the input. A part may have more elements than its input, or another type.
+Gradients = dict[str, Value]
 BACKWARD = "backward:"  # a gradient's scope is this, and then the scope of the node that it reverses
+_WEIGHTS = {"weights", "bias", "scale", "shift"}  # the inputs whose gradients an op's backward("weights") gives
 
 
 def gradients(y: Value, xs: Sequence[Value], dy: Value | None = None) -> list[Value]:
     """The gradient of y with respect to each of `xs`. Unless y is one number, `dy` weighs its elements."""
     graph = graph_of([y])
+    _check_arguments(graph, y, xs, dy)
+    dependent = _dependent_on(graph, xs)
+    relu_sources = _relu_sources(graph, xs)
+    forward_count = len(graph.nodes)
+    found = {y: fill(graph, y.dims, 1, y.dtype) if dy is None else dy.astype(y.dtype)}
+    for number in reversed(range(forward_count)):
+        node = graph.nodes[number]
+        needed = [name for name, value in node.inputs.items() if value in dependent]
+        if not needed or not any(value in found for value in node.outputs.values()):
+            continue
+        node = graph.nodes[number] = _for_training(graph, node)
+        with graph.absolute_scope(BACKWARD + node.scope):
+            for x, part in _reverse(node, _incoming(node, found), needed, relu_sources):
+                found[x] = found[x] + part if x in found else part
+    return [found[x] if x in found else fill(graph, x.dims, 0, x.dtype) for x in xs]
+
+
+def _check_arguments(graph: Graph, y: Value, xs: Sequence[Value], dy: Value | None) -> None:
     if not isinstance(xs, (list, tuple)):
         raise InvalidArgument(f"xs is {xs!r}; it must be a list of values")
     for name, value in [("y", y), *(("one of xs", x) for x in xs)]:
         if not _is_float(graph.own(name, value)):
             raise InvalidArgument(f"{name} is {value}; gradients need a floating-point type")
-    if y.size != 1 if dy is None else graph.own("dy", dy).dims != y.dims:
+    is_weighed = y.size == 1 if dy is None else graph.own("dy", dy).dims == y.dims
+    if not is_weighed:
         raise InvalidArgument(f"y is {y} and dy is {dy}; y needs one element, or a dy of its dims")
-    targets, varying, count, scope = set(xs), set(xs), len(graph.nodes), graph._scope
-    for node in graph.nodes:
-        if not varying.isdisjoint(node.inputs.values()):
-            varying.update(filter(_is_float, node.outputs.values()))
-    rectified = {n.result: x for n in graph.nodes if is_relu(n) and n.result not in targets for x in n.inputs.values()}
-    found = {y: ops.fill(graph, y.dims, 1, y.dtype) if dy is None else dy.astype(y.dtype)}
-    try:
-        for number in reversed(range(count)):
-            node = graph.nodes[number]
-            needed = [name for name, value in node.inputs.items() if value in varying]
-            if needed and any(value in found for value in node.outputs.values()):
-                graph._scope = BACKWARD + node.scope
-                node = graph.nodes[number] = _for_training(node)
-                for x, part in _reverse(node, _incoming(node, found), needed, rectified):
-                    found[x] = found[x] + part if x in found else part
-    finally:
-        graph._scope = scope
-    return [found[x] if x in found else ops.fill(graph, x.dims, 0, x.dtype) for x in xs]
 
 
 def _is_float(value: Value) -> bool:
     return DTYPES[value.dtype].is_float
 
 
-def _fitted(gradient: Value, x: Value) -> Value:
-    """Summed over the dims along which x was broadcast."""
-    if gradient.size != x.size or not x.size:
-        axes = [axis for axis, size in enumerate(x.desc.dims) if size != gradient.desc.dims[axis]]
-        gradient = gradient.sum(axes, keepdims=True)
-    return gradient.reshape(x.dims).astype(x.dtype)
+def _dependent_on(graph: Graph, xs: Sequence[Value]) -> set[Value]:
+    """The `xs`, and the floating-point values that are computed from them."""
+    dependent = set(xs)
+    for node in graph.nodes:
+        if not dependent.isdisjoint(node.inputs.values()):
+            dependent.update(filter(_is_float, node.outputs.values()))
+    return dependent
 
 
-def _for_training(node: Node) -> Node:
-    """The node, with the outputs that its backward op reads."""
+def _relu_sources(graph: Graph, xs: Sequence[Value]) -> dict[Value, Value]:
+    """The source of each ReLU's result, unless the gradient of that result is itself asked for."""
+    asked = set(xs)
+    relus = [node for node in graph.nodes if is_relu(node) and node.result not in asked]
+    return {node.result: next(iter(node.inputs.values())) for node in relus}
+
+
+def _for_training(graph: Graph, node: Node) -> Node:
+    """The node, with the further outputs that its backward op reads, such as a workspace or statistics."""
     if node.op.parameters.get("training", True):
         return node
-    op, graph = replace(node.op, training=True), node.result.graph  # type: ignore[call-arg]
-    added = {out.name: op.descs[out.name] for out in op.outputs if out.name not in node.outputs}
-    outputs = {name: Value(graph, desc.dims, desc.dtype) for name, desc in added.items()}
-    return replace(node, op=op, outputs={**node.outputs, **outputs}) if added else node
+    trained = graph.make_node(replace(node.op, training=True), node.inputs, node.attr)  # type: ignore[call-arg]
+    if trained.outputs.keys() == node.outputs.keys():
+        return node
+    return replace(trained, outputs={**trained.outputs, **node.outputs}, scope=node.scope)
 
 
 def _incoming(node: Node, found: dict[Value, Value]) -> Value:
@@ -85,54 +105,75 @@ def _incoming(node: Node, found: dict[Value, Value]) -> Value:
     kind = type(node.op).__name__
     if node.attr.changes_values:
         raise Unimplemented(f"{kind} has post-ops, scales or zero points; gradients need them as separate operations")
-    if semiring := node.op.parameters.get("semiring"):
+    semiring = node.op.parameters.get("semiring")
+    if semiring:
         raise Unimplemented(f"semiring is {semiring}; gradients need the ordinary sum of products")
-    if others := [name for name, value in node.outputs.items() if value in found and value is not node.result]:
-        raise Unimplemented(f"a gradient reaches the output {others[0]} of {kind}; only its first has one")
+    for name, value in node.outputs.items():
+        if value in found and value is not node.result:
+            raise Unimplemented(f"a gradient reaches the output {name} of {kind}; only its first has one")
     return found[node.result]
 
 
-def _reverse(node: Node, dy: Value, needed: list[str], rectified: dict[Value, Value]) -> list[tuple[Value, Value]]:
-    """Values that the node depends on, each with a part of its gradient. `rectified` maps ReLUs' results to sources."""
-    op, inputs = node.op, node.inputs
-    if isinstance(op, PoolForward) and op.algorithm == "max" and inputs["src"] in rectified:
+def _reverse(node: Node, dy: Value, needed: list[str], relu_sources: dict[Value, Value]) -> list[tuple[Value, Value]]:
+    """Values that the node depends on, each with a part of its gradient. `needed` names the inputs that matter."""
+    op = node.op
+    inputs = node.inputs
+    if isinstance(op, PoolForward) and op.algorithm == "max" and inputs["src"] in relu_sources:
         # The ReLU's mask is applied to the few winners instead, so that its large result need not be kept.
-        dy, inputs = ops.where(node.result <= 0, 0, dy), {"src": rectified[inputs["src"]]}
-    rule = _RULES.get(type(op), _by_backward_op if formula_of(node) is None else _by_formula)
-    parts = rule(op, node, dy, needed)
+        dy = where(node.result <= 0, 0, dy)
+        inputs = {"src": relu_sources[inputs["src"]]}
+    general_rule = _by_backward_op if formula_of(node) is None else _by_formula
+    parts = _RULES.get(type(op), general_rule)(op, node, dy, needed)
     return [(inputs[name], _fitted(parts[name], inputs[name])) for name in needed if name in parts]
 
 
+def _fitted(gradient: Value, x: Value) -> Value:
+    """The gradient in the dims and the type of x. It is summed over the dims along which x was broadcast."""
+    if gradient.size != x.size or x.size == 0:
+        axes = [axis for axis, size in enumerate(x.desc.dims) if size != gradient.desc.dims[axis]]
+        gradient = gradient.sum(axes, keepdims=True)
+    return gradient.reshape(x.dims).astype(x.dtype)
+
+
 def _by_formula(op: Op, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    formula, parts = known_formula(node), {}
+    """The rule for an elementwise node: its formula is differentiated symbolically."""
+    parts = {}
     for name in needed:
-        if (change := derivative(formula, e.variable(name), e.variable("dy"))) is not None:
-            x = node.inputs[name]
-            is_summed = x.size != dy.size and x.dtype != "f64"
-            like = Value(dy.graph, dy.dims, "f32" if is_summed else x.dtype)
-            parts[name] = add_map(change, {"dy": dy, **node.inputs}, like)
+        change = derivative(known_formula(node), e.variable(name), e.variable("dy"))
+        if change is None:
+            continue
+        x = node.inputs[name]
+        is_summed_in_f32 = x.size != dy.size and x.dtype != "f64"
+        like = Value(dy.graph, dy.dims, "f32" if is_summed_in_f32 else x.dtype)
+        parts[name] = add_map(change, {"dy": dy, **node.inputs}, like)
     return parts
 
 
 def _by_backward_op(op: Op, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    """The arguments of a backward op are named as the forward op's, or are `diff_` and such a name."""
-    known, parts = {**node.inputs, **node.outputs, "diff_dst": dy}, dict[str, Value]()
-    for kind, names in (("weights", {"weights", "bias", "scale", "shift"}), ("data", set(needed))):
-        if names & set(needed) - parts.keys():
-            if type(op).backward is Op.backward:
-                break
-            back = op.backward(kind)
-            written = {output.name for output in back.outputs}
-            inputs = {name: known[name] for name in back.descs if name not in written}
-            outputs = dy.graph.add(back, inputs, Attr(fpmath=node.attr.fpmath)).outputs
-            parts |= {name.removeprefix("diff_"): value for name, value in outputs.items()}
-    if missing := [name for name in needed if name not in parts]:
-        raise Unimplemented(f"{type(op).__name__} has no gradient for its {missing[0]}")
+    """The rule for a primitive that has backward ones. That of a norm's weights gives the data's gradient as well."""
+    parts: Gradients = {}
+    if type(op).backward is not Op.backward:
+        if not _WEIGHTS.isdisjoint(needed):
+            parts |= _apply_backward(op.backward("weights"), node, dy)
+        if any(name not in parts for name in needed):
+            parts |= _apply_backward(op.backward("data"), node, dy)
+    for name in needed:
+        if name not in parts:
+            raise Unimplemented(f"{type(op).__name__} has no gradient for its {name}")
     return parts
 
 
+def _apply_backward(backward: Op, node: Node, dy: Value) -> Gradients:
+    """Add a backward op. Its arguments are named as those of the forward node, or `diff_` and such a name."""
+    known = {**node.inputs, **node.outputs, "diff_dst": dy}
+    written = {output.name for output in backward.outputs}
+    inputs = {name: known[name] for name in backward.descs if name not in written}
+    outputs = apply(backward, Attr(fpmath=node.attr.fpmath), **inputs)
+    return {name.removeprefix("diff_"): value for name, value in outputs.items()}
+
+
 def _eltwise(op: EltwiseForward, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    """From the result where that is possible, so that the source need not be stored."""
+    """The slope comes from the result where that is possible, so that the source need not be stored."""
     if ELTWISE[op.algorithm].slope is None:
         return {}
     if op.algorithm + USE_DST in ELTWISE and op.alpha >= 0:
@@ -141,63 +182,99 @@ def _eltwise(op: EltwiseForward, node: Node, dy: Value, needed: Collection[str])
 
 
 def _matmul(op: Matmul, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    a, b, attr = node.inputs["src"], node.inputs["weights"], Attr(fpmath=node.attr.fpmath)
-    swap, parts = [*range(a.ndim - 2), -1, -2], {"bias": dy}
+    a = node.inputs["src"]
+    b = node.inputs["weights"]
+    attr = Attr(fpmath=node.attr.fpmath)
+    parts = {"bias": dy}
     if "src" in needed:
-        parts["src"] = ops.matmul(dy, b.transpose(swap), attr=attr)
-    if "weights" in needed and b.size and b.size == b.dims[-2] * b.dims[-1]:  # the batch is more rows of one product
-        parts["weights"] = ops.matmul(a.reshape([-1, b.dims[-2]]).T, dy.reshape([-1, b.dims[-1]]), attr=attr)
-    elif "weights" in needed:
-        parts["weights"] = ops.matmul(a.transpose(swap), dy, attr=attr)
+        parts["src"] = matmul(dy, swap_axes(b, -1, -2), attr=attr)
+    if "weights" in needed:
+        rows, columns = b.dims[-2:]
+        if b.size != 0 and b.size == rows * columns:  # one matrix serves the batch, which is then just more rows
+            parts["weights"] = matmul(a.reshape([-1, rows]).T, dy.reshape([-1, columns]), attr=attr)
+        else:
+            parts["weights"] = matmul(swap_axes(a, -1, -2), dy, attr=attr)
     return parts
 
 
 def _reduction(op: Reduction, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    x, y = node.inputs["src"], node.result
-    if op.algorithm in ("sum", "mean"):
-        return {"src": ops.broadcast(dy if op.algorithm == "sum" else dy / op.count, x.dims)}
+    x = node.inputs["src"]
+    if op.algorithm == "sum":
+        return {"src": broadcast(dy, x.dims)}
+    if op.algorithm == "mean" and isinstance(op.count, int):
+        return {"src": broadcast(dy / op.count, x.dims)}
+    if op.algorithm == "mean":  # a division by a symbolic count cannot fold, so it goes where it can fuse
+        return {"src": broadcast(dy, x.dims) / op.count}
     if op.algorithm in ("max", "min"):  # ties share the gradient
-        hits = ops.equal(x, y.astype(x.dtype))
-        return {"src": ops.where(hits, dy / hits.sum(op.axes, keepdims=True), 0)}
-
-    def reduced(value: Value, **changes: Any) -> Value:
-        return ops.apply(replace(op, **changes), src=value)["dst"]
-
-    if op.algorithm == "mul":  # the product of the others, without dividing by a zero
-        is_zero = ops.equal(x, 0)
-        factors = ops.where(is_zero, 1, x)
-        return {"src": ops.where(is_zero.sum(op.axes, keepdims=True) > is_zero, 0, dy * reduced(factors) / factors)}
-    outer = dy * op.p if "power" in op.algorithm else ops.where(y > 0, dy * y ** (1 - op.p), 0)
-    if op.algorithm.endswith("max"):
-        outer = ops.where(reduced(x, algorithm="norm_lp_power_p_sum", epsilon=0) < op.epsilon, 0, outer)
-    return {"src": outer * ops.where(ops.equal(x, 0), 0, abs(x) ** (op.p - 1) * ops.where(x < 0, -1, 1))}
+        hits = equal(x, node.result.astype(x.dtype))
+        return {"src": where(hits, dy / hits.sum(op.axes, keepdims=True), 0)}
+    if op.algorithm == "mul":
+        return {"src": _product_gradient(op, x, dy)}
+    return {"src": _norm_gradient(op, x, node.result, dy)}
 
 
-def _region(op: Slice) -> tuple[slice, ...]:
-    axes = zip(op.starts, op.steps, op.dst.dims)
-    return tuple(slice(start, start + count * step, step) for start, step, count in axes)
+def _product_gradient(op: Reduction, x: Value, dy: Value) -> Value:
+    """dy times the product of the other elements, found without dividing by a zero."""
+    is_zero = equal(x, 0)
+    factors = where(is_zero, 1, x)
+    has_other_zero = is_zero.sum(op.axes, keepdims=True) > is_zero
+    return where(has_other_zero, 0, dy * _reduced(op, factors) / factors)
 
 
-def _slice(op: Slice, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    return {"src": ops.update(ops.fill(dy.graph, op.src.dims, 0, dy.dtype), _region(op), dy)}
+def _norm_gradient(op: Reduction, x: Value, y: Value, dy: Value) -> Value:
+    """The gradient of an Lp norm y of x, by the chain rule through the sum of |x|^p."""
+    has_root = "power" not in op.algorithm
+    outer = where(y > 0, dy * y ** (1 - op.p), 0) if has_root else dy * op.p
+    if op.algorithm.endswith("max"):  # the sum is raised to epsilon, so below that it has no effect
+        total = _reduced(op, x, algorithm="norm_lp_power_p_sum", epsilon=0)
+        outer = where(total < op.epsilon, 0, outer)
+    sign = where(x < 0, -1, 1)
+    return outer * where(equal(x, 0), 0, abs(x) ** (op.p - 1) * sign)
+
+
+def _reduced(op: Reduction, x: Value, **changes: Any) -> Value:
+    return apply(replace(op, **changes), src=x)["dst"]
+
+
+def _reshape(op: ReshapeView, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    return {"src": dy.reshape(op.src.dims)}
+
+
+def _transpose(op: TransposeView, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    inverse = [op.order.index(axis) for axis in range(dy.ndim)]
+    return {"src": dy.transpose(inverse)}
+
+
+def _slice(op: SliceView, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    zeros = fill(dy.graph, op.src.dims, 0, dy.dtype)
+    return {"src": update_region(zeros, op, dy)}
 
 
 def _update(op: Update, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    dy, index = dy.reshape(op.dst.dims), _region(op.region)
-    return {"src": ops.update(dy, index, 0), "patch": dy[index]}
+    dy = dy.reshape(op.dst.dims)
+    zeros = broadcast(dy.graph.constant(0, dy.dtype), op.patch.dims)
+    return {"src": update_region(dy, op.region, zeros), "patch": _part(dy, op.starts, op.patch.dims, op.steps)}
 
 
 def _pad(op: Pad, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    dy, steps = dy.reshape(op.dst.dims), tuple(slice(None, None, gap + 1) for gap in op.interior)
-    return {"src": ops.flip(ops.pad(dy, [(-before, -after) for before, after in op.padding])[steps], op.flip)}
+    cropped = pad(dy.reshape(op.dst.dims), [(-before, -after) for before, after in op.padding])
+    undilated = _part(cropped, [0] * cropped.ndim, op.src.dims, [gap + 1 for gap in op.interior])
+    return {"src": flip(undilated, op.flip)}
 
 
 def _concat(op: Concat, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    parts, start = {}, 0
+    parts = {}
+    starts = [0] * dy.ndim
     for name, desc in op.sources.items():
-        parts[name] = dy[(*[slice(None)] * op.axis, slice(start, start + desc.dims[op.axis]))]
-        start += desc.dims[op.axis]
+        parts[name] = _part(dy, starts, desc.dims, [1] * dy.ndim)
+        starts[op.axis] += desc.dims[op.axis]
     return parts
+
+
+def _part(x: Value, starts: Sequence[Any], dims: Sequence[Any], steps: Sequence[int]) -> Value:
+    """The slice of x that has these dims."""
+    region = SliceView(x.desc, MemoryDesc(dims, x.dtype), starts=starts, steps=steps)
+    return x if region.is_whole else apply(region, src=x)["dst"]
 
 
 _RULES: dict[type[Op], Callable[..., Gradients]] = {
@@ -206,8 +283,8 @@ _RULES: dict[type[Op], Callable[..., Gradients]] = {
     Matmul: _matmul,
     Pad: _pad,
     Reduction: _reduction,
-    Reshape: lambda op, node, dy, needed: {"src": dy.reshape(op.src.dims)},
-    Slice: _slice,
-    Transpose: lambda op, node, dy, needed: {"src": dy.transpose(sorted(range(dy.ndim), key=op.order.__getitem__))},
+    ReshapeView: _reshape,
+    SliceView: _slice,
+    TransposeView: _transpose,
     Update: _update,
 }

@@ -21,7 +21,7 @@ FilePath = str | os.PathLike[str]
 
 
 def write(path: FilePath, kind: str, version: int, description: Any, tensors: Mapping[str, np.ndarray]) -> None:
-    """Whatever happens, `path` holds either its old contents or all of the new ones."""
+    """Write a file of this kind. Whatever happens, `path` holds either its old contents or all of the new ones."""
     metadata = {"format": f"primlib {kind}", "version": str(version), "description": json.dumps(description)}
     data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in tensors.items()}, metadata)
     target = Path(path).resolve()
@@ -45,7 +45,10 @@ def write(path: FilePath, kind: str, version: int, description: Any, tensors: Ma
 
 @contextlib.contextmanager
 def reading(path: FilePath, kind: str, version: int) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
-    """The description and the tensors. Whatever the block finds wrong with them is reported as the file's fault."""
+    """Yield the description and the tensors of a file of this kind, and of at most this version.
+
+    Whatever the block finds wrong with them is reported as the file's fault.
+    """
     Path(path).open("rb").close()  # a missing file gets Python's own error
     try:
         with safetensors.safe_open(os.fspath(path), "numpy") as file:
@@ -54,8 +57,9 @@ def reading(path: FilePath, kind: str, version: int) -> Iterator[tuple[Any, dict
                 raise InvalidArgument(f"its format is {metadata.get('format')!r}")
             if not 1 <= int(metadata["version"]) <= version:
                 raise InvalidArgument(f"its version is {metadata['version']}; this release reads 1 to {version}")
-            contents = json.loads(metadata["description"]), {name: file.get_tensor(name) for name in list(file.keys())}
-        yield contents
+            description = json.loads(metadata["description"])
+            tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+        yield description, tensors
     except (Error, safetensors.SafetensorError) as error:
         raise InvalidArgument(f"{path} cannot be loaded as a primlib {kind}: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -1,82 +1,117 @@
-"""The representation: values, the nodes that compute them, and the graph that lists the nodes in order."""
+"""The intermediate representation: values, the nodes that compute them, and the graph that lists the nodes in order.
+
+`Value`'s operators, `Graph.compile` and `Graph.save` belong to higher layers. They are declared here, and
+`primlib.graph.methods` attaches them.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import math
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-import primlib.graph as ops
 from primlib.attr import Attr, PostSum
+from primlib.dims import UNNAMED, Dim, check_names_agree, dims_of
 from primlib.dtypes import dtype_of
 from primlib.errors import InvalidArgument, check_type
-from primlib.graph.files import FilePath
 from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.runtime.arrays import as_array
-from primlib.runtime.engine import Engine
-from primlib.runtime.memory import _storable
+from primlib.runtime.memory import storable
 
 MAX_DIMS = 8
 MAX_NODES = 50_000
-Dims = tuple[int, ...]
+_NAMES_IN_ERRORS = 20
+
+Dims = tuple[Any, ...]  # each is an int, a Dim, or an expression of Dims
+AnyGraph = TypeVar("AnyGraph", bound="Graph")
 
 
-def _method(name: str, reflected: bool = False) -> Callable[..., Value]:
-    if reflected:
-        return lambda self, other: getattr(ops, name)(other, self)
-    return lambda self, *args, **options: getattr(ops, name)(self, *args, **options)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Value:
     """A tensor of a graph. Its operators are NumPy's, but `==` is identity: compare elements with `equal`."""
 
-    graph: Graph
     dims: Dims
     dtype: str
-    desc: MemoryDesc = field(init=False)  # row-major; a scalar has dims (1,) here
+    desc: MemoryDesc  # row-major; a scalar has dims (1,) here
+    _graph: Graph | weakref.ref[Graph]
 
-    def __post_init__(self) -> None:
-        is_scalar = isinstance(self.dims, (tuple, list)) and not self.dims
-        if isinstance(self.dims, (tuple, list)) and (len(self.dims) > MAX_DIMS or None in self.dims):
-            raise InvalidArgument(f"dims is {self.dims}; a program's tensors have at most {MAX_DIMS} dims, all known")
-        desc = MemoryDesc((1,) if is_scalar else self.dims, self.dtype)
-        vars(self).update(desc=desc, dims=() if is_scalar else desc.dims)
+    __add__: ClassVar[Callable[[Value, Any], Value]]
+    __radd__: ClassVar[Callable[[Value, Any], Value]]
+    __sub__: ClassVar[Callable[[Value, Any], Value]]
+    __rsub__: ClassVar[Callable[[Value, Any], Value]]
+    __mul__: ClassVar[Callable[[Value, Any], Value]]
+    __rmul__: ClassVar[Callable[[Value, Any], Value]]
+    __truediv__: ClassVar[Callable[[Value, Any], Value]]
+    __rtruediv__: ClassVar[Callable[[Value, Any], Value]]
+    __pow__: ClassVar[Callable[[Value, Any], Value]]
+    __rpow__: ClassVar[Callable[[Value, Any], Value]]
+    __matmul__: ClassVar[Callable[[Value, Any], Value]]
+    __rmatmul__: ClassVar[Callable[[Value, Any], Value]]
+    __and__: ClassVar[Callable[[Value, Any], Value]]
+    __rand__: ClassVar[Callable[[Value, Any], Value]]
+    __or__: ClassVar[Callable[[Value, Any], Value]]
+    __ror__: ClassVar[Callable[[Value, Any], Value]]
+    __lt__: ClassVar[Callable[[Value, Any], Value]]
+    __le__: ClassVar[Callable[[Value, Any], Value]]
+    __gt__: ClassVar[Callable[[Value, Any], Value]]
+    __ge__: ClassVar[Callable[[Value, Any], Value]]
+    __getitem__: ClassVar[Callable[[Value, Any], Value]]
+    __neg__: ClassVar[Callable[[Value], Value]]
+    __abs__: ClassVar[Callable[[Value], Value]]
+    __invert__: ClassVar[Callable[[Value], Value]]
+    astype: ClassVar[Callable[..., Value]]
+    reshape: ClassVar[Callable[..., Value]]
+    transpose: ClassVar[Callable[..., Value]]
+    sum: ClassVar[Callable[..., Value]]
+    mean: ClassVar[Callable[..., Value]]
+    min: ClassVar[Callable[..., Value]]
+    max: ClassVar[Callable[..., Value]]
+    T: ClassVar[Value]
+
+    __array_ufunc__ = None  # so that `array + value` comes here
+    __iter__ = None  # or Python would iterate by indexing
+
+    def __init__(self, graph: Graph, dims: Sequence[Any], dtype: str) -> None:
+        is_listed = isinstance(dims, (tuple, list))
+        if is_listed and len(dims) > MAX_DIMS:
+            raise InvalidArgument(f"dims is {dims}; a program's tensors have at most {MAX_DIMS} dims")
+        is_scalar = is_listed and not dims
+        desc = MemoryDesc((1,) if is_scalar else dims, dtype)
+        if None in desc.dims:
+            raise InvalidArgument(f"dims is {dims}; only an input may have a dim of None, so use that input's dims")
+        link = check_type("graph", graph, Graph).link()
+        vars(self).update(dims=() if is_scalar else desc.dims, dtype=dtype, desc=desc, _graph=link)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that operations on this value are added to."""
+        graph = self._graph() if isinstance(self._graph, weakref.ref) else self._graph
+        if graph is None:
+            raise InvalidArgument(f"{self} belongs to the graph of a program that no longer exists")
+        return graph
 
     @property
     def ndim(self) -> int:
         return len(self.dims)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
+        """The number of elements. It is symbolic if a dim is."""
         return math.prod(self.dims)
 
-    @property
-    def T(self) -> Value:
-        return ops.transpose(self)
-
-    __array_ufunc__ = None  # so that `array + value` comes here
-    __iter__ = None  # or Python would iterate by indexing
-    __add__, __radd__ = _method("add"), _method("add", True)
-    __sub__, __rsub__ = _method("sub"), _method("sub", True)
-    __mul__, __rmul__ = _method("mul"), _method("mul", True)
-    __truediv__, __rtruediv__ = _method("div"), _method("div", True)
-    __pow__, __rpow__ = _method("pow"), _method("pow", True)
-    __matmul__, __rmatmul__ = _method("matmul"), _method("matmul", True)
-    __and__, __rand__ = _method("logical_and"), _method("logical_and", True)
-    __or__, __ror__ = _method("logical_or"), _method("logical_or", True)
-    __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
-    __neg__, __abs__, __invert__, __getitem__ = map(_method, ("neg", "abs", "logical_not", "slice"))
-    astype, reshape, transpose = map(_method, ("astype", "reshape", "transpose"))
-    sum, mean, min, max = map(_method, ("sum", "mean", "min", "max"))
+    def twin_in(self, graph: Graph) -> Value:
+        """A new value of another graph, with the same dims and type."""
+        twin = object.__new__(Value)
+        vars(twin).update(vars(self), _graph=graph.link())
+        return twin
 
     def __bool__(self) -> bool:
         raise TypeError("a value of a graph is not known until its program runs; use where(condition, a, b)")
@@ -87,7 +122,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`op`, over values keyed by its execute-time arguments. The layouts in `op` mean nothing yet."""
+    """An op applied to values, which are keyed by the op's execute-time arguments. Its layouts mean nothing yet."""
 
     op: Op
     inputs: Mapping[str, Value]
@@ -97,11 +132,21 @@ class Node:
 
     @property
     def result(self) -> Value:
+        """The first output."""
         return next(iter(self.outputs.values()))
+
+    def with_values(self, replacements: Mapping[Value, Value]) -> Node:
+        """The same operation, with these values replaced among its inputs and outputs."""
+        inputs = {name: replacements.get(value, value) for name, value in self.inputs.items()}
+        outputs = {name: replacements.get(value, value) for name, value in self.outputs.items()}
+        return Node(self.op, inputs, outputs, self.attr, self.scope)
 
 
 class Graph:
     """A list of operations over named inputs, outputs and state, and constants. It knows no engine."""
+
+    compile: ClassVar[Callable[..., Any]]  # (engine=None, **options) -> Program
+    save: ClassVar[Callable[..., None]]  # (path)
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -110,12 +155,17 @@ class Graph:
         self.states: dict[str, Value] = {}
         self.updates: dict[str, Value] = {}  # what each state becomes
         self.constants: dict[Value, np.ndarray] = {}
-        self.initial: dict[Value, np.ndarray] = {}  # of the state; each broadcasts to its value
+        self.initial: dict[Value, np.ndarray] = {}  # the first contents of each state, which broadcast to it
         self._scope = ""
 
-    def input(self, name: str, dims: Sequence[int], dtype: str = "f32") -> Value:
-        self._check_name(name, self.inputs, self.states)
-        return self.inputs.setdefault(name, Value(self, _sequence(dims), dtype))
+    def input(self, name: str, dims: Sequence[Any], dtype: str = "f32") -> Value:
+        """A tensor that each run is given. A dim may be a `Dim`, or None for one that equals no other."""
+        self._check_new_name(name, self.inputs, self.states)
+        value = Value(self, self._with_names(name, _as_sequence(dims)), dtype)
+        if value.desc.is_symbolic:
+            check_names_agree([*self.input_dims, *value.desc.named_dims])
+        self.inputs[name] = value
+        return value
 
     def constant(self, array: ArrayLike, dtype: str | None = None) -> Value:
         """A copy of the array. Unless `dtype` is given, float64 becomes f32, int64 s32, and bool u8."""
@@ -126,31 +176,42 @@ class Graph:
 
     def state(self, name: str, dims: Sequence[int], dtype: str = "f32", initial: ArrayLike = 0) -> Value:
         """A tensor that lasts from run to run. `initial` broadcasts to `dims`."""
-        self._check_name(name, self.inputs, self.states)
-        value, (stored, _) = Value(self, _sequence(dims), dtype), _stored(initial, dtype)
-        if stored.ndim > value.ndim or any(a not in (1, b) for a, b in zip(stored.shape[::-1], value.dims[::-1])):
+        self._check_new_name(name, self.inputs, self.states)
+        value = Value(self, _as_sequence(dims), dtype)
+        if value.desc.is_symbolic:
+            raise InvalidArgument(f"dims is {value.dims}; a state lasts from run to run, so its dims must be fixed")
+        stored, _ = _stored(initial, dtype)
+        if not broadcasts_to(stored.shape, value.dims):
             raise InvalidArgument(f"initial has shape {stored.shape}; it must broadcast to dims {value.dims}")
-        self.initial[value], self.states[name] = stored, value
+        self.states[name] = value
+        self.initial[value] = stored
         return value
 
     def output(self, name: str, value: Value) -> None:
-        self._check_name(name, self.outputs)
+        """Make `value` a result of each run."""
+        self._check_new_name(name, self.outputs)
         self.outputs[name] = self.own("value", value)
 
     def assign(self, name: str, value: Value) -> None:
         """Make `value` the state's next contents. Everything in a run reads the state as it was before the run."""
-        state, value = self.states[check_name("state", name, self.states)], self.own("value", value)
+        state = self.states[check_name("state", name, self.states)]
+        self.own("value", value)
         if name in self.updates:
             raise InvalidArgument(f"state {name!r} is assigned already; a run changes it once")
         if (value.dims, value.dtype) != (state.dims, state.dtype):
             raise InvalidArgument(f"value is {value}; state {name!r} is {state}")
         self.updates[name] = value
 
-    @contextlib.contextmanager
-    def scope(self, name: str) -> Iterator[None]:
+    def scope(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Label the operations made inside, for listings and profiles. Nested names are joined by dots."""
+        parts = [self._scope, check_type("name", name, str)]
+        return self.absolute_scope(".".join(part for part in parts if part))
+
+    @contextlib.contextmanager
+    def absolute_scope(self, label: str) -> Iterator[None]:
+        """Give the operations made inside exactly this label, whatever scope is open."""
         outer = self._scope
-        self._scope = ".".join(filter(None, (outer, check_type("name", name, str))))
+        self._scope = label
         try:
             yield
         finally:
@@ -158,10 +219,16 @@ class Graph:
 
     def add(self, op: Op, inputs: Mapping[str, Value], attr: Attr | None = None, scalar: bool = False) -> Node:
         """Append a node. If `scalar` is set, an output of dims (1,) has none."""
-        attr = Attr() if attr is None else check_type("attr", attr, Attr)
-        check_type("op", op, Op).check_attr(attr)
         if len(self.nodes) >= MAX_NODES:
             raise InvalidArgument(f"the graph has {len(self.nodes)} operations; that is the limit")
+        node = self.make_node(op, inputs, attr, scalar)
+        self.nodes.append(node)
+        return node
+
+    def make_node(self, op: Op, inputs: Mapping[str, Value], attr: Attr | None = None, scalar: bool = False) -> Node:
+        """Check the inputs against the op, and return a node with new values as outputs. It is not appended."""
+        attr = Attr() if attr is None else check_type("attr", attr, Attr)
+        check_type("op", op, Op).check_attr(attr)
         if any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
             raise InvalidArgument("attr has a sum post-op; in a graph, add the two values, and compiling fuses them")
         needed = op.descs | attr.arguments(op.descs)
@@ -169,33 +236,48 @@ class Graph:
         if inputs.keys() != needed.keys():
             raise InvalidArgument(f"the inputs given are {list(inputs)}; {type(op).__name__} needs {list(needed)}")
         for name, desc in needed.items():
-            if (self.own(name, inputs[name]).desc.dims, inputs[name].dtype) != (desc.dims, desc.dtype):
-                raise InvalidArgument(f"{name} is {inputs[name]}; {type(op).__name__} describes it as {desc}")
-        outputs = {
-            name: Value(self, () if scalar and d.dims == (1,) else d.dims, d.dtype) for name, d in results.items()
-        }
-        self.nodes.append(Node(op, {name: inputs[name] for name in needed}, outputs, attr, self._scope))
-        return self.nodes[-1]
+            value = self.own(name, inputs[name])
+            if (value.desc.dims, value.dtype) != (desc.dims, desc.dtype):
+                raise InvalidArgument(f"{name} is {value}; {type(op).__name__} describes it as {desc}")
+        outputs = {}
+        for name, desc in results.items():
+            is_scalar = scalar and desc.dims == (1,)
+            outputs[name] = Value(self, () if is_scalar else desc.dims, desc.dtype)
+        return Node(op, {name: inputs[name] for name in needed}, outputs, attr, self._scope)
 
     def own(self, name: str, value: Value) -> Value:
+        """Return `value`, after checking that it is a value of this graph. An error calls it `name`."""
         if check_type(name, value, Value).graph is not self:
             raise InvalidArgument(f"{name} is {value} of another graph; values cannot pass between graphs")
         return value
 
-    def compile(self, engine: Engine | None = None, **options: Any) -> ops.Program:
-        """See `Program` for the options."""
-        return ops.Program(self, engine, **options)
-
-    def save(self, path: FilePath) -> None:
-        from primlib.graph.saving import save
-
-        save(self, path)
+    def link(self) -> Graph | weakref.ref[Graph]:
+        """What a value holds to find this graph."""
+        return self
 
     def copy(self) -> Graph:
-        """A graph of the same values and nodes, for a pass to change."""
-        graph = copy.copy(self)
-        vars(graph).update({name: copy.copy(held) for name, held in vars(self).items()})
+        """A graph that computes the same, with values of its own. Find them through `inputs`, `outputs` and so on."""
+        return self.copy_into(Graph())
+
+    def copy_into(self, graph: AnyGraph) -> AnyGraph:
+        """Fill an empty graph with a copy of this one. The two share their arrays, which never change."""
+        twins = {value: value.twin_in(graph) for value in self.values()}
+        graph.nodes = [node.with_values(twins) for node in self.nodes]
+        graph.inputs = {name: twins[value] for name, value in self.inputs.items()}
+        graph.outputs = {name: twins[value] for name, value in self.outputs.items()}
+        graph.states = {name: twins[value] for name, value in self.states.items()}
+        graph.updates = {name: twins[value] for name, value in self.updates.items()}
+        graph.constants = {twins[value]: array for value, array in self.constants.items()}
+        graph.initial = {twins[value]: array for value, array in self.initial.items()}
         return graph
+
+    def values(self) -> Iterator[Value]:
+        """Every value: the inputs, the state, the constants, and then the nodes' outputs."""
+        yield from self.inputs.values()
+        yield from self.states.values()
+        yield from self.constants
+        for node in self.nodes:
+            yield from node.outputs.values()
 
     def readers(self) -> defaultdict[Value, list[Node | None]]:
         """The nodes that read each value, in order, and then None for each output or state that it becomes."""
@@ -207,29 +289,72 @@ class Graph:
             found[value].append(None)
         return found
 
-    def _check_name(self, name: str, *taken: Mapping[str, Value]) -> None:
+    @property
+    def input_dims(self) -> tuple[Dim, ...]:
+        """The Dims that the inputs' dims depend on, sorted by name."""
+        return dims_of(*(size for value in self.inputs.values() for size in value.dims))
+
+    def _with_names(self, input_name: str, dims: Any) -> Any:
+        """The dims of an input, with a new Dim for each None: `_x_0` for the first dim of the input "x"."""
+        if not isinstance(dims, (tuple, list)):
+            return dims
+        named = list(dims)
+        for axis, size in enumerate(dims):
+            if size is None or size is UNNAMED:
+                label = input_name if input_name.isidentifier() else len(self.inputs)
+                named[axis] = Dim(f"_{label}_{axis}")
+        return named
+
+    def _check_new_name(self, name: str, *taken: Mapping[str, Value]) -> None:
         if not check_type("name", name, str) or any(name in names for names in taken):
             raise InvalidArgument(f"name is {name!r}; it must be neither empty nor in use")
 
 
+class OwnedGraph(Graph):
+    """A graph that its values do not keep alive, for code that holds the graph itself.
+
+    A plain graph and its values form a cycle, so its constants stay until a full garbage collection, or for as long as
+    any one value does. An owned graph and its constants are freed as soon as the owner drops it.
+    """
+
+    def link(self) -> weakref.ref[Graph]:
+        return weakref.ref(self)
+
+
+def broadcasts_to(dims: Dims, target: Dims) -> bool:
+    """Whether NumPy's rule stretches `dims` to `target`."""
+    return len(dims) <= len(target) and all(size in (1, full) for size, full in zip(dims[::-1], target[::-1]))
+
+
 def check_name(kind: str, name: str, names: Mapping[str, object]) -> str:
-    if not isinstance(name, str) or name not in names:
-        listed = ", ".join(map(repr, list(names)[:20])) + ", ..." * (len(names) > 20)
-        raise InvalidArgument(f"there is no {kind} named {name!r}; there {f'are {listed}' if names else 'is none'}")
-    return name
+    """Return `name` if it is among `names`. The error calls what was looked for a `kind`, and lists what there is."""
+    if isinstance(name, str) and name in names:
+        return name
+    if not names:
+        raise InvalidArgument(f"there is no {kind} named {name!r}; there is none")
+    listed = [repr(known) for known in list(names)[:_NAMES_IN_ERRORS]]
+    if len(names) > _NAMES_IN_ERRORS:
+        listed.append("...")
+    raise InvalidArgument(f"there is no {kind} named {name!r}; there are {', '.join(listed)}")
 
 
 def operands(*given: Any) -> list[Value]:
     """The arguments as values of one graph. Arrays among them become its constants, in f64 if a value is."""
-    graph, is_wide = graph_of(given), any(isinstance(x, Value) and x.dtype == "f64" for x in given)
-    return [graph.own("an operand", x) if isinstance(x, Value) else _constant(graph, x, is_wide) for x in given]
+    graph = graph_of(given)
+    has_f64 = any(isinstance(x, Value) and x.dtype == "f64" for x in given)
+    values = []
+    for x in given:
+        if isinstance(x, Value):
+            values.append(graph.own("an operand", x))
+        else:
+            keeps_f64 = has_f64 and np.asarray(x).dtype == np.float64
+            values.append(graph.constant(x, "f64" if keeps_f64 else None))
+    return values
 
 
-def _constant(graph: Graph, array: ArrayLike, is_wide: bool) -> Value:
-    return graph.constant(array, "f64" if is_wide and np.asarray(array).dtype == np.float64 else None)
-
-
-def graph_of(given: Sequence[Any]) -> Graph:
+def graph_of(given: Iterable[Any]) -> Graph:
+    """The graph of the first value among some operands."""
+    given = list(given)
     for operand in given:
         if isinstance(operand, Value):
             return operand.graph
@@ -237,17 +362,25 @@ def graph_of(given: Sequence[Any]) -> Graph:
     raise InvalidArgument(f"the operands are {kinds}; at least one must be a Value of a graph")
 
 
-def _sequence(dims: Any) -> Any:
+def _as_sequence(dims: Any) -> Any:
     return dims.tolist() if isinstance(dims, np.ndarray) else dims
 
 
 def _stored(array: ArrayLike, dtype: str | None) -> tuple[np.ndarray, str]:
-    """Row-major in the storage type, under the rules of `Memory.write`. It is a copy, unless it can never change."""
+    """The array as a graph keeps it, and its type: row-major, and converted under the rules of `Memory.write`.
+
+    It is a copy, unless the given array can never change.
+    """
     given = as_array(array)
     dtype = dtype or {"bool": "u8", "int64": "s32"}.get(given.dtype.name) or dtype_of(given)
-    values = _storable(np.atleast_1d(given), MemoryDesc(given.shape or (1,), dtype)).reshape(given.shape)
-    owner: Any = values
+    values = storable(np.atleast_1d(given), MemoryDesc(given.shape or (1,), dtype)).reshape(given.shape)
+    if np.may_share_memory(values, given) and not _is_immutable(values):
+        return values.copy(), dtype
+    return np.asarray(values, order="C"), dtype
+
+
+def _is_immutable(array: np.ndarray) -> bool:
+    owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    is_safe = isinstance(owner, bytes) or not np.may_share_memory(values, given)
-    return np.asarray(values, order="C") if is_safe else values.copy(), dtype
+    return isinstance(owner, bytes)

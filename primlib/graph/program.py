@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 import threading
 import time
@@ -13,38 +12,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from primlib.dims import solve
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import saving
 from primlib.graph.files import FilePath
-from primlib.graph.ir import Graph, Value, check_name
-from primlib.graph.ops.elementwise import EXACT_IN_F32
-from primlib.graph.ops.movement import locate_index
-from primlib.graph.passes import folding, fusion, integers, patterns
-from primlib.graph.runtime.machine import MAX_BUFFER, Machine
-from primlib.graph.runtime.profile import Profile, Timing, listing
+from primlib.graph.ir import Graph, OwnedGraph, Value, check_name
+from primlib.graph.ops.indexing import select
+from primlib.graph.ops.maps import EXACT_IN_F32
+from primlib.graph.passes import integers
+from primlib.graph.passes.pipeline import run_passes
+from primlib.graph.runtime.binding import Binding, MemoryKey
+from primlib.graph.runtime.listing import binding_lines, step_lines
+from primlib.graph.runtime.ports import OwnPorts, check_apart, check_memories, padded
+from primlib.graph.runtime.profile import Profile, StepTime
+from primlib.graph.runtime.runner import Runner
+from primlib.graph.runtime.schedule import desc_at
+from primlib.graph.runtime.sizes import sizes_text, typical_sizes
+from primlib.graph.runtime.storage import MAX_BUFFER
+from primlib.graph.runtime.weights import PrivateWeights, Weights
+from primlib.layout import MemoryDesc
+from primlib.planning.bound import BoundCall
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
-
-PASSES = (
-    folding.drop_dead_nodes,
-    folding.fold_constants,
-    folding.fold_batch_norms,
-    folding.inline_numbers,
-    fusion.fuse_maps,
-    patterns.find_patterns,
-    folding.drop_dead_nodes,
-    fusion.fuse_post_ops,
-    fusion.order_inputs,
-    folding.drop_dead_nodes,
-)
+from primlib.runtime.stream import Stream
 
 
 class Program:
-    """A graph, compiled for an engine. It owns all the memory that a run needs.
+    """A graph, compiled for an engine. If the graph has Dims, each run takes their sizes from its inputs.
+
+    `run`, or `set`, `execute` and `read`, work on arrays and wait. `enqueue` works on memories and does not.
 
     `state` gives memories, by name, to use as the graph's state with the values that they hold, so that programs can
-    share it. `optimize=False` leaves out folding and fusion. `max_buffer` caps each of the arena's buffers, in bytes.
+    share it. Programs that are given the same `weights` hold equal constants once. `typical` gives the sizes of Dims,
+    by name, for which implementations and layouts are chosen. `optimize=False` leaves out folding and fusion.
+    `max_buffer` caps each of the arena's buffers, in bytes.
     """
 
     def __init__(
@@ -55,39 +57,65 @@ class Program:
         state: Mapping[str, Memory] | None = None,
         optimize: bool = True,
         max_buffer: int = MAX_BUFFER,
+        weights: Weights | None = None,
+        typical: Mapping[str, int] | None = None,
     ) -> None:
-        self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
-        self._graph, compiled = check_type("graph", graph, Graph).copy(), graph.copy()
-        shared = _check_shared(graph, self.engine, {} if state is None else state)
-        self._guards = integers.make_exact(compiled, self.engine)
-        for run_pass in PASSES if optimize else ():
-            run_pass(compiled)
-        self._machine = Machine(compiled, self.engine, shared, check_int("max_buffer", max_buffer, 1))
-        compiled.constants.clear()  # a graph and its values form a cycle, which only a full collection would free
-        self._unset, self._has_run, self._lock = dict.fromkeys(graph.inputs), False, threading.RLock()
+        check_type("graph", graph, Graph)
+        check_int("max_buffer", max_buffer, 1)
+        weights = _weights_for(engine, weights)
+        self.engine = weights.engine
+        self.notes: list[str] = []  # lines that whoever built the graph wants the listing to show
+        state = {} if state is None else state
+        _check_shared_state(graph, self.engine, state)
+        self._graph = graph.copy_into(OwnedGraph())
+
+        optimized = graph.copy_into(OwnedGraph())
+        sizes = typical_sizes(optimized, {} if typical is None else typical)
+        self._guards = integers.make_exact(optimized, self.engine)
+        if optimize:
+            run_passes(optimized)
+        self._runner = Runner(optimized, weights, state, sizes, max_buffer)
+
+        self._lock = threading.RLock()
+        self._stream = Stream(self.engine)
+        self._ports = OwnPorts(self.engine, self._runner.release)
+        self._unset = dict.fromkeys(graph.inputs)  # the inputs without values, in order
+        self._has_run = False
+        self._binding: Binding | None = None  # the one for the inputs that are set, once it has been looked up
+        self._live_size = 0
+        for name, value in graph.inputs.items():
+            if not value.desc.is_symbolic:
+                self._ports.resize(("input", name), value.desc)
+        if not sizes:
+            self._own_calls()  # so that a run allocates nothing
 
     @property
     def inputs(self) -> Mapping[str, Value]:
-        """Each has `dims` and `dtype`, as do the `outputs`."""
+        """The inputs by name. Each has `dims` and `dtype`."""
         return MappingProxyType(self._graph.inputs)
 
     @property
     def outputs(self) -> Mapping[str, Value]:
+        """The outputs by name. Each has `dims` and `dtype`."""
         return MappingProxyType(self._graph.outputs)
 
     @property
     def state(self) -> Mapping[str, Memory]:
-        return MappingProxyType(self._machine.state)
+        """The memory of each state, by name."""
+        return MappingProxyType(self._runner.state)
 
     @property
     def arena_size(self) -> int:
-        """The bytes that hold all temporaries and scratch."""
-        return sum(self._machine.arena.buffers)
+        """The bytes that hold all temporaries and scratch. With Dims, the arena grows to what the runs have needed."""
+        with self._lock:
+            return sum(self._runner.arena.sizes)
 
     @property
     def live_size(self) -> int:
-        """The most bytes of them that are in use at one step."""
-        return self._machine.arena.live
+        """The most bytes of the arena that are in use at one step. With Dims, it is the most of any run so far."""
+        return self._live_size
+
+    # Running on arrays
 
     def run(self, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, np.ndarray]:
         """Set these inputs, execute, and read every output."""
@@ -95,115 +123,253 @@ class Program:
             raise InvalidArgument(f"inputs has type {type(inputs).__name__}; it must map names to arrays")
         with self._lock:
             for name, array in (inputs or {}).items():
-                self.set(check_name("input", name, self.inputs), array)
+                self.set(check_name("input", name, self._graph.inputs), array)
             self.execute()
-            return {name: self.read(name) for name in self.outputs}
+            return {name: self.read(name) for name in self._graph.outputs}
 
     def set(self, name: str, array: ArrayLike, *, pad: bool = False) -> None:
-        """Give an input or a state its values, until they are set again. `pad` fills short dims up with zeros."""
-        value, memory = self._find(name, "input", self.inputs, self._machine.inputs)
+        """Give an input or a state its values, until they are set again. `pad` fills short fixed dims up with zeros."""
+        value = self._find(name, "input", self._graph.inputs)
         try:
-            values = as_array(array)
-            if pad and values.ndim == value.ndim and all(np.less_equal(values.shape, value.dims)):
-                given, values = values, np.zeros_like(values, shape=value.dims)
-                values[tuple(map(slice, given.shape))] = given
-            if values.shape != value.dims:
-                rule = "of that rank and no larger" if pad else "equal, or smaller with pad=True"
-                raise InvalidArgument(f"array has shape {values.shape}; for dims {value.dims} it must be {rule}")
+            values = padded(as_array(array), value.dims) if pad else as_array(array)
             with self._lock:
-                memory.write(np.atleast_1d(values))
+                self._memory_to_set(name, value, values.shape, pad).write(np.atleast_1d(values))
                 self._unset.pop(name, None)
         except ValueError as error:
             raise InvalidArgument(f"{name!r}: {error}") from None
 
+    def _memory_to_set(self, name: str, value: Value, shape: tuple[int, ...], pad: bool) -> Memory:
+        """The memory of an input or a state, for an array of this shape. An input with Dims takes the shape."""
+        key = ("input", name)
+        if not value.desc.is_symbolic:
+            if shape != value.dims:
+                rule = "of that rank and no larger" if pad else "equal, or smaller with pad=True"
+                raise InvalidArgument(f"array has shape {shape}; for dims {value.dims} it must be {rule}")
+            return self._ports.tensors.get(key) or self._runner.state[name]
+        if key in self._ports.tensors and self._ports.tensors[key].desc.dims == shape:
+            return self._ports.tensors[key]
+        solve({"array": value.dims}, {"array": shape})
+        self._unset[name] = None
+        self._binding = None
+        return self._ports.resize(key, MemoryDesc(shape, value.dtype))
+
+    def prepare(self) -> None:
+        """Plan for the sizes of the inputs that are set, allocate, and start the compiles, ahead of the run."""
+        with self._lock:
+            self._check_inputs_are_set()
+            self._own_calls()
+
     def execute(self, *, progress: Callable[[range], Iterable[int]] | None = None) -> None:
-        """Run every step and wait, once. Nothing is allocated.
+        """Run every step and wait, once. Nothing is allocated, unless the inputs have sizes that are new.
 
         `progress`, such as `tqdm`, wraps the steps' numbers. Each step is then waited for, and so is its compile.
         """
         with self._lock:
-            if self._unset:
-                raise InvalidArgument(f"the inputs {list(self._unset)} have no values; set them before running")
-            if progress is None:
-                self._machine.execute()
-            else:
-                for number in progress(range(len(self._machine.steps))):
-                    self._time_step(number)
+            self._check_inputs_are_set()
+            calls = self._own_calls()
             self._has_run = False
-            for name, scope in self._guards.items():
-                if (peak := self._machine.outputs[name].to_numpy().item()) >= EXACT_IN_F32:
-                    rule = f"without f64, {self.engine.name} computes them exactly only below 2^24"
-                    raise Unimplemented(f"integers{f' in {scope!r}' * bool(scope)} come to {peak:.0f}; {rule}")
+            if progress is None:
+                self._run_and_wait(calls)
+            else:
+                for number in progress(range(len(calls))):
+                    self._run_and_wait([calls[number]])
+            self._check_guards()
             self._has_run = True
+
+    def _check_inputs_are_set(self) -> None:
+        if self._unset:
+            raise InvalidArgument(f"the inputs {list(self._unset)} have no values; set them before running")
+
+    def _own_calls(self) -> list[BoundCall]:
+        """The calls that run the program on its own inputs and outputs, at the sizes of the inputs that are set."""
+        if self._binding is None:
+            binding = self._binding_for({name: self._ports.tensors["input", name] for name in self._graph.inputs})
+            self._has_run = False
+            for name, desc in self._runner.outputs.items():
+                self._ports.resize(("output", name), desc_at(desc, binding.sizes))
+            self._binding = binding
+        return self._runner.calls(self._binding, self._ports.buffers)
+
+    def _binding_for(self, inputs: Mapping[str, Memory]) -> Binding:
+        symbolic = {name: value for name, value in self._graph.inputs.items() if value.desc.is_symbolic}
+        declared = {repr(name): value.dims for name, value in symbolic.items()}
+        actual = {repr(name): inputs[name].desc.dims for name in symbolic}
+        binding = self._runner.binding(solve(declared, actual))
+        self._live_size = max(self._live_size, binding.arena.live)
+        return binding
+
+    def _run_and_wait(self, calls: list[BoundCall]) -> None:
+        try:
+            self._runner.enqueue(self._stream, calls)
+        finally:
+            self._stream.wait()
+
+    def _check_guards(self) -> None:
+        """Raise if an integer of the last run was too large for f32. See `integers.make_exact`."""
+        for name, scope in self._guards.items():
+            peak = self._ports.tensors["output", name].to_numpy().item()
+            if peak >= EXACT_IN_F32:
+                where = f" in {scope!r}" if scope else ""
+                rule = f"without f64, {self.engine.name} computes them exactly only below 2^24"
+                raise Unimplemented(f"integers{where} come to {peak:.0f}; {rule}")
 
     def read(self, name: str, index: Any = ...) -> np.ndarray:
         """A copy of an output or a state, or of its part `[index]`. Only the bytes that the part spans are fetched."""
-        value, memory = self._find(name, "output", self.outputs, self._machine.outputs)
+        value = self._find(name, "output", self._graph.outputs)
         with self._lock:
-            if name in self.outputs and not self._has_run:
+            if name not in self._graph.outputs:
+                memory = self._runner.state[name]
+            elif self._has_run:
+                memory = self._ports.tensors["output", name]
+            else:
                 raise InvalidArgument(f"output {name!r} has no values; run the program first")
+            dims = memory.desc.dims if value.dims else ()
             if index is ...:
-                return memory.to_numpy().reshape(value.dims)
-            region, backwards, dims = locate_index(value, index)
-            if (located := region.locate(memory.desc)) is None:
-                return np.array(self.read(name)[index])
-            return np.flip(memory.view(*located).to_numpy(), tuple(backwards)).reshape(dims).copy()
+                return memory.to_numpy().reshape(dims)
+            return _read_part(memory, Value(self._graph, dims, value.dtype), index)
+
+    def _find(self, name: str, kind: str, values: Mapping[str, Value]) -> Value:
+        """The one of `values` that has this name, or else the state."""
+        if isinstance(name, str) and name in values:
+            return values[name]
+        check_name(f"{kind} or state", name, {**values, **self._graph.states})
+        return self._graph.states[name]
+
+    # Running on the caller's stream and memories
+
+    def enqueue(
+        self, stream: Stream, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory] | None = None
+    ) -> dict[str, Memory]:
+        """Enqueue a run on `stream` without waiting, and return the memory of each output.
+
+        `inputs` has a row-major memory for every input; that of a scalar has dims (1,). Results go to the memories in
+        `outputs`, and to new ones where it names none. Reading or writing any of them waits for the run.
+
+        Runs share the arena and the state, so the device does them in the order of the calls, even on different
+        streams. Any number may be in flight. The first run at new sizes waits for its compiles, and may wait for
+        earlier runs if the arena has to grow.
+        """
+        if check_type("stream", stream, Stream).engine != self.engine:
+            raise InvalidArgument(f"stream is on {stream.engine}; it must be on the program's {self.engine}")
+        if self._guards:
+            rule = f"without f64, {self.engine.name} must check them after each run, which only run and execute do"
+            raise Unimplemented(f"the program computes with s32; {rule}")
+        outputs = {} if outputs is None else outputs
+        self._check_names(inputs, outputs)
+        with self._lock:
+            binding = self._binding_for(inputs)
+            ports = self._checked_ports(binding, inputs, outputs)
+            self._runner.enqueue(stream, self._runner.calls(binding, ports))
+        return {name: ports["output", name] for name in self._graph.outputs}
+
+    def _check_names(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> None:
+        check_memories("inputs", inputs, self.engine)
+        check_memories("outputs", outputs, self.engine)
+        if inputs.keys() != self._graph.inputs.keys():
+            raise InvalidArgument(f"the inputs given are {list(inputs)}; the program needs {list(self._graph.inputs)}")
+        for name in outputs:
+            check_name("output", name, self._graph.outputs)
+
+    def _checked_ports(
+        self, binding: Binding, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]
+    ) -> dict[MemoryKey, Memory]:
+        """The caller's memories, checked against the binding's sizes, and new ones for the outputs left out."""
+        ports: dict[MemoryKey, Memory] = {}
+        for kind, values, given in ("input", self._graph.inputs, inputs), ("output", self._graph.outputs, outputs):
+            for name, value in values.items():
+                desc = desc_at(value.desc, binding.sizes)
+                if name in given and given[name].desc != desc:
+                    raise InvalidArgument(f"{kind} {name!r} is {given[name].desc}; the program needs {desc}")
+                ports[kind, name] = given.get(name) or Memory(desc, self.engine)
+        written = {f"state {name!r}": memory for name, memory in self._runner.state.items()}
+        for name, memory in outputs.items():
+            if not memory.buffer.writable:
+                raise InvalidArgument(f"output {name!r} shares a read-only array; an output must be writable")
+            written[f"output {name!r}"] = memory
+        check_apart(written, {f"input {name!r}": memory for name, memory in inputs.items()})
+        return ports
+
+    # Looking inside
 
     def profile(self, repeats: int = 3) -> Profile:
         """Each step's median time, waited for on its own, after one run to warm up. The state is left as it was."""
-        repeats, machine = check_int("repeats", repeats, 1), self._machine
+        check_int("repeats", repeats, 1)
         with self._lock:
-            before = {name: machine.state[name].to_numpy() for name in self._graph.updates}
+            before = {name: self._runner.state[name].to_numpy() for name in self._graph.updates}
             try:
                 self.execute()
-                runs = [[*map(self._time_step, range(len(machine.steps)))] for _ in range(repeats)]
+                calls = self._own_calls()
+                runs = [[self._seconds_of(call) for call in calls] for _ in range(repeats)]
             finally:
                 for name, values in before.items():
-                    machine.state[name].write(values)
-        rows = zip(self._lines(), machine.primitives, machine.steps, map(statistics.median, zip(*runs)))
-        return Profile(tuple(Timing(line, run.impl_name, step.scope, seconds) for line, run, step, seconds in rows))
+                    self._runner.state[name].write(values)
+            binding = self._binding
+        assert binding is not None
+        times = []
+        for number, line in enumerate(binding_lines(binding)):
+            seconds = statistics.median(run[number] for run in runs)
+            times.append(StepTime(line, binding.primitives[number].impl_name, binding.steps[number].scope, seconds))
+        return Profile(tuple(times))
+
+    def _seconds_of(self, call: BoundCall) -> float:
+        start = time.perf_counter()
+        self._run_and_wait([call])
+        return time.perf_counter() - start
 
     def save(self, path: FilePath) -> None:
         """Save the graph as it was given, with the state as it is now."""
-        graph = self._graph.copy()
+        graph = self._graph.copy_into(OwnedGraph())
         with self._lock:
             graph.initial = {x: self.state[name].to_numpy().reshape(x.dims) for name, x in graph.states.items()}
         saving.save(graph, path)
 
     def __str__(self) -> str:
-        sizes = f"arena: {self.arena_size} bytes in {len(self._machine.arena.buffers)} buffers, {self.live_size} live"
-        return "\n".join([*self._lines(), sizes])
-
-    def _time_step(self, number: int) -> float:
-        """Execute one step, and wait for it."""
-        machine, start = self._machine, time.perf_counter()
-        machine.primitives[number].execute(machine.stream, **machine.arguments[number])
-        machine.stream.wait()
-        return time.perf_counter() - start
-
-    def _lines(self) -> list[str]:
-        return listing(self._machine.steps, [primitive.impl_name for primitive in self._machine.primitives])
-
-    def _find(
-        self, name: str, kind: str, values: Mapping[str, Value], memories: Mapping[str, Memory]
-    ) -> tuple[Value, Memory]:
-        if isinstance(name, str) and name in values:
-            return values[name], memories[name]
-        check_name(f"{kind} or state", name, {**values, **self._graph.states})
-        return self._graph.states[name], self.state[name]
+        """The listing: a line for each step, then what was chosen at which sizes, and last the size of the arena."""
+        runner = self._runner
+        with self._lock:
+            if runner.typical:
+                lines = step_lines(runner.schedule.steps)
+                lines.append(f"implementations and layouts were chosen at {sizes_text(runner.typical)}")
+            else:
+                lines = binding_lines(runner.binding({}))
+            for binding in runner.bindings.values():
+                if binding.reason:
+                    lines.append(f"they were chosen again at {sizes_text(binding.sizes)}, where {binding.reason}")
+            buffers = runner.arena.sizes
+        lines += self.notes
+        lines.append(f"arena: {sum(buffers)} bytes in {len(buffers)} buffers, {self.live_size} live")
+        return "\n".join(lines)
 
 
-def _check_shared(graph: Graph, engine: Engine, state: Mapping[str, Memory]) -> Mapping[str, Memory]:
-    if not isinstance(state, Mapping):
-        raise InvalidArgument(f"state has type {type(state).__name__}; it must map names to memories")
+def _weights_for(engine: Engine | None, weights: Weights | None) -> Weights:
+    """The weights that a program packs into. Those that are given decide the engine, unless one is given too."""
+    if weights is None:
+        return PrivateWeights(Engine() if engine is None else engine)
+    check_type("weights", weights, Weights)
+    if engine is not None and check_type("engine", engine, Engine) != weights.engine:
+        raise InvalidArgument(f"weights is on {weights.engine}; it must be on the program's {engine}")
+    return weights
+
+
+def _check_shared_state(graph: Graph, engine: Engine, state: Mapping[str, Memory]) -> None:
+    check_memories("state", state, engine)
     for name, memory in state.items():
-        value, desc = graph.states[check_name("state", name, graph.states)], check_type(name, memory, Memory).desc
-        if (desc.dims, desc.dtype, memory.engine) != (value.desc.dims, value.dtype, engine):
-            raise InvalidArgument(f"state {name!r} is {memory}; it must be {value.desc.dims} {value.dtype} on {engine}")
+        value = graph.states[check_name("state", name, graph.states)]
+        desc = memory.desc
+        if (desc.dims, desc.dtype) != (value.desc.dims, value.dtype):
+            raise InvalidArgument(f"state {name!r} is {memory}; it must be {value.desc.dims} {value.dtype}")
         if not desc.is_dense or desc.packing:
             raise InvalidArgument(f"state {name!r} is {desc}; it must be dense, and not packed")
-    ordered = sorted((item for item in state.items() if item[1].desc.size), key=lambda item: item[1]._start)
-    for (name, memory), (other, following) in itertools.pairwise(ordered):
-        if following._start < memory._end:
-            raise InvalidArgument(f"state {name!r} overlaps {other!r}; each needs memory of its own")
-    return state
+    check_apart({f"state {name!r}": memory for name, memory in state.items()}, {})
+
+
+def _read_part(memory: Memory, value: Value, index: Any) -> np.ndarray:
+    """`value[index]`, for a value of fixed dims that lies in `memory`."""
+    region, reversed_axes, dims = select(value, index)
+    if region.is_symbolic:
+        raise InvalidArgument(f"index is {index!r}; it must hold integers, not Dims")
+    located = region.locate(memory.desc)
+    if located is None:
+        return np.array(memory.to_numpy().reshape(value.dims)[index])
+    desc, offset = located
+    return np.flip(memory.view(desc, int(offset)).to_numpy(), tuple(reversed_axes)).reshape(dims).copy()

@@ -6,7 +6,7 @@ that any other graph passes. Values are numbered in the order of inputs, state, 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -14,46 +14,64 @@ import numpy as np
 
 import primlib
 from primlib.attr import Attr, PostFormula, PostOp, Quant
+from primlib.dims import SymbolicSize, size_from_json, size_to_json
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.expr import Expr
 from primlib.graph import files
 from primlib.graph.ir import Graph, Node, Value
-from primlib.graph.views import Reshape, Slice, Transpose, Update
+from primlib.graph.runtime.sizes import graph_dims
+from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeView, Update
 from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.semiring import SEMIRINGS, Semiring
 
-VERSION = 1
-_VIEWS = {kind.__name__: kind for kind in (Reshape, Slice, Transpose, Update)}
+VERSION = 2  # adds Dims
+VERSION_WITHOUT_DIMS = 1  # a graph that has none is saved in this one, so that earlier releases read it
+
+# The ops that only graphs have, by their names in a file.
+_GRAPH_OPS: dict[str, type[Op]] = {
+    "Reshape": ReshapeView,
+    "SizeNumber": SizeNumber,
+    "Slice": SliceView,
+    "Transpose": TransposeView,
+    "Update": Update,
+}
+_SAVED_NAMES = {kind: name for name, kind in _GRAPH_OPS.items()}
 
 
 def save(graph: Graph, path: files.FilePath) -> None:
-    made = (value for node in graph.nodes for value in _results(node))
-    values = [*graph.inputs.values(), *graph.states.values(), *graph.constants, *made]
-    numbers, arrays = {value: number for number, value in enumerate(values)}, graph.initial | graph.constants
+    """Write the graph to a file, which `load` reads."""
+    values = [*graph.inputs.values(), *graph.states.values(), *graph.constants]
+    for node in graph.nodes:
+        values += _results(node)
+    numbers = {value: number for number, value in enumerate(values)}
 
-    def named(given: Mapping[str, Value]) -> dict[str, int]:
-        return {name: numbers[value] for name, value in given.items()}
+    def numbered(named: Mapping[str, Value]) -> dict[str, int]:
+        return {name: numbers[value] for name, value in named.items()}
 
+    nodes = []
+    for node in graph.nodes:
+        attr = _encode(node.attr)
+        is_scalar = not node.result.dims
+        nodes.append([_encode(node.op), attr, numbered(node.inputs), node.scope, is_scalar])
     description = {
-        "inputs": [[name, x.dims, x.dtype] for name, x in graph.inputs.items()],
-        "state": [[name, x.dims, x.dtype, arrays[x].shape] for name, x in graph.states.items()],
+        "inputs": [[name, _encode_dims(x.dims), x.dtype] for name, x in graph.inputs.items()],
+        "state": [[name, x.dims, x.dtype, graph.initial[x].shape] for name, x in graph.states.items()],
         "constants": [[x.dims, x.dtype] for x in graph.constants],
-        "nodes": [
-            [_encode(node.op), _encode(node.attr), named(node.inputs), node.scope, not node.result.dims]
-            for node in graph.nodes
-        ],
-        "outputs": named(graph.outputs),
-        "updates": named(graph.updates),
+        "nodes": nodes,
+        "outputs": numbered(graph.outputs),
+        "updates": numbered(graph.updates),
     }
+    arrays = graph.initial | graph.constants
     tensors = {str(numbers[value]): array.reshape(-1).view(np.uint8) for value, array in arrays.items()}
-    files.write(path, "program", VERSION, description, tensors)
+    files.write(path, "program", VERSION if graph_dims(graph) else VERSION_WITHOUT_DIMS, description, tensors)
 
 
 def load(path: files.FilePath) -> Graph:
     """The graph that `Graph.save` or `Program.save` wrote, in this release or an earlier one."""
-    graph, values = Graph(), list[Value]()
+    graph = Graph()
+    values: list[Value] = []
     with files.reading(path, "program", VERSION) as (description, tensors):
 
         def next_array(dims: list[int], dtype: str) -> np.ndarray:
@@ -63,15 +81,16 @@ def load(path: files.FilePath) -> Graph:
             return values[check_int("the number of a value", number, 0, len(values) - 1)]
 
         for name, dims, dtype in description["inputs"]:
-            values.append(graph.input(name, dims, dtype))
-        for name, dims, dtype, stored in description["state"]:
-            values.append(graph.state(name, dims, dtype, next_array(stored, dtype)))
+            values.append(graph.input(name, _decode_dims(dims), dtype))
+        for name, dims, dtype, stored_dims in description["state"]:
+            values.append(graph.state(name, dims, dtype, next_array(stored_dims, dtype)))
         for dims, dtype in description["constants"]:
             values.append(graph.constant(next_array(dims, dtype), dtype))
-        for op, attr, inputs, scope, scalar in description["nodes"]:
+        for op, attr, inputs, scope, is_scalar in description["nodes"]:
+            given = {name: value(number) for name, number in inputs.items()}
             with graph.scope(scope):
-                given = {name: value(number) for name, number in inputs.items()}
-                values += _results(graph.add(_decode(op), given, _decode(attr), scalar))
+                node = graph.add(_decode(op), given, _decode(attr), is_scalar)
+            values += _results(node)
         for name, number in description["outputs"].items():
             graph.output(name, value(number))
         for name, number in description["updates"].items():
@@ -80,15 +99,18 @@ def load(path: files.FilePath) -> Graph:
 
 
 def _results(node: Node) -> list[Value]:
+    """The node's outputs, in the order in which a file numbers them."""
     return [node.outputs[name] for name in sorted(node.outputs)]
 
 
 def _encode(item: Any) -> Any:
-    """Anything but a number, a string or a sequence becomes {its kind: its parts}."""
+    """The item as JSON. Anything but a number, a string or a sequence becomes {its kind: its parts}."""
     if isinstance(item, (tuple, list)):
-        return [*map(_encode, item)]
+        return [_encode(part) for part in item]
+    if isinstance(item, SymbolicSize):
+        return {"size": size_to_json(item)}
     if isinstance(item, MemoryDesc):
-        return {"desc": [item.dims, item.dtype]}
+        return {"desc": [_encode_dims(item.dims), item.dtype]}
     if isinstance(item, Expr):
         return {"formula": item.to_json()}
     if isinstance(item, Mapping):
@@ -97,10 +119,12 @@ def _encode(item: Any) -> Any:
         return item.name
     if not is_dataclass(item):
         return item
-    if _class(type(item).__name__) is not type(item):
-        raise InvalidArgument(f"{type(item).__name__} is not primlib's own class of that name; it cannot be saved")
+    kind: Any = type(item)
+    saved_name = _SAVED_NAMES.get(kind, kind.__name__)
+    if _class(saved_name) is not kind:
+        raise InvalidArgument(f"{saved_name} is not primlib's own class of that name; it cannot be saved")
     names = [field.name for field in fields(item) if field.init and field.compare]
-    return {type(item).__name__: {name: _encode(getattr(item, name)) for name in names}}
+    return {saved_name: {name: _encode(getattr(item, name)) for name in names}}
 
 
 def _decode(item: Any) -> Any:
@@ -109,8 +133,11 @@ def _decode(item: Any) -> Any:
     if not isinstance(item, dict):
         return item
     ((kind, parts),) = item.items()
+    if kind == "size":
+        return size_from_json(parts)
     if kind == "desc":
-        return MemoryDesc(*check_type("desc", parts, list)[:2])
+        dims, dtype, *_ = check_type("desc", parts, list)
+        return MemoryDesc(_decode_dims(dims), dtype)
     if kind == "formula":
         return Expr.from_json(parts)
     arguments = {name: _decode(part) for name, part in parts.items()}
@@ -120,7 +147,15 @@ def _decode(item: Any) -> Any:
 
 
 def _class(name: str) -> type:
-    found = _VIEWS.get(name) or getattr(primlib, name, None) if name[:1].isupper() else None
+    found = _GRAPH_OPS.get(name) or getattr(primlib, name, None) if name[:1].isupper() else None
     if not (isinstance(found, type) and issubclass(found, (Op, PostOp, Attr, Quant, Semiring))):
         raise InvalidArgument(f"{name!r} is not one of primlib's operations")
     return found
+
+
+def _encode_dims(dims: Sequence[Any]) -> list[Any]:
+    return [size_to_json(size) for size in dims]
+
+
+def _decode_dims(data: Any) -> list[Any]:
+    return [size_from_json(size) for size in data]

@@ -1,1 +1,1 @@
-"""Front ends that turn models of other frameworks into graph programs. Each needs its extra installed."""
+"""Bridges to other libraries: ONNX models, `torch.compile`, MPI and pyopencl. Most need an extra installed."""

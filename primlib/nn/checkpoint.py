@@ -15,12 +15,17 @@ OPTIMIZER = "optimizer/"  # starts the names of an optimizer's tensors
 
 
 def save(path: files.FilePath, memories: Mapping[str, Memory], description: dict[str, Any]) -> None:
-    files.write(path, "checkpoint", VERSION, description, {name: held.to_numpy() for name, held in memories.items()})
+    tensors = {name: memory.to_numpy() for name, memory in memories.items()}
+    files.write(path, "checkpoint", VERSION, description, tensors)
 
 
 @contextlib.contextmanager
 def loading(path: files.FilePath, memories: Mapping[str, Memory], with_optimizer: bool) -> Iterator[dict[str, Any]]:
-    """Yields the description. The memories change only after the tensors, and the block, have passed their checks."""
+    """Yield a checkpoint's description for the block to check, and then fill the memories from it.
+
+    Nothing changes unless the block and the tensors pass their checks. Without `with_optimizer`, the checkpoint may
+    hold an optimizer's tensors besides.
+    """
     with files.reading(path, "checkpoint", VERSION) as (description, tensors):
         yield description
         for name in tensors.keys() - memories.keys():

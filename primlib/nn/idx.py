@@ -23,7 +23,8 @@ def read_idx(path: FilePath) -> np.ndarray:
     """The array in a plain or gzip-compressed IDX file, whatever its name ends in."""
     with open(path, "rb") as file:
         try:
-            return _parse(gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file)
+            is_compressed = file.peek().startswith(GZIP_MAGIC)
+            return _parse(gzip.GzipFile(fileobj=file) if is_compressed else file)
         except EOFError:
             raise InvalidArgument(f"{path} is truncated: its gzip stream ends early") from None
         except (gzip.BadGzipFile, zlib.error) as error:
@@ -34,7 +35,8 @@ def read_idx(path: FilePath) -> np.ndarray:
 
 def read_idx_pair(images: FilePath, labels: FilePath) -> tuple[np.ndarray, np.ndarray]:
     """The arrays of two files, checked to hold one integer label for each image."""
-    x, y = read_idx(images), read_idx(labels)
+    x = read_idx(images)
+    y = read_idx(labels)
     if x.ndim < 2:
         raise InvalidArgument(f"{images} has dims {x.shape}; images need at least 2. Is it a file of labels?")
     if y.ndim != 1 or y.dtype.kind == "f":
@@ -45,13 +47,15 @@ def read_idx_pair(images: FilePath, labels: FilePath) -> tuple[np.ndarray, np.nd
 
 
 def _parse(file: BufferedIOBase) -> np.ndarray:
+    """The array in an IDX stream: two zero bytes, a type, a rank, the dims, and the elements, all big-endian."""
     magic = _read(file, 4, "its magic number")
-    if any(magic[:2]) or magic[2] not in TYPES:
+    type_code, rank = magic[2:]
+    if any(magic[:2]) or type_code not in TYPES:
         raise InvalidArgument(f"is not an IDX file: it starts with {magic.hex(' ')}, not 00 00 and a known type")
-    if not 1 <= magic[3] <= MAX_DIMS:
-        raise InvalidArgument(f"has {magic[3]} dims; it must have 1 to {MAX_DIMS}")
-    dims = tuple(np.frombuffer(_read(file, 4 * magic[3], "its dims"), ">u4").tolist())
-    dtype = np.dtype(TYPES[magic[2]])
+    if not 1 <= rank <= MAX_DIMS:
+        raise InvalidArgument(f"has {rank} dims; it must have 1 to {MAX_DIMS}")
+    dims = tuple(np.frombuffer(_read(file, 4 * rank, "its dims"), ">u4").tolist())
+    dtype = np.dtype(TYPES[type_code])
     if math.prod(max(1, size) for size in dims) * dtype.itemsize > MAX_BYTES:
         raise InvalidArgument(f"has dims {dims} of {dtype.name}; the limit is {MAX_BYTES} bytes")
     data = _read(file, math.prod(dims) * dtype.itemsize, f"the data of dims {dims}")
@@ -61,6 +65,7 @@ def _parse(file: BufferedIOBase) -> np.ndarray:
 
 
 def _read(file: BufferedIOBase, size: int, what: str) -> bytearray:
+    """Read exactly `size` bytes. An error calls them `what`."""
     data = bytearray()
     while len(data) < size:
         chunk = file.read(min(CHUNK, size - len(data)))

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from primlib import graph
+from primlib import expr, graph
 from primlib.errors import InvalidArgument, check_float, check_int
 from primlib.graph import Value
 from primlib.nn.scope import Layer, Scope
@@ -22,6 +22,7 @@ def he_uniform(rng: np.random.Generator, dims: tuple[int, ...]) -> np.ndarray:
 
 
 def check_fraction(name: str, value: float) -> float:
+    """Return a number that is at least 0 and less than 1."""
     if not 0 <= check_float(name, value) < 1:
         raise InvalidArgument(f"{name} is {value}; it must be at least 0 and less than 1")
     return value
@@ -31,7 +32,8 @@ class Sequential(Layer):
     """Layers in order. They are named by their positions, or by their keywords."""
 
     def __init__(self, *layers: Layer, **named: Layer) -> None:
-        self.layers = [*((str(number), layer) for number, layer in enumerate(layers)), *named.items()]
+        self.layers = [(str(number), layer) for number, layer in enumerate(layers)]
+        self.layers += named.items()
 
     def forward(self, x: Value, scope: Scope) -> Value:
         for name, layer in self.layers:
@@ -56,7 +58,7 @@ class Residual(Layer):
 
 @dataclass(frozen=True)
 class Conv(Layer):
-    """In as many dims as the input has after its channels."""
+    """A convolution, in as many spatial dims as the input has after its channels."""
 
     channels: int
     kernel: PerAxis
@@ -70,10 +72,10 @@ class Conv(Layer):
 
     def forward(self, x: Value, scope: Scope) -> Value:
         _check_image(x)
-        channels, inputs = check_int("channels", self.channels, 1), x.dims[1] // check_int("groups", self.groups, 1)
-        weights = scope.parameter(
-            "weight", (channels, inputs, *per_axis("kernel", self.kernel, x.ndim - 2)), he_uniform
-        )
+        channels = check_int("channels", self.channels, 1)
+        group_inputs = x.dims[1] // check_int("groups", self.groups, 1)
+        kernel = per_axis("kernel", self.kernel, x.ndim - 2)
+        weights = scope.parameter("weight", (channels, group_inputs, *kernel), he_uniform)
         bias = scope.parameter("bias", (channels,)) if self.bias else None
         options = {name: getattr(self, name) for name in ("strides", "padding", "dilation", "groups", "algorithm")}
         return graph.conv(x, weights, bias, training=scope.training, **options)
@@ -81,7 +83,7 @@ class Conv(Layer):
 
 @dataclass(frozen=True)
 class Linear(Layer):
-    """Over the last dim."""
+    """A fully connected layer, which maps the last dim to `features`."""
 
     features: int
     _: KW_ONLY
@@ -96,7 +98,7 @@ class Linear(Layer):
 
 @dataclass(frozen=True)
 class Activation(Layer):
-    """Any of eltwise's algorithms."""
+    """An activation function: any of the eltwise primitive's algorithms."""
 
     algorithm: str
     alpha: float = 0.0
@@ -136,7 +138,7 @@ class Softmax(Layer):
 
 @dataclass(frozen=True)
 class MaxPool(Layer):
-    """`strides` defaults to the kernel. Without a kernel, the window is the whole image."""
+    """The maximum of each window. `strides` defaults to the kernel, and the kernel to the whole image."""
 
     kernel: PerAxis | None = None
     _: KW_ONLY
@@ -153,14 +155,14 @@ class MaxPool(Layer):
 
 @dataclass(frozen=True)
 class AvgPool(MaxPool):
-    """As MaxPool. Padding counts as zeros."""
+    """The average of each window, with the arguments of MaxPool. Padding counts as zeros."""
 
     algorithm: str = field(default="avg_include_padding", init=False)
 
 
 @dataclass(frozen=True)
 class LRN(Layer):
-    """Across channels."""
+    """Local response normalization across channels."""
 
     local_size: int = 5
     _: KW_ONLY
@@ -174,7 +176,10 @@ class LRN(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNorm(Layer):
-    """Training uses the batch's statistics, and moves the running ones, which inference uses, by `momentum`."""
+    """Batch normalization. Inference uses the running statistics.
+
+    Training uses the batch's own statistics, and moves the running ones towards them by `momentum`.
+    """
 
     momentum: float = 0.1
     epsilon: float = 1e-5
@@ -182,16 +187,24 @@ class BatchNorm(Layer):
     def forward(self, x: Value, scope: Scope) -> Value:
         if not 0 <= check_float("momentum", self.momentum) <= 1:
             raise InvalidArgument(f"momentum is {self.momentum}; it must be 0 to 1")
-        scale, shift = scope.parameter("weight", x.dims[1:2], 1), scope.parameter("bias", x.dims[1:2])
-        mean, variance = scope.buffer("running_mean", x.dims[1:2]), scope.buffer("running_var", x.dims[1:2], 1)
+        channels = x.dims[1:2]
+        scale = scope.parameter("weight", channels, 1)
+        shift = scope.parameter("bias", channels)
+        mean = scope.buffer("running_mean", channels)
+        variance = scope.buffer("running_var", channels, 1)
         if not scope.training:
             return graph.batch_norm(x, mean, variance, scale, shift, epsilon=self.epsilon)
         op = BatchNormForward(x.desc, scale=scale.desc, shift=shift.desc, epsilon=self.epsilon, training=True)
-        batch, count = graph.apply(op, src=x, scale=scale, shift=shift), x.size // x.dims[1]
-        unbiased = batch["variance"] * (count / max(1, count - 1))
+        batch = graph.apply(op, src=x, scale=scale, shift=shift)
+        unbiased = graph.elementwise(_unbiased, batch["variance"], x.size // x.dims[1])
         scope.assign("running_mean", mean + self.momentum * (batch["mean"] - mean))
         scope.assign("running_var", variance + self.momentum * (unbiased - variance))
         return batch["dst"]
+
+
+def _unbiased(variance: expr.Expr, count: expr.Expr) -> expr.Expr:
+    """The variance of `count` elements, with Bessel's correction."""
+    return variance * (count / expr.maximum(count - 1, 1))
 
 
 @dataclass(frozen=True)
@@ -201,14 +214,16 @@ class Dropout(Layer):
     rate: float = 0.5
 
     def forward(self, x: Value, scope: Scope) -> Value:
-        if not (check_fraction("rate", self.rate) and scope.training):
+        check_fraction("rate", self.rate)
+        if self.rate == 0 or not scope.training:
             return x
-        return graph.where(scope.random(x.dims) >= self.rate, x * (1 / (1 - self.rate)), 0)
+        is_kept = scope.random(x.dims) >= self.rate
+        return graph.where(is_kept, x * (1 / (1 - self.rate)), 0)
 
 
 @dataclass(frozen=True)
 class Reshape(Layer):
-    """To these dims for each sample. One may be -1."""
+    """Gives each sample these dims. One of them may be -1."""
 
     dims: Sequence[int]
 

@@ -11,8 +11,10 @@ from primlib.primitives.gather import Gather
 
 
 class Loss:
+    """A subclass defines `forward`, and `check` if it takes only some targets."""
+
     def forward(self, output: Value, target: Value) -> Value:
-        """The mean over the batch, built from graph operations."""
+        """Build the mean loss of the batch from graph operations."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(output, target)")
 
     def check(self, targets: np.ndarray, dims: tuple[int, ...]) -> str:
@@ -21,10 +23,11 @@ class Loss:
 
 
 class CrossEntropy(Loss):
-    """Of logits with their classes on dim 1, against integer labels."""
+    """The cross-entropy of logits, which have their classes on dim 1, against integer labels."""
 
     def forward(self, output: Value, target: Value) -> Value:
-        logs, labels = graph.log_softmax(output, 1), target[:, None]
+        logs = graph.log_softmax(output, 1)
+        labels = target[:, None]
         chosen = graph.apply(Gather(logs.desc, labels.desc, axis=1), src=logs, indices=labels)["dst"]
         return -chosen.mean(keepdims=True)
 
@@ -42,7 +45,7 @@ class CrossEntropy(Loss):
 
 
 class SquaredError(Loss):
-    """The mean over all elements."""
+    """The mean of the squared differences, over all elements."""
 
     def forward(self, output: Value, target: Value) -> Value:
         return ((output - target) ** 2).mean()

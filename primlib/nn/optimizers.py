@@ -10,7 +10,7 @@ from primlib.graph import Value
 from primlib.nn.layers import check_fraction
 
 
-def check_size(name: str, value: float) -> float:
+def check_not_negative(name: str, value: float) -> float:
     if check_float(name, value) < 0:
         raise InvalidArgument(f"{name} is {value}; it must be at least 0")
     return float(value)
@@ -18,21 +18,25 @@ def check_size(name: str, value: float) -> float:
 
 @dataclass(frozen=True)
 class Optimizer:
+    """A rule that turns gradients into changes of the parameters. A subclass defines `direction`."""
+
     learning_rate: float
     _: KW_ONLY
     weight_decay: float = 0.0  # this times a parameter is added to its gradient
 
     def __post_init__(self) -> None:
-        check_size("learning_rate", self.learning_rate)
-        check_size("weight_decay", self.weight_decay)
+        check_not_negative("learning_rate", self.learning_rate)
+        check_not_negative("weight_decay", self.weight_decay)
 
     def direction(self, gradient: Value) -> Value:
-        """What to subtract from the parameters, times the learning rate."""
+        """Build the direction of descent. An update subtracts it, times the learning rate, from the parameters."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
+    """Stochastic gradient descent, with PyTorch's form of momentum."""
+
     momentum: float = 0.0
 
     def __post_init__(self) -> None:
@@ -45,6 +49,8 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
+    """Adam: the running mean of the gradient, over the root of the running mean of its square."""
+
     learning_rate: float = 1e-3
     _: KW_ONLY
     beta1: float = 0.9
@@ -59,7 +65,8 @@ class Adam(Optimizer):
             raise InvalidArgument(f"epsilon is {self.epsilon}; it must be more than 0")
 
     def direction(self, gradient: Value) -> Value:
-        mean, square = _average("mean", self.beta1, gradient), _average("square", self.beta2, gradient * gradient)
+        mean = _average("mean", self.beta1, gradient)
+        square = _average("square", self.beta2, gradient * gradient)
         return mean / (graph.sqrt(square) + self.epsilon)
 
 
@@ -72,4 +79,6 @@ def _decayed(name: str, decay: float, term: Value) -> Value:
 
 def _average(name: str, decay: float, term: Value) -> Value:
     """A decayed sum over the sum of its weights, which is Adam's correction of the bias."""
-    return _decayed(name, decay, term) / _decayed(f"{name}_weight", decay, graph.fill(term.graph, (), 1))
+    total = _decayed(name, decay, term)
+    weight = _decayed(f"{name}_weight", decay, graph.fill(term.graph, (), 1))
+    return total / weight

@@ -8,18 +8,27 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under named columns. It prints with numbers aligned to the right."""
+
     columns: tuple[str, ...]
     rows: tuple[tuple[Any, ...], ...]  # the last holds the totals
 
     def __str__(self) -> str:
-        cells = [self.columns, *([_text(cell) for cell in row] for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*cells)]
+        texts = [self.columns, *(tuple(map(_text, row)) for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*texts)]
         sides = [">" if isinstance(cell, (int, float)) else "<" for cell in self.rows[-1]]
-        lines = ("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths)) for row in cells)
-        return "\n".join(line.rstrip() for line in lines)
+        lines = []
+        for row in texts:
+            cells = [f"{text:{side}{width}}" for text, side, width in zip(row, sides, widths)]
+            lines.append("  ".join(cells).rstrip())
+        return "\n".join(lines)
 
 
 def _text(cell: Any) -> str:
-    if isinstance(cell, (int, float)):
-        return f"{cell:,}" if isinstance(cell, int) else f"{cell:.3f}"
-    return "x".join(map(str, cell)) if isinstance(cell, tuple) else cell
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    if isinstance(cell, float):
+        return f"{cell:.3f}"
+    if isinstance(cell, tuple):
+        return "x".join(map(str, cell))
+    return cell

@@ -1,10 +1,14 @@
 """Seeded random programs, and the plain way to run one: a primitive at a time, each into memory of its own."""
 
+import contextlib
+
 import numpy as np
+import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph.views import Reshape, Slice, Transpose, Update
+from primlib.dims import dims_of, evaluate, solve
+from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeView, Update
 
 CPU = pl.Engine("cpu")
 
@@ -19,33 +23,52 @@ def compute(function, *arrays, engine=CPU, **options):
 
 def operations(program):
     """The kind of each step, with its post-ops."""
-    return [line.split(" = ")[1].split("(")[0] for line in str(program).splitlines()[:-1]]
+    return [line.split(" = ")[1].split("(")[0] for line in str(program).splitlines() if "  # " in line]
+
+
+@contextlib.contextmanager
+def allocations(engine):
+    """Yields a list that gets the bytes of each buffer that the engine makes."""
+    sizes, backend = [], type(engine.backend)
+    allocate, share = backend.allocate, backend.share
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "allocate", lambda self, nbytes: sizes.append(nbytes) or allocate(self, nbytes))
+        patch.setattr(backend, "share", lambda self, data: sizes.append(data.nbytes) or share(self, data))
+        yield sizes
 
 
 def interpret(g, arrays):
     """The outputs and the next state, from the inputs and the state in `arrays`. No pass of the compiler runs."""
     known = g.constants | {value: arrays[name] for name, value in (g.inputs | g.states).items()}
+    sizes = solve({name: x.dims for name, x in g.inputs.items()}, {name: np.shape(arrays[name]) for name in g.inputs})
     for node in g.nodes:
-        given = {name: np.reshape(known[value], value.desc.dims) for name, value in node.inputs.items()}
-        for name, result in _plain(node, given).items():
-            known[node.outputs[name]] = result.reshape(node.outputs[name].dims)
+        given = {name: np.reshape(known[x], at(x.desc.dims, sizes)) for name, x in node.inputs.items()}
+        for name, result in _plain(node, given, sizes).items():
+            known[node.outputs[name]] = result.reshape(at(node.outputs[name].dims, sizes))
     return ({name: known[value] for name, value in named.items()} for named in (g.outputs, g.states | g.updates))
 
 
-def _plain(node, given):
+def at(dims, sizes):
+    return tuple(evaluate(size, sizes) for size in dims)
+
+
+def _plain(node, given, sizes):
     op = node.op
-    if isinstance(op, Transpose):
+    if isinstance(op, TransposeView):
         return {"dst": given["src"].transpose(op.order)}
-    if isinstance(op, Reshape):
+    if isinstance(op, ReshapeView):
         return {"dst": given["src"]}
-    if isinstance(op, (Slice, Update)):
-        dims = op.dst.dims if isinstance(op, Slice) else op.patch.dims
-        index = np.ix_(*(start + step * np.arange(count) for start, step, count in zip(op.starts, op.steps, dims)))
+    if isinstance(op, SizeNumber):
+        return {"dst": np.array([evaluate(op.size, sizes)], {"f32": "f4", "f64": "f8", "s32": "i4"}[op.dst.dtype])}
+    if isinstance(op, (SliceView, Update)):
+        dims = at(op.dst.dims if isinstance(op, SliceView) else op.patch.dims, sizes)
+        axes = zip(at(op.starts, sizes), op.steps, dims)
+        index = np.ix_(*(start + step * np.arange(count) for start, step, count in axes))
         result = given["src"].copy()
         if isinstance(op, Update):
             result[index] = given["patch"]
-        return {"dst": result[index] if isinstance(op, Slice) else result}
-    pd = pl.PrimitiveDesc(CPU, op, node.attr)
+        return {"dst": result[index] if isinstance(op, SliceView) else result}
+    pd = pl.PrimitiveDesc(CPU, op.at(sizes).fixed(), node.attr)
     memories = {name: pl.Memory(desc, CPU) for name, desc in pd.descs.items()}
     for name, array in given.items():
         memories[name].write(array)
@@ -53,12 +76,20 @@ def _plain(node, given):
     return {name: memories[name].to_numpy() for name in node.outputs}
 
 
-def random_program(seed, length=25, types=("f32", "f16", "bf16", "s8", "u8")):
-    """A graph, and arrays for its inputs and state. Its values are small integers, so that any order of sums agrees."""
+def random_program(seed, length=25, types=("f32", "f16", "bf16", "s8", "u8"), named=False):
+    """A graph, and arrays for its inputs and state. Its values are small integers, so that any order of sums agrees.
+
+    With `named`, some dims of the inputs are Dims, and `random_inputs` gives arrays of other sizes.
+    """
     rng, g = np.random.default_rng(seed), graph.Graph()
-    dims = tuple(int(size) for size in rng.choice([1, 2, 3, 3, 4], 4))
+    fixed = dims = tuple(int(size) for size in rng.choice([1, 2, 3, 3, 4], 4))
+    if named:
+        chosen = rng.choice(4, 2)
+        dims = tuple(pl.Dim(f"n{axis}", max=9) if axis in chosen else size for axis, size in enumerate(fixed))
 
     def numbers(shape):
+        if dims_of(*np.ravel(np.array(shape, object))):
+            raise NoSuchConstant
         return rng.integers(-3, 4, shape).astype("f4")
 
     def pick(items):
@@ -67,7 +98,7 @@ def random_program(seed, length=25, types=("f32", "f16", "bf16", "s8", "u8")):
     def other(x):
         """Something that broadcasts to x."""
         fitting = [y for y in pool if y.ndim <= x.ndim and all(a in (1, b) for a, b in zip(y.dims[::-1], x.dims[::-1]))]
-        return pick([*fitting[-6:], 2, numbers(x.dims[-1:])])
+        return pick([*fitting[-6:], 2, x.dims[-1] if dims_of(*x.dims[-1:]) else numbers(x.dims[-1:])])
 
     def index(x):
         return tuple(
@@ -84,6 +115,11 @@ def random_program(seed, length=25, types=("f32", "f16", "bf16", "s8", "u8")):
     def norm(x):
         mean, scale, shift = numbers((3, x.dims[1]))
         return graph.batch_norm(x, mean, np.ones_like(mean), scale, shift, epsilon=0, relu=pick([False, True]))
+
+    def gather(x):
+        if x.ndim and dims_of(x.dims[0]):
+            return graph.gather(x, rng.integers(0, 3, 2))
+        return graph.gather(x, rng.integers(0, x.dims[0], x.dims[0])) if x.ndim else x
 
     def gradient(x):
         y = graph.pool(graph.relu(conv(x)), "max", 2, padding=((0, 1), (0, 1)))
@@ -105,22 +141,37 @@ def random_program(seed, length=25, types=("f32", "f16", "bf16", "s8", "u8")):
         lambda x: pick([graph.sum, graph.max, graph.min])(x, [a for a in range(x.ndim) if rng.random() < 0.4], True),
         lambda x: x.astype("f32") @ numbers(x.dims[-1:] * 2) if x.ndim else graph.fill(g, dims, 2),
         lambda x: graph.concat([x, graph.flip(x)], -1) if x.ndim else graph.broadcast(x, dims),
-        lambda x: graph.gather(x, rng.integers(0, x.dims[0], x.dims[0])) if x.ndim else x,
+        gather,
         lambda x: conv(image(x)),
         lambda x: norm(pick([conv, graph.copy])(image(x))),
         lambda x: gradient(image(x)),
     ]
-    arrays = {name: numbers(dims) for name in ("a", "b", "s", "t")}
-    pool = [g.constant(numbers(dims)), *(g.input(name, dims) for name in "ab")]
-    pool += [g.state(name, dims, initial=arrays[name]) for name in "st"]
-    for _ in range(length):
-        made = pick(makers)(pick(pool[-2:] if rng.random() < 0.6 else pool))
+    arrays = {name: numbers(fixed) for name in ("a", "b", "s", "t")}
+    constant, inputs = g.constant(numbers(fixed)), [g.input(name, dims) for name in "ab"]
+    states = [g.state(name, fixed, initial=arrays[name]) for name in "st"]
+    pool = [constant, *states, *inputs] if named else [constant, *inputs, *states]
+    while len(pool) < 5 + length:
+        try:
+            made = pick(makers)(pick(pool[-2:] if rng.random() < 0.6 else pool))
+        except NoSuchConstant:
+            continue
         pool.append(made if made.dtype != "f32" or rng.random() < 0.5 else graph.eltwise(made, "clip", -9, 9))
     for number, value in enumerate([pool[-1], pick(pool), pick(pool)]):
         g.output(f"y{number}", value)
     for name in "st":
-        g.assign(name, pick([x for x in pool if (x.dims, x.dtype) == (dims, "f32")]))
+        g.assign(name, pick([x for x in pool if (x.dims, x.dtype) == (fixed, "f32")]))
     return g, arrays
+
+
+class NoSuchConstant(Exception):
+    """An operation would need a constant with a symbolic dim."""
+
+
+def random_inputs(g, seed):
+    """Small integers for the inputs of `g`, with each Dim at a size from 1 to 5."""
+    rng = np.random.default_rng(seed)
+    sizes = {dim.name: int(rng.integers(1, 6)) for dim in g.input_dims}
+    return {name: rng.integers(-3, 4, at(x.dims, sizes)).astype("f4") for name, x in g.inputs.items()}
 
 
 def check_against_plain(g, arrays, program, runs=2):
@@ -131,3 +182,4 @@ def check_against_plain(g, arrays, program, runs=2):
             assert (got[name].shape, got[name].dtype) == (want.shape, want.dtype)
             np.testing.assert_allclose(got[name].astype("f8"), want.astype("f8"), 1e-6, err_msg=f"{name} of\n{program}")
         arrays = arrays | state
+    return arrays

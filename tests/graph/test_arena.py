@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,25 +7,25 @@ import pytest
 import primlib as pl
 from examples.models import MODELS
 from primlib import graph, nn
-from primlib.graph.program import PASSES
+from primlib.graph.passes.pipeline import run_passes
 from primlib.graph.runtime.arena import plan_arena
-from primlib.graph.runtime.lowering import Lowering
-from primlib.graph.runtime.reuse import run_in_place, write_through
-from primlib.graph.runtime.steps import Block, Step, lifetimes
+from primlib.graph.runtime.binding import Binding
+from primlib.graph.runtime.lowering import lower
+from primlib.graph.runtime.schedule import ScheduledStep, Slot, lifetimes
 from primlib.nn.scope import Trace
 from tests.graph.programs import CPU, check_against_plain, operations, random_program
 from tests.support import opencl_engine
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_blocks_that_live_together_lie_apart(seed):
+def test_slots_that_live_together_lie_apart(seed):
     rng, limit = np.random.default_rng(seed), [2**40, 4096][seed % 2]
-    blocks = [Block(pl.MemoryDesc((size,), "u8")) for size in rng.integers(0, 4097, 40)]
-    steps = [Step(None, {str(i): blocks[i].whole for i in rng.integers(0, 40, 3)}) for _ in range(30)]
+    slots = [Slot(pl.MemoryDesc((size,), "u8")) for size in rng.integers(0, 4097, 40)]
+    steps = [ScheduledStep(None, {str(i): slots[i].whole for i in rng.integers(0, 40, 3)}) for _ in range(30)]
     arena, spans = plan_arena(steps, limit), lifetimes(steps)
     assert max(arena.buffers) <= limit and arena.live <= sum(arena.buffers)
-    for block, (buffer, offset) in arena.positions.items():
-        assert offset % 128 == 0 and offset + block.desc.nbytes <= arena.buffers[buffer]
+    for slot, (buffer, offset) in arena.positions.items():
+        assert offset % 128 == 0 and offset + slot.desc.nbytes <= arena.buffers[buffer]
     for a, b in itertools.permutations(spans, 2):
         (buffer, offset), (other, other_offset) = arena.positions[a], arena.positions[b]
         if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1] and buffer == other and b.desc.size:
@@ -69,10 +70,10 @@ def planned_resnet50(engine, batch, training):
     parameters = [value for value, _ in trace.parameters.values()]
     for number, value in enumerate(graph.gradients(y.sum(), parameters) if training else [y]):
         g.output(str(number), value)
-    for run_pass in PASSES:
-        run_pass(g)
-    lowering = Lowering(g, engine, {name: value.desc for name, value in g.states.items()})
-    return plan_arena(run_in_place(write_through(lowering.steps, lowering.deliveries)), 2**40)
+    run_passes(g)
+    schedule, _, planned = lower(g, engine, {name: value.desc for name, value in g.states.items()}, {})
+    uncompiled = [SimpleNamespace(pd=planned[step.choice]) for step in schedule.steps]
+    return Binding({}, schedule.steps, uncompiled, {}, 2**40).arena
 
 
 @pytest.mark.parametrize("family, batch, training", [("cpu", 1, False), (None, 8, True)])

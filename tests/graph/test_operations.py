@@ -16,6 +16,15 @@ def assigned(x, index, patch):
     return x
 
 
+def root_mean_square(x, axes):
+    return np.sqrt((x * x).mean(axes, keepdims=True) + 1e-5)
+
+
+def standardized(x, axes):
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / root_mean_square(centred, axes)
+
+
 def of_first(function):
     return lambda a, b: function(a)
 
@@ -53,6 +62,11 @@ PAIRS = [
     (lambda a, b: graph.update(a, np.s_[:, 1:], a[:, :2]), lambda a, b: assigned(a, np.s_[:, 1:], a[:, :2])),
     (lambda a, b: graph.softmax(a, 1), lambda a, b: np.exp(a) / np.exp(a).sum(1, keepdims=True)),
     (lambda a, b: graph.elementwise(lambda a, b: expr.tanh(a) * b, a, b), lambda a, b: np.tanh(a) * b),
+    (lambda a, b: graph.rms_norm(a, b, axis=1), lambda a, b: a * b / root_mean_square(a, (1, 2))),
+    (lambda a, b: graph.group_norm(a, 3, b[:, 0]) + 9, lambda a, b: standardized(a, 2) * b + 9),
+    (lambda a, b: graph.layer_norm(a, None, b, axis=2) + 9, lambda a, b: standardized(a, 2) + b + 9),
+    (lambda a, b: graph.pool(a, "max", 3, strides=3, ceil_mode=True), lambda a, b: np.maximum.reduceat(a, [0, 3], 2)),
+    (lambda a, b: graph.deconv(a, np.ones((1, 3, 2)), strides=2), lambda a, b: a.sum(1, keepdims=True).repeat(2, 2)),
     (lambda a, b: graph.matmul(b.T, a, semiring="min_plus"), lambda a, b: (b + a).min(1, keepdims=True)),
 ]
 
@@ -129,7 +143,7 @@ def test_random_is_seeded_and_new_in_each_run():
         (lambda g, x: x + None, "dtype object"),
         (lambda g, x: g.input("x", (1,)), "neither empty nor in use"),
         (lambda g, x: g.input("y", (1,) * 9), "at most 8 dims"),
-        (lambda g, x: g.input("y", (None, 3)), "all known"),
+        (lambda g, x: g.state("s", (None, 3)), "only an input may have a dim of None"),
         (lambda g, x: g.input("y", 3), "sequence of integers"),
         (lambda g, x: g.constant([2**40]), "s32 holds"),
         (lambda g, x: g.state("s", (2,), initial=[1, 2, 3]), "must broadcast"),
@@ -155,3 +169,15 @@ def test_refusals(build, message):
     g = graph.Graph()
     with pytest.raises(pl.InvalidArgument, match=message):
         build(g, g.input("x", (2, 3)))
+
+
+def test_a_copy_of_a_graph_has_values_of_its_own():
+    g = graph.Graph()
+    x = g.input("x", (2,))
+    g.output("y", x * np.float32([2, 3]))
+    copy = g.copy()
+    copy.output("z", copy.outputs["y"] + copy.inputs["x"])
+    assert (len(g.nodes), len(copy.nodes), list(g.outputs)) == (1, 2, ["y"])
+    assert copy.compile(CPU).run({"x": [1, 1]})["z"].tolist() == [3, 4]
+    with pytest.raises(pl.InvalidArgument, match="of another graph"):
+        copy.output("x", x)

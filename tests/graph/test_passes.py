@@ -11,6 +11,7 @@ import primlib as pl
 from primlib import graph
 from primlib.graph import ir as nodes
 from primlib.graph.passes import fusion
+from primlib.graph.passes.rewriter import Rewriter
 from tests.graph.programs import CPU, compute, interpret, operations
 
 RNG = np.random.default_rng(0)
@@ -121,3 +122,36 @@ def test_layouts_pass_between_convolutions(cpu_family):
     program, arrays = g.compile(cpu_family), {"x": RNG.integers(-3, 4, x.dims).astype("f4")}
     assert operations(program) == ["Reorder", "ConvForward+PostFormula", "PoolForward", "ConvForward", "Reorder"]
     np.testing.assert_array_equal(program.run(arrays)["y"], next(interpret(g, arrays))["y"])
+
+
+def two_steps():
+    g = graph.Graph()
+    with g.scope("first"):
+        y = graph.exp(g.input("x", (2,)))
+    g.output("y", y + 1)
+    return g
+
+
+def test_a_rewrite_takes_the_place_and_the_scope_of_the_old_node():
+    g = two_steps()
+    x, old = g.inputs["x"], g.nodes[0]
+    with Rewriter(g) as rewriter, rewriter.replacing(old):
+        rewriter.redefine(old.result, x * x - x)
+    assert [node.scope for node in g.nodes] == ["first", "first", ""]
+    assert g.compile(CPU).run({"x": [2, 3]})["y"].tolist() == [3, 7]
+
+
+@pytest.mark.parametrize(
+    "build, message",
+    [
+        (lambda g: g.inputs["x"].sum(), "it needs the same dims and type"),
+        (lambda g: g.inputs["x"], "it must be a result of this replacement"),
+        (lambda g: g.inputs["x"] + np.ones(3), "each must be equal or 1"),
+        (lambda g: -g.outputs["y"], "reading a value that is not yet computed"),
+    ],
+)
+def test_a_faulty_rewrite_is_refused(build, message):
+    g = two_steps()
+    old = g.nodes[0]
+    with pytest.raises(pl.InvalidArgument, match=message), Rewriter(g) as rewriter, rewriter.replacing(old):
+        rewriter.redefine(old.result, build(g))

@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -135,5 +137,22 @@ def test_refusals(use, message):
 def test_states_may_not_overlap():
     g, memory = graph.Graph(), pl.Memory.from_numpy(X, CPU)
     g.state("a", (3, 4)), g.state("b", (4,))
-    with pytest.raises(pl.InvalidArgument, match="'a' overlaps 'b'"):
+    with pytest.raises(pl.InvalidArgument, match="'a' overlaps state 'b'"):
         g.compile(CPU, state={"a": memory, "b": memory.view(pl.MemoryDesc((4,)), 32)})
+
+
+def test_a_value_of_a_program_does_not_keep_its_constants():
+    g = graph.Graph()
+    g.output("y", g.input("x", (3, 4)) @ X.T)
+    program, constant = g.compile(CPU), weakref.ref(*g.constants.values())
+    del g
+    gc.collect()
+    x = program.inputs["x"]
+    gc.disable()
+    try:
+        del program
+        assert constant() is None and x.dims == (3, 4)
+    finally:
+        gc.enable()
+    with pytest.raises(pl.InvalidArgument, match="a program that no longer exists"):
+        x + 1

@@ -5,8 +5,8 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph.runtime import lowering as layouts
-from tests.graph.programs import CPU, check_against_plain, random_program
+from primlib.graph.runtime import lowering
+from tests.graph.programs import CPU, check_against_plain, random_inputs, random_program
 from tests.graph.twins import Twins
 
 
@@ -25,11 +25,11 @@ def choose_layouts_at_random(monkeypatch, seed):
         pd = pl.PrimitiveDesc(
             engine, op.with_descs(chosen | {"dst": layout(op.dst)} if "dst" in op.descs else chosen), attr
         )
-        pd.impl_name += rng.choice(["", ":fast"])
+        pd.is_generic = rng.choice([True, False])
         return pd
 
     rng = random.Random(seed)
-    monkeypatch.setattr(layouts, "PrimitiveDesc", dispatch)
+    monkeypatch.setattr(lowering, "PrimitiveDesc", dispatch)
 
 
 @pytest.mark.parametrize("seed", range(300, 310))
@@ -70,3 +70,34 @@ def test_loaded_equals_plain(seed, tmp_path):
 def test_opencl_equals_plain(opencl):
     g, arrays = random_program(5, length=12)
     check_against_plain(g, arrays, g.compile(opencl))
+
+
+def check_at_several_sizes(g, arrays, program, seeds=(0, 1, 2, 0)):
+    for seed in seeds:
+        arrays = check_against_plain(g, arrays | random_inputs(g, seed), program, runs=1)
+
+
+@pytest.mark.parametrize("seed", range(400, 425))
+def test_named_dims_equal_plain(seed):
+    g, arrays = random_program(seed, named=True)
+    check_at_several_sizes(g, arrays, g.compile(CPU, optimize=seed % 5 > 0))
+
+
+@pytest.mark.parametrize("seed", range(500, 510))
+def test_named_dims_in_any_layouts_chosen_at_any_size_equal_plain(seed, monkeypatch):
+    g, arrays = random_program(seed, named=True)
+    choose_layouts_at_random(monkeypatch, seed)
+    typical = {dim.name: 1 + seed % 4 for dim in g.input_dims}
+    check_at_several_sizes(g, arrays, g.compile(CPU, typical=typical))
+
+
+@pytest.mark.parametrize("seed", range(600, 606))
+def test_loaded_named_dims_equal_plain(seed, tmp_path):
+    g, arrays = random_program(seed, named=True)
+    g.save(tmp_path / "program")
+    check_at_several_sizes(g, arrays, graph.load(tmp_path / "program").compile(CPU))
+
+
+def test_named_dims_on_opencl_equal_plain(opencl):
+    g, arrays = random_program(5, length=8, named=True)
+    check_at_several_sizes(g, arrays, g.compile(opencl), seeds=(0, 1, 0))

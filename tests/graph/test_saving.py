@@ -14,6 +14,7 @@ from primlib import expr, graph
 from tests.graph.programs import CPU
 
 VERSION_1 = Path(__file__).with_name("version-1.program")
+VERSION_2 = Path(__file__).with_name("version-2.program")
 X = np.arange(32, dtype="f4").reshape(1, 2, 4, 4) % 5 - 2
 
 
@@ -49,6 +50,40 @@ def test_version_1_loads():
         "dx": [-4, 0, 0, 4],
         "total": 32,
     }
+
+
+def sample_with_dims():
+    """It holds each kind of size that the format spells. `VERSION_2` was saved from it."""
+    g, length = graph.Graph(), pl.Dim("length", max=6, multiple_of=2)
+    x = g.input("x", (None, length))
+    g.output("last", x[:, -1])
+    halved = graph.update(x, np.s_[:, length // 2 :], 0)
+    g.output("odd", halved.reshape([-1])[1::2] + g.constant(np.arange(6))[length - 1])
+    g.output("thirds", x[0, ::3])
+    g.output("dx", graph.gradients(x.mean(), [x])[0])
+    return g
+
+
+def stored(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.metadata()["version"], json.loads(file.metadata()["description"])
+
+
+def test_version_2_loads():
+    got = graph.load(VERSION_2).compile(CPU).run({"x": [[1, 2, 3, 4], [5, 6, 7, 8]]})
+    assert {name: array.tolist() for name, array in got.items()} == {
+        "last": [4, 8],
+        "odd": [5, 3, 9, 3],
+        "thirds": [1, 4],
+        "dx": [[1 / 8] * 4] * 2,
+    }
+
+
+def test_only_a_graph_with_dims_gets_version_2(tmp_path):
+    sample_with_dims().save(tmp_path / "2")
+    assert stored(tmp_path / "2") == stored(VERSION_2) and stored(VERSION_2)[0] == "2"
+    graph.load(VERSION_1).save(tmp_path / "1")
+    assert stored(tmp_path / "1") == stored(VERSION_1)
 
 
 def test_a_program_saves_its_present_state(tmp_path):
@@ -132,6 +167,6 @@ def test_other_files(tmp_path):
         path.write_bytes(data)
         with pytest.raises(pl.InvalidArgument, match="cannot be loaded"):
             graph.load(path)
-    safetensors.numpy.save_file({}, path, {"format": "primlib program", "version": "2"})
-    with pytest.raises(pl.InvalidArgument, match="its version is 2; this release reads 1 to 1"):
+    safetensors.numpy.save_file({}, path, {"format": "primlib program", "version": "3"})
+    with pytest.raises(pl.InvalidArgument, match="its version is 3; this release reads 1 to 2"):
         graph.load(path)

@@ -20,6 +20,7 @@ from primlib.cli import main
 from primlib.graph.passes import integers
 from primlib.interop.onnx import backend, load, reading
 from primlib.interop.onnx import model as models
+from tests.graph.programs import allocations
 from tests.interop.onnx_cases import FAMILIES, Case, agrees
 from tools import onnx_nodes
 
@@ -78,6 +79,19 @@ def test_an_encoder_with_dynamic_dims_gets_fused_attention(name):
 def test_an_encoder_on_opencl(opencl):
     path = EXPORTED / "encoder-added-11.onnx"
     assert_agrees(path, load(path, opencl), tokens(2, 5))
+
+
+def test_a_model_at_three_lengths_holds_its_weights_once(engine):
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(-2, 3, (2, 256, 256)).astype("f4")
+    nodes = [helper.make_node("MatMul", ["x", "a"], ["h"]), helper.make_node("Gemm", ["h", "b"], ["y"], transB=1)]
+    port = TensorProto.FLOAT, ["length", 256]
+    model = load(make(nodes, {"x": port}, {"y": port}, a=first, b=second), engine)
+    with allocations(engine) as sizes:
+        for length in 5, 12, 17:
+            x = rng.integers(-2, 3, (length, 256)).astype("f4")
+            np.testing.assert_array_equal(model.run({"x": x})["y"], x @ first @ second.T)
+    assert [size for size in sizes if size >= first.nbytes] == [first.nbytes + second.nbytes]
 
 
 def test_integers_keep_their_digits(engine):
@@ -189,7 +203,7 @@ def test_old_shapes_are_let_go_without_a_collection():
     try:
         for size in range(20):
             program = model.program({"x": np.zeros((size, 1))})
-            held += map(weakref.ref, [program._machine, *program._graph.constants.values()])
+            held += map(weakref.ref, [program._runner, *program._graph.constants.values()])
     finally:
         gc.enable()
     assert sum(item() is not None for item in held) == 2 * models.MAX_PROGRAMS

@@ -46,6 +46,7 @@ def test_inference_agrees_with_pytorch_and_folds_its_batch_norm():
     want, program = twin(network).eval()(torch.from_numpy(x)).detach(), network.graph(5).compile(CPU)
     np.testing.assert_allclose(network.predict(x, batch=3), want, 1e-5)
     np.testing.assert_allclose(program.run({"x": x})["y"], want, 1e-5)
+    np.testing.assert_allclose(network.graph(pl.Dim("n")).compile(CPU).run({"x": x[:2]})["y"], want[:2], 1e-5)
     assert operations(program) == ["ConvForward+PostFormula", "PoolForward+PostFormula"]
 
 

@@ -7,7 +7,7 @@ import torch
 
 import primlib as pl
 from primlib import nn
-from tests.graph.programs import CPU
+from tests.graph.programs import CPU, allocations
 from tools.comparison.twin import twin
 
 VERSION_1 = Path(__file__).with_name("version-1.safetensors")
@@ -42,7 +42,7 @@ def check_against_pytorch(trainer, optimizer, loss, targets, batches):
         want.backward()
         optimizer.step()
         assert trainer.step(X[batch], targets[batch]) == pytest.approx(want.item(), 1e-4)
-    for name, memory in trainer.network._tensors.items():
+    for name, memory in trainer.network.tensors.items():
         np.testing.assert_allclose(memory.to_numpy(), module.state_dict()[name], 1e-4, 1e-5, err_msg=name)
     want = loss(module.eval()(torch.from_numpy(X)), torch.from_numpy(targets)).item()
     return pytest.approx(want, 1e-4)
@@ -176,3 +176,28 @@ def test_a_checkpoint_of_something_else_changes_nothing(model, optimizer, messag
 def test_refusals(use, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         use(trainer_of(SMALL))
+
+
+def test_one_program_trains_every_batch_size_on_the_same_weights():
+    trainer = trainer_of(RESIDUAL)
+    program = trainer.program(X, LABELS)
+    with allocations(CPU) as sizes:
+        for batch in range(1, 7):
+            trainer.step(X[:batch], LABELS[:batch])
+            assert trainer.program(X[:batch], LABELS[:batch]) is program
+    assert sum(sizes) <= 6 * 3 * 128  # the counts that its means divide by
+    assert program.state["0.body.0.weight"] is trainer.network.parameters["0.body.0.weight"]
+
+
+class Numbered(nn.Layer):
+    def forward(self, x, scope):
+        return x * np.arange(x.dims[0], dtype="f4")[:, None]
+
+
+def test_a_layer_that_needs_the_batch_size_gets_a_program_for_each():
+    trainer = nn.Trainer(nn.Network(nn.Sequential(Numbered()), (1,), CPU), nn.SquaredError(), nn.SGD(0))
+    for batch, loss in (2, 1 / 2), (3, 5 / 3):
+        ones = np.ones((batch, 1))
+        assert trainer.network.predict(ones).ravel().tolist() == list(range(batch))
+        assert trainer.step(ones, 0 * ones) == pytest.approx(loss)
+        assert f"the batch is fixed at {batch}, because" in str(trainer.program(ones, ones))

@@ -1,124 +1,129 @@
-"""Elementwise operations. Each is a Map, and broadcasts as NumPy does."""
+"""Elementwise operations. Each is a Map, and broadcasts as NumPy does.
+
+An operand is a value, an array, a number, or a symbolic size such as `x.dims[0]`, which counts as an integer number.
+"""
 
 from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib import expr as e
+from primlib.dims import SymbolicSize
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, to_f32
 from primlib.expr import Expr
-from primlib.formulas import BINARY, ELTWISE
-from primlib.graph.ir import Graph, Node, Value, graph_of, operands
-from primlib.graph.ops.movement import with_rank
-from primlib.primitives.map import Map
+from primlib.formulas import BINARY
+from primlib.graph.ir import Graph, Value, broadcasts_to, graph_of, operands
+from primlib.graph.ops.maps import EXACT_IN_F32, add_map, replace_terms
+from primlib.graph.ops.shapes import broadcast_dims, reshape, with_rank
+from primlib.graph.views import SizeNumber
+from primlib.layout import MemoryDesc
 
-Operand: TypeAlias = "Value | ArrayLike"
-EXACT_IN_F32 = 2**24  # it holds every integer up to this
+Operand: TypeAlias = "Value | ArrayLike | SymbolicSize"
+_EXACT_IN_TWO_F32 = EXACT_IN_F32**2
 
 
 def elementwise(function: Callable[..., Expr | float], *given: Any, dtype: str | None = None) -> Value:
     """`function` of each element. It is traced once, with the operations of `primlib.expr`."""
-    graph, dtype = graph_of(given), dtype or result_type(given)
+    graph = graph_of(given)
+    dtype = dtype or result_type(given)
+    given = _with_sizes_as_values(graph, given, dtype)
     tensors = {f"x{i}": x for i, x in enumerate(given) if not _is_number(x)}
     values = dict(zip(tensors, operands(*tensors.values())))
-    try:
-        dims = np.broadcast_shapes(*(value.dims for value in values.values()))
-    except ValueError:
-        shapes = " and ".join(str(value.dims) for value in values.values())
-        raise InvalidArgument(f"the operands have dims {shapes}; from the last on, each must be equal or 1") from None
-    arguments = [e.variable(f"x{i}") if f"x{i}" in values else e.lift(float(x)) for i, x in enumerate(given)]
+    dims = broadcast_dims(*(value.dims for value in values.values()))
     inputs = {name: with_rank(value, len(dims)) for name, value in values.items()}
+
+    arguments = [e.lift(float(x)) if _is_number(x) else e.variable(f"x{i}") for i, x in enumerate(given)]
     try:
         formula = e.lift(function(*arguments))
     except TypeError as error:
         raise InvalidArgument(f"function cannot be traced on {len(given)} operands: {error}") from error
-    if unknown := set(formula.variables()) - inputs.keys():
+    unknown = set(formula.variables()) - inputs.keys()
+    if unknown:
         raise InvalidArgument(f"function reads {min(unknown)!r}; it may only read its operands")
+
     like = Value(graph, dims, dtype)
-    if formula.args and not DTYPES[dtype].is_float and "s32" in (dtype, *(x.dtype for x in values.values())):
+    has_s32 = dtype == "s32" or any(value.dtype == "s32" for value in values.values())
+    if has_s32 and formula.args and not DTYPES[dtype].is_float:
         formula = _with_all_digits(formula)
     return add_map(formula, inputs, like)
 
 
+def _with_sizes_as_values(graph: Graph, given: tuple[Any, ...], dtype: str) -> tuple[Any, ...]:
+    """The operands, with a scalar in place of each symbolic size. Its type is the one that the formula computes in."""
+    if not any(isinstance(x, SymbolicSize) for x in given):
+        return given
+    types = {dtype, *(x.dtype for x in given if isinstance(x, Value))}
+    if "f64" in types:
+        size_type = "f64"
+    elif any(DTYPES[name].is_float for name in types):
+        size_type = "f32"
+    else:
+        size_type = "s32"
+    return tuple(size_as_value(graph, x, size_type) if isinstance(x, SymbolicSize) else x for x in given)
+
+
+def size_as_value(graph: Graph, size: SymbolicSize, dtype: str = "f32") -> Value:
+    """A scalar that holds what a symbolic size comes to in each run."""
+    return graph.add(SizeNumber(MemoryDesc((1,), dtype), size=size), {}, scalar=True).result
+
+
 def _with_all_digits(formula: Expr) -> Expr:
-    """A Map rounds its numbers to f32, so a longer integer is written as the sum of two."""
-    long = (x for x in formula.nodes() if x.op == "constant" and EXACT_IN_F32 < math.fabs(x.number) < 2**48)
-    return replaced(formula, {x: e.lift(high := to_f32(x.number)) + (x.number - high) for x in long})
-
-
-def replaced(formula: Expr, changes: Mapping[Expr, Expr]) -> Expr:
-    done = dict(changes)
+    """The formula with each long integer written as the sum of two, because a Map rounds its numbers to f32."""
+    sums = {}
     for term in formula.nodes():
-        done.setdefault(term, Expr(term.op, tuple(done[arg] for arg in term.args), term.text))
-    return done[formula]
+        if term.op == "constant" and EXACT_IN_F32 < math.fabs(term.number) < _EXACT_IN_TWO_F32:
+            high = to_f32(term.number)
+            sums[term] = e.lift(high) + (term.number - high)
+    return replace_terms(formula, sums)
 
 
-def fill(graph: Graph, dims: Sequence[int], number: float, dtype: str = "f32") -> Value:
+def fill(graph: Graph, dims: Sequence[Any], number: float | SymbolicSize, dtype: str = "f32") -> Value:
+    """A tensor that holds `number` throughout."""
+    like = Value(graph, tuple(dims), dtype)
+    if isinstance(number, SymbolicSize):
+        (scalar,) = _with_sizes_as_values(graph, (number,), dtype)
+        return broadcast(astype(scalar, dtype), like.dims)
     if not _is_number(number):
         raise InvalidArgument(f"number is {number!r}; it must be a real number")
-    return add_map(e.lift(float(number)), {}, Value(graph, tuple(dims), dtype))
+    return add_map(e.lift(float(number)), {}, like)
 
 
-def broadcast(x: Value, dims: Sequence[int]) -> Value:
+def broadcast(x: Value, dims: Sequence[Any]) -> Value:
+    """x, repeated to `dims` by NumPy's rule."""
     like = Value(graph_of([x]), tuple(dims), x.dtype)
-    if x.ndim > like.ndim or any(size not in (1, full) for size, full in zip(x.dims[::-1], like.dims[::-1])):
+    if not broadcasts_to(x.dims, like.dims):
         raise InvalidArgument(f"x has dims {x.dims}; to broadcast to {like.dims}, each must be equal or 1")
-    return x if like.dims == x.dims else add_map(e.variable("x"), {"x": with_rank(x, like.ndim)}, like)
-
-
-def map_node(formula: Expr, inputs: Mapping[str, Value], result: Value, scope: str = "") -> Node:
-    """A Map of the inputs that `formula` names, each once and in the order given."""
-    used = set(formula.variables())
-    values = dict.fromkeys(value for name, value in inputs.items() if name in used)
-    names = {value: f"src_{i}" for i, value in enumerate(values)}
-    formula = formula.substitute(**{name: e.variable(names[inputs[name]]) for name in used})
-    op = Map([value.desc for value in names], result.desc, formula=formula)
-    return Node(op, {name: value for value, name in names.items()}, {"dst": result}, scope=scope)
-
-
-def add_map(formula: Expr, inputs: Mapping[str, Value], like: Value) -> Value:
-    node = map_node(formula, inputs, like)
-    return like.graph.add(node.op, node.inputs, scalar=not like.dims).result
-
-
-def formula_of(node: Node) -> Expr | None:
-    """The node's one output over its inputs, if it is nothing but elementwise."""
-    is_simple = len(node.outputs) == 1 and not node.attr.changes_values
-    if not is_simple or any(DTYPES[desc.dtype].bits < 8 for desc in node.op.descs.values()):
-        return None
-    formula = getattr(node.op, "formula", None)
-    return formula if isinstance(formula, Expr) else None
-
-
-def known_formula(node: Node) -> Expr:
-    formula = formula_of(node)
-    assert formula is not None
-    return formula
-
-
-def is_relu(node: Node) -> bool:
-    """Whether the node is a ReLU that changes neither type nor dims."""
-    if [x.desc for x in node.inputs.values()] != [node.result.desc]:
-        return False
-    return formula_of(node) is ELTWISE["relu"].forward(e.variable(*node.inputs), 0, 0)
+    if like.dims == x.dims:
+        return x
+    return add_map(e.variable("x"), {"x": with_rank(x, like.ndim)}, like)
 
 
 def result_type(given: Iterable[Any], floating: bool = False) -> str:
-    """Floats win over integers, and two of a kind give f32 or s32, or f64. Python's numbers only give their kind."""
-    given = list(given)
-    types = {x.dtype for x in given if isinstance(x, Value)}
-    arrays = [np.asarray(x) for x in given if not isinstance(x, Value) and not _is_number(x)]
-    types |= {"u8" if array.dtype == bool else "s32" if array.dtype.kind in "iu" else "f32" for array in arrays}
+    """The type of an operation's result. `floating` asks for a floating-point one.
+
+    Floats win over integers, and two different types of a kind give f32 or s32, or f64 if one of them is that.
+    A number or a size has no type, but a float makes the result floating-point.
+    """
+    types = set()
+    for x in given:
+        if isinstance(x, Value):
+            types.add(x.dtype)
+        elif _is_number(x):
+            floating = floating or not isinstance(x, (numbers.Integral, np.bool_))
+        elif not isinstance(x, SymbolicSize):
+            types.add({"b": "u8", "i": "s32", "u": "s32"}.get(np.asarray(x).dtype.kind, "f32"))
     floats = {dtype for dtype in types if DTYPES[dtype].is_float}
-    if floats or floating or any(_is_number(x) and not isinstance(x, (numbers.Integral, np.bool_)) for x in given):
-        return floats.pop() if len(floats) == 1 else "f64" if "f64" in floats else "f32"
+    if len(floats) == 1:
+        return floats.pop()
+    if floats or floating:
+        return "f64" if "f64" in floats else "f32"
     return types.pop() if len(types) == 1 else "s32"
 
 
@@ -126,7 +131,7 @@ def _is_number(x: Any) -> bool:
     return isinstance(x, (numbers.Real, np.bool_))
 
 
-def _unary(function: Callable[[Expr], Expr], floating: bool = True) -> Callable[[Value], Value]:
+def _unary(function: Callable[[Expr], Expr], floating: bool = False) -> Callable[[Value], Value]:
     return lambda x: elementwise(function, x, dtype=result_type([x], floating))
 
 
@@ -139,18 +144,37 @@ def _test(function: Callable[[Expr, Expr], Expr]) -> Callable[[Operand, Operand]
 
 
 def _power(a: Expr, b: Expr) -> Expr:
-    """Small whole powers are products, which are much faster and round no worse."""
-    return {1.0: a, 2.0: a * a, 3.0: a * a * a}.get(b.number, a**b) if b.op == "constant" else a**b
+    """a to the power b. Small whole powers are products, which are much faster and round no worse."""
+    products = {1.0: a, 2.0: a * a, 3.0: a * a * a}
+    if b.op == "constant" and b.number in products:
+        return products[b.number]
+    return a**b
 
 
-add, sub, mul, minimum, maximum = (_binary(BINARY[name]) for name in ("add", "sub", "mul", "min", "max"))
-div, pow = _binary(BINARY["div"], floating=True), _binary(_power, floating=True)
-less, less_equal, greater, greater_equal = (_test(BINARY[name]) for name in ("lt", "le", "gt", "ge"))
-equal, not_equal = _test(BINARY["eq"]), _test(BINARY["ne"])
+add = _binary(BINARY["add"])
+sub = _binary(BINARY["sub"])
+mul = _binary(BINARY["mul"])
+div = _binary(BINARY["div"], floating=True)
+pow = _binary(_power, floating=True)
+minimum = _binary(BINARY["min"])
+maximum = _binary(BINARY["max"])
+
+less = _test(BINARY["lt"])
+less_equal = _test(BINARY["le"])
+greater = _test(BINARY["gt"])
+greater_equal = _test(BINARY["ge"])
+equal = _test(BINARY["eq"])
+not_equal = _test(BINARY["ne"])
 logical_and = _test(lambda a, b: e.where(e.not_equal(a, 0) & e.not_equal(b, 0), 1, 0))
 logical_or = _test(lambda a, b: e.where(e.not_equal(a, 0) | e.not_equal(b, 0), 1, 0))
-neg, abs = _unary(Expr.__neg__, floating=False), _unary(Expr.__abs__, floating=False)
-exp, log, sqrt, sin, cos = map(_unary, (e.exp, e.log, e.sqrt, e.sin, e.cos))
+
+neg = _unary(Expr.__neg__)
+abs = _unary(Expr.__abs__)
+exp = _unary(e.exp, floating=True)
+log = _unary(e.log, floating=True)
+sqrt = _unary(e.sqrt, floating=True)
+sin = _unary(e.sin, floating=True)
+cos = _unary(e.cos, floating=True)
 
 
 def logical_not(x: Value) -> Value:
@@ -163,15 +187,18 @@ def where(condition: Operand, a: Operand, b: Operand) -> Value:
 
 
 def astype(x: Value, dtype: str) -> Value:
-    """Rounds to the nearest, and saturates an integer type."""
-    return x if dtype == getattr(x, "dtype", None) else elementwise(lambda x: x, x, dtype=dtype)
+    """x in another type. The conversion rounds to the nearest, and saturates an integer type."""
+    if isinstance(x, Value) and x.dtype == dtype:
+        return x
+    return elementwise(lambda x: x, x, dtype=dtype)
 
 
 def copy(x: Value) -> Value:
+    """A new value with the elements of x."""
     return elementwise(lambda x: x, x)
 
 
 def outer(a: Value, b: Value) -> Value:
     """Every element of `a` times every element of `b`, with the dims of `a` and then those of `b`."""
     a, b = operands(a, b)
-    return mul(a.reshape(a.dims + (1,) * b.ndim), b)
+    return mul(reshape(a, a.dims + (1,) * b.ndim), b)

@@ -6,21 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from primlib.dims import dims_of
 from primlib.expr import lift, variable
 from primlib.formulas import ELTWISE
-from primlib.graph.ir import Graph, Node, Value
-from primlib.graph.ops.elementwise import formula_of, map_node
-from primlib.graph.runtime.machine import Machine
+from primlib.graph.ir import Graph, Node, OwnedGraph
+from primlib.graph.ops.maps import formula_of
+from primlib.graph.passes.rewriter import Rewriter
+from primlib.graph.runtime.runner import evaluate_on_host
+from primlib.graph.runtime.sizes import sizes_used_by
+from primlib.graph.views import ReshapeView, TransposeView
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.norm import BatchNormForward
-from primlib.runtime.engine import Engine
 
 SMALL = 2**16  # elements; a constant that is larger than this is not made from smaller ones
 
 
 def drop_dead_nodes(graph: Graph) -> None:
-    needed, kept = {*graph.outputs.values(), *graph.updates.values()}, []
+    """Drop the nodes that no output and no state depends on."""
+    needed = {*graph.outputs.values(), *graph.updates.values()}
+    kept = []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs.values()):
             needed.update(node.inputs.values())
@@ -30,82 +35,137 @@ def drop_dead_nodes(graph: Graph) -> None:
 
 def fold_constants(graph: Graph) -> None:
     """Compute what depends only on constants. The NumPy engine does it, so nothing is compiled."""
-    known, ahead, rest = set(graph.constants), Graph(), []
+    known = set(graph.constants)
+    folded = OwnedGraph()  # it borrows the nodes that fold, with their values
+    remaining = []
     for node in graph.nodes:
-        limit = max(SMALL, sum(value.size for value in node.inputs.values()))
-        if known.issuperset(node.inputs.values()) and node.result.size <= limit:
-            known.update(node.outputs.values())
-            ahead.nodes.append(node)
+        if not (known.issuperset(node.inputs.values()) and _is_worth_folding(node)):
+            remaining.append(node)
+            continue
+        known.update(node.outputs.values())
+        if isinstance(node.op, (ReshapeView, TransposeView)) and node.inputs["src"] in graph.constants:
+            graph.constants[node.result] = _rearranged(graph.constants[node.inputs["src"]], node)
         else:
-            rest.append(node)
-    graph.nodes = rest
-    values = [value for value in graph.readers() if value in known and value not in graph.constants]
-    ahead.constants, ahead.outputs = graph.constants, {str(number): value for number, value in enumerate(values)}
-    machine = Machine(ahead, Engine("cpu"), {})
-    machine.execute()
-    graph.constants |= {x: machine.outputs[name].to_numpy().reshape(x.dims) for name, x in ahead.outputs.items()}
+            folded.nodes.append(node)
+    graph.nodes = remaining
+    if not folded.nodes:
+        return
+    still_read = [value for value in graph.readers() if value in known and value not in graph.constants]
+    folded.constants = graph.constants
+    folded.outputs = {str(number): value for number, value in enumerate(still_read)}
+    for name, array in evaluate_on_host(folded).items():
+        graph.constants[folded.outputs[name]] = array
+
+
+def _is_worth_folding(node: Node) -> bool:
+    """Whether a node of constants gives the same at every size, and a result that is not much larger than they are."""
+    if dims_of(*sizes_used_by(node)):
+        return False
+    return node.result.size <= max(SMALL, sum(value.size for value in node.inputs.values()))
+
+
+def _rearranged(array: np.ndarray, node: Node) -> np.ndarray:
+    """A reshape or a transpose of a constant, as NumPy's view of it, so that the host need not hold weights twice."""
+    if isinstance(node.op, TransposeView):
+        array = np.atleast_1d(array).transpose(node.op.order)
+    return array.reshape(node.result.dims)
 
 
 def inline_numbers(graph: Graph) -> None:
     """A small constant that repeats one number becomes a part of the formulas that read it."""
-    for number, node in enumerate(graph.nodes):
-        if (formula := formula_of(node)) is not None:
+    with Rewriter(graph) as rewriter:
+        for node in graph.nodes:
+            formula = formula_of(node)
+            if formula is None:
+                continue
             arrays = {name: graph.constants[x] for name, x in node.inputs.items() if x in graph.constants}
-            if numbers := {name: float(array.flat[0]) for name, array in arrays.items() if _is_one_number(array)}:
-                graph.nodes[number] = map_node(formula.substitute(**numbers), node.inputs, node.result, node.scope)
+            numbers = {name: float(array.flat[0]) for name, array in arrays.items() if _is_one_number(array)}
+            if numbers:
+                rewriter.replace_with_map(node, formula.substitute(**numbers), node.inputs)
 
 
 def _is_one_number(array: np.ndarray) -> bool:
-    """An f64 may be what makes its kernel compute in f64, and an s32 may have more bits than a formula's numbers."""
-    is_small = 0 < array.size <= SMALL and array.dtype not in (np.float64, np.int32)
-    return is_small and array.tobytes() == array.flat[:1].tobytes() * array.size
+    """Whether a formula's number can stand for the array.
+
+    An f64 may be what makes its kernel compute in f64, and an s32 may have more bits than a formula's numbers.
+    """
+    if not 0 < array.size <= SMALL or array.dtype in (np.float64, np.int32):
+        return False
+    return array.tobytes() == array.flat[:1].tobytes() * array.size
 
 
 def fold_batch_norms(graph: Graph) -> None:
     """A batch norm of constants goes into the constant weights and bias of the product before it, or becomes a Map."""
-    readers, nodes = graph.readers(), dict(enumerate(graph.nodes))
-    products = {node.result: number for number, node in nodes.items() if _has_constant_weights(graph, node)}
-    for number, node in enumerate(graph.nodes):
-        given = {name: graph.constants.get(x) for name, x in node.inputs.items() if name not in ("src", "src_1")}
-        is_inference = isinstance(node.op, BatchNormForward) and node.op.global_stats and len(node.outputs) == 1
-        if not is_inference or node.attr.changes_values or any(array is None for array in given.values()):
-            continue
-        assert isinstance(node.op, BatchNormForward)
-        if any(value.dtype == "f64" for value in [*node.inputs.values(), node.result]):
-            continue
-        arrays = {name: np.asarray(array, np.float64) for name, array in given.items()}
-        with np.errstate(all="ignore"):
-            gain = arrays.get("scale", 1) / np.sqrt(arrays["variance"] + node.op.epsilon)
-        mean, shift, x = arrays["mean"], arrays.get("shift", 0 * arrays["mean"]), node.inputs["src"]
-        inputs = {name: value for name, value in node.inputs.items() if name not in given}
-        if x in products and readers[x] == [node] and x is not inputs.get("src_1") and np.isfinite(gain).all():
-            nodes[products[x]], formula = _scaled(graph, nodes[products[x]], mean, gain, shift), variable("src")
-        else:
-            along = [1, x.dims[1], *[1] * (x.ndim - 2)]
-            named = {"mean": mean, "gain": gain, "shift": shift}
-            inputs |= {name: _constant(graph, array.reshape(along)) for name, array in named.items()}
-            formula = (variable("src") - variable("mean")) * variable("gain") + variable("shift")
-        formula = formula + variable("src_1") if "src_1" in inputs else formula
-        formula = lift(ELTWISE["relu"].forward(formula, 0, 0)) if node.op.relu else formula
-        nodes[number] = map_node(formula, inputs, node.result, node.scope)
-    graph.nodes = list(nodes.values())
+    readers = graph.readers()
+    with Rewriter(graph) as rewriter:
+        for node in graph.nodes:
+            if _is_constant_batch_norm(graph, node):
+                is_only_reader = readers[node.inputs["src"]] == [node]
+                _fold_batch_norm(rewriter, node, is_only_reader)
+
+
+def _is_constant_batch_norm(graph: Graph, node: Node) -> bool:
+    if not (isinstance(node.op, BatchNormForward) and node.op.global_stats):
+        return False
+    if len(node.outputs) > 1 or node.attr.changes_values:
+        return False
+    if any(value.dtype == "f64" for value in [*node.inputs.values(), node.result]):
+        return False
+    return all(value in graph.constants for name, value in node.inputs.items() if name not in ("src", "src_1"))
+
+
+def _fold_batch_norm(rewriter: Rewriter, node: Node, is_only_reader: bool) -> None:
+    """The norm is (src - mean) * gain + shift. Its residual and its ReLU are left as a Map in any case."""
+    graph = rewriter.graph
+    mean, gain, shift = _affine_terms(graph, node)
+    x = node.inputs["src"]
+    inputs = {name: value for name, value in node.inputs.items() if name in ("src", "src_1")}
+
+    product = rewriter.maker(x)
+    may_change_x = is_only_reader and x is not inputs.get("src_1")
+    if product and may_change_x and _has_constant_weights(graph, product) and np.isfinite(gain).all():
+        _scale_product(rewriter, product, mean, gain, shift)
+        formula = variable("src")
+    else:
+        along_channels = [-1 if axis == 1 else 1 for axis in range(x.ndim)]
+        for name, array in {"mean": mean, "gain": gain, "shift": shift}.items():
+            inputs[name] = graph.constant(array.reshape(along_channels), "f32")
+        formula = (variable("src") - variable("mean")) * variable("gain") + variable("shift")
+
+    if "src_1" in inputs:
+        formula = formula + variable("src_1")
+    if node.op.parameters["relu"]:
+        formula = lift(ELTWISE["relu"].forward(formula, 0, 0))
+    rewriter.replace_with_map(node, formula, inputs)
+
+
+def _affine_terms(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, the gain and the shift of each channel of a constant batch norm, in f64."""
+    names = node.inputs.keys() - {"src", "src_1"}
+    arrays = {name: np.asarray(graph.constants[node.inputs[name]], np.float64) for name in names}
+    with np.errstate(all="ignore"):
+        gain = arrays.get("scale", 1) / np.sqrt(arrays["variance"] + node.op.parameters["epsilon"])
+    return arrays["mean"], gain, arrays.get("shift", np.zeros_like(gain))
 
 
 def _has_constant_weights(graph: Graph, node: Node) -> bool:
+    """Whether the node is a plain f32 convolution or inner product whose weights and bias are constants."""
     if not isinstance(node.op, (ConvForward, InnerProductForward)) or node.op.parameters.get("semiring"):
         return False
-    is_plain = all(desc.dtype == "f32" for desc in node.op.descs.values()) and not node.attr.changes_values
-    return is_plain and all(value in graph.constants for name, value in node.inputs.items() if name != "src")
+    if node.attr.changes_values or any(desc.dtype != "f32" for desc in node.op.descs.values()):
+        return False
+    return all(value in graph.constants for name, value in node.inputs.items() if name != "src")
 
 
-def _scaled(graph: Graph, node: Node, mean: np.ndarray, gain: np.ndarray, shift: np.ndarray) -> Node:
-    """The product that gives (what `node` gives - mean) * gain + shift."""
-    old = {name: graph.constants[value] for name, value in node.inputs.items() if name != "src"}
-    weights = _constant(graph, (old["weights"].reshape(len(gain), -1) * gain[:, None]).reshape(old["weights"].shape))
-    bias = _constant(graph, (old.get("bias", 0) - mean) * gain + shift)
-    op = replace(node.op, bias=bias.desc)  # type: ignore[call-arg]
-    return replace(node, op=op, inputs={**node.inputs, "weights": weights, "bias": bias})
-
-
-def _constant(graph: Graph, array: np.ndarray) -> Value:
-    return graph.constant(array, "f32")
+def _scale_product(rewriter: Rewriter, product: Node, mean: np.ndarray, gain: np.ndarray, shift: np.ndarray) -> None:
+    """Change the product's weights and bias, so that it gives (what it gave - mean) * gain + shift."""
+    graph = rewriter.graph
+    old_weights = graph.constants[product.inputs["weights"]]
+    old_bias = graph.constants[product.inputs["bias"]] if "bias" in product.inputs else 0
+    by_channel = old_weights.reshape(len(gain), -1) * gain[:, None]
+    weights = graph.constant(by_channel.reshape(old_weights.shape), "f32")
+    bias = graph.constant((old_bias - mean) * gain + shift, "f32")
+    op = replace(product.op, bias=bias.desc)  # type: ignore[call-arg]
+    with rewriter.replacing(product):
+        scaled = graph.add(op, {**product.inputs, "weights": weights, "bias": bias}, product.attr)
+        rewriter.redefine(product.result, scaled.result)

@@ -2,128 +2,193 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from primlib import expr as e
 from primlib.attr import MAX_POST_OPS, PostFormula
+from primlib.dims import bounds
 from primlib.expr import Expr
 from primlib.graph.ir import Graph, Node, Value
-from primlib.graph.ops.elementwise import formula_of, is_relu, known_formula, map_node
+from primlib.graph.ops.maps import formula_of, is_relu, known_formula
 from primlib.graph.passes.folding import SMALL
+from primlib.graph.passes.rewriter import Rewriter
+from primlib.primitives.map import Map
 
 MAX_INPUTS = 12  # of one kernel; OpenCL promises only 1024 bytes of arguments
 MAX_TERMS = 200  # operations in one formula, which bounds the time to compile it
 
+Readers = Mapping[Value, list[Node | None]]
+
 
 @dataclass(eq=False)
-class _Group:
-    """Elementwise nodes whose values nothing else reads, but for that of the last."""
+class _FusionGroup:
+    """Elementwise nodes that become one Map. Only the result of the last is read from outside the group."""
 
     nodes: list[Node] = field(default_factory=list)  # from the last to the first
     inputs: set[Value] = field(default_factory=set)
     terms: int = 0
 
+    @property
+    def last(self) -> Node:
+        return self.nodes[0]
+
     def admits(self, node: Node, terms: int) -> bool:
-        inputs = (self.inputs - {node.result}) | {*node.inputs.values()}
-        is_same_size = node.result.desc.dims == self.nodes[0].result.desc.dims  # else it would be computed repeatedly
-        return is_same_size and len(inputs) <= MAX_INPUTS and self.terms + terms <= MAX_TERMS
+        """Whether a node that feeds the group, and has a formula of so many terms, can join it."""
+        if node.result.desc.dims != self.last.result.desc.dims:
+            return False  # the group broadcasts its result, so it would be computed repeatedly
+        return len(self._inputs_with(node)) <= MAX_INPUTS and self.terms + terms <= MAX_TERMS
 
     def add(self, node: Node, terms: int) -> None:
+        self.inputs = self._inputs_with(node)
+        self.terms += terms
         self.nodes.append(node)
-        self.inputs, self.terms = (self.inputs - {node.result}) | {*node.inputs.values()}, self.terms + terms
 
-    def fused(self) -> Node:
-        formulas, inputs = dict[Value, Expr](), dict[str, Value]()
+    def _inputs_with(self, node: Node) -> set[Value]:
+        return (self.inputs - {node.result}) | set(node.inputs.values())
+
+    def fused(self) -> tuple[Expr, dict[str, Value]]:
+        """The formula of the whole group, and the values that its variables name."""
+        formulas: dict[Value, Expr] = {}
+        inputs: dict[str, Value] = {}
         for node in reversed(self.nodes):
             for value in node.inputs.values():
                 if value not in formulas:
-                    formulas[value], inputs[f"x{len(inputs)}"] = e.variable(f"x{len(inputs)}"), value
+                    name = f"x{len(inputs)}"
+                    inputs[name] = value
+                    formulas[value] = e.variable(name)
             arguments = {name: formulas[value] for name, value in node.inputs.items()}
             formulas[node.result] = known_formula(node).substitute(**arguments)
-        last = self.nodes[0]
-        return map_node(formulas[last.result], inputs, last.result, last.scope)
+        return formulas[self.last.result], inputs
 
 
 def fuse_maps(graph: Graph) -> None:
     """From the end, each elementwise node joins the group that holds all its readers, or starts one."""
-    readers, groups = graph.readers(), dict[Node | None, _Group]()
+    readers = graph.readers()
+    groups: dict[Node | None, _FusionGroup] = {}
     for node in reversed(graph.nodes):
-        if (formula := formula_of(node)) is not None:
-            terms, found = len(formula.nodes()), {groups.get(reader) for reader in readers[node.result]}
-            group = found.pop() if len(found) == 1 else None
-            if not (group and group.admits(node, terms) and _may_skip_store(node, readers[node.result])):
-                group = _Group()
-            group.add(node, terms)
-            groups[node] = group
-    kept = (node for node in graph.nodes if node not in groups or groups[node].nodes[0] is node)
-    graph.nodes = [groups[node].fused() if node in groups else node for node in kept]
+        formula = formula_of(node)
+        if formula is None:
+            continue
+        terms = len(formula.nodes())
+        groups_of_readers = {groups.get(reader) for reader in readers[node.result]}
+        group = groups_of_readers.pop() if len(groups_of_readers) == 1 else None
+        if group is None or not (group.admits(node, terms) and _may_skip_store(node, readers[node.result])):
+            group = _FusionGroup()
+        group.add(node, terms)
+        groups[node] = group
+
+    with Rewriter(graph) as rewriter:
+        for group in dict.fromkeys(groups.values()):
+            if len(group.nodes) == 1 and isinstance(group.last.op, Map):
+                continue
+            rewriter.replace_with_map(group.last, *group.fused())
+            for node in group.nodes[1:]:
+                rewriter.remove(node)
 
 
 def fuse_post_ops(graph: Graph) -> None:
-    """The Map moves up to the producer if its other inputs are ready there, or a producer of one output moves down."""
-    readers, nodes = graph.readers(), dict(enumerate(graph.nodes))
-    made = {value: number for number, node in nodes.items() for value in node.outputs.values()}
-    for number, node in enumerate(graph.nodes):
-        formula = formula_of(node)
-        if formula is None or len(node.inputs) > MAX_INPUTS or len(formula.nodes()) > MAX_TERMS:
-            continue
-        latest_first = sorted(node.inputs.items(), key=lambda item: -made.get(item[1], -1))
-        for rank, (name, x) in enumerate(latest_first):
-            producer = nodes[made[x]] if x in made and readers[x] == [node] and x.desc == node.result.desc else None
-            if not (producer and _takes_post_op(producer, x) and _may_skip_store(producer, [node])):
+    """A Map becomes a post-op of a primitive whose result only it reads. The latest such primitive is tried first."""
+    readers = graph.readers()
+    with Rewriter(graph) as rewriter:
+        for node in graph.nodes:
+            formula = formula_of(node)
+            if formula is None or len(node.inputs) > MAX_INPUTS or len(formula.nodes()) > MAX_TERMS:
                 continue
-            if len(producer.outputs) == 1 or not (rank or made[x] in (made.get(y) for _, y in latest_first[1:])):
-                stays, goes = (number, made[x]) if rank else (made[x], number)
-                nodes[stays] = _with_post_op(producer, node, formula.substitute(**{name: e.variable("value")}), name)
-                made[node.result] = stays
-                del nodes[goes]
-                break
-    graph.nodes = list(nodes.values())
+            for name in sorted(node.inputs, key=lambda name: -rewriter.position(node.inputs[name])):
+                if _fuse_post_op(rewriter, readers, node, name):
+                    break
+
+
+def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str) -> bool:
+    """Fuse the Map `node` into the producer of its input `fed`, and return whether that was possible."""
+    x = node.inputs[fed]
+    producer = rewriter.maker(x)
+    if producer is None or readers[x] != [node] or x.desc != node.result.desc:
+        return False
+    if not (_takes_post_op(producer, x) and _may_skip_store(producer, [node])):
+        return False
+
+    # The Map moves up to the producer if its other inputs are ready there. Otherwise the producer moves down, which
+    # one with more outputs cannot, since those may be read in between.
+    others = {name: value for name, value in node.inputs.items() if name != fed}
+    moves_up = all(rewriter.position(value) < rewriter.position(x) for value in others.values())
+    if not moves_up and len(producer.outputs) > 1:
+        return False
+    stays, goes = (producer, node) if moves_up else (node, producer)
+    rewriter.remove(goes)
+    with rewriter.replacing(stays, producer.scope):
+        formula = known_formula(node).substitute(**{fed: e.variable("value")})
+        fused = _add_with_post_op(rewriter.graph, producer, formula, others)
+        for name, value in fused.outputs.items():
+            rewriter.redefine(node.result if name == "dst" else producer.outputs[name], value)
+    return True
+
+
+def _takes_post_op(node: Node, value: Value) -> bool:
+    """Whether one more post-op on the node would act on `value` as a separate operation does."""
+    attr = node.attr
+    is_quantized = "dst" in attr.scales or "dst" in attr.zero_points  # those apply after the post-ops
+    has_room = node.op.takes_post_ops and len(attr.post_ops) < MAX_POST_OPS
+    return has_room and not is_quantized and node.outputs.get("dst") is value and formula_of(node) is None
+
+
+def _add_with_post_op(graph: Graph, producer: Node, formula: Expr, operands: Mapping[str, Value]) -> Node:
+    """Append the producer again, with a formula over "value" and `operands` as its last post-op."""
+    if formula.op == "variable":
+        return graph.add(producer.op, producer.inputs, producer.attr)
+    descs = {}
+    for name, value in operands.items():
+        is_full_size = value.size == producer.outputs["dst"].size
+        descs[name] = value.desc.with_layout("any") if is_full_size else value.desc
+    post_ops = producer.attr.post_ops
+    attr = replace(producer.attr, post_ops=[*post_ops, PostFormula(formula, **descs)])
+    added_inputs = {f"post_op_{len(post_ops)}_{name}": value for name, value in operands.items()}
+    return graph.add(producer.op, {**producer.inputs, **added_inputs}, attr)
 
 
 def order_inputs(graph: Graph) -> None:
     """A Map runs in place only on its first input. Put first the state that it updates, or else a dying temporary."""
-    readers, replaced = graph.readers(), {value: graph.states[name] for name, value in graph.updates.items()}
-    temporaries = {value for node in graph.nodes for value in node.outputs.values()}
-    for number, node in enumerate(graph.nodes):
-        if (formula := formula_of(node)) is not None:
-            alike = [x for x in node.inputs.values() if x.desc == node.result.desc and readers[x][-1] is node]
-            best = [x for x in alike if x is replaced.get(node.result)] or [x for x in alike if x in temporaries]
-            inputs = dict(sorted(node.inputs.items(), key=lambda item: item[1] not in best))
-            graph.nodes[number] = map_node(formula, inputs, node.result, node.scope)
+    readers = graph.readers()
+    state_replaced_by = {value: graph.states[name] for name, value in graph.updates.items()}
+    with Rewriter(graph) as rewriter:
+        for node in graph.nodes:
+            formula = formula_of(node)
+            if formula is None:
+                continue
+            dying = [x for x in node.inputs.values() if x.desc == node.result.desc and readers[x][-1] is node]
+            state = [x for x in dying if x is state_replaced_by.get(node.result)]
+            first = state or [x for x in dying if rewriter.maker(x) is not None]
+            names = sorted(node.inputs, key=lambda name: node.inputs[name] not in first)
+            if names != list(node.inputs):
+                rewriter.replace_with_map(node, formula, {name: node.inputs[name] for name in names})
 
 
-def _takes_post_op(node: Node, value: Value) -> bool:
-    attr = node.attr
-    is_open = len(attr.post_ops) < MAX_POST_OPS and "dst" not in attr.scales and "dst" not in attr.zero_points
-    return node.op.takes_post_ops and is_open and node.outputs.get("dst") is value and formula_of(node) is None
+def _may_skip_store(node: Node, readers: Sequence[Node | None]) -> bool:
+    """Whether the readers compute the same, but for the last bit, from a result that is not rounded to its type."""
+    reading_nodes = [reader for reader in readers if reader is not None]
+    own_types = _types_of([node])
+    later_types = _types_of(reading_nodes)
+    if "f64" in own_types | later_types:
+        # The readers of a small conversion from f64 may compute in f64, which is cheaper than one more kernel.
+        return own_types | later_types == {"f64"} or (_is_small_conversion_to_f32(node) and "f64" not in later_types)
+    if node.result.dtype == "f32" or _gives_truth_value(node):
+        return True
+    # A ReLU gives the same whether it comes before rounding or after.
+    return node.result.dtype in ("f16", "bf16") and all(map(is_relu, reading_nodes))
 
 
-def _with_post_op(producer: Node, reader: Node, formula: Expr, fed: str) -> Node:
-    others = {name: value for name, value in reader.inputs.items() if name != fed}
-    descs = {name: x.desc.with_layout("any") if x.size == reader.result.size else x.desc for name, x in others.items()}
-    post_ops, prefix = producer.attr.post_ops, f"post_op_{len(producer.attr.post_ops)}_"
-    added = [] if formula.op == "variable" else [PostFormula(formula, **descs)]
-    return replace(
-        producer,
-        attr=replace(producer.attr, post_ops=[*post_ops, *added]),
-        inputs={**producer.inputs, **{prefix + name: value for name, value in others.items()}},
-        outputs={**producer.outputs, "dst": reader.result},
-    )
+def _types_of(nodes: Sequence[Node]) -> set[str]:
+    return {value.dtype for node in nodes for value in (*node.inputs.values(), node.result)}
 
 
-def _may_skip_store(node: Node, readers: list[Node | None]) -> bool:
-    """Whether the readers compute the same, but for the last bit, from a result that is not rounded to its type.
+def _is_small_conversion_to_f32(node: Node) -> bool:
+    formula = formula_of(node)
+    _, most_elements = bounds(node.result.size)
+    return formula is not None and formula.op == "variable" and node.result.dtype == "f32" and most_elements <= SMALL
 
-    A ReLU gives the same whether it comes before rounding or after. The readers of a small conversion from f64 then
-    compute in f64, which is cheaper than one more kernel.
-    """
-    nodes = [node, *filter(None, readers)]
-    own, *others = ({value.dtype for value in [*each.inputs.values(), each.result]} for each in nodes)
-    later = set[str]().union(*others)
-    dtype, formula = node.result.dtype, formula_of(node)
-    if "f64" in own | later:
-        is_narrowing = dtype == "f32" and formula is not None and formula.op == "variable" and node.result.size <= SMALL
-        return own | later == {"f64"} or (is_narrowing and "f64" not in later)
-    is_truth = formula is not None and formula.op == "where" and formula.args[1:] == (e.lift(1), e.lift(0))
-    return dtype == "f32" or is_truth or (dtype in ("f16", "bf16") and all(map(is_relu, nodes[1:])))
+
+def _gives_truth_value(node: Node) -> bool:
+    """Whether the node gives only 1 and 0, which every type holds."""
+    formula = formula_of(node)
+    return formula is not None and formula.op == "where" and formula.args[1:] == (e.lift(1), e.lift(0))

@@ -1,71 +1,105 @@
-"""The arena: an offset for each temporary, such that those that are alive together lie apart."""
+"""The arena: an offset for each temporary, such that those that are alive together lie apart.
+
+Finding the smallest arena is NP-hard. Temporaries are placed greedily, each in the lowest gap that holds it, in a few
+different orders.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from primlib.errors import OutOfMemory
-from primlib.graph.runtime.steps import Block, Step, lifetimes
+from primlib.graph.runtime.schedule import ScheduledStep, Slot, lifetimes
+from primlib.graph.runtime.storage import ALIGNMENT, aligned
 
-ALIGNMENT = 128  # bytes
-CLOSE_ENOUGH = 1.02  # times the largest live set
-# Orders in which to place blocks, by size and by first and last step. None is the best for every network.
-ORDERS: tuple[Callable[[int, int, int], tuple[int, int]], ...] = (
-    lambda size, first, last: (-size, first),
-    lambda size, first, last: (-size, -first),
-    lambda size, first, last: (first - last, -size),
-    lambda size, first, last: (size * (first - last - 1), first),
+CLOSE_ENOUGH = 1.02  # times the largest live set; no further order is tried for an arena within this
+
+
+class _Temporary(NamedTuple):
+    slot: Slot
+    nbytes: int
+    first: int  # the numbers of the first and the last step that use it
+    last: int
+
+    @property
+    def duration(self) -> int:
+        return self.last - self.first + 1
+
+
+# Sort keys for the order of placing. None of them is the best for every network.
+ORDERS: tuple[Callable[[_Temporary], tuple[int, int]], ...] = (
+    lambda temporary: (-temporary.nbytes, temporary.first),
+    lambda temporary: (-temporary.nbytes, -temporary.first),
+    lambda temporary: (-temporary.duration, -temporary.nbytes),
+    lambda temporary: (-temporary.nbytes * temporary.duration, temporary.first),
 )
 
 
 @dataclass(frozen=True)
-class Arena:
+class ArenaPlan:
     buffers: tuple[int, ...]  # their sizes in bytes
-    positions: dict[Block, tuple[int, int]]  # the buffer, and the offset in it
+    positions: dict[Slot, tuple[int, int]]  # of each temporary: the number of its buffer, and its offset there
     live: int  # the most bytes that are alive at one step; no plan needs fewer
 
+    @property
+    def nbytes(self) -> int:
+        return sum(self.buffers)
 
-def plan_arena(steps: list[Step], limit: int) -> Arena:
-    """The smallest that any of the orders gives. No buffer exceeds `limit` bytes."""
-    needs, change = dict[Block, tuple[int, int, int]](), [0] * (len(steps) + 1)
-    for block, (first, last) in lifetimes(steps).items():
-        if block.kind == "temporary":
-            size = block.desc.nbytes + -block.desc.nbytes % ALIGNMENT
-            if size > limit:
-                raise OutOfMemory(f"a temporary of {block.desc} needs {size} bytes; a buffer may have {limit}")
-            needs[block] = size, first, last
-            change[first] += size
-            change[last + 1] -= size
-    arenas, live = [], max(accumulate(change))
+
+def plan_arena(steps: Sequence[ScheduledStep], limit: int) -> ArenaPlan:
+    """The smallest arena that any of the orders gives, for steps of fixed sizes. No buffer exceeds `limit` bytes."""
+    temporaries = []
+    growth = [0] * (len(steps) + 1)  # of the live bytes, at each step
+    for slot, (first, last) in lifetimes(steps).items():
+        if slot.kind != "temporary":
+            continue
+        nbytes = aligned(slot.desc.nbytes)
+        if nbytes > limit:
+            raise OutOfMemory(f"a temporary of {slot.desc} needs {nbytes} bytes; a buffer may have {limit}")
+        temporaries.append(_Temporary(slot, nbytes, first, last))
+        growth[first] += nbytes
+        growth[last + 1] -= nbytes
+    live = max(accumulate(growth))
+
+    plans = []
     for order in ORDERS:
-        arenas.append(_place(dict(sorted(needs.items(), key=lambda item: order(*item[1]))), limit, live))
-        if sum(arenas[-1].buffers) <= CLOSE_ENOUGH * live:
+        plans.append(_place(sorted(temporaries, key=order), limit, live))
+        if plans[-1].nbytes <= CLOSE_ENOUGH * live:
             break
-    return min(arenas, key=lambda arena: sum(arena.buffers))
+    return min(plans, key=lambda plan: plan.nbytes)
 
 
-def _place(needs: dict[Block, tuple[int, int, int]], limit: int, live: int) -> Arena:
-    """Each block in turn takes the lowest gap that holds it."""
+def _place(temporaries: Sequence[_Temporary], limit: int, live: int) -> ArenaPlan:
+    """Give each temporary in turn the lowest gap among those that are alive together with it."""
     capacity = max(1, limit // ALIGNMENT) * ALIGNMENT
-    firsts, lasts = np.zeros((2, len(needs)), np.int32)
-    starts, ends = np.zeros((2, len(needs)), np.int64)  # as if the buffers lay end to end
-    positions, buffers = {}, dict[int, int]()
-    for i, (block, (size, first, last)) in enumerate(needs.items()):
+    firsts = np.array([temporary.first for temporary in temporaries], np.int32)
+    lasts = np.array([temporary.last for temporary in temporaries], np.int32)
+    # Addresses count as if the buffers, each of the full capacity, lay end to end.
+    starts = np.zeros(len(temporaries), np.int64)
+    ends = np.zeros(len(temporaries), np.int64)
+    positions = {}
+    buffers: dict[int, int] = {}
+    for i, (slot, nbytes, first, last) in enumerate(temporaries):
         rivals = np.flatnonzero((firsts[:i] <= last) & (lasts[:i] >= first))
-        start = _lowest_gap(starts[rivals], ends[rivals], size, capacity) if size else 0
-        firsts[i], lasts[i], starts[i], ends[i] = first, last, start, start + size
-        positions[block] = buffer, offset = divmod(start, capacity)
-        buffers[buffer] = max(buffers.get(buffer, 0), offset + size)
-    return Arena(tuple(buffers[number] for number in sorted(buffers)), positions, live)
+        start = _lowest_gap(starts[rivals], ends[rivals], nbytes, capacity) if nbytes else 0
+        starts[i] = start
+        ends[i] = start + nbytes
+        buffer, offset = divmod(start, capacity)
+        positions[slot] = buffer, offset
+        buffers[buffer] = max(buffers.get(buffer, 0), offset + nbytes)
+    return ArenaPlan(tuple(buffers[number] for number in sorted(buffers)), positions, live)
 
 
-def _lowest_gap(starts: np.ndarray, ends: np.ndarray, size: int, capacity: int) -> int:
-    """The first place for `size` bytes that avoids these ranges, and crosses no multiple of `capacity`."""
+def _lowest_gap(starts: np.ndarray, ends: np.ndarray, nbytes: int, capacity: int) -> int:
+    """The first address for `nbytes` that avoids these ranges, and crosses no multiple of `capacity`."""
     order = np.argsort(starts, kind="stable")
-    free = np.maximum.accumulate(np.append(0, ends[order]))
-    free += np.where(free % capacity + size > capacity, -free % capacity, 0)
-    return int(free[np.argmax(np.append(free[:-1] + size <= starts[order], True))])
+    candidates = np.maximum.accumulate(np.append(0, ends[order]))  # where the gap before each range begins, and the end
+    crosses = candidates % capacity + nbytes > capacity
+    candidates += np.where(crosses, -candidates % capacity, 0)
+    fits = np.append(candidates[:-1] + nbytes <= starts[order], True)
+    return int(candidates[np.argmax(fits)])

@@ -1,154 +1,243 @@
-"""From nodes to steps: choose each primitive's layouts, and copy a value only where a step needs it in another."""
+"""Lowering: from the nodes of a graph to the steps of a schedule.
+
+Each value is tracked to the places that hold it. A view is only another place in the same slot, and a value is copied
+only where a step needs it in another layout. Places are symbolic, so they hold at every size. Only dispatch needs
+integers, and it is asked at one set of typical sizes.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
 
 from primlib.attr import Attr
-from primlib.errors import Unimplemented
+from primlib.dims import Size
 from primlib.graph.ir import Graph, Node, Value
-from primlib.graph.ops.elementwise import formula_of
-from primlib.graph.runtime.steps import Block, Place, Step
-from primlib.graph.views import Update, ViewOp
+from primlib.graph.ops.maps import formula_of
+from primlib.graph.runtime import layouts
+from primlib.graph.runtime.reuse import run_in_place, write_through
+from primlib.graph.runtime.schedule import (
+    PinnedChoice,
+    Place,
+    Schedule,
+    ScheduledStep,
+    Sizes,
+    Slot,
+    desc_at,
+    naming_scope,
+    problem_at,
+)
+from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeView, Update, ViewOp
 from primlib.layout import MemoryDesc
-from primlib.planning.primitive import PrimitiveDesc
+from primlib.op import Descs, Op
+from primlib.planning.dispatch import PrimitiveDesc
 from primlib.primitives.reorder import Reorder
 from primlib.runtime.engine import Engine
 
-ACTIVATIONS = ("src", "dst", "diff_src", "diff_dst")
+
+class Lowered(NamedTuple):
+    schedule: Schedule
+    constants: Mapping[Slot, Value]  # the constant of the graph that each slot of kind "constant" holds
+    planned: Mapping[PinnedChoice, PrimitiveDesc]  # of the steps with fixed sizes, which need not be planned again
 
 
-class Lowering:
-    """`steps` compute the graph, and `deliveries` then copy the results to its outputs and state."""
+def lower(graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes) -> Lowered:
+    """The schedule for a graph whose state has these layouts. Nothing is compiled or allocated."""
+    return _Lowering(graph, engine, state_descs, typical).run()
 
-    def __init__(self, graph: Graph, engine: Engine, state_descs: Mapping[str, MemoryDesc]) -> None:
-        self.steps: list[Step] = []
-        self.constants: dict[Block, Value] = {}
-        self._graph, self._scope = graph, ""
+
+class _Lowering:
+    def __init__(self, graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes) -> None:
+        self._graph = graph
+        self._typical = typical
         self._dispatch = functools.cache(functools.partial(PrimitiveDesc, engine))
-        state = {name: Block(desc, "state", name).whole for name, desc in state_descs.items()}
-        # Every place that holds a value. The first is where it was produced.
-        self._places = {value: [Block(value.desc, "input", name).whole] for name, value in graph.inputs.items()}
-        self._places |= {value: [state[name]] for name, value in graph.states.items()}
-        targets = [(value, Block(value.desc, "output", name).whole) for name, value in graph.outputs.items()]
-        targets += [(x, state[name]) for name, x in graph.updates.items() if x is not graph.states[name]]
-        self._wanted = {value: place.desc for value, place in targets}
-        for node in graph.nodes:
-            self._scope = node.scope
-            self._lower(node)
-        self.deliveries = [self._copy(self._detached(value, place), place) for value, place in targets]
+        # A network repeats its layers, so choices are remembered.
+        self._answers: dict[Hashable, PrimitiveDesc] = {}
+        self._pin = functools.cache(_pinned_choice)
+        self._scope = ""  # of the node that is being lowered
 
-    def _lower(self, node: Node) -> None:
-        formula = formula_of(node)
-        if isinstance(node.op, ViewOp):
-            self._lower_view(node, node.op)
-        elif isinstance(node.op, Update):
-            self._lower_update(node, node.op)
-        elif formula is not None and formula.op == "variable" and node.inputs[formula.text].desc == node.result.desc:
-            self._places[node.result] = [self._home(node.inputs[formula.text])]  # values never change, so nor do copies
-        else:
-            pd = self._choose(node)
-            descs = pd.descs
-            places = {name: self._placed(value, descs[name]) for name, value in node.inputs.items()}
-            for name, value in node.outputs.items():
-                places[name] = Block(descs[name]).whole
-                self._places[value] = [places[name]]
-            self.steps.append(self._step(pd, places))
+        self._steps: list[ScheduledStep] = []
+        self._constants: dict[Slot, Value] = {}
+        self._numbers: dict[str, Size] = {}
+        self._symbolic_slices: list[tuple[SliceView, str]] = []
+        self._planned: dict[PinnedChoice, PrimitiveDesc] = {}
+
+        # Every place that holds a value. The first is its origin, where it was produced.
+        self._places = {value: [Slot(value.desc, "input", name).whole] for name, value in graph.inputs.items()}
+        # Where values must be at the end: in the outputs, and in the states that change.
+        self._targets = [(value, Slot(value.desc, "output", name).whole) for name, value in graph.outputs.items()]
+        state = {name: Slot(desc, "state", name).whole for name, desc in state_descs.items()}
+        for name, value in graph.states.items():
+            self._places[value] = [state[name]]
+        for name, value in graph.updates.items():
+            if value is not graph.states[name]:
+                self._targets.append((value, state[name]))
+        self._wanted = {value: target.desc for value, target in self._targets}
+
+    def run(self) -> Lowered:
+        for node in self._graph.nodes:
+            self._scope = node.scope
+            rule = _RULES.get(type(node.op), _Lowering._lower_primitive)
+            with naming_scope(node.scope):
+                rule(self, node, node.op)
+        output_copies = [self._copy(self._safe_source(value, target), target) for value, target in self._targets]
+        steps = run_in_place(write_through(self._steps, output_copies))
+        schedule = Schedule(tuple(steps), self._numbers, tuple(self._symbolic_slices))
+        return Lowered(schedule, self._constants, self._planned)
+
+    # One rule for each kind of node
+
+    def _lower_primitive(self, node: Node, op: Op) -> None:
+        copied = _copied_input(node)
+        if copied is not None:
+            self._places[node.result] = [self._origin(copied)]  # values never change, so a copy need not be made
+            return
+        pd = self._choose(node)
+        planned = pd.descs
+        places = {}
+        for name, value in node.inputs.items():
+            if name in node.attr.quants:  # scales and zero points have no layout to pin: they are always row-major
+                places[name] = self._in_layout(value, value.desc)
+            else:
+                places[name] = self._input_place(value, planned[name])
+        for name, value in node.outputs.items():
+            places[name] = Slot(_for_all_sizes(value, planned[name])).whole
+            self._places[value] = [places[name]]
+        self._steps.append(self._step(op, node.attr, pd, places))
 
     def _lower_view(self, node: Node, view: ViewOp) -> None:
         source = node.inputs["src"]
-        place = self._home(source)
+        place = self._origin(source)
         if view.locate(place.desc) is None:
-            place = self._placed(source, source.desc)
-        self._places[node.result] = [_inside(place, view)]
+            place = self._in_layout(source, source.desc)
+        self._places[node.result] = [self._inside(place, view)]
 
     def _lower_update(self, node: Node, update: Update) -> None:
-        old = self._home(node.inputs["src"])
-        new = Block(node.result.desc if old.desc.is_blocked else old.desc.like(old.desc)).whole
-        self.steps += [self._copy(old, new), self._copy(self._home(node.inputs["patch"]), _inside(new, update.region))]
+        """The source is copied whole, and then the patch into its slice. The first copy often turns out needless."""
+        old = self._origin(node.inputs["src"])
+        new = Slot(node.result.desc if old.desc.is_blocked else old.desc.like(old.desc)).whole
+        self._steps.append(self._copy(old, new))
+        self._steps.append(self._copy(self._origin(node.inputs["patch"]), self._inside(new, update.region)))
         self._places[node.result] = [new]
 
+    def _lower_number(self, node: Node, number: SizeNumber) -> None:
+        name = f"{number.size}:{number.dst.dtype}"
+        self._numbers[name] = number.size
+        self._places[node.result] = [Slot(node.result.desc, "number", name).whole]
+
+    # Choices, which are made at the typical sizes
+
     def _choose(self, node: Node) -> PrimitiveDesc:
-        """The implementation for the layouts at hand, unless that is generic and other layouts have a better one."""
-        op, own = node.op, node.op.descs
-        fixed = {
-            name: self._home(x).desc for name, x in node.inputs.items() if name in own and not self._is_constant(x)
-        }
-        wanted = {name: self._wanted[value] for name, value in node.outputs.items() if value in self._wanted}
-        if isinstance(op, Reorder):
-            return self._dispatch(Reorder(self._home(node.inputs["src"]).desc, node.result.desc), node.attr)
-        at_hand = fixed | wanted if "weights" in own or "diff_weights" in own else _agreed(fixed, wanted, own)
-        is_convolution = "groups" in op.parameters and "strides" in op.parameters  # it leads, and the others follow
-        kept = {name: desc for name, desc in at_hand.items() if not (is_convolution and name in ACTIVATIONS)}
-        free = op.with_any(*own)
-        for attempt in (free.with_descs(kept), free):
-            with contextlib.suppress(Unimplemented):
-                if not (pd := self._dispatch(attempt, node.attr)).impl_name.endswith(":ref"):
-                    return pd
-        return self._dispatch(free.with_descs(at_hand), node.attr)
+        op, attr = problem_at(node.op, node.attr, self._typical)
+        if isinstance(op, Reorder):  # it takes no layout of "any"
+            source = self._origin(node.inputs["src"])
+            return self._dispatch(Reorder(self._sized(source.desc), self._sized(node.result.desc)), attr)
+        own = op.descs
+        inputs = {}
+        for name, value in node.inputs.items():
+            if name in own and value not in self._graph.constants:
+                inputs[name] = self._sized(self._origin(value).desc)
+        wanted = {name: self._sized(self._wanted[x]) for name, x in node.outputs.items() if x in self._wanted}
+        question = op, attr, tuple(inputs.items()), tuple(wanted.items())
+        if question not in self._answers:
+            self._answers[question] = layouts.choose(self._dispatch, op, attr, inputs, wanted)
+        return self._answers[question]
 
-    def _is_constant(self, value: Value) -> bool:
-        return value in self._graph.constants
+    def _sized(self, desc: MemoryDesc) -> MemoryDesc:
+        return desc_at(desc, self._typical)
 
-    def _home(self, value: Value) -> Place:
-        return self._placed(value, value.desc) if self._is_constant(value) else self._places[value][0]
+    def _step(
+        self, op: Op, attr: Attr, pd: PrimitiveDesc, places: dict[str, Place], is_copy: bool = False
+    ) -> ScheduledStep:
+        """The step that runs `op` on these places, with the implementation of `pd`."""
+        choice = self._pin(op, attr, pd, tuple((name, place.desc) for name, place in places.items()))
+        if not choice.is_symbolic:
+            self._planned[choice] = pd
+        return ScheduledStep(choice, places, self._scope, is_copy)
 
-    def _placed(self, value: Value, desc: MemoryDesc) -> Place:
+    def _copy(self, source: Place, target: Place) -> ScheduledStep:
+        op = Reorder(source.desc, target.desc)
+        pd = self._dispatch(*problem_at(op, Attr(), self._typical))
+        return self._step(op, pd.attr, pd, {"src": source, "dst": target}, is_copy=True)
+
+    # The places of values
+
+    def _origin(self, value: Value) -> Place:
+        """Where the value was produced. For a constant, that is its row-major form."""
+        if value in self._graph.constants:
+            return self._in_layout(value, value.desc)
+        return self._places[value][0]
+
+    def _input_place(self, value: Value, planned: MemoryDesc) -> Place:
+        """A place of the value that has the `planned` layout at the typical sizes."""
+        for place in self._places.get(value, ()):
+            if self._sized(place.desc) == planned:
+                return place
+        return self._in_layout(value, _for_all_sizes(value, planned))
+
+    def _in_layout(self, value: Value, desc: MemoryDesc) -> Place:
+        """The place of the value in this layout. If there is none yet, a constant is packed, or a copy is added."""
         places = self._places.setdefault(value, [])
-        if place := next((place for place in places if place.desc == desc), None):
-            return place
-        if self._is_constant(value):
-            place = Block(desc, "constant", str(len(self.constants))).whole
-            self.constants[place.block] = value
+        for place in places:
+            if place.desc == desc:
+                return place
+        if value in self._graph.constants:
+            place = Slot(desc, "constant", str(len(self._constants))).whole
+            self._constants[place.slot] = value
         else:
-            place = Block(desc).whole
-            self.steps.append(self._copy(places[0], place))
+            place = Slot(desc).whole
+            self._steps.append(self._copy(places[0], place))
         places.append(place)
         return place
 
-    def _detached(self, value: Value, target: Place) -> Place:
-        """A place of the value that no delivery overwrites before this one reads it."""
-        place = next((place for place in self._places.get(value, ()) if place.desc == target.desc), self._home(value))
-        if place.block.kind == "state" and place.block.name in self._graph.updates:
-            spare = Block(target.desc).whole
-            self.steps.append(self._copy(place, spare))
+    def _inside(self, place: Place, view: ViewOp) -> Place:
+        """The place of a view of the tensor at `place`, which must be one that strides can express."""
+        if isinstance(view, SliceView) and view.is_symbolic:
+            view.check_at(self._typical)
+            self._symbolic_slices.append((view, self._scope))
+        located = view.locate(place.desc)
+        assert located is not None
+        desc, offset = located
+        return Place(place.slot, desc, place.offset + offset)
+
+    def _safe_source(self, value: Value, target: Place) -> Place:
+        """A place to copy the value to `target` from, which none of the other final copies overwrites first."""
+        alike = [place for place in self._places.get(value, ()) if place.desc == target.desc]
+        place = alike[0] if alike else self._origin(value)
+        if place.slot.kind == "state" and place.slot.name in self._graph.updates:
+            spare = Slot(target.desc).whole
+            self._steps.append(self._copy(place, spare))
             return spare
         return place
 
-    def _copy(self, source: Place, target: Place) -> Step:
-        pd = self._dispatch(Reorder(source.desc, target.desc), Attr())
-        return self._step(pd, {"src": source, "dst": target}, is_copy=True)
 
-    def _step(self, pd: PrimitiveDesc, places: dict[str, Place], is_copy: bool = False) -> Step:
-        if pd.scratchpad_size:
-            places["scratchpad"] = Block(MemoryDesc((pd.scratchpad_size,), "u8")).whole
-        return Step(pd, places, self._scope, is_copy)
-
-
-def _inside(place: Place, view: ViewOp) -> Place:
-    located = view.locate(place.desc)
-    assert located
-    return Place(place.block, located[0], place.offset + located[1])
+_RULES: dict[type[Op], Callable[[_Lowering, Node, Any], None]] = {
+    ReshapeView: _Lowering._lower_view,
+    SizeNumber: _Lowering._lower_number,
+    SliceView: _Lowering._lower_view,
+    TransposeView: _Lowering._lower_view,
+    Update: _Lowering._lower_update,
+}
 
 
-def _agreed(
-    inputs: dict[str, MemoryDesc], wanted: dict[str, MemoryDesc], own: Mapping[str, MemoryDesc]
-) -> dict[str, MemoryDesc]:
-    """Layouts in which the largest inputs, and the outputs of their dims, all run along the same dim.
-
-    Row-major is every tensor's default, so any other layout among them was chosen for a reason, and wins.
-    """
-    if not inputs:
-        return wanted
-    most = max(desc.size for desc in inputs.values())
-    largest = [desc for desc in inputs.values() if desc.size == most]
-    model = next((desc for desc in largest if _inner(desc) != _inner(MemoryDesc(desc.dims))), largest[0])
-    chosen = inputs | {name: desc for name, desc in wanted.items() if _inner(desc) == _inner(model)}
-    strays = (name for name, desc in own.items() if desc.dims == model.dims)
-    return chosen | {name: own[name].like(model) for name in strays if _inner(chosen.get(name)) != _inner(model)}
+def _pinned_choice(op: Op, attr: Attr, pd: PrimitiveDesc, descs: tuple[tuple[str, MemoryDesc], ...]) -> PinnedChoice:
+    """The problem with the layouts of `descs`, and with the implementation of `pd`."""
+    by_name = dict(descs)
+    pinned_op = op.with_any(*op.descs).with_descs(by_name)
+    pinned_attr = attr.with_operands(by_name) if attr.operands else attr
+    return PinnedChoice(pinned_op, pinned_attr, pd.impl_name, pd.is_generic, pd.algorithm)
 
 
-def _inner(desc: MemoryDesc | None) -> list[int] | None:
-    return None if desc is None else [digit.dim for digit in desc.digits[-1:]]
+def _copied_input(node: Node) -> Value | None:
+    """The input that the node gives back unchanged, if that is all that it does."""
+    formula = formula_of(node)
+    if formula is None or formula.op != "variable":
+        return None
+    value = node.inputs[formula.text]
+    return value if value.desc == node.result.desc else None
+
+
+def _for_all_sizes(value: Value, planned: MemoryDesc) -> MemoryDesc:
+    """The value's descriptor in the layout that was planned for it at the typical sizes."""
+    return value.desc.like(planned) if value.desc.is_symbolic else planned

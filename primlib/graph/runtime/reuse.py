@@ -1,50 +1,68 @@
-"""Blocks that can be one: results written straight to their outputs and state, and steps that run in place."""
+"""Slots that can be one: results that are written straight to their outputs and state, and steps that run in place.
+
+Places are compared symbolically, so what is merged here is safe at every size.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from primlib.graph.runtime.steps import Block, Place, Step, lifetimes
+from primlib.graph.runtime.schedule import Place, ScheduledStep, Slot, lifetimes
 
 
-def write_through(steps: list[Step], deliveries: list[Step]) -> list[Step]:
-    """`steps`, then those of the final copies to outputs and state that the steps cannot do themselves."""
-    spans, merged = lifetimes(steps), {}
-    for delivery in deliveries:
-        (block, desc, offset), target = delivery.places["src"], delivery.places["dst"]
-        fills_target = (desc, offset, block.desc.nbytes) == (target.desc, 0, target.desc.nbytes)
-        if block.kind == "temporary" and block not in merged and fills_target:
-            written, last_read = spans[block][0], spans.get(target.block, (-1, -1))[1]
-            if last_read < written or (last_read == written and _overwritable(steps[written], block) == target):
-                merged[block] = target.block
-    return _merge([*steps, *deliveries], merged)
+def write_through(steps: list[ScheduledStep], output_copies: list[ScheduledStep]) -> list[ScheduledStep]:
+    """`steps`, and then those of the final copies to outputs and state that the steps cannot do themselves."""
+    spans = lifetimes(steps)
+    merged: dict[Slot, Slot] = {}
+    for copy in output_copies:
+        source = copy.places["src"]
+        target = copy.places["dst"]
+        if source.slot.kind != "temporary" or source.slot in merged:
+            continue
+        if source.desc != target.desc or not source.fills_slot:
+            continue
+        # A state's old contents must have been read for the last time before the result is written over them.
+        written = spans[source.slot].first
+        last_read = spans[target.slot].last if target.slot in spans else -1
+        if last_read < written or (last_read == written and _overwritable(steps[written], source.slot) == target):
+            merged[source.slot] = target.slot
+    return _with_merged_slots([*steps, *output_copies], merged)
 
 
-def run_in_place(steps: list[Step]) -> list[Step]:
+def run_in_place(steps: list[ScheduledStep]) -> list[ScheduledStep]:
     """Let each result take the place of a temporary that its step is the last to read."""
-    spans, merged = lifetimes(steps), dict[Block, Block]()
+    spans = lifetimes(steps)
+    merged: dict[Slot, Slot] = {}
     for number, step in enumerate(steps):
-        for block in (step.places[name].block for name in step.outputs):
-            place = _overwritable(step, block) if block.kind == "temporary" and spans[block][0] == number else None
-            if place and place.block.kind == "temporary" and spans[place.block][1] == number:
-                merged[block] = merged.get(place.block, place.block)
-    return _merge(steps, merged)
+        for name in step.outputs:
+            slot = step.places[name].slot
+            if slot.kind != "temporary" or spans[slot].first != number:
+                continue
+            dying = _overwritable(step, slot)
+            if dying and dying.slot.kind == "temporary" and spans[dying.slot].last == number:
+                merged[slot] = merged.get(dying.slot, dying.slot)
+    return _with_merged_slots(steps, merged)
 
 
-def _overwritable(step: Step, block: Block) -> Place | None:
-    """The input that the step's output in `block` may replace."""
-    for output in step.pd.op.outputs:
-        place = step.places.get("src" if step.is_copy else output.in_place or "")
-        if place and step.places[output.name] == (block, place.desc, 0) and not place.offset:
-            is_alone = sum(other.block is place.block for other in step.places.values()) == 1
-            return place if is_alone and place.desc.nbytes == place.block.desc.nbytes else None
+def _overwritable(step: ScheduledStep, slot: Slot) -> Place | None:
+    """The input that the step's output in `slot` may replace.
+
+    It must lie exactly as the output does, fill its own slot, and be the only argument in that slot.
+    """
+    for output in step.choice.op.outputs:
+        name = "src" if step.is_copy else output.in_place
+        source = step.places.get(name) if name else None
+        if source and step.places[output.name] == Place(slot, source.desc, 0):
+            is_alone = sum(place.slot is source.slot for place in step.places.values()) == 1
+            return source if is_alone and source.fills_slot else None
     return None
 
 
-def _merge(steps: list[Step], merged: dict[Block, Block]) -> list[Step]:
+def _with_merged_slots(steps: list[ScheduledStep], merged: dict[Slot, Slot]) -> list[ScheduledStep]:
+    """The steps with some slots replaced by others, and without the copies that then have nothing to do."""
     result = []
     for step in steps:
-        places = {name: at._replace(block=merged.get(at.block, at.block)) for name, at in step.places.items()}
+        places = {name: place._replace(slot=merged.get(place.slot, place.slot)) for name, place in step.places.items()}
         if not (step.is_copy and places["src"] == places["dst"]):
             result.append(replace(step, places=places))
     return result

@@ -19,11 +19,13 @@ _base = extras.load("onnx.backend.base", extra="onnx")
 
 
 class Prepared(_base.BackendRep):  # type: ignore[name-defined]
+    """A loaded model, behind the interface of `onnx.backend`."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
 
     def run(self, inputs: Any, **options: Any) -> tuple[np.ndarray, ...]:
-        """From a dict, a list in the model's order or one array, to a tuple that also takes the outputs' names."""
+        """Run on a dict, on a list in the model's order or on one array. The result takes positions and names."""
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, (list, tuple)) else [inputs]
             if len(listed) != len(self.model.inputs):
@@ -34,7 +36,7 @@ class Prepared(_base.BackendRep):  # type: ignore[name-defined]
 
 
 def supports_device(device: str) -> bool:
-    """Arrays come and go through the host, whatever the engine."""
+    """Only "CPU" is supported, because arrays come and go through the host whatever the engine is."""
     return device.partition(":")[0] == "CPU"
 
 
@@ -45,10 +47,14 @@ def prepare(model: Any, device: str = "CPU", engine: Engine | None = None, **opt
 
 
 def is_compatible(model: Any, device: str = "CPU", **options: Any) -> bool:
+    """Whether the device and everything in the model are supported."""
+    if not supports_device(device):
+        return False
     try:
-        return supports_device(device) and bool(Model(model, Engine("cpu")))
+        Model(model, Engine("cpu"))
     except Unimplemented:
         return False
+    return True
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[np.ndarray, ...]:
@@ -58,11 +64,16 @@ def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> t
 def run_node(
     node: Any, inputs: Sequence[np.ndarray], device: str = "CPU", outputs_info: Any = None, **options: Any
 ) -> tuple[np.ndarray, ...]:
-    helper, arrays = onnx.helper, dict(zip(filter(None, node.input), map(np.asarray, inputs)))
-    ports = [
-        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in arrays.items()
+    """Run one node, as a model of its own."""
+    helper = onnx.helper
+    names = [name for name in node.input if name]
+    arrays = {name: np.asarray(x) for name, x in zip(names, inputs)}
+    input_ports = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in arrays.items()
     ]
-    graph = helper.make_graph([node], "node", ports, [onnx.ValueInfoProto(name=name) for name in node.output if name])
+    output_ports = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    graph = helper.make_graph([node], "node", input_ports, output_ports)
     opset = options.pop("opset_version", min(NEWEST_OPSET, onnx.defs.onnx_opset_version()))
     model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]))
     for output in model.graph.output:

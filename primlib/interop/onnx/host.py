@@ -17,8 +17,10 @@ _GROWING = ("Expand", "OneHot", "Pad", "Tile")  # the values of their inputs dec
 
 
 def evaluate(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """The node's outputs. One that might be huge is refused before it is computed."""
     evaluator = extras.load("onnx.reference", extra="onnx").ReferenceEvaluator
-    if node.op_type in _GROWING or math.prod(inputs[name].size + 1 for name in node.input if name) > MAX_TABLE:
+    largest_broadcast = math.prod(inputs[name].size + 1 for name in node.input if name)
+    if node.op_type in _GROWING or largest_broadcast > MAX_TABLE:
         check_table(_result_dims(node, opset, inputs))
     try:
         with np.errstate(all="ignore"):
@@ -28,7 +30,9 @@ def evaluate(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[np
 
 
 def _result_dims(node: Any, opset: int, inputs: Mapping[str, np.ndarray]) -> list[int]:
-    helper, schema = onnx.helper, onnx.defs.get_schema(node.op_type, opset)
+    """The dims of the node's first output, as ONNX's shape inference gives them."""
+    helper = onnx.helper
+    schema = onnx.defs.get_schema(node.op_type, opset)
     element_type = helper.np_dtype_to_tensor_dtype
     types = {name: helper.make_tensor_type_proto(element_type(x.dtype), x.shape) for name, x in inputs.items()}
     small = {name: onnx.numpy_helper.from_array(x) for name, x in inputs.items() if x.size <= SMALL_TENSOR}

@@ -1,9 +1,7 @@
-"""A loaded model. It compiles a program for each set of input shapes that it meets."""
+"""A loaded ONNX model."""
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -12,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib.errors import InvalidArgument, Unimplemented, check_type
-from primlib.graph import Program
+from primlib.graph import Program, Weights
+from primlib.graph.cache import ShapeCache
 from primlib.graph.ir import MAX_DIMS
 from primlib.graph.passes.integers import has_f64
 from primlib.interop.onnx.reading import read
@@ -22,7 +21,7 @@ from primlib.interop.onnx.types import check_digits, numpy_type
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 
-MAX_PROGRAMS = 8  # each holds the weights in its own layouts
+MAX_PROGRAMS = 8  # sets of input shapes that stay compiled
 MAX_SHAPING_INPUT = 64  # elements
 
 
@@ -32,11 +31,17 @@ class Port(NamedTuple):
     dims: tuple[int | str, ...]
     dtype: np.dtype
 
+    @property
+    def is_fixed(self) -> bool:
+        return not any(isinstance(dim, str) for dim in self.dims)
 
-class _Compiled(NamedTuple):
+
+class _ModelProgram(NamedTuple):
+    """The model, compiled for one set of input shapes."""
+
     program: Program
-    known_outputs: Mapping[str, np.ndarray]
-    ranges: Mapping[str, int]  # the inputs that index an axis, and its size
+    known_outputs: Mapping[str, np.ndarray]  # those that the host computed
+    index_limits: Mapping[str, int]  # the inputs that index an axis, and its size
 
 
 def load(path: Any, engine: Engine | None = None) -> Model:
@@ -45,55 +50,53 @@ def load(path: Any, engine: Engine | None = None) -> Model:
 
 
 class Model:
+    """An ONNX model on an engine. It compiles a program for each set of input shapes, and they share its weights."""
+
     def __init__(self, path: Any, engine: Engine | None = None) -> None:
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
-        self._model, self._weights = read(path)
-        graph, weights = self._model.graph, self._weights
-        check_support(graph, weights)
-        self.inputs = MappingProxyType({value.name: _port(value) for value in graph.input if value.name not in weights})
+        self._model, self._initializers = read(path)
+        graph = self._model.graph
+        check_support(graph, self._initializers)
+        inputs = [value for value in graph.input if value.name not in self._initializers]
+        self.inputs = MappingProxyType({value.name: _port(value) for value in inputs})
         self.outputs = MappingProxyType({value.name: _port(value) for value in graph.output})
         for name, port in self.inputs.items():
             if len(port.dims) > MAX_DIMS:
                 raise Unimplemented(f"{name!r} has {len(port.dims)} dims; the limit is {MAX_DIMS}")
         self._shaping = shaping_inputs(graph) & self.inputs.keys()
-        self._compiled: OrderedDict[object, _Compiled] = OrderedDict()
-        self._lock = threading.Lock()
+        self._programs = ShapeCache[_ModelProgram](MAX_PROGRAMS)
+        has_one_program = not self._shaping and all(port.is_fixed for port in self.inputs.values())
+        self._weights = None if has_one_program else Weights(self.engine)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """Every output, in the model's own types."""
+        """Run the model, and return every output in the model's own type."""
         arrays = self._arrays(inputs)
-        program, known, ranges = self._compile(arrays)
-        for name, size in ranges.items():
-            if (x := arrays[name]).size and not -size <= x.min().item() <= x.max().item() < size:
-                raise InvalidArgument(f"{name!r} has values from {x.min()} to {x.max()}; it indexes {size} elements")
-        self._check_digits(self.inputs, given := {name: arrays[name] for name in program.inputs})
-        self._check_digits(self.outputs, results := program.run(given))
+        program, known, index_limits = self._program_for(arrays)
+        for name, size in index_limits.items():
+            _check_indices(name, arrays[name], size)
+        given = {name: arrays[name] for name in program.inputs}
+        _check_int64_digits(self.inputs, given)
+        results = program.run(given)
+        _check_int64_digits(self.outputs, results)
         results |= known
         return {name: results[name].astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
 
     def program(self, inputs: Mapping[str, ArrayLike]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
-        return self._compile(self._arrays(inputs)).program
+        return self._program_for(self._arrays(inputs)).program
 
-    @staticmethod
-    def _check_digits(ports: Mapping[str, Port], arrays: Mapping[str, np.ndarray]) -> None:
-        for name, array in arrays.items():
-            if ports[name].dtype == np.int64:
-                check_digits(repr(name), array)
+    def _program_for(self, arrays: Mapping[str, np.ndarray]) -> _ModelProgram:
+        shapes = tuple(array.shape for array in arrays.values())
+        shaping_values = tuple(arrays[name].tobytes() for name in self._shaping)
+        return self._programs.get((shapes, shaping_values), lambda: self._compile(arrays))
 
-    def _compile(self, arrays: Mapping[str, np.ndarray]) -> _Compiled:
-        key = tuple((array.shape, name in self._shaping and array.tobytes()) for name, array in arrays.items())
-        with self._lock:
-            if key not in self._compiled:
-                done = Translation(self._model, self._weights, arrays, self._shaping, has_f64(self.engine))
-                self._compiled[key] = _Compiled(done.graph.compile(self.engine), done.known_outputs, done.ranges)
-                done.graph.constants.clear()  # so that they go with the program, and do not wait for a collection
-                if len(self._compiled) > MAX_PROGRAMS:
-                    self._compiled.popitem(last=False)
-            self._compiled.move_to_end(key)
-            return self._compiled[key]
+    def _compile(self, arrays: Mapping[str, np.ndarray]) -> _ModelProgram:
+        translation = Translation(self._model, self._initializers, arrays, self._shaping, has_f64(self.engine))
+        program = translation.graph.compile(self.engine, weights=self._weights)
+        return _ModelProgram(program, translation.known_outputs, translation.index_limits)
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        """The inputs, checked, in the model's order and types."""
         if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgument(f"the inputs given are {given}; the model needs a dict of {list(self.inputs)}")
@@ -109,11 +112,25 @@ def _port(value: Any) -> Port:
     tensor = value.type.tensor_type
     if not isinstance(value.name, str) or not all(isinstance(dim.dim_param, str) for dim in tensor.shape.dim):
         raise InvalidArgument(f"the name of {value.name!r}, or of one of its dims, is not UTF-8")
-    dims = (
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in tensor.shape.dim
-    )
-    return Port(tuple(dims), numpy_type(tensor.elem_type))
+    return Port(tuple(_size_or_name(dim) for dim in tensor.shape.dim), numpy_type(tensor.elem_type))
+
+
+def _size_or_name(dim: Any) -> int | str:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return dim.dim_param or "?"
+
+
+def _check_indices(name: str, indices: np.ndarray, size: int) -> None:
+    if indices.size and not -size <= indices.min().item() <= indices.max().item() < size:
+        extremes = f"from {indices.min()} to {indices.max()}"
+        raise InvalidArgument(f"{name!r} has values {extremes}; it indexes {size} elements")
+
+
+def _check_int64_digits(ports: Mapping[str, Port], arrays: Mapping[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        if ports[name].dtype == np.int64:
+            check_digits(repr(name), array)
 
 
 def _typed(name: str, array: np.ndarray, port: Port) -> np.ndarray:
@@ -122,11 +139,11 @@ def _typed(name: str, array: np.ndarray, port: Port) -> np.ndarray:
         raise InvalidArgument(f"{name!r} has shape {array.shape}; the model needs {port.dims}")
     if array.dtype == port.dtype:
         return array
-    is_whole = port.dtype.kind in "biu"
-    if not np.can_cast(array.dtype, np.float64) or (is_whole and array.dtype.kind not in "biu"):
+    needs_integers = port.dtype.kind in "biu"
+    if not np.can_cast(array.dtype, np.float64) or (needs_integers and array.dtype.kind not in "biu"):
         raise InvalidArgument(f"{name!r} has dtype {array.dtype}; the model needs {port.dtype}")
     converted = array.astype(port.dtype)
-    if is_whole and not np.array_equal(converted, array):
+    if needs_integers and not np.array_equal(converted, array):
         raise InvalidArgument(f"{name!r} has values from {array.min()} to {array.max()}; they must fit {port.dtype}")
     return converted
 

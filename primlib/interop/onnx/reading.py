@@ -1,8 +1,7 @@
-"""From a file to a checked model of a supported opset, with its weights in memory."""
+"""Reads an ONNX file into a checked model of a supported opset, with its weights in memory."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -18,7 +17,8 @@ onnx = extras.load("onnx", extra="onnx")
 _inliner = extras.load("onnx.inliner", extra="onnx")
 _DecodeError = extras.load("google.protobuf.message", extra="onnx").DecodeError
 
-OLDEST_OPSET, NEWEST_OPSET = 13, 29  # a later one may change what an operator means
+OLDEST_OPSET = 13  # a model of an earlier one is converted to it
+NEWEST_OPSET = 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 MAX_MODEL_NODES = 200_000  # with its functions inlined
 SMALL_TENSOR = 64  # elements; ONNX's tools may need the values of such a tensor, as they do a shape's
@@ -34,17 +34,23 @@ def read(source: Any) -> tuple[Any, dict[str, np.ndarray]]:
         for tensor in _tensors(model):
             if tensor.data_location == tensor.EXTERNAL:
                 _load_external(tensor, Path(source).parent if is_file else None)
-        model, weights = _split(model)
+        model, weights = _without_weights(model)
         onnx.checker.check_model(model)
-        model = _current(_inliner.inline_local_functions(model) if model.functions else model)
+        if model.functions:
+            model = _inliner.inline_local_functions(model)
+        model = _in_supported_opset(model)
         return model, weights | {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
     except (_DecodeError, onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
         raise InvalidArgument(f"{source if is_file else 'the model'} is not a valid ONNX model: {error}") from None
 
 
-def _split(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    """A model with inputs in place of the large initializers, and those. ONNX's tools copy all that they are given."""
-    graph, helper = model.graph, onnx.helper
+def _without_weights(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
+    """The model with inputs in place of its large initializers, and those initializers as arrays.
+
+    ONNX's checker and converter copy all that they are given, so they get the model without its weights.
+    """
+    graph = model.graph
+    helper = onnx.helper
     weights = {x.name: array_of(x) for x in graph.initializer if math.prod(x.dims) > SMALL_TENSOR}
     stubbed = weights.keys() - {value.name for value in graph.input}
     stubs = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in graph.initializer if x.name in stubbed]
@@ -58,10 +64,11 @@ def _split(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
 
 
 def opset_of(model: Any) -> int:
+    """The version of ONNX's own operators that the model uses."""
     return next((entry.version for entry in model.opset_import if entry.domain in DOMAINS), OLDEST_OPSET)
 
 
-def _current(model: Any) -> Any:
+def _in_supported_opset(model: Any) -> Any:
     opset = opset_of(model)
     if opset > NEWEST_OPSET:
         raise Unimplemented(f"the model has opset {opset}; the newest that is known here is {NEWEST_OPSET}")
@@ -72,6 +79,7 @@ def _current(model: Any) -> Any:
 
 
 def array_of(tensor: Any) -> np.ndarray:
+    """The values of a TensorProto."""
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its dims are {list(tensor.dims)}")
@@ -81,22 +89,34 @@ def array_of(tensor: Any) -> np.ndarray:
 
 
 def _tensors(model: Any) -> Iterator[Any]:
-    """Those of inner graphs and of each call of a function, too. Calls that expand to too many nodes are refused."""
+    """Every tensor of the model, with those of inner graphs and of each call of a function.
+
+    A model whose calls expand to too many nodes is refused on the way.
+    """
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-    pending, count = [model.graph], 0
+    pending = [model.graph]  # the bodies of graphs and of functions
+    nodes_seen = 0
     while pending:
         body = pending.pop()
-        if (count := count + len(body.node)) > MAX_MODEL_NODES:
+        nodes_seen += len(body.node)
+        if nodes_seen > MAX_MODEL_NODES:
             raise Unimplemented(f"the model has more than {MAX_MODEL_NODES} nodes; that is the limit")
-        calls = ((node.domain, node.op_type, node.overload) for node in body.node if functions)
-        pending += [functions[call] for call in calls if call in functions]
-        yield from getattr(body, "initializer", ())
-        for attribute in itertools.chain(getattr(body, "attribute_proto", ()), *(node.attribute for node in body.node)):
-            yield from (attribute.t, *attribute.tensors)
-            pending += [attribute.g] * attribute.HasField("g") + [*attribute.graphs]
+        yield from getattr(body, "initializer", ())  # a function has none
+        attributes = list(getattr(body, "attribute_proto", ()))  # a function's defaults
+        for node in body.node:
+            attributes += node.attribute
+            if functions and (node.domain, node.op_type, node.overload) in functions:
+                pending.append(functions[node.domain, node.op_type, node.overload])
+        for attribute in attributes:
+            yield attribute.t
+            yield from attribute.tensors
+            if attribute.HasField("g"):
+                pending.append(attribute.g)
+            pending += attribute.graphs
 
 
 def _load_external(tensor: Any, folder: Path | None) -> None:
+    """Read a tensor's values from the file that it names, which must lie in the model's `folder`."""
     for location in [entry.value for entry in tensor.external_data if entry.key == "location"] or [""]:
         if folder is None:
             raise InvalidArgument(

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import warnings
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from primlib.errors import InvalidArgument
+from primlib.graph import Weights
+from primlib.graph.cache import ShapeCache
 from primlib.interop.torch.segments import base_of, convert, is_supported, torch
 from primlib.runtime import extras
 from primlib.runtime.engine import Engine
 
 make_fx = extras.load("torch.fx.experimental.proxy_tensor", extra="torch").make_fx
-MAX_SHAPES = 8
+MAX_SHAPES = 8  # sets of input shapes that stay converted
 SAMPLES = 16  # elements of each weight that are compared at every call
 
 
@@ -23,21 +27,25 @@ class LeftToPyTorch(UserWarning):
 
 
 def backend(module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None) -> Any:
-    """`options` may give an "engine"."""
+    """Compile a captured graph. `options` may give an "engine"."""
     options = dict(options or {})
     engine = options.pop("engine", None)
     if options:
         raise InvalidArgument(f"options has {list(options)}; it takes only 'engine'")
-    return _Compiled(module, engine if isinstance(engine, Engine) else Engine(engine), example_inputs)
+    return _CompiledModule(module, engine if isinstance(engine, Engine) else Engine(engine), example_inputs)
 
 
-class _Compiled:
-    """Parameters and buffers are constants of the programs, until one is seen to change and becomes an input."""
+class _CompiledModule:
+    """What runs in place of a captured graph.
+
+    Parameters and buffers are constants of its programs, until one is seen to change. That one becomes an input.
+    """
 
     def __init__(self, module: Any, engine: Engine, inputs: Sequence[Any]) -> None:
-        self._module, self._engine = module, engine
-        self._weights = {number: _Weight(x) for number, x in enumerate(inputs) if _is_weight(x)}
-        self._converted: OrderedDict[object, Any] = OrderedDict()
+        self._module = module
+        self._watched = {position: _WatchedTensor(x) for position, x in enumerate(inputs) if _is_weight(x)}
+        self._weights = Weights(engine)
+        self._converted = ShapeCache[Callable[..., Any]](MAX_SHAPES)
         self._lock = threading.Lock()
         results = (node.meta.get("example_value") for node in module.graph.nodes)
         self._records_gradients = any(getattr(x, "grad_fn", None) for x in results)
@@ -50,47 +58,40 @@ class _Compiled:
         key = tuple((x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in inputs)
         with self._lock:
             self._drop_changed_weights(inputs)
-            if key not in self._converted:
-                self._converted[key] = self._convert(inputs)
-                if len(self._converted) > MAX_SHAPES:
-                    self._converted.popitem(last=False)
-            self._converted.move_to_end(key)
-            converted = self._converted[key]
+            converted = self._converted.get(key, lambda: self._convert(inputs))
         return converted(*inputs)
 
     def _drop_changed_weights(self, inputs: Sequence[Any]) -> None:
-        kept = {number: weight for number, weight in self._weights.items() if weight.is_current(inputs[number])}
-        if any(weight.has_drifted() for weight in kept.values()):
+        kept = {position: x for position, x in self._watched.items() if x.is_current(inputs[position])}
+        if any(x.has_drifted() for x in kept.values()):
             kept = {}  # a sample can miss a change, so none is trusted any more
-        if len(kept) < len(self._weights):
-            self._weights = kept
+        if len(kept) < len(self._watched):
+            self._watched = kept
             self._converted.clear()
 
-    def _convert(self, inputs: Sequence[Any]) -> Any:
-        positions = [number for number, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
-
-        def on_tensors(*tensors: Any) -> Any:
-            given = dict(zip(positions, tensors))
-            return self._module(*(given.get(number, x) for number, x in enumerate(inputs)))
-
+    def _convert(self, inputs: Sequence[Any]) -> Callable[..., Any]:
+        """A function like the module, for inputs of these shapes, that runs what it can as programs."""
+        positions = [position for position, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
         try:
-            traced = make_fx(torch.func.functionalize(on_tensors), tracing_mode="fake")(*(inputs[n] for n in positions))
+            traced = _trace_to_aten(self._module, inputs, positions)
         except Exception as error:  # PyTorch raises many kinds
             _report(f"the whole graph: it cannot be traced: {error}")
             return self._module
-        traced.graph.eliminate_dead_code()
-        written = {base_of(node.args[1]) for node in traced.graph.nodes if node.target is torch.ops.aten.copy_.default}
-        if not written.isdisjoint(map(base_of, next(reversed(traced.graph.nodes)).all_input_nodes)):
+        nodes = list(traced.graph.nodes)
+        written = {base_of(node.args[1]) for node in nodes if node.target is torch.ops.aten.copy_.default}
+        returned = {base_of(node) for node in nodes[-1].all_input_nodes}
+        if written & returned:
             _report("the whole graph: it returns a view of an input that it changes")
             return self._module
-        placeholders = [node for node in traced.graph.nodes if node.op == "placeholder"]
-        weights = {node: inputs[number] for node, number in zip(placeholders, positions) if number in self._weights}
-        if left := convert(traced, weights, self._engine):
+        placeholders = dict(zip(positions, (node for node in nodes if node.op == "placeholder")))
+        constants = {placeholders[position]: x.snapshot for position, x in self._watched.items()}
+        left = convert(traced, constants, self._weights)
+        if left:
             _report("; ".join(f"{fault} ({count}x)" for fault, count in left.items()))
 
         def converted(*given: Any) -> Any:
-            tensors = [given[number] for number in positions]
-            if written and len({x.untyped_storage().data_ptr() for x in tensors}) < len(tensors):
+            tensors = [given[position] for position in positions]
+            if written and _share_memory(tensors):
                 _report("the whole graph: it changes an input, and its inputs share memory")
                 return self._module(*given)
             return traced(*tensors)
@@ -98,13 +99,41 @@ class _Compiled:
         return converted
 
 
-class _Weight:
-    """A tensor as it was. Batch norm and fused optimizers write to one without raising its version."""
+def _trace_to_aten(module: Any, inputs: Sequence[Any], positions: Sequence[int]) -> Any:
+    """The module as a graph of ATen operators over the tensors among `inputs`, which stand at `positions`."""
+
+    def on_tensors(*tensors: Any) -> Any:
+        given = dict(zip(positions, tensors))
+        return module(*(given.get(position, x) for position, x in enumerate(inputs)))
+
+    trace = make_fx(torch.func.functionalize(on_tensors), tracing_mode="fake")
+    traced = trace(*(inputs[position] for position in positions))
+    traced.graph.eliminate_dead_code()
+    return traced
+
+
+def _share_memory(tensors: Sequence[Any]) -> bool:
+    return len({x.untyped_storage().data_ptr() for x in tensors}) < len(tensors)
+
+
+class _WatchedTensor:
+    """A parameter or a buffer that programs hold as a constant.
+
+    Batch norm and fused optimizers write to a tensor without raising its version, so a sample of it is watched too.
+    """
 
     def __init__(self, x: Any) -> None:
-        self._tensor, self._stamp = x, (x._version, x.data_ptr())
-        self._sample = x.detach().numpy().ravel("K")[:: x.numel() // SAMPLES | 1]
+        self._tensor = x
+        self._stamp = (x._version, x.data_ptr())
+        spacing = x.numel() // SAMPLES | 1  # odd, so that the sample does not stay in one column
+        self._sample = x.detach().numpy().ravel("K")[::spacing]
         self._sampled = self._sample.tobytes()
+
+    @functools.cached_property
+    def snapshot(self) -> np.ndarray:
+        """A copy that can never change, so that the graphs of all shapes hold this one array."""
+        values = self._tensor.detach().numpy()
+        return np.frombuffer(values.tobytes(), values.dtype).reshape(values.shape)
 
     def is_current(self, x: Any) -> bool:
         return x is self._tensor and (x._version, x.data_ptr()) == self._stamp
@@ -114,7 +143,7 @@ class _Weight:
 
 
 def _is_weight(x: Any) -> bool:
-    """A tensor made in inference mode does not count its changes."""
+    """Whether x is a parameter or a buffer that can be watched. A tensor from inference mode has no version."""
     is_held = isinstance(x, torch.nn.Parameter) or getattr(x, "_dynamo_static_input_type", None)
     return bool(is_held) and is_supported(x) and not (x.is_inference() or x.is_neg())
 

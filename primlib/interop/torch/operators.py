@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +10,10 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.ops.movement import along, check_axis
-from primlib.primitives.norm import GroupNormForward
+from primlib.graph.ops.layers import activation
+from primlib.graph.ops.movement import along
+from primlib.graph.ops.shapes import check_axis, swap_axes
+from primlib.graph.ops.windows import deconv_weights
 
 Sizes = Sequence[int]
 
@@ -21,8 +23,8 @@ def _need(condition: object, rule: str) -> None:
         raise Unimplemented(rule)
 
 
-def _each(values: Sizes, x: Value) -> list[int]:
-    """One value stands for all spatial axes."""
+def _per_axis(values: Sizes, x: Value) -> list[int]:
+    """A value for each spatial axis of x. ATen lets one value stand for all."""
     return [*values] * (x.ndim - 2) if len(values) == 1 else [*values]
 
 
@@ -30,18 +32,26 @@ def _convolution(
     x: Value, weight: Value, bias: Value | None, stride: Sizes, padding: Sizes, dilation: Sizes, transposed: bool,
     output_padding: Sizes, groups: int,
 ) -> Value:  # fmt: skip
-    _need(not transposed, "it is transposed")
-    return g.conv(
-        x, weight, bias, strides=_each(stride, x), padding=_each(padding, x), dilation=_each(dilation, x), groups=groups
-    )
+    window = {"strides": _per_axis(stride, x), "dilation": _per_axis(dilation, x)}
+    if not transposed:
+        return g.conv(x, weight, bias, padding=_per_axis(padding, x), groups=groups, **window)
+    cropped = [(both, both - extra) for both, extra in zip(_per_axis(padding, x), _per_axis(output_padding, x))]
+    return g.deconv(x, deconv_weights(weight, groups), bias, padding=cropped, **window)
 
 
 def _pool(
     x: Value, algorithm: str, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> Value:
-    _need(x.ndim == 4 and not ceil_mode, "it needs a batch dim, and no ceil_mode")
-    window = {"strides": _each(stride or kernel, x), "padding": _each(padding, x), "dilation": _each(dilation, x)}
-    return g.pool(x, algorithm, _each(kernel, x), **window)
+    _need(x.ndim == 4, "it needs a batch dim")
+    return g.pool(
+        x,
+        algorithm,
+        _per_axis(kernel, x),
+        strides=_per_axis(stride or kernel, x),
+        padding=_per_axis(padding, x),
+        dilation=_per_axis(dilation, x),
+        ceil_mode=ceil_mode,
+    )
 
 
 def _max_pool(
@@ -53,9 +63,8 @@ def _max_pool(
 def _average_pool(
     x: Value, kernel: Sizes, stride: Sizes = (), padding: Sizes = (0,), ceil_mode: bool = False, include: bool = True
 ) -> Value:
-    return _pool(
-        x, "avg_include_padding" if include else "avg_exclude_padding", kernel, stride, padding, (1,), ceil_mode
-    )
+    algorithm = "avg_include_padding" if include else "avg_exclude_padding"
+    return _pool(x, algorithm, kernel, stride, padding, (1,), ceil_mode)
 
 
 def _batch_norm(
@@ -65,15 +74,18 @@ def _batch_norm(
     return g.batch_norm(x, mean, var, weight, bias, epsilon=eps)
 
 
+def _inference_batch_norm(
+    x: Value, weight: Any, bias: Any, mean: Value, var: Value, momentum: float, eps: float
+) -> Value:
+    return g.batch_norm(x, mean, var, weight, bias, epsilon=eps)
+
+
 def _layer_norm(x: Value, shape: Sizes, weight: Value | None, bias: Value | None, eps: float) -> Value:
-    factors = (factor if factor is None else factor.reshape([-1]) for factor in (weight, bias))
-    return g.layer_norm(x.reshape([-1, math.prod(shape)]), *factors, epsilon=eps).reshape(x.dims)
+    return g.layer_norm(x, weight, bias, axis=-len(shape), epsilon=eps)
 
 
 def _group_norm(x: Value, weight: Any, bias: Any, n: int, channels: int, pixels: int, groups: int, eps: float) -> Value:
-    factors = {name: value for name, value in {"scale": weight, "shift": bias}.items() if value is not None}
-    op = GroupNormForward(x.desc, **{name: value.desc for name, value in factors.items()}, groups=groups, epsilon=eps)
-    return g.apply(op, src=x, **factors)["dst"]
+    return g.group_norm(x, groups, weight, bias, epsilon=eps)
 
 
 def _attention(
@@ -88,34 +100,33 @@ def _along(x: Value, dim: int, index: Any) -> Value:
     return along(x, {check_axis(dim, x, "dim"): index})
 
 
-def _swapped(x: Value, first: int, second: int) -> Value:
-    order, first, second = list(range(x.ndim)), check_axis(first, x, "dim0"), check_axis(second, x, "dim1")
-    order[first], order[second] = order[second], order[first]
-    return x.transpose(order)
-
-
 def _times(x: Any, factor: float) -> Any:
     return x if factor == 1 else x * factor
 
 
 def _power(x: Value, exponent: float) -> Value:
-    """As in ATen, these are roots, which differ from powers at -inf and -0."""
-    return g.sqrt(x) if exponent == 0.5 else 1 / g.sqrt(x) if exponent == -0.5 else x**exponent
+    """As in ATen, the powers 1/2 and -1/2 are roots, which differ from powers at -inf and -0."""
+    if exponent == 0.5:
+        return g.sqrt(x)
+    if exponent == -0.5:
+        return 1 / g.sqrt(x)
+    return x**exponent
 
 
-def _eltwise(algorithm: str, alpha: float = 0, beta: float = 0) -> Callable[[Value], Value]:
-    return lambda x: g.eltwise(x, algorithm, alpha, beta)
-
-
-# These take their dims from the traced result.
+# These operators take the input and the dims of the traced result.
 SHAPED: dict[str, Callable[[Value, Sizes], Value]] = {
-    **dict.fromkeys(("view.default", "_unsafe_view.default", "alias.default", "detach.default"), g.reshape),
-    **dict.fromkeys(("unsqueeze.default", "squeeze.dim", "squeeze.dims"), g.reshape),
+    "view.default": g.reshape,
+    "_unsafe_view.default": g.reshape,
+    "alias.default": g.reshape,
+    "detach.default": g.reshape,
+    "unsqueeze.default": g.reshape,
+    "squeeze.dim": g.reshape,
+    "squeeze.dims": g.reshape,
     "expand.default": g.broadcast,
 }
 OPERATORS: dict[str, Callable[..., Value]] = {
     "t.default": lambda x: x.T,
-    "transpose.int": _swapped,
+    "transpose.int": swap_axes,
     "permute.default": g.transpose,
     "select.int": _along,
     "slice.Tensor": lambda x, dim=0, start=None, end=None, step=1: _along(x, dim, slice(start, end, step)),
@@ -129,9 +140,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "avg_pool2d.default": _average_pool,
     "native_batch_norm.default": _batch_norm,
     "_native_batch_norm_legit.default": _batch_norm,
-    "_native_batch_norm_legit_no_training.default": lambda x, w, b, m, v, *rest: _batch_norm(
-        x, w, b, m, v, False, *rest
-    ),
+    "_native_batch_norm_legit_no_training.default": _inference_batch_norm,
     "native_layer_norm.default": _layer_norm,
     "native_group_norm.default": _group_norm,
     "_scaled_dot_product_flash_attention_for_cpu.default": _attention,
@@ -142,20 +151,29 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "add.Tensor": lambda a, b, alpha=1: a + _times(b, alpha),
     "sub.Tensor": lambda a, b, alpha=1: a - _times(b, alpha),
     "rsub.Scalar": lambda a, b: b - a,
-    **dict.fromkeys(("mul.Tensor", "mul.Scalar"), g.mul),
-    **dict.fromkeys(("div.Tensor", "div.Scalar"), g.div),
+    "mul.Tensor": g.mul,
+    "mul.Scalar": g.mul,
+    "div.Tensor": g.div,
+    "div.Scalar": g.div,
     "pow.Tensor_Scalar": _power,
     "where.self": g.where,
     "masked_fill.Scalar": lambda x, mask, value: g.where(mask, float(value), x),
     "rsqrt.default": lambda x: 1 / g.sqrt(x),
-    **{f"{name}.default": getattr(g, name) for name in ("neg", "abs", "exp", "log", "sqrt", "sin", "cos", "relu")},
-    "tanh.default": _eltwise("tanh"),
-    "sigmoid.default": _eltwise("logistic"),
-    "silu.default": _eltwise("swish", 1),
-    "mish.default": _eltwise("mish"),
-    "hardswish.default": _eltwise("hardswish", 1 / 6, 0.5),
-    "hardsigmoid.default": _eltwise("hardsigmoid", 1 / 6, 0.5),
+    "neg.default": g.neg,
+    "abs.default": g.abs,
+    "exp.default": g.exp,
+    "log.default": g.log,
+    "sqrt.default": g.sqrt,
+    "sin.default": g.sin,
+    "cos.default": g.cos,
+    "relu.default": g.relu,
+    "tanh.default": functools.partial(activation, name="tanh"),
+    "sigmoid.default": functools.partial(activation, name="sigmoid"),
+    "silu.default": functools.partial(activation, name="silu"),
+    "mish.default": functools.partial(activation, name="mish"),
+    "hardswish.default": functools.partial(activation, name="hardswish"),
+    "hardsigmoid.default": functools.partial(activation, name="hardsigmoid"),
     "hardtanh.default": lambda x, low=-1, high=1: g.elementwise(lambda x: e.clamp(x, low, high), x),
     "leaky_relu.default": lambda x, slope=0.01: g.eltwise(x, "relu", slope),
-    "gelu.default": lambda x, approximate="none": g.eltwise(x, "gelu_erf" if approximate == "none" else "gelu_tanh"),
+    "gelu.default": lambda x, approximate="none": activation(x, "gelu" if approximate == "none" else "gelu_tanh"),
 }

@@ -15,7 +15,8 @@ from primlib.errors import Unimplemented
 from primlib.expr import Expr, where
 from primlib.formulas import BINARY, ELTWISE, erf
 from primlib.graph import Value
-from primlib.interop.onnx.operators.table import Context, Known, layer, operator, view, wrapped
+from primlib.graph.ops.layers import activation
+from primlib.interop.onnx.operators.table import ArrayOrValue, Context, layer, operator, view, wrapped
 from primlib.interop.onnx.types import numpy_type, storage_of
 
 
@@ -24,48 +25,76 @@ def _eltwise(algorithm: str, x: Expr, alpha: float = 0, beta: float = 0) -> Expr
 
 
 def truncated(x: Expr) -> Expr:
+    """x, rounded towards 0."""
     return where(x < 0, -e.floor(-x), e.floor(x))
 
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
-    **{"Abs": abs, "Neg": Expr.__neg__, "Reciprocal": lambda x: 1 / x, "Sqrt": e.sqrt, "Exp": e.exp, "Log": e.log},
-    **{"Sin": e.sin, "Cos": e.cos, "Tanh": e.tanh, "Erf": erf, "Floor": e.floor, "Round": e.rint},
-    **{"Add": BINARY["add"], "Sub": BINARY["sub"], "Log1p": e.log1p, "Expm1": e.expm1},
+    "Abs": abs,
+    "Add": BINARY["add"],
     "Ceil": lambda x: -e.floor(-x),
-    "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
-    "Relu": lambda x: _eltwise("relu", x),
-    "Sigmoid": lambda x: _eltwise("logistic", x),
-    "Softplus": lambda x: _eltwise("soft_relu", x, 1),
-    "Softsign": lambda x: x / (1 + abs(x)),
-    "Mish": lambda x: _eltwise("mish", x),
-    "HardSwish": lambda x: _eltwise("hardswish", x, 1 / 6, 0.5),
-    "PRelu": lambda x, slope: where(x < 0, x * slope, x),
-    "Min": lambda *xs: functools.reduce(e.minimum, xs),
+    "Cos": e.cos,
+    "Erf": erf,
+    "Exp": e.exp,
+    "Expm1": e.expm1,
+    "Floor": e.floor,
+    "Log": e.log,
+    "Log1p": e.log1p,
     "Max": lambda *xs: functools.reduce(e.maximum, xs),
-    "Sum": lambda *xs: functools.reduce(BINARY["add"], xs),
     "Mean": lambda *xs: functools.reduce(BINARY["add"], xs) / len(xs),
+    "Min": lambda *xs: functools.reduce(e.minimum, xs),
+    "Neg": Expr.__neg__,
+    "PRelu": lambda x, slope: where(x < 0, x * slope, x),
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": lambda x: _eltwise("relu", x),
+    "Round": e.rint,
+    "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
+    "Sin": e.sin,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Sqrt": e.sqrt,
+    "Sub": BINARY["sub"],
+    "Sum": lambda *xs: functools.reduce(BINARY["add"], xs),
+    "Tanh": e.tanh,
 }
 _TESTS: dict[str, Callable[..., Expr]] = {
-    **{"Equal": e.equal, "Less": BINARY["lt"], "LessOrEqual": BINARY["le"]},
-    **{"Greater": BINARY["gt"], "GreaterOrEqual": BINARY["ge"]},
-    **{"And": lambda a, b: a & b, "Or": lambda a, b: a | b, "Xor": e.not_equal, "Not": e.logical_not},
+    "And": lambda a, b: a & b,
+    "Equal": e.equal,
+    "Greater": BINARY["gt"],
+    "GreaterOrEqual": BINARY["ge"],
     "IsNaN": lambda x: e.not_equal(x, x),
+    "Less": BINARY["lt"],
+    "LessOrEqual": BINARY["le"],
+    "Not": e.logical_not,
+    "Or": lambda a, b: a | b,
+    "Xor": e.not_equal,
 }
+_ACTIVATIONS = ("HardSwish", "Mish", "Sigmoid", "Softplus")  # `activation` knows them by their names in lower case
 
 
-def _applying(method: Callable[..., Value], formula: Callable[..., Expr]) -> Callable[..., Value]:
-    return lambda context, *values: method(context, formula, *values)
+def _mapping(formula: Callable[..., Expr]) -> Callable[..., Value]:
+    return lambda context, *values: context.map(formula, *values)
 
 
-for _method, _table in (Context.map, _FORMULAS), (Context.test, _TESTS):
-    for _name, _formula in _table.items():
-        operator(_name)(_applying(_method, _formula))
+def _testing(formula: Callable[..., Expr]) -> Callable[..., Value]:
+    return lambda context, *values: context.test(formula, *values)
+
+
+def _activating(name: str) -> Callable[..., Value]:
+    return lambda context, x: activation(x, name)
+
+
+for _name, _formula in _FORMULAS.items():
+    operator(_name)(_mapping(_formula))
+for _name, _formula in _TESTS.items():
+    operator(_name)(_testing(_formula))
+for _name in _ACTIVATIONS:
+    operator(_name)(_activating(_name.lower()))
 
 
 @operator("Mul")
 def mul(context: Context, a: Value, b: Value) -> Value:
     def low_bits(a: Expr, b: Expr) -> Expr:
-        """Of a product that an f64 might round."""
+        """A number with the low 32 bits of a * b, which is short enough for an f64 to hold exactly."""
         high = e.floor(b * 2**-16)
         return wrapped(a * high, "s32") * 2**16 + a * (b - high * 2**16)
 
@@ -73,7 +102,7 @@ def mul(context: Context, a: Value, b: Value) -> Value:
 
 
 def quotient(a: Expr, b: Expr) -> Expr:
-    """Of integers, towards 0. A GPU's division may fall just short of a whole result."""
+    """The quotient of two integers, rounded towards 0. A GPU's division may fall just short of a whole result."""
     nearest = e.rint(abs(a) / abs(b))
     size = where(nearest * abs(b) > abs(a), nearest - 1, nearest)
     return where(a * b < 0, -size, size)
@@ -81,14 +110,14 @@ def quotient(a: Expr, b: Expr) -> Expr:
 
 @operator("Div")
 def div(context: Context, a: Value, b: Value) -> Value:
-    return context.map(quotient if context.is_whole else BINARY["div"], a, b)
+    return context.map(quotient if context.has_integers else BINARY["div"], a, b)
 
 
 @operator("Pow")
 def power(context: Context, a: Value, b: Value) -> Value:
-    exponent = context.graph.constants.get(b)
-    number = float(exponent.flat[0]) if exponent is not None and exponent.size == 1 and b.ndim <= a.ndim else None
-    if not context.is_whole:
+    is_one_number = b in context.graph.constants and b.size == 1 and b.ndim <= a.ndim
+    number = float(context.graph.constants[b].flat[0]) if is_one_number else None
+    if not context.has_integers:
         return context.map(Expr.__pow__, a, b) if number is None else g.pow(a, number)
     if number in (1, 2, 3):
         return functools.reduce(functools.partial(mul, context), [a] * int(number))
@@ -98,7 +127,7 @@ def power(context: Context, a: Value, b: Value) -> Value:
 
 
 def _whole_power(a: Expr, b: Expr) -> Expr:
-    """A library's pow may fall just short of a whole result."""
+    """The power of an integer, rounded towards 0. A library's pow may fall just short of a whole result."""
     return where((b >= 0) & e.equal(b, e.floor(b)), e.rint(a**b), truncated(a**b * (1 + 2**-40)))
 
 
@@ -109,8 +138,11 @@ def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
 
 @operator("Clip")
 def clip(context: Context, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    x = x if low is None else context.map(e.maximum, x, low.reshape(()))
-    return x if high is None else context.map(e.minimum, x, high.reshape(()))
+    if low is not None:
+        x = context.map(e.maximum, x, low.reshape(()))
+    if high is not None:
+        x = context.map(e.minimum, x, high.reshape(()))
+    return x
 
 
 @operator("IsInf")
@@ -155,7 +187,7 @@ def swish(context: Context, x: Value, *, alpha: float = 1.0) -> Value:
 
 @operator("Gelu", approximate=("none", "tanh"))
 def gelu(context: Context, x: Value, *, approximate: str = "none") -> Value:
-    return g.eltwise(x, "gelu_erf" if approximate == "none" else "gelu_tanh")
+    return activation(x, "gelu" if approximate == "none" else "gelu_tanh")
 
 
 @operator("Cast")
@@ -170,22 +202,25 @@ def cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1, rou
 
 
 def _converted(context: Context, x: Value, target: np.dtype) -> Value:
+    """x in the type `target`, as C converts: a float is truncated to an integer, and an integer wraps around."""
     dtype = storage_of(target, context.has_f64)
     if target.kind == "b":
         return x if context.types[0] == target else context.test(lambda x: e.not_equal(x, 0), x)
-    if target.kind not in "iu" or (context.is_whole and np.can_cast(context.types[0], target)):
+    if target.kind not in "iu" or (context.has_integers and np.can_cast(context.types[0], target)):
         return x.astype(dtype)
-    if context.is_whole:
+    if context.has_integers:
         return context.map(lambda x: x, x, dtype=dtype)
-    return g.elementwise(truncated, x, dtype=dtype) if target.itemsize > 1 else context.map(truncated, x, dtype=dtype)
+    if target.itemsize == 1:
+        return context.map(truncated, x, dtype=dtype)
+    return g.elementwise(truncated, x, dtype=dtype)
 
 
 @view("Identity")
-def identity(context: Context, x: Known) -> Known:
+def identity(context: Context, x: ArrayOrValue) -> ArrayOrValue:
     return x
 
 
-@layer("Dropout", known=[1, 2], outputs=2)
+@layer("Dropout", host_inputs=[1, 2], outputs=2)
 def dropout(context: Context, x: Value, ratio: Any = None, training: Any = None, *, seed: int = 0) -> list[Value]:
     if np.any(training) and (ratio is None or ratio):
         raise Unimplemented("training_mode is true; only inference is supported")

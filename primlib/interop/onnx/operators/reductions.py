@@ -12,8 +12,8 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.graph import Value
-from primlib.graph.ops.elementwise import EXACT_IN_F32
-from primlib.graph.ops.movement import check_axes, check_axis
+from primlib.graph.ops.maps import EXACT_IN_F32
+from primlib.graph.ops.shapes import check_axes, check_axis
 from primlib.interop.onnx.operators.elementwise import quotient, truncated
 from primlib.interop.onnx.operators.table import Context, operator
 from primlib.layout import MemoryDesc
@@ -24,15 +24,20 @@ MAX_CUMULATIVE = 4096  # elements along the axis of a CumSum, whose cost is thei
 
 
 def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
+    """The reduction of x over `axes`, with the rank and the type of x."""
+    if not axes:
+        return x
     dst = MemoryDesc([1 if axis in axes else size for axis, size in enumerate(x.desc.dims)], x.dtype, "any")
-    return g.apply(Reduction(x.desc, dst, algorithm=algorithm, axes=axes), src=x)["dst"] if axes else x
+    return g.apply(Reduction(x.desc, dst, algorithm=algorithm, axes=axes), src=x)["dst"]
 
 
 def _widened(context: Context, x: Value) -> Value:
-    """In a type that keeps every digit of a sum of integers, or else is checked."""
-    if not context.is_whole:
+    """x in the type to reduce it in. For integers, that type keeps every digit of a sum, or the program checks it."""
+    if not context.has_integers:
         return x if x.dtype == "f64" else x.astype("f32")
-    return x.astype(("f64" if context.has_f64 else "s32") if context.types[0].itemsize > 1 else "f32")
+    if context.types[0].itemsize == 1:
+        return x.astype("f32")
+    return x.astype("f64" if context.has_f64 else "s32")
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
@@ -55,6 +60,8 @@ _REDUCERS: dict[str, Reducer] = {
 
 
 def _reduction(kind: str) -> Callable[..., Value]:
+    """The function for one of the operators in `_REDUCERS`."""
+
     def reduce(
         context: Context, x: Value, given: Any = None, *, axes: Sequence[int] = (), keepdims: int = 1,
         noop_with_empty_axes: int = 0,
@@ -62,14 +69,15 @@ def _reduction(kind: str) -> Callable[..., Value]:
         """Later opsets give the axes as an input."""
         named = list(axes) if given is None else given.tolist()
         chosen = check_axes("axes", named if named or noop_with_empty_axes else None, x)
-        if not x.size and context.is_whole and kind not in ("ReduceSum", "ReduceProd"):
+        if not x.size and context.has_integers and kind not in ("ReduceSum", "ReduceProd"):
             raise Unimplemented("the input holds integers, and is empty")
-        if context.is_whole and kind == "ReduceMean":
-            total, count = _reduced("sum", _widened(context, x), chosen), math.prod(x.dims[axis] for axis in chosen)
+        if context.has_integers and kind == "ReduceMean":
+            total = _reduced("sum", _widened(context, x), chosen)
+            count = math.prod(x.dims[axis] for axis in chosen)
             result = g.elementwise(quotient, total, count)
         else:
             result = _REDUCERS[kind](_widened(context, x), chosen)
-        if context.is_whole and ("Log" in kind or kind == "ReduceL2"):
+        if context.has_integers and ("Log" in kind or kind == "ReduceL2"):
             result = g.elementwise(truncated, result)
         return result if keepdims else result.reshape([size for axis, size in enumerate(x.dims) if axis not in chosen])
 
@@ -77,13 +85,18 @@ def _reduction(kind: str) -> Callable[..., Value]:
 
 
 for _kind in _REDUCERS:
-    operator(_kind, known=[1], on_constants="never" if "Log" in _kind else "evaluator")(_reduction(_kind))
+    operator(_kind, host_inputs=[1], on_constants="never" if "Log" in _kind else "evaluator")(_reduction(_kind))
 
 
 def _position(algorithm: str) -> Callable[..., Value]:
+    """The function that finds where the "max" or the "min" lies: the first or last place that holds it, or a NaN."""
+
     def find(context: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-        axis, x = check_axis(axis, x), _widened(context, x) if x.dtype == "s32" else x
-        if not 0 < (size := x.dims[axis]) <= EXACT_IN_F32:
+        axis = check_axis(axis, x)
+        size = x.dims[axis]
+        if x.dtype == "s32":
+            x = _widened(context, x)
+        if not 0 < size <= EXACT_IN_F32:
             raise Unimplemented(f"the axis has {size} elements; it needs 1 to {EXACT_IN_F32}")
         places = np.arange(size, dtype=np.float32).reshape(-1, *[1] * (x.ndim - axis - 1))
 
@@ -100,13 +113,16 @@ operator("ArgMax")(_position("max"))
 operator("ArgMin")(_position("min"))
 
 
-@operator("CumSum", known=[1])
+@operator("CumSum", host_inputs=[1])
 def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """As a masked sum over a square, so that an infinity reaches only the sums that hold it."""
+    """The running sums, as a masked sum over a square, so that an infinity reaches only the sums that hold it."""
     along = check_axis(axis.item(), x)
-    if (size := x.dims[along]) > MAX_CUMULATIVE:
+    size = x.dims[along]
+    if size > MAX_CUMULATIVE:
         raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_CUMULATIVE}")
-    counted = np.tri(size, k=-bool(exclusive), dtype=bool)
-    counted = (counted.T if reverse else counted).reshape(size, size, *[1] * (x.ndim - along - 1))
+    counted = np.tri(size, k=-1 if exclusive else 0, dtype=bool)  # row i marks the terms of sum i
+    if reverse:
+        counted = counted.T
+    counted = counted.reshape(size, size, *[1] * (x.ndim - along - 1))
     rows = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
     return g.where(counted, rows, 0).sum(along + 1)

@@ -1,4 +1,7 @@
-"""An operator is a function of a context, its inputs by position, and its attributes by keyword."""
+"""The table of supported operators.
+
+Each is a function that takes a `Context`, then the node's inputs by position, and its attributes by keyword.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from primlib.graph import Graph, Value
 
 MAX_TABLE = 2**28  # elements, of a tensor that the host computes from smaller ones
 Function = TypeVar("Function", bound=Callable[..., Any])
-Known = np.ndarray | Value
+ArrayOrValue = np.ndarray | Value
 # Who computes a node of constants: ONNX's evaluator, the operator's function on the arrays, or else the program.
 OnConstants = Literal["evaluator", "function", "never"]
 
@@ -29,12 +32,15 @@ def dims_of(x: Any) -> tuple[int, ...]:
 
 
 def check_table(dims: Sequence[int]) -> None:
+    """Refuse to compute a constant of these dims on the host, if it is huge."""
     if math.prod(dims) > MAX_TABLE:
         raise Unimplemented(f"it needs a constant of dims {tuple(dims)}; the limit is {MAX_TABLE} elements")
 
 
 @dataclass
 class Context:
+    """What an operator's function may know besides its inputs: the graph so far, and the node's types."""
+
     graph: Graph
     opset: int
     has_f64: bool
@@ -43,7 +49,7 @@ class Context:
     indexings: list[tuple[Value, int]] = field(default_factory=list)  # indices, each with the size of its axis
 
     @property
-    def is_whole(self) -> bool:
+    def has_integers(self) -> bool:
         """Whether the first input holds integers."""
         return self.types[0].kind in "biu"
 
@@ -55,30 +61,35 @@ class Context:
         return g.elementwise(function, *values, dtype=dtype)
 
     def test(self, function: Callable[..., Expr], *values: Value) -> Value:
+        """`function` of each element, as a bool."""
         return g.elementwise(function, *values, dtype="u8")
 
 
 def wrapped(x: Expr, dtype: str) -> Expr:
+    """The integer x, wrapped around into the range of `dtype` as two's complement arithmetic does."""
     period = 2 ** DTYPES[dtype].bits
     return x - period * floor((x - DTYPES[dtype].lowest) * (1 / period))
 
 
 @dataclass(frozen=True)
 class Operator:
+    """An entry of the table."""
+
     function: Callable[..., Any]
-    known: Collection[int]  # the inputs that it takes as arrays, because dims depend on them
-    outputs: float  # the most that it gives
+    host_inputs: Collection[int]  # the positions of the inputs that it takes as arrays, because dims depend on them
+    outputs: float  # the most outputs that it gives
     on_constants: OnConstants
     choices: Mapping[str, Collection[Any]]  # attributes of which it takes only some values
 
     def faults(self, inputs: int, outputs: int, attributes: Mapping[str, Any]) -> Iterator[str]:
+        """What the function cannot take of a node with these numbers of inputs and outputs, and these attributes."""
         parameters = list(inspect.signature(self.function).parameters.values())[1:]
         kinds = [parameter.kind for parameter in parameters]
         taken = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
         if inputs > taken and inspect.Parameter.VAR_POSITIONAL not in kinds:
             yield f"more than {taken} inputs"
         if outputs > self.outputs:
-            yield f"more than {self.outputs} output" + "s" * (self.outputs > 1)
+            yield "more than 1 output" if self.outputs == 1 else f"more than {self.outputs} outputs"
         names = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
         for name, value in attributes.items():
             if name not in names or (name in self.choices and value not in self.choices[name]):
@@ -89,15 +100,19 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, known: Collection[int] = (), outputs: float = 1, on_constants: OnConstants = "evaluator",
+    name: str, host_inputs: Collection[int] = (), outputs: float = 1, on_constants: OnConstants = "evaluator",
     **choices: Collection[Any],
 ) -> Callable[[Function], Function]:  # fmt: skip
+    """A decorator that enters a function in the table. See `Operator` for the arguments."""
+
     def enter(function: Function) -> Function:
-        OPERATORS[name] = Operator(function, known, outputs, on_constants, choices)
+        OPERATORS[name] = Operator(function, host_inputs, outputs, on_constants, choices)
         return function
 
     return enter
 
 
-layer = functools.partial(operator, on_constants="never")  # the evaluator is slow on these, and wrong on some
+# A layer of constants is left to the program, because ONNX's evaluator is slow on layers, and wrong on some.
+layer = functools.partial(operator, on_constants="never")
+# The function of a view works on arrays as it does on values.
 view = functools.partial(operator, on_constants="function")

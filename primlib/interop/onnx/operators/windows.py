@@ -12,12 +12,12 @@ import numpy as np
 import primlib.graph as g
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.graph import Value
-from primlib.graph.ops.movement import check_axes
+from primlib.graph.ops.shapes import check_axes
+from primlib.graph.ops.windows import deconv_weights, window_options
 from primlib.interop.onnx.operators.table import Context, check_table, layer
 from primlib.layout import MemoryDesc
-from primlib.primitives.deconv import DeconvForward
 from primlib.primitives.resampling import ResamplingForward
-from primlib.primitives.window import Axis, window_fields
+from primlib.primitives.window import Axis
 
 Sizes = Sequence[int]
 AUTO_PAD = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -31,25 +31,29 @@ _ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def _axes(x: Value, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str) -> list[Axis]:
+    """The window's spatial axes, from ONNX's attributes. An empty attribute has its default."""
     rank = len(kernel)
-    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
-    if rank != x.ndim - 2 or len(pads) != 2 * rank or {len(strides), len(dilations)} - {0, rank}:
+    strides = strides or [1] * rank
+    dilations = dilations or [1] * rank
+    if not pads or auto_pad != "NOTSET":
+        pads = [0] * 2 * rank
+    if not rank == x.ndim - 2 == len(strides) == len(dilations) or len(pads) != 2 * rank:
         raise InvalidArgument(f"the input has dims {x.dims}; kernel {kernel}, strides, dilations and pads must fit it")
-    sizes = zip(x.dims[2:], kernel, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
-    axes = [Axis(i, k, check_int("a stride", s, 1), d, before, after) for i, k, s, d, before, after in sizes]
-    if auto_pad.startswith("SAME"):
-        totals = (max(0, (axis.input - 1) // axis.stride * axis.stride + axis.extent - axis.input) for axis in axes)
-        return [_split(axis, total, auto_pad) for axis, total in zip(axes, totals)]
+    axes = []
+    for i in range(rank):
+        stride = check_int("a stride", strides[i], 1)
+        axis = Axis(x.dims[2 + i], kernel[i], stride, dilations[i], before=pads[i], after=pads[rank + i])
+        if auto_pad.startswith("SAME"):
+            last_start = (axis.input - 1) // stride * stride
+            axis = _with_padding(axis, max(0, last_start + axis.extent - axis.input), auto_pad)
+        axes.append(axis)
     return axes
 
 
-def _split(axis: Axis, total: int, auto_pad: str) -> Axis:
+def _with_padding(axis: Axis, total: int, auto_pad: str) -> Axis:
+    """The axis with `total` padding shared between its ends. SAME_UPPER puts an odd element after the image."""
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
     return replace(axis, before=before, after=total - before)
-
-
-def _window(axes: Sequence[Axis]) -> dict[str, Any]:
-    return {name: value for name, value in window_fields(tuple(axes)).items() if name != "axes"}
 
 
 def _kernel(weights: Value, kernel_shape: Sizes) -> Sizes:
@@ -64,7 +68,7 @@ def conv(
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Value:  # fmt: skip
     axes = _axes(x, _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad)
-    return g.conv(x, weights, bias, groups=group, **_window(axes))
+    return g.conv(x, weights, bias, groups=group, **window_options(axes))
 
 
 @layer("ConvTranspose", auto_pad=AUTO_PAD)
@@ -73,30 +77,17 @@ def conv_transpose(
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
     output_padding: Sizes = (), output_shape: Sizes = (),
 ) -> Value:  # fmt: skip
-    (inputs, outputs), kernel = weights.dims[:2], _kernel(weights, kernel_shape)
+    kernel = _kernel(weights, kernel_shape)
     axes = _axes(x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else (), "NOTSET")
-    shape = output_shape[-len(axes) :] or [axis.input * axis.stride for axis in axes if auto_pad.startswith("SAME")]
+    image = output_shape[-len(axes) :]
+    if not image and auto_pad.startswith("SAME"):
+        image = [axis.input * axis.stride for axis in axes]
     for number, (axis, extra) in enumerate(zip(axes, output_padding or [0] * len(axes), strict=True)):
-        if shape:
-            total = (axis.input - 1) * axis.stride + extra + axis.extent - shape[number]
-            axis = _split(axis, total, auto_pad) if total > 0 else replace(axis, before=0, after=total)
+        if image:
+            cropped = (axis.input - 1) * axis.stride + extra + axis.extent - image[number]
+            axis = _with_padding(axis, cropped, auto_pad) if cropped > 0 else replace(axis, before=0, after=cropped)
         axes[number] = replace(axis, after=axis.after - extra)
-    by_group = weights.reshape([group, inputs // check_int("group", group, 1), outputs, *kernel])
-    swapped = by_group.transpose([0, 2, 1, *range(3, by_group.ndim)])
-    tensors = {"src": x, "weights": swapped} | ({} if bias is None else {"bias": bias})
-    op = DeconvForward(x.desc, swapped.desc, None if bias is None else bias.desc, **_window(axes))
-    return g.apply(op, None, **tensors)["dst"]
-
-
-def _with_ceiling(axis: Axis) -> Axis:
-    """Padded for one more, partial window, if that starts before the padding after the image."""
-    overhang = -(axis.before + axis.input + axis.after - axis.extent) % axis.stride
-    longer = replace(axis, after=axis.after + overhang)
-    return (
-        longer
-        if longer.source(longer.output - 1, 0) < axis.input
-        else replace(longer, after=longer.after - axis.stride)
-    )
+    return g.deconv(x, deconv_weights(weights, check_int("group", group, 1)), bias, **window_options(axes))
 
 
 @layer("MaxPool", auto_pad=AUTO_PAD)
@@ -105,8 +96,8 @@ def max_pool(
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), storage_order: int = 0,
 ) -> Value:  # fmt: skip
     axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
-    axes = [*map(_with_ceiling, axes)] if ceil_mode and auto_pad == "NOTSET" else axes
-    return g.pool(x, "max", kernel_shape, **_window(axes))
+    rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
+    return g.pool(x, "max", kernel_shape, ceil_mode=rounds_up, **window_options(axes))
 
 
 @layer("AveragePool", auto_pad=AUTO_PAD)
@@ -114,19 +105,10 @@ def average_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), count_include_pad: int = 0,
 ) -> Value:  # fmt: skip
-    declared = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
-    axes = [*map(_with_ceiling, declared)] if ceil_mode and auto_pad == "NOTSET" else declared
-    if count_include_pad and any(axis.after > own.after for axis, own in zip(axes, declared)):
-        if any(axis.dilation > 1 for axis in axes):
-            raise Unimplemented(
-                "ceil_mode, count_include_pad and dilations meet; ONNX's runtimes differ on the divisor"
-            )
-        # The declared padding counts, and the overhang does not.
-        x, count_include_pad = g.pad(x, [0, 0, *((own.before, own.after) for own in declared)]), 0
-        axes = [replace(axis, before=0, after=axis.after - own.after) for axis, own in zip(axes, declared)]
-    return g.pool(
-        x, "avg_include_padding" if count_include_pad else "avg_exclude_padding", kernel_shape, **_window(axes)
-    )
+    axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
+    rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
+    algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
+    return g.pool(x, algorithm, kernel_shape, ceil_mode=rounds_up, **window_options(axes))
 
 
 @layer("GlobalAveragePool")
@@ -140,7 +122,7 @@ def global_max_pool(context: Context, x: Value) -> Value:
 
 
 @layer(
-    "Resize", known=[1, 2, 3], mode=("nearest", "linear"), coordinate_transformation_mode=COORDINATES,
+    "Resize", host_inputs=[1, 2, 3], mode=("nearest", "linear"), coordinate_transformation_mode=COORDINATES,
     nearest_mode=_ROUNDING, antialias=[0], keep_aspect_ratio_policy=["stretch"],
 )  # fmt: skip
 def resize(
@@ -149,37 +131,49 @@ def resize(
     antialias: int = 0, keep_aspect_ratio_policy: str = "stretch", cubic_coeff_a: float = 0, exclude_outside: int = 0,
     extrapolation_value: float = 0,
 ) -> Value:  # fmt: skip
-    """One axis at a time, by gathers, unless the resampling primitive computes the same."""
-    chosen, is_sized = check_axes("axes", axes, x), sizes is not None and sizes.size
+    """The resampling primitive resizes x if it computes the same. Otherwise gathers do, one axis at a time."""
+    chosen = check_axes("axes", axes, x)
+    is_sized = sizes is not None and sizes.size > 0
     if not is_sized and scales is None:
         raise InvalidArgument("scales and sizes are both missing; one must give the result's dims")
-    if mode == "linear" and context.is_whole:
+    if mode == "linear" and context.has_integers:
         raise Unimplemented(f"the input is {context.types[0]}; linear resizing needs floats")
-    given = dict(zip(chosen, sizes if is_sized else scales, strict=True))
-    if not all(0 <= value < math.inf for value in given.values()):
-        raise InvalidArgument(
-            f"the sizes or scales are {[*map(float, given.values())]}; none may be negative or infinite"
-        )
-    # A scale such as 0.7 is rounded to f32. Its product is rounded too, or 10 elements would give 6.
-    lengths = {
-        axis: value.item() if is_sized else float(value * np.float32(x.dims[axis])) for axis, value in given.items()
-    }
+    lengths = _lengths(x, dict(zip(chosen, sizes if is_sized else scales, strict=True)), is_sized)
     dims = tuple(math.floor(lengths.get(axis, size)) for axis, size in enumerate(x.dims))
+
     is_centred = coordinate_transformation_mode == "half_pixel" and all(length % 1 == 0 for length in lengths.values())
     if mode == "linear" and is_centred and 3 <= x.ndim <= 5 and dims[:2] == x.dims[:2]:
         return g.apply(ResamplingForward(x.desc, MemoryDesc(dims, x.dtype), algorithm="linear"), src=x)["dst"]
-    for axis, length in [(axis, length) for axis, length in lengths.items() if length != x.dims[axis]]:
+    for axis, length in lengths.items():
+        if length == x.dims[axis]:
+            continue
         check_table([dims[axis]])
         places = _places(coordinate_transformation_mode, x.dims[axis], length).clip(0, x.dims[axis] - 1)
         if mode == "nearest":
-            x = g.gather(x, _ROUNDING[nearest_mode](places if is_sized else _snapped(places)).astype(int), axis)
+            nearest = _ROUNDING[nearest_mode](places if is_sized else _snapped(places))
+            x = g.gather(x, nearest.astype(int), axis)
         else:
-            low, high = (g.gather(x, rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil))
-            share = (places % 1).reshape(-1, *[1] * (x.ndim - axis - 1))
-            x = g.elementwise(
-                lambda low, high, share: low * (1 - share) + high * share, low, high, share, dtype=x.dtype
-            )
+            x = _interpolated(x, places, axis)
     return x
+
+
+def _lengths(x: Value, given: dict[int, Any], is_sized: bool) -> dict[int, float]:
+    """The new length of each resized axis, from its size or its scale. A scale may give a fraction."""
+    if not all(0 <= value < math.inf for value in given.values()):
+        numbers = [float(value) for value in given.values()]
+        raise InvalidArgument(f"the sizes or scales are {numbers}; none may be negative or infinite")
+    if is_sized:
+        return {axis: size.item() for axis, size in given.items()}
+    # A scale such as 0.7 is rounded to f32. Its product is rounded too, or 10 elements would give 6.
+    return {axis: float(scale * np.float32(x.dims[axis])) for axis, scale in given.items()}
+
+
+def _interpolated(x: Value, places: np.ndarray, axis: int) -> Value:
+    """The values of x at fractional `places` along an axis, each a linear blend of its two neighbours."""
+    low = g.gather(x, np.floor(places).astype(int), axis)
+    high = g.gather(x, np.ceil(places).astype(int), axis)
+    share = (places % 1).reshape(-1, *[1] * (x.ndim - axis - 1))
+    return g.elementwise(lambda low, high, share: low * (1 - share) + high * share, low, high, share, dtype=x.dtype)
 
 
 def _snapped(places: np.ndarray) -> np.ndarray:
@@ -189,7 +183,7 @@ def _snapped(places: np.ndarray) -> np.ndarray:
 
 
 def _places(mode: str, size: int, length: float) -> np.ndarray:
-    """Where each output lies among the inputs."""
+    """Where each of the `length` outputs lies among the `size` inputs, under a coordinate transformation `mode`."""
     outputs = np.arange(math.floor(length))
     if mode == "asymmetric":
         return outputs * size / length

@@ -1,0 +1,60 @@
+"""Nodes that apply one formula to each element. Elementwise operations make them, and passes read and remake them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from primlib import expr as e
+from primlib.dtypes import DTYPES
+from primlib.expr import Expr
+from primlib.formulas import ELTWISE
+from primlib.graph.ir import Node, Value
+from primlib.primitives.map import Map
+
+EXACT_IN_F32 = 2**24  # an f32 holds every integer up to this
+
+
+def add_map(formula: Expr, inputs: Mapping[str, Value], like: Value) -> Value:
+    """Append a Map to the graph of `like`, and return its result, which has the dims and the type of `like`.
+
+    The formula's variables are names in `inputs`. The node takes each value that is read once, in the order given.
+    """
+    used = set(formula.variables())
+    values = dict.fromkeys(value for name, value in inputs.items() if name in used)
+    arguments = {value: f"src_{number}" for number, value in enumerate(values)}
+    formula = formula.substitute(**{name: e.variable(arguments[inputs[name]]) for name in used})
+    op = Map([value.desc for value in arguments], like.desc, formula=formula)
+    return like.graph.add(op, {name: value for value, name in arguments.items()}, scalar=not like.dims).result
+
+
+def formula_of(node: Node) -> Expr | None:
+    """The node's one output as a formula over the names of its inputs, or None unless the node is just that."""
+    formula = getattr(node.op, "formula", None)
+    if not isinstance(formula, Expr) or len(node.outputs) > 1 or node.attr.changes_values:
+        return None
+    has_int4 = any(DTYPES[desc.dtype].bits < 8 for desc in node.op.descs.values())
+    return None if has_int4 else formula
+
+
+def known_formula(node: Node) -> Expr:
+    """The formula of a node that is known to have one."""
+    formula = formula_of(node)
+    assert formula is not None
+    return formula
+
+
+def is_relu(node: Node) -> bool:
+    """Whether the node is a ReLU that changes neither type nor dims."""
+    if [x.desc for x in node.inputs.values()] != [node.result.desc]:
+        return False
+    (name,) = node.inputs
+    return formula_of(node) is ELTWISE["relu"].forward(e.variable(name), 0, 0)
+
+
+def replace_terms(formula: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """The formula with some of its subexpressions replaced."""
+    done = dict(replacements)
+    for term in formula.nodes():
+        if term not in done:
+            done[term] = Expr(term.op, tuple(done[arg] for arg in term.args), term.text)
+    return done[formula]

@@ -1,0 +1,111 @@
+"""Finds layer normalization that is written out as several operations, and puts the primitive in its place.
+
+The pattern is this, in f32 and along the last axis:
+
+    centred = x - mean(x)
+    deviation = sqrt(mean(centred * centred) + epsilon)
+    result = f(centred / deviation)
+
+The rest of the last formula, f, stays a Map, which a later pass makes the primitive's post-op.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from primlib import expr as e
+from primlib.expr import Expr
+from primlib.graph.ir import Graph, Node, Value
+from primlib.graph.ops.maps import add_map, formula_of, known_formula, replace_terms
+from primlib.graph.ops.norms import layer_norm
+from primlib.graph.passes.matching import Matcher
+from primlib.graph.passes.rewriter import Rewriter
+from primlib.primitives.reduction import Reduction
+
+_ONLY_INPUT = e.variable("src_0")
+
+
+class _FoundLayerNorm(NamedTuple):
+    x: Value
+    epsilon: float
+    quotient: Expr  # the term of the last formula that the primitive computes
+
+
+def find_layer_norms(graph: Graph) -> None:
+    matcher = Matcher(graph)
+    with Rewriter(graph) as rewriter:
+        for node in graph.nodes:
+            found = _match(matcher, node)
+            if found is None:
+                continue
+            with rewriter.replacing(node):
+                inputs = {**node.inputs, "normalized": layer_norm(found.x, epsilon=found.epsilon)}
+                rest = replace_terms(known_formula(node), {found.quotient: e.variable("normalized")})
+                rewriter.redefine(node.result, add_map(rest, inputs, node.result))
+
+
+def _match(matcher: Matcher, last: Node) -> _FoundLayerNorm | None:
+    """The layer norm whose quotient is a part of the Map `last`, if there is one."""
+    formula = formula_of(last)
+    if formula is None or any(value.dtype != "f32" for value in (*last.inputs.values(), last.result)):
+        return None
+    for term in formula.nodes():
+        if term.op != "div" or not _reads_inputs_directly(term):
+            continue
+        centred, deviation = (last.inputs[arg.text] for arg in term.args)
+        x = _before_centring(matcher, centred)
+        epsilon = _epsilon_of(matcher, deviation, centred)
+        if x is not None and epsilon is not None and x.dims == last.result.dims:
+            return _FoundLayerNorm(x, epsilon, term)
+    return None
+
+
+def _reads_inputs_directly(term: Expr) -> bool:
+    return all(arg.op == "variable" for arg in term.args)
+
+
+def _map_behind(matcher: Matcher, value: Value, operation: str) -> Node | None:
+    """The Map that computes `value`, if the outermost operation of its formula is this one."""
+    node = matcher.maker(value)
+    formula = formula_of(node) if node else None
+    return node if formula is not None and formula.op == operation else None
+
+
+def _before_centring(matcher: Matcher, centred: Value) -> Value | None:
+    """The x for which `centred` is x - mean(x)."""
+    node = _map_behind(matcher, centred, "sub")
+    if node is None or not _reads_inputs_directly(known_formula(node)):
+        return None
+    x, mean = (node.inputs[arg.text] for arg in known_formula(node).args)
+    return x if x.ndim > 1 and _before_row_mean(matcher, mean) is x else None
+
+
+def _epsilon_of(matcher: Matcher, deviation: Value, centred: Value) -> float | None:
+    """The epsilon for which `deviation` is sqrt(mean(centred * centred) + epsilon)."""
+    root = _map_behind(matcher, deviation, "sqrt")
+    if root is None:
+        return None
+    (radicand,) = known_formula(root).args
+    if radicand.op != "add":
+        return None
+    variance, epsilon = radicand.args
+    if variance is not _ONLY_INPUT or epsilon.op != "constant" or not 0 <= epsilon.number < math.inf:
+        return None
+    squares = _before_row_mean(matcher, root.inputs["src_0"])
+    return epsilon.number if squares is not None and _is_square_of(matcher, squares, centred) else None
+
+
+def _is_square_of(matcher: Matcher, squares: Value, x: Value) -> bool:
+    node = _map_behind(matcher, squares, "mul")
+    return node is not None and known_formula(node) is _ONLY_INPUT * _ONLY_INPUT and node.inputs["src_0"] is x
+
+
+def _before_row_mean(matcher: Matcher, mean: Value) -> Value | None:
+    """The f32 value of which `mean` is the mean along the last axis."""
+    node = matcher.maker(mean, Reduction)
+    if node is None or not mean.dtype == node.inputs["src"].dtype == "f32":
+        return None
+    parameters = node.op.parameters
+    is_row_mean = parameters["algorithm"] == "mean" and parameters["axes"] == (mean.ndim - 1,)
+    return node.inputs["src"] if is_row_mean else None

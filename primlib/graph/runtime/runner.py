@@ -1,0 +1,156 @@
+"""The runner holds a program's schedule, weights, state and arena, and makes a binding for each set of sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from primlib.errors import InvalidArgument
+from primlib.graph.cache import ShapeCache
+from primlib.graph.ir import Graph
+from primlib.graph.runtime.binding import Binding, Memories, MemoryKey
+from primlib.graph.runtime.lowering import lower
+from primlib.graph.runtime.primitives import StepPrimitives, UnsuitableChoice
+from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
+from primlib.graph.runtime.sizes import sizes_text
+from primlib.graph.runtime.storage import MAX_BUFFER, GrowingBuffers, side_by_side
+from primlib.graph.runtime.weights import PrivateWeights, Weights
+from primlib.planning.bound import BoundCall, enqueue_all
+from primlib.planning.dispatch import PrimitiveDesc
+from primlib.planning.primitive import Primitive
+from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
+from primlib.runtime.stream import Stream
+
+MAX_BINDINGS = 32  # sets of sizes that a program keeps planned
+
+
+class _PreparedSchedule(NamedTuple):
+    """A schedule, with all that its bindings share."""
+
+    schedule: Schedule
+    constants: Mapping[str, Memory]
+    planned: Mapping[PinnedChoice, PrimitiveDesc]
+    fixed_primitives: list[Primitive]  # held so that every binding finds them
+
+
+class Runner:
+    """Runs the nodes of a graph as they are. One thread at a time may use it.
+
+    It adopts the memories in `shared_state`, and makes those of the other state. Its schedule is chosen at the sizes
+    `typical`, which has one for each Dim of the graph.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Weights,
+        shared_state: Mapping[str, Memory],
+        typical: Sizes,
+        max_buffer: int = MAX_BUFFER,
+    ) -> None:
+        self.engine = weights.engine
+        self.typical = typical
+        self.outputs = {name: value.desc for name, value in graph.outputs.items()}
+        self.state = {name: shared_state.get(name) or _initial_state(graph, name, self.engine) for name in graph.states}
+        self.bindings = ShapeCache[Binding](MAX_BINDINGS)
+        self.release = functools.partial(_release_all, self.bindings)
+        self.arena = GrowingBuffers(self.engine, self.release)
+        self._weights = weights
+        self._limit = min(max_buffer, self.engine.max_allocation or MAX_BUFFER)
+        self._primitives = StepPrimitives(self.engine)
+        self._last_stream: Stream | None = None
+        try:
+            self._prepared = self._prepare(graph, typical)
+        except InvalidArgument as error:
+            if not typical:
+                raise
+            advice = "give the Dim a max, or compile with other sizes as typical="
+            raise InvalidArgument(f"at the typical sizes {sizes_text(typical)}: {error}; {advice}") from None
+        # Only a graph with Dims may be lowered again. Any other goes, and the constants that folding made go with it.
+        self._graph = graph if typical else None
+
+    @property
+    def schedule(self) -> Schedule:
+        return self._prepared.schedule
+
+    def binding(self, sizes: Sizes) -> Binding:
+        """The binding for these sizes. A new one plans every step, and starts the compiles that it needs."""
+        return self.bindings.get(frozenset(sizes.items()), lambda: self._new_binding(sizes))
+
+    def calls(self, binding: Binding, ports: Memories) -> list[BoundCall]:
+        """The binding's calls on these inputs and outputs, and on the arena, which grows if it must."""
+        memories = dict(ports)
+        for number, nbytes in enumerate(binding.arena.buffers):
+            memories["temporary", number] = self.arena.get(number, nbytes)
+        return binding.calls_on(memories)
+
+    def enqueue(self, stream: Stream, calls: list[BoundCall]) -> None:
+        """Enqueue calls without waiting. They share the arena and the state with all earlier ones, so follow those."""
+        if self._last_stream is not stream:
+            if self._last_stream is not None:
+                stream.run_after(self._last_stream)
+            self._last_stream = stream
+        enqueue_all(stream, calls)
+
+    def _prepare(self, graph: Graph, typical: Sizes) -> _PreparedSchedule:
+        """Lower the graph, pack its constants, and start to compile the steps whose sizes are fixed."""
+        state_descs = {name: memory.desc for name, memory in self.state.items()}
+        schedule, constants, planned = lower(graph, self.engine, state_descs, typical)
+        fixed = [step.choice for step in schedule.steps if not step.choice.is_symbolic]
+        with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
+            packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
+            primitives = [self._primitives.get(choice, planned, may_refuse=False) for choice in fixed]
+        return _PreparedSchedule(schedule, packed.result(), planned, primitives)
+
+    def _new_binding(self, sizes: Sizes) -> Binding:
+        try:
+            return self._bind(self._prepared, sizes)
+        except UnsuitableChoice as unsuitable:
+            assert self._graph is not None
+            return self._bind(self._prepare(self._graph, sizes), sizes, reason=str(unsuitable))
+
+    def _bind(self, prepared: _PreparedSchedule, sizes: Sizes, reason: str = "") -> Binding:
+        try:
+            schedule = prepared.schedule.at(sizes)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"the program cannot run at {sizes_text(sizes)}: {error}") from None
+        primitives = [self._primitives.get(step.choice, prepared.planned, not reason) for step in schedule.steps]
+        lasting: dict[MemoryKey, Memory] = {}
+        named = {"state": self.state, "constant": prepared.constants, "number": self._numbers(schedule)}
+        for kind, memories in named.items():
+            lasting |= {(kind, name): memory for name, memory in memories.items()}
+        return Binding(sizes, schedule.steps, primitives, lasting, self._limit, reason)
+
+    def _numbers(self, schedule: Schedule) -> dict[str, Memory]:
+        """A memory for each of a sized schedule's numbers."""
+        places = (place for step in schedule.steps for place in step.places.values())
+        descs = {place.slot.name: place.slot.desc for place in places if place.slot.kind == "number"}
+        memories = dict(zip(descs, side_by_side(list(descs.values()), self.engine, self._limit)))
+        for name, memory in memories.items():
+            memory.write(np.array([schedule.numbers[name]]))
+        return memories
+
+
+def _initial_state(graph: Graph, name: str, engine: Engine) -> Memory:
+    value = graph.states[name]
+    return Memory.from_numpy(np.broadcast_to(graph.initial[value], value.desc.dims), engine, value.desc)
+
+
+def _release_all(bindings: ShapeCache[Binding]) -> None:
+    for binding in bindings.values():
+        binding.release()
+
+
+def evaluate_on_host(graph: Graph) -> dict[str, np.ndarray]:
+    """The outputs of a graph that has no inputs, computed by the NumPy engine."""
+    engine = Engine("cpu")
+    runner = Runner(graph, PrivateWeights(engine), shared_state={}, typical={})
+    outputs = {name: Memory(desc, engine) for name, desc in runner.outputs.items()}
+    ports: Memories = {("output", name): memory for name, memory in outputs.items()}
+    runner.enqueue(Stream(engine), runner.calls(runner.binding({}), ports))
+    return {name: outputs[name].to_numpy().reshape(value.dims) for name, value in graph.outputs.items()}
