@@ -68,7 +68,7 @@ def assert_all_pass(cases, engine):
         "--reorder --ddt=s8 --dtag=aBx8b 2x11x5",
     ],
 )
-def test_each_driver(engine, line):
+def test_a_command_line_passes(engine, line):
     assert_all_pass(expand(line.split()), engine)
 
 

@@ -27,7 +27,7 @@ def _algorithm(prefix: str) -> Option:
     return Option("alg", "direct", choice(("direct", "wino", "auto"), prefix, winograd="wino"))
 
 
-def _share_between_strides(op: ConvOp | Deconv) -> float:
+def _expected_zeros(op: ConvOp | Deconv) -> float:
     """Return the share of zeros to expect in an output that a strided window writes, and may leave gaps in."""
     return 1 - 0.3 / math.prod(axis.stride for axis in op.axes)
 
@@ -102,7 +102,7 @@ class ConvDriver(_WindowDriver):
 
     def tolerance(self, op: ConvOp, name: str, expected: np.ndarray) -> Tolerance:
         if name == "diff_src":
-            return Tolerance(max_zeros=_share_between_strides(op))
+            return Tolerance(max_zeros=_expected_zeros(op))
         if name == "diff_bias":
             return Tolerance(max_zeros=0.2)
         is_mostly_padding = any(axis.output > axis.input for axis in op.axes)
@@ -130,7 +130,7 @@ class DeconvDriver(_WindowDriver):
 
     def tolerance(self, op: Deconv, name: str, expected: np.ndarray) -> Tolerance:
         if name == "dst":
-            return Tolerance(max_zeros=max(0.85, _share_between_strides(op)), allow_ties=False)
+            return Tolerance(max_zeros=max(0.85, _expected_zeros(op)), allow_ties=False)
         return Tolerance(max_zeros=0.2 if name == "diff_bias" else 0.7, allow_ties=False)
 
     def flops(self, op: Deconv) -> int:
