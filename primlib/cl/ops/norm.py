@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
@@ -140,7 +139,8 @@ class _NormGradients:
         """Four problems for group normalization, of which only the first and the last read the large tensors.
 
         The first takes the two sums over each plane, which is one channel of one image. The second adds those up over
-        the images, for the weights. The third averages them over each group, and the last computes diff_src.
+        the images, for the weights. The third averages them over the planes of each group. The last has a plane for a
+        row, so it divides those averages by its row's length to get means, and then computes diff_src.
         """
         op = self.op
         plane_counts = (*op.src.dims[:2], *op.rows[2:])
@@ -159,11 +159,11 @@ class _NormGradients:
 
         total = Fold("total", "sum", _times_scale(self.descs, plane_total))
         moment = Fold("moment", "sum", _times_scale(self.descs, plane_moment))
-        group_size = math.prod(op.extents)
-        means = {"group_total": total.result / group_size, "group_moment": moment.result / group_size}
+        means = {"group_total": total.result / ROW_LENGTH, "group_moment": moment.result / ROW_LENGTH}
         groups = RowProblem.of(small_descs, op.rows, [total, moment], per_row=means, views=views)
 
-        corrected, labels = self._corrected(_times_scale(self.descs, self.gradient), group_total, group_moment)
+        scaled = _times_scale(self.descs, self.gradient)
+        corrected, labels = self._corrected(scaled, group_total / ROW_LENGTH, group_moment / ROW_LENGTH)
         outputs = {"diff_src": corrected * self.inverse_deviation}
         data = RowProblem.of(self.descs, plane_counts, per_element=outputs, views=views, labels=labels)
         return [planes, weights, groups, data]

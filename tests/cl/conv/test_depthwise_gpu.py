@@ -38,7 +38,7 @@ def test_backward_with_a_stride(gpu_family, kind, layout, dtype, shift):
 
 def test_weights_gradient_of_more_images_than_shares(gpu_family):
     pd = pl.PrimitiveDesc(gpu_family, depthwise((101, 6, 40, 41), "abx")).backward("weights")
-    assert pd.chosen_plan.launches[0].scalars["shares"] < 101
+    assert pd.chosen_plan.launches[0].scalars["size0_of_partial_sums"] < 101
     check(pd)
 
 

@@ -99,6 +99,12 @@ def test_the_scales_of_src_may_vary(opencl):
     check(pl.PrimitiveDesc(opencl, op, pl.Attr(scales={"src": pl.Quant(3, groups=(1, 4))})), rtol=1e-6)
 
 
+def test_an_operand_that_broadcasts_along_the_innermost_rows(opencl):
+    """Dims 1 and 2 join as one axis of rows, along which the operand takes a step of 3 after every 4 rows."""
+    attr = pl.Attr([pl.PostBinary("add", pl.MemoryDesc((1, 6, 1), strides=(18, 3, 1)))])
+    check(pl.PrimitiveDesc(opencl, pl.Reduction(pl.MemoryDesc((5, 6, 4)), axes=0), attr))
+
+
 def test_gaps_and_misaligned_views(opencl):
     src, dst = pl.MemoryDesc((3, 2, 20), strides=(100, 24, 1)), pl.MemoryDesc((3, 2, 20), strides=(21, 70, 1))
     check(pl.PrimitiveDesc(opencl, pl.LayerNormForward(src, dst, rms=True)), rtol=1e-6, misalign=1)

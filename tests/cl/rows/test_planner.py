@@ -8,8 +8,8 @@ from hypothesis import given, settings
 
 import primlib as pl
 from primlib.cl.codegen.render import render
-from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cl.profiles import PROFILES
+from primlib.cl.registry import built_in
 from primlib.planning.require import Declined
 from tests import row_strategies
 
@@ -19,7 +19,7 @@ CPU = dataclasses.replace(GPU, family="cpu", is_cpu=True, lanes=8, compute_units
 
 
 def plan(op, device, generic=False):
-    implementation = IMPLEMENTATIONS[type(op)][2 if generic else device.family == "cpu"]
+    implementation = built_in(type(op))[2 if generic else device.family == "cpu"]
     return next(iter(implementation.plans(op, pl.Attr(), device)))
 
 
@@ -29,6 +29,7 @@ def plan(op, device, generic=False):
     [
         (lambda n: pl.SoftmaxForward(D((12, n, n))), 3),
         (lambda n: pl.LayerNormForward(D((1, n, 768)), scale=D((768,)), shift=D((768,))), 1),
+        (lambda n: pl.GroupNormBackward(D((2, 8, 16 * n)), groups=2, diff_shift=D((8,))), 6),
     ],
 )
 def test_changing_lengths_share_programs(device, make, most):

@@ -33,6 +33,7 @@ On a GPU, a team of 256 work-items takes each row. Member i folds columns i, i +
 team merges its values in a tree in local memory.
 
 The numbers 37 and 1031 are launch arguments, as every size and stride is, so other shapes run the same program.
+Only the generic kernel, and the divisor of rows that span two axes, show sizes, and never those of varying dims.
 
 Read `problem.py` first, then `layout.py`, `passes.py` and `kernel.py`, and then `strips.py` or `teams.py` with their
 templates. `launches.py` splits rows, and `planner.py` makes the implementations.

@@ -1,6 +1,7 @@
 """What the templates of both device families share: finding a task's rows, addressing tensors and printing formulas.
 
-Every size and stride is a launch argument, so problems with the same formulas and order of axes share a program.
+The size and the strides of every axis are launch arguments, whether or not the problem's dims are varying, so problems
+with the same formulas and order of axes share a program.
 """
 
 from __future__ import annotations
@@ -163,8 +164,11 @@ class RowKernel:
         output = self.work.tensors[name]
         offset = self.offsets[name]
         store = io.store(output, offset, value, width)
-        aliases = [each.name for each in self.work.used_tensors if each.desc == output.desc and not each.writes]
-        if not output.streams or not aliases:
+        if not output.streams:
+            return store
+        inputs = [tensor for tensor in self.work.used_tensors if not tensor.writes]
+        aliases = [tensor.name for tensor in inputs if tensor.desc.placement == output.desc.placement]
+        if not aliases:
             return store
         # In place, a store that bypasses the cache would evict the line that was just read.
         is_in_place = " || ".join(f"{name} == {alias}" for alias in aliases)
@@ -173,9 +177,8 @@ class RowKernel:
 
     def launch(self, template: str, groups: int, group: int, own_sizes: Sequence[Index]) -> Launch:
         """The launch of this kernel. `own_sizes` are the arguments that only the family's template reads."""
-        sizes = [*self._common_sizes(), *self.offsets.values(), *own_sizes]
-        scalars = {name: value for size in sizes for name, value in sorted(size.arguments.items())}
-        return Launch(template, self, self.work.used_tensors, (groups,), (group,), scalars, in_place=True)
+        indices = [*self._common_sizes(), *own_sizes, *self.offsets.values()]
+        return Launch(template, self, self.work.used_tensors, (groups,), (group,), in_place=True, indices=indices)
 
     def _common_sizes(self) -> list[Index]:
         """The launch arguments that common.cl.mako and the formulas read."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from primlib.cl.cores.rows.problem import RowProblem, RowView
-from primlib.cl.index import Index, unravel, var
+from primlib.cl.index import Index, argument, unravel, var
 from primlib.planning.require import require
 
 ROW = var("row")
@@ -19,6 +19,7 @@ COLUMN = var("column")
 class RowAxis:
     size: int
     strides: Mapping[str, int] = field(default_factory=dict)  # by tensor; one that broadcasts along the axis has none
+    is_varying: bool = False  # whether it comes from a varying dim, so that no source may show its size
 
     def stride(self, name: str) -> int:
         return self.strides.get(name, 0)
@@ -45,25 +46,28 @@ class RowLayout:
     subrows: int = 1  # how many neighbouring rows of this layout make one row of the problem; see `with_subrows`
 
     @staticmethod
-    def generic(problem: RowProblem) -> RowLayout:
-        """The layout for any tensors at all. It has no strides: each offset is computed from `row` and `column`."""
-        length = problem.work.row_length
-        which_row = unravel(ROW, problem.counts)
-        within_row = unravel(var("column", length), problem.extents)
-        coordinates = [row * extent + within for row, within, extent in zip(which_row, within_row, problem.extents)]
-        offsets = {name: view.at(coordinates) for name, view in problem.views.items()}
-        return RowLayout((RowAxis(math.prod(problem.counts)),), (RowAxis(length),), extra_offsets=offsets)
+    def generic(problem: RowProblem, varying_dims: Collection[int]) -> RowLayout:
+        """The layout for any tensors at all. It has no strides: each offset is computed from `row` and `column`.
+
+        The source shows the sizes of all dims but the varying ones.
+        """
+        coordinates = _generic_coordinates(problem, varying_dims)
+        offsets = {name: view.with_varying(varying_dims).at(coordinates) for name, view in problem.views.items()}
+        rows = RowAxis(math.prod(problem.counts))
+        return RowLayout((rows,), (RowAxis(problem.work.row_length),), extra_offsets=offsets)
 
     @staticmethod
-    def strided(problem: RowProblem) -> RowLayout:
+    def strided(problem: RowProblem, varying_dims: Collection[int]) -> RowLayout:
         """The layout with as few axes as the tensors allow, in the memory order of the first tensor."""
         first = next(iter(problem.views))
-        axes = [entry for dim in range(len(problem.counts)) for entry in _axes_of_dim(problem, dim)]
+        axes: list[tuple[RowAxis, bool]] = []
+        for dim in range(len(problem.counts)):
+            axes += _axes_of_dim(problem, dim, is_varying=dim in varying_dims)
         axes.sort(key=lambda entry: -entry[0].strides.get(first, math.inf))
         kept = _merged(axis for axis, is_kept in axes if is_kept)
         reduced = _merged(axis for axis, is_kept in axes if not is_kept)
         innermost_is_kept = bool(axes) and axes[-1][1]
-        if innermost_is_kept and len(kept) > 1 and kept[-2].continues(kept[-1], kept[-1].strides):
+        if innermost_is_kept and len(kept) > 1 and _can_join_as_rows(kept[-2], kept[-1]):
             return _column_major(kept[:-2], kept[-2], kept[-1], reduced)
         return RowLayout(kept, reduced, is_column_major=innermost_is_kept)
 
@@ -110,14 +114,13 @@ class RowLayout:
         names = list(names)
         kept: list[RowAxis] = []
         for axis in reversed(self.kept):
-            kept.insert(0, RowAxis(axis.size, {**axis.strides, **dict.fromkeys(names, stride)}))
+            kept.insert(0, replace(axis, strides={**axis.strides, **dict.fromkeys(names, stride)}))
             stride *= axis.size
         return replace(self, kept=tuple(kept))
 
     def can_have_subrows(self) -> bool:
         """Whether rows have several segments, each of which ends where a segment of the next row starts."""
-        rows_are_adjacent = self.kept[-1].continues(self.reduced[-1], self.reduced[-1].strides)
-        return not self.is_column_major and self.segments > 1 and rows_are_adjacent
+        return not self.is_column_major and self.segments > 1 and _can_join_as_rows(self.kept[-1], self.reduced[-1])
 
     def with_subrows(self) -> RowLayout:
         """The column-major layout in which each column of this one is a row of its own, called a subrow.
@@ -129,22 +132,47 @@ class RowLayout:
         return replace(layout, subrows=self.columns)
 
 
+def _generic_coordinates(problem: RowProblem, varying_dims: Collection[int]) -> list[Index]:
+    """The coordinates of the element at `row` and `column`, both of which count in row-major order."""
+    counts: list[Index | int] = list(problem.counts)
+    extents: list[Index | int] = list(problem.extents)
+    length: float = problem.work.row_length
+    for dim in varying_dims:
+        if problem.counts[dim] > 1 and problem.extents[dim] == 1:
+            counts[dim] = argument(f"size{dim}", problem.counts[dim])
+        elif problem.extents[dim] > 1 and problem.counts[dim] == 1:
+            extents[dim] = argument(f"size{dim}", problem.extents[dim])
+            length = math.inf
+    coordinates = []
+    for row, within, extent in zip(unravel(ROW, counts), unravel(var("column", length), extents), extents):
+        if isinstance(extent, int) and extent > 1:
+            within %= extent  # no change of value, but a tensor with one element for each row then loses `column`
+        coordinates.append(row * extent + within)
+    return coordinates
+
+
+def _can_join_as_rows(outer: RowAxis, inner: RowAxis) -> bool:
+    """Whether two axes continue each other in every tensor that does not broadcast along `inner`.
+
+    Those that do are addressed by `row / inner.size`. That is cheap only if the source may show the divisor.
+    """
+    return not inner.is_varying and outer.continues(inner, inner.strides)
+
+
 def _column_major(
     batch: tuple[RowAxis, ...], outer: RowAxis, inner: RowAxis, reduced: tuple[RowAxis, ...]
 ) -> RowLayout:
-    """The layout whose rows run along both `outer` and `inner`.
-
-    The two axes must continue each other, except in the tensors that broadcast along `inner`.
-    """
+    """The layout whose rows run along both `outer` and `inner`, which `_can_join_as_rows` has accepted."""
     extra_offsets = {}
     for name, stride in outer.strides.items():
         if name not in inner.strides:
-            extra_offsets[name] = ROW // inner.size * stride
-    rows = RowAxis(outer.size * inner.size, inner.strides)
+            step = 1 if stride == 1 else argument(f"outer_row_stride_of_{name}", stride)
+            extra_offsets[name] = ROW // inner.size * step
+    rows = RowAxis(outer.size * inner.size, inner.strides, outer.is_varying)
     return RowLayout((*batch, rows), reduced, is_column_major=True, extra_offsets=extra_offsets)
 
 
-def _axes_of_dim(problem: RowProblem, dim: int) -> Iterator[tuple[RowAxis, bool]]:
+def _axes_of_dim(problem: RowProblem, dim: int, is_varying: bool) -> Iterator[tuple[RowAxis, bool]]:
     """The axes that a dim falls into, and whether each is kept. An axis ends where a row or a tensor's block does."""
     extent = problem.extents[dim]
     size = problem.counts[dim] * extent
@@ -160,8 +188,8 @@ def _axes_of_dim(problem: RowProblem, dim: int) -> Iterator[tuple[RowAxis, bool]
         one_step = [0] * len(problem.counts)
         one_step[dim] = unit
         strides = {name: view.at(one_step).constant for name, view in problem.views.items()}
-        axis = RowAxis(next_unit // unit, {name: stride for name, stride in strides.items() if stride})
-        yield axis, unit >= extent
+        nonzero_strides = {name: stride for name, stride in strides.items() if stride}
+        yield RowAxis(next_unit // unit, nonzero_strides, is_varying), unit >= extent
 
 
 def _block_sizes(view: RowView, dim: int) -> list[int]:
@@ -175,7 +203,7 @@ def _merged(axes: Iterable[RowAxis]) -> tuple[RowAxis, ...]:
     merged: list[RowAxis] = []
     for axis in axes:
         if merged and merged[-1].continues(axis, {*axis.strides, *merged[-1].strides}):
-            merged[-1] = RowAxis(merged[-1].size * axis.size, axis.strides)
+            merged[-1] = RowAxis(merged[-1].size * axis.size, axis.strides, merged[-1].is_varying or axis.is_varying)
         else:
             merged.append(axis)
     return tuple(merged) or (RowAxis(1),)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from primlib.attr import Attr
@@ -32,25 +33,34 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
         require_elements(op)
         descs = resolve_layouts(op, attr)
         problems = describe(op, attr, descs)
+        layout_of = partial(RowLayout.strided, varying_dims=_varying_dims(op))
         for group in dict.fromkeys(min(group, device.max_group) for group in GPU_GROUPS):
-            launches = plan_launches(problems, RowLayout.strided, TeamPlanner(device, group, cooperates=True))
+            launches = plan_launches(problems, layout_of, TeamPlanner(device, group, cooperates=True))
             yield Plan(descs, tuple(launches), f"group{group}")
 
     def strips_cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("cpu")
         require_elements(op)
         descs = resolve_layouts(op, attr)
-        planner = StripPlanner(device, has_fixed_sizes=not op.runtime)
-        launches = plan_launches(describe(op, attr, descs), RowLayout.strided, planner)
+        planner = StripPlanner(device, has_fixed_sizes=not op.has_varying_dims)
+        layout_of = partial(RowLayout.strided, varying_dims=_varying_dims(op))
+        launches = plan_launches(describe(op, attr, descs), layout_of, planner)
         yield Plan(descs, with_affinity(*launches, device=device) if planner.has_fixed_sizes else tuple(launches))
 
     def generic(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         descs = resolve_layouts(op, attr)
         planner = TeamPlanner(device, GENERIC_GROUP, cooperates=False)
-        yield Plan(descs, tuple(plan_launches(describe(op, attr, descs), RowLayout.generic, planner)))
+        layout_of = partial(RowLayout.generic, varying_dims=_varying_dims(op))
+        yield Plan(descs, tuple(plan_launches(describe(op, attr, descs), layout_of, planner)))
 
     return [
         Implementation(f"cl:{name}:teams_gpu", teams_gpu, takes=("f64",)),
         Implementation(f"cl:{name}:strips_cpu", strips_cpu, takes=("f64",)),
-        Implementation(f"cl:{name}:ref", generic, takes=("f64",)),
+        Implementation(f"cl:{name}:ref", generic, takes=("f64",), is_generic=True),
     ]
+
+
+def _varying_dims(op: Op) -> list[int]:
+    """The varying dims of the op's first tensor, which is the one that rows divide."""
+    first = next(iter(op.descs.values()))
+    return list(first.varying)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from primlib.attr import Attr
@@ -70,6 +70,12 @@ class RowView:
 
     tensor: Tensor
     dims: Sequence[int]
+
+    def with_varying(self, problem_dims: Collection[int]) -> RowView:
+        """The view whose offsets do not show the sizes of these dims of the problem, unless they are 0 or 1."""
+        desc = self.tensor.desc
+        own_dims = [own for own, dim in enumerate(self.dims) if dim in problem_dims and desc.dims[own] > 1]
+        return RowView(replace(self.tensor, desc=desc.with_varying(own_dims)), self.dims)
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:
         """The offset of the element that goes with these coordinates of the problem."""

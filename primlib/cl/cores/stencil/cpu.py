@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from primlib.cl.codegen.emitter import Emitter
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.stencil.stencil import Stencil
+from primlib.cl.cores.stencil.stencil import Stencil, batch_size
 from primlib.cl.cores.stencil.tile import StencilTile, place_name
 from primlib.cl.cores.stencil.vector_code import VectorCode
 from primlib.cl.cores.threads.threads import LINE_BYTES, exceeds_cache, launch_threads, streaming
@@ -51,7 +51,7 @@ class CpuStencilKernel:
     stencil: Stencil
     tile: StencilTile
     period: int  # along the vectors' dim
-    row_dims: tuple[int, ...]
+    row_dims: tuple[int, ...]  # the first is the batch
     step_dim: int
     short_dim: int | None
 
@@ -67,7 +67,7 @@ class CpuStencilKernel:
     def outer_positions(self) -> dict[str, Index]:
         """The tile's variables that follow from `row` and `step`."""
         names = self.tile.variables
-        sizes = [self.tile.counts[dim] if dim else 2 for dim in self.row_dims]  # the batch stays out of the source
+        sizes = [batch_size(self.stencil.epilogues[0].output), *(self.tile.counts[dim] for dim in self.row_dims[1:])]
         positions = {names[dim]: position for dim, position in zip(self.row_dims, unravel(var("row"), sizes))}
         return positions | {names[self.step_dim]: var("step")}
 

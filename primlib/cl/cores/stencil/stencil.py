@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from primlib.cl.codegen.epilogue import Epilogue
@@ -41,6 +41,11 @@ class Stencil:
 def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:
     """The tensors of those names that the problem has."""
     return tuple(Tensor(name, descs[name]) for name in names if name in descs)
+
+
+def batch_size(tensor: Tensor) -> Index | int:
+    """The number of images, as a launch argument. This core takes every batch as varying, so batches share a source."""
+    return replace(tensor, desc=tensor.desc.with_varying([0])).size(0)
 
 
 def with_flat_images(descs: Descs) -> Descs:

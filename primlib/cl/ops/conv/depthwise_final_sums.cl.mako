@@ -14,7 +14,7 @@ const bool channel_exists = channel < ${plan.op.groups};
 float sum = 0.0f;
 if (channel_exists) {
   #pragma unroll 8
-  for (index_t part = member; part < parts; part += ${plan.team_size}) {
+  for (index_t part = member; part < ${plan.parts}; part += ${plan.team_size}) {
     sum += ${io.read(partial_sums, plan.partial_sum_offset)};
   }
 }

@@ -8,7 +8,7 @@ ${scalar.locate_tile(plan.tile)}
 % for accumulator, _ in updates:
 float ${accumulator.name} = 0.0f;
 % endfor
-for (index_t image = tile_n; image < images; image += shares) {
+for (index_t image = tile_n; image < ${plan.images}; image += ${plan.shares}) {
   ${scalar.compute(code)}
   // The accumulators after this image.
   % for accumulator, value in updates:

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 from primlib.cl.cores.stencil.gpu import GROUP
 from primlib.cl.cores.stencil.scalar_code import ScalarCode
-from primlib.cl.cores.stencil.stencil import inputs_of
+from primlib.cl.cores.stencil.stencil import batch_size, inputs_of
 from primlib.cl.cores.stencil.taps import taps_of_output
 from primlib.cl.cores.stencil.tile import StencilTile, element_bounds, place_name
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, unravel, var
-from primlib.cl.plan import Launch, Tensor
+from primlib.cl.index import Bound, Index, argument, ceil_div, unravel, var
+from primlib.cl.plan import Launch, Tensor, scalars_in
 from primlib.dtypes import DTYPES
 from primlib.expr import Expr, lift, variable
 from primlib.layout import MemoryDesc
@@ -47,6 +47,14 @@ class DepthwisePartialSums:
     tile: StencilTile  # over diff_dst, but its first dim counts the shares of the images
     inputs: tuple[Tensor, ...]
     partial_sums: Tensor  # its dims are the share, the channel, the tile along each spatial dim, and the tap
+
+    @property
+    def images(self) -> Index | int:
+        return batch_size(self.inputs[0])
+
+    @property
+    def shares(self) -> Index | int:
+        return batch_size(self.partial_sums)
 
     def unroll(self) -> tuple[ScalarCode, list[tuple[TapAccumulator, str]]]:
         """The code for the tile in the image `image`, and each accumulator with the C of its updated value."""
@@ -95,6 +103,12 @@ class DepthwiseFinalSums:
     def taps(self) -> int:
         """The number of taps, with that of the bias, which is the last."""
         return self.partial_sums.desc.dims[-1]
+
+    @property
+    def parts(self) -> Index:
+        """The number of partial sums that one weight has: one for each share and each spatial tile."""
+        shares, _, *tiles, _ = self.partial_sums.desc.dims
+        return argument("parts", shares * math.prod(tiles))
 
     @property
     def tree_distances(self) -> list[int]:
@@ -148,7 +162,7 @@ def _partial_sums_launch(
     inputs = inputs_of(descs, "src", "diff_dst")
     plan = DepthwisePartialSums(op, StencilTile(by_share, tile.extents, width=1), inputs, partial_sums)
     template = "ops/conv/depthwise_partial_sums.cl.mako"
-    scalars = {"images": op.batch, "shares": shares}
+    scalars = scalars_in(plan.images, plan.shares)
     return plan.tile.walk.launch(template, plan, (*inputs, partial_sums), device, scalars, group=GROUP)
 
 
@@ -168,5 +182,4 @@ def _final_sums_launch(
     plan = DepthwiseFinalSums(op, partial_sums, outputs["diff_weights"], diff_bias, group_channels, team_size)
     grid = (ceil_div(op.groups, group_channels) * plan.taps,)
     tensors = (partial_sums, *outputs.values())
-    scalars = {"parts": partial_sums.desc.dims[0] * spatial_tiles}
-    return Launch("ops/conv/depthwise_final_sums.cl.mako", plan, tensors, grid, (plan.group,), scalars)
+    return Launch("ops/conv/depthwise_final_sums.cl.mako", plan, tensors, grid, (plan.group,), indices=[plan.parts])

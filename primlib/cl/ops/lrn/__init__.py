@@ -1,4 +1,8 @@
-"""Local response normalization."""
+"""Local response normalization.
+
+`generic.py` takes every problem. The fast implementations, `vector_cpu.py` and `vector_gpu.py`, give the rules in
+`rules.py` to the stencil core. All of them take their arithmetic from `formulas.py`.
+"""
 
 from primlib.cl.ops.lrn.generic import lrn_backward_ref, lrn_forward_ref
 from primlib.cl.ops.lrn.vector_cpu import lrn_cpu

@@ -1,4 +1,8 @@
-"""Pooling."""
+"""Pooling.
+
+`generic.py` takes every problem. The fast implementations, `vector_cpu.py` and `vector_gpu.py`, give the rules in
+`rules.py` to the stencil core. A window that covers the whole image goes to `global_cpu.py` or `global_gpu.py` instead.
+"""
 
 from primlib.cl.ops.pool.generic import pool_backward_ref, pool_forward_ref
 from primlib.cl.ops.pool.vector_cpu import pool_backward_cpu, pool_forward_cpu
