@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from primlib import expr as e
 from primlib.errors import InvalidArgument, check_choice, check_float, to_f32
@@ -186,7 +187,7 @@ BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, object]:
+def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, Any]:
     """The three fields in their stored form: the full name (`relu_dst` is short for one), and f32 parameters."""
     if isinstance(algorithm, str) and algorithm.endswith("_dst") and algorithm[:-4] + USE_DST in ELTWISE:
         algorithm = algorithm[:-4] + USE_DST

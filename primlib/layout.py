@@ -261,6 +261,10 @@ class MemoryDesc:
         """Return these dims and this type, dense, in the order and blocks of `other`."""
         return self.with_layout("any" if other.is_any else format_tag(other.order, other.blocks))
 
+    def dense(self) -> MemoryDesc:
+        """Return these dims and this type in the same order and blocks, but without gaps, overlaps or packing."""
+        return self.like(self)
+
     def packed(self, packing: Any) -> MemoryDesc:
         """Return these dims and this type in the packed layout of a `primlib.packed.Packing`."""
         return self.with_layout(None)._with(packing=packing)
@@ -516,7 +520,7 @@ def _order_by_stride(dims: Sequence[Size | None], strides: Sequence[Size]) -> tu
 
 def _tidiest(desc: MemoryDesc) -> MemoryDesc:
     """Return an equal descriptor that is spelled with a tag, if there is one."""
-    dense = desc.like(desc)
+    dense = desc.dense()
     return dense if dense == desc else desc
 
 

@@ -111,6 +111,11 @@ class Op:
     # Its parts
 
     @property
+    def short_name(self) -> str:
+        """What the names of its implementations call it, as in `cpu:conv:ref`."""
+        return self.family
+
+    @property
     def descs(self) -> dict[str, MemoryDesc]:
         """The descriptor of each argument that is present, by name."""
         descs = {}

@@ -6,7 +6,7 @@ import pytest
 
 import primlib as pl
 from primlib import expr as e
-from primlib.cpu.elementwise import evaluate
+from primlib.cpu.arrays import evaluate
 from primlib.formulas import ELTWISE
 
 

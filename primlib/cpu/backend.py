@@ -1,133 +1,126 @@
-"""The reference engine: host buffers, and one implementation of each primitive."""
+"""The reference engine: one implementation of each primitive, which wraps its family's function."""
 
 from __future__ import annotations
 
+import functools
+import importlib
+import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from primlib.attr import Attr
-from primlib.cpu.elementwise import Arrays, evaluate
-from primlib.cpu.kernels import KERNELS
+from primlib.cpu.arrays import Arrays, Reference, evaluate
+from primlib.cpu.kernels import KERNELS  # SHIM: goes with that module
 from primlib.dtypes import convert
 from primlib.errors import OutOfMemory
-from primlib.expr import variable
+from primlib.expr import Expr, variable
 from primlib.op import Descs, Op
+from primlib.planning.implementation import Implementation
 from primlib.planning.require import resolve_layouts
-from primlib.primitives.restate import Restatable, restated_implementations
-from primlib.quant import arrangement
-from primlib.runtime.backend import Implementation
+from primlib.planning.restated import restated_implementations
+from primlib.primitives.restate import Restatable
+from primlib.quant import Quant, arrangement
+from primlib.runtime.host import HostBackend, host_plan
 from primlib.runtime.hostdata import check_fits_host, pack, unpack
-from primlib.runtime.memory import Memory
+from primlib.runtime.plan import Plan
+
+REFERENCES: dict[type[Op], Reference] = {}  # for ops from outside the package, which have no module here
+
+
+class ReferenceBackend(HostBackend):
+    name = "cpu (NumPy reference)"
+
+    def implementations(self, op: Op) -> Sequence[Implementation]:
+        if isinstance(op, Restatable):
+            return restated_implementations(op, self.implementations)
+        reference = REFERENCES.get(type(op)) or _references_of(op.family).get(type(op))
+        reference = KERNELS[type(op)][1] if type(op) in KERNELS else reference  # SHIM: goes with cpu/kernels.py
+        if reference is None:
+            return []
+        planner = functools.partial(_plans, reference)
+        return [Implementation(f"cpu:{op.short_name}:ref", planner, takes=("int4_output",), is_generic=True)]
+
+
+BACKEND = ReferenceBackend()
+
+
+@functools.cache
+def _references_of(family: str) -> Mapping[type[Op], Reference]:
+    module = f"{__package__}.{family}"
+    if not family.isidentifier() or importlib.util.find_spec(module) is None:
+        return {}
+    return getattr(importlib.import_module(module), "REFERENCES", {})
+
+
+def _plans(reference: Reference, op: Op, attr: Attr, device: None) -> Iterator[Plan]:
+    descs = resolve_layouts(op, attr)
+    yield host_plan(ReferenceCall(reference, op, attr, descs), descs, [output.name for output in op.outputs])
 
 
 @dataclass(frozen=True)
-class ReferencePlan:
-    """A plan that is its own executable."""
+class ReferenceCall:
+    """A family's function with what it leaves to others: layouts, types, scales, zero points and post-ops."""
 
+    reference: Reference
     op: Op
     attr: Attr
     descs: Descs
-    scratch = 0
-    source = ""
 
-    def run(self, queue: object, memories: Mapping[str, Memory]) -> None:
-        outputs = {output.name: self.descs[output.name] for output in self.op.outputs}
+    def __call__(self, tensors: Mapping[str, np.ndarray]) -> None:
+        """Compute the outputs. `tensors` holds the bytes of each argument."""
+        outputs = {name: self.descs[name] for name in self._output_names}
         if not any(desc.size for desc in outputs.values()):
             return
         check_fits_host(8 * sum(desc.size for desc in self.descs.values()), "the reference's float64 copies")
         try:
             with np.errstate(all="ignore"):
-                results = self._results(list(outputs), memories)
+                results = self._results(tensors)
             for name, desc in outputs.items():
-                pack(np.broadcast_to(convert(results[name], desc.dtype), desc.dims), _bytes(memories[name]), desc)
+                values = np.broadcast_to(convert(results[name], desc.dtype), desc.dims)
+                pack(values, tensors[name], desc)
         except MemoryError as error:
             raise OutOfMemory(f"the reference computes in float64, which the host has no room for: {error}") from None
 
-    def _results(self, outputs: list[str], memories: Mapping[str, Memory]) -> Arrays:
-        """The outputs' logical values, ahead of their conversion."""
-        op, attr = self.op, self.attr
-        value = attr.dequantized("src", variable("value")) if op.scales_result else variable("value")
-        formula = attr.apply(value).substitute(dst=variable(outputs[0]))
-        inputs = [name for name in self.descs if name not in outputs or name in formula.variables()]
-        arrays = {name: unpack(_bytes(memories[name]), self.descs[name]).astype(np.float64) for name in inputs}
-        arrays |= self._spread_quantization(arrays)
-        quantized = [] if op.scales_result else [name for name in op.descs if name not in outputs]
-        meant = {name: evaluate(attr.dequantized(name), arrays) for name in quantized}
-        results = KERNELS[type(op)][1](op, arrays | meant)
-        if attr.changes_values:
-            results[outputs[0]] = evaluate(formula, {**arrays, "value": results[outputs[0]]})
+    @property
+    def _output_names(self) -> list[str]:
+        """The op's outputs. The attributes apply to the first, and call it "dst" whatever its name is."""
+        return [output.name for output in self.op.outputs]
+
+    def _results(self, tensors: Mapping[str, np.ndarray]) -> Arrays:
+        """Return the outputs' logical values, before they are converted to their types."""
+        outputs = self._output_names
+        epilogue = self._epilogue()
+        arrays = {}
+        for name, desc in self.descs.items():
+            if name not in outputs or name in epilogue.variables():  # a sum post-op reads its output
+                arrays[name] = unpack(tensors[name], desc).astype(np.float64)
+        for argument, (name, quant) in self.attr.quants.items():
+            dims = self.descs[outputs[0] if name == "dst" else name].dims
+            arrays[argument] = _broadcastable(arrays[argument], quant, dims)
+        inputs = dict(arrays)
+        if not self.op.scales_result:
+            for name in self.op.descs.keys() - outputs:
+                inputs[name] = evaluate(self.attr.dequantized(name), arrays)
+        results = self.reference(self.op, inputs)
+        if self.attr.changes_values:
+            results[outputs[0]] = evaluate(epilogue, {**arrays, "value": results[outputs[0]]})
         return results
 
-    def _spread_quantization(self, arrays: Arrays) -> Arrays:
-        """Scales and zero points, repeated so that they broadcast to their tensors."""
-        spread = {}
-        for argument, (name, quant) in self.attr.quants.items():
-            dims = self.descs[self.op.outputs[0].name if name == "dst" else name].dims
-            desc = arrangement(quant, dims)
-            values = arrays[argument].ravel()[desc.offset(np.indices(desc.dims))]
-            for dim, group in enumerate(quant.group_sizes(len(dims))):
-                if group > 1 and values.shape[dim] > 1:
-                    values = values.take(np.arange(dims[dim]) // group, dim)
-            spread[argument] = values
-        return spread
+    def _epilogue(self) -> Expr:
+        """Return the formula for what the first output stores, where `value` is the op's own result."""
+        value = variable("value")
+        if self.op.scales_result:
+            value = self.attr.dequantized("src", value)
+        return self.attr.apply(value).substitute(dst=variable(self._output_names[0]))
 
 
-def _bytes(memory: Memory) -> np.ndarray:
-    assert memory._buffer.host is not None
-    return memory._buffer.host[memory._offset :]
-
-
-def _plans(op: Op, attr: Attr, device: None) -> Iterator[ReferencePlan]:
-    yield ReferencePlan(op, attr, resolve_layouts(op, attr))
-
-
-class HostBuffer:
-    def __init__(self, data: np.ndarray) -> None:
-        self.host: np.ndarray | None = data
-        self._data = data
-        self.nbytes, self.address, self.writable = data.nbytes, data.ctypes.data, data.flags.writeable
-
-    def wait(self) -> None:
-        """Execution is synchronous, so nothing is ever pending."""
-
-    def read(self, offset: int, nbytes: int) -> np.ndarray:
-        return self._data[offset : offset + nbytes].copy()
-
-    def write(self, offset: int, data: np.ndarray) -> None:
-        self._data[offset : offset + data.size] = data
-
-
-class HostQueue:
-    def finish(self) -> None:
-        """Execution is synchronous, so nothing is ever pending."""
-
-
-class ReferenceBackend:
-    name = "cpu (NumPy reference)"
-    device = None
-
-    def allocate(self, nbytes: int) -> HostBuffer:
-        check_fits_host(nbytes, "a memory")
-        try:
-            return HostBuffer(np.empty(nbytes, np.uint8))
-        except MemoryError:
-            raise OutOfMemory(f"{nbytes} bytes do not fit the host's memory") from None
-
-    def share(self, data: np.ndarray) -> HostBuffer:
-        return HostBuffer(data)
-
-    def queue(self) -> HostQueue:
-        return HostQueue()
-
-    def implementations(self, op: Op) -> Sequence[Implementation]:
-        if isinstance(op, Restatable):
-            return restated_implementations(op, self.implementations)
-        return [Implementation(f"cpu:{KERNELS[type(op)][0]}:ref", _plans, takes=("int4_output",))]
-
-    def build(self, plan: ReferencePlan) -> ReferencePlan:
-        return plan
-
-
-BACKEND = ReferenceBackend()
+def _broadcastable(values: np.ndarray, quant: Quant, dims: Sequence[int]) -> np.ndarray:
+    """Return scales or zero points with the rank of their tensor, and each repeated over its group."""
+    desc = arrangement(quant, dims)
+    values = values.ravel()[desc.offset(np.indices(desc.dims))]
+    for dim, group in enumerate(quant.group_sizes(len(dims))):
+        if group > 1 and values.shape[dim] > 1:
+            values = values.take(np.arange(dims[dim]) // group, dim)
+    return values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays
+from primlib.cpu.arrays import Arrays
 from primlib.primitives.lrn import Lrn, LrnBackward, LrnForward
 
 
@@ -15,7 +15,8 @@ def forward(op: LrnForward, arrays: Arrays) -> Arrays:
 
 
 def backward(op: LrnBackward, arrays: Arrays) -> Arrays:
-    src, base = arrays["src"], arrays["workspace"]
+    src = arrays["src"]
+    base = arrays["workspace"]
     direct = arrays["diff_dst"] * base**-op.beta
     # An element feeds the windows that contain it, which lie the mirrored way round.
     shared = _window_sum(op, direct * src / base, *reversed(op.window))
@@ -23,6 +24,7 @@ def backward(op: LrnBackward, arrays: Arrays) -> Arrays:
 
 
 def _window_sum(op: Lrn, values: np.ndarray, before: int, after: int) -> np.ndarray:
+    """Return, for each element, the sum of those from `before` ahead of it to `after` behind it."""
     for dim in op.window_dims:
         rows = np.moveaxis(values, dim, 0)
         total = rows.copy()
@@ -32,3 +34,6 @@ def _window_sum(op: Lrn, values: np.ndarray, before: int, after: int) -> np.ndar
             total[:-shift] += rows[shift:]
         values = np.moveaxis(total, 0, dim)
     return values
+
+
+REFERENCES = {LrnForward: forward, LrnBackward: backward}

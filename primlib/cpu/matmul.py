@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays, evaluate
+from primlib.cpu.arrays import Arrays, evaluate
 from primlib.primitives.matmul import Matmul
 from primlib.semiring import Semiring
 
@@ -14,9 +14,15 @@ def forward(op: Matmul, arrays: Arrays) -> Arrays:
 
 
 def product(a: np.ndarray, b: np.ndarray, semiring: Semiring | None) -> np.ndarray:
+    """Return `a @ b`, with the semiring's operations if there is one."""
     if semiring is None:
         return a @ b
-    total, step = np.full((a[..., :0] @ b[..., :0, :]).shape, semiring.identity), semiring.step
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    total = np.full((*batch, a.shape[-2], b.shape[-1]), semiring.identity)
+    step = semiring.step
     for k in range(a.shape[-1]):
         total[...] = evaluate(step, {"total": total, "a": a[..., k, None], "b": b[..., k, None, :]})
     return total
+
+
+REFERENCES = {Matmul: forward}

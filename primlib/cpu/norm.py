@@ -1,4 +1,4 @@
-"""Batch, layer, RMS and group normalization."""
+"""Batch, layer, RMS and group normalization. A row is a set of elements that share a mean and a variance."""
 
 from __future__ import annotations
 
@@ -6,8 +6,18 @@ import math
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays
-from primlib.primitives.norm import Norm, NormBackward, NormForward
+from primlib.cpu.arrays import Arrays
+from primlib.primitives.norm import (
+    BatchNormBackward,
+    BatchNormForward,
+    GroupNormBackward,
+    GroupNormForward,
+    LayerNormBackward,
+    LayerNormForward,
+    Norm,
+    NormBackward,
+    NormForward,
+)
 
 
 def forward(op: NormForward, arrays: Arrays) -> Arrays:
@@ -23,42 +33,69 @@ def forward(op: NormForward, arrays: Arrays) -> Arrays:
     results = {"dst": dst}
     if op.is_rectified:
         results = {"dst": np.where(dst < 0, 0, dst), "workspace": np.where(dst <= 0, 0.0, 1.0)}
-    statistics = {"mean": mean, "variance": variance}
-    return results | {name: statistics[name].reshape(op.descs[name].dims) for name in statistics if name in op.descs}
+    if op.mean is not None:
+        results["mean"] = mean.reshape(op.mean.dims)
+    if op.variance is not None:
+        results["variance"] = variance.reshape(op.variance.dims)
+    return results
 
 
 def backward(op: NormBackward, arrays: Arrays) -> Arrays:
     mean, variance = _given_statistics(op, arrays)
     deviation = _spread(op, np.sqrt(variance + op.epsilon))
-    normal = (arrays["src"] - _spread(op, mean)) / deviation
-    diff_dst = np.where(arrays["workspace"] != 0, arrays["diff_dst"], 0) if op.is_rectified else arrays["diff_dst"]
-    diff_normal = inner = diff_dst * _per_channel(op, arrays.get("scale", 1))
-    if not op.global_stats:
-        inner = inner - normal * _spread(op, _row_means(op, diff_normal * normal))
+    normalized = (arrays["src"] - _spread(op, mean)) / deviation
+    diff_dst = arrays["diff_dst"]
+    if op.is_rectified:
+        diff_dst = np.where(arrays["workspace"] != 0, diff_dst, 0)
+    diff_normalized = diff_dst * _per_channel(op, arrays.get("scale", 1))
+    numerator = diff_normalized
+    if not op.global_stats:  # src then also acts through the variance and the mean
+        numerator = numerator - normalized * _spread(op, _row_means(op, diff_normalized * normalized))
         if op.is_centred:
-            inner = inner - _spread(op, _row_means(op, diff_normal))
-    others = tuple(axis for axis in range(op.src.ndim) if axis != op.channel_axis)
-    weights = {"diff_scale": (diff_dst * normal).sum(others), "diff_shift": diff_dst.sum(others)}
-    return {"diff_src": inner / deviation, "diff_src_1": diff_dst, **weights}
+            numerator = numerator - _spread(op, _row_means(op, diff_normalized))
+    other_axes = tuple(axis for axis in range(op.src.ndim) if axis != op.channel_axis)
+    return {
+        "diff_src": numerator / deviation,
+        "diff_src_1": diff_dst,
+        "diff_scale": (diff_dst * normalized).sum(other_axes),
+        "diff_shift": diff_dst.sum(other_axes),
+    }
 
 
 def _row_means(op: Norm, values: np.ndarray) -> np.ndarray:
-    """The mean of each set of elements that share statistics, in dims `op.rows`; 0 for an empty set."""
-    boxes = values.reshape([size for pair in zip(op.rows, op.extents) for size in pair])
-    return boxes.sum(tuple(range(1, boxes.ndim, 2))) / max(1, math.prod(op.extents))
+    """Return the mean of each row, in dims `op.rows`. That of an empty row is 0."""
+    split_dims = []  # each dim becomes two: which row, and where in that row
+    for rows, extent in zip(op.rows, op.extents):
+        split_dims += [rows, extent]
+    within_row = tuple(range(1, len(split_dims), 2))
+    return values.reshape(split_dims).sum(within_row) / max(1, math.prod(op.extents))
 
 
 def _spread(op: Norm, statistic: np.ndarray) -> np.ndarray:
-    """A value for each row, in dims that broadcast to src."""
+    """Return a value for each row in dims that broadcast to src."""
     statistic = statistic.reshape(op.rows)
     for axis, (size, extent) in enumerate(zip(op.rows, op.extents)):
-        statistic = statistic.repeat(extent, axis) if size > 1 else statistic
+        if size > 1:
+            statistic = statistic.repeat(extent, axis)
     return statistic
 
 
 def _given_statistics(op: Norm, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    return arrays["mean"] if op.is_centred else np.zeros(op.rows), arrays["variance"]
+    mean = arrays["mean"] if op.is_centred else np.zeros(op.rows)
+    return mean, arrays["variance"]
 
 
 def _per_channel(op: Norm, values: np.ndarray | int) -> np.ndarray:
-    return np.reshape(values, (-1, *[1] * (op.src.ndim - 1 - op.channel_axis)))
+    """Return a scale or a shift in dims that broadcast to src."""
+    trailing_ones = [1] * (op.src.ndim - 1 - op.channel_axis)
+    return np.reshape(values, (-1, *trailing_ones))
+
+
+REFERENCES = {
+    BatchNormForward: forward,
+    BatchNormBackward: backward,
+    LayerNormForward: forward,
+    LayerNormBackward: backward,
+    GroupNormForward: forward,
+    GroupNormBackward: backward,
+}

@@ -1,29 +1,39 @@
-"""Philox4x32-10."""
+"""Uniform random numbers from Philox4x32-10."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays
+from primlib.cpu.arrays import Arrays
 from primlib.primitives.random import BITS, KEY_STEPS, MULTIPLIERS, ROUNDS, Random
 
-_WORD = 2**32 - 1
+_WORD = 2**32 - 1  # the mask of a word's bits
 
 
 def philox(counters: np.ndarray, key: tuple[int, int]) -> np.ndarray:
-    """Four words for each row of four."""
+    """Return four random words for each row of four words in `counters`."""
     a, b, c, d = counters.astype(np.uint64).T
     for number in range(ROUNDS):
-        first, second = (word + number * step & _WORD for word, step in zip(key, KEY_STEPS))
-        p, q = a * np.uint64(MULTIPLIERS[0]), c * np.uint64(MULTIPLIERS[1])
-        a, b, c, d = q >> 32 ^ b ^ first, q & _WORD, p >> 32 ^ d ^ second, p & _WORD
+        first_key = (key[0] + number * KEY_STEPS[0]) & _WORD
+        second_key = (key[1] + number * KEY_STEPS[1]) & _WORD
+        product_a = a * np.uint64(MULTIPLIERS[0])
+        product_c = c * np.uint64(MULTIPLIERS[1])
+        a = (product_c >> 32) ^ b ^ first_key
+        b = product_c & _WORD
+        c = (product_a >> 32) ^ d ^ second_key
+        d = product_a & _WORD
     return np.stack([a, b, c, d], 1)
 
 
 def uniform(op: Random, arrays: Arrays) -> Arrays:
-    (seed, step), bits = map(int, arrays["state"]), BITS[op.dst.dtype]
+    seed, step = map(int, arrays["state"])
     blocks = np.arange((op.dst.size + 3) // 4, dtype=np.int64)
     counters = np.stack(np.broadcast_arrays(blocks & _WORD, blocks >> 32, step & _WORD, 0), 1)
-    words = philox(counters, (seed & _WORD, op.sequence)).ravel()[: op.dst.size].reshape(op.dst.dims)
-    next_step = (step + 1 + 2**31 & _WORD) - 2**31
-    return {"dst": (words >> 32 - bits) / 2**bits, "next_state": np.array([seed, next_step], np.float64)}
+    words = philox(counters, (seed & _WORD, op.sequence)).ravel()[: op.dst.size]
+    bits = BITS[op.dst.dtype]
+    values = (words >> (32 - bits)) / 2**bits
+    next_step = -(2**31) if step == 2**31 - 1 else step + 1  # it wraps round, as an s32 does
+    return {"dst": values.reshape(op.dst.dims), "next_state": np.array([seed, next_step], np.float64)}
+
+
+REFERENCES = {Random: uniform}

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays
+from primlib.cpu.arrays import Arrays
 from primlib.primitives.reduction import NORMS, Reduction
 
-_FOLDS = {"max": (np.maximum, -np.inf), "min": (np.minimum, np.inf), "mul": (np.multiply, 1)}
+_FOLDS = {"max": (np.maximum, -np.inf), "min": (np.minimum, np.inf), "mul": (np.multiply, 1), "sum": (np.add, 0)}
 
 
 def forward(op: Reduction, arrays: Arrays) -> Arrays:
-    terms = abs(arrays["src"]) ** op.p if op.algorithm in NORMS else arrays["src"]
-    merge, identity = _FOLDS.get(op.algorithm, (np.add, 0))
-    dst = merge.reduce(terms, tuple(op.axes), keepdims=True, initial=identity)
+    src = arrays["src"]
+    axes = tuple(op.axes)
     if op.algorithm in NORMS:
-        dst = np.maximum(dst, op.epsilon) if op.algorithm.endswith("max") else dst + op.epsilon
-        return {"dst": dst if "power_p" in op.algorithm else dst ** (1 / op.p)}
-    return {"dst": dst / op.count if op.algorithm == "mean" else dst}
+        return {"dst": _norm(op, (abs(src) ** op.p).sum(axes, keepdims=True))}
+    if op.algorithm == "mean":
+        return {"dst": src.sum(axes, keepdims=True) / op.count}
+    merge, identity = _FOLDS[op.algorithm]
+    return {"dst": merge.reduce(src, axes, keepdims=True, initial=identity)}
+
+
+def _norm(op: Reduction, sum_of_powers: np.ndarray) -> np.ndarray:
+    if op.algorithm.endswith("max"):
+        with_epsilon = np.maximum(sum_of_powers, op.epsilon)
+    else:
+        with_epsilon = sum_of_powers + op.epsilon
+    return with_epsilon if "power_p" in op.algorithm else with_epsilon ** (1 / op.p)
+
+
+REFERENCES = {Reduction: forward}

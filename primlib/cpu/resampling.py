@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.elementwise import Arrays
+from primlib.cpu.arrays import Arrays
 from primlib.primitives.resampling import Resampling, ResamplingBackward, ResamplingForward
 
 
@@ -31,14 +31,22 @@ def backward(op: ResamplingBackward, arrays: Arrays) -> Arrays:
 
 
 def _shrinking_first(op: Resampling) -> list[tuple[int, int, int]]:
-    """The axes in an order that keeps every intermediate within the size of src or dst."""
-    return sorted(op.axes, key=lambda axis: axis[2] > axis[1])
+    """Return the axes in an order that keeps every intermediate within the size of src or dst."""
+    shrinking = [(dim, inputs, outputs) for dim, inputs, outputs in op.axes if outputs < inputs]
+    growing = [(dim, inputs, outputs) for dim, inputs, outputs in op.axes if outputs > inputs]
+    return shrinking + growing
 
 
 def _taps(algorithm: str, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The two inputs of each output, and the second's share."""
-    centres, unit = (2 * np.arange(outputs, dtype=np.int64) + 1) * inputs, 2 * outputs
+    """Return the two inputs that each output lies between, and the share of the second."""
+    unit = 2 * outputs  # positions count in 1 / unit of an input element, which makes them integers
+    centres = (2 * np.arange(outputs, dtype=np.int64) + 1) * inputs
     if algorithm == "nearest":
         return centres // unit, centres // unit, np.zeros(outputs)
-    low, rest = np.divmod(np.clip(centres - outputs, 0, (inputs - 1) * unit), unit)
-    return low, low + (rest > 0), rest / unit
+    from_first_centre = np.clip(centres - unit // 2, 0, (inputs - 1) * unit)
+    low, rest = np.divmod(from_first_centre, unit)
+    high = np.where(rest > 0, low + 1, low)
+    return low, high, rest / unit
+
+
+REFERENCES = {ResamplingForward: forward, ResamplingBackward: backward}

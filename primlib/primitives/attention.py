@@ -11,15 +11,16 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_float
 from primlib.expr import Expr, variable, where
 from primlib.layout import MAX_RANK, MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output, check_broadcast
+from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 
 CAUSAL = ("top_left", "bottom_right")
 
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """query is (..., H, L, D), key (..., H / G, S, D) and value (..., H / G, S, E): G query heads share a key head.
+    """Attention of L queries over S keys, in H heads of which G neighbours share their keys and values.
 
+    query is (..., H, L, D), key (..., H / G, S, D), value (..., H / G, S, E), and dst (..., H, L, E).
     `mask` broadcasts to (..., H, L, S). A float one is added to the scores, and an integer one keeps those where it is
     not 0. `causal` hides later keys: "top_left" (or True) lines up the first query and key, "bottom_right" the last.
     """
@@ -35,47 +36,59 @@ class Attention(Op):
 
     family = "attention"
     arguments = (
-        *(Input(name) for name in ("query", "key", "value")),
+        Input("query"),
+        Input("key"),
+        Input("value"),
         Input("mask", optional=True),
         Output("dst", optional=True, like=("query",)),
     )
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         self.check_rank("query", 2, MAX_RANK)
-        for name in "key", "value":
-            self.check_rank(name, self.query.ndim, self.query.ndim)
-        *batch, queries, depth = self.query.sizes
-        *key_batch, keys, key_depth = self.key.sizes
-        if key_depth != depth:
+        self.check_rank("key", self.query.ndim, self.query.ndim)
+        self.check_rank("value", self.query.ndim, self.query.ndim)
+        *batch, queries, depth = self.query.dims
+        if self.key.dims[-1] != depth:
             raise InvalidArgument(
                 f"key has dims {self.key.dims}; its last must be {depth}, as in query {self.query.dims}"
             )
         if self.value.dims[:-1] != self.key.dims[:-1]:
             raise InvalidArgument(f"value has dims {self.value.dims}; all but the last must be key's {self.key.dims}")
-        for dim, (size, shared) in enumerate(zip(batch, key_batch)):
-            is_heads = dim == len(batch) - 1
-            if shared not in (1, size) and not (is_heads and shared and size % shared == 0):
-                rule = "divide" if is_heads else "be 1 or equal"
-                raise InvalidArgument(f"key has {shared} on dim {dim}; it must {rule} query's {size}")
+        self._check_batch_dims()
         if self.mask is not None:
-            check_broadcast("mask", self.mask, (*batch, queries, keys), "the scores")
+            check_broadcast("mask", self.mask, (*batch, queries, self.key.dims[-2]), "the scores")
         self.infer("dst", (*batch, queries, self.value.dims[-1]), self.query.dtype)
         self.check_floats("query", "key", "value", "dst")
+        return {"causal": self._checked_causal(), "scale": self._checked_scale()}
+
+    def _check_batch_dims(self) -> None:
+        """The keys broadcast along each batch dim. Along the last, the heads, they may also be shared in groups."""
+        heads_dim = self.query.ndim - 3
+        for dim, (size, key_size) in enumerate(zip(self.query.sizes[:-2], self.key.sizes)):
+            if key_size in (1, size):
+                continue
+            if dim != heads_dim:
+                raise InvalidArgument(f"key has {key_size} on dim {dim}; it must be 1 or equal query's {size}")
+            if key_size == 0 or size % key_size != 0:
+                raise InvalidArgument(f"key has {key_size} on dim {dim}; it must divide query's {size}")
+
+    def _checked_causal(self) -> bool | str:
         if isinstance(self.causal, (bool, np.bool_)):
-            causal: bool | str = "top_left" if self.causal else False
-        else:
-            causal = check_choice("causal", self.causal, CAUSAL)
-        scale = self.scale
-        if scale is None and isinstance(depth, int):  # a symbolic depth gets its scale at each size
-            scale = 1 / math.sqrt(depth or 1)
-        if scale is not None:
-            scale = check_float("scale", scale)
-        vars(self).update(causal=causal, scale=scale)
+            return "top_left" if self.causal else False
+        return check_choice("causal", self.causal, CAUSAL)
+
+    def _checked_scale(self) -> float | None:
+        if self.scale is not None:
+            return check_float("scale", self.scale)
+        depth = self.query.sizes[-1]
+        if not isinstance(depth, int):
+            return None  # a symbolic depth gets its scale at each size
+        return check_float("scale", 1 / math.sqrt(max(1, depth)))
 
     @property
     def sharing(self) -> list[int]:
         """For each batch dim, how many neighbours in query have the same keys."""
-        return [max(1, size // max(1, shared)) for size, shared in zip(self.query.dims[:-2], self.key.dims)]
+        return [max(1, size // max(1, key_size)) for size, key_size in zip(self.query.dims[:-2], self.key.dims)]
 
     @property
     def first_visible(self) -> int:
@@ -84,13 +97,11 @@ class Attention(Op):
 
     @property
     def score(self) -> Expr:
-        """Over `product`, a query's dot product with a key, and `mask`."""
+        """The formula of a score, over the variables `product` (a query's dot product with a key) and `mask`."""
         assert self.scale is not None
         scaled = variable("product") * self.scale
         if self.mask is None:
             return scaled
-        return (
-            scaled + variable("mask")
-            if DTYPES[self.mask.dtype].is_float
-            else where(variable("mask"), scaled, -math.inf)
-        )
+        if DTYPES[self.mask.dtype].is_float:
+            return scaled + variable("mask")
+        return where(variable("mask"), scaled, -math.inf)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from primlib.dims import Size
 from primlib.errors import InvalidArgument, check_int
 from primlib.layout import MemoryDesc
 from primlib.op import Op
@@ -14,24 +15,26 @@ T = TypeVar("T")
 
 
 def check_axis(axis: int, desc: MemoryDesc, name: str = "axis") -> int:
-    """A negative axis counts from the last."""
+    """Return the axis counted from the first. A negative one is counted from the last."""
     return check_int(name, axis, -desc.ndim, desc.ndim - 1) % desc.ndim
 
 
 def check_axes(name: str, given: Any, desc: MemoryDesc) -> tuple[int, ...]:
-    """One axis or several, in rising order."""
-    axes = sorted(check_axis(axis, desc, name) for axis in (given if is_sequence(given) else [given]))
+    """Return one axis or several as a tuple, in rising order."""
+    listed = given if is_sequence(given) else [given]
+    axes = sorted(check_axis(axis, desc, name) for axis in listed)
     if len(set(axes)) < len(axes):
         raise InvalidArgument(f"{name} is {given!r}; it may name each axis only once")
     return tuple(axes)
 
 
 def with_size(dims: Sequence[T], axis: int, size: T) -> tuple[T, ...]:
+    """Return the dims with `size` on `axis`."""
     return (*dims[:axis], size, *dims[axis + 1 :])
 
 
-def infer_copy(op: Op, name: str, dims: Sequence[int], source: str) -> None:
-    """Infer an output that receives the bits of `source`."""
+def infer_copy(op: Op, name: str, dims: Sequence[Size], source: str) -> None:
+    """Infer an output that receives the bits of `source`, and so must have its type."""
     dtype = op.descs[source].dtype
     op.infer(name, dims, dtype)
     if op.descs[name].dtype != dtype:

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and select."""
+"""Elementwise arithmetic and comparisons of two tensors, and select."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from primlib.errors import InvalidArgument, check_choice
 from primlib.expr import Expr, where
 from primlib.formulas import BINARY
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Output
+from primlib.op import INFERRED, Changes, Input, Output
 from primlib.primitives.sources import Numbered
 
-ALGORITHMS = tuple(dict.fromkeys([*BINARY, "select"]))
+ALGORITHMS = (*BINARY, "select")
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,19 @@ class Binary(Numbered):
     takes_post_ops = True
     takes_scales = ("src_0", "src_1")
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         if (self.algorithm == "select") != (self.src_2 is not None):
             raise InvalidArgument(
                 f"algorithm is {self.algorithm!r} and src_2 is {self.src_2}; select, and only select, takes a condition"
             )
         self.infer("dst", self.broadcast_dims(), self.src_0.dtype)
-        self.declare()
+        return {"arguments": self.declared_arguments()}
 
     @property
     def formula(self) -> Expr:
-        a, b, *condition = self.variables
-        return where(condition[0], a, b) if condition else BINARY[self.algorithm](a, b)
+        """The formula of dst, over variables named after the inputs."""
+        if self.algorithm == "select":
+            a, b, condition = self.variables
+            return where(condition, a, b)
+        return BINARY[self.algorithm](*self.variables)

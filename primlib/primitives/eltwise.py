@@ -9,14 +9,17 @@ from primlib.errors import InvalidArgument
 from primlib.expr import Expr, equal, lift, variable, where
 from primlib.formulas import ELTWISE, USE_DST, check_eltwise
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 
 INTEGER_ALGORITHMS = ("relu", "linear", "clip")
-_MASKS = ("relu", "clip", "hardsigmoid")  # a slope of 0 blocks even an infinite or NaN gradient, as in PyTorch
+# In these, a slope of 0 blocks even an infinite or NaN gradient, as in PyTorch.
+_BLOCKING_ALGORITHMS = ("relu", "clip", "hardsigmoid")
 
 
 @dataclass(frozen=True)
 class EltwiseOp(Op):
+    """What both directions share. `formulas.ELTWISE` has the algorithms, and what `alpha` and `beta` mean to each."""
+
     _: KW_ONLY
     algorithm: str
     alpha: float = 0.0
@@ -32,36 +35,39 @@ class EltwiseOp(Op):
 
 @dataclass(frozen=True)
 class EltwiseForward(EltwiseOp):
+    """dst = algorithm(src), for each element."""
+
     src: MemoryDesc
     dst: MemoryDesc = INFERRED
 
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",), in_place="src"))
     takes_post_ops = True
 
-    def validate(self) -> None:
-        vars(self).update(check_eltwise(self.algorithm, self.alpha, self.beta))
+    def validate(self) -> Changes:
+        parameters = check_eltwise(self.algorithm, self.alpha, self.beta)
         if not DTYPES[self.src.dtype].is_float and self.algorithm not in INTEGER_ALGORITHMS:
             allowed = ", ".join(INTEGER_ALGORITHMS)
             raise InvalidArgument(
                 f"algorithm is {self.algorithm!r}; src of type {self.src.dtype} allows only {allowed}"
             )
         self.infer("dst", self.src.dims, self.src.dtype)
+        return parameters
 
     @property
     def formula(self) -> Expr:
-        """The output, over variables named after the inputs."""
+        """The formula of dst, over variables named after the inputs."""
         return lift(ELTWISE[self.algorithm].forward(variable("src"), self.alpha, self.beta))
 
     def backward(self, kind: str) -> Op:
         if kind != "data":
             return super().backward(kind)
-        src, dst = (None, self.dst) if self.uses_dst else (self.src, None)
-        return EltwiseBackward(src, self.dst, self.src.like(self.src), dst, **self.parameters)
+        saved = {"dst": self.dst} if self.uses_dst else {"src": self.src}
+        return EltwiseBackward(diff_dst=self.dst, diff_src=self.src.dense(), **saved, **self.parameters)
 
 
 @dataclass(frozen=True)
 class EltwiseBackward(EltwiseOp):
-    """Takes `src`, or `dst` in its place for the `*_use_dst_for_bwd` algorithms."""
+    """diff_src = diff_dst * the algorithm's derivative, which is found from src, or from dst by `*_use_dst_for_bwd`."""
 
     src: MemoryDesc | None = None
     diff_dst: MemoryDesc = INFERRED
@@ -75,24 +81,28 @@ class EltwiseBackward(EltwiseOp):
         Output("diff_src", optional=True, like=("diff_dst",), in_place="diff_dst"),
     )
 
-    def validate(self) -> None:
-        vars(self).update(check_eltwise(self.algorithm, self.alpha, self.beta))
-        if ELTWISE[self.algorithm].slope is None:
-            raise InvalidArgument(f"algorithm is {self.algorithm!r}; it has no backward")
-        needed, other = ("dst", "src") if self.uses_dst else ("src", "dst")
+    def validate(self) -> Changes:
+        parameters = check_eltwise(self.algorithm, self.alpha, self.beta)
+        algorithm = parameters["algorithm"]
+        if ELTWISE[algorithm].slope is None:
+            raise InvalidArgument(f"algorithm is {algorithm!r}; it has no backward")
+        needed, other = ("dst", "src") if algorithm.endswith(USE_DST) else ("src", "dst")
         if needed not in self.descs or other in self.descs:
-            raise InvalidArgument(f"algorithm is {self.algorithm!r}; its backward takes {needed}, and not {other}")
+            raise InvalidArgument(f"algorithm is {algorithm!r}; its backward takes {needed}, and not {other}")
         self.check_floats()
         data = self.descs[needed]
         self.infer("diff_dst", data.dims, data.dtype)
         self.infer("diff_src", data.dims, data.dtype)
+        return parameters
 
     @property
     def formula(self) -> Expr:
-        """The output, over variables named after the inputs."""
+        """The formula of diff_src, over variables named after the inputs."""
         entry = ELTWISE[self.algorithm]
         derivative = entry.slope_from_dst if self.uses_dst else entry.slope
         assert derivative is not None
         slope = lift(derivative(variable("dst" if self.uses_dst else "src"), self.alpha, self.beta))
         product = variable("diff_dst") * slope
-        return where(equal(slope, 0), 0, product) if self.algorithm.startswith(_MASKS) else product
+        if self.algorithm.startswith(_BLOCKING_ALGORITHMS):
+            return where(equal(slope, 0), 0, product)
+        return product

@@ -6,20 +6,22 @@ from dataclasses import KW_ONLY, dataclass
 
 from primlib.errors import InvalidArgument
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output, check_broadcast
+from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 from primlib.primitives.axis import check_axis, infer_copy, with_size
 
 
 @dataclass(frozen=True)
 class Indexed(Op):
+    """What both directions of a gather share."""
+
     _: KW_ONLY
     axis: int = 0
 
     family = "gather"
 
-    def gathered_dims(self, data: MemoryDesc) -> tuple[int, ...]:
+    def _gathered_dims(self, data: MemoryDesc, axis: int) -> tuple[int, ...]:
+        """Check the indices, and return the dims of what they gather from `data`."""
         indices = self.descs["indices"]
-        axis = vars(self)["axis"] = check_axis(self.axis, data)
         self.check_rank("indices", data.ndim, data.ndim)
         if indices.dtype != "s32":
             raise InvalidArgument(f"indices is {indices.dtype}; it must be s32")
@@ -41,13 +43,15 @@ class Gather(Indexed):
 
     arguments = (Input("src", like=("dst",)), Input("indices"), Output("dst", optional=True, like=("src",)))
 
-    def validate(self) -> None:
-        infer_copy(self, "dst", self.gathered_dims(self.src), "src")
+    def validate(self) -> Changes:
+        axis = check_axis(self.axis, self.src)
+        infer_copy(self, "dst", self._gathered_dims(self.src, axis), "src")
+        return {"axis": axis}
 
     def backward(self, kind: str) -> Op:
         if kind != "data":
             return super().backward(kind)
-        return GatherBackward(self.src.like(self.src), self.indices, self.dst, axis=self.axis)
+        return GatherBackward(self.src.dense(), self.indices, self.dst, axis=self.axis)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class GatherBackward(Indexed):
         Input("diff_dst", optional=True, like=("diff_src",)),
     )
 
-    def validate(self) -> None:
-        self.infer("diff_dst", self.gathered_dims(self.diff_src), self.diff_src.dtype)
+    def validate(self) -> Changes:
+        axis = check_axis(self.axis, self.diff_src)
+        self.infer("diff_dst", self._gathered_dims(self.diff_src, axis), self.diff_src.dtype)
         self.check_floats("diff_src", "diff_dst")
+        return {"axis": axis}

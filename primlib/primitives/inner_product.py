@@ -13,66 +13,94 @@ from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvF
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.restate import Restatable, Restatement, along_channels
 from primlib.primitives.views import View
-from primlib.primitives.weighted import BackwardData, BackwardWeights, Forward, Weighted
+from primlib.primitives.weighted import BackwardData, BackwardWeights, Forward, Geometry, Weighted
 
 
 @dataclass(frozen=True)
 class InnerProduct(Weighted, Restatable):
-    """A matmul where the summed dims of src and weights merge into one, or else a convolution that covers the image.
+    """What the three directions of an inner product share.
 
-    src and dst may differ in rank, so each direction lists its arguments with no layout shared between them.
+    It runs as a matmul where the summed dims of src and weights merge into one, or else as a convolution whose window
+    covers the image. src and dst may differ in rank, so neither takes its layout from the other.
+
+    In the views, n is the batch, o the output channels, "cdhw" the summed dims, and k all of those merged.
     """
 
     family = "inner_product"
-    conv: ClassVar[type[ConvOp]]  # it has the same arguments
-    # For the arguments with the shapes of src, weights and dst: the name in the matmul, and the dims there.
-    matmul: ClassVar[tuple[tuple[str, str], ...]]
+    conv: ClassVar[type[ConvOp]]  # the convolution of the same direction, which has the same arguments
+    in_matmul: ClassVar[dict[str, tuple[str, str]]]  # for each of `roles`: its name in the matmul, and its dims there
 
     def restatements(self) -> Sequence[Restatement]:
-        src, weights = (self.descs[name] for name in self.roles[:2])
-        summed = "cdhw"[: src.ndim - 1]
-        shapes = ("n", *summed), ("o", *summed), ("n", "o")
-        image = [""] * max(1, src.ndim - 2)
-        to_conv = {
-            name: (name, View(shape, [*shape, *image][: len(image) + 2])) for name, shape in zip(self.roles, shapes)
-        }
-        to_conv |= {name: (name, View("o", "o")) for name in ("bias", "diff_bias")}
-        conv = Restatement(self.conv, to_conv, {"algorithm": "direct"})
-        model = weights if src.is_any else src
-        strides = dict(zip(summed, map(estimate, model.strides[1:])))
-        merged = "".join(sorted(summed, key=lambda dim: -strides.get(dim, 0)))
-        to_matmul = {
-            name: (own, View(shape, [dim.replace("k", merged) for dim in dims], dict(zip(summed, src.sizes[1:]))))
-            for name, shape, (own, dims) in zip(self.roles, shapes, self.matmul)
-        }
-        return [Restatement(Matmul, to_matmul | {"bias": ("bias", along_channels(2))}), conv]
+        summed = "cdhw"[: len(self.src_dims) - 1]
+        src, weights, dst = self.roles
+        letters = {src: f"n{summed}", weights: f"o{summed}", dst: "no"}
+        return [self._as_matmul(letters, summed), self._as_conv(letters)]
 
-    def _output_dims(self) -> tuple[int, int]:
+    def _as_matmul(self, letters: dict[str, str], summed: str) -> Restatement:
+        merged = self._in_memory_order(summed)
+        sizes = dict(zip(summed, self.src_dims[1:]))
+        arguments = {}
+        for name, (matmul_name, matmul_dims) in self.in_matmul.items():
+            groups = [dim.replace("k", merged) for dim in matmul_dims]
+            arguments[name] = matmul_name, View(letters[name], groups, sizes)
+        arguments["bias"] = "bias", along_channels(2)
+        return Restatement(Matmul, arguments)
+
+    def _in_memory_order(self, summed: str) -> str:
+        """Return the summed dims from outermost to innermost: the order in which they can merge without a copy."""
+        src, weights = (self.descs[name] for name in self.roles[:2])
+        model = weights if src.is_any else src
+        if model.is_any:
+            return summed
+        strides = dict(zip(summed, model.strides[1:]))
+        return "".join(sorted(summed, key=lambda dim: -estimate(strides[dim])))
+
+    def _as_conv(self, letters: dict[str, str]) -> Restatement:
+        rank = max(3, len(self.src_dims))
+        arguments = {}
+        for name, dims in letters.items():
+            ones = [""] * (rank - len(dims))
+            arguments[name] = name, View(dims, [*dims, *ones])
+        for name in "bias", "diff_bias":
+            arguments[name] = name, View("o", "o")
+        return Restatement(self.conv, arguments, {"algorithm": "direct"})
+
+    def _check_geometry(self) -> Geometry:
         src_name, weights_name, _ = self.roles
-        src, weights = self._dims(0), self._dims(1)
         self.check_rank(src_name, 2, 5)
-        if weights[1:] != src[1:] or 0 in weights:
+        summed = self.src_dims[1:]
+        if self.weights_dims[1:] != summed or 0 in self.weights_dims:
             raise InvalidArgument(
-                f"{weights_name} has dims {weights}; it needs the output channels, then the {src[1:]} of {src_name}, "
-                "and must not be empty"
+                f"{weights_name} has dims {self.weights_dims}; it needs the output channels, "
+                f"then the {summed} of {src_name}, and must not be empty"
             )
-        return src[0], weights[0]
+        return Geometry((self.src_dims[0], self.weights_dims[0]), {})
 
 
 @dataclass(frozen=True)
 class InnerProductBackwardData(InnerProduct, BackwardData):
+    """The gradient of an inner product's src: diff_dst @ weights."""
+
     arguments = (Output("diff_src"), Input("weights"), Input("diff_dst"))
-    conv, matmul = ConvBackwardData, (("dst", "nk"), ("weights", "ok"), ("src", "no"))
+    conv = ConvBackwardData
+    in_matmul: ClassVar = {"diff_src": ("dst", "nk"), "weights": ("weights", "ok"), "diff_dst": ("src", "no")}
 
 
 @dataclass(frozen=True)
 class InnerProductBackwardWeights(InnerProduct, BackwardWeights):
+    """The gradients of an inner product's weights, diff_dst^T @ src, and of its bias."""
+
     arguments = (Input("src"), Output("diff_weights"), Input("diff_dst"), Output("diff_bias", optional=True))
-    conv, matmul = ConvBackwardWeights, (("weights", "nk"), ("dst", "ok"), ("src", "on"))
+    conv = ConvBackwardWeights
+    in_matmul: ClassVar = {"src": ("weights", "nk"), "diff_weights": ("dst", "ok"), "diff_dst": ("src", "on")}
 
 
 @dataclass(frozen=True)
 class InnerProductForward(InnerProduct, Forward):
+    """A fully connected layer: src (N, IC, ...) times weights (OC, IC, ...), plus a bias, gives dst (N, OC)."""
+
     arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
-    conv, matmul = ConvForward, (("src", "nk"), ("weights", "ko"), ("dst", "no"))
-    reverse = InnerProductBackwardData, InnerProductBackwardWeights
+    conv = ConvForward
+    in_matmul: ClassVar = {"src": ("src", "nk"), "weights": ("weights", "ko"), "dst": ("dst", "no")}
+    backward_data_op = InnerProductBackwardData
+    backward_weights_op = InnerProductBackwardWeights

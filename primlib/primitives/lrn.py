@@ -7,9 +7,11 @@ from typing import Any
 
 from primlib.errors import InvalidArgument, check_choice, check_float, check_int
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 from primlib.primitives.parameters import check_flag, is_sequence, without
 from primlib.primitives.window import MAX_STEP
+
+ALGORITHMS = ("across_channels", "within_channel")
 
 
 @dataclass(frozen=True)
@@ -38,30 +40,37 @@ class Lrn(Op):
 
     @property
     def scale(self) -> float:
-        """alpha / n, where n does not shrink at the edges."""
+        """The factor alpha / n, where the size n of the window does not shrink at the edges."""
         return self.alpha / self.local_size ** len(self.window_dims)
 
     def _infer_workspace(self) -> None:
         src = self.descs["src"]
         self.infer("workspace", src.dims, "f64" if src.dtype == "f64" else "f32")
 
-    def _check_parameters(self) -> None:
-        check_choice("algorithm", self.algorithm, ("across_channels", "within_channel"))
+    def _checked_parameters(self) -> dict[str, Any]:
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
         self.check_rank("src", 2, 5)
         self.check_floats()
-        size = check_int("local_size", self.local_size, 1, MAX_STEP)
-        window: Any = ((size - 1) // 2,) * 2 if self.window is None else self.window
-        if not is_sequence(window) or len(window[:3]) != 2:
-            raise InvalidArgument(f"window is {window!r}; it must be a pair (before, after)")
-        vars(self).update({name: check_float(name, getattr(self, name)) for name in ("alpha", "beta", "k")})
-        window = tuple(check_int("window", reach, 0) for reach in window)
-        if max(window) >= size:
-            raise InvalidArgument(f"window is {window}; each side must be less than local_size, which is {size}")
-        vars(self).update(local_size=size, window=window)
+        local_size = check_int("local_size", self.local_size, 1, MAX_STEP)
+        numbers = {name: check_float(name, getattr(self, name)) for name in ("alpha", "beta", "k")}
+        return {"local_size": local_size, "window": self._checked_window(local_size), **numbers}
+
+    def _checked_window(self, local_size: int) -> tuple[int, ...]:
+        if self.window is None:
+            reach = (local_size - 1) // 2
+            return reach, reach
+        if not is_sequence(self.window) or len(self.window[:3]) != 2:  # a range may be too long for len
+            raise InvalidArgument(f"window is {self.window!r}; it must be a pair (before, after)")
+        window = tuple(check_int("window", reach, 0) for reach in self.window)
+        if max(window) >= local_size:
+            raise InvalidArgument(f"window is {window}; each side must be less than local_size, which is {local_size}")
+        return window
 
 
 @dataclass(frozen=True)
 class LrnForward(Lrn):
+    """Each element of src, divided by a power of the sum of squares around it. `training` also writes a workspace."""
+
     src: MemoryDesc
     dst: MemoryDesc = INFERRED
     _: KW_ONLY
@@ -73,12 +82,13 @@ class LrnForward(Lrn):
         Output("workspace", optional=True, like=("src",)),
     )
 
-    def validate(self) -> None:
-        self._check_parameters()
+    def validate(self) -> Changes:
+        parameters = self._checked_parameters()
         self.infer("dst", self.src.dims, self.src.dtype)
-        vars(self)["training"] = check_flag("training", self.training)
-        if self.training:
+        training = check_flag("training", self.training)
+        if training:
             self._infer_workspace()
+        return parameters | {"training": training}
 
     def backward(self, kind: str) -> Op:
         if kind != "data":
@@ -90,6 +100,8 @@ class LrnForward(Lrn):
 
 @dataclass(frozen=True)
 class LrnBackward(Lrn):
+    """The gradient of src, from src and the workspace that the forward op wrote."""
+
     src: MemoryDesc
     diff_dst: MemoryDesc
     diff_src: MemoryDesc = INFERRED
@@ -101,8 +113,9 @@ class LrnBackward(Lrn):
         Output("diff_src", optional=True, like=("src",)),
     )
 
-    def validate(self) -> None:
-        self._check_parameters()
+    def validate(self) -> Changes:
+        parameters = self._checked_parameters()
         self.infer("diff_dst", self.src.dims, self.src.dtype)
         self.infer("diff_src", self.src.dims, self.src.dtype)
         self._infer_workspace()
+        return parameters

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr, Value, lift
-from primlib.op import check_broadcast
+from primlib.op import Changes, check_broadcast
 from primlib.primitives.sources import Variadic
 
 
@@ -24,7 +24,7 @@ class Map(Variadic):
     family = "map"
     takes_post_ops = True
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         if self.dst is None:
             if not self.srcs:
                 raise InvalidArgument("dst is missing and srcs is empty; a fill needs a dst that gives its dims")
@@ -32,11 +32,14 @@ class Map(Variadic):
         for name, desc in self.sources.items():
             check_broadcast(name, desc, self.dst.dims)
         formula = self._traced()
-        if unknown := sorted(set(formula.variables()) - set(self.sources)):
+        unknown = sorted(set(formula.variables()) - set(self.sources))
+        if unknown:
             raise InvalidArgument(f"formula reads {unknown[0]!r}; its variables must be among {list(self.sources)}")
-        is_wide = any(desc.dtype == "f64" for desc in self.descs.values())
-        vars(self)["formula"] = formula if is_wide or not formula.args else formula.in_f32()
-        self.declare()
+        computes_in_f64 = any(desc.dtype == "f64" for desc in self.descs.values())
+        is_leaf = not formula.args  # a fill's number stays exact, since an s32 holds more digits than an f32
+        if not computes_in_f64 and not is_leaf:
+            formula = formula.in_f32()
+        return {"formula": formula, "arguments": self.declared_arguments()}
 
     def _traced(self) -> Expr:
         try:

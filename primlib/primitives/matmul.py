@@ -7,7 +7,7 @@ from typing import Any
 
 from primlib.errors import InvalidArgument
 from primlib.layout import MAX_RANK, MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output, check_broadcast
+from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 from primlib.semiring import check_semiring
 
 
@@ -28,11 +28,12 @@ class Matmul(Op):
     family = "matmul"
     arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
     takes_post_ops = True
-    takes_scales = takes_zero_points = ("src", "weights", "dst")
+    takes_scales = ("src", "weights", "dst")
+    takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
 
-    def validate(self) -> None:
-        vars(self)["semiring"] = check_semiring(self.semiring)
+    def validate(self) -> Changes:
+        semiring = check_semiring(self.semiring)
         self.check_rank("src", 2, MAX_RANK)
         self.check_rank("weights", self.src.ndim, self.src.ndim)
         *src_batch, m, k = self.src.dims
@@ -45,11 +46,14 @@ class Matmul(Op):
             raise InvalidArgument(
                 f"src has batch dims {tuple(src_batch)} and weights {tuple(weights_batch)}; each must be equal or 1"
             )
-        dims = (*(b if a == 1 else a for a, b in zip(src_batch, weights_batch)), m, n)
+        batch = [b if a == 1 else a for a, b in zip(src_batch, weights_batch)]
+        dims = (*batch, m, n)
         if self.bias is not None:
             check_broadcast("bias", self.bias, dims)
         self.infer_product(dims)
+        return {"semiring": semiring}
 
     def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
         is_grouped = any(size not in (1, full) for size, full in zip(dims, self.descs[name].dims))
-        return None if is_grouped or dims[-1 if name == "src" else -2] != 1 else dims
+        along_k = dims[-1] if name == "src" else dims[-2]
+        return None if is_grouped or along_k != 1 else dims

@@ -10,15 +10,25 @@ from typing import Any, ClassVar
 
 from primlib.errors import InvalidArgument, check_float, check_int
 from primlib.layout import MAX_RANK, MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 from primlib.primitives.parameters import check_flag, without
 
 STATISTICS = ("mean", "variance")
+_FLAGS = ("global_stats", "training", "relu", "rms")
+
+_FORWARD_ARGUMENTS = (
+    Input("src", like=("dst",)),
+    Input("scale", optional=True),
+    Input("shift", optional=True),
+    Output("dst", optional=True, like=("src",), in_place="src"),
+)
+_GIVEN_STATISTICS = (Input("mean", optional=True), Input("variance", optional=True))
+_COMPUTED_STATISTICS = (Output("mean", optional=True), Output("variance", optional=True))
 
 
 @dataclass(frozen=True)
 class Norm(Op):
-    """With `global_stats`, the mean and the variance are given, and do not depend on src. The variance is biased."""
+    """What all the norms share. With `global_stats` the mean and the (biased) variance are inputs."""
 
     src: MemoryDesc
     _: KW_ONLY
@@ -26,7 +36,7 @@ class Norm(Op):
     global_stats: bool = False
 
     family = "norm"
-    ranks: ClassVar[tuple[int, int]] = 2, 5
+    ranks: ClassVar[tuple[int, int]] = 2, 5  # the lowest and the highest that src may have
 
     @property
     def channel_axis(self) -> int:
@@ -50,19 +60,24 @@ class Norm(Op):
 
     @property
     def is_centred(self) -> bool:
+        """Whether the mean is subtracted."""
         return True
 
     @property
     def is_rectified(self) -> bool:
+        """Whether a ReLU follows."""
         return False
 
-    def _check_parameters(self) -> None:
+    def _checked_parameters(self) -> dict[str, Any]:
         self.check_rank("src", *self.ranks)
-        vars(self)["epsilon"] = check_float("epsilon", self.epsilon)
-        if self.epsilon < 0:
-            raise InvalidArgument(f"epsilon is {self.epsilon}; it must be at least 0")
-        flags = [name for name in self.parameters if name in ("global_stats", "training", "relu", "rms")]
-        vars(self).update({name: check_flag(name, getattr(self, name)) for name in flags})
+        epsilon = check_float("epsilon", self.epsilon)
+        if epsilon < 0:
+            raise InvalidArgument(f"epsilon is {epsilon}; it must be at least 0")
+        flags = {name: check_flag(name, value) for name, value in self.parameters.items() if name in _FLAGS}
+        self._check_optional_tensors()
+        return {"epsilon": epsilon, **flags}
+
+    def _check_optional_tensors(self) -> None:
         for name in self.descs:
             if name in ("scale", "shift", "diff_scale", "diff_shift"):
                 self.infer(name, [self.src.dims[self.channel_axis]], "f32")
@@ -74,15 +89,18 @@ class Norm(Op):
     def _infer_statistics(self) -> None:
         if not self.is_centred and "mean" in self.descs:
             raise InvalidArgument(f"mean is {self.descs['mean']}; with rms=True there is none")
-        for name in STATISTICS if self.is_centred else ("variance",):
-            self.infer(name, [*self.statistics_axes.values()] or [1], "f64" if self.src.dtype == "f64" else "f32")
-            if (dtype := self.descs[name].dtype) not in ("f32", "f64"):
+        names = STATISTICS if self.is_centred else ("variance",)
+        dims = list(self.statistics_axes.values()) or [1]
+        for name in names:
+            self.infer(name, dims, "f64" if self.src.dtype == "f64" else "f32")
+            dtype = self.descs[name].dtype
+            if dtype not in ("f32", "f64"):
                 raise InvalidArgument(f"{name} is {dtype}; statistics must be f32 or f64")
 
 
 @dataclass(frozen=True)
 class NormForward(Norm):
-    """`mean` and `variance` are inputs with `global_stats`, else outputs with `training`, and else absent."""
+    """A forward norm. `mean` and `variance` are inputs with `global_stats`, outputs with `training`, or absent."""
 
     dst: MemoryDesc = INFERRED
     scale: MemoryDesc | None = None
@@ -93,25 +111,28 @@ class NormForward(Norm):
     training: bool = False
 
     takes_post_ops = True
-    own_arguments: ClassVar[tuple[Input, ...]] = ()
-    reverse: ClassVar[type[NormBackward]]
+    own_arguments: ClassVar[tuple[Input, ...]] = ()  # those that only this kind of norm has
+    backward_op: ClassVar[type[NormBackward]]
 
     @property
     def arguments(self) -> tuple[Input, ...]:  # type: ignore[override]
-        return (*_FORWARD, *_STATISTICS[self.global_stats is True], *self.own_arguments)
+        statistics = _GIVEN_STATISTICS if self.global_stats is True else _COMPUTED_STATISTICS
+        return (*_FORWARD_ARGUMENTS, *statistics, *self.own_arguments)
 
-    def validate(self) -> None:
-        self._check_parameters()
+    def validate(self) -> Changes:
+        parameters = self._checked_parameters()
         self.infer_product(self.src.dims)
+        given = [name for name in STATISTICS if name in self.descs]
         if self.training or self.global_stats:
             self._infer_statistics()
-        elif given := [name for name in STATISTICS if name in self.descs]:
+        elif given:
             raise InvalidArgument(f"{given[0]} is given; it needs global_stats=True to read it, or training=True")
         if self.training and self.is_rectified:
             self.infer("workspace", self.src.dims, "u8")
+        return parameters
 
     def backward(self, kind: str) -> Op:
-        """The gradient of the "weights" comes with that of the data, since they share their sums."""
+        """Return the backward op. The gradient of the "weights" comes with that of the data, whose sums it shares."""
         if not self.training and (self.is_rectified or not self.global_stats):
             needed = "workspace" if self.global_stats else "statistics"
             raise InvalidArgument(f"the forward op has training=False; its backward needs the {needed} that it saves")
@@ -119,16 +140,14 @@ class NormForward(Norm):
         if kind != "data" and not weights:
             raise InvalidArgument(f'kind is {kind!r}; it must be "data", or "weights" if there is a scale or a shift')
         descs = self.descs
-        fields: dict[str, Any] = {name: descs[name] for name in ("src", "scale", *STATISTICS) if name in descs}
-        fields |= {
-            f"diff_{name}": descs[name].like(descs[name]) for name in ("src", "src_1", *weights) if name in descs
-        }
-        return self.reverse(diff_dst=self.dst, **fields, **without(self.parameters, "training"))
+        inputs = {name: descs[name] for name in ("src", "scale", *STATISTICS) if name in descs}
+        gradients = {f"diff_{name}": descs[name].dense() for name in ("src", "src_1", *weights) if name in descs}
+        return self.backward_op(diff_dst=self.dst, **inputs, **gradients, **without(self.parameters, "training"))
 
 
 @dataclass(frozen=True)
 class NormBackward(Norm):
-    """Given `diff_scale` or `diff_shift`, it computes the gradients of the weights too."""
+    """The gradient of a norm's src. Given `diff_scale` or `diff_shift`, it computes those gradients too."""
 
     diff_dst: MemoryDesc = INFERRED
     diff_src: MemoryDesc = INFERRED
@@ -141,13 +160,15 @@ class NormBackward(Norm):
     arguments: ClassVar[tuple[Input, ...]] = (
         Input("src", like=("diff_dst", "diff_src")),
         Input("diff_dst", optional=True, like=("src",)),
-        *(Input(name, optional=True) for name in ("scale", *STATISTICS)),
+        Input("scale", optional=True),
+        *_GIVEN_STATISTICS,
         Output("diff_src", optional=True, like=("diff_dst",), in_place="diff_dst"),
-        *(Output(name, optional=True) for name in ("diff_scale", "diff_shift")),
+        Output("diff_scale", optional=True),
+        Output("diff_shift", optional=True),
     )
 
-    def validate(self) -> None:
-        self._check_parameters()
+    def validate(self) -> Changes:
+        parameters = self._checked_parameters()
         self.check_floats()
         if self.diff_scale and not self.scale:
             raise InvalidArgument("diff_scale is given, but scale is missing")
@@ -158,23 +179,18 @@ class NormBackward(Norm):
         self._infer_statistics()
         if self.is_rectified:
             self.infer("workspace", self.src.dims, "u8")
-
-
-_FORWARD = (
-    Input("src", like=("dst",)),
-    *(Input(name, optional=True) for name in ("scale", "shift")),
-    Output("dst", optional=True, like=("src",), in_place="src"),
-)
-_STATISTICS = {given: [(Input if given else Output)(name, True) for name in STATISTICS] for given in (False, True)}
+        return parameters
 
 
 @dataclass(frozen=True)
 class BatchNormOp(Norm):
-    """One mean and variance for each channel. `relu` rectifies the result; the workspace is 1 where that passed."""
+    """Batch normalization has statistics for each channel. With `relu`, the workspace is 1 where the result passed."""
 
     _: KW_ONLY
     relu: bool = False
     workspace: MemoryDesc | None = field(init=False, default=None)
+
+    short_name = "bnorm"
 
     @property
     def statistics_axes(self) -> dict[int, int]:
@@ -187,6 +203,8 @@ class BatchNormOp(Norm):
 
 @dataclass(frozen=True)
 class BatchNormBackward(BatchNormOp, NormBackward):
+    """The gradients of a batch normalization. `diff_src_1` is that of the residual."""
+
     diff_src_1: MemoryDesc | None = None
 
     arguments = (
@@ -198,21 +216,22 @@ class BatchNormBackward(BatchNormOp, NormBackward):
 
 @dataclass(frozen=True)
 class BatchNormForward(BatchNormOp, NormForward):
-    """`src_1`, a residual, is added ahead of the ReLU."""
+    """Batch normalization of src (N, C, ...). `relu` rectifies the result, after the residual `src_1` is added."""
 
     src_1: MemoryDesc | None = None
 
     own_arguments = (Input("src_1", optional=True, like=("src",)), Output("workspace", optional=True, like=("src",)))
-    reverse = BatchNormBackward
+    backward_op = BatchNormBackward
 
 
 @dataclass(frozen=True)
 class LayerNorm(Norm):
-    """Over the last axis. With `rms` there is no mean, and the variance is the mean square."""
+    """Layer normalization works along the last axis. With `rms` it has no mean, and its variance is the mean square."""
 
     _: KW_ONLY
     rms: bool = False
 
+    short_name = "lnorm"
     ranks = 1, MAX_RANK
 
     @property
@@ -230,40 +249,49 @@ class LayerNorm(Norm):
 
 @dataclass(frozen=True)
 class LayerNormBackward(LayerNorm, NormBackward):
-    pass
+    """The gradients of a layer or RMS normalization."""
 
 
 @dataclass(frozen=True)
 class LayerNormForward(LayerNorm, NormForward):
-    takes_scales, scales_result = ("src", "dst"), True
-    reverse = LayerNormBackward
+    """Layer normalization of src along its last axis, or RMS normalization with `rms`."""
+
+    takes_scales = ("src", "dst")
+    scales_result = True
+    backward_op = LayerNormBackward
 
 
 @dataclass(frozen=True)
 class GroupNorm(Norm):
-    """One mean and variance for each image and each of `groups` runs of channels."""
+    """Group normalization has statistics for each image and each of `groups` runs of channels."""
 
     _: KW_ONLY
     groups: int
+
+    short_name = "gnorm"
 
     @property
     def statistics_axes(self) -> dict[int, int]:
         return {0: self.src.dims[0], 1: self.groups}
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        vars(self)["groups"] = check_int("groups", self.groups, 1)
+    def _checked_parameters(self) -> dict[str, Any]:
+        parameters = super()._checked_parameters()
+        groups = check_int("groups", self.groups, 1)
         channels = self.src.sizes[1]
-        if (channels or 1) % self.groups:
-            raise InvalidArgument(f"groups is {self.groups}; it must divide the {channels} channels of src, or be 1")
+        if groups > 1 and (channels == 0 or channels % groups != 0):
+            raise InvalidArgument(f"groups is {groups}; it must divide the {channels} channels of src, or be 1")
+        return parameters | {"groups": groups}
 
 
 @dataclass(frozen=True)
 class GroupNormBackward(GroupNorm, NormBackward):
-    pass
+    """The gradients of a group normalization."""
 
 
 @dataclass(frozen=True)
 class GroupNormForward(GroupNorm, NormForward):
-    takes_scales, scales_result = ("src", "dst"), True
-    reverse = GroupNormBackward
+    """Group normalization of src (N, C, ...)."""
+
+    takes_scales = ("src", "dst")
+    scales_result = True
+    backward_op = GroupNormBackward

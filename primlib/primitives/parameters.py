@@ -15,10 +15,10 @@ def is_sequence(value: Any) -> bool:
 
 
 def spread(name: str, value: Any, count: int, each: str) -> list[Any]:
-    """`count` values, from as many or from one. `each` says what there are `count` of."""
+    """Return `count` values, from as many or from one. `each` says what there are `count` of."""
     if not is_sequence(value):
         return [value] * count
-    if len(value[: count + 1]) != count:  # a range may be too long for len
+    if len(value[: count + 1]) != count:  # sliced, because a range may be too long for len
         raise InvalidArgument(f"{name} is {value!r}; it must be one value, or one for each of the {count} {each}")
     return list(value)
 
@@ -30,4 +30,5 @@ def check_flag(name: str, value: Any) -> bool:
 
 
 def without(parameters: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """Return the parameters other than those named."""
     return {name: value for name, value in parameters.items() if name not in names}

@@ -8,12 +8,14 @@ from primlib.expr import Expr, variable, where
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Input, Op, Output, check_broadcast
 
-_SRC, _WEIGHTS, _DIFF_DST = map(variable, ("src", "weights", "diff_dst"))
+_SRC = variable("src")
+_WEIGHTS = variable("weights")
+_DIFF_DST = variable("diff_dst")
 
 
 @dataclass(frozen=True)
 class Prelu(Op):
-    """`weights` has the rank of src, and broadcasts to it."""
+    """What both directions share. `weights` holds the slopes: it has the rank of src, and broadcasts to it."""
 
     src: MemoryDesc
     weights: MemoryDesc
@@ -23,6 +25,8 @@ class Prelu(Op):
 
 @dataclass(frozen=True)
 class PreluForward(Prelu):
+    """dst = src where that is positive, and else weights * src."""
+
     dst: MemoryDesc = INFERRED
 
     arguments = (
@@ -37,15 +41,16 @@ class PreluForward(Prelu):
 
     @property
     def formula(self) -> Expr:
+        """The formula of dst, over variables named after the inputs."""
         return where(_SRC > 0, _SRC, _WEIGHTS * _SRC)
 
     def backward(self, kind: str) -> Op:
-        return PreluBackward(self.src, self.weights, self.dst, self.src.like(self.src), self.weights.like(self.weights))
+        return PreluBackward(self.src, self.weights, self.dst, self.src.dense(), self.weights.dense())
 
 
 @dataclass(frozen=True)
 class PreluBackward(Prelu):
-    """Both gradients at once."""
+    """The gradients of both src and the weights."""
 
     diff_dst: MemoryDesc = INFERRED
     diff_src: MemoryDesc = INFERRED
@@ -68,10 +73,10 @@ class PreluBackward(Prelu):
 
     @property
     def formula(self) -> Expr:
-        """diff_src."""
+        """The formula of diff_src."""
         return where(_SRC > 0, _DIFF_DST, _WEIGHTS * _DIFF_DST)
 
     @property
     def term(self) -> Expr:
-        """What diff_weights sums over the dims along which the weights broadcast."""
+        """The formula that diff_weights sums over the dims along which the weights broadcast."""
         return where(_SRC > 0, 0, _SRC * _DIFF_DST)

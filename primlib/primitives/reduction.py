@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_float
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 from primlib.primitives.axis import check_axes
 
 NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
@@ -18,7 +18,7 @@ ALGORITHMS = ("max", "min", "sum", "mul", "mean", *NORMS)
 
 @dataclass(frozen=True)
 class Reduction(Op):
-    """dst keeps the rank, with 1 on each reduced axis. Give `axes`, or a dst that shows them.
+    """The reduction of src along `axes`, where dst has size 1. A given dst may show the axes instead.
 
     A norm is the sum of |src|^p, raised to at least `epsilon` (`_max`) or increased by it (`_sum`), and then, unless
     it is a `_power_p` one, taken to the power 1 / p.
@@ -36,29 +36,32 @@ class Reduction(Op):
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",)))
     takes_post_ops = True
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
-        vars(self).update({name: check_float(name, getattr(self, name)) for name in ("p", "epsilon")})
-        if self.algorithm in NORMS and self.p < 1:
-            raise InvalidArgument(f"p is {self.p}; {self.algorithm} needs it to be at least 1")
+        p = check_float("p", self.p)
+        epsilon = check_float("epsilon", self.epsilon)
+        if self.algorithm in NORMS and p < 1:
+            raise InvalidArgument(f"p is {p}; {self.algorithm} needs it to be at least 1")
         if self.algorithm in NORMS and not DTYPES[self.src.dtype].is_float:
             raise InvalidArgument(f"src is {self.src.dtype}; {self.algorithm} needs a floating-point type")
-        vars(self)["axes"] = self._axes_of_dst() if self.axes is None else self._given_axes()
-        dims = [1 if axis in self.axes else size for axis, size in enumerate(self.src.dims)]
+        axes = self._axes_of_dst() if self.axes is None else self._given_axes()
+        dims = [1 if axis in axes else size for axis, size in enumerate(self.src.dims)]
         if self.algorithm in ("max", "min"):
             self.infer("dst", dims, self.src.dtype)
         else:
             self.infer_product(dims)
+        return {"axes": axes, "p": p, "epsilon": epsilon}
 
     @property
     def count(self) -> int:
-        """The elements of src behind each one of dst."""
+        """The number of elements of src that are reduced to each one of dst."""
         return math.prod(self.src.dims[axis] for axis in self.axes)
 
     def _given_axes(self) -> tuple[int, ...]:
-        if axes := check_axes("axes", self.axes, self.src):
-            return axes
-        raise InvalidArgument(f"axes is {self.axes!r}; it must name at least one axis")
+        axes = check_axes("axes", self.axes, self.src)
+        if not axes:
+            raise InvalidArgument(f"axes is {self.axes!r}; it must name at least one axis")
+        return axes
 
     def _axes_of_dst(self) -> tuple[int, ...]:
         if self.dst is None:

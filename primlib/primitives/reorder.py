@@ -12,13 +12,17 @@ from primlib.op import Input, Op, Output
 
 @dataclass(frozen=True)
 class Reorder(Op):
+    """dst gets the values of src, in its own layout and type. With scales and zero points it quantizes."""
+
     src: MemoryDesc
     dst: MemoryDesc
 
     family = "reorder"
     arguments = (Input("src"), Output("dst"))
     takes_post_ops = True
-    takes_scales = takes_zero_points = takes_int4 = ("src", "dst")
+    takes_scales = ("src", "dst")
+    takes_zero_points = ("src", "dst")
+    takes_int4 = ("src", "dst")
 
     def validate(self) -> None:
         for name, desc in self.descs.items():
@@ -30,5 +34,5 @@ class Reorder(Op):
 
     @property
     def formula(self) -> Expr:
-        """The output, over variables named after the inputs."""
+        """The formula of dst, over variables named after the inputs."""
         return variable("src")

@@ -14,7 +14,10 @@ MAX_SIZE = 2**30 - 1  # of a spatial axis; keeps the product of two inside 64 bi
 
 @dataclass(frozen=True)
 class Resampling(Op):
-    """Output o of O lies at (o + 1/2) * I / O - 1/2 among the I inputs. Every engine computes that in integers."""
+    """What both directions share.
+
+    Output o of O lies at (o + 1/2) * I / O - 1/2 among the I inputs. Every engine computes that in integers.
+    """
 
     _: KW_ONLY
     algorithm: str = "nearest"
@@ -23,7 +26,8 @@ class Resampling(Op):
 
     def validate(self) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
-        (source, src), (target, dst) = self.descs.items()
+        source, target = self.descs  # src and dst, or their gradients
+        src, dst = self.descs.values()
         self.check_rank(source, 3, 5)
         self.check_rank(target, src.ndim, src.ndim)
         if src.dims[:2] != dst.dims[:2]:
@@ -36,13 +40,15 @@ class Resampling(Op):
 
     @property
     def axes(self) -> list[tuple[int, int, int]]:
-        """(dim, I, O) of the axes whose size changes."""
+        """The dim, the input size and the output size of each axis whose size changes."""
         src, dst = self.descs.values()
-        return [(dim, *sizes) for dim, sizes in enumerate(zip(src.dims, dst.dims)) if sizes[0] != sizes[1]]
+        return [(dim, src.dims[dim], dst.dims[dim]) for dim in range(src.ndim) if src.dims[dim] != dst.dims[dim]]
 
 
 @dataclass(frozen=True)
 class ResamplingForward(Resampling):
+    """src (N, C, ...) resized to the spatial dims of dst."""
+
     src: MemoryDesc
     dst: MemoryDesc
 
@@ -52,11 +58,13 @@ class ResamplingForward(Resampling):
     def backward(self, kind: str) -> Op:
         if kind != "data":
             return super().backward(kind)
-        return ResamplingBackward(self.src.like(self.src), self.dst, algorithm=self.algorithm)
+        return ResamplingBackward(self.src.dense(), self.dst, algorithm=self.algorithm)
 
 
 @dataclass(frozen=True)
 class ResamplingBackward(Resampling):
+    """The gradient of a resampling's src."""
+
     diff_src: MemoryDesc
     diff_dst: MemoryDesc
 

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from primlib.errors import check_choice
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 from primlib.primitives.axis import check_axis
 
 ALGORITHMS = ("softmax", "log_softmax")
@@ -14,6 +14,8 @@ ALGORITHMS = ("softmax", "log_softmax")
 
 @dataclass(frozen=True)
 class SoftmaxOp(Op):
+    """What both directions share."""
+
     _: KW_ONLY
     axis: int = -1
     algorithm: str = "softmax"
@@ -24,33 +26,37 @@ class SoftmaxOp(Op):
     def is_log(self) -> bool:
         return self.algorithm == "log_softmax"
 
-    def _check_parameters(self, data: MemoryDesc) -> None:
+    def _checked_parameters(self, data: MemoryDesc) -> Changes:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
-        vars(self)["axis"] = check_axis(self.axis, data)
+        return {"axis": check_axis(self.axis, data)}
 
 
 @dataclass(frozen=True)
 class SoftmaxForward(SoftmaxOp):
+    """dst = exp(src) / the sum of exp(src) along `axis`, or the logarithm of that."""
+
     src: MemoryDesc
     dst: MemoryDesc = INFERRED
 
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",), in_place="src"))
     takes_post_ops = True
-    takes_scales, scales_result = ("src", "dst"), True
+    takes_scales = ("src", "dst")
+    scales_result = True
 
-    def validate(self) -> None:
-        self._check_parameters(self.src)
+    def validate(self) -> Changes:
+        parameters = self._checked_parameters(self.src)
         self.infer_product(self.src.dims)
+        return parameters
 
     def backward(self, kind: str) -> Op:
         if kind != "data":
             return super().backward(kind)
-        return SoftmaxBackward(self.dst, self.dst, self.src.like(self.src), **self.parameters)
+        return SoftmaxBackward(self.dst, self.dst, self.src.dense(), **self.parameters)
 
 
 @dataclass(frozen=True)
 class SoftmaxBackward(SoftmaxOp):
-    """Takes the forward result, not its source."""
+    """The gradient of a softmax's src. It takes the forward op's dst, not its src."""
 
     dst: MemoryDesc
     diff_dst: MemoryDesc = INFERRED
@@ -62,8 +68,9 @@ class SoftmaxBackward(SoftmaxOp):
         Output("diff_src", optional=True, like=("diff_dst",), in_place="diff_dst"),
     )
 
-    def validate(self) -> None:
-        self._check_parameters(self.dst)
+    def validate(self) -> Changes:
+        parameters = self._checked_parameters(self.dst)
         self.check_floats()
         self.infer("diff_dst", self.dst.dims, self.dst.dtype)
         self.infer("diff_src", self.dst.dims, self.dst.dtype)
+        return parameters

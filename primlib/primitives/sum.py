@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from primlib.errors import check_float
 from primlib.expr import Expr
+from primlib.op import Changes
 from primlib.primitives.parameters import spread
 from primlib.primitives.sources import Variadic
 
@@ -20,15 +21,16 @@ class Sum(Variadic):
 
     family = "sum"
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         self.check_has_sources()
-        scales = spread("scales", self.scales, len(self.srcs), "sources")
-        vars(self)["scales"] = tuple(check_float(f"scales[{i}]", scale) for i, scale in enumerate(scales))
+        given = spread("scales", self.scales, len(self.srcs), "sources")
+        scales = tuple(check_float(f"scales[{i}]", scale) for i, scale in enumerate(given))
         for name in [*self.sources, "dst"]:
             self.infer(name, self.srcs[0].dims, self.srcs[0].dtype)
-        self.declare()
+        return {"scales": scales, "arguments": self.declared_arguments()}
 
     @property
     def formula(self) -> Expr:
-        first, *others = (x if scale == 1 else scale * x for scale, x in zip(self.parameters["scales"], self.variables))
-        return sum(others, first)
+        """The formula of dst, over variables named after the inputs."""
+        terms = [x if scale == 1 else scale * x for scale, x in zip(self.parameters["scales"], self.variables)]
+        return sum(terms[1:], terms[0])

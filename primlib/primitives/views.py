@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,10 @@ from primlib.tags import format_tag
 
 @dataclass(frozen=True)
 class View:
-    """Each dim is a row-major group of letters, so ("o", "h", "w") to ("hw", "o", "") merges, swaps and adds one."""
+    """A change of dims, written with letters. Each dim is a row-major group of letters, and "" is a dim of size 1.
+
+    `View(("o", "h", "w"), ("hw", "o", ""))` turns dims (8, 3, 5) into (15, 8, 1).
+    """
 
     before: Sequence[str]
     after: Sequence[str]
@@ -25,45 +27,68 @@ class View:
         return View(self.after, self.before, self.sizes)
 
     def dims(self, dims: Sequence[Any]) -> list[int]:
-        sizes = {**self.sizes, **dict(zip(self.before, dims))}
-        return [math.prod(sizes[letter] for letter in group) for group in self.after]
+        """Return the dims after the change, given those before it."""
+        sizes = self._letter_sizes(dims)
+        return [math.prod(sizes[part] for part in _parts([group], self.before)) for group in self.after]
+
+    def _letter_sizes(self, dims: Sequence[Any]) -> dict[str, Any]:
+        return {**self.sizes, **dict(zip(self.before, dims))}
 
     def axes(self, axes: Sequence[int]) -> list[int]:
-        """The dims that hold a part of these."""
+        """Return the dims after the change that hold a part of these dims before it."""
         letters = set("".join(self.before[axis] for axis in axes))
         return [axis for axis, group in enumerate(self.after) if letters & set(group)]
 
     def desc(self, desc: MemoryDesc) -> MemoryDesc | None:
-        """None if no descriptor says where the elements lie: a block or a gap is in the way."""
+        """Return the descriptor after the change, or None if a block or a gap is in the way."""
         dims = self.dims(desc.sizes)
-        if desc.is_any or not desc.size:
-            return MemoryDesc(dims, desc.dtype, "any" if desc.is_any else None)
+        if desc.is_any:
+            return MemoryDesc(dims, desc.dtype, "any")
+        if not desc.size:
+            return MemoryDesc(dims, desc.dtype)
         if tuple(self.before) == tuple(self.after):
             return desc
-        blocks = [(self.before[dim], size) for dim, size in desc._blocks]
-        if desc.packing or any(not group or group not in self.after for group, _ in blocks):
+        if desc.packing:
             return None
-        sizes, steps = {**self.sizes, **dict(zip(self.before, desc.dims))}, {}
-        for group, stride in zip(self.before, desc.block_strides):
-            for letter in reversed(group):
-                steps[letter], stride = stride, stride * sizes[letter]
-        strides = []
-        for group in self.after:
-            letters = [letter for letter in group if sizes[letter] > 1] or list(group[-1:])
-            if any(steps[outer] != steps[inner] * sizes[inner] for outer, inner in itertools.pairwise(letters)):
+        return self._blocked_desc(desc) if desc.blocks else self._strided_desc(desc)
+
+    def _strided_desc(self, desc: MemoryDesc) -> MemoryDesc | None:
+        """Split the dims that do not stay whole, put the parts in their new order, and merge them."""
+        sizes = self._letter_sizes(desc.dims)
+        old_parts = _parts(self.before, self.after)
+        split = desc.reshape([sizes[part] for part in old_parts])
+        assert split is not None  # strides can express any split
+        moved = split.permute([old_parts.index(part) for part in _parts(self.after, self.before)])
+        return moved.reshape(self.dims(desc.dims))
+
+    def _blocked_desc(self, desc: MemoryDesc) -> MemoryDesc | None:
+        """View the grid of whole blocks, and put the blocks back in. A dim that has blocks must stay whole."""
+        blocks = []
+        for dim, size in desc.blocks:
+            group = self.before[dim]
+            if not group or group not in self.after:
                 return None
-            strides.append(steps[letters[-1]] if letters else 1)
-        tag = format_tag(
-            tuple(sorted(range(len(dims)), key=lambda dim: -strides[dim])),
-            tuple((self.after.index(group), size) for group, size in blocks),
-        )
-        dense = MemoryDesc(dims, desc.dtype, tag)
-        strided = dense if blocks else MemoryDesc(dims, desc.dtype, strides=strides)
-        return dense if strided == dense else strided
+            blocks.append((self.after.index(group), size))
+        grid = MemoryDesc(desc.block_counts, desc.dtype, format_tag(desc.order, ()))
+        viewed = self._strided_desc(grid)
+        if viewed is None:
+            return None
+        return MemoryDesc(self.dims(desc.dims), desc.dtype, format_tag(viewed.order, tuple(blocks)))
 
     def masked(self, mask: int) -> tuple[int, ...] | None:
-        """The dims that number the same values as those in `mask` do, outermost first, if there are any."""
+        """Return the dims after the change that number the same values as the dims in `mask`, outermost first.
+
+        It is None if no dims do, because a dim in `mask` merges with one that is not.
+        """
         axes = [axis for axis in range(len(self.before)) if mask >> axis & 1]
         letters = "".join(self.before[axis] for axis in axes)
         order = tuple(sorted(self.axes(axes), key=lambda axis: letters.find(self.after[axis])))
         return order if "".join(self.after[axis] for axis in order) == letters else None
+
+
+def _parts(groups: Sequence[str], others: Sequence[str]) -> list[str]:
+    """Return each group whole if it is among the `others` too, and else its letters."""
+    parts = []
+    for group in groups:
+        parts += [group] if group and group in list(others) else list(group)
+    return parts

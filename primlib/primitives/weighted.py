@@ -3,34 +3,49 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from primlib.layout import MemoryDesc
-from primlib.op import INFERRED, Input, Op, Output
+from primlib.op import INFERRED, Changes, Input, Op, Output
 from primlib.primitives.parameters import without
+
+
+class Geometry(NamedTuple):
+    """What a family works out from the dims of src and of the weights."""
+
+    dst_dims: tuple[int, ...]
+    parameters: Changes  # in their stored form
 
 
 @dataclass(frozen=True)
 class Weighted(Op):
-    """A family derives from this and gives its geometry. Each of its ops derives from the family and a direction."""
+    """The base of such ops. Each derives from its family, which checks the geometry, and from one of the directions."""
 
-    roles: ClassVar[tuple[str, str, str]]  # the arguments with the shapes of src, weights and dst
+    roles: ClassVar[tuple[str, str, str]]  # the arguments that have the shapes of src, weights and dst
 
     @property
     def runtime(self) -> dict[str, frozenset[int]]:  # SHIM: use varying. Its readers can keep out only the batch.
         images = [name for name in self.roles[::2] if 0 in self.descs[name].varying]
         return dict.fromkeys(images, frozenset([0]))
 
-    def _dims(self, role: int) -> tuple[int, ...]:
-        return getattr(self, self.roles[role]).sizes
+    @property
+    def src_dims(self) -> tuple[int, ...]:
+        """The dims of src, or of diff_src."""
+        return getattr(self, self.roles[0]).sizes
 
-    def _output_dims(self) -> tuple[int, ...]:
-        """Validate the geometry, and return the dims of dst."""
+    @property
+    def weights_dims(self) -> tuple[int, ...]:
+        """The dims of the weights, or of diff_weights."""
+        return getattr(self, self.roles[1]).sizes
+
+    def _check_geometry(self) -> Geometry:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class BackwardData(Weighted):
+    """The direction that computes diff_src."""
+
     diff_src: MemoryDesc
     weights: MemoryDesc
     diff_dst: MemoryDesc
@@ -43,14 +58,18 @@ class BackwardData(Weighted):
     roles = ("diff_src", "weights", "diff_dst")
     takes_integers: ClassVar[bool] = False
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         if not self.takes_integers:
             self.check_floats()
-        self.infer("diff_dst", self._output_dims(), self.diff_src.dtype)
+        geometry = self._check_geometry()
+        self.infer("diff_dst", geometry.dst_dims, self.diff_src.dtype)
+        return geometry.parameters
 
 
 @dataclass(frozen=True)
 class BackwardWeights(Weighted):
+    """The direction that computes diff_weights, and diff_bias if it is given."""
+
     src: MemoryDesc
     diff_weights: MemoryDesc
     diff_dst: MemoryDesc
@@ -64,15 +83,19 @@ class BackwardWeights(Weighted):
     )
     roles = ("src", "diff_weights", "diff_dst")
 
-    def validate(self) -> None:
+    def validate(self) -> Changes:
         self.check_floats()
-        self.infer("diff_dst", self._output_dims(), self.src.dtype)
-        if self.diff_bias:
-            self.infer("diff_bias", self.diff_dst.dims[1:2], "f32")
+        geometry = self._check_geometry()
+        self.infer("diff_dst", geometry.dst_dims, self.src.dtype)
+        if self.diff_bias is not None:
+            self.infer("diff_bias", [self.diff_dst.dims[1]], "f32")
+        return geometry.parameters
 
 
 @dataclass(frozen=True)
 class Forward(Weighted):
+    """The direction that computes dst."""
+
     src: MemoryDesc
     weights: MemoryDesc
     bias: MemoryDesc | None = None
@@ -86,20 +109,24 @@ class Forward(Weighted):
     )
     roles = ("src", "weights", "dst")
     takes_post_ops = True
-    takes_scales = takes_zero_points = roles
-    reverse: ClassVar[tuple[type[BackwardData], type[BackwardWeights]]]
+    takes_scales = roles
+    takes_zero_points = roles
+    backward_data_op: ClassVar[type[BackwardData]]
+    backward_weights_op: ClassVar[type[BackwardWeights]]
 
-    def validate(self) -> None:
-        self.infer_product(self._output_dims())
-        if self.bias:
-            self.infer("bias", self.dst.dims[1:2], "f32")
+    def validate(self) -> Changes:
+        geometry = self._check_geometry()
+        self.infer_product(geometry.dst_dims)
+        if self.bias is not None:
+            self.infer("bias", [self.dst.dims[1]], "f32")
+        return geometry.parameters
 
     def backward(self, kind: str) -> Op:
-        (of_data, of_weights), parameters = self.reverse, without(self.parameters, "training", "semiring")
+        parameters = without(self.parameters, "training", "semiring")
         if kind == "data":
             weights = self.weights.with_layout("any") if self.weights.packing else self.weights
-            return of_data(self.src.like(self.src), weights, self.dst, **parameters)
+            return self.backward_data_op(self.src.dense(), weights, self.dst, **parameters)
         if kind == "weights":
-            diff_bias = self.bias and self.bias.like(self.bias)
-            return of_weights(self.src, self.weights.like(self.weights), self.dst, diff_bias, **parameters)
+            diff_bias = None if self.bias is None else self.bias.dense()
+            return self.backward_weights_op(self.src, self.weights.dense(), self.dst, diff_bias, **parameters)
         return super().backward(kind)

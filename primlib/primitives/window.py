@@ -1,4 +1,4 @@
-"""The geometry of a sliding window, which convolution and pooling share."""
+"""The geometry of a sliding window, which convolution and pooling share. A tap is one position within the window."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primlib.dims import upper_bound
+from primlib.dims import Size, upper_bound
 from primlib.errors import InvalidArgument, check_int
 from primlib.layout import MemoryDesc
 from primlib.primitives.parameters import spread
@@ -19,7 +19,7 @@ Padding = int | Sequence[int | Sequence[int]]
 
 @dataclass(frozen=True)
 class Axis:
-    """One spatial axis."""
+    """How a window of `kernel` taps slides along one spatial axis of `input` elements, padded `before` and `after`."""
 
     input: int
     kernel: int
@@ -30,10 +30,12 @@ class Axis:
 
     @property
     def extent(self) -> int:
+        """The number of elements from a window's first tap to its last."""
         return (self.kernel - 1) * self.dilation + 1
 
     @property
     def output(self) -> int:
+        """The number of windows."""
         return (self.before + self.input + self.after - self.extent) // self.stride + 1
 
     @property
@@ -42,22 +44,25 @@ class Axis:
         return self.before > 0 or self.source(self.output - 1, self.kernel - 1) >= self.input
 
     def source(self, output: Any, tap: Any) -> Any:
-        """The input coordinate that `tap` reads for `output`."""
+        """Return the input coordinate that `tap` reads for `output`."""
         return output * self.stride + tap * self.dilation - self.before
 
 
 def per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
+    """Return a positive parameter for each of `rank` spatial axes, from as many or from one."""
     return tuple(check_int(name, item, 1, MAX_STEP) for item in spread(name, value, rank, "spatial axes"))
 
 
 def window_axes(
     inputs: Sequence[Any], kernel: Sequence[int], strides: PerAxis, dilation: PerAxis, padding: Padding, slack: int = 0
 ) -> tuple[Axis, ...]:
-    """Axes with valid parameters. The padding after an axis may be as low as `1 - stride - slack`."""
-    rank, axes = len(inputs), []
-    steps = zip(per_axis("strides", strides, rank), per_axis("dilation", dilation, rank))
+    """Check a window's parameters, and return its axes. The padding after an axis may be `1 - stride - slack`."""
+    rank = len(inputs)
+    steps = per_axis("strides", strides, rank)
+    spacings = per_axis("dilation", dilation, rank)
     pairs = spread("padding", padding, rank, "spatial axes, which may be a (before, after) pair")
-    for size, taps, (stride, spacing), pair in zip(inputs, kernel, steps, pairs):
+    axes = []
+    for size, taps, stride, spacing, pair in zip(inputs, kernel, steps, spacings, pairs):
         before, after = spread("the padding of an axis", pair, 2, "ends")
         before = check_int("padding before an axis", before, 0, MAX_STEP)
         after = check_int(f"padding after an axis of stride {stride}", after, 1 - stride - slack, MAX_STEP)
@@ -65,14 +70,15 @@ def window_axes(
     return tuple(axes)
 
 
-def is_empty(dst: MemoryDesc | None) -> bool:
-    return dst is not None and 0 in dst.dims
+def is_too_small(output: Size, axis: Axis, dst: MemoryDesc | None) -> bool:
+    """Return whether an output size is a mistake. 0 is one, unless the input is empty or an empty `dst` was given."""
+    may_be_empty = axis.input == 0 or (dst is not None and 0 in dst.dims)
+    return upper_bound(output) < (0 if may_be_empty else 1)
 
 
 def check_windows_fit(axes: Sequence[Axis], dst: MemoryDesc | None) -> None:
-    """An image that yields no window is taken for a mistake, unless it is empty or an empty `dst` was given."""
     for number, axis in enumerate(axes):
-        if upper_bound(axis.output) < (0 if is_empty(dst) or axis.input == 0 else 1):
+        if is_too_small(axis.output, axis, dst):
             raise InvalidArgument(
                 f"kernel {tuple(each.kernel for each in axes)} with dilation {axis.dilation} spans {axis.extent} on "
                 f"spatial axis {number}; it must fit the input of {axis.input} with padding {(axis.before, axis.after)}"
@@ -80,7 +86,7 @@ def check_windows_fit(axes: Sequence[Axis], dst: MemoryDesc | None) -> None:
 
 
 def window_fields(axes: tuple[Axis, ...]) -> dict[str, Any]:
-    """An op's window parameters in their stored form, so that equal problems compare equal."""
+    """Return an op's window parameters in their stored form, so that equal problems compare equal."""
     return {
         "axes": axes,
         "strides": tuple(axis.stride for axis in axes),
