@@ -294,6 +294,8 @@ class MemoryDesc:
         plain = MemoryDesc(dims, self.dtype)
         if plain.size != self.size:
             raise InvalidArgument(f"dims is {plain.dims}; it must hold as many elements as {self}")
+        if plain.dims == self.dims:
+            return self
         if self.is_any:
             return plain.with_layout("any")
         if self.is_blocked and self.size:

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.cl.profiles import profile_engine
-from primlib.cpu.elementwise import evaluate
+from primlib.cpu.arrays import evaluate
 from primlib.expr import ARITY
 
 M = pl.MemoryDesc

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +10,7 @@ import numpy as np
 
 from primlib.attr import Attr
 from primlib.cpu.arrays import Arrays, Reference, evaluate
-from primlib.cpu.kernels import KERNELS  # SHIM: goes with that module
+from primlib.cpu.kernels import reference_of
 from primlib.dtypes import convert
 from primlib.errors import OutOfMemory
 from primlib.expr import Expr, variable
@@ -26,8 +24,6 @@ from primlib.runtime.host import HostBackend, host_plan
 from primlib.runtime.hostdata import check_fits_host, pack, unpack
 from primlib.runtime.plan import Plan
 
-REFERENCES: dict[type[Op], Reference] = {}  # for ops from outside the package, which have no module here
-
 
 class ReferenceBackend(HostBackend):
     name = "cpu (NumPy reference)"
@@ -35,8 +31,7 @@ class ReferenceBackend(HostBackend):
     def implementations(self, op: Op) -> Sequence[Implementation]:
         if isinstance(op, Restatable):
             return restated_implementations(op, self.implementations)
-        reference = REFERENCES.get(type(op)) or _references_of(op.family).get(type(op))
-        reference = KERNELS[type(op)][1] if type(op) in KERNELS else reference  # SHIM: goes with cpu/kernels.py
+        reference = reference_of(op)
         if reference is None:
             return []
         planner = functools.partial(_plans, reference)
@@ -44,14 +39,6 @@ class ReferenceBackend(HostBackend):
 
 
 BACKEND = ReferenceBackend()
-
-
-@functools.cache
-def _references_of(family: str) -> Mapping[type[Op], Reference]:
-    module = f"{__package__}.{family}"
-    if not family.isidentifier() or importlib.util.find_spec(module) is None:
-        return {}
-    return getattr(importlib.import_module(module), "REFERENCES", {})
 
 
 def _plans(reference: Reference, op: Op, attr: Attr, device: None) -> Iterator[Plan]:

@@ -22,10 +22,8 @@ def forward(op: Reduction, arrays: Arrays) -> Arrays:
 
 
 def _norm(op: Reduction, sum_of_powers: np.ndarray) -> np.ndarray:
-    if op.algorithm.endswith("max"):
-        with_epsilon = np.maximum(sum_of_powers, op.epsilon)
-    else:
-        with_epsilon = sum_of_powers + op.epsilon
+    combine = np.maximum if op.algorithm.endswith("max") else np.add
+    with_epsilon = combine(sum_of_powers, op.epsilon)
     return with_epsilon if "power_p" in op.algorithm else with_epsilon ** (1 / op.p)
 
 

@@ -1,19 +1,18 @@
-"""One call: its tensors as memories, and a cached primitive to run them through."""
+"""One call of a function: its tensors as memories, and a cached primitive to run them through."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
-from primlib.attr import Attr, PostSum
+from primlib.attr import Attr
+from primlib.dims import Dim
 from primlib.errors import InvalidArgument, check_type
 from primlib.functional.dynamic_dims import changing_dims
-from primlib.functional.tensors import Tensor, adopted, naming, sharing, upload
+from primlib.functional.options import sort_options
+from primlib.functional.tensors import Tensor, as_opencl_array, naming, upload, with_opencl_arrays_shared
 from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.planning.primitive import Primitive, PrimitiveDesc
@@ -26,16 +25,16 @@ from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 
-FACTORS = ("_scales", "_zero_points")
 CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
+BATCH = Dim("batch")
 
 
 class Call:
     """One call of the op `kind`: the user's `options`, and its tensors as memories on one engine.
 
     Inputs are named as `execute` takes them. Those in `optional` may be None, and are then left out. Those in
-    `scalars` may have rank 0, and get dims (1,).
+    `scalars` may have rank 0, and get dims (1,). A function may adjust `inputs` and `dst` before it calls `run`.
     """
 
     def __init__(
@@ -47,29 +46,26 @@ class Call:
         scalars: Collection[str] = ("bias",),
         **inputs: Tensor | None,
     ) -> None:
-        attr, engine, dst = (options.pop(name, None) for name in ("attr", "engine", "dst"))
-        self.attr = Attr() if attr is None else check_type("attr", attr, Attr)
-        operands = {name: options.pop(name) for name in list(options) if name.startswith("post_op_")}
-        factors = {name: options.pop(name) for name in list(options) if name.endswith(FACTORS)}
-        _check_keywords(kind, options)
-        _check_operands(self.attr, operands, dst)
-        if dst is not None and not isinstance(dst, MemoryDesc):
-            operands["dst"], dst = dst, None
-        self._gives_opencl = any(map(is_opencl_array, (inputs | operands).values()))
-        inputs, operands, self._factors = map(adopted, (inputs, operands, factors))
-        memories = [tensor for tensor in (inputs | operands | self._factors).values() if isinstance(tensor, Memory)]
-        if engine is None:
-            engine = memories[0].engine if memories else Engine()
-        self.engine, self._gives_memory = check_type("engine", engine, Engine), bool(memories)
-        typed = [dst, *self.attr.operands.values(), *(memory.desc for memory in memories)]
-        self._real = "f64" if any(desc and desc.dtype == "f64" for desc in typed) else "f32"
+        given = sort_options(kind, options)
+        self._kind = kind
+        self._attr = given.attr
+        self._parameters = given.parameters
+        self._returns_opencl_array = any(map(is_opencl_array, [*inputs.values(), *given.operands.values()]))
+
         inputs = {name: x for name, x in inputs.items() if x is not None or name not in optional}
+        inputs = with_opencl_arrays_shared(inputs)
+        operands = with_opencl_arrays_shared(given.operands)
+        self._quantization = with_opencl_arrays_shared(given.quantization)
+        memories = [x for x in (inputs | operands | self._quantization).values() if isinstance(x, Memory)]
+        self._returns_numpy = not memories
+        self._engine = _choose_engine(given.engine, memories)
+
+        descs = [given.dst, *self._attr.operands.values(), *(memory.desc for memory in memories)]
+        self._float_dtype = "f64" if any(desc and desc.dtype == "f64" for desc in descs) else "f32"
         self.inputs = {name: self._memory(name, x, name in scalars) for name, x in inputs.items()}
-        self._operands = {name: self._memory(name, tensor) for name, tensor in operands.items()}
-        if old := self._operands.get("dst"):
-            dst = old.desc.like(old.desc)
-        self._kind, self._options, self.dst = kind, options, dst
-        self._runtime: dict[MemoryDesc, frozenset[int]] = {}  # an argument's reorder shares its changing dims
+        self._operands = {name: self._memory(name, x) for name, x in operands.items()}
+        self.dst = self._operands["dst"].desc.dense() if "dst" in self._operands else given.dst
+        self._varying: dict[MemoryDesc, tuple[int, ...]] = {}  # an argument's reorder shares its varying dims
 
     @property
     def descs(self) -> dict[str, MemoryDesc]:
@@ -80,133 +76,158 @@ class Call:
         inputs = {name: memory for name, memory in self.inputs.items() if name in names or not names}
         rank = max((memory.desc.ndim for memory in inputs.values()), default=1)
         for name, memory in inputs.items():
-            self.inputs[name] = with_dims(memory, [*[1] * (rank - memory.desc.ndim), *memory.desc.dims])
+            self.inputs[name] = with_dims(memory, with_rank(memory.desc.dims, rank))
 
     def run(self, **parameters: Any) -> Any:
-        """The result, for an op with these parameters besides the options."""
+        """Return the result of the op, which has these parameters besides the user's."""
         return self.result(self.execute(**parameters)["dst"])
 
     def execute(self, **parameters: Any) -> dict[str, Memory]:
-        """Every output of that op."""
-        if repeated := [name for name in parameters if name in self._options]:
-            name = repeated[0]
-            raise InvalidArgument(f"{name} is {self._options[name]!r}; this function sets it to {parameters[name]!r}")
-        tensors = {"srcs": list(self.descs.values())} if issubclass(self._kind, Variadic) else self.descs
-        op = self._kind(**{"dst": self.dst, **tensors, **self._options, **parameters})
-        primitive = _primitive(self.engine, op, self.attr, self.dst is None)
-        descs = {name: desc.fixed() for name, desc in primitive.pd.descs.items()}
-        outputs = [output.name for output in op.outputs]
-        needed = list(self.attr.quants)
-        if set(needed) != set(self._factors):
-            raise InvalidArgument(f"the scales and zero points given are {list(self._factors)}; attr needs {needed}")
-        given = self.inputs | self._operands | {name: self._factor(name, descs[name]) for name in needed}
-        self._runtime = {descs[name]: dims for name, dims in primitive.pd.op.runtime.items()}
+        """Return every output of the op, which has these parameters besides the user's."""
+        op = self._op(parameters)
+        primitive = _primitive(self._engine, op, self._attr, self.dst is None)
+        memories = self._arguments(primitive.pd)
+        primitive.execute(_stream(self._engine), **memories)
+        return {output.name: memories[output.name] for output in op.outputs}
+
+    def result(self, output: Memory) -> Any:
+        """Return an output as the kind of tensor that the caller gave: a NumPy array, a memory or pyopencl's array."""
+        if self._returns_numpy or self._returns_opencl_array:
+            output = _in_layout(output, output.desc.with_layout(None), self._varying.get(output.desc, ()))
+        if self._returns_numpy:
+            return output.to_numpy()
+        output.wait()  # the caller's streams are not ordered after ours
+        return as_opencl_array(output) if self._returns_opencl_array else output
+
+    def _op(self, parameters: dict[str, Any]) -> Op:
+        for name, value in parameters.items():
+            if name in self._parameters:
+                raise InvalidArgument(f"{name} is {self._parameters[name]!r}; this function sets it to {value!r}")
+        inputs = {"srcs": list(self.descs.values())} if issubclass(self._kind, Variadic) else self.descs
+        op = self._kind(**{"dst": self.dst, **inputs, **self._parameters, **parameters})
+        if op.is_symbolic:
+            raise InvalidArgument(f"dst is {op.descs['dst']}; a function needs its dims as integers")
+        return op
+
+    def _arguments(self, pd: PrimitiveDesc) -> dict[str, Memory]:
+        """Return a memory for each of `pd.descs`: the caller's if it has that layout, a copy, or a new output."""
+        descs = pd.descs
+        needed = list(self._attr.quants)
+        if set(needed) != set(self._quantization):
+            names = list(self._quantization)
+            raise InvalidArgument(f"the scales and zero points given are {names}; attr needs {needed}")
+        given = self.inputs | self._operands | {name: self._quantization_memory(name, descs[name]) for name in needed}
+        self._varying = {descs[name]: tuple(desc.varying) for name, desc in pd.op.descs.items() if desc.varying}
+        outputs = [output.name for output in pd.op.outputs]
         memories = {}
         for name, desc in descs.items():
             if name not in given and name not in outputs:
-                raise InvalidArgument(f"{name} is missing; this {type(op).__name__} needs it")
+                raise InvalidArgument(f"{name} is missing; this {self._kind.__name__} needs it")
             if name not in given:
-                memories[name] = Memory(desc, self.engine)
+                memories[name] = Memory(desc, self._engine)
             elif given[name].desc.dims != desc.dims:
                 raise InvalidArgument(f"{name} has dims {given[name].desc.dims}; attr describes it as {desc.dims}")
+            elif name in outputs:  # a sum post-op would overwrite the caller's tensor
+                memories[name] = _copy(given[name], desc, self._varying.get(desc, ()))
             else:
-                memories[name] = _reordered(given[name], desc, name in outputs, self._runtime.get(desc, frozenset()))
-        primitive.execute(_stream(self.engine), **memories)
-        return {name: memories[name] for name in outputs}
-
-    def result(self, dst: Memory) -> Memory | np.ndarray:
-        """An output as the caller gets it."""
-        if not self._gives_memory or self._gives_opencl:
-            plain = MemoryDesc(dst.desc.dims, dst.desc.dtype)
-            dst = _reordered(dst, plain, runtime=self._runtime.get(dst.desc, frozenset()))
-        if not self._gives_memory:
-            return dst.to_numpy()
-        dst._buffer.wait()  # the caller's streams are not ordered after ours
-        return sharing().array(dst) if self._gives_opencl else dst
+                memories[name] = _in_layout(given[name], desc, self._varying.get(desc, ()))
+        return memories
 
     def _memory(self, name: str, tensor: Tensor | None, may_be_scalar: bool = False) -> Memory:
         if isinstance(tensor, Memory):
-            if tensor.engine != self.engine:
-                raise InvalidArgument(f"{name} is on {tensor.engine}; the call runs on {self.engine}")
-            tensor._buffer.wait()
+            if tensor.engine != self._engine:
+                raise InvalidArgument(f"{name} is on {tensor.engine}; the call runs on {self._engine}")
+            tensor.wait()
             return tensor
         with naming(name):
-            return upload(tensor, self.engine, self._real, may_be_scalar)
+            return upload(tensor, self._engine, self._float_dtype, may_be_scalar)
 
-    def _factor(self, name: str, desc: MemoryDesc) -> Memory:
-        """Scales or zero points, which may leave out the dims of size 1."""
-        tensor = self._factors[name]
+    def _quantization_memory(self, name: str, desc: MemoryDesc) -> Memory:
+        """Return the scales or zero points of this name as a memory. The caller may leave out their dims of size 1."""
+        tensor = self._quantization[name]
         if isinstance(tensor, Memory):
-            fits = _squeezed(tensor.desc.dims) == _squeezed(desc.dims)
-            return with_dims(self._memory(name, tensor), list(desc.dims if fits else tensor.desc.dims))
+            memory = self._memory(name, tensor)
+            return with_dims(memory, desc.dims) if _squeezed(memory.desc.dims) == _squeezed(desc.dims) else memory
         with naming(name):
             array = as_array(tensor)
-            fits = _squeezed(array.shape) == _squeezed(desc.dims)
-            return Memory.from_numpy(array.reshape(desc.dims) if fits else array, self.engine, desc)
+            if _squeezed(array.shape) == _squeezed(desc.dims):
+                array = array.reshape(desc.dims)
+            return Memory.from_numpy(array, self._engine, desc)
 
 
-def _check_keywords(kind: type[Op], options: dict[str, Any]) -> None:
-    known = [field.name for field in dataclasses.fields(kind) if field.kw_only and field.init]
-    for name, value in options.items():
-        if name not in known:
-            listed = ", ".join([*known, "engine", "attr", "dst"])
-            raise InvalidArgument(f"{name} is {value!r}, but there is no such keyword; {kind.__name__} takes {listed}")
-
-
-def _check_operands(attr: Attr, operands: dict[str, Any], dst: Any) -> None:
-    if operands.keys() != attr.operands.keys():
-        raise InvalidArgument(f"the operands given are {list(operands)}; attr needs {list(attr.operands)}")
-    is_tensor = dst is not None and not isinstance(dst, MemoryDesc)
-    if is_tensor != any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
-        raise InvalidArgument(
-            f"dst has type {type(dst).__name__}; it must be a tensor if attr has a sum post-op, "
-            "and else a MemoryDesc or None"
-        )
+def _choose_engine(given: Any, memories: Sequence[Memory]) -> Engine:
+    if given is not None:
+        return check_type("engine", given, Engine)
+    return memories[0].engine if memories else Engine()
 
 
 def _squeezed(dims: tuple[int, ...]) -> list[int]:
     return [size for size in dims if size != 1]
 
 
-def with_dims(memory: Memory, dims: list[int]) -> Memory:
-    """The same elements, with dims of size 1 added or dropped."""
+def with_rank(dims: Sequence[int], rank: int) -> list[int]:
+    """Return the dims with as many leading 1s as make up the rank."""
+    return [1] * (rank - len(dims)) + list(dims)
+
+
+def with_dims(memory: Memory, dims: Sequence[int]) -> Memory:
+    """Return the same elements, with dims of size 1 added or dropped. Only a blocked layout is copied."""
     if memory.desc.dims == tuple(dims):
         return memory
-    if memory.desc.is_blocked:
-        memory = _reordered(memory, MemoryDesc(memory.desc.dims, memory.desc.dtype))
-    steps = {digit.dim: digit.stride for digit in memory.desc.digits}
-    strides = (steps[dim] for dim in sorted(steps))
-    layout = MemoryDesc(dims, memory.desc.dtype, strides=[next(strides, 1) if size > 1 else 1 for size in dims])
-    plain = MemoryDesc(dims, memory.desc.dtype)
-    return memory.view(plain if layout == plain else layout)
+    row_major = MemoryDesc(dims, memory.desc.dtype)
+    view = memory.desc.reshape(dims)
+    if view is None:
+        return _copy(memory, memory.desc.with_layout(None)).view(row_major)
+    return memory.view(row_major if view == row_major else view)
 
 
-def _reordered(memory: Memory, desc: MemoryDesc, copy: bool = False, runtime: frozenset[int] = frozenset()) -> Memory:
-    if memory.desc == desc and not copy:
-        return memory
-    result = Memory(desc, memory.engine)
-    _reorder(memory.engine, memory.desc, desc, runtime).execute(_stream(memory.engine), src=memory, dst=result)
-    return result
+def _in_layout(memory: Memory, desc: MemoryDesc, varying: tuple[int, ...]) -> Memory:
+    return memory if memory.desc == desc else _copy(memory, desc, varying)
 
 
-@functools.lru_cache(CACHE_SIZE)
-def _reorder(engine: Engine, src: MemoryDesc, dst: MemoryDesc, runtime: frozenset[int]) -> Primitive:
-    return Primitive(PrimitiveDesc(engine, Reorder(src, dst).with_runtime({"src": runtime, "dst": runtime})))
+def _copy(memory: Memory, desc: MemoryDesc, varying: tuple[int, ...] = ()) -> Memory:
+    copy = Memory(desc, memory.engine)
+    _reorder(memory.engine, memory.desc, desc, varying).execute(_stream(memory.engine), src=memory, dst=copy)
+    return copy
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _primitive(engine: Engine, op: Op, attr: Attr, any_dst: bool) -> Primitive:
-    """The implementation that "any" gets. Much-used weights take its layout, and other inputs only if they must."""
-    is_layer = isinstance(op, Weighted)
-    op = op.with_runtime({"src": [0], "dst": [0]} if is_layer else changing_dims(op))
-    if not (is_layer or isinstance(op, Matmul)) or "weights" in op.runtime:
-        return Primitive(PrimitiveDesc(engine, op, attr))
-    packed, dims = ["weights", "dst"] if any_dst else ["weights"], op.descs["dst"].dims
-    uses = math.prod(dims[2:]) if is_layer and len(dims) > 2 else dims[-2]  # all batches of images get one layout
-    choices = [packed, [*packed, "src"]] if uses >= WORTH_PACKING else [[], packed, [*packed, "src"]]
+def _reorder(engine: Engine, src: MemoryDesc, dst: MemoryDesc, varying: tuple[int, ...]) -> Primitive:
+    return Primitive(PrimitiveDesc(engine, Reorder(src.with_varying(varying), dst.with_varying(varying))))
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _primitive(engine: Engine, op: Op, attr: Attr, is_dst_free: bool) -> Primitive:
+    """Return the primitive for a call. `is_dst_free` says that the caller has asked for no layout of the result."""
+    if isinstance(op, Weighted):
+        op = op.with_varying({"src": {0: BATCH}, "dst": {0: BATCH}})
+    else:
+        op = op.with_varying(changing_dims(op))
+    has_lasting_weights = isinstance(op, (Weighted, Matmul)) and not op.descs["weights"].varying
+    if has_lasting_weights:
+        return Primitive(_with_fewest_reorders(engine, op, attr, is_dst_free))
+    return Primitive(PrimitiveDesc(engine, op, attr))
+
+
+def _with_fewest_reorders(engine: Engine, op: Op, attr: Attr, is_dst_free: bool) -> PrimitiveDesc:
+    """Return a descriptor with the implementation that free layouts get, freeing no more arguments than that needs.
+
+    Weights that are used many times always take the implementation's layout, since their reorder pays for itself.
+    """
+    weights_and_dst = ["weights", "dst"] if is_dst_free else ["weights"]
+    choices = [weights_and_dst, [*weights_and_dst, "src"]]
+    if _uses_of_each_weight(op) < WORTH_PACKING:
+        choices.insert(0, [])
     candidates = [PrimitiveDesc(engine, op.with_any(*names), attr) for names in choices]
     fastest = candidates[-1].impl_name
-    return Primitive(next(pd for pd in candidates if pd.plan.origin == "tuned" or pd.impl_name == fastest))
+    return next(pd for pd in candidates if pd.plan.origin == "tuned" or pd.impl_name == fastest)
+
+
+def _uses_of_each_weight(op: Op) -> int:
+    """Return the rows of a matrix, or the pixels of one image, so that all batches of images get one layout."""
+    dims = op.descs["dst"].dims
+    has_image = isinstance(op, Weighted) and len(dims) > 2
+    return math.prod(dims[2:]) if has_image else dims[-2]
 
 
 @functools.cache

@@ -31,43 +31,43 @@ from primlib.runtime.memory import Memory
 
 
 def eltwise(x: Tensor, algorithm: str, **options: Any) -> Any:
-    """`EltwiseForward` of x."""
+    """Run `EltwiseForward` on x."""
     return Call(EltwiseForward, options, src=x).run(algorithm=algorithm)
 
 
 def reorder(x: Tensor, dst: MemoryDesc | Tensor, **options: Any) -> Any:
-    """A copy of x in the type and layout of `dst`. An array that comes back is row-major, as always."""
+    """Return a copy of x in the type and layout of `dst`. An array that comes back is row-major, as always."""
     return Call(Reorder, {**options, "dst": dst}, src=x).run()
 
 
 def binary(a: Tensor, b: Tensor, algorithm: str, condition: Tensor | None = None, **options: Any) -> Any:
-    """`Binary` of a and b, which broadcast as in NumPy. "select" takes a `condition`, which may be boolean."""
+    """Run `Binary` on a and b, which broadcast as in NumPy. "select" takes a `condition`, which may be boolean."""
     inputs = {"src_0": a, "src_1": b, "src_2": condition}
-    call = Call(Binary, options, ["src_2"], list(inputs), **inputs)
+    call = Call(Binary, options, optional=["src_2"], scalars=list(inputs), **inputs)
     call.align()
     return call.run(algorithm=algorithm)
 
 
 def map(formula: Callable[..., Value] | Value, *tensors: Tensor, **options: Any) -> Any:
-    """`Map` of a formula over the tensors, which broadcast as in NumPy. A fill has none, and needs `dst`."""
+    """Run `Map` with a formula on the tensors, which broadcast as in NumPy. A fill has none, and needs `dst`."""
     inputs = _numbered(tensors)
-    call = Call(Map, options, (), list(inputs), **inputs)
+    call = Call(Map, options, optional=(), scalars=list(inputs), **inputs)
     call.align()
     return call.run(formula=formula)
 
 
 def sum(tensors: Sequence[Tensor], **options: Any) -> Any:
-    """`Sum` of the tensors, each times its entry in `scales`."""
-    return Call(Sum, options, (), (), **_numbered(tensors)).run()
+    """Run `Sum` on the tensors, each times its entry in `scales`."""
+    return Call(Sum, options, optional=(), scalars=(), **_numbered(tensors)).run()
 
 
 def concat(tensors: Sequence[Tensor], **options: Any) -> Any:
-    """`Concat` of the tensors along `axis`, by default the channels."""
-    return Call(Concat, options, (), (), **_numbered(tensors)).run()
+    """Run `Concat` on the tensors along `axis`, by default the channels."""
+    return Call(Concat, options, optional=(), scalars=(), **_numbered(tensors)).run()
 
 
 def prelu(x: Tensor, weights: Tensor, **options: Any) -> Any:
-    """`PreluForward` of x. Weights of rank 1 run along the channels; others broadcast as in NumPy."""
+    """Run `PreluForward` on x. Weights of rank 1 run along the channels; others broadcast as in NumPy."""
     call = Call(PreluForward, options, scalars=["weights"], src=x, weights=weights)
     _along(call, "weights", min(1, call.descs["src"].ndim - 1))
     call.align()
@@ -75,43 +75,50 @@ def prelu(x: Tensor, weights: Tensor, **options: Any) -> Any:
 
 
 def shuffle(x: Tensor, group_size: int, **options: Any) -> Any:
-    """`ShuffleForward` of x."""
+    """Run `ShuffleForward` on x."""
     return Call(ShuffleForward, options, src=x).run(group_size=group_size)
 
 
 def resampling(x: Tensor, size: int | Sequence[int], algorithm: str = "nearest", **options: Any) -> Any:
-    """`ResamplingForward` of x to `size`: one for all spatial axes, or one for each."""
+    """Run `ResamplingForward` on x, to `size`: one for all spatial axes, or one for each."""
     call = Call(ResamplingForward, options, src=x)
     src = call.descs["src"]
     sizes = spread("size", size, len(src.dims[2:]), "spatial axes")
-    _default_dst(call, [*src.dims[:2], *(check_int("size", own, 0, MAX_SIZE) for own in sizes)], src.dtype)
+    image = [check_int("size", each, 0, MAX_SIZE) for each in sizes]
+    _default_dst(call, [*src.dims[:2], *image], src.dtype)
     return call.run(algorithm=algorithm)
 
 
 def gather(x: Tensor, indices: Tensor, axis: int = 0, **options: Any) -> Any:
-    """`Gather` from x: NumPy's `take` for indices of rank 1, and else its `take_along_axis`."""
+    """Run `Gather` on x: NumPy's `take` for indices of rank 1, and else its `take_along_axis`."""
     if not isinstance(indices, Memory) and not is_opencl_array(indices):
-        with naming("indices"):
-            indices = as_array(indices)
-        if indices.size and indices.dtype.kind not in "iu":
-            raise InvalidArgument(f"indices has dtype {indices.dtype}; it must hold integers")
-        indices = np.where((indices >= 0) & (indices < 2**31), indices.astype(np.int32), np.int32(-1))
+        indices = _indices_in_s32(indices)
     call = Call(Gather, options, src=x, indices=indices)
     _along(call, "indices", check_axis(axis, call.descs["src"]))
     return call.run(axis=axis)
 
 
 def pad(x: Tensor, padding: Any = 0, **options: Any) -> Any:
-    """`Pad` of x."""
+    """Run `Pad` on x."""
     return Call(Pad, options, src=x).run(padding=padding)
 
 
 def random(dims: Sequence[int], seed: int, step: int = 0, **options: Any) -> Any:
-    """An array of `Random` values, in f32 unless `dst` gives another type."""
-    state = [check_int(name, value, 0, 2**32 - 1) for name, value in (("seed", seed), ("step", step))]
+    """Return an array of `Random` values, in f32 unless `dst` gives another type."""
+    state = [check_int("seed", seed, 0, 2**32 - 1), check_int("step", step, 0, 2**32 - 1)]
     call = Call(Random, options, state=np.array(state, np.uint32).view(np.int32))
     _default_dst(call, dims, "f32")
     return call.run()
+
+
+def _indices_in_s32(tensor: Any) -> np.ndarray:
+    """Return a host tensor of indices as int32. One that does not fit becomes -1, which is out of range as well."""
+    with naming("indices"):
+        indices = as_array(tensor)
+    if indices.size and indices.dtype.kind not in "iu":
+        raise InvalidArgument(f"indices has dtype {indices.dtype}; it must hold integers")
+    fits = (indices >= 0) & (indices < 2**31)
+    return np.where(fits, indices.astype(np.int32), np.int32(-1))
 
 
 def _numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -124,11 +131,14 @@ def _along(call: Call, name: str, axis: int) -> None:
     """Lay an input of rank 1 along this axis of src."""
     desc = call.descs[name]
     if desc.ndim == 1:
-        call.inputs[name] = with_dims(call.inputs[name], list(with_size([1] * call.descs["src"].ndim, axis, desc.size)))
+        ones = [1] * call.descs["src"].ndim
+        call.inputs[name] = with_dims(call.inputs[name], with_size(ones, axis, desc.size))
 
 
 def _default_dst(call: Call, dims: Sequence[int], dtype: str) -> None:
-    wanted, given = MemoryDesc(dims, dtype, "any"), call.dst
-    if given is not None and given.dims != wanted.dims:
-        raise InvalidArgument(f"dst has dims {given.dims}; the other arguments need {wanted.dims}")
-    call.dst = given or wanted
+    """Give the call a dst, for an op that cannot infer one, or check the dims of the caller's."""
+    wanted = MemoryDesc(dims, dtype, "any")
+    if call.dst is None:
+        call.dst = wanted
+    elif call.dst.dims != wanted.dims:
+        raise InvalidArgument(f"dst has dims {call.dst.dims}; the other arguments need {wanted.dims}")

@@ -1,10 +1,10 @@
-"""Sums of products."""
+"""Convolution, deconvolution, inner product and matmul."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from primlib.functional.call import Call, with_dims
+from primlib.functional.call import Call, with_dims, with_rank
 from primlib.functional.tensors import Tensor
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.deconv import DeconvForward
@@ -14,34 +14,41 @@ from primlib.runtime.memory import Memory
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
-    """`ConvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
+    """Run `ConvForward` on x (N, C, ...) with weights w (OC, C / groups, ...)."""
     return Call(ConvForward, options, src=x, weights=w, bias=bias).run()
 
 
 def deconv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
-    """`DeconvForward` of x (N, C, ...) with weights w (OC, C / groups, ...)."""
+    """Run `DeconvForward` on x (N, C, ...) with weights w (OC, C / groups, ...)."""
     return Call(DeconvForward, options, src=x, weights=w, bias=bias).run()
 
 
 def inner_product(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
-    """`InnerProductForward` of x (N, C, ...) with weights w (OC, C, ...)."""
+    """Run `InnerProductForward` on x (N, C, ...) with weights w (OC, C, ...)."""
     return Call(InnerProductForward, options, src=x, weights=w, bias=bias).run()
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
-    """a @ b + bias, by NumPy's rules for vectors and broadcasting. Two vectors give a `Memory` of dims (1,)."""
+    """Return a @ b + bias, by NumPy's rules for vectors and broadcasting. Two vectors give a `Memory` of dims (1,)."""
     call = Call(Matmul, options, src=a, weights=b, bias=bias)
-    rank = max(2, call.inputs["src"].desc.ndim, call.inputs["weights"].desc.ndim)
-    dropped = [axis for axis, name in ((-1, "weights"), (-2, "src")) if call.inputs[name].desc.ndim == 1]
+    is_row = call.descs["src"].ndim == 1
+    is_column = call.descs["weights"].ndim == 1
+    rank = max(2, call.descs["src"].ndim, call.descs["weights"].ndim)
     for name, memory in call.inputs.items():
         dims = list(memory.desc.dims)
-        for axis in dropped:
-            if name in ("bias", "weights" if axis == -1 else "src"):
-                dims.insert(len(dims) + 1 + axis, 1)
+        # A vector becomes a matrix with a dim of 1, and the bias gets that dim too.
+        if is_column and name != "src":
+            dims.append(1)
+        if is_row and name != "weights":
+            dims.insert(-1, 1)
         while len(dims) > rank and dims[0] == 1:
             del dims[0]
-        call.inputs[name] = with_dims(memory, [1] * (rank - len(dims)) + dims)
+        call.inputs[name] = with_dims(memory, with_rank(dims, rank))
     product = call.execute()["dst"]
-    dims = [size for axis, size in enumerate(product.desc.dims, -rank) if axis not in dropped]
+    *dims, rows, columns = product.desc.dims
+    if not is_row:
+        dims.append(rows)
+    if not is_column:
+        dims.append(columns)
     result = call.result(with_dims(product, dims or [1]))
     return result if dims or isinstance(result, Memory) else result.reshape(())

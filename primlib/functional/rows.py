@@ -17,7 +17,7 @@ from primlib.primitives.softmax import SoftmaxForward
 
 
 def reduce(x: Tensor, algorithm: str = "sum", axes: int | Sequence[int] | None = None, **options: Any) -> Any:
-    """`Reduction` of x, by default over every axis. The result keeps the rank."""
+    """Run `Reduction` on x, by default over every axis. The result keeps the rank."""
     call = Call(Reduction, options, src=x)
     if axes is None and call.dst is None:
         axes = range(call.descs["src"].ndim)
@@ -25,33 +25,33 @@ def reduce(x: Tensor, algorithm: str = "sum", axes: int | Sequence[int] | None =
 
 
 def softmax(x: Tensor, axis: int = -1, **options: Any) -> Any:
-    """`SoftmaxForward` of x."""
+    """Run `SoftmaxForward` on x."""
     return Call(SoftmaxForward, options, src=x).run(axis=axis)
 
 
 def log_softmax(x: Tensor, axis: int = -1, **options: Any) -> Any:
-    """The logarithm of `softmax`, which stays finite where that is 0."""
+    """Return the logarithm of `softmax`, which stays finite where that is 0."""
     return Call(SoftmaxForward, options, src=x).run(axis=axis, algorithm="log_softmax")
 
 
 def batch_norm(x: Tensor, scale: Tensor | None = None, shift: Tensor | None = None, **options: Any) -> Any:
-    """`BatchNormForward` of x."""
+    """Run `BatchNormForward` on x."""
     tensors = {"src": x, "scale": scale, "shift": shift, "src_1": options.pop("src_1", None)}
     return _normalize(BatchNormForward, tensors, options)
 
 
 def layer_norm(x: Tensor, scale: Tensor | None = None, shift: Tensor | None = None, **options: Any) -> Any:
-    """`LayerNormForward` of x, over its last axis."""
+    """Run `LayerNormForward` on x, over its last axis."""
     return _normalize(LayerNormForward, {"src": x, "scale": scale, "shift": shift}, options)
 
 
 def rms_norm(x: Tensor, scale: Tensor | None = None, shift: Tensor | None = None, **options: Any) -> Any:
-    """`layer_norm` without the mean."""
+    """Run `layer_norm` without the mean."""
     return _normalize(LayerNormForward, {"src": x, "scale": scale, "shift": shift}, options, rms=True)
 
 
 def group_norm(x: Tensor, groups: int, scale: Tensor | None = None, shift: Tensor | None = None, **options: Any) -> Any:
-    """`GroupNormForward` of x."""
+    """Run `GroupNormForward` on x."""
     return _normalize(GroupNormForward, {"src": x, "scale": scale, "shift": shift}, options, groups=groups)
 
 

@@ -12,10 +12,10 @@ from primlib.primitives.window import PerAxis
 
 
 def pool(x: Tensor, algorithm: str, kernel: PerAxis, **options: Any) -> Any:
-    """`PoolForward` of x (N, C, ...). The strides default to 1, not to the kernel."""
+    """Run `PoolForward` on x (N, C, ...). The strides default to 1, not to the kernel."""
     return Call(PoolForward, options, src=x).run(algorithm=algorithm, kernel=kernel)
 
 
 def lrn(x: Tensor, **options: Any) -> Any:
-    """`LrnForward` of x (N, C, ...)."""
+    """Run `LrnForward` on x (N, C, ...)."""
     return Call(LrnForward, options, src=x).run()

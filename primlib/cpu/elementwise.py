@@ -1,1 +1,0 @@
-from primlib.cpu.arrays import evaluate  # noqa: F401  # SHIM: use primlib.cpu.arrays
