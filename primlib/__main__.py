@@ -1,3 +1,5 @@
+"""`python -m primlib` is the command line."""
+
 import sys
 
 from primlib.cli import main

@@ -8,7 +8,9 @@ from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.expr import Expr, where
 
-Rule = Callable[..., Expr]  # the change of the result y for a change d of one argument, given all the arguments
+# An operation has a rule for each of its arguments. Given the change d of that argument, the result y, and all the
+# arguments, the rule gives the change of y.
+Rule = Callable[..., Expr]
 
 _RULES: dict[str, tuple[Rule, ...]] = {
     "add": (lambda d, y, a, b: d, lambda d, y, a, b: d),
@@ -31,17 +33,17 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "sin": (lambda d, y, a: d * e.cos(a),),
     "cos": (lambda d, y, a: -d * e.sin(a),),
 }
-_FLAT = ("variable", "constant", "rint", "floor", "lt", "le", "eq", "ne", "and", "or")
+_WITHOUT_SLOPE = ("variable", "constant", "rint", "floor", "lt", "le", "eq", "ne", "and", "or")
 
 
 def derivative(formula: Expr, variable: Expr, change: Expr) -> Expr | None:
-    """`change` times the derivative of `formula` by `variable`, or None if that is 0 throughout.
+    """Return `change` times the derivative of `formula` by `variable`, or None if that is 0 throughout.
 
     Changes flow from the variable up, so that a NaN in the branch that `where` does not take stays there.
     """
     changes = {variable: change}
     for node in formula.nodes():
-        if node.op in _FLAT or not any(arg in changes for arg in node.args):
+        if node.op in _WITHOUT_SLOPE or not any(arg in changes for arg in node.args):
             continue
         if node.op == "where":
             condition, *branches = node.args
@@ -49,8 +51,8 @@ def derivative(formula: Expr, variable: Expr, change: Expr) -> Expr | None:
                 changes[node] = where(condition, *(changes.get(branch, 0) for branch in branches))
         elif node.op in _RULES:
             rules = zip(_RULES[node.op], node.args)
-            first, *others = (rule(changes[arg], node, *node.args) for rule, arg in rules if arg in changes)
-            changes[node] = sum(others, first)
+            terms = [rule(changes[arg], node, *node.args) for rule, arg in rules if arg in changes]
+            changes[node] = sum(terms[1:], terms[0])
         else:
             raise Unimplemented(f"a formula uses {node.op}, which has no derivative")
     return changes.get(formula)

@@ -12,10 +12,12 @@ from primlib.errors import InvalidArgument
 
 @dataclass(frozen=True)
 class DataType:
+    """How the elements of a storage type such as "f16" are held."""
+
     bits: int
     numpy_name: str
     is_float: bool
-    lowest: float  # the finite range
+    lowest: float  # with `highest`, the range of its finite values
     highest: float
 
     @property
@@ -43,12 +45,12 @@ DTYPES = {
     "s4": DataType(4, "int4", False, -8, 7),
     "u4": DataType(4, "uint4", False, 0, 15),
 }
-FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float and name != "f64")  # they compute in f32
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float and name != "f64")  # those that compute in f32
 INT4 = ("s4", "u4")
 
 
 def dtype_of(array: np.ndarray) -> str:
-    """The storage type that holds `array`. float64, NumPy's default, is stored as f32, and bool as u8."""
+    """Return the storage type that holds `array`. float64, NumPy's default, is stored as f32, and bool as u8."""
     names = {dtype.numpy_name: name for name, dtype in DTYPES.items()} | {"float64": "f32", "bool": "u8"}
     if array.dtype.name not in names:
         raise InvalidArgument(f"array has dtype {array.dtype}; it must be one of {', '.join(names)}")
@@ -56,15 +58,20 @@ def dtype_of(array: np.ndarray) -> str:
 
 
 def convert(values: np.ndarray, dtype: str) -> np.ndarray:
-    """Round half to even. Floats overflow to infinity (f8_e4m3 to NaN); integers saturate, and take NaN as 0."""
+    """Return the values in a storage type, rounded half to even.
+
+    Floats overflow to infinity, and f8_e4m3 to NaN. Integers saturate, and take NaN as 0.
+    """
     target = DTYPES[dtype]
     if values.dtype == target.numpy:
         return values
     with np.errstate(over="ignore", invalid="ignore"):
         if target.is_float:
             # As in oneDNN, a narrow type is reached through f32, and an 8-bit one through f16 as well.
-            for step in [step for step in (np.float32, np.float16) if np.finfo(step).bits > target.bits]:
-                values = values.astype(step, copy=False)
+            if target.bits < 32:
+                values = values.astype(np.float32, copy=False)
+            if target.bits < 16:
+                values = values.astype(np.float16, copy=False)
             return values.astype(target.numpy, copy=False)
         whole = np.rint(np.nan_to_num(values.astype(np.float64)))
         return np.clip(whole, target.lowest, target.highest).astype(np.int32).astype(target.numpy)

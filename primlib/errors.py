@@ -39,7 +39,7 @@ class Unimplemented(Error):
 class DeviceError(Error):
     """A device or its driver is missing, or failed. Each field is None or empty where it does not apply."""
 
-    code: int | None = None  # OpenCL's
+    code: int | None = None  # OpenCL's error code
     impl = ""  # the name of the implementation that was building or launching
     build_log = ""
     source = ""
@@ -54,6 +54,7 @@ class Refused(DeviceError):
 
 
 def check_int(name: str, value: Any, low: int, high: float = math.inf) -> int:
+    """Return the argument `name` as an int, if it is an integer from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InvalidArgument(f"{name} is {value!r}; it must be an integer")
     if not low <= int(value) <= high:
@@ -63,14 +64,17 @@ def check_int(name: str, value: Any, low: int, high: float = math.inf) -> int:
 
 
 def to_f32(value: float) -> float:
+    """Return the nearest f32. A value beyond its range becomes infinite."""
     return ctypes.c_float(value).value
 
 
 def check_float(name: str, value: Any, infinite: bool = False) -> float:
-    """The value as the f32 that kernels see, so that the reference compares against the same threshold."""
+    """Return the value as the f32 that kernels see, so that the reference compares against the same threshold."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
         raise InvalidArgument(f"{name} is {value!r}; it must be a number")
-    rounded = to_f32(min(max(int(value), -(2**128)), 2**128) if isinstance(value, int) else float(value))
+    # An int may be too large for `float`. Past 2^128 it is infinite in f32 anyway.
+    within_f64 = min(max(value, -(2**128)), 2**128) if isinstance(value, int) else value
+    rounded = to_f32(float(within_f64))
     if math.isinf(rounded) and not infinite:
         raise InvalidArgument(f"{name} is {value!r}; it must be finite in f32")
     return rounded + 0.0  # -0.0 compares equal to 0.0, so it must compute the same

@@ -18,22 +18,45 @@ from typing import TypeAlias
 from primlib.errors import InvalidArgument, to_f32
 
 __all__ = [
-    *("Expr", "variable", "where", "equal", "not_equal", "logical_not", "minimum", "maximum", "clamp"),
-    *("sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "floor", "rint"),
+    "Expr",
+    "clamp",
+    "cos",
+    "equal",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "logical_not",
+    "maximum",
+    "minimum",
+    "not_equal",
+    "rint",
+    "sin",
+    "sqrt",
+    "tanh",
+    "variable",
+    "where",
 ]
 
 Value: TypeAlias = "Expr | float"
 
 JSON_VERSION = 1
 MAX_NODES = 20_000  # operations, variables and constants in one problem's formula, which also bounds its depth
-_TESTS = ("lt", "le", "eq", "ne", "and", "or")
+
+_LEAVES = ("variable", "constant")
+_UNARY = ("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "rint", "sin", "cos", "floor")
+_ARITHMETIC = ("add", "sub", "mul", "div", "pow")
+_CONDITIONS = ("lt", "le", "eq", "ne", "and", "or")  # the operations that give a truth value rather than a number
+_TAKE_CONDITIONS = {"and": 2, "or": 2, "where": 1}  # how many of its first arguments an operation takes as such
 ARITY = {
-    **dict.fromkeys(("variable", "constant"), 0),
-    **dict.fromkeys(("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "rint"), 1),
-    **dict.fromkeys(("sin", "cos", "floor"), 1),
-    **dict.fromkeys(("add", "sub", "mul", "div", "pow", *_TESTS), 2),
+    **dict.fromkeys(_LEAVES, 0),
+    **dict.fromkeys(_UNARY, 1),
+    **dict.fromkeys(_ARITHMETIC + _CONDITIONS, 2),
     "where": 3,
 }
+
+# Every Expr that exists, by its operation, its text and the identities of its arguments.
 _LIVE: weakref.WeakValueDictionary[tuple[object, ...], Expr] = weakref.WeakValueDictionary()
 _LIVE_LOCK = threading.Lock()
 if hasattr(os, "register_at_fork"):  # or a child could inherit it locked
@@ -43,7 +66,10 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit it locked
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Value], Expr]:
-    return lambda self, other: call(op, other, self) if reflected else call(op, self, other)
+    """Return the method for a binary operator. A reflected one swaps its operands."""
+    if reflected:
+        return lambda self, other: call(op, other, self)
+    return lambda self, other: call(op, self, other)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -64,15 +90,24 @@ class Expr:
         with _LIVE_LOCK:
             return _LIVE.setdefault((op, text, *map(id, args)), node)
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
-    __le__, __ge__ = _operator("le"), _operator("le", True)
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __ror__ = _operator("or"), _operator("or", True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("sub")
+    __rsub__ = _operator("sub", reflected=True)
+    __mul__ = _operator("mul")
+    __rmul__ = _operator("mul", reflected=True)
+    __truediv__ = _operator("div")
+    __rtruediv__ = _operator("div", reflected=True)
+    __lt__ = _operator("lt")
+    __gt__ = _operator("lt", reflected=True)
+    __le__ = _operator("le")
+    __ge__ = _operator("le", reflected=True)
+    __and__ = _operator("and")
+    __rand__ = _operator("and", reflected=True)
+    __or__ = _operator("or")
+    __ror__ = _operator("or", reflected=True)
+    __pow__ = _operator("pow")
+    __rpow__ = _operator("pow", reflected=True)
     __array_ufunc__ = None  # NumPy's scalars then leave their operators to ours
 
     def __neg__(self) -> Expr:
@@ -95,10 +130,11 @@ class Expr:
 
     @property
     def number(self) -> float:
+        """The value of a constant."""
         return float.fromhex(self.text)
 
     def nodes(self) -> list[Expr]:
-        """Each distinct node once, after its arguments."""
+        """Return each distinct node once, after its arguments."""
         seen: dict[Expr, None] = {}
         stack = [self]
         while stack:
@@ -110,25 +146,31 @@ class Expr:
         return list(seen)
 
     def variables(self) -> list[str]:
+        """Return the names of the variables that the formula reads."""
         return [node.text for node in self.nodes() if node.op == "variable"]
 
     def substitute(self, /, **values: Value) -> Expr:
-        """The formula with these values in place of the variables of their names, all at once."""
+        """Return the formula with these values in place of the variables of their names, all at once."""
         return self._with_leaves(lambda leaf: values.get(leaf.text, leaf) if leaf.op == "variable" else leaf)
 
     def in_f32(self) -> Expr:
-        """With the constants that an f32 kernel sees, so that the reference compares against the same thresholds."""
+        """Return the formula with the constants that an f32 kernel sees, so that the reference has its thresholds."""
         if all(node.op != "constant" or to_f32(node.number) == node.number for node in self.nodes()):
             return self
         return self._with_leaves(lambda leaf: to_f32(leaf.number) if leaf.op == "constant" else leaf)
 
     def _with_leaves(self, replace: Callable[[Expr], Value]) -> Expr:
-        new: dict[Expr, Expr] = {}
+        """Return the formula with `replace(leaf)` in place of each variable and constant."""
+        rebuilt: dict[Expr, Expr] = {}
         for node in self.nodes():
-            new[node] = call(node.op, *(new[arg] for arg in node.args)) if node.args else lift(replace(node))
-        return new[self]
+            if node.args:
+                rebuilt[node] = call(node.op, *(rebuilt[arg] for arg in node.args))
+            else:
+                rebuilt[node] = lift(replace(node))
+        return rebuilt[self]
 
     def to_json(self) -> str:
+        """Return the formula as a list of nodes, each of which names its arguments by their places in the list."""
         import json  # here, to keep `import primlib` quick
 
         places = {node: number for number, node in enumerate(self.nodes())}
@@ -152,11 +194,15 @@ class Expr:
 
 
 def _checked(op: str, args: tuple[Value, ...], text: str = "") -> Expr:
-    """A node from a user or a file. It ends up in a kernel, so it may only be a known operation, a name or a number."""
+    """Build a node for a user or a file. It ends up in a kernel, so it must be an operation, a name or a number."""
     _check_operation(op, args)
-    if op == "variable" and not (text.isascii() and text.isidentifier()):
+    if op == "constant":
+        return lift(float.fromhex(text))
+    if op != "variable":
+        return call(op, *args)
+    if not (text.isascii() and text.isidentifier()):
         raise InvalidArgument(f"a variable is named {text!r}; it must be an ASCII identifier")
-    return call(op, *args) if args else variable(text) if op == "variable" else lift(float.fromhex(text))
+    return variable(text)
 
 
 def _check_operation(op: str, args: tuple[Value, ...]) -> None:
@@ -165,7 +211,7 @@ def _check_operation(op: str, args: tuple[Value, ...]) -> None:
 
 
 def check_formulas(what: str, *formulas: Expr) -> None:
-    """A user's, which may have been put together with `Expr` itself."""
+    """Refuse a user's formulas if they are too large, or were put together by hand from unknown operations."""
     nodes = [node for formula in formulas for node in formula.nodes()]
     if len(nodes) > MAX_NODES:
         raise InvalidArgument(f"{what} has {len(nodes)} operations, variables and constants; the limit is {MAX_NODES}")
@@ -174,13 +220,14 @@ def check_formulas(what: str, *formulas: Expr) -> None:
 
 
 def variable(name: str) -> Expr:
+    """Return the formula that reads the value of this name."""
     return Expr("variable", text=name)
 
 
 def lift(value: Value) -> Expr:
-    """The value as a formula that gives a number."""
+    """Return a number, a formula or a condition as a formula that gives a number."""
     if isinstance(value, Expr):
-        return where(value, 1, 0) if value.op in _TESTS else value
+        return where(value, 1, 0) if value.op in _CONDITIONS else value
     if isinstance(value, bool):
         raise InvalidArgument(f"a formula holds {value}; == and != compare whole formulas, so use equal or not_equal")
     if not isinstance(value, numbers.Real):
@@ -192,32 +239,47 @@ def lift(value: Value) -> Expr:
 
 
 def _as_condition(value: Value) -> Expr:
-    if isinstance(value, Expr) and value.op in _TESTS:
+    """Return the condition that the value is not 0. This undoes what `lift` does to a condition."""
+    if isinstance(value, Expr) and value.op in _CONDITIONS:
         return value
     number = lift(value)
-    return number.args[0] if number.op == "where" and number.args[1:] == (lift(1), lift(0)) else not_equal(number, 0)
+    is_lifted_condition = number.op == "where" and number.args[1:] == (lift(1), lift(0))
+    return number.args[0] if is_lifted_condition else not_equal(number, 0)
 
 
 def call(op: str, *args: Value) -> Expr:
-    """Conditions and numbers are converted here, because OpenCL's true is 1 in a scalar and -1 in a vector."""
-    conditions = {"and": 2, "or": 2, "where": 1}.get(op, 0)
+    """Return the operation `op` on `args`, each converted to the number or the condition that it takes.
+
+    The tree spells these conversions out, because OpenCL's true is 1 in a scalar and -1 in a vector.
+    """
+    conditions = _TAKE_CONDITIONS.get(op, 0)
     return Expr(op, (*map(_as_condition, args[:conditions]), *map(lift, args[conditions:])))
 
 
 def trace(function: Callable[..., Value]) -> Expr:
-    """The formula that `function` computes, over variables named after its parameters."""
+    """Return the formula that `function` computes, over variables named after its parameters."""
     return lift(function(*map(variable, inspect.signature(function).parameters)))
 
 
 def _function(op: str) -> Callable[..., Expr]:
+    """Return the function of one number for `op`. It takes extra arguments only to refuse them in our own words."""
     return lambda x, *extra: _checked(op, (x, *extra))
 
 
-sqrt, exp, expm1, log, log1p = map(_function, ("sqrt", "exp", "expm1", "log", "log1p"))
-tanh, sin, cos, floor, rint = map(_function, ("tanh", "sin", "cos", "floor", "rint"))
+sqrt = _function("sqrt")
+exp = _function("exp")
+expm1 = _function("expm1")
+log = _function("log")
+log1p = _function("log1p")
+tanh = _function("tanh")
+sin = _function("sin")
+cos = _function("cos")
+floor = _function("floor")
+rint = _function("rint")
 
 
 def where(condition: Value, a: Value, b: Value) -> Expr:
+    """Return a where the condition is not 0, and else b."""
     return call("where", condition, a, b)
 
 
@@ -234,15 +296,15 @@ def logical_not(x: Value) -> Expr:
 
 
 def maximum(a: Value, b: Value) -> Expr:
-    """NaN if either is NaN."""
+    """Return the larger value, or NaN if either is NaN."""
     return where((lift(a) > b) | not_equal(a, a), a, b)
 
 
 def minimum(a: Value, b: Value) -> Expr:
-    """NaN if either is NaN."""
+    """Return the smaller value, or NaN if either is NaN."""
     return where((lift(a) < b) | not_equal(a, a), a, b)
 
 
 def clamp(x: Value, low: Value, high: Value) -> Expr:
-    """NaN stays NaN."""
+    """Return x, limited to the range from low to high. NaN stays NaN."""
     return where(lift(x) < low, low, where(lift(x) > high, high, x))

@@ -14,25 +14,35 @@ from primlib import expr as e
 from primlib.errors import InvalidArgument, check_choice, check_float, to_f32
 from primlib.expr import Expr, Value, lift, where
 
-Formula = Callable[[Expr, float, float], Value]  # of x (or y), alpha and beta
+Formula = Callable[[Expr, float, float], Value]  # a function of the source x (or the result y), alpha and beta
 
 # The normal distribution's tail beyond x is exp(-x^2 / 2) * t * P(t), with t = 1 / (1 + 0.3 x). These coefficients of
 # P, highest power first, are a minimax fit on 0 <= x <= 15 with a relative error of 4e-9. Drivers' own erfc is slow.
 _TAIL = (
-    *(-0.0206280155727, 0.112461479489, -0.228277421959, 0.191873996164, -0.0795018379153),
-    *(0.0962011900234, 0.0783734502821, 0.110239096235, 0.119571346267, 0.119686715267),
+    -0.0206280155727,
+    0.112461479489,
+    -0.228277421959,
+    0.191873996164,
+    -0.0795018379153,
+    0.0962011900234,
+    0.0783734502821,
+    0.110239096235,
+    0.119571346267,
+    0.119686715267,
 )
 
 
 @dataclass(frozen=True)
 class EltwiseAlgorithm:
+    """An elementwise function and its derivative."""
+
     forward: Formula
-    slope: Formula | None  # the derivative, from src
-    slope_from_dst: Formula | None = None
+    slope: Formula | None  # the derivative, from src; None if it has no backward
+    slope_from_dst: Formula | None = None  # the derivative, from dst, where that determines it
 
 
 def _gated(x: Expr, gate: Expr) -> Expr:
-    """x * gate, where a gate that has closed beats an infinite x."""
+    """Return x * gate, where a gate that has closed beats an infinite x."""
     return where(e.equal(gate, 0), 0, x * gate)
 
 
@@ -42,7 +52,7 @@ def _logistic(x: Expr) -> Expr:
 
 
 def _logistic_slope(x: Expr) -> Expr:
-    """Shares its exponential and its division with `_logistic`."""
+    """Return the derivative of the logistic, which shares its exponential and its division with `_logistic`."""
     small = e.exp(-abs(x))
     return small * (1 / (1 + small)) * (1 / (1 + small))
 
@@ -52,54 +62,63 @@ def _soft_relu(x: Expr, alpha: float, beta: float) -> Expr:
 
 
 def _mish_gate(x: Expr) -> tuple[Expr, Expr]:
-    """tanh(log(1 + exp(x))), and x times its derivative. Past 20 they are 1 and 0 to 15 digits."""
+    """Return tanh(log(1 + exp(x))), and x times its derivative. Past 20 they are 1 and 0 to 15 digits."""
     x = where(x > 20, 20, x)
-    grown = e.exp(x)
-    inverse = 1 / (grown * (grown + 2) + 2)
-    return grown * (grown + 2) * inverse, _gated(x, 4 * grown * (grown + 1) * inverse * inverse)
+    exp_x = e.exp(x)
+    inverse = 1 / (exp_x * (exp_x + 2) + 2)
+    gate = exp_x * (exp_x + 2) * inverse
+    gate_slope = 4 * exp_x * (exp_x + 1) * inverse * inverse
+    return gate, _gated(x, gate_slope)
 
 
 def _mish_slope(x: Expr, alpha: float, beta: float) -> Expr:
-    gate, change = _mish_gate(x)
-    return gate + change
+    gate, x_times_slope = _mish_gate(x)
+    return gate + x_times_slope
 
 
 def _bell(x: Expr) -> Expr:
     return e.exp(-0.5 * x * x)
 
 
-def _normal_tail(size: Expr, factor: Expr | None = None) -> Expr:
-    """The tail beyond `size`, times `factor`. Its chains of operations are short, so a CPU runs them side by side."""
-    t, odd, even = 1 / (1 + 0.3 * size), lift(_TAIL[0]), lift(_TAIL[1])
-    for pair in zip(_TAIL[2::2], _TAIL[3::2]):
-        odd, even = odd * (t * t) + pair[0], even * (t * t) + pair[1]
-    return (odd * t + even) * ((t if factor is None else factor * t) * _bell(size))
+def _normal_tail(magnitude: Expr, factor: Expr | None = None) -> Expr:
+    """Return the normal distribution's tail beyond `magnitude`, times `factor`.
+
+    The polynomial's odd and even powers are summed apart, as two short chains that a CPU runs side by side.
+    """
+    t = 1 / (1 + 0.3 * magnitude)
+    odd = lift(_TAIL[0])
+    even = lift(_TAIL[1])
+    for odd_coefficient, even_coefficient in zip(_TAIL[2::2], _TAIL[3::2]):
+        odd = odd * (t * t) + odd_coefficient
+        even = even * (t * t) + even_coefficient
+    scale = t if factor is None else factor * t
+    return (odd * t + even) * (scale * _bell(magnitude))
 
 
 def erf(x: Expr) -> Expr:
-    """Near 0 a series keeps the digits that 1 - 2 * tail would lose."""
+    """Return the error function. Near 0 a series keeps the digits that 1 - 2 * tail would lose."""
     series = x * (1 + x * x * (-1 / 3 + x * x * (1 / 10 + x * x * (-1 / 42 + x * x / 216)))) * (2 / math.sqrt(math.pi))
-    size = 1 - 2 * _normal_tail(_gelu_size(x * math.sqrt(2)))
-    return where(abs(x) < 0.25, series, where(x < 0, -size, size))
+    magnitude = 1 - 2 * _normal_tail(_capped_abs(x * math.sqrt(2)))
+    return where(abs(x) < 0.25, series, where(x < 0, -magnitude, magnitude))
 
 
-def _gelu_size(x: Expr) -> Expr:
-    """abs(x), capped where the tail is 0 even in f64, so that no infinity meets that 0."""
+def _capped_abs(x: Expr) -> Expr:
+    """Return abs(x), capped where the normal tail is 0 even in f64, so that no infinity meets that 0."""
     return where(abs(x) > 40, 40, abs(x))
 
 
 def _gelu_erf(x: Expr, alpha: float, beta: float) -> Expr:
-    return where(x < 0, 0, x) - _normal_tail(_gelu_size(x), _gelu_size(x))
+    return where(x < 0, 0, x) - _normal_tail(_capped_abs(x), _capped_abs(x))
 
 
 def _gelu_erf_slope(x: Expr, alpha: float, beta: float) -> Expr:
-    size = _gelu_size(x)
-    below = _normal_tail(size) - size * (2 * math.pi) ** -0.5 * _bell(size)
-    return where(x < 0, below, 1 - below)
+    magnitude = _capped_abs(x)
+    negative_side = _normal_tail(magnitude) - magnitude * (2 * math.pi) ** -0.5 * _bell(magnitude)
+    return where(x < 0, negative_side, 1 - negative_side)
 
 
 def _gelu_logit(x: Expr, cubic: float = 0.044715) -> Expr:
-    """(1 + tanh(u)) / 2 is the logistic of 2u, which does not cancel for negative x."""
+    """Return 2u, where GELU's gate is (1 + tanh(u)) / 2. That is the logistic of 2u, which does not cancel below 0."""
     return math.sqrt(8 / math.pi) * x * (1 + cubic * x * x)
 
 
@@ -108,30 +127,37 @@ def _gelu_tanh_slope(x: Expr, alpha: float, beta: float) -> Expr:
 
 
 def power(x: Expr, exponent: float) -> Value:
-    """x ** exponent. `pow` is slow, so common exponents go without it; through a root, -inf gives NaN."""
+    """Return x ** exponent. `pow` is slow, so common exponents go without it; through a root, -inf gives NaN."""
     whole: dict[float, Value] = {0: 1, 1: x, 2: x * x, 3: x * x * x, -1: 1 / x, -2: 1 / (x * x)}
     halves: dict[float, Value] = {0.5: e.sqrt(x), 1.5: x * e.sqrt(x), -0.5: 1 / e.sqrt(x)}
     return (whole | halves).get(exponent, x**exponent)
 
 
 def _ramp(x: Expr, alpha: float, beta: float, below: Value, inside: Value, above: Value) -> Expr:
-    """Chooses by where alpha * x + beta lies against 0 and 1. Comparing x itself puts the kinks of every engine at
-    the same f32 inputs, however the sum rounds."""
+    """Return `below`, `inside` or `above`, by where alpha * x + beta lies against the range from 0 to 1.
+
+    It compares x itself, which puts the kinks of every engine at the same f32 inputs, however the sum rounds.
+    """
     if alpha == 0:
-        return e.lift(below if beta <= 0 else above if beta >= 1 else inside)
-    low, high = (to_f32((level - beta) / abs(alpha)) for level in (0, 1))
-    x = x if alpha > 0 else -x
-    return where(x <= low, below, where(x >= high, above, inside))
+        if beta <= 0:
+            return lift(below)
+        return lift(above if beta >= 1 else inside)
+    low = to_f32((0 - beta) / abs(alpha))
+    high = to_f32((1 - beta) / abs(alpha))
+    rising = x if alpha > 0 else -x
+    return where(rising <= low, below, where(rising >= high, above, inside))
 
 
 def _relu_slope(x: Expr, alpha: float, beta: float) -> Expr:
-    return where(x > 0, 1, alpha) if alpha else where(x <= 0, 0, 1)  # at NaN, each is PyTorch's
+    """Return the slope of a ReLU. At NaN it is PyTorch's, which differs between the plain and the leaky one."""
+    return where(x > 0, 1, alpha) if alpha else where(x <= 0, 0, 1)
 
 
 def _between(x: Expr, low: float, high: float) -> Expr:
     return where((x > low) & (x < high), 1, 0)
 
 
+# In these formulas, x is src, y is dst, a is alpha and b is beta.
 ELTWISE = {
     "abs": EltwiseAlgorithm(lambda x, a, b: abs(x), lambda x, a, b: where(x > 0, 1, where(x < 0, -1, 0))),
     "clip": EltwiseAlgorithm(e.clamp, lambda x, a, b: where((x > a) & (x <= b), 1, 0)),
@@ -168,7 +194,7 @@ ELTWISE = {
         lambda x, a, b: e.tanh(x), lambda x, a, b: 4 * _logistic_slope(2 * x), lambda y, a, b: (1 - y) * (1 + y)
     ),
 }
-USE_DST = "_use_dst_for_bwd"
+USE_DST = "_use_dst_for_bwd"  # the suffix of an algorithm whose backward reads dst in place of src
 ELTWISE |= {name + USE_DST: entry for name, entry in ELTWISE.items() if entry.slope_from_dst}
 
 BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -188,12 +214,15 @@ BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 
 def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, Any]:
-    """The three fields in their stored form: the full name (`relu_dst` is short for one), and f32 parameters."""
-    if isinstance(algorithm, str) and algorithm.endswith("_dst") and algorithm[:-4] + USE_DST in ELTWISE:
-        algorithm = algorithm[:-4] + USE_DST
+    """Return the three fields in their stored form: the algorithm's full name, and alpha and beta in f32."""
+    if isinstance(algorithm, str) and algorithm.endswith("_dst"):  # relu_dst is short for relu_use_dst_for_bwd
+        full_name = algorithm.removesuffix("_dst") + USE_DST
+        if full_name in ELTWISE:
+            algorithm = full_name
     check_choice("algorithm", algorithm, ELTWISE)
     is_clip = algorithm.startswith("clip")
-    alpha, beta = check_float("alpha", alpha, infinite=is_clip), check_float("beta", beta, infinite=is_clip)
+    alpha = check_float("alpha", alpha, infinite=is_clip)
+    beta = check_float("beta", beta, infinite=is_clip)
     if is_clip and beta < alpha:
         raise InvalidArgument(f"beta is {beta}; {algorithm} needs it to be at least alpha, which is {alpha}")
     if algorithm in ("relu" + USE_DST, "elu" + USE_DST) and alpha < 0:
@@ -204,13 +233,15 @@ def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, Any]:
 
 
 def traced(what: str, function: Callable[..., Value] | Expr, names: Sequence[str], named: Collection[str] = ()) -> Expr:
-    """The formula of a user's function, which takes the variables `names` by position and `named` by keyword."""
+    """Return the formula of a user's function, which takes the variables `names` by position and `named` by keyword."""
+    allowed = [*names, *named]
     try:
         if not isinstance(function, Expr):
             function = lift(function(*map(e.variable, names), **{name: e.variable(name) for name in named}))
     except TypeError as error:
-        raise InvalidArgument(f"{what} cannot be traced on {', '.join([*names, *named])}: {error}") from error
+        raise InvalidArgument(f"{what} cannot be traced on {', '.join(allowed)}: {error}") from error
     e.check_formulas(what, function)
-    if unknown := [name for name in function.variables() if name not in (*names, *named)]:
-        raise InvalidArgument(f"{what} reads {unknown[0]!r}; it may only read {', '.join([*names, *named])}")
+    unknown = [name for name in function.variables() if name not in allowed]
+    if unknown:
+        raise InvalidArgument(f"{what} reads {unknown[0]!r}; it may only read {', '.join(allowed)}")
     return lift(function)

@@ -1,7 +1,4 @@
-"""Post-ops: steps that a result takes before it is stored.
-
-Each gives its formula, and its operands by the suffix that follows `post_op_<index>` in their names.
-"""
+"""Post-ops: steps that a result takes before it is stored."""
 
 from __future__ import annotations
 
@@ -15,20 +12,23 @@ from primlib.layout import MemoryDesc
 
 
 class PostOp:
+    """One step that a primitive's result takes before it is stored."""
+
     @property
     def operands(self) -> dict[str, MemoryDesc]:
+        """The tensors that it reads, by the suffix that follows `post_op_<index>` in their names."""
         return {}
 
     def with_operands(self, descs: Sequence[MemoryDesc]) -> PostOp:
-        """The same post-op on other descriptors, given in the order of `operands`."""
-        return replace(self, **dict(zip(("desc", "condition"), descs)))  # type: ignore[type-var]
+        """Return the same post-op on other descriptors, given in the order of `operands`."""
+        return self
 
     def in_f32(self) -> PostOp:
-        """With the constants that an f32 kernel sees."""
+        """Return the post-op with the constants that an f32 kernel sees."""
         return self
 
     def apply(self, value: Expr, name: str) -> Expr:
-        """The new value, over variables that start with this post-op's `name`."""
+        """Return the formula of the new value, over variables that start with this post-op's `name`."""
         raise NotImplementedError
 
 
@@ -41,7 +41,8 @@ class PostEltwise(PostOp):
     beta: float = 0.0
 
     def __post_init__(self) -> None:
-        vars(self).update(check_eltwise(self.algorithm, self.alpha, self.beta))
+        for name, value in check_eltwise(self.algorithm, self.alpha, self.beta).items():
+            object.__setattr__(self, name, value)
 
     def apply(self, value: Expr, name: str) -> Expr:
         return lift(ELTWISE[self.algorithm].forward(value, self.alpha, self.beta))
@@ -56,17 +57,22 @@ class PostSum(PostOp):
     dtype: str | None = None
 
     def __post_init__(self) -> None:
-        zero_point = check_int("zero_point", self.zero_point, -(2**31), 2**31 - 1)
-        vars(self).update(scale=check_float("scale", self.scale), zero_point=zero_point)
+        object.__setattr__(self, "zero_point", check_int("zero_point", self.zero_point, -(2**31), 2**31 - 1))
+        object.__setattr__(self, "scale", check_float("scale", self.scale))
         if self.dtype is not None:
             check_choice("dtype", self.dtype, ("s8", "u8"))
 
     def apply(self, value: Expr, name: str) -> Expr:
         old = variable("dst")
-        if self.dtype:
-            old = where(old < 0, old + 256, old) if self.dtype == "u8" else where(old > 127, old - 256, old)
-        old = old - self.zero_point if self.zero_point else old
-        return value + (old if self.scale == 1 else self.scale * old)
+        if self.dtype == "u8":
+            old = where(old < 0, old + 256, old)
+        elif self.dtype == "s8":
+            old = where(old > 127, old - 256, old)
+        if self.zero_point:
+            old = old - self.zero_point
+        if self.scale != 1:
+            old = self.scale * old
+        return value + old
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,12 @@ class PostBinary(PostOp):
 
     @property
     def operands(self) -> dict[str, MemoryDesc]:
-        return {"": self.desc} | ({"_condition": self.condition} if self.condition else {})
+        if self.condition is None:
+            return {"": self.desc}
+        return {"": self.desc, "_condition": self.condition}
+
+    def with_operands(self, descs: Sequence[MemoryDesc]) -> PostOp:
+        return replace(self, **dict(zip(("desc", "condition"), descs)))  # type: ignore[arg-type]
 
     def apply(self, value: Expr, name: str) -> Expr:
         if self.condition:
@@ -110,6 +121,9 @@ class PostPrelu(PostOp):
     @property
     def operands(self) -> dict[str, MemoryDesc]:
         return {"": self.desc}
+
+    def with_operands(self, descs: Sequence[MemoryDesc]) -> PostOp:
+        return replace(self, desc=descs[0])
 
     def apply(self, value: Expr, name: str) -> Expr:
         return where(value > 0, value, value * variable(name))
@@ -132,18 +146,21 @@ class PostFormula(PostOp):
                     f"an operand is named {name!r}; it needs an ASCII identifier other than value, *_buffer or *_offset"
                 )
             check_type(name, desc, MemoryDesc)
-        vars(self).update(formula=traced("function", function, ["value"], operands), descs=tuple(operands.items()))
+        object.__setattr__(self, "formula", traced("function", function, ["value"], operands))
+        object.__setattr__(self, "descs", tuple(operands.items()))
 
     @property
     def operands(self) -> dict[str, MemoryDesc]:
         return {f"_{name}": desc for name, desc in self.descs}
 
     def with_operands(self, descs: Sequence[MemoryDesc]) -> PostOp:
-        return PostFormula(self.formula, **dict(zip(dict(self.descs), descs)))
+        names = [name for name, _ in self.descs]
+        return PostFormula(self.formula, **dict(zip(names, descs)))
 
     def in_f32(self) -> PostOp:
         rounded = self.formula.in_f32()
         return self if rounded is self.formula else PostFormula(rounded, **dict(self.descs))
 
     def apply(self, value: Expr, name: str) -> Expr:
-        return self.formula.substitute(value=value, **{own: variable(f"{name}_{own}") for own, _ in self.descs})
+        operands = {operand: variable(f"{name}_{operand}") for operand, _ in self.descs}
+        return self.formula.substitute(value=value, **operands)

@@ -11,14 +11,17 @@ from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.tags import format_tag
 
+# The types that scales and zero points may have. The first is the default.
 TYPES = {"scales": FLOATS, "zero_points": tuple(name for name, dtype in DTYPES.items() if not dtype.is_float)}
 
 
 @dataclass(frozen=True)
 class Quant:
-    """Values that vary along each dim whose bit is set in `mask`. `groups` neighbours on the last dims share one.
+    """How a tensor's scales or zero points vary: along each dim whose bit is set in `mask`.
 
-    `dtype` is f32 for scales and s32 for zero points, unless given.
+    `Quant()` is one value for the whole tensor, and `Quant(mask=2)` one for each position on dim 1. `groups` has a size
+    for each of the last dims, and that many neighbours share a value. `dtype` is f32 for scales and s32 for zero
+    points, unless it is given.
     """
 
     mask: int = 0
@@ -30,47 +33,57 @@ class Quant:
         if not isinstance(self.groups, (tuple, list)):
             raise InvalidArgument(f"groups is {self.groups!r}; it must list a size for each of the last dims")
         groups = tuple(check_int("a size in groups", size, 1) for size in self.groups)
-        mask = check_int("mask", self.mask, 0, 2**MAX_RANK - 1)
-        vars(self).update(mask=mask, groups=groups if any(size > 1 for size in groups) else ())
+        object.__setattr__(self, "groups", groups if any(size > 1 for size in groups) else ())
+        object.__setattr__(self, "mask", check_int("mask", self.mask, 0, 2**MAX_RANK - 1))
 
     def check(self, name: str, desc: MemoryDesc) -> None:
+        """Refuse a mask or groups that do not fit the tensor `desc`. `name` is what the error calls this Quant."""
         if self.mask >> desc.ndim or len(self.groups) > desc.ndim:
             raise InvalidArgument(f"{name} has mask {self.mask} and groups {self.groups}; {desc} has {desc.ndim} dims")
         for dim, group in enumerate(self.group_sizes(desc.ndim)):
-            if group > 1 and not self.mask >> dim & 1:
+            if group > 1 and not self._varies_along(dim):
                 raise InvalidArgument(
                     f"{name} has groups of {group} on dim {dim}; its mask, {self.mask}, needs that bit"
                 )
 
+    def _varies_along(self, dim: int) -> bool:
+        return bool(self.mask >> dim & 1)
+
     def group_sizes(self, ndim: int) -> tuple[int, ...]:
-        return (*[1] * (ndim - len(self.groups)), *self.groups)
+        """Return how many neighbours share a value along each of a tensor's dims."""
+        ungrouped = (1,) * (ndim - len(self.groups))
+        return (*ungrouped, *self.groups)
 
     def spread(self, dims: Sequence[Any]) -> tuple[Any, ...]:
-        """How many values lie along each of a tensor's dims. The last group may be short."""
-        counts = (size and (size + group - 1) // group for size, group in zip(dims, self.group_sizes(len(dims))))
-        return tuple(count if self.mask >> dim & 1 else 1 for dim, count in enumerate(counts))
+        """Return how many values lie along each of a tensor's dims. The last group may be short."""
+        counts: list[Any] = []
+        for dim, (size, group) in enumerate(zip(dims, self.group_sizes(len(dims)))):
+            if not self._varies_along(dim):
+                counts.append(1)
+            else:
+                counts.append(None if size is None else (size + group - 1) // group)
+        return tuple(counts)
 
     def desc(self, dims: Sequence[Any]) -> MemoryDesc:
-        """The argument that holds the values: row-major over the masked dims, or one element."""
+        """Return the argument that holds the values: row-major over the masked dims, or one element."""
         assert self.dtype
-        return MemoryDesc(
-            [count for dim, count in enumerate(self.spread(dims)) if self.mask >> dim & 1] or [1], self.dtype
-        )
+        counts = [count for dim, count in enumerate(self.spread(dims)) if self._varies_along(dim)]
+        return MemoryDesc(counts or [1], self.dtype)
 
 
 @dataclass(frozen=True)
 class Transposed(Quant):
-    """Another op's values, seen through a view. They are row-major over the masked dims in this `order`."""
+    """The Quant of a tensor that is seen through a view. Its values are row-major over the masked dims in `order`."""
 
     order: tuple[int, ...] = ()
 
 
 def arrangement(quant: Quant, dims: Sequence[int]) -> MemoryDesc:
-    """The values as a tensor with the rank of the one that they belong to."""
+    """Return the descriptor of the values as a tensor with the rank of the one that they belong to."""
     assert quant.dtype
-    order = quant.order if isinstance(quant, Transposed) else ()
-    tag = format_tag((*(dim for dim in range(len(dims)) if dim not in order), *order), ())
-    return MemoryDesc(quant.spread(dims), quant.dtype, tag)
+    inner = quant.order if isinstance(quant, Transposed) else ()
+    outer = [dim for dim in range(len(dims)) if dim not in inner]
+    return MemoryDesc(quant.spread(dims), quant.dtype, format_tag((*outer, *inner), ()))
 
 
 class Quants(Mapping[str, Quant]):
@@ -81,8 +94,9 @@ class Quants(Mapping[str, Quant]):
             raise InvalidArgument(f"{kind} is {given!r}; it must map arguments' names to Quant")
         self._items = {}
         for name in sorted(given):
-            dtype = check_type(f"{kind}[{name!r}]", given[name], Quant).dtype or TYPES[kind][0]
-            self._items[name] = replace(given[name], dtype=check_choice(f"the dtype of {kind}", dtype, TYPES[kind]))
+            quant = check_type(f"{kind}[{name!r}]", given[name], Quant)
+            dtype = check_choice(f"the dtype of {kind}", quant.dtype or TYPES[kind][0], TYPES[kind])
+            self._items[name] = replace(quant, dtype=dtype)
 
     def __getitem__(self, name: str) -> Quant:
         return self._items[name]

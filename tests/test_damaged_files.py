@@ -46,13 +46,19 @@ def test_idx(tmp_path):
 
 
 def test_programs(tmp_path):
-    for seed in range(60 * ROUNDS):
+    """Most damage is refused. Some must get through, or compiling and running would go untested."""
+    files = 200 * ROUNDS
+    loaded = ran = 0
+    for seed in range(files):
         damaged_safetensors(test_saving.VERSION_1, tmp_path / "f", random.Random(seed))
         with contextlib.suppress(pl.Error):
             g = graph.load(tmp_path / "f")
+            loaded += 1
             values = [*g.inputs.values(), *g.states.values(), *(node.result for node in g.nodes)]
             if all(value.size <= MAX_RUN for value in values):
                 g.compile(CPU).run({name: np.ones(x.dims, np.uint8) for name, x in g.inputs.items()})
+                ran += 1
+    assert files // 20 <= ran <= loaded < files // 2
 
 
 def test_checkpoints(tmp_path):

@@ -103,6 +103,86 @@ def test_no_overlap_is_missed(dims, strides):
     assert desc.overlaps_itself or np.unique(desc.offset(np.indices(dims))).size == desc.size
 
 
+def places(desc, offset=0):
+    return offset + desc.offset(np.indices(desc.dims))
+
+
+@given(strategies.shapes(1, 4, 4), st.data())
+def test_views_put_elements_where_numpys_do(dims, data):
+    desc = data.draw(strategies.layouts(dims, kinds=strategies.FIXED))
+    axes = data.draw(st.permutations(range(len(dims))))
+    np.testing.assert_array_equal(places(desc.permute(axes)), places(desc).transpose(axes))
+
+    starts = [data.draw(st.integers(0, size - 1)) for size in dims]
+    steps = [data.draw(st.integers(1, 3)) for _ in dims]
+    want = places(desc)[tuple(slice(start, None, step) for start, step in zip(starts, steps))]
+    sliced = desc.slice(starts, want.shape, steps)
+    assert (sliced is None) == desc.is_blocked
+    if sliced:
+        np.testing.assert_array_equal(places(*sliced), want)
+
+
+@given(st.lists(st.integers(1, 3), min_size=2, max_size=6), st.data())
+def test_a_reshape_is_a_view_exactly_when_strides_can_express_it(factors, data):
+    def grouped():
+        cuts = sorted(data.draw(st.lists(st.integers(0, len(factors)), max_size=3)))
+        return tuple(int(np.prod(part)) for part in np.split(factors, cuts))
+
+    desc, dims = data.draw(strategies.layouts(grouped(), kinds=strategies.FIXED)), grouped()
+    want, view = places(desc).reshape(dims), desc.reshape(dims)
+    if view is not None:
+        np.testing.assert_array_equal(places(view), want)
+    elif not desc.is_blocked:
+        assert any(np.unique(np.diff(want, axis=axis)).size > 1 for axis in range(len(dims)))
+
+
+BATCH, LENGTH = pl.Dim("batch"), pl.Dim("length", max=512)
+
+
+@pytest.mark.parametrize("sizes", [{"batch": 2, "length": 5}, {"batch": 1, "length": 1}])
+def test_views_of_symbolic_dims_are_the_views_at_each_size(sizes):
+    def heads_of_keys(batch, length):
+        keys, offset = M((batch, length, 24)).slice((0, 0, 8), (batch, length, 8))
+        return keys.reshape((batch, length, 2, 4)).permute((0, 2, 1, 3)), offset
+
+    (symbolic, offset), (fixed, _) = heads_of_keys(BATCH, LENGTH), heads_of_keys(*sizes.values())
+    assert symbolic.strides == (24 * LENGTH, 4, 24, 1) and offset == 8
+    assert symbolic.at(sizes).fixed() == fixed
+    assert symbolic.reshape((BATCH * 2, LENGTH, 4)) is None
+    assert M((BATCH, LENGTH, 8)).slice((0, LENGTH - 1, 0), (BATCH, 1, 8))[1] == 8 * LENGTH - 8
+
+
+@pytest.mark.parametrize(
+    ("view", "message"),
+    [
+        (lambda desc: desc.permute((0, 0)), "must name each dim"),
+        (lambda desc: desc.reshape((LENGTH, 2)), "must hold as many elements"),
+        (lambda desc: desc.slice((0, 2), (LENGTH, 2)), "must fit in"),
+        (lambda desc: desc.slice((1, 0), (LENGTH, 3)), "must fit in"),
+        (lambda desc: desc.slice((0,), (1,)), "need the rank"),
+        (lambda desc: desc.at({}), "needs a size for length"),
+        (lambda desc: desc.at({"length": 513}), "at most 512"),
+        (lambda desc: desc.at([5]), "sizes has type list"),
+        (lambda desc: desc.nbytes, "no size until its dims of length are known"),
+    ],
+)
+def test_bad_views_and_sizes(view, message):
+    with pytest.raises(pl.InvalidArgument, match=message):
+        view(M((LENGTH, 3)))
+
+
+def test_named_and_varying_dims_are_part_of_the_value():
+    desc = M((BATCH, 2 * LENGTH, 3), "f16", "aCb4c")
+    sized = desc.at({"batch": 2, "length": 3})
+    assert (sized.dims, sized.varying) == ((2, 6, 3), {0: BATCH, 1: 2 * LENGTH})
+    assert (str(desc), str(sized)) == ("[batch]x[2*length]x3:f16:aCb4c", "[batch=2]x[2*length=6]x3:f16:aCb4c")
+    assert sized.fixed() == M((2, 6, 3), "f16", "aCb4c") and sized.placement == sized.fixed().placement
+    assert M((BATCH, LENGTH), strides=(LENGTH, 1)) == M((BATCH, LENGTH)) != M((BATCH, LENGTH), layout="ba")
+    descs = [desc, sized, sized.fixed(), sized.with_varying([0, 1]), M((None, None, 3), "f16", "aCb4c")]
+    assert len(set(descs)) == 5 and pickle.loads(pickle.dumps(descs)) == descs
+    assert eval(repr(descs), {"MemoryDesc": M, "Dim": pl.Dim}) == descs
+
+
 def test_an_empty_tensor_takes_no_bytes():
     assert M((2, 0, 3), "f32", "Abc16a").nbytes == 0
 

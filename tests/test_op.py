@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import primlib as pl
+from primlib.cpu.kernels import REFERENCES
+from primlib.op import INFERRED, Input, Op, Output
 from tests import strategies as s
 
 M, CPU = pl.MemoryDesc, pl.Engine("cpu")
@@ -118,3 +120,28 @@ def test_a_hint_that_does_not_match(op, hint, message):
 def test_a_backward_that_does_not_exist(op, kind):
     with pytest.raises(pl.InvalidArgument, match=f"kind is '{kind}'"):
         pl.PrimitiveDesc(CPU, op).backward(kind)
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubling(Op):
+    """An op from outside the package, whose `validate` returns nothing."""
+
+    src: M
+    dst: M = INFERRED
+
+    family = "doubling"
+    arguments = (Input("src"), Output("dst", optional=True, like=("src",)))
+
+    def validate(self):
+        self.infer("dst", self.src.dims, self.src.dtype)
+
+
+def test_an_op_from_outside_runs_at_any_size_once_it_has_a_reference(monkeypatch):
+    op = Doubling(M((pl.Dim("rows"), 2)))
+    with pytest.raises(pl.Unimplemented, match="no implementation takes Doubling"):
+        pl.PrimitiveDesc(CPU, op)
+    monkeypatch.setitem(REFERENCES, Doubling, lambda op, arrays: {"dst": 2 * arrays["src"]})
+    primitive, src, dst = pl.Primitive(pl.PrimitiveDesc(CPU, op)), pl.Memory(M((1, 2)), CPU), pl.Memory(M((1, 2)), CPU)
+    src.write([[1, 2]])
+    primitive.execute(pl.Stream(CPU), src=src, dst=dst)
+    assert (primitive.impl_name, dst.to_numpy().tolist()) == ("cpu:doubling:ref", [[2, 4]])

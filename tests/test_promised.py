@@ -1,5 +1,6 @@
-"""Nothing in promised.txt is removed or changed so that a call would break, and nothing is exported unlisted."""
+"""Nothing in promised.txt is removed or changed so that a call would break, and only a new op is exported unlisted."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -10,6 +11,7 @@ import mpi4py
 import pytest
 
 import primlib as pl
+from primlib.op import Op
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 REST = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -60,18 +62,32 @@ def present_parameters(owner, name):
 
 
 def has_member(owner, name):
-    """An instance's attribute counts if the class declares it, or its methods use it."""
-    if hasattr(owner, name):
+    """An instance's attribute counts if it is a dataclass's field, or a method assigns it. Reading it is not enough."""
+    if hasattr(owner, name) or name in getattr(owner, "__dataclass_fields__", ()):
         return True
-    bases = [base for base in getattr(owner, "__mro__", ()) if base.__module__.startswith("primlib")]
-    return any(re.search(rf"self\.{name}\b|^    {name}:", inspect.getsource(base), re.MULTILINE) for base in bases)
+    bases = [base for base in getattr(owner, "__mro__", ()) if base.__module__.startswith(("primlib", __name__))]
+    return any(name in assigned_attributes(base) for base in bases)
+
+
+def assigned_attributes(kind):
+    """The names that methods set, as `self.name = ...` or `object.__setattr__(self, "name", ...)`."""
+    source = inspect.getsource(kind)
+    targets = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)]
+    assigned = {node.attr for node in targets if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"}
+    return assigned | set(re.findall(r'__setattr__\(self, "(\w+)"', source))
+
+
+def is_op(value):
+    return inspect.isclass(value) and issubclass(value, Op)
 
 
 @pytest.mark.parametrize("name", listing())
 def test_a_module_keeps_its_promises(name, monkeypatch):
     monkeypatch.setattr(mpi4py.rc, "initialize", False)
     module, promised, faults = importlib.import_module(name), listing()[name], []
-    assert sorted(module.__all__) == sorted(path[0] for path in promised if len(path) == 1)
+    listed = {path[0] for path in promised}
+    new_ops = [name for name in module.__all__ if name not in listed and is_op(getattr(module, name))]
+    assert sorted(module.__all__) == sorted([*listed, *new_ops])
     for path, signature in promised.items():
         owner = getattr(module, path[0]) if len(path) > 1 else module
         if not has_member(owner, path[-1]):
@@ -97,5 +113,20 @@ def test_only_a_change_that_breaks_a_call_counts(new, broken):
     assert breaks(parameters("(a, /, b, c=1, *, e=..., **options)"), parameters(new)) == broken
 
 
+class HalfRemoved:
+    declared: int
+
+    def __init__(self):
+        self.kept = self.only_read
+
+
+def test_type_checkers_are_shown_the_ops_that_load_on_first_use():
+    imports = [node for node in ast.walk(ast.parse(inspect.getsource(pl))) if isinstance(node, ast.ImportFrom)]
+    shown = {alias.name: node.module for node in imports for alias in node.names if ".primitives." in node.module}
+    ops = [getattr(pl, name) for name in pl.__all__ if is_op(getattr(pl, name))]
+    assert shown == {op.__name__: f"primlib.primitives.{op.family}" for op in ops}
+
+
 def test_a_member_that_is_gone_is_missed():
+    assert [has_member(HalfRemoved, name) for name in ("kept", "only_read", "declared")] == [True, False, False]
     assert [has_member(pl.Stream, name) for name in ("wait", "engine", "device")] == [True, True, False]

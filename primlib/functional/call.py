@@ -10,7 +10,7 @@ from typing import Any
 from primlib.attr import Attr
 from primlib.dims import Dim
 from primlib.errors import InvalidArgument, check_type
-from primlib.functional.dynamic_dims import changing_dims
+from primlib.functional.dynamic_dims import varying_dims
 from primlib.functional.options import sort_options
 from primlib.functional.tensors import Tensor, as_opencl_array, naming, upload, with_opencl_arrays_shared
 from primlib.layout import MemoryDesc
@@ -202,9 +202,9 @@ def _primitive(engine: Engine, op: Op, attr: Attr, is_dst_free: bool) -> Primiti
     if isinstance(op, Weighted):
         op = op.with_varying({"src": {0: BATCH}, "dst": {0: BATCH}})
     else:
-        op = op.with_varying(changing_dims(op))
-    has_lasting_weights = isinstance(op, (Weighted, Matmul)) and not op.descs["weights"].varying
-    if has_lasting_weights:
+        op = op.with_varying(varying_dims(op))
+    has_fixed_weights = isinstance(op, (Weighted, Matmul)) and not op.descs["weights"].varying
+    if has_fixed_weights:
         return Primitive(_with_fewest_reorders(engine, op, attr, is_dst_free))
     return Primitive(PrimitiveDesc(engine, op, attr))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from typing import Any
 
 from primlib.dims import Dim
 from primlib.op import Op
@@ -20,7 +20,7 @@ MAX_SPECIALISATIONS = 2  # sizes of a dim that get a kernel of their own
 Shape = tuple[int, ...]  # the dims of all the arguments, one after another
 
 
-def changing_dims(op: Op) -> dict[str, dict[int, Dim]]:
+def varying_dims(op: Op) -> dict[str, dict[int, Dim]]:
     """Return the dims of each argument that keep changing, for `Op.with_varying`, and remember the op's shape.
 
     Dims that have had equal sizes throughout, such as the rows of a matmul's src and dst, get the same `Dim`.
@@ -40,6 +40,10 @@ def changing_dims(op: Op) -> dict[str, dict[int, Dim]]:
     return changing
 
 
+def changing_dims(op: Op) -> dict[str, list[int]]:  # SHIM: use varying_dims
+    return {name: list(dims) for name, dims in varying_dims(op).items()}
+
+
 def _smallest_repeated_difference(shape: Shape, earlier_shapes: set[Shape]) -> tuple[tuple[int, ...], list[Shape]]:
     """Return the fewest positions in which `shape` differs from enough earlier shapes, and those shapes."""
     by_difference = defaultdict(list)
@@ -51,11 +55,11 @@ def _smallest_repeated_difference(shape: Shape, earlier_shapes: set[Shape]) -> t
     return fewest, by_difference[fewest]
 
 
-def _kind_of(op: Op) -> Hashable:
+def _kind_of(op: Op) -> tuple[Any, ...]:
     tensors = [(name, desc.dtype, desc.ndim) for name, desc in op.descs.items()]
     return type(op), *op.parameters.values(), *tensors
 
 
 @functools.lru_cache(KINDS)
-def _history(kind: Hashable) -> deque[Shape]:
+def _history(kind: tuple[Any, ...]) -> deque[Shape]:
     return deque(maxlen=REMEMBERED)

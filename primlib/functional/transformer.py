@@ -10,7 +10,7 @@ from primlib.primitives.attention import Attention
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, **options: Any) -> Any:
-    """Run `Attention` on query (..., H, L, D). A mask broadcasts by NumPy's rule, and a boolean one keeps what is true."""
+    """Run `Attention` on query (..., H, L, D). A mask broadcasts as in NumPy; a boolean one keeps what is true."""
     call = Call(Attention, options, optional=("mask",), query=query, key=key, value=value, mask=mask)
     call.align("query", "mask")
     return call.run()

@@ -104,6 +104,7 @@ class ConvOp(Sliding):
         _, weights_name, dst_name = self.roles
         output = self.outputs[0].name
         channels = self.descs[output].dims[1]
+        per_channel: tuple[int, ...]
         if output == dst_name:
             per_channel = (self.groups, self.group_outputs) if self.has_group_dim else (channels,)
         else:

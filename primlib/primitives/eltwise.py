@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
@@ -61,7 +62,7 @@ class EltwiseForward(EltwiseOp):
     def backward(self, kind: str) -> Op:
         if kind != "data":
             return super().backward(kind)
-        saved = {"dst": self.dst} if self.uses_dst else {"src": self.src}
+        saved: dict[str, Any] = {"dst": self.dst} if self.uses_dst else {"src": self.src}
         return EltwiseBackward(diff_dst=self.dst, diff_src=self.src.dense(), **saved, **self.parameters)
 
 

@@ -140,9 +140,9 @@ class NormForward(Norm):
         if kind != "data" and not weights:
             raise InvalidArgument(f'kind is {kind!r}; it must be "data", or "weights" if there is a scale or a shift')
         descs = self.descs
-        inputs = {name: descs[name] for name in ("src", "scale", *STATISTICS) if name in descs}
-        gradients = {f"diff_{name}": descs[name].dense() for name in ("src", "src_1", *weights) if name in descs}
-        return self.backward_op(diff_dst=self.dst, **inputs, **gradients, **without(self.parameters, "training"))
+        tensors: dict[str, Any] = {name: descs[name] for name in ("src", "scale", *STATISTICS) if name in descs}
+        tensors |= {f"diff_{name}": descs[name].dense() for name in ("src", "src_1", *weights) if name in descs}
+        return self.backward_op(diff_dst=self.dst, **tensors, **without(self.parameters, "training"))
 
 
 @dataclass(frozen=True)

@@ -227,3 +227,20 @@ def test_a_memory_from_another_engine(cpu_family):
 def test_a_bias_may_not_add_dims():
     with pytest.raises(pl.InvalidArgument, match=r"bias has dims \(3, 2, 2\)"):
         functional.matmul(X, X.T, np.ones((3, 2, 2)), engine=CPU)
+
+
+def test_dims_that_keep_changing_together_are_one_dim():
+    def varying(m, k, n):
+        return functional.dynamic_dims.varying_dims(pl.Matmul(pl.MemoryDesc((m, k)), pl.MemoryDesc((k, n))))
+
+    functional.dynamic_dims._history.cache_clear()
+    for shape in (5, 8, 32), (6, 9, 32), (5, 8, 32):
+        assert not any(varying(*shape).values())
+    found = varying(7, 7, 32)
+    rows, depth = found["src"].values()
+    assert rows != depth and found == {"src": {0: rows, 1: depth}, "weights": {0: depth}, "dst": {0: rows}}
+
+
+def test_a_function_takes_no_symbolic_dims():
+    with pytest.raises(pl.InvalidArgument, match="needs its dims as integers"):
+        functional.random((None, 3), seed=1, engine=pl.Engine("cpu"))
