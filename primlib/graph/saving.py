@@ -7,24 +7,21 @@ that any other graph passes. Values are numbered in the order of inputs, state, 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import primlib
-from primlib.attr import Attr, PostFormula, PostOp, Quant
-from primlib.dims import SymbolicSize, size_from_json, size_to_json
+from primlib import codec
+from primlib.dims import size_from_json, size_to_json
 from primlib.dtypes import DTYPES
-from primlib.errors import InvalidArgument, check_int, check_type
-from primlib.expr import Expr
+from primlib.errors import InvalidArgument, check_int
 from primlib.graph import files
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.runtime.sizes import graph_dims
 from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeView, Update
-from primlib.layout import MemoryDesc
 from primlib.op import Op
-from primlib.semiring import SEMIRINGS, Semiring
 
 VERSION = 2  # adds Dims
 VERSION_WITHOUT_DIMS = 1  # a graph that has none is saved in this one, so that earlier releases read it
@@ -52,9 +49,9 @@ def save(graph: Graph, path: files.FilePath) -> None:
 
     nodes = []
     for node in graph.nodes:
-        attr = _encode(node.attr)
+        attr = codec.encode(node.attr, layouts=False)
         is_scalar = not node.result.dims
-        nodes.append([_encode(node.op), attr, numbered(node.inputs), node.scope, is_scalar])
+        nodes.append([_encode_op(node.op), attr, numbered(node.inputs), node.scope, is_scalar])
     description = {
         "inputs": [[name, _encode_dims(x.dims), x.dtype] for name, x in graph.inputs.items()],
         "state": [[name, x.dims, x.dtype, graph.initial[x].shape] for name, x in graph.states.items()],
@@ -72,6 +69,7 @@ def load(path: files.FilePath) -> Graph:
     """The graph that `Graph.save` or `Program.save` wrote, in this release or an earlier one."""
     graph = Graph()
     values: list[Value] = []
+    namespaces = primlib, SimpleNamespace(**_GRAPH_OPS)
     with files.reading(path, "program", VERSION) as (description, tensors):
 
         def next_array(dims: list[int], dtype: str) -> np.ndarray:
@@ -89,7 +87,7 @@ def load(path: files.FilePath) -> Graph:
         for op, attr, inputs, scope, is_scalar in description["nodes"]:
             given = {name: value(number) for name, number in inputs.items()}
             with graph.scope(scope):
-                node = graph.add(_decode(op), given, _decode(attr), is_scalar)
+                node = graph.add(codec.decode(op, *namespaces), given, codec.decode(attr, *namespaces), is_scalar)
             values += _results(node)
         for name, number in description["outputs"].items():
             graph.output(name, value(number))
@@ -103,54 +101,12 @@ def _results(node: Node) -> list[Value]:
     return [node.outputs[name] for name in sorted(node.outputs)]
 
 
-def _encode(item: Any) -> Any:
-    """The item as JSON. Anything but a number, a string or a sequence becomes {its kind: its parts}."""
-    if isinstance(item, (tuple, list)):
-        return [_encode(part) for part in item]
-    if isinstance(item, SymbolicSize):
-        return {"size": size_to_json(item)}
-    if isinstance(item, MemoryDesc):
-        return {"desc": [_encode_dims(item.dims), item.dtype]}
-    if isinstance(item, Expr):
-        return {"formula": item.to_json()}
-    if isinstance(item, Mapping):
-        return {"mapping": {name: _encode(part) for name, part in item.items()}}
-    if isinstance(item, Semiring) and SEMIRINGS.get(item.name) is item:
-        return item.name
-    if not is_dataclass(item):
-        return item
-    kind: Any = type(item)
-    saved_name = _SAVED_NAMES.get(kind, kind.__name__)
-    if _class(saved_name) is not kind:
-        raise InvalidArgument(f"{saved_name} is not primlib's own class of that name; it cannot be saved")
-    names = [field.name for field in fields(item) if field.init and field.compare]
-    return {saved_name: {name: _encode(getattr(item, name)) for name in names}}
-
-
-def _decode(item: Any) -> Any:
-    if isinstance(item, list):
-        return tuple(map(_decode, item))
-    if not isinstance(item, dict):
-        return item
-    ((kind, parts),) = item.items()
-    if kind == "size":
-        return size_from_json(parts)
-    if kind == "desc":
-        dims, dtype, *_ = check_type("desc", parts, list)
-        return MemoryDesc(_decode_dims(dims), dtype)
-    if kind == "formula":
-        return Expr.from_json(parts)
-    arguments = {name: _decode(part) for name, part in parts.items()}
-    if kind == "PostFormula":
-        return PostFormula(arguments["formula"], **dict(arguments["descs"]))
-    return arguments if kind == "mapping" else _class(kind)(**arguments)
-
-
-def _class(name: str) -> type:
-    found = _GRAPH_OPS.get(name) or getattr(primlib, name, None) if name[:1].isupper() else None
-    if not (isinstance(found, type) and issubclass(found, (Op, PostOp, Attr, Quant, Semiring))):
-        raise InvalidArgument(f"{name!r} is not one of primlib's operations")
-    return found
+def _encode_op(op: Op) -> Any:
+    kind = type(op)
+    if kind not in _SAVED_NAMES and getattr(primlib, kind.__name__, None) is not kind:
+        raise InvalidArgument(f"{kind.__name__} is not primlib's own class of that name; it cannot be saved")
+    (fields,) = codec.encode(op, layouts=False).values()
+    return {_SAVED_NAMES.get(kind, kind.__name__): fields}
 
 
 def _encode_dims(dims: Sequence[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from primlib.cl.driver.opencl import describe, find_devices, usable_cores
 from primlib.errors import Error, InvalidArgument, check_int
 from primlib.graph.files import FilePath
 from primlib.layout import MemoryDesc
-from primlib.runtime import extras
+from primlib.runtime import extras, settings
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 
@@ -29,7 +29,7 @@ def engine(comm: Any = MPI.COMM_WORLD) -> Engine:
     threads = max(1, min(usable_cores(), (os.cpu_count() or 1) // local.size))
     local.Free()
     gpus = sum(not describe(handle).is_cpu for handle in find_devices(threads))
-    if gpus and not os.environ.get("PRIMLIB_ENGINE"):
+    if gpus and not settings.engine_kind():
         return Engine("gpu", rank % gpus)
     return Engine(threads=threads)
 

@@ -9,7 +9,6 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph.passes import integers
 from primlib.interop import opencl as interop
 from tests.graph.programs import CPU, allocations
 
@@ -127,7 +126,7 @@ def test_another_engine_is_refused(cpu_family):
 
 
 def test_integers_that_need_a_check_after_the_run_are_refused(monkeypatch):
-    monkeypatch.setattr(integers, "has_f64", lambda engine: False)
+    monkeypatch.setattr(pl.Engine, "has_f64", False)
     g = graph.Graph()
     g.output("y", g.input("x", (1,), "s32") * 3)
     with pytest.raises(pl.Unimplemented, match="only run and execute do"):

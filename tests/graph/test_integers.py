@@ -5,7 +5,6 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.graph.passes import integers
 from tests.graph.programs import CPU, compute
 
 BIG = 2**24 + 1
@@ -32,7 +31,7 @@ def test_exact_on_a_device_with_f64(cpu_family):
     ],
 )
 def test_refused_without_f64_only_when_large(function, x, monkeypatch):
-    monkeypatch.setattr(integers, "has_f64", lambda engine: False)
+    monkeypatch.setattr(pl.Engine, "has_f64", False)
     small = np.int32(x) // 4
     np.testing.assert_array_equal(compute(function, small), function(small))
     assert compute(lambda x: x[::-1] > 5, X).tolist() == [1, 0, 1, 1]

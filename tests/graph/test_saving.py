@@ -143,7 +143,7 @@ def edited(path, old, new):
         ('"ConvForward"', '"Engine"', "'Engine' is not one of primlib's operations"),
         ('"ConvForward"', '"graph"', "'graph' is not one of primlib's operations"),
         ('"groups": 1', '"groups": 3', "groups is 3"),
-        ('"groups": 1', '"group": 1', "malformed"),
+        ('"groups": 1', '"group": 1', "not an encoded problem"),
         ('"src": 0', '"src": 99', "the number of a value is 99"),
         ('"src": 0', '"src": -1', "the number of a value is -1"),
         ('"src": 0', '"src": 1', "describes it as"),

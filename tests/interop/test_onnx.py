@@ -17,7 +17,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 import primlib as pl
 from primlib.cli import main
-from primlib.graph.passes import integers
 from primlib.interop.onnx import backend, load, reading
 from primlib.interop.onnx import model as models
 from tests.graph.programs import allocations
@@ -107,8 +106,7 @@ def test_integers_that_would_lose_digits_are_refused(monkeypatch):
     square = parse("(int64[1] x) => (int64[1] y) { y = Mul(x, x) }")
     with pytest.raises(pl.Unimplemented, match="'y' has values"):
         load(square, REFERENCE).run({"x": [2**27 + 1]})
-    for module in integers, models:
-        monkeypatch.setattr(module, "has_f64", lambda engine: False)
+    monkeypatch.setattr(pl.Engine, "has_f64", False)
     assert load(square, REFERENCE).run({"x": [4095]})["y"] == 4095**2
     with pytest.raises(pl.Unimplemented, match="integers in 'Mul' come to 167854"):
         load(square, REFERENCE).run({"x": [4097]})

@@ -18,16 +18,12 @@ from primlib.primitives.reduction import Reduction
 from primlib.runtime.engine import Engine
 
 
-def has_f64(engine: Engine) -> bool:
-    return engine.has_f64
-
-
 def make_exact(graph: Graph, engine: Engine) -> dict[str, str]:
     """Make the integer formulas compute in f64, or, on a device without it, add outputs that guard them.
 
     The result names those outputs, each with the scope that it watches. A run is exact if all stay below EXACT_IN_F32.
     """
-    if not has_f64(engine):
+    if not engine.has_f64:
         return _add_guards(graph)
     _widen(graph)
     return {}

@@ -19,7 +19,7 @@ MemoryKey = tuple[str, str | int]
 Memories = Mapping[MemoryKey, Memory]
 
 
-class _Argument(NamedTuple):
+class _StepArgument(NamedTuple):
     """An argument of a step, inside one of the binding's memories."""
 
     step: int
@@ -50,11 +50,11 @@ class Binding:
         self.steps = [_with_scratch(step, primitive) for step, primitive in zip(steps, primitives)]
         self.arena = plan_arena(self.steps, limit)
         self._lasting = lasting
-        self._arguments: defaultdict[MemoryKey, list[_Argument]] = defaultdict(list)
+        self._arguments: defaultdict[MemoryKey, list[_StepArgument]] = defaultdict(list)
         for number, step in enumerate(self.steps):
             for name, place in step.places.items():
                 key, offset = self._locate(place)
-                self._arguments[key].append(_Argument(number, name, place.desc, offset))
+                self._arguments[key].append(_StepArgument(number, name, place.desc, offset))
         self._calls: list[BoundCall] | None = None
         self._bound_to: Memories = {}
 

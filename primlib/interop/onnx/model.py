@@ -13,7 +13,6 @@ from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.cache import ShapeCache
 from primlib.graph.ir import MAX_DIMS
-from primlib.graph.passes.integers import has_f64
 from primlib.interop.onnx.reading import read
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
@@ -91,7 +90,7 @@ class Model:
         return self._programs.get((shapes, shaping_values), lambda: self._compile(arrays))
 
     def _compile(self, arrays: Mapping[str, np.ndarray]) -> _ModelProgram:
-        translation = Translation(self._model, self._initializers, arrays, self._shaping, has_f64(self.engine))
+        translation = Translation(self._model, self._initializers, arrays, self._shaping, self.engine.has_f64)
         program = translation.graph.compile(self.engine, weights=self._weights)
         return _ModelProgram(program, translation.known_outputs, translation.index_limits)
 
