@@ -7,7 +7,7 @@ import functools
 import shlex
 import threading
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from primlib.attr import PostSum
 from primlib.errors import DeviceError, OutOfMemory, Refused, Unimplemented, check_type
@@ -109,13 +109,6 @@ class Primitive:
         if scratchpad is None or scratch > self._scratchpad_size:  # then it is the stream's, which may be replaced
             return None
         return executable.bind({**memories, SCRATCHPAD: scratchpad})
-
-    def _bound(self, stream: Stream, memories: Memories) -> Any:  # SHIM: use planning.bound
-        given = {name: memory for name, memory in memories.items() if name != SCRATCHPAD}
-        bound = None if self._sized or stream.is_profiling else self.bind_unchecked(given, memories.get(SCRATCHPAD))
-        if bound is None:
-            return functools.partial(self.execute, stream, **memories)
-        return functools.partial(stream.queue.replay, [bound])
 
     def _compile(self, plan: Plan) -> _CompiledPlan:
         return _CompiledPlan(self.pd.engine.backend.build(plan), plan.scratch)

@@ -54,8 +54,6 @@ class Memory:
 
     _buffer = property(lambda self: self.buffer)  # SHIM: use buffer
     _offset = property(lambda self: self.offset)  # SHIM: use offset
-    _start = property(lambda self: self.address)  # SHIM: use address, or overlaps
-    _end = property(lambda self: self.end_address)  # SHIM: use end_address, or overlaps
 
     @property
     def desc(self) -> MemoryDesc:
@@ -235,6 +233,3 @@ def storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     if desc.dtype in INT4:
         values = values.astype(np.int8)
     return values.astype(target.numpy, copy=False)
-
-
-_storable = storable  # SHIM: use storable

@@ -53,7 +53,7 @@ class Launchable(Protocol):
         """The same launch, with each tensor at the location that `move` gives for its present one."""
 
 
-class Temporary(NamedTuple):
+class ScratchTensor(NamedTuple):
     """A tensor in scratch that carries values from one sub-plan to later ones."""
 
     desc: MemoryDesc
@@ -78,7 +78,7 @@ class Plan(Generic[AnyLaunch]):
     label: str = ""  # tells an implementation's plans apart, as "128x128x16"
     algorithm: str = "direct"  # what a convolution's "auto" came to
     _: KW_ONLY
-    temporaries: Mapping[str, Temporary] = field(default_factory=dict)  # `with_temporary` adds to them
+    temporaries: Mapping[str, ScratchTensor] = field(default_factory=dict)  # `with_temporary` adds to them
     sub_plan_padding: tuple[PaddedOutput, ...] = ()  # `then` adds to them
 
     @property
@@ -106,7 +106,7 @@ class Plan(Generic[AnyLaunch]):
             raise InvalidArgument(f"name is {name!r}; the plan already has a tensor of that name")
         if desc.is_any:
             raise InvalidArgument(f"desc is {desc}; a temporary needs a real layout, such as one from a sub-plan")
-        temporary = Temporary(desc, Location(SCRATCHPAD, align(self._temporaries_end)))
+        temporary = ScratchTensor(desc, Location(SCRATCHPAD, align(self._temporaries_end)))
         return replace(self, temporaries={**self.temporaries, name: temporary})
 
     def then(self, sub_plan: Plan[AnyLaunch], bindings: Mapping[str, str | tuple[str, int]]) -> Plan[AnyLaunch]:
