@@ -94,7 +94,7 @@ def decode(data: Any, *namespaces: object) -> Any:
         return _decode(data, namespaces)
     except Error:
         raise
-    except (TypeError, ValueError, LookupError, AttributeError, NotImplementedError, RecursionError) as error:
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
         raise InvalidArgument(f"data is not an encoded problem: {error!r}") from None
 
 

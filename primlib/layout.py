@@ -451,9 +451,6 @@ class MemoryDesc:
         return f"{'x'.join(dims)}:{self.dtype}:{layout or 'strides=' + 'x'.join(map(_size_text, self.strides))}"
 
     _order = property(lambda self: self.order)  # SHIM: use order
-    _blocks = property(lambda self: self.blocks)  # SHIM: use blocks
-    _block = block_size  # SHIM: use block_size
-    _key = property(lambda self: self.placement)  # SHIM: use placement
     _is_row_major = property(lambda self: self.is_row_major)  # SHIM: use is_row_major
 
 

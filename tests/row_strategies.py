@@ -31,7 +31,7 @@ def softmaxes(draw, tags=PLAIN, sizes=(1, 2, 5)):
 
 @st.composite
 def norms(draw, tags=PLAIN, sizes=(2, 3, 6)):
-    """Forward ops that have a backward one."""
+    """Forward norms that have a backward one."""
     kind = draw(st.sampled_from([pl.BatchNormForward, pl.LayerNormForward, pl.GroupNormForward]))
     src = draw(sources((1 if kind is pl.LayerNormForward else 2, 4), tags, sizes))
     channels = src.dims[-1 if kind is pl.LayerNormForward else 1]
@@ -47,12 +47,12 @@ def norms(draw, tags=PLAIN, sizes=(2, 3, 6)):
 
 @st.composite
 def problems(draw, tags=PLAIN, sizes=(1, 2, 3, 6)):
-    """Of every kind and direction."""
+    """A reduction, a softmax or a norm, in any direction."""
     op = draw(reductions(tags, sizes, 4) | softmaxes(tags, sizes) | norms(tags, sizes) | norms(tags, sizes))
-    kinds = [
-        None,
-        *["data"] * (not isinstance(op, pl.Reduction)),
-        *["weights"] * bool({"scale", "shift"} & {*op.descs}),
-    ]
+    kinds = [None]
+    if not isinstance(op, pl.Reduction):
+        kinds.append("data")
+    if "scale" in op.descs or "shift" in op.descs:
+        kinds.append("weights")
     kind = draw(st.sampled_from(kinds))
     return op.backward(kind) if kind else op

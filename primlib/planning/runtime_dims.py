@@ -119,12 +119,3 @@ def _row_major_where_unnamed(op: Op, attr: Attr) -> tuple[Op, Attr]:
         return {name: d.with_layout(None) if d.is_any and None in d.dims else d for name, d in descs.items()}
 
     return op.with_descs(resolved(op.descs)), attr.with_operands(resolved(attr.operands))
-
-
-def is_open(op: Op) -> bool:  # SHIM: use op.is_symbolic
-    return op.is_symbolic
-
-
-typical = at_typical_size  # SHIM: use at_typical_size
-declared = declared_descs  # SHIM: use declared_descs
-actual = at_actual_size  # SHIM: use at_actual_size

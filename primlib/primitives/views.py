@@ -22,6 +22,11 @@ class View:
     after: Sequence[str]
     sizes: Mapping[str, Any] = field(default_factory=dict)  # of the letters that share a dim
 
+    def __post_init__(self) -> None:
+        # A string is one letter for each dim. As a tuple it is searched for whole dims rather than for substrings.
+        object.__setattr__(self, "before", tuple(self.before))
+        object.__setattr__(self, "after", tuple(self.after))
+
     @property
     def inverse(self) -> View:
         return View(self.after, self.before, self.sizes)
@@ -46,7 +51,7 @@ class View:
             return MemoryDesc(dims, desc.dtype, "any")
         if not desc.size:
             return MemoryDesc(dims, desc.dtype)
-        if tuple(self.before) == tuple(self.after):
+        if self.before == self.after:
             return desc
         if desc.packing:
             return None
@@ -90,5 +95,5 @@ def _parts(groups: Sequence[str], others: Sequence[str]) -> list[str]:
     """Return each group whole if it is among the `others` too, and else its letters."""
     parts = []
     for group in groups:
-        parts += [group] if group and group in list(others) else list(group)
+        parts += [group] if group and group in others else list(group)
     return parts

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import primlib as pl
-from primlib.cl.steps import steps
+from primlib.cl.calls import kernel_calls
 from tests.primitives.catalog import D, forward_ops, with_gradients
 from tests.support import run, small_integers
 
@@ -62,7 +62,7 @@ def test_every_implementation_plans_or_declines(opencl, ops):
         for entry in pl.dispatch(opencl, op).entries:
             if entry.status != "declined":
                 pd = pl.PrimitiveDesc(opencl, op, impl=entry.name)
-                if not list(steps(pd._plan, opencl.backend.device)):
+                if not list(kernel_calls(pd.chosen_plan, opencl.backend.device)):
                     assert not any(pd.descs[output.name].size for output in op.outputs), pd
                     check(pd)
 
