@@ -20,8 +20,8 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property, lru_cache, reduce
+from typing import NamedTuple, TypeVar
 
 LANE = "lane"  # the variable that runs over a vector's components; it never reaches C
 
@@ -41,7 +41,7 @@ class _Variable:
 
 
 @dataclass(frozen=True)
-class _Argument(_Variable):
+class _LaunchArgument(_Variable):
     """A scalar argument of the launch. Nothing is concluded from its value, so the source does not depend on it."""
 
     value: int
@@ -109,6 +109,8 @@ class Index:
         constant = self.constant + other.constant
         if not other.terms:
             return Index(constant, self.terms)._with_digits_joined()
+        if not self.terms:
+            return Index(constant, other.terms)._with_digits_joined()
         terms = dict(self.terms)
         for atom, factor in other.terms:
             terms[atom] = terms.get(atom, 0) + factor
@@ -116,7 +118,11 @@ class Index:
 
     def __mul__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
+            if other == 1:
+                return self
             return _sum(self.constant * other, ((atom, factor * other) for atom, factor in self.terms))
+        if not self.terms:
+            return other * self.constant
         # Multiplying term by term keeps the lane in terms of its own, and leaves constant factors in sight.
         products = [
             (_Operation(_index_of(atom), "*", _index_of(other_atom)), factor * other_factor)
@@ -137,6 +143,8 @@ class Index:
     def __floordiv__(self, unit: Index | int) -> Index:
         if isinstance(unit, Index):
             return _index_of(_Operation(self, "/", unit)) if unit.terms else self // unit.constant
+        if unit == 1:
+            return self
 
         # (4 a + b) / 8 is a / 2, if b is below 4.
         for divisor in self._promising_divisors(unit):
@@ -158,6 +166,8 @@ class Index:
     def __mod__(self, radix: Index | int) -> Index:
         if isinstance(radix, Index):
             return _index_of(_Operation(self, "%", radix)) if radix.terms else self % radix.constant
+        if radix == 1:
+            return Index()
 
         # (4 a + b) % 8 is a % 2 * 4 + b, if b is below 4.
         for divisor in self._promising_divisors(radix):
@@ -203,7 +213,7 @@ class Index:
     @property
     def arguments(self) -> dict[str, int]:
         """The launch arguments that the index depends on, with their values."""
-        return {variable.name: variable.value for variable in self._leaves if isinstance(variable, _Argument)}
+        return {variable.name: variable.value for variable in self._leaves if isinstance(variable, _LaunchArgument)}
 
     def is_multiple_of(self, unit: int) -> bool:
         """Whether the index is known to be a multiple of `unit` for all values of its variables."""
@@ -303,10 +313,10 @@ class Index:
 
 
 class Bound(NamedTuple):
-    """The test 0 <= value < limit. A limit given as text is a C expression over the kernel's variables."""
+    """The test 0 <= value < limit. The limit is a number, a size that varies, or a C expression as text."""
 
     value: Index
-    limit: int | str
+    limit: int | Index | str
 
     def substitute(self, **values: Index | int) -> Bound:
         return Bound(self.value.substitute(**values), self.limit)
@@ -326,9 +336,14 @@ def var(name: str, size: float = math.inf) -> Index:
     return _index_of(_Variable(name, size)) if size > 1 else Index()
 
 
+def counter(name: str, end: Index | int) -> Index:
+    """The variable `name`, which counts up to `end`. Its range is known only if that does not vary."""
+    return var(name, end) if isinstance(end, int) else var(name)
+
+
 def argument(name: str, value: int) -> Index:
     """The launch's scalar argument `name`, which has this value in the launch that is being planned."""
-    return _index_of(_Argument(name, math.inf, value))
+    return _index_of(_LaunchArgument(name, math.inf, value))
 
 
 def lanes(width: int) -> Index:
@@ -347,10 +362,16 @@ def unravel(number: Index, sizes: Sequence[Index | int]) -> list[Index]:
     """
     axes = [axis for axis, size in enumerate(sizes) if isinstance(size, Index) or size > 1]
     coordinates = [Index()] * len(sizes)
-    unit: Index | int = 1
+    unit = 1
     for axis in reversed(axes):
-        coordinates[axis] = number // unit if axis == axes[0] else number // unit % sizes[axis]
-        unit *= sizes[axis]
+        size = sizes[axis]
+        quotient = number // unit
+        coordinates[axis] = quotient if axis == axes[0] else quotient % size
+        if isinstance(size, Index):  # this quotient and that remainder then come from one division
+            number = quotient // size
+            unit = 1
+        else:
+            unit *= size
     return coordinates
 
 
@@ -360,14 +381,37 @@ def condition(bounds: Iterable[Bound]) -> str:
     for value, limit in bounds:
         if value.high < 0 or (isinstance(limit, int) and value.low >= limit):
             return "false"
-        if isinstance(limit, str) or value.low < 0 or value.high >= limit:
+        if not isinstance(limit, int) or value.low < 0 or value.high >= limit:
             tests.append(f"{value} < {limit}")
     tests = list(dict.fromkeys(tests))
     return tests[0] if len(tests) == 1 else " & ".join(f"({test})" for test in tests)  # && would branch for each
 
 
-def ceil_div(size: int, unit: int) -> int:
-    return -(-size // unit)
+def value_of(size: Index | int) -> int:
+    """The value, in the launch that is being planned, of a size that depends only on launch arguments."""
+    if isinstance(size, int):
+        return size
+    value = size.substitute(**size.arguments)
+    assert not value.terms, f"{size} depends on a variable"
+    return value.constant
+
+
+def common_factor(size: Index | int) -> int:
+    """The largest number that a size is known to be a multiple of, whatever the values of its variables."""
+    size = as_index(size)
+    return math.gcd(size.constant, *(factor for _, factor in size.terms))
+
+
+def product(sizes: Iterable[Index | int]) -> Index | int:
+    """The product of sizes, which is an int if they all are."""
+    return reduce(operator.mul, sizes, 1)
+
+
+_Size = TypeVar("_Size", int, Index, Index | int)
+
+
+def ceil_div(size: _Size, unit: int) -> _Size:
+    return (size + (unit - 1)) // unit
 
 
 def _index_of(atom: _Atom) -> Index:

@@ -10,7 +10,7 @@ where `value` is the kernel's sum, and each other name is a tensor that is read 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
 from primlib.cl.codegen.quantized import late_scales, spread_tensor
@@ -76,9 +76,10 @@ class Epilogue:
         formula = attr.apply(VALUE).substitute(value=formula, dst=variable(output))
 
         names = [name for name in formula.variables() if name not in ("value", output)]
-        rank = descs[output].ndim
-        operands = tuple(quantization.get(name) or Tensor(name, _with_rank(descs[name], rank)) for name in names)
-        return Epilogue(Tensor(output, descs[output], writes=True), formula, operands)
+        result = descs[output]
+        tensors = [quantization.get(name) or Tensor(name, _with_rank(descs[name], result.ndim)) for name in names]
+        operands = tuple(broadcast_to(tensor, result) for tensor in tensors)
+        return Epilogue(Tensor(output, result, writes=True), formula, operands)
 
     @property
     def reads_output(self) -> bool:
@@ -92,6 +93,19 @@ class Epilogue:
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> Epilogue:
         """The same formula, with `change(tensor)` in place of each operand and of the output."""
         return Epilogue(change(self.output), self.formula, tuple(map(change, self.operands)))
+
+
+def broadcast_to(operand: Tensor, output: MemoryDesc) -> Tensor:
+    """The operand, ready to be read at the coordinates of `output`.
+
+    A varying dim keeps its stride at a size of 1, so that all its sizes share a source. Where that 1 meets a longer dim
+    of the output it must broadcast instead, and so it counts as fixed.
+    """
+    desc = operand.desc
+    varying = {dim: size for dim, size in desc.varying.items() if desc.dims[dim] != 1 or output.dims[dim] <= 1}
+    if len(varying) == len(desc.varying):
+        return operand
+    return replace(operand, desc=desc.with_varying(varying))
 
 
 def _with_rank(desc: MemoryDesc, ndim: int) -> MemoryDesc:

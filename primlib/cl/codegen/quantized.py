@@ -18,9 +18,10 @@ from primlib.quant import arrangement
 def spread_tensor(descs: Descs, attr: Attr, argument: str) -> Tensor:
     """The scales or zero points in `argument`, addressed by the coordinates of the tensor that they belong to."""
     owner, quant = attr.quants[argument]
-    dims = descs[owner].dims
-    groups = quant.group_sizes(len(dims)) if quant.groups else ()
-    return Tensor(argument, arrangement(quant, dims), groups=groups)
+    desc = descs[owner]
+    groups = quant.group_sizes(desc.ndim) if quant.groups else ()
+    varying = [dim for dim in desc.varying if quant.mask >> dim & 1]
+    return Tensor(argument, arrangement(quant, desc.dims).with_varying(varying), groups=groups)
 
 
 def late_scales(op: Op, descs: Descs, attr: Attr, name: str) -> Tensor | None:

@@ -26,6 +26,11 @@ def interleaved(pair: Sequence[str], starts: Iterable[int], unit: int) -> list[t
     return picks
 
 
+def concatenated(pair: Sequence[str], width: int) -> list[tuple[str, int]]:
+    """All the lanes of one vector of `width`, and then those of the other."""
+    return [(name, lane) for name in pair for lane in range(width)]
+
+
 def interleave(kind: str, pair: Sequence[str], starts: Iterable[int], unit: int) -> str:
     """A vector literal of the `interleaved` lanes."""
     return swizzle(kind, interleaved(pair, starts, unit))

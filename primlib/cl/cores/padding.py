@@ -1,32 +1,56 @@
-"""The zeros in a blocked layout's padding. Kernels leave it alone, and one more launch per padded dim fills it."""
+"""Writes the zeros in a blocked layout's padding. Kernels leave it alone, so each padded dim gets one more launch."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
+from primlib.cl.cores.threads.loops import LoopNest
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.index import Index, argument, unravel, var
+from primlib.cl.plan import Launch, Plan, Tensor, scalars_in
 from primlib.dtypes import INT4
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
 
 
-def all_launches(plan: Plan, device: Device) -> list[Launch]:
-    """The plan's launches that have work to do, then those that zero its outputs' padding."""
-    written = {tensor.name for launch in plan.launches for tensor in launch.tensors if tensor.writes}
-    outputs = [Tensor(name, desc, writes=True) for name, desc in plan.descs.items() if name in written]
-    launches = [*plan.launches, *(launch for output in outputs for launch in _zero_padding(output, device))]
-    return [launch for launch in launches if not launch.is_empty]
+class PaddingElement(NamedTuple):
+    """The element that a work-item of padding.cl.mako sets to 0."""
+
+    tensor: Tensor
+    offset: Index
 
 
-def _zero_padding(output: Tensor, device: Device) -> Iterator[Launch]:
+def zero_padding(output: Tensor, device: Device) -> Iterator[Launch]:
+    """A launch for each dim of the output that has padding."""
     desc = output.desc
     if desc.padded_dims == desc.dims or desc.dtype in INT4:  # the kernel for 4 bits fills whole bytes
         return
-    whole = Tensor(output.name, MemoryDesc(desc.padded_dims, desc.dtype).like(desc), writes=True)
-    for dim, (size, padded) in enumerate(zip(desc.dims, desc.padded_dims)):
-        slab = (*desc.padded_dims[:dim], padded - size, *desc.padded_dims[dim + 1 :])
-        walk = Walk.over(MemoryDesc(slab, layout=format_tag(desc._order, ())))
-        offset = whole.at([coordinate + size * (axis == dim) for axis, coordinate in enumerate(walk.coordinates)])
-        yield walk.launch("cores/padding.cl.mako", (whole, offset), (whole,), device)
+    # In this view the padding counts as elements, so it has offsets even along a dim of size 1.
+    padded = replace(output, desc=MemoryDesc(desc.padded_dims, desc.dtype).like(desc).with_varying(list(desc.varying)))
+    for dim in range(desc.ndim):
+        if desc.dims[dim] < desc.padded_dims[dim]:
+            yield _zero_slab(padded, dim, desc.dims[dim], device)
+
+
+def _zero_slab(padded: Tensor, dim: int, start: int, device: Device) -> Launch:
+    """The launch for all the elements whose coordinate along `dim` is `start` or more."""
+    desc = padded.desc
+    dims = [*desc.dims]
+    dims[dim] -= start
+    slab = Tensor("slab", MemoryDesc(dims, layout=format_tag(desc.order, ())).with_varying(list(desc.varying)))
+    loops = LoopNest.over(slab)
+    coordinates = list(loops.coordinates(unravel(var("item"), loops.sizes)))
+    coordinates[dim] += argument("start", start) if dim in desc.varying else start
+    offset = padded.at(coordinates)
+    walk = Walk(1, loops.count, tuple(coordinates), (), ())
+    return walk.launch("cores/padding.cl.mako", PaddingElement(padded, offset), (padded,), device, scalars_in(offset))
+
+
+def all_launches(plan: Plan, device: Device) -> list[Launch]:  # SHIM: use cl.calls.launches_to_run
+    written = {tensor.name for launch in plan.launches for tensor in launch.tensors if tensor.writes}
+    outputs = [Tensor(name, desc, writes=True) for name, desc in plan.descs.items() if name in written]
+    launches = [*plan.launches, *(launch for output in outputs for launch in zero_padding(output, device))]
+    return [launch for launch in launches if not launch.is_empty]

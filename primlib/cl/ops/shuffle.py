@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from primlib.attr import Attr
-from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.elementwise.part import Kernels, Part, domain_coordinates, remapped
+from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor, copy_between, domain_coordinates
 from primlib.cl.cores.elementwise.vector import vector_then_generic
+from primlib.cl.cores.threads.loops import is_always_empty
 from primlib.cl.device import Device
-from primlib.expr import variable
+from primlib.cl.plan import Tensor
 from primlib.op import Descs
 from primlib.primitives.shuffle import Shuffle, ShuffleBackward, ShuffleForward
 
 
 def describe(op: Shuffle, attr: Attr, descs: Descs, device: Device) -> Kernels:
-    source, target = op.descs
-    if not descs[target].size:
+    source_name, target_name = op.descs
+    source = Tensor(source_name, descs[source_name])
+    target = Tensor(target_name, descs[target_name], writes=True)
+    if is_always_empty(target.desc):
         return []
-    rows, columns = op.matrix
-    place = domain_coordinates(descs[target])
+    groups = target.size(op.axis) // op.group_size
+    rows, columns = (groups, op.group_size) if isinstance(op, ShuffleForward) else (op.group_size, groups)
+    place = domain_coordinates(target.desc)
     position = place[op.axis]
     place[op.axis] = position % rows * columns + position // rows
-    copy = Epilogue.of(descs, attr, target, variable(source))
-    return [[Part.of(remapped(copy, **{source: place}))]]
+    return [[Part.of(copy_between(RemappedTensor.of(source, place), target))]]
 
 
 IMPLEMENTATIONS = dict.fromkeys((ShuffleForward, ShuffleBackward), vector_then_generic("shuffle", describe))

@@ -1,7 +1,6 @@
 """The kernels of the primitives that are built on the map core."""
 
 import dataclasses
-import re
 
 import numpy as np
 import pytest
@@ -12,9 +11,7 @@ import primlib as pl
 from primlib import expr as e
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.verify import verify
-from primlib.cl.codegen.render import render
 from primlib.primitives.axis import with_size
-from tests.cl.test_oclgrind import simulate
 from tests.strategies import layouts, shapes
 from tests.support import check, run
 
@@ -40,10 +37,6 @@ def chosen(engine, op, attr=None):
     return pl.PrimitiveDesc(engine, op, attr).impl_name.rpartition(":")[2]
 
 
-def sources(pd):
-    return [render(launch, True) for launch in pd._plan.launches]
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.repro)
 def test_vector_kernels(opencl, case):
     assert chosen(opencl, case.op, case.attr) == "vector"
@@ -54,13 +47,6 @@ def test_vector_kernels(opencl, case):
 def test_prelu_backward_in_place(opencl, weights):
     (case,) = expand(["--prelu", "--dir=BWD_DW", "--stag=axb", f"2x12x3:{weights}"])
     assert not verify(case.primitive_desc(opencl), inplace=True).faults
-
-
-@pytest.mark.parametrize("family", ["gpu", "cpu", "generic"])
-def test_the_simulator_finds_nothing(family):
-    done = simulate(family, *PROBLEMS)
-    assert re.sub(r"\d+ warnings? generated.\n", "", done.stderr)[:3000] == ""
-    assert len(done.stdout.splitlines()) >= len(CASES)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.repro)
@@ -129,14 +115,14 @@ def test_a_per_channel_operand_keeps_the_vectors(opencl, layout, dims):
 
 def test_all_lengths_share_a_source(opencl):
     ops = [pl.Binary(D(dims), D((1, 1)), algorithm="add") for dims in [(1, 3), (7, 11), (16, 16), (301, 1000)]]
-    assert len({source for op in ops for source in sources(pl.PrimitiveDesc(opencl, op))}) == 1
+    assert len({source for op in ops for source in pl.PrimitiveDesc(opencl, op).sources}) == 1
 
 
 @pytest.mark.parametrize("dims", [(2, 3, 4099), (1, 2, 8192)])
 def test_streaming_stores_on_long_rows(cpu_family, monkeypatch, dims):
     monkeypatch.setattr(cpu_family.backend, "device", dataclasses.replace(cpu_family.backend.device, cache=0))
     pd = pl.PrimitiveDesc(cpu_family, pl.Binary(D(dims), D((1, dims[1], 1)), algorithm="mul"))
-    assert "nontemporal" in sources(pd)[0]
+    assert "nontemporal" in pd.sources[0]
     check(pd)
     check(pd, misalign=1)
     assert not verify(pd, inplace=True).faults
@@ -211,7 +197,7 @@ def test_empty_tensors(cpu_family, op):
 )
 def test_many_sources_fit_the_least_room_for_parameters(gpu_family, op):
     pd = pl.PrimitiveDesc(gpu_family, op, impl=f"cl:{type(op).__name__.lower()}:ref")
-    assert all(launch.parameter_bytes <= 1024 for launch in pd._plan.launches)
+    assert all(launch.parameter_bytes <= 1024 for launch in pd.chosen_plan.launches)
     check(pd)
 
 

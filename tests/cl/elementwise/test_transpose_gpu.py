@@ -41,6 +41,6 @@ def test_post_ops_on_a_misaligned_view(gpu_family):
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 def test_a_warp_meets_no_bank_twice(dtype):
     for pd in variants(profile_engine("h100"), reorder((512, 512), "ab", "ba", (dtype, dtype)), impl=IMPL):
-        plan = pd._plan.launches[0].plan
-        for cell in [cell for side in (0, 1) for move in plan.moves(side) for cell in move.cells]:
+        plan = pd.chosen_plan.launches[0].plan
+        for cell in [cell for move in plan.reads() + plan.writes() for cell in move.cells]:
             assert len({cell.substitute(own=own).constant % BANKS for own in range(BANKS)}) == BANKS

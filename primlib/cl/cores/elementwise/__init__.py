@@ -18,6 +18,10 @@ On a GPU each of 77,600 work-items takes one vector of 4:
 
     dst[item * 4 ...] = src[item * 4 ...] + bias[item % 97 * 4 ...]
 
-A primitive that moves elements gives a tensor other coordinates with `remapped`, and needs no template: see
-ops/shuffle.py. One that computes more than a formula of its inputs brings a template, as ops/gather/ does.
+Had the 8 and the 100 been varying dims, both kernels would be the same, because only `count` depends on them. Had the
+388 been one, it would be a launch argument, and so would the strides around it (see threads/loops.py).
+
+A primitive that is a formula of its inputs needs only `describe_formula`: see ops/sum.py. One that moves elements gives
+a tensor other coordinates as a `RemappedTensor`: see ops/shuffle.py. Only one that computes more than that brings a
+template, as ops/gather/ does.
 """

@@ -31,9 +31,20 @@
   ${io.header(sweep.summary)}
   % if sweep.is_threaded:
   ${share_of_pieces(sweep, body)}
+  % elif sweep.has_rows:
+  ${work_item_in_row(sweep, body)}
   % else:
   ${work_item(sweep, body)}
   % endif
+</%def>
+
+## Finds the counters of the loops around the run, for the row that has this `number`.
+## Reads: the variables in `number`. Defines: row, counter0, counter1...
+<%def name="locate_row(sweep, number)">
+  const index_t row = ${number};
+  % for name, value in sweep.row_counters.items():
+  const index_t ${name} = ${value};
+  % endfor
 </%def>
 
 ## A work-item's one vector, or the elements after the last whole vector.
@@ -49,13 +60,30 @@
   }
 </%def>
 
+## A work-item's one vector of a row, or the elements after that row's last whole vector.
+## Reads: count. Defines: number.
+<%def name="work_item_in_row(sweep, body)">
+  const index_t number = get_global_id(0);
+  if (number < count) {
+    ${locate_row(sweep, var("number") // sweep.items_per_row)}
+    const index_t item = ${var("number") % sweep.items_per_row};
+    if (item < ${sweep.vectors_per_row}) {
+      ${visit(sweep.part, sweep.vector, body)}
+    % if sweep.has_tail:
+    } else {
+      ${each_element(sweep, f"item * {sweep.width}", sweep.run, body)}
+    % endif
+    }
+  }
+</%def>
+
 ## A thread's loop over its share of the pieces.
 ## Reads: count, thread. Defines: pieces, end_piece.
 <%def name="share_of_pieces(sweep, body)">
   % if sweep.is_flat:
   const ulong pieces = (count + ${PIECE - 1}) / ${PIECE};
   % else:
-  const ulong pieces = count / ${sweep.run} * ${sweep.pieces_per_row};
+  const ulong pieces = count;
   % endif
   const index_t end_piece = (thread + 1) * pieces / get_num_groups(0);
   for (index_t piece = thread * pieces / get_num_groups(0); piece < end_piece; ++piece) {
@@ -69,9 +97,9 @@
 </%def>
 
 ## A piece that is one row: whole vectors, and then the tail.
-## Reads: piece. Defines: row.
+## Reads: piece. Defines: row, counter0, counter1...
 <%def name="whole_row(sweep, body)">
-  const index_t row = piece;
+  ${locate_row(sweep, "piece")}
   % if sweep.vectors_per_row:
   ${whole_vectors(sweep, 0, sweep.vectors_per_row, body)}
   % endif
@@ -82,25 +110,25 @@
 </%def>
 
 ## Finds a piece's row, and its positions from `first` up to `end`.
-## Reads: piece, count. Defines: row, skipped, first, end.
+## Reads: piece, count. Defines: skipped, first, end, row, counter0, counter1...
 <%def name="locate_piece(sweep)">
   % if sweep.is_flat:
   const index_t first = piece * ${PIECE};
   const index_t end = min(first + ${PIECE}, count);
   % elif sweep.pieces_per_row == 1:
-  const index_t row = piece;
+  ${locate_row(sweep, "piece")}
   const index_t first = ${sweep.row_start};
   const index_t end = first + ${sweep.run};
   % else:
-  const index_t row = piece / ${sweep.pieces_per_row};
-  const index_t skipped = piece % ${sweep.pieces_per_row} * ${PIECE};
+  ${locate_row(sweep, var("piece") // sweep.pieces_per_row)}
+  const index_t skipped = ${var("piece") % sweep.pieces_per_row * PIECE};
   const index_t first = ${sweep.row_start + var("skipped")};
   const index_t end = first + min(${sweep.run} - skipped, (index_t)${PIECE});
   % endif
 </%def>
 
 ## The positions from `first` up to `end`: the head, whole vectors, and then the tail.
-## Reads: row, first, end. Defines: first_item, end_item.
+## Reads: row and its counters, first, end. Defines: first_item, end_item.
 <%def name="stretch(sweep, body)">
   const index_t first_item = (first + ${sweep.width - 1}) / ${sweep.width};
   const index_t end_item = end / ${sweep.width};
@@ -116,7 +144,7 @@
 </%def>
 
 ## The vectors from `first` up to `end`. Only the launch can tell whether a streaming kernel runs in place.
-## Reads: row.
+## Reads: row and its counters.
 <%def name="whole_vectors(sweep, first, end, body)">
   % if not sweep.streams:
   ${each_vector(sweep, sweep.part, first, end, body)}
@@ -132,7 +160,7 @@
 </%def>
 
 ## A loop over the vectors from `first` up to `end`.
-## Reads: row. Defines: item, for the body.
+## Reads: row and its counters. Defines: item, for the body.
 <%def name="each_vector(sweep, part, first, end, body)">
   <% later_line = sweep.line_to_prefetch(part) %>
   for (index_t item = ${first}; item < ${end}; ++item) {
@@ -144,7 +172,7 @@
 </%def>
 
 ## A loop over single elements, from the position `first` up to `end`.
-## Reads: row. Defines: position, for the body.
+## Reads: row and its counters. Defines: position, for the body.
 <%def name="each_element(sweep, first, end, body)">
   for (index_t position = ${first}; position < ${end}; ++position) {
     ${visit(sweep.part, sweep.scalar, body)}

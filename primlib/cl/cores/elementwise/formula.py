@@ -9,7 +9,7 @@ from typing import Any
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.elementwise.part import MAX_TENSORS, Part, flattened
+from primlib.cl.cores.elementwise.part import Part, flattened, max_tensors
 from primlib.cl.device import Device
 from primlib.cl.plan import Tensor
 from primlib.expr import Expr, call, lift, variable
@@ -21,10 +21,11 @@ def describe_formula(op: Any, attr: Attr, descs: Descs, device: Device) -> list[
     """The kernels of any op that has a `formula` for its first output. There is one, unless it has too many tensors."""
     output = op.outputs[0]
     epilogue = flattened(Epilogue.of(descs, attr, output.name, op.formula, op=op))
-    if len(epilogue.tensors) <= MAX_TENSORS:
+    limit = max_tensors(tensor.desc for tensor in epilogue.tensors)
+    if len(epilogue.tensors) <= limit:
         return [[Part.of(epilogue, in_place=output.in_place)]]
     # A stage may write to the scratch that it reads, so it counts as in place.
-    return [[Part.of(stage, in_place=stage.output.name)] for stage in _stages(epilogue, MAX_TENSORS)]
+    return [[Part.of(stage, in_place=stage.output.name)] for stage in _stages(epilogue, limit)]
 
 
 def unrounded_scratch(name: str, like: MemoryDesc, tensors: Sequence[Tensor], slot: int = 0) -> Tensor:
@@ -33,13 +34,14 @@ def unrounded_scratch(name: str, like: MemoryDesc, tensors: Sequence[Tensor], sl
     Such tensors lie end to end, and `slot` says which of them this is.
     """
     dtype = "f64" if any(tensor.desc.dtype == "f64" for tensor in tensors) else "f32"
-    first = Tensor(name, MemoryDesc(like.dims, dtype).like(like), writes=True, scratch=0)
+    desc = MemoryDesc(like.dims, dtype).like(like).with_varying(like.varying)
+    first = Tensor(name, desc, writes=True, scratch=0)
     return replace(first, scratch=slot * first.scratch_end)
 
 
-def _stages(epilogue: Epilogue, max_tensors: int) -> Iterator[Epilogue]:
-    """The epilogue as several with at most `max_tensors` each, which pass their results on through scratch."""
-    stages = _split_formula(epilogue.formula, max_tensors)
+def _stages(epilogue: Epilogue, limit: int) -> Iterator[Epilogue]:
+    """The epilogue as several with at most `limit` tensors each, which pass their results on through scratch."""
+    stages = _split_formula(epilogue.formula, limit)
     last_reader = {name: stage for stage, formula in stages.items() for name in formula.variables()}
     tensors = {tensor.name: tensor for tensor in epilogue.tensors}
     slots: dict[str, int] = {}  # where each result that is still needed lies in scratch

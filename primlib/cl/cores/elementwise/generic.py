@@ -10,15 +10,15 @@ from primlib.cl.cores.elementwise.sweep import WorkItemSweep, launch_sweeps
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan
 from primlib.op import Op
-from primlib.planning.require import resolve_layouts
-from primlib.runtime.backend import Implementation
+from primlib.planning.implementation import Implementation
+from primlib.planning.require import resolve_layouts, with_varying_dims
 
 
 def generic(name: str, describe: Describe) -> Implementation:
     """The implementation `cl:<name>:ref` of the primitive that `describe` describes."""
 
     def plans(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
-        descs = resolve_layouts(op, attr)
+        descs = with_varying_dims(op, attr, resolve_layouts(op, attr))
         launches = []
         for kernel in describe(op, attr, descs, device):
             if isinstance(kernel, Launch):
@@ -27,4 +27,4 @@ def generic(name: str, describe: Describe) -> Implementation:
                 launches.append(launch_sweeps([WorkItemSweep(part, 1) for part in kernel], device))
         yield Plan(descs, tuple(launches))
 
-    return Implementation(f"cl:{name}:ref", plans)
+    return Implementation(f"cl:{name}:ref", plans, is_generic=True)

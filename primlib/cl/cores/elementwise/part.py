@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.cores.threads.loops import LoopNest, are_one_run, is_broadcast
 from primlib.cl.device import Device
 from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.dtypes import convert
+from primlib.expr import variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 
-# The most tensors in one kernel. A device need take only 1024 bytes of parameters, and a tensor costs 16.
-MAX_TENSORS = 60
+MAX_TENSORS = 60  # in one kernel; a device need take only 1024 bytes of parameters, and a tensor costs 16
 
 _UNSIGNED_OF_SIZE = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 
+def max_tensors(descs: Iterable[MemoryDesc]) -> int:
+    """How many tensors like these one kernel may have. With varying dims, each may need a size and a stride per dim."""
+    return MAX_TENSORS // (1 + max((desc.ndim for desc in descs if desc.varying), default=0))
+
+
 def domain_coordinates(domain: MemoryDesc) -> list[Index]:
     """Placeholders for the coordinates of a domain's element. A sweep later gives them their values."""
-    return [var(f"x{dim}", size) for dim, size in enumerate(domain.dims)]
+    varying = domain.varying
+    return [var(f"x{dim}") if dim in varying else var(f"x{dim}", size) for dim, size in enumerate(domain.dims)]
 
 
 def at_coordinates(index: Index, coordinates: Sequence[Index | int]) -> Index:
@@ -59,17 +67,33 @@ def remapped(epilogue: Epilogue, **places: Sequence[Index]) -> Epilogue:
     return epilogue.map_tensors(remap)
 
 
+def copy_between(source: Tensor, target: Tensor) -> Epilogue:
+    """The epilogue that only copies. Either tensor may be a `RemappedTensor`."""
+    return Epilogue(target, variable(source.name), (source,))
+
+
 def flattened(epilogue: Epilogue) -> Epilogue:
     """The epilogue over tensors of one dim, if they all lie alike in memory. All shapes then share one source."""
     output = epilogue.output.desc
-    layouts = {(tensor.desc.dims, tensor.desc.digits) for tensor in epilogue.tensors if tensor.desc.size != 1}
-    if not is_gapless(output) or len(layouts) > 1:
+    descs = [tensor.desc for tensor in epilogue.tensors]
+    arrangements = {_arrangement(desc) for desc in descs if desc.size != 1 or desc.varying}
+    may_have_padding = any(output.block_size(dim) > 1 for dim in output.varying)
+    if not is_gapless(output) or may_have_padding or len(arrangements) > 1:
         return epilogue
 
     def flatten(tensor: Tensor) -> Tensor:
-        return replace(tensor, desc=MemoryDesc((tensor.desc.size,), tensor.desc.dtype), groups=())
+        flat = MemoryDesc((tensor.desc.size,), tensor.desc.dtype)
+        return replace(tensor, desc=flat.with_varying([0]) if tensor.desc.varying else flat, groups=())
 
     return epilogue.map_tensors(flatten)
+
+
+def _arrangement(desc: MemoryDesc) -> tuple[Any, ...]:
+    """A key that is equal for tensors that lie alike, and not merely because a varying dim happens to be 1."""
+    if not desc.varying:
+        return desc.dims, desc.digits
+    order = tuple(dim for dim in desc.order if not is_broadcast(desc, dim))
+    return desc.dims, desc.digits, order, desc.blocks
 
 
 def is_gapless(desc: MemoryDesc) -> bool:
@@ -82,7 +106,9 @@ class Part:
     """One loop of a map kernel: the epilogue, at each element of `domain`.
 
     The domain's layout is the order of the visit. A part with a `template` of its own first computes the epilogue's
-    `value`. That template sees the `inputs` by their names, and `part.template_args`.
+    `value`. That template sees the `inputs` by their names, and `part.template_args`. It may use coordinates to address
+    the part's tensors and `numberings`. Only the coordinates of `uniform_dims` mean anything on their own, because the
+    other dims may be merged into one loop.
     """
 
     domain: MemoryDesc
@@ -92,7 +118,9 @@ class Part:
     inputs: tuple[Tensor, ...] = ()
     template_args: Any = None
     uniform_dims: tuple[int, ...] = ()  # the dims whose coordinate must be the same in all lanes of a vector
+    numberings: tuple[Tensor, ...] = ()  # tensors without memory, whose offsets the template uses as numbers
     scalars: Mapping[str, int] = field(default_factory=dict)  # launch arguments that the template reads
+    name: str = "domain"  # the domain's varying sizes are named after it, so it differs among the parts of a kernel
     wide: bool = False  # whether the part's own arithmetic needs 64-bit indices
 
     @staticmethod
@@ -107,6 +135,24 @@ class Part:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (*self.inputs, *self.epilogue.tensors)
+
+    @cached_property
+    def loops(self) -> LoopNest:
+        return LoopNest.over(Tensor(self.name, self.domain), self._can_merge)
+
+    def _can_merge(self, outer: int, inner: int) -> bool:
+        """Whether one loop can run over two neighbouring dims of the domain."""
+        if outer in self.uniform_dims or inner in self.uniform_dims:
+            return False
+        for tensor in (*self.tensors, *self.numberings):
+            if isinstance(tensor, RemappedTensor):
+                if not any({f"x{outer}", f"x{inner}"} & index.variables for index in tensor.place):
+                    continue
+                if not _only_shifts_outer(tensor.place, self.domain, outer, inner):
+                    return False
+            if not are_one_run(tensor, self.domain, outer, inner):
+                return False
+        return True
 
     @property
     def may_be_in_place(self) -> bool:
@@ -135,6 +181,14 @@ class Part:
         stored = convert(np.array([self.epilogue.formula.number]), self.output.desc.dtype)
         bits = stored.view(f"u{stored.itemsize}")[0]
         return f"({_UNSIGNED_OF_SIZE[stored.itemsize]}){bits:#x}"
+
+
+def _only_shifts_outer(place: Sequence[Index], domain: MemoryDesc, outer: int, inner: int) -> bool:
+    """Whether a place takes over two of the domain's coordinates as they are, but for a shift of the outer one."""
+    if place[inner] != domain_coordinates(domain)[inner] or place[outer].stride_along(f"x{outer}") != 1:
+        return False
+    uses = [sum(f"x{dim}" in index.variables for index in place) for dim in (outer, inner)]
+    return uses == [1, 1]
 
 
 # A primitive's kernels, in the order of their launches. Each is a list of parts, or a finished launch. The parts of one

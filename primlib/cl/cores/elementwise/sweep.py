@@ -1,7 +1,8 @@
 """Sweeps are the orders in which a map kernel visits a part's domain. each.cl.mako prints their loops.
 
-A sweep numbers the domain's elements in memory order, padding included, and turns such a *position* into coordinates.
-The number of elements is the launch argument `count`, so the domain's outermost size is never in the source.
+A sweep numbers the steps of the part's loop nest, which follows memory order, and turns such a *position* into
+coordinates. The amount of work is the launch argument `count`, so the outermost size is never in the source, even if it
+is fixed. Other sizes are launch arguments if they vary.
 """
 
 from __future__ import annotations
@@ -12,11 +13,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from primlib.cl.cores.elementwise.part import Part
+from primlib.cl.cores.elementwise.part import Part, RemappedTensor
 from primlib.cl.cores.threads.threads import streaming
-from primlib.cl.cores.threads.walk import from_digits, outside_padding
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, common_factor, counter, lanes, product, unravel, value_of, var
 from primlib.cl.plan import Launch
 
 PIECE = 4096  # the most elements of a run that a thread takes at once
@@ -40,20 +40,16 @@ class ElementSweep:
     part: Part
     width: int  # of a vector
     is_threaded: ClassVar[bool] = False
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        """The sizes of the levels of the domain's layout, outermost first."""
-        return [digit.size for digit in self.part.domain.digits]
-
-    @property
-    def count(self) -> int:
-        """The number of positions."""
-        return math.prod(self.part.domain.padded_dims)
+    has_rows: ClassVar[bool] = False
 
     @property
     def items(self) -> int:
-        """The number of things to share out."""
+        """The number of things to share out among work-items or threads."""
+        raise NotImplementedError
+
+    @property
+    def count(self) -> int:
+        """The value of the launch argument `count`."""
         raise NotImplementedError
 
     @property
@@ -62,17 +58,13 @@ class ElementSweep:
         raise NotImplementedError
 
     @property
-    def _unit(self) -> str:
-        return "element" if self.width == 1 else f"vector of {self.width} elements"
-
-    @property
-    def position_limit(self) -> float:
-        """A number that the variable `position` stays below, and that the source may depend on."""
-        return math.inf
+    def position_limit(self) -> int | None:
+        """A number that the variable `position` stays below, if there is one that the source may depend on."""
+        return None
 
     @property
     def position(self) -> Index:
-        return var("position", self.position_limit)
+        return var("position", self.position_limit or math.inf)
 
     @cached_property
     def scalar(self) -> SweepStep:
@@ -83,16 +75,31 @@ class ElementSweep:
     def vector(self) -> SweepStep:
         """The vector number `item`."""
         limit = self.position_limit
-        item = var("item") if limit == math.inf else var("item", limit // self.width)
+        item = var("item", limit // self.width) if limit else var("item")
         return self._step(item * self.width + lanes(self.width), self.width)
 
-    def _digits_at(self, position: Index) -> list[Index]:
-        """The value of each level of the domain's layout at a position."""
-        return unravel(position, self.sizes)
+    def indices(self) -> list[Index | int]:
+        """Indices that hold all the varying sizes that the sweep's code reads."""
+        step = self.scalar
+        indices: list[Index | int] = [*step.coordinates]
+        indices += [bound.limit for bound in step.shared_bounds if isinstance(bound.limit, Index)]
+        indices += [numbering.at(step.coordinates) for numbering in self.part.numberings]
+        for tensor in self.part.tensors:
+            if isinstance(tensor, RemappedTensor):
+                indices += tensor.place
+        return indices
+
+    @property
+    def _unit(self) -> str:
+        return "element" if self.width == 1 else f"vector of {self.width} elements"
+
+    def _counters_at(self, position: Index) -> list[Index]:
+        """The counter of each loop of the nest at a position."""
+        return unravel(position, self.part.loops.sizes)
 
     def _step(self, position: Index, width: int) -> SweepStep:
-        coordinates = from_digits(self.part.domain, self._digits_at(position))
-        bounds = outside_padding(self.part.domain, coordinates)
+        coordinates = self.part.loops.coordinates(self._counters_at(position))
+        bounds = self.part.loops.outside_padding(coordinates)
         shared = tuple(bound for bound in bounds if not bound.is_by_lane)
         by_lane = tuple(bound for bound in bounds if bound.is_by_lane)
         return SweepStep(coordinates, width, shared, by_lane)
@@ -100,7 +107,11 @@ class ElementSweep:
 
 @dataclass(frozen=True)
 class WorkItemSweep(ElementSweep):
-    """Each work-item takes one vector. One more work-item takes the elements that are left over."""
+    """Each work-item takes one vector. One more takes the elements that are left over. `count` counts elements."""
+
+    @property
+    def count(self) -> int:
+        return self.part.loops.count
 
     @property
     def items(self) -> int:
@@ -108,8 +119,8 @@ class WorkItemSweep(ElementSweep):
 
     @property
     def has_tail(self) -> bool:
-        """Whether elements are left over at some outermost size."""
-        return math.prod(self.sizes[1:]) % self.width > 0
+        """Whether elements are left over at some size."""
+        return common_factor(product(self.part.loops.sizes[1:])) % self.width > 0
 
     @property
     def summary(self) -> str:
@@ -117,36 +128,117 @@ class WorkItemSweep(ElementSweep):
 
 
 @dataclass(frozen=True)
-class ThreadSweep(ElementSweep):
-    """Each thread of a CPU loops over an equal share of the *pieces*.
+class SweepByRows(ElementSweep):
+    """A sweep whose vectors stay inside a *run*, along which the tensors advance together.
 
-    The innermost `run_levels` of the layout form a *run*, along which the tensors advance together. The other levels
-    count *rows* of one run each. A piece is a row, or up to PIECE elements of a long one.
-
-    With `streams`, stores bypass the cache, unless the kernel runs in place: that would evict each line just read.
+    A run is the innermost `run_levels` of the loop nest. The other levels count *rows* of one run each, and the C
+    variable `row` has the row's number.
     """
 
     run_levels: int
+    has_rows: ClassVar[bool] = True
+
+    @cached_property
+    def run(self) -> Index | int:
+        """The number of elements in a run."""
+        return product(self.part.loops.sizes[-self.run_levels :])
+
+    @property
+    def rows(self) -> int:
+        return value_of(product(self.part.loops.sizes[: -self.run_levels])) if self.part.loops.count else 0
+
+    @property
+    def vectors_per_row(self) -> Index | int:
+        """The number of whole vectors in a run."""
+        return self.run // self.width
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether a run may end with elements that fill no vector."""
+        return common_factor(self.run) % self.width > 0
+
+    @property
+    def row_start(self) -> Index:
+        """The position of the row's first element."""
+        return Index()
+
+    @cached_property
+    def row_counters(self) -> dict[str, Index]:
+        """C variables for the counters of the loops around the run, if it takes a division by an argument to find them.
+
+        Otherwise there are none, because counters that stay expressions of `row` fold together in the offsets.
+        """
+        sizes = self.part.loops.sizes[: -self.run_levels]
+        if not any(isinstance(size, Index) for size in sizes[1:]):
+            return {}
+        return {f"counter{level}": value for level, value in enumerate(unravel(var("row"), sizes))}
+
+    def indices(self) -> list[Index | int]:
+        return [*super().indices(), *self.row_counters.values()]
+
+    def _counters_at(self, position: Index) -> list[Index]:
+        sizes = self.part.loops.sizes
+        if self.row_counters:
+            of_row = [counter(name, size) for name, size in zip(self.row_counters, sizes)]
+        else:
+            of_row = unravel(var("row"), sizes[: -self.run_levels])
+        return of_row + unravel(position - self.row_start, sizes[-self.run_levels :])
+
+
+@dataclass(frozen=True)
+class WorkItemRowSweep(SweepByRows):
+    """Each work-item takes one vector of a row, or the row's tail. `count` counts the work-items.
+
+    It serves rows of a varying length, where a vector of a `WorkItemSweep` might cross from one row into the next.
+    """
+
+    @property
+    def items_per_row(self) -> Index | int:
+        return ceil_div(self.run, self.width)
+
+    @property
+    def items(self) -> int:
+        return self.rows * value_of(self.items_per_row)
+
+    @property
+    def count(self) -> int:
+        return self.items
+
+    @property
+    def summary(self) -> str:
+        return f"A work-item takes one {self._unit} from a row of {self.run}, or the row's tail."
+
+    def indices(self) -> list[Index | int]:
+        return [*super().indices(), self.run]
+
+
+@dataclass(frozen=True)
+class ThreadSweep(SweepByRows):
+    """Each thread of a CPU loops over an equal share of the *pieces*: rows, or up to PIECE elements of a long row.
+
+    `count` counts the pieces, or the elements if the sweep `is_flat`. With `streams`, stores bypass the cache, unless
+    the kernel runs in place: that would evict each line just read.
+    """
+
     streams: bool = False
     is_threaded: ClassVar[bool] = True
 
     @property
     def is_flat(self) -> bool:
         """Whether the whole domain is one run, whose length is then `count` and not in the source."""
-        return self.run_levels == len(self.sizes)
+        return self.run_levels == len(self.part.loops.levels)
 
     @property
-    def run(self) -> int:
-        """The number of elements in a run."""
-        return math.prod(self.sizes[-self.run_levels :])
-
-    @property
-    def pieces_per_row(self) -> int:
+    def pieces_per_row(self) -> Index | int:
         return ceil_div(self.run, PIECE)
 
     @property
-    def vectors_per_row(self) -> int:
-        return self.run // self.width
+    def items(self) -> int:
+        return self.rows * value_of(self.pieces_per_row)
+
+    @property
+    def count(self) -> int:
+        return self.part.loops.count if self.is_flat else self.items
 
     @property
     def takes_whole_rows(self) -> bool:
@@ -154,30 +246,26 @@ class ThreadSweep(ElementSweep):
         return not self.is_flat and self.pieces_per_row == 1 and not self.has_head
 
     @property
-    def items(self) -> int:
-        return self.count // self.run * self.pieces_per_row
-
-    @property
     def has_head(self) -> bool:
         """Whether a row starts with single elements, up to the first aligned vector, as streaming stores need.
 
         Positions then count from the start of the domain, and otherwise from the start of the row.
         """
-        return self.streams and not self.is_flat and self.run % self.width > 0
+        return self.streams and not self.is_flat and super().has_tail
 
     @property
     def has_tail(self) -> bool:
-        """Whether a piece may end with elements that fill no vector."""
-        return self.is_flat or self.run % self.width > 0
+        return self.is_flat or super().has_tail
 
     @property
     def row_start(self) -> Index:
-        """The position of the first element of row number `row`."""
         return var("row") * self.run if self.has_head else Index()
 
     @property
-    def position_limit(self) -> float:
-        return math.inf if self.is_flat or self.has_head else self.run
+    def position_limit(self) -> int | None:
+        if self.is_flat or self.has_head or isinstance(self.run, Index):
+            return None
+        return self.run
 
     @property
     def streamed_part(self) -> Part:
@@ -190,20 +278,18 @@ class ThreadSweep(ElementSweep):
         stores = " Stores bypass the cache." if self.streams else ""
         return f"A thread takes its share of {rows}, one {self._unit} at a time.{stores}"
 
+    def indices(self) -> list[Index | int]:
+        return super().indices() if self.is_flat else [*super().indices(), self.run]
+
     def line_to_prefetch(self, part: Part) -> Index | None:
         """The offset in the output that a vector's step asks the cache for, if the store would wait for its line."""
         if self.width < MIN_PREFETCH_WIDTH or part.output.streams or part.epilogue.reads_output:
             return None
         return part.output.at(self.vector.coordinates).at(0) + PREFETCH_DISTANCE
 
-    def _digits_at(self, position: Index) -> list[Index]:
-        of_row = unravel(var("row"), self.sizes[: -self.run_levels])
-        in_run = unravel(position - self.row_start, self.sizes[-self.run_levels :])
-        return of_row + in_run
-
 
 def launch_sweeps(sweeps: Sequence[ElementSweep], device: Device, group: int = 256) -> Launch:
-    """One kernel that goes through sweeps of one class, one after the other."""
+    """One kernel that goes through the sweeps one after the other. They are all for threads, or all for work-items."""
     items = max(sweep.items for sweep in sweeps)
     if sweeps[0].is_threaded:
         group = 1
@@ -228,7 +314,5 @@ def launch_sweeps(sweeps: Sequence[ElementSweep], device: Device, group: int = 2
         scalars={**counts, **part.scalars},
         in_place=bool(part.in_place),
         wide=part.wide,
+        indices=[index for sweep in sweeps for index in sweep.indices()],
     )
-
-
-Items = WorkItemSweep  # SHIM: use WorkItemSweep

@@ -11,20 +11,29 @@ from dataclasses import replace
 from primlib.attr import Attr
 from primlib.cl.cores.elementwise.generic import generic
 from primlib.cl.cores.elementwise.part import Describe, Part, RemappedTensor, is_gapless
-from primlib.cl.cores.elementwise.sweep import ElementSweep, SweepStep, ThreadSweep, WorkItemSweep, launch_sweeps
+from primlib.cl.cores.elementwise.sweep import (
+    ElementSweep,
+    SweepStep,
+    ThreadSweep,
+    WorkItemRowSweep,
+    WorkItemSweep,
+    launch_sweeps,
+)
 from primlib.cl.cores.threads.affinity import with_affinity
+from primlib.cl.cores.threads.loops import is_always_empty, is_broadcast
 from primlib.cl.cores.threads.threads import LINE_BYTES, exceeds_cache
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.device import Device
-from primlib.cl.index import LANE, Index, lanes
+from primlib.cl.index import LANE, Index, common_factor, lanes, value_of
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.dtypes import DTYPES
 from primlib.op import Op
-from primlib.planning.require import require, resolve_layouts
-from primlib.runtime.backend import Implementation
+from primlib.planning.implementation import Implementation
+from primlib.planning.require import require, resolve_layouts, with_varying_dims
 
 WIDTHS = (16, 8, 4, 2, 1)
 GPU_GROUPS = (256, 128, 512)  # the work-group sizes to offer, the best first
+VARYING_RUN_WIDTH = 8  # for a run of unknown length; wider vectors would leave long tails
 SHORT_RUN = 8  # elements; below this, gathering an operand costs less than ending a row
 SHORT_STREAM = 16 * LINE_BYTES  # bytes; below this, the lines that two rows share undo the gain of streaming
 
@@ -38,9 +47,11 @@ def vector(name: str, describe: Describe) -> Implementation:
     """The implementation `cl:<name>:vector` of the primitive that `describe` describes."""
 
     def plans(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
-        descs = resolve_layouts(op, attr)
+        descs = with_varying_dims(op, attr, resolve_layouts(op, attr))
         output = op.outputs[0].name
-        require(descs[output].size, f"{output} has dims {descs[output].dims}; needs at least one element")
+        require(
+            not is_always_empty(descs[output]), f"{output} has dims {descs[output].dims}; needs at least one element"
+        )
 
         described = describe(op, attr, descs, device)
         arguments = [Tensor(argument, desc) for argument, desc in descs.items()]
@@ -55,7 +66,8 @@ def vector(name: str, describe: Describe) -> Implementation:
             kernels.append(sweeps)
             width = max(width, *(sweep.width for sweep in sweeps))
         layouts = " and ".join(dict.fromkeys(str(descs[argument]) for argument in op.descs))
-        require(width > 1, f"the layouts are {layouts}; needs a run of neighbouring elements that is common to them")
+        reason = f"the layouts are {layouts}; needs a run of neighbouring elements that is common to them"
+        require(width > 1 or not descs[output].size, reason)
 
         for group in _group_sizes(device):
             launches = [own if isinstance(own, Launch) else launch_sweeps(own, device, group) for own in kernels]
@@ -78,9 +90,14 @@ def _gpu_sweep(part: Part, op: Op) -> ElementSweep:
     """The sweep with the widest vectors that a GPU can load whole."""
     tensors = _large_tensors(part, op)
     widest = VECTOR_BYTES // max(DTYPES[tensor.desc.dtype].size for tensor in tensors)
-    for width in WIDTHS:
-        sweep = WorkItemSweep(part, width)
-        if 1 < width <= widest and _advance_together(part, tensors, sweep.vector, lanes(width), LANE):
+    widths = [width for width in WIDTHS if 1 < width <= widest]
+    sweeps: list[ElementSweep] = [WorkItemSweep(part, width) for width in widths]
+    varying_levels = [number for number, size in enumerate(part.loops.sizes) if isinstance(size, Index)]
+    if varying_levels and varying_levels[-1] > 0:
+        run_levels = len(part.loops.sizes) - varying_levels[-1]
+        sweeps.insert(1, WorkItemRowSweep(part, widths[0], run_levels))
+    for sweep in sweeps:
+        if _advance_together(part, tensors, sweep.vector, lanes(sweep.width), LANE):
             return sweep
     return WorkItemSweep(part, 1)
 
@@ -88,23 +105,30 @@ def _gpu_sweep(part: Part, op: Op) -> ElementSweep:
 def _cpu_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementSweep:
     """The sweep with the longest runs, in the vectors that take the fewest steps."""
     sweep = _longest_run(part, part.tensors)
-    if not sweep or (sweep.run < SHORT_RUN and not sweep.is_flat):
+    if not sweep or _is_short(sweep):
         sweep = _longest_run(part, _large_tensors(part, op))
     if not sweep:
-        return ThreadSweep(part, 1, run_levels=max(1, len(part.domain.digits)))
+        return ThreadSweep(part, 1, run_levels=max(1, len(part.loops.levels)))
 
     widths = [width for width in WIDTHS if width <= 2 * device.lanes]
-    if may_stream and _can_stream(sweep):
+    if may_stream and _can_stream(replace(sweep, width=widths[0])):
         return replace(sweep, width=widths[0], streams=not part.epilogue.reads_output)
     if sweep.is_flat:
         return replace(sweep, width=widths[0])
     run = sweep.run
+    if isinstance(run, Index):
+        fits = (width for width in widths if width <= VARYING_RUN_WIDTH or common_factor(run) % width == 0)
+        return replace(sweep, width=next(fits))
     return replace(sweep, width=min(widths, key=lambda width: run // width + run % width))
+
+
+def _is_short(sweep: ThreadSweep) -> bool:
+    return not sweep.is_flat and isinstance(sweep.run, int) and sweep.run < SHORT_RUN
 
 
 def _longest_run(part: Part, tensors: Sequence[Tensor]) -> ThreadSweep | None:
     """The sweep whose run takes in the most levels of the layout, such that the tensors advance together along it."""
-    for run_levels in range(len(part.domain.digits), 0, -1):
+    for run_levels in range(len(part.loops.levels), 0, -1):
         sweep = ThreadSweep(part, 1, run_levels)
         if _advance_together(part, tensors, sweep.scalar, sweep.position, "position"):
             return sweep
@@ -116,18 +140,22 @@ def _can_stream(sweep: ThreadSweep) -> bool:
     output = sweep.part.output
     if isinstance(output, RemappedTensor) or not is_gapless(output.desc):
         return False
-    run_bytes = sweep.run * DTYPES[output.desc.dtype].size
+    if output.desc.varying and not output.at(sweep.vector.coordinates).at(0).is_multiple_of(sweep.width):
+        return False
+    run_bytes = value_of(sweep.run) * DTYPES[output.desc.dtype].size
     return run_bytes >= SHORT_STREAM or run_bytes % LINE_BYTES == 0
 
 
 def _large_tensors(part: Part, op: Op) -> list[Tensor]:
     """The tensors that carry most of the traffic: all but broadcast inputs and the operands of the attributes."""
-    full_size = {name for name, desc in op.descs.items() if desc.size >= part.domain.size}
-    return [
-        tensor
-        for tensor in part.tensors
-        if tensor.name in full_size or tensor.writes or isinstance(tensor, RemappedTensor)
-    ]
+    long_dims = [dim for dim in range(part.domain.ndim) if not is_broadcast(part.domain, dim)]
+
+    def is_large(tensor: Tensor) -> bool:
+        if tensor.writes or isinstance(tensor, RemappedTensor):
+            return True
+        return tensor.name in op.descs and not any(is_broadcast(tensor.desc, dim) for dim in long_dims)
+
+    return list(filter(is_large, part.tensors))
 
 
 def _advance_together(part: Part, tensors: Sequence[Tensor], step: SweepStep, counter: Index, name: str) -> bool:

@@ -15,5 +15,6 @@ each, which the driver runs as threads. The items form rows of `steps`, and each
         for step in the steps of that row inside the share:     # 62 to 99, then 0 to 24
             body(row, step)
 
-affinity.py keeps a share on the same core from one launch to the next.
+affinity.py keeps a share on the same core from one launch to the next. loops.py finds the loops over a tensor for
+kernels that keep its varying sizes out of their source; a `Walk` is always for the sizes that it is given.
 """

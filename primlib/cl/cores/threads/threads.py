@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,14 +17,19 @@ LINE_BYTES = 64  # the size of a cache line
 
 
 def launch_threads(
-    template: str, plan: Any, tensors: Iterable[Tensor], items: int, device: Device
+    template: str,
+    plan: Any,
+    tensors: Iterable[Tensor],
+    items: int,
+    device: Device,
+    scalars: Mapping[str, int] | None = None,
 ) -> tuple[Launch, ...]:
     """The launches for a template that loops over its items with the def `share` of threads.cl.mako.
 
     If the cores' caches may hold the tensors, each core gets one fixed share. Otherwise there are more, smaller shares.
     """
     grid = (min(items, device.compute_units),)
-    launch = Launch(template, plan, tuple(tensors), grid, (1,), {"items": items}, wide=True)
+    launch = Launch(template, plan, tuple(tensors), grid, (1,), {"items": items, **(scalars or {})}, wide=True)
     if gains_from_affinity(launch, device):
         return with_affinity(launch, device=device)
     return (replace(launch, grid=(min(items, SHARES_PER_CORE * device.compute_units),)),)
@@ -38,8 +43,14 @@ class Stretch(NamedTuple):
     size: int
 
 
-def stretches(name: str, length: int, unit: int) -> Iterator[Stretch]:
-    """A run of `length` elements as its whole units, and then the short one. The C variable `name` counts the units."""
+def stretches(name: str, length: Index | int, unit: int) -> Iterator[Stretch]:
+    """A run of `length` elements as its whole units, and then the short one. The C variable `name` counts the units.
+
+    Of a varying length there are only the whole units, because the size of the short one is not known.
+    """
+    if isinstance(length, Index):
+        yield Stretch(f"{name} < {length // unit}", var(name) * unit, unit)
+        return
     whole, rest = divmod(length, unit)
     if whole:
         yield Stretch(f"{name} < {whole}", var(name, whole) * unit, unit)

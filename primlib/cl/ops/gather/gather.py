@@ -6,37 +6,39 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from primlib.attr import Attr
-from primlib.cl.codegen.epilogue import VALUE, Epilogue
+from primlib.cl.codegen.epilogue import VALUE, Epilogue, broadcast_to
 from primlib.cl.cores.elementwise.formula import unrounded_scratch
-from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor, domain_coordinates, flattened, remapped
+from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor, copy_between, domain_coordinates, flattened
+from primlib.cl.cores.threads.loops import is_broadcast
 from primlib.cl.device import Device
-from primlib.cl.index import ceil_div, var
+from primlib.cl.index import Index, ceil_div, var
 from primlib.cl.plan import Tensor
 from primlib.expr import lift, variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.primitives.axis import with_size
-from primlib.primitives.gather import Gather, GatherBackward, Indexed
+from primlib.primitives.gather import Gather, GatherBackward
 
 WORK_ITEMS_PER_UNIT = 2048  # as many as keep a GPU's compute unit busy
 
 
 class RowOwners(NamedTuple):
-    """How scatter.cl.mako shares out the rows: row r belongs to the owner r % count."""
+    """How scatter.cl.mako shares out the rows: row r belongs to the owner r % number."""
 
     axis: int  # the dim of the domain whose coordinate is the owner's number
-    count: int
+    number: Index | int
 
 
 def forward(op: Gather, attr: Attr, descs: Descs, device: Device) -> Kernels:
     """A copy from the row `index` of src. The template reads that variable from the indices."""
-    row = with_size(domain_coordinates(descs["dst"]), op.axis, var("index"))
-    copy = Epilogue.of(descs, attr, "dst", variable("src"))
+    dst = Tensor("dst", descs["dst"], writes=True)
+    indices = broadcast_to(Tensor("indices", descs["indices"]), dst.desc)
+    row = with_size(domain_coordinates(dst.desc), op.axis, var("index"))
     part = Part.of(
-        remapped(copy, src=row),
+        copy_between(RemappedTensor.of(Tensor("src", descs["src"]), row), dst),
         template="ops/gather/gather.cl.mako",
-        inputs=(Tensor("indices", descs["indices"]),),
-        uniform_dims=_uniform_dims(op),
+        inputs=(indices,),
+        uniform_dims=_uniform_dims(indices, op.axis),
         scalars={"rows": op.src.dims[op.axis]},
     )
     return [[part]]
@@ -53,14 +55,15 @@ def backward(op: GatherBackward, attr: Attr, descs: Descs, device: Device) -> Ke
         sums = diff_src
 
     clear = Part.of(flattened(Epilogue(sums, lift(0))))
-    scatter = _scatter(op, descs, sums, device)
+    indices = broadcast_to(Tensor("indices", descs["indices"]), diff_dst.desc)
+    scatter = _scatter(op, indices, diff_dst, sums, device)
     if sums is diff_src:
         return [[clear], [scatter]]
     rounding = Epilogue(diff_src, variable("sums"), (replace(sums, writes=False),))
     return [[clear], [scatter], [Part.of(flattened(rounding))]]
 
 
-def _scatter(op: GatherBackward, descs: Descs, sums: Tensor, device: Device) -> Part:
+def _scatter(op: GatherBackward, indices: Tensor, diff_dst: Tensor, sums: Tensor, device: Device) -> Part:
     """Each row of the sums has one owner, which goes through all the indices in order and adds those of its rows."""
     rows = sums.desc.dims[op.axis]
     owners = device.compute_units
@@ -69,19 +72,23 @@ def _scatter(op: GatherBackward, descs: Descs, sums: Tensor, device: Device) -> 
     owners = min(owners, rows)
 
     domain = MemoryDesc(with_size(sums.desc.dims, op.axis, owners)).like(sums.desc)
+    scalars = {"rows": rows, "terms": indices.desc.dims[op.axis]}
+    if sums.desc.varying:  # the number of owners follows from all the sizes
+        domain = domain.with_varying({**sums.desc.varying, op.axis: None})
+        scalars["owners"] = owners
     term = with_size(domain_coordinates(domain), op.axis, var("term"))
     row = with_size(domain_coordinates(domain), op.axis, var("index"))
     return Part(
         domain,
         Epilogue(RemappedTensor.of(sums, row), variable(sums.name) + VALUE),
         template="ops/gather/scatter.cl.mako",
-        inputs=tuple(RemappedTensor.of(Tensor(name, descs[name]), term) for name in ("indices", "diff_dst")),
-        template_args=RowOwners(op.axis, owners),
-        uniform_dims=_uniform_dims(op),
-        scalars={"rows": rows, "terms": op.indices.dims[op.axis]},
+        inputs=(RemappedTensor.of(indices, term), RemappedTensor.of(diff_dst, term)),
+        template_args=RowOwners(op.axis, var("owners") if domain.varying else owners),
+        uniform_dims=_uniform_dims(indices, op.axis),
+        scalars=scalars,
     )
 
 
-def _uniform_dims(op: Indexed) -> tuple[int, ...]:
+def _uniform_dims(indices: Tensor, axis: int) -> tuple[int, ...]:
     """All lanes of a vector must have the same index, so vectors run only along dims where the indices broadcast."""
-    return tuple(dim for dim, size in enumerate(op.descs["indices"].dims) if size > 1 or dim == op.axis)
+    return tuple(dim for dim in range(indices.desc.ndim) if dim == axis or not is_broadcast(indices.desc, dim))

@@ -4,7 +4,7 @@
   <% owners = part.template_args %>
   for (index_t term = 0; term < terms; ++term) {
     const index_t index = ${io.read(indices, indices.at(step.coordinates))};
-    if (index < rows && index % ${owners.count} == ${step.coordinates[owners.axis]}) {  // the row is this owner's
+    if (index < rows && index % ${owners.number} == ${step.coordinates[owners.axis]}) {  // the row is this owner's
       ${sweep.finish(part, step, io.load(diff_dst, diff_dst.at(step.coordinates), step.width, step.bounds))}
     }
   }

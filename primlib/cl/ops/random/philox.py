@@ -29,11 +29,13 @@ class Draw(NamedTuple):
 
 def describe(op: Random, attr: Attr, descs: Descs, device: Device) -> Kernels:
     state = Tensor("state", descs["state"])
+    row_major = Tensor("row_major", descs["dst"].with_layout(None))
     part = Part.of(
         Epilogue.of(descs, attr),
         template="ops/random/philox.cl.mako",
         inputs=(RemappedTensor.of(state, [Index()]),),  # the same for all elements
-        template_args=Draw(Tensor("row_major", op.dst.with_layout(None)), BITS[op.dst.dtype]),
+        template_args=Draw(row_major, BITS[op.dst.dtype]),
+        numberings=(row_major,),
         scalars={"sequence": op.sequence},
     )
     if op.next_state is None:

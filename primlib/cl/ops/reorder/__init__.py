@@ -31,9 +31,9 @@ IMPLEMENTATIONS = {
     Reorder: [
         into_winograd_weights,
         reorder_int4,
-        reorder_runtime,
         transpose_gpu,
         transpose_cpu,
         *vector_then_generic("reorder", describe_formula),
+        reorder_runtime,  # it runs only if it is asked for by name
     ]
 }

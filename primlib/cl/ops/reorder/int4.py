@@ -17,9 +17,9 @@ from primlib.cl.index import Bound, Index, var
 from primlib.cl.plan import Plan
 from primlib.dtypes import INT4
 from primlib.layout import MemoryDesc
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require_types, resolve_layouts
 from primlib.primitives.reorder import Reorder
-from primlib.runtime.backend import implementation
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,3 @@ def reorder_int4(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     plan = Int4Reorder(epilogue, low=Nibble.at(op.dst, var("item") * 2), high=Nibble.at(op.dst, var("item") * 2 + 1))
     each_byte = Walk.over(MemoryDesc((op.dst.nbytes,), "u8"))
     yield Plan(descs, (each_byte.launch("ops/reorder/int4.cl.mako", plan, epilogue.tensors, device),))
-
-
-reorder_halves = reorder_int4  # SHIM: use reorder_int4

@@ -1,65 +1,112 @@
-## A reorder that transposes. A thread turns tiles in its registers.
-<%! from primlib.cl.codegen.swizzle import declare_shuffle, interleaved %>
+## A reorder that transposes. x runs along the elements that lie together in src, and y along those of dst.
+<%!
+  from primlib.cl.codegen.swizzle import concatenated, declare_shuffle
+  from primlib.cl.ops.reorder.transpose_cpu import HEIGHT, QUAD
+%>
 <%namespace name="threads" file="/cores/threads/threads.cl.mako"/>
+<%block filter="io.header">
+  A thread turns tiles of ${QUAD} along x by ${HEIGHT} along y in its registers.
+  It crosses a block of ${plan.block} tiles along x, and then takes a step along y.
+</%block>
 
-## Declares `name` as the quads end to end, two at a time. A literal of whole vectors would crash Oclgrind.
-<%def name="join(name, quads)">
-  <% kind, half = io.storage(src, 4 * len(quads)), len(quads) // 2 %>
-  % if half:
-  ${join(f"{name}a", quads[:half])}
-  ${join(f"{name}b", quads[half:])}
-  ${declare_shuffle(kind, name, 4 * half, [(name + part, lane) for part in "ab" for lane in range(4 * half)])}
-  % else:
-  const ${kind} ${name} = ${quads[0]};
-  % endif
-</%def>
-
-## Vector `in<i>` holds rows i, i + 4, i + 8... Two rounds of shuffles then turn each square of 4 by 4.
-<%def name="turn(tile, padding)">
+## Loads rows of a tile end to end into one vector, two at a time. A literal of whole vectors would crash Oclgrind.
+## Reads: matrix, tile, step. Defines: `name`, and `name` with the letters a and b appended for its halves.
+<%def name="join(name, rows)">
   <%
-    kind, lower, upper = io.storage(src, tile.width), range(0, tile.width, 4), range(2, tile.width, 4)
-    quads = [io.read(src, src.at(place), 4, bounds + padding(place)) for place, bounds in plan.rows(tile)]
-    quads += quads[-1:] * (tile.width - tile.height)
+    kind = io.storage(src, QUAD * len(rows))
+    half = len(rows) // 2
   %>
-  % for i in range(4):
-  ${join(f"in{i}", quads[i::4])}
-  % endfor
-  % for name, starts in (("lower", lower), ("upper", upper))[: 1 + (tile.length > 2)]:
-  ${declare_shuffle(kind, f"{name}0", tile.width, interleaved(("in0", "in1"), starts, 1))}
-  ${declare_shuffle(kind, f"{name}1", tile.width, interleaved(("in2", "in3"), starts, 1))}
-  % endfor
-  % for i, (place, bounds) in enumerate(plan.columns(tile)):
-  <% pair = ("lower0", "lower1") if i < 2 else ("upper0", "upper1") %>
-  ${declare_shuffle(kind, f"out{i}", tile.width, interleaved(pair, upper if i % 2 else lower, 2))}
-  % if plan.is_copy:
-  ${io.write(dst, dst.at(place), f"out{i}", tile.width, bounds + padding(place))}
+  % if len(rows) == 1:
+  const ${kind} ${name} = ${io.read(src, src.at(rows[0].coordinates), QUAD, rows[0].bounds)};
   % else:
-  ${io.finish(plan.epilogue, place, io.to_float(src, f"out{i}", tile.width), tile.width, bounds + padding(place))}
+  ${join(f"{name}a", rows[:half])}
+  ${join(f"{name}b", rows[half:])}
+  ${declare_shuffle(kind, name, QUAD * half, concatenated((f"{name}a", f"{name}b"), QUAD * half))}
   % endif
+</%def>
+
+## Stores `bits`, which has the storage type of src.
+## Reads: the variables in the vector's coordinates.
+<%def name="store(bits, width, vector)">
+  % if plan.transposition.is_copy:
+  ${io.write(dst, dst.at(vector.coordinates), bits, width, vector.bounds)}
+  % else:
+  ${io.finish(plan.transposition.epilogue, vector.coordinates, io.to_float(src, bits, width), width, vector.bounds)}
+  % endif
+</%def>
+
+## Loads a tile's rows, shuffles them into columns, and stores those.
+## Reads: matrix, tile, step. Defines: in0 to in3, lower0, lower1, upper0, upper1, out0 to out3.
+<%def name="turn(tile, checks_padding)">
+  <%
+    kind = io.storage(src, tile.width)
+    rows = plan.rows(tile, checks_padding)
+  %>
+  % for i in range(QUAD):
+  ${join(f"in{i}", rows[i::QUAD])}
+  % endfor
+  % for name, picks in tile.first_round.items():
+  ${declare_shuffle(kind, name, tile.width, picks)}
+  % endfor
+  % for i, column in enumerate(plan.columns(tile, checks_padding)):
+  ${declare_shuffle(kind, f"out{i}", tile.width, tile.second_round(i))}
+  ${store(f"out{i}", tile.width, column)}
   % endfor
 </%def>
 
-<%threads:share steps="${plan.steps}">
-  const index_t matrix = row / ${plan.blocks}, first_tile = row % ${plan.blocks} * ${plan.block};
-  for (index_t tile = first_tile; tile < min(first_tile + ${plan.block}, (index_t)${plan.across}); ++tile) {
+## Asks the cache for the lines that later tiles need. Those of src are requested once for the tiles that share them.
+## Reads: matrix, tile, step.
+<%def name="prefetch(tile)">
+  <% src_lines = plan.src_lines_to_prefetch(tile) %>
+  % if src_lines:
+  if (tile % ${plan.tiles_per_line} == 0) {
+    % for offset in src_lines:
+    ${io.prefetch(src, offset)}
+    % endfor
+  }
+  % endif
+  % for offset in plan.dst_lines_to_prefetch(tile):
+  ${io.prefetch(dst, offset)}
+  % endfor
+</%def>
+
+## Moves the current tile element by element, up to the ends of the runs.
+## Reads: matrix, tile, step. Defines: end_x, end_y.
+<%def name="ragged_tile()">
+  <% element = plan.element %>
+  const index_t end_x = min((tile + 1) * ${QUAD}, (index_t)(${plan.transposition.x_length}));
+  const index_t end_y = min((step + 1) * ${HEIGHT}, (index_t)(${plan.transposition.y_length}));
+  for (index_t x = tile * ${QUAD}; x < end_x; ++x) {
+    for (index_t y = step * ${HEIGHT}; y < end_y; ++y) {
+      ${store(io.read(src, src.at(element.coordinates), 1, element.bounds), 1, element)}
+    }
+  }
+</%def>
+
+const index_t tiles = ${plan.tiles_across};
+const index_t blocks = ${plan.blocks};
+const index_t steps = ${plan.steps};
+<%threads:share steps="steps">
+  const index_t matrix = row / blocks;
+  const index_t first_tile = row % blocks * ${plan.block};
+  for (index_t tile = first_tile; tile < min(first_tile + ${plan.block}, tiles); ++tile) {
     % for tile in plan.tiles():
+    <% has_no_padding = io.condition(plan.has_no_padding(tile)) %>
     if (${tile.test}) {
-      if (tile % ${plan.tiles_per_line} == 0) {
-        % for offset in plan.ahead(tile):
-        ${io.prefetch(src, offset)}
-        % endfor
-      }
-      % for offset in plan.next_lines(tile):
-      ${io.prefetch(dst, offset)}
-      % endfor
-      % if io.condition(plan.corner(tile)):
-      if (!(${io.condition(plan.corner(tile))})) {
-        ${turn(tile, plan.runs.outside_padding)}
+      ${prefetch(tile)}
+      % if has_no_padding:
+      if (!(${has_no_padding})) {
+        ${turn(tile, checks_padding=True)}
         continue;
       }
       % endif
-      ${turn(tile, lambda place: [])}
+      ${turn(tile, checks_padding=False)}
     }
     % endfor
+    % if plan.ragged_test:
+    if (${plan.ragged_test}) {
+      ${ragged_tile()}
+    }
+    % endif
   }
 </%threads:share>

@@ -1,26 +1,45 @@
-## A reorder that transposes. A work-group reads a tile along src into local memory, and writes it along dst.
-<%
-  reads, (read_width, write_width) = list(plan.moves(0)), plan.widths
-  cell = "float" if src.desc.dtype == "f32" else "int"  # one bank wide, whatever it holds
-%>
-local ${cell} tile[${plan.pitch * plan.sides[1]}];
-const index_t own = get_local_id(0), number = get_group_id(0), outer = number / ${plan.counts[0] * plan.counts[1]};
-const index_t tile0 = number / ${plan.counts[1]} % ${plan.counts[0]}, tile1 = number % ${plan.counts[1]};
-% for move in reads:
-const ${io.storage(src, read_width)} in${loop.index} = ${io.read(src, src.at(move.coordinates), read_width, move.bounds)};
-% endfor
-% for number, move in enumerate(reads):
-% for lane, offset in enumerate(move.cells):
-tile[${offset}] = in${number}${f".s{lane:x}" if read_width > 1 else ""};
-% endfor
-% endfor
+## A reorder that transposes. x runs along the elements that lie together in src, and y along those of dst.
+<%block filter="io.header">
+  A work-group of ${plan.group} moves a tile of ${plan.tile_x} along x by ${plan.tile_y} along y through local memory.
+  It reads vectors of ${plan.read_width} and writes vectors of ${plan.write_width}.
+</%block>
+
+## Reads the work-item's vectors along x, and then puts their lanes in the tile.
+## Reads: tile, own, matrix, across, down. Defines: in0, in1...
+<%def name="fill_tile(moves, width)">
+  % for number, move in enumerate(moves):
+  const ${io.storage(src, width)} in${number} = ${io.read(src, src.at(move.coordinates), width, move.bounds)};
+  % endfor
+  % for number, move in enumerate(moves):
+    % for lane, cell in enumerate(move.cells):
+  tile[${cell}] = ${io.component(f"in{number}", lane, width)};
+    % endfor
+  % endfor
+</%def>
+
+## Collects the work-item's vectors along y from the tile, and stores them.
+## Reads: tile, own, matrix, across, down. Defines: out0, out1...
+<%def name="empty_tile(moves, width)">
+  <% kind = io.storage(src, width) %>
+  % for number, move in enumerate(moves):
+  <% out = f"out{number}" %>
+  const ${kind} ${out} = ${io.vector_of(kind, move.cells, "tile[{}]")};
+    % if plan.transposition.is_copy:
+  ${io.write(dst, dst.at(move.coordinates), out, width, move.bounds)}
+    % else:
+  ${io.finish(plan.transposition.epilogue, move.coordinates, io.to_float(src, out, width), width, move.bounds)}
+    % endif
+  % endfor
+</%def>
+
+local ${plan.cell_type} tile[${plan.cells}];
+const index_t tiles_across = ${plan.tiles_across};
+const index_t tiles_down = ${plan.tiles_down};
+const index_t own = get_local_id(0);
+const index_t number = get_group_id(0);
+const index_t matrix = number / (tiles_across * tiles_down);
+const index_t across = number / tiles_down % tiles_across;
+const index_t down = number % tiles_down;
+${fill_tile(plan.reads(), plan.read_width)}
 barrier(CLK_LOCAL_MEM_FENCE);
-% for coordinates, bounds, cells in [move for move in plan.moves(1) if io.condition(move.bounds) != "false"]:
-<% out = f"out{loop.index}" %>
-const ${io.storage(src, write_width)} ${out} = (${io.storage(src, write_width)})(${", ".join(f"tile[{offset}]" for offset in cells)});
-% if plan.is_copy:
-${io.write(dst, dst.at(coordinates), out, write_width, bounds)}
-% else:
-${io.finish(plan.epilogue, coordinates, io.to_float(src, out, write_width), write_width, bounds)}
-% endif
-% endfor
+${empty_tile(plan.writes(), plan.write_width)}
