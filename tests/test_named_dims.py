@@ -1,6 +1,7 @@
 """Ops and primitives whose descriptors have named dims."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -99,9 +100,11 @@ def test_a_size_that_follows_from_none_is_none(make):
 
 @pytest.mark.parametrize("op", SYMBOLIC, ids=name_of)
 def test_every_op_has_a_kernel_at_any_size(opencl, op):
-    """Nothing is compiled."""
+    """Nothing is compiled, but a size or a stride that a kernel reads must be one of its arguments."""
     for sizes in SIZES:
-        assert "chosen" in [entry.status for entry in pl.dispatch(opencl, op.at(sizes)).entries]
+        for source in pl.PrimitiveDesc(opencl, op.at(sizes)).sources:
+            used = set(re.findall(r"\b(?:size|stride)\d+_of_\w+", source))
+            assert used <= set(re.findall(r"\b(?:index_t|int|long) (\w+)", source))
 
 
 def test_a_kernel_that_needs_its_sizes_compiles_for_each(opencl):
