@@ -113,7 +113,7 @@ class Op:
     @property
     def short_name(self) -> str:
         """What the names of its implementations call it, as in `cpu:conv:ref`."""
-        return self.family
+        return self.family or type(self).__name__.lower()
 
     @property
     def descs(self) -> dict[str, MemoryDesc]:
