@@ -55,6 +55,7 @@ PROBLEMS = {
         1,
     ),
     "blocks": (reorder((B, M, L), "abc", "aBc4b"), None, "transpose", 2),
+    "out of blocks": (reorder((B, M, L), "aBc4b", "abc", ("s8", "f16")), None, "transpose", 1),
 }
 each_problem = pytest.mark.parametrize(("op", "attr", "impl", "kernels"), PROBLEMS.values(), ids=PROBLEMS)
 
