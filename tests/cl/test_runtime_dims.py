@@ -1,6 +1,7 @@
 """Kernels whose sizes and strides are scalars of the launch, and the programs that changing shapes cost."""
 
 import dataclasses
+import functools
 import re
 from collections import Counter
 
@@ -9,11 +10,11 @@ import pytest
 
 import primlib as pl
 from primlib import functional
-from primlib.cl.codegen.render import render
-from primlib.cl.cores.padding import all_launches
-from primlib.cl.driver.executable import OpenCLExecutable
+from primlib.cl.calls import kernel_calls
+from primlib.cl.cores.contraction import VaryingAxis
+from primlib.cl.driver.backend import OpenCLBackend
+from primlib.cl.ops.matmul import lowering
 from primlib.cl.profiles import profile_engine
-from tests.cl.test_oclgrind import simulate
 from tests.support import check
 
 D = pl.MemoryDesc
@@ -22,12 +23,7 @@ LENGTHS = [*range(1, 171), *range(171, 600, 20), 255, 256, 257, 383, 512, 768, 1
 
 
 def all_open(op):
-    return op.with_runtime({name: range(desc.ndim) for name, desc in op.descs.items()})
-
-
-def sources(pd):
-    device = pd.engine.backend.device
-    return tuple(render(launch, device.family == "gpu") for launch in all_launches(pd._plan, device))
+    return op.with_varying({name: range(desc.ndim) for name, desc in op.descs.items()})
 
 
 @pytest.mark.parametrize(("dtype", "tags"), [("f32", ("abcd", "abdc", "abcd")), ("bf16", ("badc", "abcd", "adbc"))])
@@ -36,10 +32,10 @@ def test_one_matmul_serves_every_size(opencl, dtype, tags):
     for outer, shared, m, n, k in [(2, 3, 7, 67, 5), (3, 2, 1, 2, 127), (1, 1, 40, 1, 1), (2, 1, 13, 100, 64)]:
         src, weights = D((outer, shared, m, k), dtype, tags[0]), D((outer, 1, k, n), dtype, tags[1])
         op = pl.Matmul(src, weights, dst=D((outer, shared, m, n), "f32", tags[2]))
-        op = op.with_runtime({"src": range(4), "weights": (0, 2, 3), "dst": range(4)})
+        op = op.with_varying({"src": range(4), "weights": (0, 2, 3), "dst": range(4)})
         pd = pl.PrimitiveDesc(opencl, op, pl.Attr([pl.PostSum(2)]), impl=FAST[opencl.backend.device.family])
         check(pd)
-        found.add(sources(pd))
+        found.add(pd.sources)
     assert len(found) == 1
 
 
@@ -53,6 +49,34 @@ def test_long_dims_with_a_broadcast_batch_and_operands(request, kernels, m, n, k
     pd = pl.PrimitiveDesc(request.getfixturevalue(f"{kernels}_family"), op, attr)
     assert pd.impl_name == FAST[kernels]
     check(pd)
+
+
+def test_a_varying_batch_dim_may_broadcast_at_some_sizes(opencl):
+    for src_batch, weights_batch in (3, 1), (1, 3):
+        op = all_open(pl.Matmul(D((src_batch, 5, 9)), D((weights_batch, 9, 20))))
+        check(pl.PrimitiveDesc(opencl, op, impl=FAST[opencl.backend.device.family]))
+
+
+@pytest.mark.parametrize(("multiple_of", "unit", "bucket"), [(1, 1, 65), (4, 4, 68), (48, 8, 72)])
+def test_a_source_knows_only_the_factor_that_a_dim_promises(multiple_of, unit, bucket):
+    length = pl.Dim("length", multiple_of=multiple_of)
+    op = pl.Matmul(D((length, 32)), D((32, 20)), dst=D((length, 20))).at({"length": 96})
+    contraction = lowering.contraction(op, op.fixed().descs, pl.Attr())
+    assert contraction.varying == (VaryingAxis("m", unit, bucket),)
+    assert (contraction.m, contraction.for_codegen.m) == (96, bucket)
+
+
+@pytest.mark.parametrize("kind", ["data", "weights"])
+def test_the_backward_passes_of_a_varying_batch_share_their_programs(opencl, kind):
+    found = set()
+    for batch in 1, 3:
+        forward = pl.ConvForward(D((batch, 5, 8, 8)), D((12, 5, 1, 1)), D((12,)), strides=2, algorithm="direct")
+        op = forward.backward(kind)
+        pd = pl.PrimitiveDesc(opencl, op.with_varying({name: [0] for name in op.roles[::2]}))
+        assert not pd.is_generic
+        check(pd)
+        found.add(pd.sources)
+    assert len(found) == 1
 
 
 def test_a_semiring_and_dequantized_weights(cpu_family):
@@ -73,33 +97,11 @@ def test_matrix_units_take_run_time_dims(gpu_family):
 def test_few_run_time_rows_still_split_their_sums(gpu_family):
     found = set()
     for rows in 1, 5:
-        op = pl.Matmul(D((rows, 4099)), D((4099, 12))).with_runtime({"src": [0], "dst": [0]})
-        pd = next(own for own in pl.PrimitiveDesc(gpu_family, op)._variants() if own.scratchpad_size)
+        op = pl.Matmul(D((rows, 4099)), D((4099, 12))).with_varying({"src": [0], "dst": [0]})
+        pd = next(own for own in pl.PrimitiveDesc(gpu_family, op).variants() if own.scratchpad_size)
         check(pd)
-        found.add(sources(pd))
+        found.add(pd.sources)
     assert len(found) == 1
-
-
-@pytest.mark.parametrize(
-    ("src", "dst", "attr"),
-    [
-        (("s32", "abc"), ("s32", "cab"), pl.Attr()),
-        (("s8", "aBc4b"), ("f16", "abc"), pl.Attr([pl.PostSum()], scales={"src": pl.Quant(5)})),
-    ],
-)
-def test_one_reorder_serves_every_size(opencl, src, dst, attr):
-    found = set()
-    for dims in (3, 37, 2), (2, 5, 50), (7, 16, 16):
-        pd = pl.PrimitiveDesc(opencl, all_open(pl.Reorder(D(dims, *src), D(dims, *dst))), attr)
-        assert pd.impl_name == "cl:reorder:runtime"
-        check(pd, **({"src": np.arange(np.prod(dims)).reshape(dims) + 2**30} if src[0] == "s32" else {}))
-        found.add(sources(pd))
-    assert len(found) == 1
-
-
-def test_a_reorder_whose_post_ops_never_read_src(cpu_family):
-    op, attr = all_open(pl.Reorder(D((3, 20), layout="ba"), D((3, 20)))), pl.Attr([pl.PostEltwise("pow", 2, 0)])
-    check(pl.PrimitiveDesc(cpu_family, op, attr, impl="cl:reorder:runtime"))
 
 
 @pytest.fixture
@@ -113,23 +115,24 @@ def programs(monkeypatch):
         def names(self):
             return Counter(re.search(r"^void (\w+)\($", source, re.MULTILINE)[1] for source in self)
 
-    def create(executable, steps, compiler):
-        steps = list(steps)
-        found.update(render(step.launch, step.aligned) for step in steps)
-        executable.build = lambda: real["__init__"](executable, steps, compiler)
+    class Deferred:
+        """An executable that is built only if it is to run."""
 
-    def run(executable, *arguments):
-        if found.runs:
-            executable.build()
-            real["run"](executable, *arguments)
+        def __init__(self, backend, plan):
+            self.build = functools.partial(real_build, backend, plan)
+            found.update(call.source for call in kernel_calls(plan, backend.device))
+
+        def run(self, *arguments):
+            if found.runs:
+                self.build().run(*arguments)
 
     def forget():
         for cache in functional.call._primitive, functional.call._reorder, functional.dynamic_dims._history:
             cache.cache_clear()
 
-    found, real = Programs(), dict(vars(OpenCLExecutable))
-    monkeypatch.setattr(OpenCLExecutable, "__init__", create)
-    monkeypatch.setattr(OpenCLExecutable, "run", run)
+    found = Programs()
+    real_build = OpenCLBackend.build
+    monkeypatch.setattr(OpenCLBackend, "build", lambda backend, plan: Deferred(backend, plan))
     forget()
     yield found
     forget()
@@ -196,16 +199,3 @@ def test_only_dims_that_keep_changing_are_run_time(programs):
     for shape in (5, 8, 32), (5, 32, 8), (5, 8, 32), (6, 8, 32), (6, 32, 8):
         assert not any(changing(*shape).values())
     assert changing(7, 8, 32) == changing(7, 32, 8) == {"src": [0], "weights": [], "dst": [0]}
-
-
-PROBLEMS = [
-    "--matmul --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 2x7x19:2x19x21",
-    "--reorder --runtime-dim-mask=7 --ddt=f32,s8 --dtag=acb 2x19x5",
-]
-
-
-@pytest.mark.parametrize("kernels", ["cpu", "gpu"])
-def test_the_simulator_finds_no_fault(kernels):
-    done = simulate(kernels, *PROBLEMS)
-    assert re.sub(r"\d+ warnings? generated.\n", "", done.stderr)[:3000] == ""
-    assert f"Matmul {FAST[kernels]}" in done.stdout

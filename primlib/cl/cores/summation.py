@@ -1,58 +1,56 @@
-"""The generic kernel for sums of products: one work-item for each output element, and one loop for each summed axis."""
+"""The generic kernel for sums of products. It takes every valid problem, and makes no attempt to be fast.
+
+A work-item computes one element of the output, with one loop for each summed axis. For a 3x3 convolution over 16
+input channels, `loops` is {"kh": 3, "kw": 3, "ic": 16} and the kernel is:
+
+    total = 0
+    for kh in range(3):
+        partial = 0
+        for kw in range(3):
+            for ic in range(16):
+                if the tap lies inside the image:
+                    partial += src[...] * weights[...]
+        total += partial
+    dst[...] = epilogue(total)
+
+The partial sum for each step of the outer loop keeps the rounding error of long sums down.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.codegen.quantized import Dequantization
+from primlib.cl.cores.arithmetic import Arithmetic
+from primlib.cl.cores.contraction import Operand
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index
-from primlib.cl.plan import Launch, Tensor
-from primlib.dtypes import DTYPES
-from primlib.op import Descs, Op
-from primlib.semiring import Semiring
-
-
-@dataclass(frozen=True)
-class Element:
-    """One factor of a term."""
-
-    tensor: Tensor
-    coordinates: tuple[Index, ...]
-    dequantization: Dequantization
-
-    @staticmethod
-    def of(op: Op, descs: Descs, attr: Attr, name: str, coordinates: Sequence[Index]) -> Element:
-        return Element(Tensor(name, descs[name]), tuple(coordinates), Dequantization.of(op, descs, attr, name))
-
-    @property
-    def is_integer(self) -> bool:
-        return not DTYPES[self.tensor.desc.dtype].is_float and not self.dequantization.scales
+from primlib.cl.index import Bound
+from primlib.cl.plan import Launch
 
 
 @dataclass(frozen=True)
 class Summation:
-    """The sum over `loops` of the product of `factors`, without the terms that are out of bounds."""
+    """The sum over `loops` of a * b, without the terms that are out of `bounds`."""
 
-    walk: Walk
-    loops: Mapping[str, int]  # each variable's count, outermost first; the first is a launch argument
-    factors: tuple[Element, ...]
+    walk: Walk  # over the output
+    loops: Mapping[str, int]  # each variable's count, outermost first; the first count is a launch argument
+    a: Operand
+    b: Operand
     epilogue: Epilogue
+    arithmetic: Arithmetic
     bounds: tuple[Bound, ...] = ()
-    semiring: Semiring | None = None
-
-    @property
-    def is_integer(self) -> bool:
-        """Whether the sum is exact, in 64 bits."""
-        return not self.semiring and all(factor.is_integer for factor in self.factors)
 
     def launch(self, device: Device) -> Launch:
-        tensors = tuple(tensor for factor in self.factors for tensor in (factor.tensor, *factor.dequantization.tensors))
-        tensors += self.epilogue.tensors
-        return self.walk.launch(
-            "cores/summation.cl.mako", self, tensors, device, {"count": next(iter(self.loops.values()))}
-        )
+        """The kernel, with accumulators that are wide enough for any problem."""
+        tensors = (*self.a.tensors, *self.b.tensors, *self.epilogue.tensors)
+        if self.arithmetic.is_integer:
+            accumulator = "long"
+        elif any(tensor.desc.dtype == "f64" for tensor in tensors):
+            accumulator = "double"
+        else:
+            accumulator = "float"
+        widened = replace(self, arithmetic=replace(self.arithmetic, accumulator=accumulator))
+        outer_count = next(iter(self.loops.values()))
+        return self.walk.launch("cores/summation.cl.mako", widened, tensors, device, {"outer_count": outer_count})

@@ -1,4 +1,4 @@
-"""The backward passes, and layouts. The tests of the register tile cover the rest of the forward pass."""
+"""The backward passes, and layouts. The tests of the GEMM core cover the rest of the forward pass."""
 
 import dataclasses
 
@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 
 import primlib as pl
-from tests.cl.gemm_cpu.devices import conv, planned, product_of, templates, widths
+from primlib.cl.cores.gemm_cpu.packing import APacking
+from tests.cl.gemm_cpu.devices import conv, gemm_of, planned, templates, widths
 from tests.strategies import convs
 from tests.support import check
 
@@ -25,24 +26,32 @@ def test_any_backward_pass(cpu_family, op, lanes):
 
 
 @pytest.mark.parametrize(
-    ("op", "left", "kernels"),
+    ("op", "a_packing", "kernels"),
     [
-        (conv((16, 1, 32, 32), (6, 1, 5, 5)), "in place", ["product", "thin", "thin", "thin"]),
-        (conv((3, 100, 9, 9), (150, 100, 3, 3), padding=1), "squares", ["padded_cpu", "product", "thin", "thin"]),
-        (conv((3, 20, 7, 7), (70, 20, 1, 1), None), "in place", ["product", "thin", "thin"]),
+        (
+            conv((16, 1, 32, 32), (6, 1, 5, 5)),
+            APacking.IN_PLACE,
+            ["gemm", "direct_vector", "direct_vector", "direct_vector"],
+        ),
+        (
+            conv((3, 100, 9, 9), (150, 100, 3, 3), padding=1),
+            APacking.SQUARES,
+            ["padded_cpu", "gemm", "direct_vector", "direct_vector"],
+        ),
+        (conv((3, 20, 7, 7), (70, 20, 1, 1), None), APacking.IN_PLACE, ["gemm", "direct_vector", "direct_vector"]),
     ],
 )
-def test_backward_weights(cpu_family, op, left, kernels):
+def test_backward_weights(cpu_family, op, a_packing, kernels):
     pd = backward(cpu_family, "weights", op)
-    assert (product_of(pd).left, templates(pd)) == (left, kernels)
+    assert (gemm_of(pd).a_packing, templates(pd)) == (a_packing, kernels)
     check(pd)
 
 
 @pytest.mark.parametrize(
     ("op", "kernels"),
     [
-        (conv((2, 40, 9, 9), (150, 40, 3, 3), padding=1, strides=(2, 1)), ["padded_cpu", "product", "product"]),
-        (conv((1, 20, 8, 7), (33, 20, 1, 1), strides=2), ["unreached", "product"]),
+        (conv((2, 40, 9, 9), (150, 40, 3, 3), padding=1, strides=(2, 1)), ["padded_cpu", "gemm", "gemm"]),
+        (conv((1, 20, 8, 7), (33, 20, 1, 1), strides=2), ["unreached", "gemm"]),
     ],
 )
 def test_strided_backward_data(cpu_family, op, kernels):

@@ -24,7 +24,7 @@ def with_lanes(engine, lanes, compute_units=3):
     backend.device = dataclasses.replace(
         backend.device, lanes=lanes, vector_registers=REGISTERS[lanes], compute_units=compute_units
     )
-    return pl.Engine._on(backend)
+    return pl.Engine.from_backend(backend)
 
 
 def planned(engine, op, attr=None, lanes=8):
@@ -32,11 +32,11 @@ def planned(engine, op, attr=None, lanes=8):
 
 
 def templates(pd):
-    return [launch.template.rpartition("/")[2].removesuffix(".cl.mako") for launch in pd._plan.launches]
+    return [launch.template.rpartition("/")[2].removesuffix(".cl.mako") for launch in pd.chosen_plan.launches]
 
 
-def product_of(pd):
-    return pd._plan.launches[templates(pd).index("product")].plan
+def gemm_of(pd):
+    return pd.chosen_plan.launches[templates(pd).index("gemm")].plan
 
 
 def matmul(m, k, n, src=None, weights=None, dst=None, batch=()):

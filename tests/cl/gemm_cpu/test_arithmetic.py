@@ -10,10 +10,10 @@ import pytest
 import primlib as pl
 from primlib import MemoryDesc as Desc
 from primlib.cl.codegen.render import render
-from primlib.cl.cores.gemm_cpu.arithmetic import Arithmetic
+from primlib.cl.cores.arithmetic import DotProduct
 from primlib.cl.cores.gemm_cpu.probe import TYPES, check_dot, probe_plan
 from primlib.cl.driver import probes
-from tests.cl.gemm_cpu.devices import MATMUL, conv, cpu, matmul, planned, product_of
+from tests.cl.gemm_cpu.devices import MATMUL, conv, cpu, gemm_of, matmul, planned
 from tests.support import check
 
 SHIFTED = pl.Attr(zero_points={"src": pl.Quant()})
@@ -55,9 +55,20 @@ def test_any_zero_point_is_exact_and_leaves_the_padding_out(cpu_family, zero_poi
     check(pd, src_zero_points=[zero_point], **extremes(pd))
 
 
-def test_a_sum_that_could_overflow_is_declined(cpu_family):
-    with pytest.raises(pl.Unimplemented, match="70000 terms; 32 bits are sure to hold only 65793"):
-        pl.PrimitiveDesc(cpu_family, typed(matmul(2, 70000, 2), "u8", "s8", "s32"), impl=MATMUL)
+@pytest.mark.parametrize(("zero_point_type", "limit"), [(None, 65793), ("u8", 65793), ("s8", 43804), ("s32", 32896)])
+def test_a_sum_that_could_overflow_is_declined(cpu_family, zero_point_type, limit):
+    """A term of u8 minus a zero point of these types reaches 255, 255, 383 and 510, and one of s8 reaches 128."""
+    attr = zero_point_type and pl.Attr(zero_points={"src": pl.Quant(dtype=zero_point_type)})
+    pl.PrimitiveDesc(cpu_family, typed(matmul(2, limit, 2), "u8", "s8", "s32"), attr, impl=MATMUL)
+    with pytest.raises(pl.Unimplemented, match=f"{limit + 1} terms; needs at most {limit} to fit s32"):
+        pl.PrimitiveDesc(cpu_family, typed(matmul(2, limit + 1, 2), "u8", "s8", "s32"), attr, impl=MATMUL)
+
+
+def test_the_longest_sum_of_the_largest_terms_is_exact(cpu_family):
+    attr = pl.Attr(zero_points={"src": pl.Quant(dtype="u8")})
+    pd = pl.PrimitiveDesc(cpu_family, typed(matmul(2, 65793, 2), "u8", "s8", "s32"), attr, impl=MATMUL)
+    dst = check(pd, src=np.zeros((2, 65793), "u1"), weights=np.full((65793, 2), -128), src_zero_points=[255])["dst"]
+    assert (dst == 255 * 128 * 65793).all()
 
 
 @pytest.mark.parametrize(("dtype", "layout", "rows"), [("s4", "any", 13), ("u4", "ba", 2), ("s8", "ba", 20)])
@@ -70,7 +81,7 @@ def test_weights_are_dequantized_by_groups(cpu_family, dtype, layout, rows):
 @pytest.mark.parametrize("dot", TYPES)
 def test_the_portable_dot_products_pass_the_probe(cpu_family, dot):
     backend = cpu_family.backend
-    assert check_dot(backend.device, dot, partial(probes._run, backend), is_native=False) == ""
+    assert check_dot(backend.device, dot, partial(probes.run_plan, backend), is_native=False) == ""
 
 
 def test_the_probe_finds_wrong_sums():
@@ -87,7 +98,7 @@ def test_the_probe_finds_wrong_sums():
     ],
 )
 def test_the_native_dot_products_compile_to_their_instructions(dot, lanes, processor, instruction):
-    [launch] = probe_plan(cpu(lanes, 32), Arithmetic(dot=dot, is_native=True)).launches
+    [launch] = probe_plan(cpu(lanes, 32), DotProduct(dot, is_native=True)).launches
     command = f"clang-15 -x cl -cl-std=CL1.2 -O2 -w -target x86_64-linux-gnu -march={processor} -S - -o -".split()
     assert instruction in subprocess.run(command, input=render(launch, False), capture_output=True, text=True).stdout
 
@@ -108,7 +119,7 @@ def test_a_device_that_passes_the_probe_gets_the_instruction(cpu_family, types, 
     device = dataclasses.replace(pd.engine.backend.device, fault=lambda feature: "")
     pd.engine.backend.device = device
     pd = pl.PrimitiveDesc(pd.engine, pd.op, attr, impl=pd.impl_name)
-    assert product_of(pd).problem.arithmetic == Arithmetic(dot=dot, is_native=True)
+    assert gemm_of(pd).arithmetic.dot == DotProduct(dot, is_native=True)
     check(pd)
 
 

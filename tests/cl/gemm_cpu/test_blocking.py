@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from primlib.bench.parse.grammar import expand
-from primlib.cl.cores.gemm_cpu.blocking import CacheBlock, MicroTile, share_out
+from primlib.cl.cores.gemm_cpu.blocking import MicroTile, choose_block, choose_threads, choose_tile
+from primlib.cl.cores.gemm_cpu.gemm import CpuGemm
 from primlib.cl.index import ceil_div
 from primlib.cl.ops.conv.direct_cpu import direct_cpu
 from primlib.cl.ops.matmul.panel_cpu import panel_cpu
@@ -22,42 +23,46 @@ devices = st.builds(cpu, st.sampled_from([4, 8, 16]), st.sampled_from([16, 32]),
     [(cpu(4, 32), MicroTile(6, 4, 4)), (cpu(8, 16), MicroTile(6, 2, 8)), (cpu(16, 32), MicroTile(6, 4, 16))],
 )
 def test_a_large_product_gets_the_full_tile(device, tile):
-    assert MicroTile.of(device, 1000, 1024) == tile
+    assert choose_tile(device, 1000, 1024) == tile
 
 
 @pytest.mark.parametrize(("rows", "height"), [(1, 1), (4, 4), (7, 4), (36, 6), (49, 5)])
 def test_few_rows_get_a_tile_that_wastes_little(rows, height):
-    assert MicroTile.of(cpu(8, 16), rows, 1024).rows == height
+    assert choose_tile(cpu(8, 16), rows, 1024).mr == height
 
 
 @given(devices, sizes, sizes, sizes, st.lists(sizes, min_size=1, max_size=3), st.booleans())
-def test_every_share_fits_the_registers_and_the_buffers(device, batches, rows, columns, nest, is_open):
-    tile, depth = MicroTile.of(device, rows, columns), math.prod(nest)
-    block = CacheBlock.of(tile, columns, nest, 288, 36 * 1024, is_open)
-    tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.width)
-    across, down, slices = share_out(device, block, batches, tiles, panels, depth, may_slice=is_open)
-    assert tile.size + tile.vectors + 1 <= device.vector_registers
-    assert block.depth <= 288 and block.depth % block.unit == 0 == block.period % block.unit
+def test_every_share_fits_the_registers_and_the_buffers(device, batches, rows, columns, nest, k_varies):
+    tile, k = choose_tile(device, rows, columns), math.prod(nest)
+    block = choose_block(tile, columns, nest, 288, 36 * 1024, k_varies)
+    tiles, panels = ceil_div(rows, tile.mr), ceil_div(columns, tile.nr)
+    across, down, splits = choose_threads(device, block, batches, tiles, panels, k, may_split=k_varies)
+    assert tile.accumulators + tile.vectors + 1 <= device.vector_registers
+    assert block.kc <= 288 and block.kc % block.k_step == 0 == block.k_period % block.k_step
     assert across <= panels <= across * block.panels and down <= tiles
-    assert slices <= ceil_div(depth, block.granule)
-    assert tiles <= down * block.tiles or (block.depth == depth and not is_open)
-    assert 4 * block.panels * tile.width * (block.depth + block.tiles * tile.rows) <= 512 * 1024
+    assert splits <= ceil_div(k, block.k_granule)
+    assert tiles <= down * block.tiles or (block.kc == k and not k_varies)
+    assert 4 * block.panels * tile.nr * (block.kc + block.tiles * tile.mr) <= 512 * 1024
 
 
 def shares(size, parts):
     return [(part + 1) * size // parts - part * size // parts for part in range(parts)]
 
 
-def loads(launch, units):
+def loads(gemm, units):
     """The steps of each compute unit, if each work-item goes to the one that is free first."""
-    product, (across, down, deep) = launch.plan, launch.grid
-    sums, slices, busy = product.sums, launch.scalars.get("slices", 1), [0] * units
-    depths = shares(ceil_div(sums.k, product.block.granule), slices) * (deep // slices)
-    for work in itertools.product(
-        depths, shares(ceil_div(sums.m, product.tile.rows), down), shares(product.panels, across)
-    ):
+    contraction, tile, threads = gemm.contraction, gemm.tile, gemm.threads
+    along_k = shares(ceil_div(contraction.k, gemm.block.k_granule), threads.splits) * contraction.batches
+    along_m = shares(ceil_div(contraction.m, tile.mr), threads.along_m)
+    along_n = shares(ceil_div(contraction.n, tile.nr), threads.along_n)
+    busy = [0] * units
+    for work in itertools.product(along_k, along_m, along_n):
         busy[busy.index(min(busy))] += math.prod(work)
     return busy
+
+
+def products(gemm):
+    return gemm.contraction.batches * gemm.contraction.m * gemm.contraction.n * gemm.contraction.k
 
 
 @pytest.mark.parametrize(
@@ -69,10 +74,11 @@ def loads(launch, units):
     ],
 )
 def test_the_largest_share_is_near_the_mean(implementation, device, line):
-    plans = [next(iter(implementation.plans(case.op, case.attr, device))) for case in expand(line.split())]
-    products = [own.plan for plan in plans for own in plan.launches if "product" in own.template]
+    cases = list(expand(line.split()))
     for units in (2, 16, 64):
+        wider = replace(device, compute_units=units)
+        plans = [next(iter(implementation.plans(case.op, case.attr, wider))) for case in cases]
+        gemms = [launch.plan for plan in plans for launch in plan.launches if isinstance(launch.plan, CpuGemm)]
         # Enough work is two million multiply-adds for each unit.
-        large = [own for own in products if own.sums.batches * own.sums.m * own.sums.n * own.sums.k >= units * 2e6]
-        busy = [loads(next(own.launches(replace(device, compute_units=units))), units) for own in large]
-        assert len(large) >= 3 and max(max(own) / (sum(own) / units) for own in busy) <= 1.15
+        busy = [loads(gemm, units) for gemm in gemms if products(gemm) >= units * 2e6]
+        assert len(busy) >= 3 and max(max(own) / (sum(own) / units) for own in busy) <= 1.15

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.bench.parse.grammar import expand
+from primlib.cl.calls import launches_to_run
 from primlib.cl.codegen.render import render
-from primlib.cl.cores.padding import all_launches
 from primlib.cl.ops.conv.winograd import cpu, schedule
 from primlib.cl.ops.conv.winograd.gradient import winograd_gradient_cpu
 from primlib.cl.ops.conv.winograd.tiling import SIZES, Tiling
@@ -27,9 +27,9 @@ def planned(engine, op, attr=None, sizes=None, **facts):
     pd = copy.copy(pd)
     if sizes:
         best = schedule.ranked(Tiling(op, sizes, op.batch), device)[0]
-        pd._plan = cpu.plan(best, pd.attr, best.fetches)
+        pd.chosen_plan = cpu.plan(best, pd.attr, best.b_prefetches)
     else:
-        pd._plan = next(iter(cpu.winograd_cpu.plans(op, pd.attr, device)))
+        pd.chosen_plan = next(iter(cpu.winograd_cpu.plans(op, pd.attr, device)))
     return pd
 
 
@@ -59,7 +59,7 @@ def test_each_instruction_set_with_every_edge_and_the_whole_epilogue(cpu_family,
 @pytest.mark.parametrize(("lanes", "registers", "columns"), [(8, 16, 24), (16, 32, 80)])
 def test_planes_past_the_last_whole_vector_are_not_written(cpu_family, lanes, registers, columns):
     pd = planned(cpu_family, conv(1, 8, columns, 8, "abx", "any", "abx"), lanes=lanes, vector_registers=registers)
-    assert columns % pd._plan.launches[-1].plan.tile.width and error(pd) < BOUND
+    assert columns % pd.chosen_plan.launches[-1].plan.tile.nr and error(pd) < BOUND
 
 
 def test_every_candidate_plan_shares_one_program(cpu_family):
@@ -139,10 +139,17 @@ def test_it_declines_what_no_buffer_holds(cpu_family):
 def test_a_changing_batch_keeps_its_programs(cpu_family, layout):
     device, sources = cpu_family.backend.device, set()
     for batch in (1, 2, 3, 17, 64):
-        op = conv(batch, 64, 64, 28, layout, algorithm="auto").with_runtime({"src": [0], "dst": [0]})
+        op = conv(batch, 64, 64, 28, layout, algorithm="auto").with_varying({"src": [0], "dst": [0]})
         plan = next(iter(cpu.winograd_cpu.plans(op, pl.Attr(), device)))
-        sources |= {render(launch, False) for launch in all_launches(plan, device)}
+        sources |= {render(launch, False) for launch in launches_to_run(plan, device)}
     assert len(sources) == 2
+
+
+def test_a_named_batch_keeps_its_weights_packed(cpu_family):
+    batch = pl.Dim("batch")
+    src, weights = pl.MemoryDesc((batch, 64, 28, 28), layout="any"), pl.MemoryDesc((64, 64, 3, 3), layout="any")
+    pd = pl.PrimitiveDesc(cpu_family, pl.ConvForward(src, weights, padding=1, algorithm="winograd"))
+    assert pd.descs["weights"].layout == "packed"
 
 
 @pytest.mark.parametrize("units", [2, 16, 64])

@@ -19,7 +19,7 @@ from tests.cl.winograd.problems import BOUND, conv, error
 )
 def test_edges_tails_and_layouts(cpu_family, forward, facts):
     pd, device = copy.copy(pl.PrimitiveDesc(cpu_family, forward.backward("weights"))), cpu_family.backend.device
-    pd._plan = next(iter(winograd_gradient_cpu.plans(pd.op, pd.attr, dataclasses.replace(device, **facts))))
+    pd.chosen_plan = next(iter(winograd_gradient_cpu.plans(pd.op, pd.attr, dataclasses.replace(device, **facts))))
     assert error(pd, misalign=1) < BOUND
 
 

@@ -1,135 +1,190 @@
-"""The sizes of a product's loops, from the registers outwards."""
+"""The sizes of a GEMM's loops, from the registers outwards: MR and NR, then KC, NC and MC, then the threads."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from primlib.cl.codegen.printer import vector
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 
 LINE = 16  # floats in a cache line
-SQUARE = 8  # the side of the pieces in which a matrix is copied or transposed
-MAX_TILE_ROWS = 10  # each takes a general register for its pointer
-FEW_ROWS = 128  # from here on the tile is the same for any number of rows
-FETCHING_ROWS = 256  # with fewer, the tile itself prefetches the right factor
+SQUARE = 8  # the side of the pieces in which a matrix is packed or transposed
+
+MAX_MR = 10  # each row of a tile takes a general register for its pointer
+MANY_ROWS = 128  # from here on, the tile is the same for any number of rows
+BUSY_ACCUMULATORS = 9  # with fewer, a step waits for the multiply-adds of the step before
+
 # OpenCL reports only the last cache level. These sizes, in floats, suit a second level of 512 KB or more.
-RIGHT_BLOCK = 36 * 1024  # of the right factor, which every tile of a work-item reads
-PARTIAL_SUMS = 48 * 1024  # that a work-item keeps between chunks of the depth
-BLOCK_COLUMNS = 128  # the fewest worth fetching a tile's rows for
-MAX_DEPTH = 1024  # of a chunk, so that a tile's rows stay in the first level
-LAUNCH = 4000  # the time of one more launch, in steps of a tile
+B_BLOCK = 36 * 1024  # KC * NC: the block of B, which every tile of a work-item reads
+C_BLOCK = 48 * 1024  # MC * NC: the partial sums that a work-item keeps between blocks of K
+MIN_NC = 128  # the fewest columns that repay fetching a tile's rows of A
+MAX_KC = 1024  # so that a tile's rows of A stay in the first level
+MAX_STRIDE = 128  # steps up to this long use a cache's sets and a page well
+
+LAUNCH = 4000  # the time of one more launch, in steps of the micro-kernel
+
+
+@dataclass(frozen=True)
+class BlockingChoice:
+    """What the tuner may vary about the blocking. Tuning files hold the label."""
+
+    label: str = ""
+    b_block: int = B_BLOCK
+    min_nc: int = MIN_NC
+    max_stride: int = MAX_STRIDE  # an operand with longer steps along K is packed
+    streams_b: bool = False  # for few rows: B is read in place whatever its stride, a few of its rows at a time
+
+
+DEFAULT = BlockingChoice()
+STREAMED = BlockingChoice("-streamed", streams_b=True)
+WIDE = BlockingChoice("-wide", min_nc=2 * MIN_NC)
+SHALLOW = BlockingChoice("-shallow", min_nc=8 * MIN_NC)
+CHOICES = (
+    DEFAULT,
+    WIDE,
+    BlockingChoice("-deep", min_nc=MIN_NC // 2),
+    BlockingChoice("-small", b_block=B_BLOCK // 2),
+    BlockingChoice("-large", b_block=2 * B_BLOCK),
+    BlockingChoice("-copied", max_stride=LINE),
+)
 
 
 @dataclass(frozen=True)
 class MicroTile:
-    """`rows` by `vectors` accumulators. The columns that it spans are one panel."""
+    """The accumulators of the micro-kernel: `mr` rows, each of `vectors` registers with `lanes` lanes."""
 
-    rows: int
+    mr: int
     vectors: int
     lanes: int
 
-    @staticmethod
-    def of(device: Device, rows: int, columns: int, spare: int = 0, repeats: bool = False, most: int = 0) -> MicroTile:
-        """The width depends on the columns alone, so that packed weights serve any number of rows.
-
-        A step needs `spare` registers of its own. With `repeats`, the tile also serves any multiple of `rows`.
-        `most` replaces the usual limit on its vectors.
-        """
-        lanes = min(device.lanes, 1 << (columns - 1).bit_length())
-        needed, most = ceil_div(columns, lanes), most or device.vector_registers // 8
-        vectors = ceil_div(needed, ceil_div(needed, most))
-        # One register holds the broadcast element, and one for each vector holds the right factor.
-        tallest = min(MAX_TILE_ROWS, (device.vector_registers - 1 - spare - vectors) // vectors)
-        if rows >= FEW_ROWS:
-            return MicroTile(tallest, vectors, lanes)
-        # A tile is computed whole, and costs about a third of a row besides. Under 9 sums, latency limits it.
-        heights = range(max(1, tallest - 1) if repeats else 1, tallest + 1)
-        height = min(heights, key=lambda height: ceil_div(rows, height) * (max(height * vectors, 9) + 0.3 * vectors))
-        return MicroTile(height, vectors, lanes)
-
-    def within(self, line: int, device: Device) -> MicroTile:
-        """With one vector, a tile whose rows divide a `line` of pixels, if there is one. It needs one pointer."""
-        heights = [height for height in range(7, min(16, device.vector_registers - 4) + 1) if line % height == 0]
-        return MicroTile(max(heights), 1, self.lanes) if heights and self.vectors == 1 else self
-
     @property
-    def type(self) -> str:
-        return vector("float", self.lanes)
-
-    @property
-    def width(self) -> int:
+    def nr(self) -> int:
+        """The columns of a tile, and so of a panel of B."""
         return self.vectors * self.lanes
 
     @property
-    def size(self) -> int:
-        return self.rows * self.vectors
+    def accumulators(self) -> int:
+        return self.mr * self.vectors
+
+    @property
+    def type(self) -> str:
+        """The C type of one register of floats."""
+        return vector("float", self.lanes)
+
+
+def choose_tile(
+    device: Device, m: int, n: int, *, spare: int = 0, max_vectors: int = 0, repeats: bool = False
+) -> MicroTile:
+    """The tile for a C of `m` by `n`. NR depends on `n` alone, so that packed weights serve any number of rows.
+
+    A step needs `spare` registers for values of its own. `max_vectors` replaces the usual limit on the tile's width.
+    With `repeats`, the tile must also suit any multiple of `m` rows.
+    """
+    lanes = min(device.lanes, 1 << (n - 1).bit_length())
+    vectors = even_part(ceil_div(n, lanes), max_vectors or device.vector_registers // 8)
+    # One register holds the broadcast element of A, and one for each vector holds the row of B.
+    free_registers = device.vector_registers - 1 - vectors - spare
+    tallest = min(MAX_MR, free_registers // vectors)
+    if m >= MANY_ROWS:
+        return MicroTile(tallest, vectors, lanes)
+
+    def time(mr: int) -> float:
+        """A tile is computed whole even where it passes the last row. Loading B costs about a third of a row."""
+        return ceil_div(m, mr) * (max(mr * vectors, BUSY_ACCUMULATORS) + 0.3 * vectors)
+
+    shortest = max(1, tallest - 1) if repeats else 1
+    return MicroTile(min(range(shortest, tallest + 1), key=time), vectors, lanes)
 
 
 @dataclass(frozen=True)
 class CacheBlock:
-    """What a work-item holds in cache: `panels` of the right factor, over a chunk of at most `depth` terms.
+    """What a work-item keeps in cache: KC by NC of B, and MC by NC of partial sums.
 
-    The terms are a nest of loops. A chunk is some steps of the one at `level`, each with all the loops inside it.
+    K may be a nest of loops, such as a convolution's taps around its channels. A block of K is then some steps of one
+    of those loops, each with all the loops inside it. For a matmul K is one loop, and the defaults say so.
     """
 
-    depth: int
-    level: int
-    unit: int  # the terms in one such step
-    period: int  # the terms in that whole loop, which no chunk leaves; 0 for the outermost
-    panels: int
-    tiles: int  # the most down the rows whose partial sums fit; 0 if the depth is one chunk, which needs none
-
-    @staticmethod
-    def of(
-        tile: MicroTile, columns: int, nest: Sequence[int], limit: int, room: int, is_open: bool = False
-    ) -> CacheBlock:
-        """At most `limit` terms by `room` elements of the right factor. With `is_open`, the last loop has any size."""
-        level = max(level for level in range(len(nest)) if math.prod(nest[:level]) <= limit)
-        unit, is_outermost = math.prod(nest[:level]), level == len(nest) - 1
-        if is_open and is_outermost:
-            steps = limit // unit
-        else:
-            steps = even_part(nest[level], limit // unit)
-            steps = min(nest[level], ceil_div(steps, LINE) * LINE, limit) if unit == 1 else steps
-        panels = even_part(ceil_div(columns, tile.width), max(1, room // (steps * unit * tile.width)))
-        is_whole = steps * unit == math.prod(nest) and not is_open
-        tiles = 0 if is_whole else max(1, PARTIAL_SUMS // (panels * tile.width * tile.rows))
-        return CacheBlock(steps * unit, level, unit, 0 if is_outermost else unit * nest[level], panels, tiles)
+    kc: int
+    panels: int  # NC / NR
+    tiles: int  # MC / MR; 0 if K is a single block, which leaves no partial sums and so no limit on the rows
+    k_level: int = 0  # the loop that the blocks cut, counted from the innermost
+    k_step: int = 1  # the terms in one step of that loop
+    k_period: int = 0  # the terms in that whole loop, which no block crosses; 0 for the outermost loop
 
     @property
-    def granule(self) -> int:
-        """Work-items that share a sum divide it at multiples of this."""
-        return self.unit if self.unit > 1 else LINE
+    def k_granule(self) -> int:
+        """Split-K divides a sum at multiples of this many terms."""
+        return self.k_step if self.k_step > 1 else LINE
 
 
-def share_out(
-    device: Device, block: CacheBlock, batches: int, tiles: int, panels: int, depth: int, may_slice: bool
-) -> tuple[int, int, int]:
-    """The work-items across the columns, down the rows and along the depth that finish soonest."""
-    units = device.compute_units
-    across, down = ceil_div(panels, block.panels), ceil_div(tiles, block.tiles or tiles)
+def choose_block(
+    tile: MicroTile, n: int, k_loops: Sequence[int], max_kc: int, b_block: int, k_varies: bool = False
+) -> CacheBlock:
+    """The block with at most `max_kc` terms and `b_block` elements of B.
 
-    def time(grid: tuple[int, int, int]) -> float:
-        x, y, slices = grid
-        # Fetching the right factor costs about as much as two more tiles, and the left as half a panel.
-        each = (ceil_div(panels, x) + 0.5) * (ceil_div(tiles, y) + 2)
-        terms = min(depth, ceil_div(ceil_div(depth, block.granule), slices) * block.granule) + LINE
-        combining = LAUNCH + 16 * slices * batches * tiles * panels / units if slices > 1 else 0
-        return ceil_div(x * y * slices * batches, units) * each * terms + combining
+    `k_loops` are the sizes of K's loops, innermost first. With `k_varies`, the outermost may have any size.
+    """
+    level = max(level for level in range(len(k_loops)) if math.prod(k_loops[:level]) <= max_kc)
+    step = math.prod(k_loops[:level])
+    is_outermost = level == len(k_loops) - 1
+    if k_varies and is_outermost:
+        kc = max_kc // step * step
+    elif step == 1:
+        whole_lines = ceil_div(even_part(k_loops[level], max_kc), LINE) * LINE
+        kc = min(whole_lines, k_loops[level], max_kc)
+    else:
+        kc = even_part(k_loops[level], max_kc // step) * step
+    panels = even_part(ceil_div(n, tile.nr), max(1, b_block // (kc * tile.nr)))
+    is_one_block = kc == math.prod(k_loops) and not k_varies
+    tiles = 0 if is_one_block else max(1, C_BLOCK // (panels * tile.nr * tile.mr))
+    period = 0 if is_outermost else step * k_loops[level]
+    return CacheBlock(kc, panels, tiles, level, step, period)
 
-    most = min(units, ceil_div(depth, block.granule)) if may_slice else 1
-    grids = (
-        (x, y, slices)
-        for slices in {ceil_div(most, parts) for parts in range(1, most + 1)}
-        for x in range(across, min(panels, across + units // slices) + 1)
-        for y in range(down, min(tiles, down + ceil_div(units, slices * (x - across + 1))) + 1)
-    )
-    return min(grids, key=time)
+
+class ThreadGrid(NamedTuple):
+    """How many work-items share each axis of one GEMM of the batch."""
+
+    along_n: int
+    along_m: int
+    splits: int  # along K
+
+
+def choose_threads(
+    device: Device, block: CacheBlock, batches: int, tiles: int, panels: int, k: int, may_split: bool
+) -> ThreadGrid:
+    """The grid that finishes soonest, among those in which no work-item has more than a block."""
+    cores = device.compute_units
+    granules = ceil_div(k, block.k_granule)
+
+    def time(grid: ThreadGrid) -> float:
+        """In steps of the micro-kernel. Fetching B costs about as much as two more tiles, and A as half a panel."""
+        calls = (ceil_div(panels, grid.along_n) + 0.5) * (ceil_div(tiles, grid.along_m) + 2)
+        steps = min(k, ceil_div(granules, grid.splits) * block.k_granule) + LINE
+        rounds = ceil_div(math.prod(grid) * batches, cores)
+        combining = LAUNCH + 16 * grid.splits * batches * tiles * panels / cores if grid.splits > 1 else 0
+        return rounds * calls * steps + combining
+
+    max_splits = min(cores, granules) if may_split else 1
+    return min(_candidate_grids(block, tiles, panels, cores, max_splits), key=time)
+
+
+def _candidate_grids(block: CacheBlock, tiles: int, panels: int, cores: int, max_splits: int) -> Iterator[ThreadGrid]:
+    """The grids from the coarsest that the block allows up to those with about one more work-item for each core."""
+    least_along_n = ceil_div(panels, block.panels)
+    least_along_m = ceil_div(tiles, block.tiles) if block.tiles else 1
+    for splits in {ceil_div(max_splits, parts) for parts in range(1, max_splits + 1)}:
+        most_along_n = min(panels, least_along_n + cores // splits)
+        for along_n in range(least_along_n, most_along_n + 1):
+            spread = splits * (along_n - least_along_n + 1)
+            most_along_m = min(tiles, least_along_m + ceil_div(cores, spread))
+            for along_m in range(least_along_m, most_along_m + 1):
+                yield ThreadGrid(along_n, along_m, splits)
 
 
 def even_part(size: int, limit: int) -> int:
-    """The size of the fewest equal parts that stay within `limit`."""
+    """The size of the fewest equal parts of `size` that stay within `limit`."""
     return ceil_div(size, ceil_div(size, limit))

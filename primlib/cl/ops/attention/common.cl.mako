@@ -1,3 +1,5 @@
+## SHIM: use online_softmax.cl.mako
+
 ## How many keys the query numbered `row` sees.
 <%def name="visible(head, row)">\
 % if head.op.causal:

@@ -1,4 +1,7 @@
-"""Attention for any valid problem: a work-item takes one query through all keys. On a CPU it suits few queries."""
+"""Attention for any valid problem: a work-item takes one query through all keys, with the online softmax.
+
+On a CPU this is also the kernel that suits one or two queries.
+"""
 
 from __future__ import annotations
 
@@ -11,30 +14,31 @@ from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.ops.attention.head import Head
 from primlib.cl.plan import Launch, Plan
+from primlib.planning.implementation import implementation
 from primlib.primitives.attention import Attention
-from primlib.runtime.backend import implementation
 
 MAX_COLUMNS = 128  # that a work-item sums; wider values are shared out, and each share computes the scores again
-RUN = 16  # keys between changes of the peak
+RUN = 16  # keys between updates of the running maximum
 
 
 @dataclass(frozen=True)
-class Query:
+class OneQueryKernel:
     head: Head
-    width: int  # of the vectors along both the depth and the columns
-    vectors: int  # of columns, in a work-item
-    shares: int
-    run = RUN
+    width: int  # of the vectors along both a key and a value
+    vectors: int  # of a value's columns that one work-item sums
+    shares: int  # work-items for each query
+    run: int = RUN
 
 
-@implementation("cl:attention:ref")
+@implementation("cl:attention:ref", is_generic=True)
 def attention_ref(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
-    head, is_cpu = Head.of(op, attr), device.family == "cpu"
+    head = Head.of(op, attr)
+    is_cpu = device.family == "cpu"
     width = math.gcd(device.lanes if is_cpu else 4, head.depth, head.columns)
     shares = ceil_div(head.columns, MAX_COLUMNS)
-    plan = Query(head, width, ceil_div(head.columns // width, shares or 1), shares)
-    items, group = head.count * head.queries * shares, 1 if is_cpu else min(32, device.max_group)
-    launch = Launch(
-        "ops/attention/generic.cl.mako", plan, head.tensors, (ceil_div(items, group),), (group,), {"items": items}
-    )
+    kernel = OneQueryKernel(head, width, ceil_div(head.columns // width, max(1, shares)), shares)
+    items = head.count * head.queries * shares
+    group = 1 if is_cpu else min(32, device.max_group)
+    grid = (ceil_div(items, group),)
+    launch = Launch("ops/attention/generic.cl.mako", kernel, head.tensors, grid, (group,), {"items": items})
     yield Plan(head.descs, (launch,))

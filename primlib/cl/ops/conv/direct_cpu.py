@@ -1,38 +1,45 @@
-"""Convolution in all three directions on the CPU family's core. Its columns are always the channels of a group."""
+"""Direct convolution in all three directions, on the CPU's GEMM core.
+
+N is always a group's channels, so that they lie along the vector lanes. For backward weights that takes the transpose
+of the usual lowering. With one or two channels in a group a tile would be nearly empty, and the direct vector kernel
+runs instead. A padded image is usually first copied with its zeros, so that the micro-kernel can read it in place.
+
+The batch is a launch argument whether it varies or not, so every batch of a convolution runs the same programs.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 from primlib.attr import Attr
-from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.codegen.quantized import Dequantization
+from primlib.cl.cores.arithmetic import Arithmetic
 from primlib.cl.cores.contraction import Contraction
-from primlib.cl.cores.gemm_cpu.arithmetic import Arithmetic
-from primlib.cl.cores.gemm_cpu.axes import in_order_of_a, loops, transposed
-from primlib.cl.cores.gemm_cpu.blocking import FETCHING_ROWS, MicroTile
-from primlib.cl.cores.gemm_cpu.factors import arithmetic_of
-from primlib.cl.cores.gemm_cpu.problem import CpuGemmProblem
-from primlib.cl.cores.gemm_cpu.product import WIDE, BlockingChoice, CpuGemm, require_vectors, tactics
-from primlib.cl.cores.gemm_cpu.thin import DirectVectorKernel
+from primlib.cl.cores.gemm_cpu import blocking
+from primlib.cl.cores.gemm_cpu.axes import in_order_of_a, loops
+from primlib.cl.cores.gemm_cpu.blocking import BlockingChoice, MicroTile
+from primlib.cl.cores.gemm_cpu.direct_vector import direct_vector_launches
+from primlib.cl.cores.gemm_cpu.gemm import CpuGemm, distinct_plans, fixed_row_offsets, plan_gemm
+from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers
+from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
 from primlib.cl.ops.conv import lowering
-from primlib.cl.ops.conv.padded_cpu import Padded
-from primlib.cl.ops.conv.support import require_direct, with_second_image
-from primlib.cl.ops.conv.unreached import launch_unreached
-from primlib.cl.plan import Plan
+from primlib.cl.ops.conv.padded_cpu import PaddedCopy, plan_padded_copy
+from primlib.cl.ops.conv.support import channels_last_if_open, for_any_batch, image_names, require_direct
+from primlib.cl.ops.conv.unreached import unreached_launches
+from primlib.cl.plan import Launch, Plan
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require_elements, resolve_layouts
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
-from primlib.runtime.backend import implementation
 from primlib.tags import format_tag
 
 EXACT_TERMS = 256  # products of two bytes that an f32 sums exactly
+LINE_TILE_ROWS = range(7, 17)  # the heights that a tile of one vector may take in order to divide a line of pixels
 
 
 @implementation("cl:conv:direct_cpu", takes=("semiring",))
@@ -40,138 +47,155 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_direct(op, DTYPES)
     require_elements(op)
-    conv = Direct(op, attr, device)
-    if conv.is_thin:
-        yield conv.plan(BlockingChoice(), "depthwise")
+    arithmetic = choose_arithmetic(op, attr, device, *_operand_names(op))
+    is_dequantized = _is_dequantized(op, attr)
+    is_depthwise = _is_depthwise(op, arithmetic, is_dequantized)
+    if is_depthwise or isinstance(op, ConvBackwardWeights):
+        arithmetic = replace(arithmetic, accumulator="float", dot=None)
+    descs = _choose_layouts(op, attr, device, is_depthwise)
+
+    op = _for_any_batch(op, descs)
+    padded = None
+    if not is_dequantized:
+        padded = _choose_padded_copy(op, attr, device, arithmetic, is_depthwise)
+    contractions = [replace(own, arithmetic=arithmetic) for own in _lower(op, descs, attr, padded)]
+    scratch = padded.copy.scratch_end if padded else 0
+
+    before: list[Launch] = [padded.launch(device)] if padded else []
+    after: list[Launch] = []
+    if isinstance(op, ConvBackwardData):
+        before += unreached_launches(op, contractions, device, device.lanes)
+    if isinstance(op, ConvBackwardWeights) and op.diff_bias:
+        bias = lowering.with_varying_pixels(lowering.backward_bias(op, op.descs, attr), op)
+        after += direct_vector_launches(bias, device, scratch)
+
+    if is_depthwise:
+        kernels = [launch for own in contractions for launch in direct_vector_launches(own, device, scratch)]
+        yield Plan(descs, (*before, *kernels, *after), "depthwise")
+        return
+
+    def plan(choice: BlockingChoice) -> list[CpuGemm]:
+        return [_plan_gemm(contraction, device, choice, scratch) for contraction in contractions]
+
+    # Backward weights packs its rows again for each block of columns, so it prefers wide blocks.
+    for gemms in distinct_plans(plan, first=[blocking.WIDE] if isinstance(op, ConvBackwardWeights) else []):
+        kernels = [launch for gemm in gemms for launch in gemm.launches]
+        yield Plan(descs, (*before, *kernels, *after), gemms[0].label)
+
+
+def _operand_names(op: ConvOp) -> tuple[str, str]:
+    """The arguments that are A and B: the image that the window moves over, and what it is multiplied by."""
+    if isinstance(op, ConvBackwardData):
+        return "diff_dst", "weights"
+    if isinstance(op, ConvBackwardWeights):
+        return "src", "diff_dst"
+    return "src", "weights"
+
+
+def _columns(op: ConvOp) -> int:
+    """N, the channels of a group that lie along the lanes."""
+    return op.group_inputs if isinstance(op, ConvBackwardData) else op.group_outputs
+
+
+def _is_dequantized(op: ConvOp, attr: Attr) -> bool:
+    """Whether an operand has zero points, or scales that must be applied as it is loaded."""
+    descs = resolve_layouts(op, attr)
+    return any(Dequantization.of(op, descs, attr, name).tensors for name in _operand_names(op))
+
+
+def _is_depthwise(op: ConvOp, arithmetic: Arithmetic, is_dequantized: bool) -> bool:
+    """Whether the direct vector kernel runs. It sums floats, so it takes only integer sums that those hold exactly."""
+    terms = math.prod(op.descs[op.roles[1]].dims) // (op.groups * _columns(op))
+    if arithmetic.is_integer and (terms > EXACT_TERMS or is_dequantized):
+        return False
+    return _columns(op) == 1 or (op.group_inputs == 1 and op.group_outputs == 2)
+
+
+def _choose_layouts(op: ConvOp, attr: Attr, device: Device, is_depthwise: bool) -> Descs:
+    """Images that are left open become channels last. Weights become panels, in the order in which A is read."""
+    images = channels_last_if_open(op)
+    weights = op.roles[1]
+    group_dims = [0] if op.has_group_dim else []
+    output_dim, input_dim, *tap_dims = range(len(group_dims), op.descs[weights].ndim)
+    if is_depthwise and op.groups > 1:
+        groups_innermost = format_tag((*tap_dims, input_dim, output_dim, *group_dims), ())
+        return resolve_layouts(op, attr, **images, **{weights: groups_innermost})
+
+    column_dim, summed_dim = (input_dim, output_dim) if isinstance(op, ConvBackwardData) else (output_dim, input_dim)
+    a = resolve_layouts(op, attr, **images)[_operand_names(op)[0]]
+    k_dims = [*tap_dims, summed_dim] if inner_dim(a) == 1 else [summed_dim, *tap_dims]
+    panel = blocking.choose_tile(device, 1, _columns(op)).nr
+    if column_dim == 0 and op.groups > 1 and _columns(op) % panel:
+        panel = _columns(op)  # or a panel would straddle two groups
+    panels = format_tag((*group_dims, column_dim, *k_dims), ((column_dim, panel),))
+    return resolve_layouts(op, attr, **images, **{weights: panels})
+
+
+def _for_any_batch(op: ConvOp, descs: Descs) -> ConvOp:
+    """The op in its layouts. Its batch is varying if that leaves both images with constant strides."""
+    images = {name: for_any_batch(descs[name]) for name in image_names(op)}
+    op = op.with_descs(descs).fixed()
+    return op.with_tensors(images) if all(image.varying for image in images.values()) else op
+
+
+def _choose_padded_copy(
+    op: ConvOp, attr: Attr, device: Device, arithmetic: Arithmetic, is_depthwise: bool
+) -> PaddedCopy | None:
+    """The copy of the image that is A with its padding written out, if that is allowed and pays."""
+    name = _operand_names(op)[0]
+    image = op.descs[name]
+    if arithmetic.semiring:
+        return None  # a 0 would count as a term
+    if name in attr.scales and attr.scales[name].mask >> 2:
+        return None  # the scales follow the pixels, of which the copy has more
+    # A vector of channels lies wholly in or out of bounds, so one test serves it. Only the micro-kernel, which reads
+    # floats in place, then gains from a copy.
+    channels = image.dims[1] if is_depthwise else image.dims[1] // op.groups
+    if inner_dim(image) == 1 and channels >= 16 and (is_depthwise or arithmetic.dot):
+        return None
+    return plan_padded_copy(op, name, image.dtype if arithmetic.dot else "f32", device)
+
+
+def _lower(op: ConvOp, descs: Descs, attr: Attr, padded: PaddedCopy | None) -> list[Contraction]:
+    """The op's contractions, in which A is the image or its padded copy, and is read in the order of memory."""
+    if padded:
+        op = padded.restate(op)
+    descs = {**descs, **op.descs}
+    if isinstance(op, ConvBackwardWeights):
+        contractions = [in_order_of_a(lowering.backward_weights(op, descs, attr).transposed(), "m")]
+    elif isinstance(op, ConvBackwardData):
+        contractions = [in_order_of_a(phase, "k") for phase in lowering.backward_data(op, descs, attr)]
     else:
-        # Backward weights copies its rows again for each block of columns.
-        first = [WIDE] if isinstance(op, ConvBackwardWeights) else []
-        for tactic in tactics([conv.product(problem, BlockingChoice()) for problem in conv.problems], first):
-            yield conv.plan(tactic, conv.product(conv.problems[0], tactic).label)
+        assert isinstance(op, ConvForward)
+        contractions = [in_order_of_a(lowering.forward(op, descs, attr), "k")]
+    if padded:
+        copy = replace(padded.copy, writes=False)
+        contractions = [replace(own, a=replace(own.a, tensor=copy)) for own in contractions]
+    contractions = [lowering.with_varying_pixels(own, op) for own in contractions]
+    # The addresses of split-K's partial sums hold M, and so would put the batch into the source.
+    return [replace(own, may_split=not own.varies("m")) for own in contractions]
 
 
-@dataclass(frozen=True)
-class Direct:
-    op: ConvOp
-    attr: Attr
-    device: Device
+def _plan_gemm(contraction: Contraction, device: Device, choice: BlockingChoice, scratch: int) -> CpuGemm:
+    """The tile is chosen for the rows of one image, so that it is the same for every batch."""
+    rows = contraction.unit("m")
+    spare = spare_registers(contraction.arithmetic)
+    tile = blocking.choose_tile(device, rows, contraction.n, spare=spare, repeats=contraction.varies("m"))
+    line_tile = _tile_that_divides_a_line(contraction, tile, device)
+    if line_tile and fixed_row_offsets(contraction, line_tile):
+        gemm = plan_gemm(contraction, line_tile, device, choice, has_few_rows=rows < FEW_ROWS, scratch=scratch)
+        if gemm.micro_kernel.row_offsets:
+            return gemm
+    return plan_gemm(contraction, tile, device, choice, has_few_rows=rows < FEW_ROWS, scratch=scratch)
 
-    @property
-    def factors(self) -> tuple[str, str]:
-        """The image that the window moves over, and what it is multiplied by."""
-        if isinstance(self.op, ConvBackwardData):
-            return "diff_dst", "weights"
-        return "src", "weights" if isinstance(self.op, ConvForward) else "diff_dst"
 
-    @property
-    def columns(self) -> int:
-        return self.op.group_inputs if isinstance(self.op, ConvBackwardData) else self.op.group_outputs
-
-    @cached_property
-    def is_thin(self) -> bool:
-        """That kernel sums floats, and so takes only integer sums that they hold exactly."""
-        op = self.op
-        terms = math.prod(op.descs[op.roles[1]].dims) // (op.groups * self.columns)
-        is_exact = self._dots.total == "float" or (terms <= EXACT_TERMS and not self._is_dequantized)
-        return is_exact and (self.columns == 1 or (op.group_inputs == 1 and op.group_outputs == 2))
-
-    @cached_property
-    def arithmetic(self) -> Arithmetic:
-        is_float = self.is_thin or isinstance(self.op, ConvBackwardWeights)
-        return Arithmetic(self._dots.semiring) if is_float else self._dots
-
-    @cached_property
-    def descs(self) -> Descs:
-        """Left open, images are channels last. Weights are panels, in the order in which the image is read."""
-        op, (src, weights, dst) = self.op, self.op.roles
-        images = {name: "axb" for name in (src, dst) if op.descs[src].is_any}
-        image = resolve_layouts(op, self.attr, **images)[self.factors[0]]
-        groups, ndim = [0] * op.has_group_dim, op.descs[weights].ndim
-        outputs, inputs, *taps = range(len(groups), ndim)
-        if self.is_thin and op.groups > 1:
-            return resolve_layouts(
-                op, self.attr, **images, **{weights: format_tag((*taps, inputs, outputs, *groups), ())}
-            )
-        columns, summed = (inputs, outputs) if isinstance(op, ConvBackwardData) else (outputs, inputs)
-        order = (*groups, columns, *([*taps, summed] if inner_dim(image) == 1 else [summed, *taps]))
-        width = MicroTile.of(self.device, 1, self.columns).width
-        straddles_groups = columns == 0 and op.groups > 1 and self.columns % width
-        tag = format_tag(order, ((columns, self.columns if straddles_groups else width),))
-        return resolve_layouts(op, self.attr, **images, **{weights: tag})
-
-    @cached_property
-    def padded(self) -> Padded | None:
-        """Vectors of channels lie wholly in or out of bounds, so only the tile's floats gain from a copy of those."""
-        name, how = self.factors[0], self.arithmetic
-        image = self.descs[name]
-        has_vectors = inner_dim(image) == 1 and image.dims[1] // (1 if self.is_thin else self.op.groups) >= 16
-        follows_pixels = name in self.attr.scales and self.attr.scales[name].mask >> 2  # the copy has more of them
-        if how.semiring or self._is_dequantized or follows_pixels or (has_vectors and (self.is_thin or how.dot)):
-            return None
-        return Padded.of(self._batched, name, image.dtype if how.dot else "f32", self.device)
-
-    @cached_property
-    def problems(self) -> list[CpuGemmProblem]:
-        op = self.padded.restate(self._batched) if self.padded else self._batched
-        descs = dict(self.descs) | op.descs
-        if isinstance(op, ConvBackwardWeights):
-            parts = [in_order_of_a(transposed(lowering.backward_weights(op, descs, self.attr)), "m")]
-        elif isinstance(op, ConvBackwardData):
-            parts = [in_order_of_a(part, "k") for part in lowering.backward_data(op, descs, self.attr)]
-        else:
-            assert isinstance(op, ConvForward)
-            parts = [in_order_of_a(lowering.forward(op, descs, self.attr), "k")]
-        return [self._problem(self._reading_copy(part), op) for part in parts]
-
-    def product(self, problem: CpuGemmProblem, tactic: BlockingChoice) -> CpuGemm:
-        rows, repeats = problem.per_image("m"), problem.grows == "m"
-        tile = MicroTile.of(self.device, rows, self.columns, self.arithmetic.spare, repeats)
-        if self.arithmetic == Arithmetic() and repeats and (line := loops([problem.sums.a.offset], "m", rows)):
-            taller = tile.within(line[0].size, self.device)
-            tile = taller if CpuGemm(problem, taller, tactic=tactic).row_offsets else tile
-        return CpuGemm(problem, tile, rows < FETCHING_ROWS, tactic)
-
-    def plan(self, tactic: BlockingChoice, label: str) -> Plan:
-        launches = [self.padded.launch(self.op.batch, self.device)] if self.padded else []
-        parts = [problem.sums for problem in self.problems]
-        if isinstance(op := self.op, ConvBackwardData) and sum(s.batches * s.m * s.n for s in parts) < op.diff_src.size:
-            epilogue = Epilogue.of(self.descs, self.attr, "diff_src", op=op, dequantizes=True)
-            launches.append(launch_unreached(op, epilogue, self.device, self.device.lanes))
-        for problem in self.problems:
-            kernel = DirectVectorKernel(problem, self.device.lanes) if self.is_thin else self.product(problem, tactic)
-            launches += kernel.launches(self.device)
-        if isinstance(op := self._batched, ConvBackwardWeights) and op.diff_bias:
-            bias = self._problem(lowering.backward_bias(op, op.descs, self.attr), op)
-            launches += DirectVectorKernel(bias, self.device.lanes).launches(self.device)
-        return Plan(self.descs, tuple(launches), label)
-
-    @cached_property
-    def _dots(self) -> Arithmetic:
-        return arithmetic_of(self.op, self.attr, self.device, *self.factors)
-
-    @property
-    def _is_dequantized(self) -> bool:
-        descs = resolve_layouts(self.op, self.attr)
-        return any(Dequantization.of(self.op, descs, self.attr, name).tensors for name in self.factors)
-
-    @cached_property
-    def _batched(self) -> ConvOp:
-        """The op in its layouts, with a second image if it has but one."""
-        descs = {name: self.descs[name] for name in self.op.descs}
-        images = [name for name in self.op.roles if name != self.op.roles[1]]
-        if not any(descs[name].is_blocked for name in images):
-            descs |= {name: with_second_image(descs[name]) for name in images}
-        return replace(self.op, **descs)  # type: ignore[arg-type]
-
-    def _reading_copy(self, sums: Contraction) -> Contraction:
-        return replace(sums, a=replace(sums.a, tensor=replace(self.padded.copy, writes=False))) if self.padded else sums
-
-    def _problem(self, sums: Contraction, lowered: ConvOp) -> CpuGemmProblem:
-        """For the real batch."""
-        images = self.op.batch
-        if isinstance(self.op, ConvBackwardWeights):
-            scratch = self.padded.copy.scratch_end if self.padded else 0
-            return CpuGemmProblem(
-                replace(sums, k=sums.k // lowered.batch * images), self.arithmetic, "k", images, scratch
-            )
-        return CpuGemmProblem(replace(sums, m=sums.m // lowered.batch * images), self.arithmetic, "m", images)
+def _tile_that_divides_a_line(contraction: Contraction, tile: MicroTile, device: Device) -> MicroTile | None:
+    """A tall tile for few channels. If it lies within one line of pixels, its rows need only one pointer."""
+    arithmetic = contraction.arithmetic
+    if tile.vectors > 1 or arithmetic.semiring or arithmetic.dot or not contraction.varies("m"):
+        return None
+    nest = loops([contraction.a.offset], "m", contraction.unit("m"))
+    if not nest:
+        return None
+    heights = [mr for mr in LINE_TILE_ROWS if nest[0].size % mr == 0 and mr <= device.vector_registers - 4]
+    return MicroTile(max(heights), 1, tile.lanes) if heights else None

@@ -1,16 +1,30 @@
-"""Convolution as contractions over its tensors where they lie (implicit GEMM). Each group is one of their batch."""
+"""Convolution as contractions over its tensors where they lie, which is known as implicit GEMM.
+
+    direction         M                     N                         K
+    forward           output pixels         output channels           taps and input channels
+    backward data     input pixels          input channels            taps and output channels
+    backward weights  output channels       taps and input channels   output pixels
+
+The pixels are those of all images, the channels are those of one group, and each group is one GEMM of the batch.
+
+If the op's batch varies, so does the axis of the pixels, in units of one image, and the addresses leave the batch out.
+Every other size is in the addresses, whether it varies or not.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes, unravel_like
+from primlib.cl.cores.buckets import IMAGES, KnownSize, varying_axes
+from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
 from primlib.cl.index import Bound, Index, ceil_div, unravel
+from primlib.cl.ops.conv.support import has_varying_batch, image_names, with_varying_batch
+from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.planning.require import require
@@ -18,44 +32,56 @@ from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvF
 from primlib.primitives.window import Axis
 
 MAX_PHASES = 16  # each is a program of its own
-SMALL_BATCH, LARGE_BATCH = 3, 33  # odd, so that they promise no whole tiles
 
 
 def forward(op: ConvForward, descs: Descs, attr: Attr) -> Contraction:
-    """Pixels by output channels, summed over taps and input channels."""
-    pixels, terms = _pixels(op), _terms(op)
-    image, *outputs = _unravel_pixels(op, pixels)
-    channel, *taps = _unravel_filter(K, terms, descs["weights"], channel_dim=-1)
-    src = _source(op, descs, attr, [image, channel, *outputs], taps)
-    weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(_group(op), N, channel, taps))
-    coordinates = (image, _group(op) * op.group_outputs + N, *outputs)
-    sizes = Sizes(op.groups, math.prod(pixels), op.group_outputs, math.prod(terms))
-    return Contraction.of(op, descs, attr, sizes, src, weights, coordinates, *_typical(op, sizes))
+    descs = with_varying_batch(op, descs)
+    image_size = [axis.output for axis in op.axes]
+    terms = [op.group_inputs, *(axis.kernel for axis in op.axes)]
+    image, *outputs = _unravel_pixels(M, op, descs, image_size)
+    channel, *taps = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op))
+    inputs, bounds = input_positions(op, outputs, taps)
+    group = _group(op)
+    src = Operand.factor(op, descs, attr, "src", [image, group * op.group_inputs + channel, *inputs], bounds)
+    weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(group, N, channel, taps))
+    sizes = Sizes(op.groups, op.batch * math.prod(image_size), op.group_outputs, math.prod(terms))
+    coordinates = (image, group * op.group_outputs + N, *outputs)
+    return _varying_with_op(Contraction.of(op, descs, attr, sizes, src, weights, coordinates), op)
 
 
 def backward_weights(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contraction:
-    """Output channels by taps and input channels, summed over pixels."""
-    pixels, terms = _pixels(op), _terms(op)
-    image, *outputs = unravel(K, pixels)
-    channel, *taps = _unravel_filter(N, terms, descs["diff_weights"], channel_dim=-1)
-    diff_dst = Operand.of("diff_dst", descs["diff_dst"], [image, _group(op) * op.group_outputs + M, *outputs])
-    src = _source(op, descs, attr, [image, channel, *outputs], taps)
-    coordinates = tuple(op.weights_coordinates(_group(op), M, channel, taps))
-    sizes = op.groups, op.group_outputs, math.prod(terms), math.prod(pixels)
-    return Contraction(*sizes, diff_dst, src, Epilogue.of(descs, attr, "diff_weights"), coordinates)
+    descs = with_varying_batch(op, descs)
+    image_size = [axis.output for axis in op.axes]
+    terms = [op.group_inputs, *(axis.kernel for axis in op.axes)]
+    image, *outputs = _unravel_pixels(K, op, descs, image_size)
+    channel, *taps = _unravel_filter(N, terms, descs["diff_weights"], _input_channel_dim(op))
+    inputs, bounds = input_positions(op, outputs, taps)
+    group = _group(op)
+    diff_dst = Operand.factor(op, descs, attr, "diff_dst", [image, group * op.group_outputs + M, *outputs])
+    src = Operand.factor(op, descs, attr, "src", [image, group * op.group_inputs + channel, *inputs], bounds)
+    sizes = Sizes(op.groups, op.group_outputs, math.prod(terms), op.batch * math.prod(image_size))
+    coordinates = tuple(op.weights_coordinates(group, M, channel, taps))
+    epilogue = Epilogue.of(descs, attr, "diff_weights")
+    return _varying_with_op(Contraction(*sizes, diff_dst, src, epilogue, coordinates), op)
 
 
 def backward_bias(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contraction:
-    """A row of ones times diff_dst."""
-    image, *outputs = unravel(K, _pixels(op))
-    diff_dst = Operand.of("diff_dst", descs["diff_dst"], [image, N, *outputs])
-    sizes = 1, 1, op.diff_dst.dims[1], math.prod(_pixels(op))
-    return Contraction(*sizes, Operand(None), diff_dst, Epilogue.of(descs, attr, "diff_bias"), (N,))
+    """diff_bias as a row of ones times diff_dst."""
+    descs = with_varying_batch(op, descs)
+    image_size = [axis.output for axis in op.axes]
+    image, *outputs = _unravel_pixels(K, op, descs, image_size)
+    diff_dst = Operand.factor(op, descs, attr, "diff_dst", [image, N, *outputs])
+    sizes = Sizes(1, 1, op.diff_dst.dims[1], op.batch * math.prod(image_size))
+    epilogue = Epilogue.of(descs, attr, "diff_bias")
+    return _varying_with_op(Contraction(*sizes, Operand(None), diff_dst, epilogue, (N,)), op)
 
 
 @dataclass(frozen=True)
 class Phase:
-    """The inputs of an axis that are equal to `residue` modulo its stride. The same taps reach all of them."""
+    """The inputs of an axis that are equal to `residue` modulo its stride. The same taps reach all of them.
+
+    With a stride of 2, three taps and no padding, taps 0 and 2 reach the even inputs, and tap 1 the odd ones.
+    """
 
     axis: Axis
     residue: int
@@ -63,6 +89,7 @@ class Phase:
 
     @property
     def size(self) -> int:
+        """How many inputs the phase has."""
         return ceil_div(self.axis.input - self.residue, self.axis.stride)
 
     def output(self, position: Index, tap: Index) -> Index:
@@ -71,77 +98,107 @@ class Phase:
         first = (self.residue - axis.source(0, self.taps.start)) // axis.stride
         return position + first - tap * (self.taps.step * axis.dilation // axis.stride)
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The lowest and the highest output that the phase reads. Either may lie outside diff_dst."""
+        lowest = self.output(Index(0), Index(len(self.taps) - 1))
+        highest = self.output(Index(self.size - 1), Index(0))
+        return lowest.constant, highest.constant
+
 
 def phases(axis: Axis) -> list[Phase]:
-    """Those with an input and a tap."""
+    """The phases of an axis that have an input and a tap."""
     period = axis.stride // math.gcd(axis.stride, axis.dilation)
-    residues = {axis.source(0, tap) % axis.stride: tap for tap in range(min(period, axis.kernel))}
-    return [Phase(axis, at, range(tap, axis.kernel, period)) for at, tap in residues.items() if at < axis.input]
+    found = []
+    for first_tap in range(min(period, axis.kernel)):
+        residue = axis.source(0, first_tap) % axis.stride
+        if residue < axis.input:
+            found.append(Phase(axis, residue, range(first_tap, axis.kernel, period)))
+    return found
 
 
 def backward_data(op: ConvBackwardData, descs: Descs, attr: Attr) -> list[Contraction]:
     """One dense convolution for each combination of phases, so that strides cost no products with zero."""
-    count = math.prod(len(phases(axis)) for axis in op.axes)
+    by_axis = [phases(axis) for axis in op.axes]
+    count = math.prod(map(len, by_axis))
     require(0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}")
-    return [_phase_product(op, descs, attr, parts) for parts in itertools.product(*map(phases, op.axes))]
+    descs = with_varying_batch(op, descs)
+    return [_phase_contraction(op, descs, attr, combination) for combination in itertools.product(*by_axis)]
 
 
-def _phase_product(op: ConvBackwardData, descs: Descs, attr: Attr, parts: Sequence[Phase]) -> Contraction:
-    pixels, terms = [op.batch, *(part.size for part in parts)], [op.group_outputs, *(len(part.taps) for part in parts)]
-    image, *positions = _unravel_pixels(op, pixels)
-    channel, *numbers = _unravel_filter(K, terms, descs["weights"], channel_dim=-2)
+def _phase_contraction(op: ConvBackwardData, descs: Descs, attr: Attr, combination: Sequence[Phase]) -> Contraction:
+    image_size = [phase.size for phase in combination]
+    terms = [op.group_outputs, *(len(phase.taps) for phase in combination)]
+    image, *positions = _unravel_pixels(M, op, descs, image_size)
+    channel, *tap_numbers = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op) - 1)
     inputs, outputs, taps, bounds = [], [], [], []
-    for part, position, number in zip(parts, positions, numbers):
-        inputs.append(position * part.axis.stride + part.residue)
-        outputs.append(part.output(position, number))
-        taps.append(number * part.taps.step + part.taps.start)
-        lowest, highest = part.output(Index(), Index(len(part.taps) - 1)), part.output(Index(part.size - 1), Index())
-        if lowest.constant < 0 or highest.constant >= part.axis.output:
-            bounds.append(Bound(outputs[-1], part.axis.output))
+    for phase, position, tap_number in zip(combination, positions, tap_numbers):
+        output = phase.output(position, tap_number)
+        inputs.append(position * phase.axis.stride + phase.residue)
+        outputs.append(output)
+        taps.append(tap_number * phase.taps.step + phase.taps.start)
+        lowest, highest = phase.reach
+        if lowest < 0 or highest >= phase.axis.output:
+            bounds.append(Bound(output, phase.axis.output))
     group = _group(op)
-    diff_dst = Operand.factor(
-        op, descs, attr, "diff_dst", [image, group * op.group_outputs + channel, *outputs], bounds
-    )
+    diff_dst_at = [image, group * op.group_outputs + channel, *outputs]
+    diff_dst = Operand.factor(op, descs, attr, "diff_dst", diff_dst_at, bounds)
     weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(group, channel, N, taps))
-    sizes = Sizes(op.groups, math.prod(pixels), op.group_inputs, math.prod(terms))
+    sizes = Sizes(op.groups, op.batch * math.prod(image_size), op.group_inputs, math.prod(terms))
     coordinates = (image, group * op.group_inputs + N, *inputs)
-    return Contraction.of(op, descs, attr, sizes, diff_dst, weights, coordinates, *_typical(op, sizes))
+    return _varying_with_op(Contraction.of(op, descs, attr, sizes, diff_dst, weights, coordinates), op)
 
 
-def _typical(op: ConvOp, sizes: Sizes) -> tuple[Sizes | None, bool]:
-    """A run-time batch is small, and its sums may be split, or it is large."""
-    is_small = op.batch <= SMALL_BATCH
-    typical = sizes._replace(m=sizes.m // op.batch * (SMALL_BATCH if is_small else LARGE_BATCH))
-    return typical if op.runtime else None, is_small
+def input_positions(
+    op: ConvOp, outputs: Sequence[Index], taps: Sequence[Index]
+) -> tuple[list[Index], tuple[Bound, ...]]:
+    """The pixel of src that `taps` read for the pixel `outputs`, and the bounds that keep it out of the padding."""
+    inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
+    bounds = tuple(Bound(position, axis.input) for axis, position in zip(op.axes, inputs) if axis.is_padded)
+    return inputs, bounds
 
 
-def _unravel_pixels(op: ConvOp, pixels: list[int]) -> list[Index]:
-    return unravel(M, [max(2, op.batch), *pixels[1:]] if op.runtime else pixels)
+def with_varying_pixels(contraction: Contraction, op: ConvOp) -> Contraction:
+    """One of the op's contractions, with the axis that holds the pixels of all images varying in units of one image."""
+    axis = "k" if isinstance(op, ConvBackwardWeights) else "m"
+    batch = IMAGES.of(op.descs[op.roles[0]].with_varying([0]), 0)
+    pixels = contraction.size(axis) // op.batch
+    # Split-K takes scratch for each output, and only the small bucket bounds the number of output pixels.
+    may_split = axis == "k" or op.batch <= IMAGES.limit
+    return replace(contraction, varying=varying_axes(**{axis: [batch, KnownSize(pixels, pixels)]}), may_split=may_split)
+
+
+def _varying_with_op(contraction: Contraction, op: ConvOp) -> Contraction:
+    return with_varying_pixels(contraction, op) if has_varying_batch(op) else contraction
+
+
+def _unravel_pixels(number: Index, op: ConvOp, descs: Descs, image_size: Sequence[int]) -> list[Index]:
+    """The image and the position in it of the pixel with this number."""
+    name = image_names(op)[0]
+    return unravel(number, [Tensor(name, descs[name]).size(0), *image_size])
+
+
+def _unravel_filter(number: Index, sizes: Sequence[int], weights: MemoryDesc, channel_dim: int) -> list[Index]:
+    """A channel and the taps, numbered so that they follow the weights through memory."""
+    dims = [channel_dim, *range(weights.ndim - len(sizes) + 1, weights.ndim)]
+    strides = [_neighbour_distance(weights, dim) for dim in dims]
+    outermost_first = sorted(range(len(sizes)), key=lambda place: -strides[place])
+    digits = dict(zip(outermost_first, unravel(number, [sizes[place] for place in outermost_first])))
+    return [digits[place] for place in range(len(sizes))]
+
+
+def _neighbour_distance(desc: MemoryDesc, dim: int) -> int:
+    """How far apart the first two elements along a dim lie, in any layout."""
+    coordinates = [0] * desc.ndim
+    coordinates[dim] = 1
+    distance: int = desc.offset(coordinates)
+    return distance
+
+
+def _input_channel_dim(op: ConvOp) -> int:
+    """The dim of the weights that holds the input channels. The output channels are the one before."""
+    return 2 if op.has_group_dim else 1
 
 
 def _group(op: ConvOp) -> Index:
     return BATCH if op.groups > 1 else Index()
-
-
-def _pixels(op: ConvOp) -> list[int]:
-    return [op.batch, *(axis.output for axis in op.axes)]
-
-
-def _terms(op: ConvOp) -> list[int]:
-    return [op.group_inputs, *(axis.kernel for axis in op.axes)]
-
-
-def _unravel_filter(number: Index, sizes: list[int], weights: MemoryDesc, channel_dim: int) -> list[Index]:
-    """A channel and the taps, in the weights' own order. `channel_dim` counts back from the first spatial dim."""
-    spatial = weights.ndim - len(sizes) + 1
-    dims = [spatial + channel_dim, *range(spatial, weights.ndim)]
-    return unravel_like(
-        number, sizes, [weights.offset([int(dim == own) for dim in range(weights.ndim)]) for own in dims]
-    )
-
-
-def _source(op: ConvOp, descs: Descs, attr: Attr, place: list[Index], taps: list[Index]) -> Operand:
-    image, channel, *outputs = place
-    inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
-    bounds = [Bound(position, axis.input) for axis, position in zip(op.axes, inputs) if axis.is_padded]
-    return Operand.factor(op, descs, attr, "src", [image, _group(op) * op.group_inputs + channel, *inputs], bounds)

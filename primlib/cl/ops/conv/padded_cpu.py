@@ -1,10 +1,10 @@
-"""A copy of a convolution's image with its padding written out, so that the products need no bounds."""
+"""A copy of a convolution's image with its padding written out as zeros, so that the products need no bounds."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
@@ -15,85 +15,87 @@ from primlib.layout import MemoryDesc
 from primlib.primitives.conv import ConvBackwardData, ConvOp
 from primlib.primitives.window import Axis
 
-Margins = Sequence[tuple[int, int]]  # before and after each axis; the second may be negative
+
+class Margin(NamedTuple):
+    """The zeros that the copy has around one axis of the image."""
+
+    before: int
+    after: int  # negative if the last pixels are never read
 
 
 @dataclass(frozen=True)
-class Padded:
-    """The copy is made in lines: a row of pixels, with their channels if those are innermost."""
+class PaddedCopy:
+    """The copy is made in lines. A line is a row of pixels, with their channels if those are innermost."""
 
     source: Tensor
     copy: Tensor
-    margins: Margins
-    lanes: int
-
-    @staticmethod
-    def of(op: ConvOp, name: str, dtype: str, device: Device) -> Padded | None:
-        """None if the image `name` needs no padding, or far too much."""
-        desc = op.descs[name]
-        margins = [(_backward_margins if isinstance(op, ConvBackwardData) else _forward_margins)(a) for a in op.axes]
-        sizes = [before + size + after for size, (before, after) in zip(desc.dims[2:], margins)]
-        if max(map(max, margins)) <= 0 or math.prod(sizes) > 4 * math.prod(desc.dims[2:]) + 1024:
-            return None
-        copy = MemoryDesc((*desc.dims[:2], *sizes), dtype, "axb" if inner_dim(desc) == 1 else "abx")
-        if copy.nbytes > device.max_allocation // 2:
-            return None
-        return Padded(Tensor(name, desc), Tensor("padded", copy, writes=True, scratch=0), margins, device.lanes)
+    margins: tuple[Margin, ...]
+    pixel: int  # the elements that a pixel has in a line
+    length: int  # the elements of a line
+    span: range  # the part of a line that comes from the source
+    width: int  # of the vectors in which the span is copied
 
     def restate(self, op: ConvOp) -> ConvOp:
         """The same convolution, of the copy."""
         padding = [(0, 0)] * len(op.axes)
-        if isinstance(op, ConvBackwardData):
-            padding = [(a.before + m[0] * a.stride, a.after + m[1] * a.stride) for a, m in zip(op.axes, self.margins)]
+        if isinstance(op, ConvBackwardData):  # its padding is that of diff_src, so a larger diff_dst needs more
+            padding = [
+                (axis.before + margin.before * axis.stride, axis.after + margin.after * axis.stride)
+                for axis, margin in zip(op.axes, self.margins)
+            ]
         return replace(op, padding=padding, **{self.source.name: self.copy.desc})  # type: ignore[arg-type]
 
-    @property
-    def pixel(self) -> int:
-        """Its elements in a line."""
-        return self.copy.desc.dims[1] if inner_dim(self.copy.desc) == 1 else 1
+    def source_coordinates(self, position: Index) -> list[Index]:
+        """The coordinates in the source of the element at `position` in the span of the line numbered `line`."""
+        _, channels, *sizes = self.copy.desc.dims
+        image, channel, *padded_rows = unravel(var("line"), [self.copy.size(0), channels // self.pixel, *sizes[:-1]])
+        rows = [row - margin.before for row, margin in zip(padded_rows, self.margins)]
+        return [image, channel + position % self.pixel, *rows, position // self.pixel]
 
     @property
-    def length(self) -> int:
-        return self.copy.desc.dims[-1] * self.pixel
+    def line_bounds(self) -> list[Bound]:
+        """The bounds that fail for a line that is all padding."""
+        rows = self.source_coordinates(Index())[2:-1]
+        return [Bound(row, size) for row, size in zip(rows, self.source.desc.dims[2:])]
 
-    @property
-    def span(self) -> range:
-        """The part of a line that comes from the source."""
-        before, after = self.margins[-1]
-        start = min(self.length, before * self.pixel)
-        return range(start, max(start, self.length - max(0, after) * self.pixel))
-
-    @property
-    def width(self) -> int:
-        return min(self.lanes, 1 << (max(1, len(self.span)).bit_length() - 1))
-
-    def coordinates(self, position: Index) -> list[Index]:
-        """In the source, of the element at `position` in the span of `line`."""
-        image, channel, *outer = unravel(var("line"), self._line_dims)
-        column, inner = unravel(position, [max(2, self.source.desc.dims[-1]), self.pixel])
-        return [image, channel + inner, *(at - before for at, (before, _) in zip(outer, self.margins)), column]
-
-    @property
-    def bounds(self) -> list[Bound]:
-        return [Bound(*pair) for pair in zip(self.coordinates(Index())[2:-1], self.source.desc.dims[2:])]
-
-    def launch(self, images: int, device: Device) -> Launch:
-        lines, tensors = images * math.prod(self._line_dims[1:]), (self.source, self.copy)
+    def launch(self, device: Device) -> Launch:
+        lines = self.copy.desc.size // self.length
         grid = (min(lines, device.compute_units),)
-        return Launch("ops/conv/padded_cpu.cl.mako", self, tensors, grid, (1,), {"lines": lines})
-
-    @property
-    def _line_dims(self) -> list[int]:
-        images, channels, *sizes = self.copy.desc.dims
-        return [images, channels // self.pixel, *sizes[:-1]]
+        return Launch("ops/conv/padded_cpu.cl.mako", self, (self.source, self.copy), grid, (1,), {"lines": lines})
 
 
-def _forward_margins(axis: Axis) -> tuple[int, int]:
-    return axis.before, axis.source(axis.output - 1, axis.kernel - 1) + 1 - axis.input
+def plan_padded_copy(op: ConvOp, name: str, dtype: str, device: Device) -> PaddedCopy | None:
+    """The copy in `dtype` of the op's argument `name`, or None if that needs no padding, or far too much."""
+    image = op.descs[name]
+    margin_of = _backward_margin if isinstance(op, ConvBackwardData) else _forward_margin
+    margins = tuple(margin_of(axis) for axis in op.axes)
+    if all(margin.before <= 0 and margin.after <= 0 for margin in margins):
+        return None
+    images, channels, *sizes = image.dims
+    padded_sizes = [margin.before + size + margin.after for size, margin in zip(sizes, margins)]
+    if math.prod(padded_sizes) > 4 * math.prod(sizes) + 1024:
+        return None
+    layout = "axb" if inner_dim(image) == 1 else "abx"
+    copy = MemoryDesc((images, channels, *padded_sizes), dtype, layout).with_varying(image.varying)
+    if copy.nbytes > device.max_allocation // 2:
+        return None
+
+    pixel = channels if inner_dim(copy) == 1 else 1
+    length = padded_sizes[-1] * pixel
+    start = min(length, margins[-1].before * pixel)
+    span = range(start, max(start, length - max(0, margins[-1].after) * pixel))
+    width = min(device.lanes, 1 << (max(1, len(span)).bit_length() - 1))
+    source = Tensor(name, image)
+    return PaddedCopy(source, Tensor("padded", copy, writes=True, scratch=0), margins, pixel, length, span, width)
 
 
-def _backward_margins(axis: Axis) -> tuple[int, int]:
-    ends = [(Index(), Index(len(part.taps) - 1), Index(part.size - 1), part) for part in phases(axis)]
-    lowest = min((part.output(zero, tap).constant for zero, tap, _, part in ends), default=0)
-    highest = max((part.output(last, zero).constant for zero, _, last, part in ends), default=0)
-    return max(0, -lowest), max(0, highest + 1 - axis.output)
+def _forward_margin(axis: Axis) -> Margin:
+    last_read = axis.source(axis.output - 1, axis.kernel - 1)
+    return Margin(axis.before, last_read + 1 - axis.input)
+
+
+def _backward_margin(axis: Axis) -> Margin:
+    reaches = [phase.reach for phase in phases(axis)]
+    lowest = min((low for low, _ in reaches), default=0)
+    highest = max((high for _, high in reaches), default=0)
+    return Margin(max(0, -lowest), max(0, highest + 1 - axis.output))

@@ -1,5 +1,6 @@
 ## The elements of a strided backward pass that no tap reaches. Their sums are 0, and the epilogue still applies.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
+<% width = plan.walk.width %>
 ${walk.begin()}
-if (${" && ".join(f"({' || '.join(f'{rest} == {own}' for own in reached)})" for rest, reached in plan.residues)}) return;
-${io.finish(plan.epilogue, plan.walk.coordinates, f"({io.real(plan.walk.width)})(0)", plan.walk.width, plan.walk.bounds)}
+if (${plan.is_reached}) return;
+${io.finish(plan.epilogue, plan.walk.coordinates, f"({io.real(width)})(0)", width, plan.walk.bounds)}

@@ -1,14 +1,18 @@
-"""The elements of a strided backward pass that no phase covers."""
+"""The elements of diff_src that no tap reaches, as a 1x1 kernel with a stride of 2 leaves three in four.
+
+No phase of the backward pass covers them. Their sums are 0, and the epilogue still applies.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.codegen.runtime_dims import scalars
+from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.index import LANE, Index
+from primlib.cl.index import LANE
 from primlib.cl.ops.conv.lowering import phases
 from primlib.cl.plan import Launch
 from primlib.primitives.conv import ConvBackwardData
@@ -18,19 +22,28 @@ from primlib.primitives.conv import ConvBackwardData
 class Unreached:
     walk: Walk
     epilogue: Epilogue
-    residues: tuple[tuple[Index, list[int]], ...]  # for each axis: a position's, and those that a tap reaches
+    is_reached: str  # the C test that some phase covers the work-item's pixel
+
+
+def unreached_launches(
+    op: ConvBackwardData, contractions: Sequence[Contraction], device: Device, width: int
+) -> tuple[Launch, ...]:
+    """The launch for the elements that the phases' `contractions` leave out, if there are any."""
+    covered = sum(contraction.batches * contraction.m * contraction.n for contraction in contractions)
+    if covered == op.diff_src.size:
+        return ()
+    return (launch_unreached(op, contractions[0].epilogue, device, width),)
 
 
 def launch_unreached(op: ConvBackwardData, epilogue: Epilogue, device: Device, width: int) -> Launch:
-    """In vectors of `width`, if those stay within one pixel."""
+    """A work-item takes a vector of `width` elements if those lie within one pixel, and otherwise one element."""
     walk = Walk.over(epilogue.output.desc, width)
     if any(LANE in position.variables for position in walk.coordinates[2:]):
         walk = Walk.over(epilogue.output.desc)
-    residues = tuple(
-        (position % axis.stride, [phase.residue for phase in phases(axis)])
-        for axis, position in zip(op.axes, walk.coordinates[2:])
-    )
-    strides = scalars(*(tensor.at(walk.coordinates) for tensor in epilogue.tensors))
-    return walk.launch(
-        "ops/conv/unreached.cl.mako", Unreached(walk, epilogue, residues), epilogue.tensors, device, strides
-    )
+    axis_tests = []
+    for axis, position in zip(op.axes, walk.coordinates[2:]):
+        if len(phases(axis)) < axis.stride:
+            in_a_phase = " || ".join(f"{position % axis.stride} == {phase.residue}" for phase in phases(axis))
+            axis_tests.append(f"({in_a_phase})")
+    kernel = Unreached(walk, epilogue, " && ".join(axis_tests))
+    return walk.launch("ops/conv/unreached.cl.mako", kernel, epilogue.tensors, device)

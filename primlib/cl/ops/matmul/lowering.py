@@ -1,53 +1,81 @@
-"""Matmul as a contraction, for any layouts, and with run-time dims kept out of its addresses."""
+"""Matmul as a contraction: A is src, B is weights and C is dst, in any layouts.
+
+Batch dims that share one matrix of weights join the rows, which makes fewer and fuller tiles. So 4x128x384 by 1x384x64
+is one GEMM with M = 512, whereas 4x128x384 by 4x384x64 is a batch of four with M = 128.
+
+Any of the op's dims may be varying. Its size then stays out of the addresses.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 from primlib.attr import Attr
-from primlib.cl.codegen.runtime_dims import LONG, known_factor, sizes
+from primlib.cl.codegen.runtime_dims import with_size_factors
+from primlib.cl.cores.buckets import LENGTHS, MATRICES, varying_axes
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
-from primlib.cl.index import unravel
+from primlib.cl.index import Index, unravel
+from primlib.cl.plan import Tensor
+from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.primitives.matmul import Matmul
 
 
 def contraction(op: Matmul, descs: Descs, attr: Attr) -> Contraction:
-    """Batch dims that share one weights matrix join the rows, which makes fewer and fuller tiles."""
-    src, dims = descs["src"], descs["dst"].dims
-    runtime, weights_runtime = (op.runtime.get(name, ()) for name in ("dst", "weights"))
-    last = len(dims) - 1
-    # Otherwise joining would break up src's vectors.
-    is_row_major = src._order[-1] == last if "src" in op.runtime else src.offset([0] * last + [1]) <= 1
-    shared = [dim for dim in range(last - 1) if op.weights.dims[dim] == 1 and dim not in weights_runtime]
-    joined = [*(shared if is_row_major else ()), last - 1]
+    """The op as a contraction over its arguments in the layouts of `descs`."""
+    descs = _with_varying_dims(op, descs, attr)
+    src, weights, dst = descs["src"], descs["weights"], descs["dst"]
+    row_dim, column_dim = dst.ndim - 2, dst.ndim - 1
+    joined_dims = _dims_that_join_the_rows(src, weights)
+    batch_dims = [dim for dim in range(row_dim) if dim not in joined_dims]
+    m_dims = [*joined_dims, row_dim]
 
-    def split(values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """Into the batch and the rows."""
-        batch, rows = ([values[dim] if (dim in joined) == side else 1 for dim in range(last)] for side in (False, True))
-        return batch, rows
+    output = Tensor("dst", dst)
+    places: dict[int, Index] = {}
+    for axis, dims in (BATCH, batch_dims), (M, m_dims):
+        places.update(zip(dims, unravel(axis, [output.size(dim) for dim in dims])))
+    *batch, row = (places[dim] for dim in range(column_dim))
 
-    def totals(values: Sequence[int], depth: int) -> Sizes:
-        batch, rows = split(values)
-        return Sizes(math.prod(batch), math.prod(rows), values[-1], depth)
+    a = Operand.factor(op, descs, attr, "src", [*batch, row, K])
+    b = Operand.factor(op, descs, attr, "weights", [*batch, K, N])
+    batches = math.prod(dst.dims[dim] for dim in batch_dims)
+    m = math.prod(dst.dims[dim] for dim in m_dims)
+    sizes = Sizes(batches, m, dst.dims[column_dim], src.dims[column_dim])
+    lowered = Contraction.of(op, descs, attr, sizes, a, b, (*batch, row, N))
 
-    *batch, row = (a + b for a, b in zip(*map(unravel, (BATCH, M), split(sizes("dst", dims, runtime)))))
-    broadcast = [dim for dim in range(last - 1) if dims[dim] > 1]
-    a = Operand.factor(op, descs, attr, "src", [*batch, row, K], broadcast=broadcast)
-    b = Operand.factor(op, descs, attr, "weights", [*batch, K, N], broadcast=broadcast)
-    depth, typical = src.dims[-1], None
-    if op.runtime:
-        is_open = last in op.runtime.get("src", ()) or last - 1 in weights_runtime
-        model = [
-            (_typical(size) if dim >= last - 1 else 9) if dim in runtime else size for dim, size in enumerate(dims)
-        ]
-        typical = totals(model, _typical(depth) if is_open else depth)
-    may_split = not weights_runtime and math.prod(dims[:-1]) <= LONG
-    return Contraction.of(op, descs, attr, totals(dims, depth), a, b, (*batch, row, N), typical, may_split)
+    varying = varying_axes(
+        batch=[MATRICES.of(dst, dim) for dim in batch_dims],
+        m=[*(MATRICES.of(dst, dim) for dim in joined_dims), LENGTHS.of(dst, row_dim)],
+        n=[LENGTHS.of(dst, column_dim)],
+        k=[LENGTHS.of(src, column_dim) if column_dim in src.varying else LENGTHS.of(weights, row_dim)],
+    )
+    # Split-K takes scratch for each output, and only the small bucket of rows bounds their number.
+    has_small_output = not weights.varying and batches * m <= LENGTHS.limit
+    return replace(lowered, varying=varying, may_split=has_small_output or not varying)
 
 
-def _typical(size: int) -> int:
-    """One of three sizes that stand for all. It is a multiple of no more than `size` is known to be."""
-    return 65 if size <= LONG else 1024 + known_factor(size)
+def _with_varying_dims(op: Matmul, descs: Descs, attr: Attr) -> Descs:
+    """`descs`, marked as the op's arguments are, but for the batch dims that broadcast at this size."""
+    marked = dict(descs)
+    for name, desc in (op.descs | attr.operands).items():
+        marked[name] = with_size_factors(descs[name].with_varying(desc.varying))
+    for name in ("src", "weights"):
+        desc = marked[name]
+        broadcast = [dim for dim in range(desc.ndim - 2) if desc.dims[dim] < op.dst.dims[dim]]
+        marked[name] = desc.with_varying({dim: size for dim, size in desc.varying.items() if dim not in broadcast})
+    return marked
+
+
+def _dims_that_join_the_rows(src: MemoryDesc, weights: MemoryDesc) -> list[int]:
+    """The batch dims along which the weights broadcast, unless joining them would break up src's vectors."""
+    if not _has_contiguous_rows(src):
+        return []
+    return [dim for dim in range(src.ndim - 2) if weights.dims[dim] == 1 and dim not in weights.varying]
+
+
+def _has_contiguous_rows(src: MemoryDesc) -> bool:
+    last = src.ndim - 1
+    if src.varying:  # the answer must not change where a size happens to be 1
+        return src.order[-1] == last
+    return bool(src.offset([0] * last + [1]) <= 1)

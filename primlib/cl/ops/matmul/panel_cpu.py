@@ -1,51 +1,86 @@
-"""Matmul on the register tile. Weights of layout "any" are stored as the panels that the tile reads."""
+"""Matmul on the CPU's GEMM core. Weights of layout "any" are stored as the panels that the micro-kernel reads."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 from primlib.attr import Attr
-from primlib.cl.cores.gemm_cpu.axes import stride_of
-from primlib.cl.cores.gemm_cpu.blocking import FETCHING_ROWS, MicroTile
-from primlib.cl.cores.gemm_cpu.factors import arithmetic_of
-from primlib.cl.cores.gemm_cpu.problem import CpuGemmProblem
-from primlib.cl.cores.gemm_cpu.product import SHALLOW, STREAMED, WIDE, CpuGemm, require_vectors, tactics
-from primlib.cl.cores.gemm_cpu.thin import DirectVectorKernel
+from primlib.cl.cores.arithmetic import Arithmetic
+from primlib.cl.cores.contraction import Contraction, VaryingAxis
+from primlib.cl.cores.gemm_cpu import blocking
+from primlib.cl.cores.gemm_cpu.blocking import BlockingChoice, MicroTile
+from primlib.cl.cores.gemm_cpu.direct_vector import direct_vector_launches
+from primlib.cl.cores.gemm_cpu.gemm import CpuGemm, distinct_plans, plan_gemm
+from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers
+from primlib.cl.cores.gemm_cpu.packing import b_stride_in_place
+from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
 from primlib.cl.device import Device
-from primlib.cl.ops.matmul.lowering import contraction
+from primlib.cl.ops.matmul import lowering
 from primlib.cl.plan import Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require_elements, resolve_layouts
 from primlib.primitives.matmul import Matmul
-from primlib.runtime.backend import implementation
 from primlib.tags import format_tag
 
-DOT_ROWS = 12  # up to here, dot products beat transposing the weights
+MAX_DOT_ROWS = 12  # up to here, dot products beat transposing the weights
+ROW_BUCKETS = (1, 4)  # a varying M gets the tile for the first of these that holds it, or else the tile for many rows
 # With up to so many rows, the time goes into reading row-major weights, which is fastest in long runs.
-FOR_FEW_ROWS = {8: STREAMED, 24: SHALLOW, 64: WIDE}
+BLOCKING_FOR_FEW_ROWS = {8: blocking.STREAMED, 24: blocking.SHALLOW, 64: blocking.WIDE}
 
 
 @implementation("cl:matmul:panel_cpu", takes=("semiring", "int4"))
 def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)
-    arithmetic, last, columns = arithmetic_of(op, attr, device, "src", "weights"), op.dst.ndim - 1, op.dst.dims[-1]
-    # With 16 registers, 4 rows of 3 vectors beat 6 rows of 2 where they fit: row counts are mostly multiples of 4.
-    is_triple = device.vector_registers == 16 and not arithmetic.spare and columns % (3 * device.lanes) == 0
-    tile_for = functools.partial(MicroTile.of, device, columns=columns, spare=arithmetic.spare, most=3 * is_triple)
-    panels = format_tag((*range(last - 1), last, last - 1), ((last, tile_for(1).width),))
-    descs = resolve_layouts(op, attr, weights=panels)
-    sums = contraction(op.with_runtime({}), descs, attr)
-    # Row counts that keep changing share three tiles, and nothing else in the source depends on them.
-    rows = next((rows for rows in (1, 4) if sums.m <= rows), FETCHING_ROWS) if op.runtime else sums.m
-    problem = CpuGemmProblem(sums, arithmetic, scratch=None if op.runtime else 0)
-    are_rows = stride_of(sums.a.offset, "k") == stride_of(sums.b.offset, "k") == 1 and sums.k >= 4 * device.lanes
-    if not arithmetic.dot and (rows == 1 or not op.runtime) and are_rows and min(rows, 3 * columns) <= DOT_ROWS:
-        yield Plan(descs, tuple(DirectVectorKernel(problem, device.lanes).launches(device)), "dots")
-    product = CpuGemm(problem, tile_for(rows), rows < FETCHING_ROWS)
-    is_row_major = stride_of(sums.b.offset, "n") == 1 and not product.right_pitch
-    first = [tactic for most, tactic in FOR_FEW_ROWS.items() if rows <= most and is_row_major]
-    for tactic in tactics([product], first):
-        product = replace(product, tactic=tactic)
-        yield Plan(descs, tuple(product.launches(device)), product.label)
+    arithmetic = choose_arithmetic(op, attr, device, "src", "weights")
+    n = op.dst.dims[-1]
+    nr = _choose_tile(device, 1, n, arithmetic).nr
+    descs = resolve_layouts(op, attr, weights=_panel_layout(op.weights.ndim, nr))
+
+    # The kernel takes M as a launch argument, and has every other size and stride in its source.
+    contraction = replace(lowering.contraction(op.fixed(), descs, attr), arithmetic=arithmetic)
+    rows = contraction.m
+    if op.has_varying_dims:
+        rows = next((bucket for bucket in ROW_BUCKETS if contraction.m <= bucket), FEW_ROWS)
+    if _suits_dot_products(contraction, device) and (rows == 1 or not op.has_varying_dims):
+        yield Plan(descs, direct_vector_launches(contraction, device), "dots")
+    any_rows = VaryingAxis("m", unit=1, bucket=rows)
+    contraction = replace(contraction, varying=(any_rows,), may_split=not op.has_varying_dims)
+
+    tile = _choose_tile(device, rows, n, arithmetic)
+
+    def plan(choice: BlockingChoice) -> list[CpuGemm]:
+        return [plan_gemm(contraction, tile, device, choice, has_few_rows=rows < FEW_ROWS)]
+
+    for [gemm] in distinct_plans(plan, first=_preferred_blocking(contraction, tile, rows)):
+        yield Plan(descs, gemm.launches, gemm.label)
+
+
+def _choose_tile(device: Device, m: int, n: int, arithmetic: Arithmetic) -> MicroTile:
+    spare = spare_registers(arithmetic)
+    if device.vector_registers == 16 and not spare and n % (3 * device.lanes) == 0:
+        # 4 rows of 3 vectors beat 6 rows of 2 where they fit, because row counts are mostly multiples of 4.
+        return blocking.choose_tile(device, m, n, max_vectors=3)
+    return blocking.choose_tile(device, m, n, spare=spare)
+
+
+def _panel_layout(ndim: int, nr: int) -> str:
+    """The tag of weights that are packed as panels of `nr` columns, such as "Ba16b"."""
+    *batch, k, n = range(ndim)
+    return format_tag((*batch, n, k), ((n, nr),))
+
+
+def _suits_dot_products(contraction: Contraction, device: Device) -> bool:
+    """Whether a few rows or columns meet transposed weights, so that both operands are contiguous along K."""
+    are_along_k = contraction.a.offset.stride_along("k") == contraction.b.offset.stride_along("k") == 1
+    is_thin = min(contraction.m, 3 * contraction.n) <= MAX_DOT_ROWS
+    return are_along_k and is_thin and contraction.k >= 4 * device.lanes and not contraction.arithmetic.dot
+
+
+def _preferred_blocking(contraction: Contraction, tile: MicroTile, rows: int) -> list[BlockingChoice]:
+    """The choices to try ahead of the default."""
+    is_row_major = contraction.b.offset.stride_along("n") == 1
+    if not is_row_major or b_stride_in_place(contraction, tile, blocking.DEFAULT):
+        return []
+    return [choice for most, choice in BLOCKING_FOR_FEW_ROWS.items() if rows <= most]

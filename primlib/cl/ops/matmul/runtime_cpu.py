@@ -1,4 +1,7 @@
-"""Matmul with run-time dims on the register tile. One source serves every M, N, K and batch."""
+"""Matmul with varying dims on the CPU's micro-kernel. One source serves every M, N, K and batch.
+
+It has the loop nest of the GEMM core, with fixed blocks. B is always packed, and there is no split-K.
+"""
 
 from __future__ import annotations
 
@@ -6,73 +9,84 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from primlib.attr import Attr
-from primlib.cl.cores.contraction import Contraction, pitch
-from primlib.cl.cores.gemm_cpu.arithmetic import Arithmetic
-from primlib.cl.cores.gemm_cpu.blocking import FEW_ROWS, PARTIAL_SUMS, RIGHT_BLOCK, CacheBlock, MicroTile, share_out
-from primlib.cl.cores.gemm_cpu.product import require_vectors
-from primlib.cl.cores.gemm_cpu.steps import Steps
-from primlib.cl.cores.gemm_gpu.planner import FACTOR_TYPES
+from primlib.cl.cores.contraction import Contraction, Operand, pitch
+from primlib.cl.cores.gemm_cpu import blocking
+from primlib.cl.cores.gemm_cpu.blocking import B_BLOCK, C_BLOCK, MANY_ROWS, CacheBlock, MicroTile
+from primlib.cl.cores.gemm_cpu.instructions import FACTOR_TYPES, require_vectors, spare_registers, with_extremum
+from primlib.cl.cores.gemm_cpu.micro_kernel import MicroKernel
 from primlib.cl.device import Device
-from primlib.cl.index import ceil_div, var
-from primlib.cl.ops.matmul.lowering import contraction
+from primlib.cl.index import ceil_div
+from primlib.cl.ops.matmul import lowering
 from primlib.cl.plan import Launch, Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require, require_elements, require_types, resolve_layouts
 from primlib.primitives.matmul import Matmul
-from primlib.runtime.backend import implementation
 
-DEPTH = 256  # terms in a chunk
-WIDE = 1024  # columns that get the widest tile
+KC = 256
+MANY_COLUMNS = 1024  # enough to get the widest tile
 
 
 @dataclass(frozen=True)
-class RuntimeProduct:
-    """A work-item copies a block of the weights at a time, and runs its tiles of rows across it."""
+class RuntimeGemm:
+    """The decisions for runtime_cpu.cl.mako."""
 
-    problem: Contraction
+    contraction: Contraction
     tile: MicroTile
-
-    @property
-    def steps(self) -> Steps:
-        return Steps(Arithmetic(self.problem.semiring))
-
-    @property
-    def block(self) -> CacheBlock:
-        panels = max(1, RIGHT_BLOCK // (DEPTH * self.tile.width))
-        tiles = PARTIAL_SUMS // (panels * self.tile.width * self.tile.rows)
-        return CacheBlock(DEPTH, level=0, unit=1, period=0, panels=panels, tiles=tiles)
-
-    @property
-    def left_in_place(self) -> bool:
-        """Whether each row is a run of floats."""
-        a = self.problem.a
-        is_plain = len(a.parts) == 1 and a.tensor is not None and a.tensor.desc.dtype == "f32"
-        return is_plain and "k" not in (a.offset - var("k")).variables
-
-    def is_along_k(self, side: str) -> bool:
-        offset = getattr(self.problem, side).offset
-        return pitch(offset, "k", DEPTH) < pitch(offset, "m" if side == "a" else "n", DEPTH)
-
-    def launch(self, device: Device) -> Launch:
-        problem = self.problem
-        sizes = problem.batches, ceil_div(problem.m, self.tile.rows), ceil_div(problem.n, self.tile.width), problem.k
-        across, down, _ = share_out(device, self.block, *sizes, may_slice=False)
-        scalars = {"m_size": problem.m, "n_size": problem.n, "k_size": problem.k, **problem.scalars}
-        tensors, grid = (*problem.inputs, *problem.epilogue.tensors), (across, down, problem.batches)
-        return Launch("ops/matmul/runtime_cpu.cl.mako", self, tensors, grid, (1, 1, 1), scalars)
+    block: CacheBlock
+    micro_kernel: MicroKernel
+    packs_a: bool  # if not, each row of A is a run of floats, and is read in place
+    a_is_along_k: bool  # whether A's neighbours along K lie closer together than those along M
+    b_is_along_k: bool
 
 
 @implementation("cl:matmul:runtime_cpu", takes=("int4", "semiring"))
 def runtime_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
-    require(op.runtime, "every dim is known; needs a run-time one")
+    require(op.has_varying_dims, "every dim is known; needs a run-time one")
     require_types(op, FACTOR_TYPES, "src", "weights")
     require_elements(op)
     descs = resolve_layouts(op, attr)
-    is_one_matrix = "weights" not in op.runtime and max(op.weights.dims[:-2], default=1) == 1
-    are_rows = all(descs[name]._is_row_major for name in ("src", "dst"))
-    require(not (is_one_matrix and are_rows), "only the number of rows is open; needs other sizes or strides to be")
-    problem, runtime, last = contraction(op, descs, attr), op.runtime.get("dst", frozenset()), op.dst.ndim - 1
-    require(not problem.is_integer, f"src is {op.src.dtype} and weights is {op.weights.dtype}; needs sums of floats")
-    rows, columns = FEW_ROWS if runtime - {last} else problem.m, WIDE if last in runtime else problem.n
-    tile = MicroTile.of(device, rows, columns, Arithmetic(op.semiring).spare)
-    yield Plan(descs, (RuntimeProduct(problem, tile).launch(device),), f"{tile.rows}x{tile.width}")
+    is_one_matrix = not op.weights.varying and max(op.weights.dims[:-2], default=1) == 1
+    only_rows_vary = is_one_matrix and descs["src"].is_row_major and descs["dst"].is_row_major
+    require(not only_rows_vary, "only the number of rows is open; needs other sizes or strides to be")
+    contraction = lowering.contraction(op, descs, attr)
+    types = f"src is {op.src.dtype} and weights is {op.weights.dtype}"
+    require(not contraction.arithmetic.is_integer, f"{types}; needs sums of floats")
+    gemm = _plan(contraction, device)
+    yield Plan(descs, (_launch(gemm, device),), f"{gemm.tile.mr}x{gemm.tile.nr}")
+
+
+def _plan(contraction: Contraction, device: Device) -> RuntimeGemm:
+    arithmetic = with_extremum(contraction.arithmetic)
+    m = MANY_ROWS if contraction.varies("m") or contraction.varies("batch") else contraction.m
+    n = MANY_COLUMNS if contraction.varies("n") else contraction.n
+    tile = blocking.choose_tile(device, m, n, spare=spare_registers(arithmetic))
+    panels = max(1, B_BLOCK // (KC * tile.nr))
+    block = CacheBlock(KC, panels, tiles=C_BLOCK // (panels * tile.nr * tile.mr))
+    packs_a = not contraction.a.is_plain_f32 or contraction.a.offset.stride_along("k") != 1
+    return RuntimeGemm(
+        contraction,
+        tile,
+        block,
+        MicroKernel(tile, arithmetic, a_space="private" if packs_a else "global"),
+        packs_a,
+        a_is_along_k=_is_along_k(contraction.a, "m"),
+        b_is_along_k=_is_along_k(contraction.b, "n"),
+    )
+
+
+def _is_along_k(operand: Operand, other_axis: str) -> bool:
+    return pitch(operand.offset, "k", KC) < pitch(operand.offset, other_axis, KC)
+
+
+def _launch(gemm: RuntimeGemm, device: Device) -> Launch:
+    contraction = gemm.contraction
+    tiles = ceil_div(contraction.m, gemm.tile.mr)
+    panels = ceil_div(contraction.n, gemm.tile.nr)
+    threads = blocking.choose_threads(
+        device, gemm.block, contraction.batches, tiles, panels, contraction.k, may_split=False
+    )
+    grid = threads.along_n, threads.along_m, contraction.batches
+    scalars = {"m_size": contraction.m, "n_size": contraction.n, "k_size": contraction.k}
+    template = "ops/matmul/runtime_cpu.cl.mako"
+    return Launch(template, gemm, contraction.tensors, grid, (1, 1, 1), scalars, indices=contraction.indices)

@@ -1,4 +1,4 @@
-"""Winograd on CPUs: one kernel transforms a block of tiles, multiplies it on the register tile and transforms back."""
+"""Winograd on CPUs: one kernel transforms a block of tiles, multiplies it on the micro-kernel, and transforms back."""
 
 from __future__ import annotations
 
@@ -7,74 +7,92 @@ from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.gemm_cpu.blocking import MicroTile
+from primlib.cl.cores.gemm_cpu.blocking import MicroTile, even_part
+from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL, MicroKernel
 from primlib.cl.device import Device
-from primlib.cl.index import ceil_div
-from primlib.cl.ops.conv.winograd import schedule as model
-from primlib.cl.ops.conv.winograd.reader import Reader
-from primlib.cl.ops.conv.winograd.schedule import WinogradSchedule
+from primlib.cl.index import Bound, ceil_div, var
+from primlib.cl.ops.conv.winograd import costs
+from primlib.cl.ops.conv.winograd.images import InputTransform, TiledImage
+from primlib.cl.ops.conv.winograd.products import micro_kernels, odd_lines, require_cpu, tallest_tile
+from primlib.cl.ops.conv.winograd.schedule import MAX_KC, WinogradSchedule, ranked
 from primlib.cl.ops.conv.winograd.scratch import plan_that_fits
 from primlib.cl.ops.conv.winograd.tiling import SIZES, Tiling, require_winograd
-from primlib.cl.ops.conv.winograd.weights import Weights, is_packed, possible_sizes
+from primlib.cl.ops.conv.winograd.weights import WinogradWeights, is_packed, possible_sizes
 from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
+from primlib.planning.implementation import implementation
 from primlib.primitives.conv import ConvOp
-from primlib.runtime.backend import implementation
 
-CANDIDATES = 8  # schedules for each tile, for the tuner
+# What the tuner is offered.
+CANDIDATE_TILES = 3
+CANDIDATE_SCHEDULES = 8  # for each tile
 
 
 @dataclass(frozen=True)
-class Fused:
-    """What the kernel's source depends on."""
+class FusedWinograd:
+    """What the source of cpu.cl.mako depends on. The batch, the blocks and the threads are launch arguments."""
 
     tiling: Tiling
     tile: MicroTile
-    image: Tensor
+    micro_kernels: tuple[MicroKernel, ...]
+    panels: int  # of all output channels
+    kc: int  # the input channels in one call of a micro-kernel
+    inputs: InputTransform
     weights: Tensor
+    output: TiledImage
     epilogue: Epilogue
-    fetches: int
-
-    @property
-    def panels(self) -> int:
-        return ceil_div(self.tiling.columns, self.tile.width)
-
-    @property
-    def chunk(self) -> int:
-        """The channels in even parts, each a multiple of the register tile's 4 unrolled terms."""
-        channels = self.tiling.channels
-        return min(channels, ceil_div(channels, 4 * ceil_div(channels, model.CHUNK)) * 4)
-
-    @property
-    def reader(self) -> Reader:
-        inputs = [own.inputs for own in self.tiling.matrices]
-        return Reader("inputs", self.image, inputs, self.tiling.before, model.odd_lines(self.tiling.channels))
+    pixel_bounds: list[list[Bound]]  # for each pixel in a row of a tile, what keeps it inside the output
 
 
 @implementation("cl:conv:winograd_cpu", takes=("packed",))
 def winograd_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
-    model.require_cpu(device)
+    require_cpu(device)
     require_winograd(op)
-    width = model.register_tile(device, op.descs[op.outputs[0].name].dims[1]).width
-    bests = [model.ranked(Tiling.typical(op, sizes), device)[0] for sizes in possible_sizes(op, width, SIZES)]
-    bests.sort(key=_time)
+    columns = op.descs[op.outputs[0].name].dims[1]
+    all_sizes = possible_sizes(op, tallest_tile(device, columns).nr, SIZES)
+    best_by_tile = sorted((ranked(Tiling.for_codegen(op, sizes), device)[0] for sizes in all_sizes), key=_time)
     if op.algorithm == "auto" and not op.descs["weights"].packing:
-        model.require_gain(bests[0].tiling, _time(bests[0]), device)
-    for typical in bests[: 1 if is_packed(op) else 3]:  # packed weights fix the tile
-        for schedule in model.ranked(replace(typical.tiling, batch=op.batch), device)[:CANDIDATES]:
-            yield plan(schedule, attr, typical.fetches)
+        costs.require_gain(best_by_tile[0].tiling, _time(best_by_tile[0]), device)
+    tiles = 1 if is_packed(op) else CANDIDATE_TILES  # another tile would give packed weights another layout
+    for best in best_by_tile[:tiles]:
+        for schedule in ranked(replace(best.tiling, batch=op.batch), device)[:CANDIDATE_SCHEDULES]:
+            yield plan(schedule, attr, best.b_prefetches)
 
 
 def _time(schedule: WinogradSchedule) -> float:
-    tiling = schedule.tiling
-    return schedule.time + (0 if is_packed(tiling.op) else model.weights_time(tiling, schedule.device))
+    """The time of one call, with the transform of the weights unless they are packed."""
+    if is_packed(schedule.tiling.op):
+        return schedule.time
+    return schedule.time + costs.weights_time(schedule.tiling, schedule.device)
 
 
-def plan(schedule: WinogradSchedule, attr: Attr, fetches: int) -> Plan:
+def plan(schedule: WinogradSchedule, attr: Attr, b_prefetches: int) -> Plan:
+    """The plan of one schedule. `b_prefetches` is in the source, so all schedules that share one get the same."""
     tiling, tile = schedule.tiling, schedule.tile
-    weights = Weights.of(tiling, attr, schedule.device, tile.width)
+    weights = WinogradWeights.of(tiling, attr, schedule.device, tile.nr)
     image, epilogue = tiling.tensors(weights.descs, attr)
-    blocks = {"inputs": (*schedule.grid, tiling.positions, schedule.inputs_step)}
-    tensors = image, weights.tensor, *in_scratch(blocks, start=weights.tensor.scratch_end).values(), *epilogue.tensors
+    inputs = InputTransform(
+        "inputs",
+        TiledImage.of(tiling, image, tile.lanes),
+        [matrices.inputs for matrices in tiling.matrices],
+        tiling.before,
+        span=odd_lines(tiling.channels),
+    )
+    whole_turns = ceil_div(even_part(tiling.channels, MAX_KC), UNROLL) * UNROLL
+    kernel = FusedWinograd(
+        tiling,
+        tile,
+        micro_kernels(tile, b_prefetches),
+        panels=ceil_div(tiling.columns, tile.nr),
+        kc=min(tiling.channels, whole_turns),
+        inputs=inputs,
+        weights=weights.tensor,
+        output=TiledImage.of(tiling, epilogue.output, tile.lanes),
+        epilogue=epilogue,
+        pixel_bounds=_pixel_bounds(tiling),
+    )
+    shapes = {"inputs": (*schedule.threads, tiling.positions, schedule.inputs_step)}
+    scratch = in_scratch(shapes, start=weights.tensor.scratch_end)
+    tensors = image, weights.tensor, scratch["inputs"], *epilogue.tensors
     scalars = {
         "tiles": tiling.tiles,
         "block_tiles": schedule.block_tiles,
@@ -82,6 +100,13 @@ def plan(schedule: WinogradSchedule, attr: Attr, fetches: int) -> Plan:
         "inputs_step": schedule.inputs_step,
         "sums_step": schedule.sums_step // tile.lanes,
     }
-    fused = Fused(tiling, tile, image, weights.tensor, epilogue, fetches)
-    launch = Launch("ops/conv/winograd/cpu.cl.mako", fused, tensors, schedule.grid, (1, 1), scalars)
+    launch = Launch("ops/conv/winograd/cpu.cl.mako", kernel, tensors, tuple(schedule.threads), (1, 1), scalars)
     return plan_that_fits(weights.descs, (*weights.launches, launch), str(schedule), schedule.device)
+
+
+def _pixel_bounds(tiling: Tiling) -> list[list[Bound]]:
+    """Only the pixels that the last tile of a row lacks need a test."""
+    size = tiling.sizes[1]
+    width = tiling.axes[1].output
+    in_last_tile = width % size or size
+    return [[Bound(var("left") + pixel, width)] if pixel >= in_last_tile else [] for pixel in range(min(size, width))]

@@ -16,7 +16,7 @@ MAGNITUDES = {2: (0, 1), 3: (3 / 8, 5 / 4), 4: (0, 5 / 8, 13 / 8), 5: (1 / 4, 7 
 
 @dataclass(frozen=True, eq=False)
 class Matrices:
-    """One row of `inputs` and `weights`, and one column of `outputs`, for each point. The last point is infinity."""
+    """Each point has a row of `inputs` and of `weights`, and a column of `outputs`. The last point is infinity."""
 
     inputs: np.ndarray  # B
     weights: np.ndarray  # G
@@ -25,17 +25,27 @@ class Matrices:
     @property
     def amplification(self) -> float:
         """The variance of the worst output's rounding error on white noise, over that of a direct sum."""
-        return float(max(self.outputs**2 @ ((self.inputs**2).sum(1) * (self.weights**2).sum(1)))) / TAPS
+        product_variances = (self.inputs**2).sum(axis=1) * (self.weights**2).sum(axis=1)
+        return float(max(self.outputs**2 @ product_variances)) / TAPS
 
 
 @functools.cache
 def matrices(size: int) -> Matrices:
-    """For `size` outputs. This is Toom-Cook's product of two polynomials, transposed."""
-    points = [sign * magnitude for magnitude in MAGNITUDES[size] for sign in ((1, -1) if magnitude else (1,))]
-    others = [[other for other in points if other != point] for point in points]
-    inputs = [*([*np.poly(roots)[::-1], 0] for roots in others), np.poly(points)[::-1]]
-    scales = [*(math.prod(point - root for root in roots) for point, roots in zip(points, others)), 1]
-    return Matrices(np.array(inputs), _powers(points, TAPS) / np.c_[scales], _powers(points, size).T)
+    """The matrices for `size` outputs. They are Toom-Cook's product of two polynomials, transposed."""
+    points: list[float] = []
+    for magnitude in MAGNITUDES[size]:
+        points += [magnitude, -magnitude] if magnitude else [0]
+    # A finite point's row of B is the polynomial whose roots are the other points, and G divides by its value there.
+    inputs = []
+    scales = []
+    for point in points:
+        others = [other for other in points if other != point]
+        inputs.append([*np.poly(others)[::-1], 0])
+        scales.append(math.prod(point - other for other in others))
+    inputs.append(list(np.poly(points)[::-1]))
+    scales.append(1)
+    weights = _powers(points, TAPS) / np.array(scales)[:, np.newaxis]
+    return Matrices(np.array(inputs), weights, _powers(points, size).T)
 
 
 def _powers(points: list[float], count: int) -> np.ndarray:

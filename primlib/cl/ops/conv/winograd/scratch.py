@@ -11,8 +11,10 @@ from primlib.planning.require import require
 
 
 def plan_that_fits(descs: Descs, launches: Sequence[Launch], label: str, device: Device) -> Plan:
-    """The plan, unless transformed weights or tiles outgrow a buffer."""
-    plan, limit = Plan(descs, tuple(launches), label, "winograd"), device.max_allocation
-    largest = max(plan.scratch, *(desc.nbytes for desc in descs.values() if desc.packing), 0)
+    """The plan of these launches. It is declined if the transformed weights or tiles outgrow a buffer."""
+    plan = Plan(descs, tuple(launches), label, "winograd")
+    packed_sizes = [desc.nbytes for desc in descs.values() if desc.packing]
+    largest = max([plan.scratch, *packed_sizes])
+    limit = device.max_allocation
     require(largest <= limit, f"its transformed tensors take {largest} bytes; needs at most {limit}")
     return plan

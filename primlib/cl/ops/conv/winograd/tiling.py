@@ -1,4 +1,4 @@
-"""A convolution that Winograd's algorithm can take, and the ways to cut its output into tiles."""
+"""The convolutions that Winograd's algorithm can take, and the ways to cut their output into tiles."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from functools import cached_property
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.index import Index, ceil_div, unravel
-from primlib.cl.ops.conv.support import with_second_image
+from primlib.cl.index import Index, argument, ceil_div, unravel
+from primlib.cl.ops.conv.support import for_any_batch, has_varying_batch
 from primlib.cl.ops.conv.winograd.matrices import MAGNITUDES, TAPS, Matrices, matrices
 from primlib.cl.plan import Tensor
 from primlib.dtypes import FLOATS
@@ -20,10 +20,10 @@ from primlib.primitives.conv import ConvBackwardData, ConvForward, ConvOp
 from primlib.primitives.window import Axis
 
 MAX_AMPLIFICATION = 400  # of the error's variance; F(6x6) has 2100, and comes too near the promised bound
-TYPICAL_BATCH = 4  # that choices are made for when the batch keeps changing
+BATCH_BUCKET = 4  # stands for every size of a varying batch, so that all of them get one tile and one layout
 
-Sizes = tuple[int, ...]  # the outputs in a tile, down and across
-SIZES: list[Sizes] = [
+TileSizes = tuple[int, ...]  # the outputs in a tile, down and across
+SIZES: list[TileSizes] = [
     sizes
     for sizes in itertools.product(MAGNITUDES, repeat=2)
     if math.prod(matrices(size).amplification for size in sizes) <= MAX_AMPLIFICATION
@@ -39,22 +39,27 @@ def require_winograd(op: ConvOp) -> None:
     require_types(op, FLOATS, *op.roles)
     require_elements(op)
     for name, desc in op.descs.items():
-        is_allowed = name == "weights" and isinstance(op, ConvForward)
-        require(is_allowed or not desc.packing, f"{name} is {desc}; needs a layout that is not packed")
+        may_be_packed = name == "weights" and isinstance(op, ConvForward)
+        require(may_be_packed or not desc.packing, f"{name} is {desc}; needs a layout that is not packed")
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Backward data is a forward convolution of diff_dst, with the weights flipped and their channels swapped."""
+    """A convolution of `batch` images, cut into tiles of `sizes` outputs.
+
+    Backward data counts as a forward convolution of diff_dst, with the weights flipped and their channels swapped.
+    """
 
     op: ConvOp
-    sizes: Sizes
+    sizes: TileSizes
     batch: int
 
     @staticmethod
-    def typical(op: ConvOp, sizes: Sizes) -> Tiling:
-        """What the source and the layouts may depend on."""
-        return Tiling(op, sizes, TYPICAL_BATCH if op.runtime else op.batch)
+    def for_codegen(op: ConvOp, sizes: TileSizes) -> Tiling:
+        """The tiling on which the source and the layouts may depend. A varying batch is at its bucket."""
+        return Tiling(op, sizes, BATCH_BUCKET if has_varying_batch(op) else op.batch)
+
+    typical = for_codegen  # SHIM: use for_codegen
 
     @cached_property
     def is_flipped(self) -> bool:
@@ -62,25 +67,28 @@ class Tiling:
 
     @cached_property
     def image(self) -> str:
-        """The argument whose tiles are transformed."""
-        return self.op.roles[2 if self.is_flipped else 0]
+        """The name of the argument whose tiles are transformed."""
+        return "diff_dst" if self.is_flipped else "src"
 
     @cached_property
     def output(self) -> str:
-        return self.op.roles[0 if self.is_flipped else 2]
+        """The name of the argument that is cut into tiles."""
+        src, _, dst = self.op.roles
+        return src if self.is_flipped else dst
 
     @cached_property
     def channels(self) -> int:
-        """Of the image: the depth of each product."""
+        """The image's channels: K of each position's GEMM."""
         return self.op.descs[self.image].dims[1]
 
     @cached_property
     def columns(self) -> int:
-        """The output's channels."""
+        """The output's channels: N of each position's GEMM."""
         return self.op.descs[self.output].dims[1]
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
+        """The window's two axes, from the image to the output."""
         if not self.is_flipped:
             return self.op.axes
         return tuple(
@@ -90,44 +98,49 @@ class Tiling:
 
     @property
     def before(self) -> tuple[int, ...]:
+        """How far a tile's first pixel of the image lies above and to the left of its first output."""
         return tuple(axis.before for axis in self.axes)
 
     @cached_property
     def matrices(self) -> list[Matrices]:
+        """The transforms down and across."""
         return [matrices(size) for size in self.sizes]
 
     @cached_property
-    def points(self) -> Sizes:
-        """The inputs in a tile, down and across."""
+    def points(self) -> TileSizes:
+        """The pixels of the image that a tile reads, down and across."""
         return tuple(size + TAPS - 1 for size in self.sizes)
 
     @cached_property
     def positions(self) -> int:
-        """Of a transformed tile. Each has a matrix product of its own."""
+        """The elements of a transformed tile. Each has a GEMM of its own."""
         return math.prod(self.points)
 
     @cached_property
-    def counts(self) -> Sizes:
+    def counts(self) -> TileSizes:
         """The tiles of one image, down and across."""
         return tuple(ceil_div(axis.output, size) for axis, size in zip(self.axes, self.sizes))
 
     @cached_property
     def tiles(self) -> int:
+        """The tiles of all images: M of each position's GEMM."""
         return self.batch * math.prod(self.counts)
 
     def origin(self, tile: Index) -> list[Index]:
-        """The image, row and column of a tile's first output. The source does not depend on the batch."""
-        image, *place = unravel(tile, [2, *self.counts])
-        return [image, *(index * size for index, size in zip(place, self.sizes))]
+        """The image, row and column of a tile's first output. They do not depend on the batch."""
+        image, down, across = unravel(tile, [argument("images", self.batch), *self.counts])
+        return [image, down * self.sizes[0], across * self.sizes[1]]
 
     def tensors(self, descs: Descs, attr: Attr) -> tuple[Tensor, Epilogue]:
-        """The image and the epilogue."""
+        """The image and the epilogue, with addresses that serve any batch."""
         epilogue = Epilogue.of(descs, attr, self.output, op=self.op)
-        return batched(Tensor(self.image, descs[self.image])), replace(epilogue, output=batched(epilogue.output))
+        image = with_any_batch(Tensor(self.image, descs[self.image]))
+        return image, replace(epilogue, output=with_any_batch(epilogue.output))
 
     def __str__(self) -> str:
         return f"F({self.sizes[0]}x{self.sizes[1]})"
 
 
-def batched(tensor: Tensor) -> Tensor:
-    return replace(tensor, desc=with_second_image(tensor.desc))
+def with_any_batch(image: Tensor) -> Tensor:
+    """The image, addressed so that one source serves every batch if its layout allows that."""
+    return replace(image, desc=for_any_batch(image.desc))

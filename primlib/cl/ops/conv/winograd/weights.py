@@ -1,4 +1,4 @@
-"""Transformed weights: their packed layout, and the kernel that computes them."""
+"""Winograd's transformed weights: their packed layout, and the kernel that computes them."""
 
 from __future__ import annotations
 
@@ -15,45 +15,47 @@ from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.ops.conv.winograd.matrices import TAPS, matrices
-from primlib.cl.ops.conv.winograd.tiling import Sizes, Tiling
+from primlib.cl.ops.conv.winograd.tiling import TileSizes, Tiling
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.expr import variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
-from primlib.packed import PackedDesc
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.conv import ConvForward, ConvOp
 from primlib.primitives.reorder import Reorder
-from primlib.runtime.backend import implementation
 
 
 @dataclass(frozen=True)
 class Transformed:
-    """A `Packing`: panels of `width` columns, each with a matrix of f32 for every position of a tile."""
+    """The `Packing` of transformed weights: panels of `width` columns, each with an f32 matrix for every position.
 
-    sizes: Sizes
+    Pickled descriptors hold this class's name and fields.
+    """
+
+    sizes: TileSizes
     columns: int
     channels: int
     width: int
 
     @property
     def storage(self) -> MemoryDesc:
+        """The packed elements, by position, column and channel."""
         positions = math.prod(size + TAPS - 1 for size in self.sizes)
         # An odd number of channels keeps the positions, which are written together, in different sets of a cache.
         return MemoryDesc((positions, self.columns, self.channels | 1), "f32", f"Bac{self.width}b")
 
     def transform(self, values: np.ndarray) -> np.ndarray:
-        """A column at a time: that stays in cache, and is too small for BLAS to wake threads that would then spin."""
-        both = np.kron(*(matrices(size).weights for size in self.sizes))
+        """The packed elements for these weights, computed on the host.
+
+        It takes a column at a time: that stays in cache, and is too small for BLAS to wake threads that would spin.
+        """
+        both_axes = np.kron(*(matrices(size).weights for size in self.sizes))
         result = np.zeros(self.storage.dims, np.float32)
         with np.errstate(all="ignore"):
             for column, taps in enumerate(values.reshape(self.columns, self.channels, -1)):
-                result[:, column, : self.channels] = both @ taps.astype(np.float64).T
+                result[:, column, : self.channels] = both_axes @ taps.astype(np.float64).T
         return result
-
-    def target(self, name: str, device: Device) -> Tensor:
-        is_large = device.family == "cpu" and self.storage.nbytes > device.cache / 3
-        return Tensor(name, self.storage, writes=True, streams=is_large)
 
     def __str__(self) -> str:
         return f"winograd{self.sizes[0]}x{self.sizes[1]}_{self.width}"
@@ -61,62 +63,70 @@ class Transformed:
 
 @dataclass(frozen=True)
 class WeightsTransform:
-    """The kernel that fills `target`, padding included, from the taps that `source` would store."""
+    """The kernel that fills `target`, padding included. A work-item takes one channel of one vector of columns."""
 
-    packing: Transformed
-    source: Epilogue
+    source: Epilogue  # gives the taps, as it would store them
     target: Tensor
-    device: Device
-    is_flipped: bool = False
-
-    @property
-    def width(self) -> int:
-        """Of a work-item's vector of columns. A CPU writes whole cache lines."""
-        return math.gcd(self.packing.width, LINE) if self.device.family == "cpu" else 1
-
-    @property
-    def items(self) -> list[int]:
-        """The panels, the channels, and the vectors in a panel."""
-        packing = self.packing
-        return [ceil_div(packing.columns, packing.width), packing.storage.dims[2], packing.width // self.width]
-
-    @property
-    def column_and_channel(self) -> list[Index]:
-        panel, channel, vector = unravel(var("item"), self.items)
-        return [panel * self.packing.width + vector * self.width + lanes(self.width), channel]
-
-    @property
-    def bounds(self) -> list[Bound]:
-        packing, (column, channel) = self.packing, self.column_and_channel
-        tail = [Bound(column, packing.columns)] if packing.columns % packing.width else []
-        return [Bound(channel, packing.channels), *tail]
+    down: np.ndarray  # the matrix G for each axis
+    across: np.ndarray
+    width: int  # of the vector
+    column: Index  # the work-item's
+    channel: Index
+    bounds: tuple[Bound, ...]  # these fail in the padding
+    is_flipped: bool
 
     def tap(self, row: Index, column: int) -> list[Index]:
-        """Its coordinates in the weights."""
-        channels, tap = self.column_and_channel, [row, Index(column)]
+        """The coordinates in the weights of the work-item's tap in this row and column of the window."""
+        group = [Index()] if self.source.output.desc.ndim == 5 else []
         if self.is_flipped:
-            channels, tap = channels[::-1], [TAPS - 1 - index for index in tap]
-        return [Index()] * (self.source.output.desc.ndim - 4) + channels + tap
+            return [*group, self.channel, self.column, TAPS - 1 - row, Index(TAPS - 1 - column)]
+        return [*group, self.column, self.channel, row, Index(column)]
 
     def place(self, position: Index) -> Index:
-        storage = self.packing.storage
-        return MemoryDesc(storage.padded_dims).like(storage).offset([position, *self.column_and_channel])
+        """The offset in the target of the work-item's vector at `position`."""
+        storage = self.target.desc
+        offset: Index = MemoryDesc(storage.padded_dims).like(storage).offset([position, self.column, self.channel])
+        return offset
 
-    def launch(self) -> Launch:
-        walk = Walk.over(MemoryDesc([math.prod(self.items)]))
-        return walk.launch("ops/conv/winograd/weights.cl.mako", self, (*self.source.operands, self.target), self.device)
+
+def launch_transform(
+    packing: Transformed, source: Epilogue, target: Tensor, device: Device, is_flipped: bool = False
+) -> Launch:
+    is_cpu = device.family == "cpu"
+    width = math.gcd(packing.width, LINE) if is_cpu else 1  # a CPU writes whole cache lines
+    counts = [ceil_div(packing.columns, packing.width), target.desc.dims[2], packing.width // width]
+    panel, channel, vector = unravel(var("item"), counts)
+    column = panel * packing.width + vector * width + lanes(width)
+    bounds = [Bound(channel, packing.channels)]
+    if packing.columns % packing.width:
+        bounds.append(Bound(column, packing.columns))
+    target = replace(target, writes=True, streams=is_cpu and target.desc.nbytes > device.cache / 3)
+    down, across = (matrices(size).weights for size in packing.sizes)
+    kernel = WeightsTransform(source, target, down, across, width, column, channel, tuple(bounds), is_flipped)
+    walk = Walk.over(MemoryDesc([math.prod(counts)]))
+    return walk.launch("ops/conv/winograd/weights.cl.mako", kernel, (*source.operands, target), device)
 
 
 def is_packed(op: ConvOp) -> bool:
-    """Whether the weights are transformed once. Those of training and of functional calls change with each call."""
+    """Whether the weights are transformed once, and not by each call."""
     weights = op.descs["weights"]
-    is_inference = isinstance(op, ConvForward) and not op.training and not op.runtime
-    return bool(weights.packing) or (weights.is_any and is_inference)
+    is_inference = isinstance(op, ConvForward) and not op.training
+    return bool(weights.packing) or (weights.is_any and is_inference and not _is_single_call(op))
 
 
-def possible_sizes(op: ConvOp, width: int, offered: Sequence[Sizes]) -> Sequence[Sizes]:
-    """Weights that are already packed fix the tile."""
-    weights, packing = op.descs["weights"], op.descs["weights"].packing
+def _is_single_call(op: ConvOp) -> bool:
+    """Whether the weights arrive with each call, as in `functional`, which marks the batch as varying without a name.
+
+    A batch that is a named `Dim` comes from a primitive or a program, which keeps its weights.
+    """
+    varying = op.descs[op.roles[0]].varying
+    return 0 in varying and varying[0] is None
+
+
+def possible_sizes(op: ConvOp, width: int, offered: Sequence[TileSizes]) -> Sequence[TileSizes]:
+    """The tiles among `offered` that the weights allow. Weights that are already packed allow only their own."""
+    weights = op.descs["weights"]
+    packing = weights.packing
     if not packing:
         return offered
     fits = isinstance(packing, Transformed) and packing.width == width and packing.sizes in offered
@@ -125,34 +135,40 @@ def possible_sizes(op: ConvOp, width: int, offered: Sequence[Sizes]) -> Sequence
 
 
 @dataclass(frozen=True)
-class Weights:
-    """A plan's arguments, and its transformed weights: one of them, or scratch that `launches` fill."""
+class WinogradWeights:
+    """Where a plan finds its transformed weights: in the packed argument, or in scratch that `launches` fill."""
 
-    descs: Descs
+    descs: Descs  # all of the plan's arguments
     tensor: Tensor
     launches: tuple[Launch, ...]
 
     @staticmethod
-    def of(tiling: Tiling, attr: Attr, device: Device, width: int) -> Weights:
-        op, packing = tiling.op, Transformed(tiling.sizes, tiling.columns, tiling.channels, width)
+    def of(tiling: Tiling, attr: Attr, device: Device, width: int) -> WinogradWeights:
+        """The weights in panels of `width` columns."""
+        op = tiling.op
+        packing = Transformed(tiling.sizes, tiling.columns, tiling.channels, width)
         preferred = {tiling.image: "axb", tiling.output: "axb"} if op.descs[tiling.image].is_any else {}
-        if not op.runtime and not op.has_group_dim:  # otherwise the caller's row-major weights need no reorder
+        if not _is_single_call(op) and not op.has_group_dim:  # otherwise row-major weights save the caller a reorder
             preferred["weights"] = "xab" if tiling.is_flipped else "xba"
         descs = resolve_layouts(op, attr, **preferred)
         if is_packed(op):
-            descs["weights"] = PackedDesc(descs["weights"].dims, descs["weights"].dtype, packing)
-            return Weights(descs, Tensor("weights", packing.storage), ())
-        target = replace(packing.target("transformed", device), scratch=0)
+            descs["weights"] = descs["weights"].packed(packing)
+            return WinogradWeights(descs, Tensor("weights", packing.storage), ())
         plain = Tensor("weights", descs["weights"])
         source = Epilogue(plain, variable("weights"), (plain,))
-        launch = WeightsTransform(packing, source, target, device, tiling.is_flipped).launch()
-        return Weights(descs, replace(target, writes=False, streams=False), (launch,))
+        transformed = Tensor("transformed", packing.storage, scratch=0)
+        launch = launch_transform(packing, source, transformed, device, tiling.is_flipped)
+        return WinogradWeights(descs, transformed, (launch,))
+
+
+Weights = WinogradWeights  # SHIM: use WinogradWeights
 
 
 @implementation("cl:reorder:winograd", takes=("packed", "f64", "int4"))
 def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
-    packing, descs = op.dst.packing, resolve_layouts(op, attr)
+    packing = op.dst.packing
     require(isinstance(packing, Transformed), f"dst is {op.dst}; needs Winograd's packed weights")
+    descs = resolve_layouts(op, attr)
     source = Epilogue.of(descs, attr, formula=op.formula, op=op)
     require(not source.reads_output, "attr has a sum post-op; a packed layout cannot be read back")
-    yield Plan(descs, (WeightsTransform(packing, source, packing.target("dst", device), device).launch(),))
+    yield Plan(descs, (launch_transform(packing, source, Tensor("dst", packing.storage), device),))

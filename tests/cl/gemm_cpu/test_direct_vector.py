@@ -10,7 +10,7 @@ from tests.support import check
 @given(convs(groups=(19, 2, 32), channels=(1,), dtypes=("f32", "f32", "bf16")), widths)
 def test_any_depthwise_convolution(cpu_family, op, lanes):
     pd = planned(cpu_family, op, lanes=lanes)
-    assert pd._plan.label == "depthwise"
+    assert pd.chosen_plan.label == "depthwise"
     check(pd, misalign=1)
 
 
@@ -25,12 +25,12 @@ def test_any_depthwise_convolution(cpu_family, op, lanes):
 )
 def test_overlapping_vectors_and_strips_add_to_dst_once(cpu_family, op):
     pd = planned(cpu_family, op, RESIDUAL)
-    assert pd._plan.label == "depthwise"
+    assert pd.chosen_plan.label == "depthwise"
     check(pd)
 
 
 @pytest.mark.parametrize(("lanes", "m", "n"), [(8, 2, 24), (16, 11, 37), (8, 50, 1)])
 def test_few_rows_or_columns_are_dot_products(cpu_family, lanes, m, n):
     pd = planned(cpu_family, matmul(m, 77, n, "ab", "ba"), RESIDUAL, lanes)
-    assert pd._plan.label == "dots"
+    assert pd.chosen_plan.label == "dots"
     check(pd)
