@@ -80,6 +80,7 @@ class ConvDriver(_WindowDriver):
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=f32,f16 --stag=abx,axb g2mb3ic10ih12oc14kh3sh2ph1dh1"),
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=bf16 mb{n}ic4ih5oc12kh2sh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 mb3ic24ih9oc20kh3ph1"),
+        larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc mb3ic32ih9oc40kh3ph1"),
         # Depthwise.
         small("--skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g4mb2ic4ih8oc4kh3ph1"),
         small("--skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g5mb1ic5ih7oc5kh3sh2ph1"),

@@ -28,7 +28,7 @@ def features(device: Device) -> list[str]:
     if device.family == "cpu":
         return [f"dot:{types}" for types in TYPES]
     if device.family == "gpu" and (device.is_cpu or device.compute_capability >= 80):
-        return ["mma:tf32", "mma:f16", "mma:bf16"]
+        return ["mma:tf32", "mma:f16", "mma:bf16", "mma:s8"]
     return []
 
 

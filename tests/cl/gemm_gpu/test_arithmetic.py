@@ -15,7 +15,7 @@ LOPSIDED = pl.Semiring(maximum, lambda a, b: a - 2 * b, -np.inf)  # 0 in place o
 
 def tiled(engine, op, attr=None, split=False):
     pd = pl.PrimitiveDesc(engine, op, attr, impl=f"cl:{'matmul' if isinstance(op, pl.Matmul) else 'conv'}:tiled_gpu")
-    return next(own for own in pd._variants() if bool(own.scratchpad_size) == split)
+    return next(own for own in pd.variants() if bool(own.scratchpad_size) == split)
 
 
 @pytest.mark.parametrize("split", [False, True])
@@ -78,7 +78,7 @@ def test_split_sums_merge_with_the_semiring(gpu_family):
     [
         ("f16", "min_plus", pl.Attr(), "semiring is min_plus"),
         ("f16", None, pl.Attr(scales={"weights": Q(1)}), "weights_scales must be applied to each term"),
-        ("f8_e5m2", None, pl.Attr(), "needs f16, bf16 or tf32"),
+        ("f8_e5m2", None, pl.Attr(), "needs f16, bf16, tf32 or 8-bit integers"),
     ],
 )
 def test_matrix_units_decline(gpu_family, dtype, semiring, attr, reason):

@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 import primlib as pl
-from primlib.cl.cores.gemm_gpu.kernel import MEMBER
 from primlib.cl.index import var
 from primlib.cl.profiles import profile_engine
 from tests.cl.plans import variants
@@ -15,7 +14,7 @@ def kernels(dtype, fpmath, layout, size=1024):
     desc = pl.MemoryDesc((size, size), dtype, layout)
     impl = "cl:matmul:tiled_gpu" if fpmath == "strict" else "cl:matmul:mma_gpu"
     found = variants(profile_engine("h100"), pl.Matmul(desc, desc), pl.Attr(fpmath=fpmath), impl=impl)
-    return {kernel.tile: kernel for kernel in (pd._plan.launches[0].plan for pd in found)}
+    return {kernel.tile: kernel for kernel in (pd.chosen_plan.launches[0].plan for pd in found)}
 
 
 def conflicts(offset, element_size, width):
@@ -35,18 +34,18 @@ def test_the_model_sees_a_conflict():
 @pytest.mark.parametrize("size", [1024, 1023])
 def test_fma_tiles(layout, size):
     for tile, kernel in kernels("f32", "strict", layout, size).items():
-        for side in kernel.sides:
+        for side in kernel.operands:
             width = 1 if side.loader.along_k else side.loader.width
             stores = [conflicts(side.place(copy.row, copy.k), 4, width) for copy in side.loader.copies]
-            assert max(*stores, conflicts(side.place(side.first, 0), 4, 4)) == 1, f"{side.name} of {tile}"
+            assert max(*stores, conflicts(side.place(side.first_row, 0), 4, 4)) == 1, f"{side.name} of {tile}"
 
 
 @pytest.mark.parametrize("layout", ["ab", "ba"])
 @pytest.mark.parametrize("dtype", ["f16", "f32"])
 def test_mma_tiles(dtype, layout):
     for tile, kernel in kernels(dtype, "tf32", layout).items():
-        size = kernel.element_size
-        for side, part in itertools.product(kernel.sides, range(kernel.parts)):
+        size = kernel.unit.element_size
+        for side, part in itertools.product(kernel.operands, range(kernel.parts)):
             stores = [conflicts(side.place(copy.row, copy.k), size, side.loader.width) for copy in side.loader.copies]
-            read = (side.line_of(MEMBER, 0, part), side.chunk) if side.reads_matrices else (side.word_of(1, 0, part), 1)
+            read = (side.line_of(0, part), 16 // size) if side.uses_ldmatrix else (side.word_of(1, 0, part)[0], 1)
             assert max(*stores, conflicts(read[0], size, read[1])) == 1, f"{side.name} of {tile}"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.cl.cores.gemm_gpu import mma
+from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS
 from primlib.cl.driver import probes
 from primlib.cl.driver.executable import Kernel
@@ -29,7 +30,7 @@ def alternatives(pd):
 
 
 def kernel_of(pd):
-    return pd._plan.launches[0].plan
+    return pd.chosen_plan.launches[0].plan
 
 
 def describe(engine, op, attr, variant):
@@ -132,10 +133,8 @@ def test_tf32_is_unbiased_and_needs_permission(gpu_family):
 
 def test_the_self_check_catches_a_wrong_fragment_layout(gpu_family, monkeypatch):
     assert probes.fault(gpu_family.backend, "mma:f16") == ""
-    right = mma.MmaOperand._block
-    monkeypatch.setattr(
-        mma.MmaOperand, "_block", lambda side, block, *rest: right(side, block % 2 * 2 + block // 2, *rest)
-    )
+    right = MatrixUnit.block_origin
+    monkeypatch.setattr(MatrixUnit, "block_origin", lambda unit, name, i: right(unit, name, i % 2 * 2 + i // 2))
     assert "disagrees with the plain kernel" in probes.fault(gpu_family.backend, "mma:f16")
 
 
@@ -163,7 +162,7 @@ def test_plans_respect_the_limits_of_the_device(vendor, max_group, local_memory)
     pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(device)), pl.Matmul(D((2048, 2048)), D((2048, 2048))))
     assert pd.impl_name == "cl:matmul:tiled_gpu"
     for other in alternatives(pd):
-        assert max(launch.group[0] for launch in other._plan.launches) <= max_group
+        assert max(launch.group[0] for launch in other.chosen_plan.launches) <= max_group
         assert kernel_of(other).local_bytes <= local_memory
 
 
@@ -188,3 +187,26 @@ def test_batch_sizes_share_a_program():
         return pl.Primitive(pl.PrimitiveDesc(profile_engine("h100"), op)).source
 
     assert len({source(batch) for batch in range(32, 96, 4)}) <= 3
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        pl.Matmul(D((40, 208), "u8"), D((208, 48), "s8", "any"), dst=D((40, 48), "s32")),
+        pl.Matmul(D((37, 70), "s8", "ba"), D((70, 41), "u8"), dst=D((37, 41), "s32", "ba")),
+        pl.ConvForward(
+            D((2, 16, 5, 5), "u8", "any"), D((24, 16, 3, 3), "s8", "any"), dst=D((2, 24, 3, 3), "s32", "any")
+        ),
+    ],
+    ids=["along k", "transposed", "convolution"],
+)
+def test_bytes_on_matrix_units_are_exact(gpu_family, op):
+    pd = describe(gpu_family, op, pl.Attr(), "mma")
+    rng = np.random.default_rng(0)
+    arrays = {}
+    for name in ("src", "weights"):
+        desc = op.descs[name]
+        lowest = -128 if desc.dtype == "s8" else 0
+        arrays[name] = rng.integers(lowest, lowest + 256, desc.dims)
+    expected = run(pl.PrimitiveDesc(pl.Engine("cpu"), op), **arrays)
+    np.testing.assert_array_equal(run(pd, **arrays)["dst"], expected["dst"])

@@ -1,4 +1,9 @@
-## Defines the work-group's tile, batch and steps, and the work-item's rows of each operand.
+## What the FMA and the matrix-unit variant of the GPU's GEMM share.
+
+## Finds the work-group's tile, its matrix of the batch, and its steps `first` to `last` along k.
+## It also defines the rows that each loader clamps to the matrix's edge.
+## Reads: tiles_m, tiles_n, splits, split_steps, steps.
+## Defines: thread, warp, member, tile_m, tile_n, split, batch, first, last.
 <%def name="locate(loaders)">
   const index_t thread = get_local_id(0), warp = thread / 32, member = thread % 32;
   index_t rest = get_group_id(0);
@@ -15,20 +20,20 @@
   % endfor
 </%def>
 
-## The caller's body is a loop over a work-item's outputs. It defines `m`, `column` and `sum`, and then calls `handle()`.
-## Under a sum post-op the loop runs twice, first to load and then to store. No load could pass a store to the same
-## tensor, so in a single loop each would wait out its whole latency. `keep` holds a result in between.
-<%def name="finish(width, keep)">
+## One of `plan.output_phases` for the `width` outputs in `sum`. After the phase "load", `sum` holds what to store.
+## Reads: sum, batch, split, m, column.
+<%def name="finish(phase, width)">
   <%
-    epilogue, (coordinates, bounds) = plan.problem.epilogue, plan.output(width)
-    offset = epilogue.output.at(coordinates)
+    epilogue = plan.problem.epilogue
+    coordinates, bounds = plan.output(width)
   %>
-  % if plan.problem.is_integer:
-  ${caller.body(handle=lambda: io.finish_integers(epilogue, coordinates, "sum", width, bounds))}
-  % elif epilogue.reads_output:
-  ${caller.body(handle=lambda: keep(io.result(epilogue, coordinates, "sum", width, bounds)))}
-  ${caller.body(handle=lambda: io.store(epilogue.output, offset, "sum", width, bounds))}
+  % if phase == "load":
+  sum = ${io.result(epilogue, coordinates, "sum", width, bounds)};
+  % elif phase == "store":
+  ${io.store(epilogue.output, epilogue.output.at(coordinates), "sum", width, bounds)}
+  % elif plan.problem.is_integer:
+  ${io.finish_integers(epilogue, coordinates, "sum", width, bounds)}
   % else:
-  ${caller.body(handle=lambda: io.finish(epilogue, coordinates, "sum", width, bounds))}
+  ${io.finish(epilogue, coordinates, "sum", width, bounds)}
   % endif
 </%def>

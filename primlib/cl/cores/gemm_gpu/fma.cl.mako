@@ -1,128 +1,183 @@
-## A work-group sums one tile of a product. Both factors pass through two buffers in local memory, a step at a time.
+## GEMM on multiply-adds. A work-group sums one tile of the output, a step along k at a time.
+## Both factors pass through two buffers in local memory.
 <%namespace name="core" file="/cores/gemm_gpu/common.cl.mako"/>
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%namespace name="arithmetic" file="/cores/gemm_gpu/arithmetic.cl.mako"/>
 <%! from dataclasses import replace %>
-<% (a, b), number = plan.sides, plan.problem.number %>
+<%
+  a, b = plan.operands
+  tile = plan.tile
+  number = plan.problem.number
+%>
+<%block filter="io.header">
+  Tile: ${plan.tile.m} x ${plan.tile.n} outputs, ${plan.depth} terms a step.
+  A warp owns ${plan.tile.warp_m} x ${plan.tile.warp_n} of them.
+</%block>
 
-## Global memory to registers.
+## Declares an operand's two local buffers, its two sets of factors, and the vectors that are on their way.
+## Reads: warp, member. Defines: a_tiles, a_first, a, a_next0 and so on, or the same for b.
+<%def name="declare(operand)">
+  local ${number} ${operand.name}_tiles[2 * ${operand.size}] __attribute__((aligned(16)));
+  const index_t ${operand.name}_first = ${operand.first_row};
+  ${number} ${operand.name}[2][${operand.factors}] = {0};
+  % for copy in operand.loader.copies:
+  ${io.vector(number, operand.loader.width)} ${operand.name}_next${loop.index};
+  % endfor
+</%def>
+
+## Loads a step's vectors from global memory into registers.
+## Reads: last, thread, tile_m, tile_n, batch, a_next0 and so on.
 <%def name="fetch(step)">
   if (${step} < last) {
     const index_t next = ${step};
-  % for side in plan.sides:
-    % for copy in side.loader.copies:
-    ${fetch_vector(f"{side.name}_next{loop.index}", side, copy.source)}
+  % for operand in plan.operands:
+    % for copy in operand.loader.copies:
+    ${fetch_vector(f"{operand.name}_next{loop.index}", operand, copy.source)}
     % endfor
   % endfor
   }
 </%def>
 
-## An offset is computed outside its bounds test, where the compiler can share its parts with the other loads.
-<%def name="fetch_vector(name, side, source)">
-  <% width = side.loader.width %>
+## Loads one vector. Its offset is computed outside its bounds test, where the compiler can share the parts of it with
+## the other loads.
+## Reads: next, thread, tile_m, tile_n, batch. Defines: NAME_at.
+<%def name="fetch_vector(name, operand, source)">
+  <% width = operand.loader.width %>
   % if not source.tensor:
   ${name} = 1.0f;
   % elif io.condition(source.bounds):
+    <% located = replace(source, offset=var(f"{name}_at") * width + lanes(width)) %>
   const index_t ${name}_at = ${source.offset.at(0) // width};
-  ${name} = ${arithmetic.terms(plan.problem, replace(source, offset=var(f"{name}_at") * width + lanes(width)), width)};
+  ${name} = ${arithmetic.terms(plan.problem, located, width)};
   % else:
   ${name} = ${arithmetic.terms(plan.problem, source, width)};
   % endif
-  % if side.name == plan.marked:
+  % if operand.name == plan.marked:
   ${arithmetic.mark(name, width, source.bounds)}
   % endif
 </%def>
 
-## Those registers to the current local buffer.
-<%def name="stash()">
-  % for side in plan.sides:
-    <% width, tile = side.loader.width, f"{side.name}_tile" %>
-    % for number, copy in enumerate(side.loader.copies):
-      % if side.loader.along_k and width > 1:
-        % for lane in range(width):
-  ${io.element(tile, side.place(copy.row, copy.k + lane))} = ${side.name}_next${number}.s${lane};
-        % endfor
-      % else:
-  *(local ${io.vector(plan.problem.number, width)} *)(${io.pointer(tile, side.place(copy.row, copy.k))}) = ${side.name}_next${number};
-      % endif
-    % endfor
-  % endfor
-</%def>
-
-## Term `k` of the current local buffer to one of the two sets of factors.
-<%def name="read(factors, k)">
-  % for side in plan.sides:
-    % for v in range(side.vectors):
-      <% source = f"{side.name}_tile + {side.name}_first + {side.place(v * side.spacing, k).operand}" %>
-  vstore4(*(local const ${plan.problem.number}4 *)(${source}), ${v}, ${side.name}[${factors}]);
-    % endfor
-  % endfor
-</%def>
-
-## In a zigzag each product shares a factor with the one before, which NVIDIA's hardware then need not read again.
-<%def name="multiply(factors)">
+## Stores an operand's fetched vectors in the current local buffer. Those that run along k are transposed.
+## Reads: thread, a_tile and a_next0 and so on, or the same for b.
+<%def name="store_fetched(operand)">
   <%
-    problem, counts = plan.problem, {index: 4 * side.vectors for index, side in zip("ij", plan.sides)}
-    a, b = f"a[{factors}][i]", f"b[{factors}][j]"
-    outer, inner = "ji" if plan.marked == "b" else "ij"
+    width = operand.loader.width
+    buffer = f"{operand.name}_tile"
   %>
-  ${walk.unrolled(outer, counts[outer])} {
+  % for copy in operand.loader.copies:
+    <% fetched = f"{operand.name}_next{loop.index}" %>
+    % if operand.loader.along_k and width > 1:
+      % for lane in range(width):
+  ${io.element(buffer, operand.place(copy.row, copy.k + lane))} = ${fetched}.s${lane};
+      % endfor
+    % else:
+  *(local ${io.vector(number, width)} *)(${io.pointer(buffer, operand.place(copy.row, copy.k))}) = ${fetched};
+    % endif
+  % endfor
+</%def>
+
+## Reads term `k` of the current local buffer into the set of factors number `k % 2`.
+## The lanes are assigned one by one: with vstore4, AMD's compiler keeps the factors in memory.
+## Reads: k, a_tile, a_first and a, or the same for b. Defines: a_four0 and so on.
+<%def name="read_factors(operand)">
+  % for vector in range(operand.vectors):
+    <%
+      offset = operand.place(vector * operand.spacing, var("k", plan.depth))
+      four = f"{operand.name}_four{vector}"
+      address = f"{operand.name}_tile + {operand.name}_first + {offset.operand}"
+    %>
+  const ${number}4 ${four} = *(local const ${number}4 *)(${address});
+    % for lane in range(4):
+  ${operand.name}[k % 2][${4 * vector + lane}] = ${four}.s${lane};
+    % endfor
+  % endfor
+</%def>
+
+## The micro-kernel: adds the outer product of one set of factors to the accumulators.
+## In a zigzag each product shares a factor with the one before, which NVIDIA's hardware then need not read again.
+## Reads: a, b, sums.
+<%def name="multiply(which)">
+  <%
+    (outer, outer_count), (inner, inner_count) = plan.product_loops
+    a_factor, b_factor = f"a[{which}][i]", f"b[{which}][j]"
+  %>
+  ${walk.unrolled(outer, outer_count)} {
   % if plan.marked:
-    if (as_int(${b if plan.marked == "b" else a}) == ${arithmetic.absent()}) continue;
+    if (as_int(${plan.marked}[${which}][${outer}]) == ${arithmetic.absent()}) continue;
   % endif
   % if plan.zigzag or plan.marked:
-    ${walk.unrolled("turn", counts[inner])} {
-      const index_t ${inner} = ${outer} % 2 ? ${counts[inner] - 1} - turn : turn;
-      sums[i][j] = ${arithmetic.step(problem, "sums[i][j]", a, b)};
+    ${walk.unrolled("turn", inner_count)} {
+      const index_t ${inner} = ${outer} % 2 ? ${inner_count - 1} - turn : turn;
+      sums[i][j] = ${arithmetic.step(plan.problem, "sums[i][j]", a_factor, b_factor)};
+    }
   % else:
-    ${walk.unrolled("j", counts["j"] // 4)} {
-      <% parts = "vload4(j, sums[i])", f"({problem.number}4)({a})", f"vload4(j, b[{factors}])" %>
-      vstore4(${arithmetic.step(problem, *parts, 4)}, j, sums[i]);
+    ${walk.unrolled("j", b.vectors)} {
+      const ${number}4 left = ${a_factor}, right = vload4(j, b[${which}]);
+      vstore4(${arithmetic.step(plan.problem, "vload4(j, sums[i])", "left", "right", 4)}, j, sums[i]);
+    }
+  % endif
+  }
+</%def>
+
+## Under a semiring the accumulators start as its identity, and the factors of the loop's first turn are absent.
+## Reads: a, b, sums.
+<%def name="start_semiring()">
+  <% outer, outer_count = plan.product_loops[0] %>
+  ${walk.unrolled("i", a.factors)}
+  ${walk.unrolled("j", b.factors)} {
+    sums[i][j] = ${arithmetic.identity(plan.problem)};
+  }
+  ${walk.unrolled(outer, outer_count)} {
+    ${plan.marked}[1][${outer}] = as_float(${arithmetic.absent()});
+  }
+</%def>
+
+## One pass over the work-item's outputs, four columns at a time.
+## Reads: sums, tile_m, tile_n, a_first, b_first, batch, split.
+<%def name="finish(phase)">
+  ${walk.unrolled("i", a.factors)} {
+    ${walk.unrolled("j", b.vectors)} {
+      const index_t m = tile_m * ${tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
+      const index_t column = (tile_n * ${tile.n} + b_first + j * ${b.spacing}) / 4;
+      ${number}4 sum = vload4(j, sums[i]);
+  % if plan.sums_floats:
+      // Without this addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.
+      sum += 0.0f;
+  % endif
+      ${core.finish(phase, 4)}
+  % if phase == "load":
+      vstore4(sum, j, sums[i]);
   % endif
     }
   }
 </%def>
 
 ${core.locate([a.loader, b.loader])}
-% for side in plan.sides:
-local ${number} ${side.name}_tiles[2 * ${side.floats}] __attribute__((aligned(16)));
-const index_t ${side.name}_first = ${side.first};
-${number} ${side.name}[2][${4 * side.vectors}] = {0};
-${io.vector(number, side.loader.width)} ${", ".join(f"{side.name}_next{i}" for i in range(len(side.loader.copies)))};
-% endfor
-${number} sums[${4 * a.vectors}][${4 * b.vectors}] = {0};
+${declare(a)}
+${declare(b)}
+${number} sums[${a.factors}][${b.factors}] = {0};
 % if plan.marked:
-${walk.unrolled("i", 4 * a.vectors)}
-${walk.unrolled("j", 4 * b.vectors)} {
-  sums[i][j] = ${arithmetic.identity(plan.problem)};
-  ${"a[1][i]" if plan.marked == "a" else "b[1][j]"} = as_float(${arithmetic.absent()});
-}
+${start_semiring()}
 % endif
 ${fetch("first")}
 // A step's loads are a turn of the loop ahead of their use, and its last term waits for the next turn.
 // All branches come before the products: compilers otherwise move products past them, and run out of registers.
 for (index_t step = first; step < last; ++step) {
-  % for side in plan.sides:
-  local ${number} *${side.name}_tile = ${side.name}_tiles + step % 2 * ${side.floats};
-  % endfor
-  ${stash()}
+  local ${number} *a_tile = a_tiles + step % 2 * ${a.size};
+  local ${number} *b_tile = b_tiles + step % 2 * ${b.size};
+  ${store_fetched(a)}
+  ${store_fetched(b)}
   ${fetch("step + 1")}
   barrier(CLK_LOCAL_MEM_FENCE);
+  // Each turn reads the factors of term k while it multiplies those of the term before.
   ${walk.unrolled("k", plan.depth)} {
-    ${read("k % 2", var("k", plan.depth))}
+    ${read_factors(a)}
+    ${read_factors(b)}
     ${multiply("(k + 1) % 2")}
   }
 }
 ${multiply(1)}
-// The sums go through the epilogue, four columns at a time.
-<%core:finish width="${4}" keep="${lambda result: f'vstore4({result}, j, sums[i]);'}" args="handle">
-${walk.unrolled("i", 4 * a.vectors)} {
-  ${walk.unrolled("j", b.vectors)} {
-    const index_t m = tile_m * ${plan.tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
-    const index_t column = (tile_n * ${plan.tile.n} + b_first + j * ${b.spacing}) / 4;
-    // Without the addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.
-    const ${number}4 sum = vload4(j, sums[i])${"" if plan.marked or plan.problem.is_integer else " + 0.0f"};
-    ${handle()}
-  }
-}
-</%core:finish>
+// The sums go through the epilogue to the output.
+% for phase in plan.output_phases:
+${finish(phase)}
+% endfor

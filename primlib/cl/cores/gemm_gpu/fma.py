@@ -1,61 +1,91 @@
-"""The core on ordinary arithmetic: 32-bit tiles in local memory, and a register tile for each work-item."""
+"""The GPU's GEMM on ordinary multiply-adds: 32-bit tiles in local memory, and a register tile for each work-item."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
 
-from primlib.cl.cores.gemm_gpu.kernel import MEMBER, TileKernel
+from primlib.cl.cores.gemm_gpu.kernel import TileKernel
 from primlib.cl.cores.gemm_gpu.loader import Loader
+from primlib.cl.cores.gemm_gpu.matrix_unit import MEMBER
 from primlib.cl.device import BANKS
 from primlib.cl.index import Index
 
 # A warp is 4 x 8 work-items in Z-order. Neighbours then share an address in both operands, which halves the cost of a
 # 16-byte read of local memory on NVIDIA's hardware.
-_MEMBERS = {"m": (4, MEMBER % 2 + MEMBER // 16 * 2), "n": (8, MEMBER // 2 % 8)}
+_MEMBERS_ALONG = {"m": 4, "n": 8}
+_POSITION_ALONG = {"m": MEMBER % 2 + MEMBER // 16 * 2, "n": MEMBER // 2 % 8}
 
 
 @dataclass(frozen=True)
 class FmaOperand:
-    """One operand in local memory, as [k][row], and the float4s of it that a work-item multiplies."""
+    """One operand's tile in local memory, stored as [k][row], and the vectors of 4 rows that a work-item multiplies."""
 
-    name: str
+    name: str  # "a" or "b"
     loader: Loader
-    depth: int
-    vectors: int  # in the register tile
-    spacing: int  # rows between them
-    first: Index  # the row of the first
+    depth: int  # terms in one step
+    vectors: int  # how many vectors of 4 rows one work-item multiplies
+    spacing: int  # how many rows lie from the start of one of them to the next
+    first_row: Index  # where the first of them starts
+
+    @property
+    def factors(self) -> int:
+        """How many of the operand's values one work-item multiplies for each term."""
+        return 4 * self.vectors
+
+    @property
+    def size(self) -> int:
+        """How many elements the tile takes in local memory."""
+        return self.place(self.loader.rows, self.depth - 1).constant
 
     def place(self, row: Index | int, k: Index | int) -> Index:
-        """Loads along k are transposed as they are stored. A skew gives each work-item's k its own banks."""
+        """An element's offset in the tile.
+
+        Vectors that were loaded along k are transposed as they are stored. A skew then gives the k of each work-item
+        its own banks.
+        """
         loader = self.loader
         skew = BANKS // loader.across if loader.along_k else 0
         return Index() + k * loader.rows + k // loader.width * skew + row
 
-    @property
-    def floats(self) -> int:
-        return self.place(self.loader.rows, self.depth - 1).constant
-
 
 @dataclass(frozen=True)
 class FmaKernel(TileKernel):
-    zigzag: bool  # scalar products in an order that suits NVIDIA's registers, or float4 ones for everyone else
+    """What fma.cl.mako needs."""
+
+    zigzag: bool  # true for scalar products in an order that suits NVIDIA's registers, and false for float4 ones
     template = "cores/gemm_gpu/fma.cl.mako"
 
     @cached_property
-    def sides(self) -> tuple[FmaOperand, ...]:
-        sides = []
-        for name, loader, rows in zip("ab", self._loaders(4), (self.tile.warp_m, self.tile.warp_n)):
-            count, member = _MEMBERS[loader.axis]
-            first = self.warp_origin[loader.axis] + member * 4
-            sides.append(FmaOperand(name, loader, self.depth, rows // (4 * count), 4 * count, first))
-        return tuple(sides)
+    def operands(self) -> tuple[FmaOperand, FmaOperand]:
+        a_loader, b_loader = self.loaders(widest=4)
+        return self._operand("a", a_loader, self.tile.warp_m), self._operand("b", b_loader, self.tile.warp_n)
+
+    def _operand(self, name: str, loader: Loader, warp_rows: int) -> FmaOperand:
+        spacing = 4 * _MEMBERS_ALONG[loader.axis]
+        first_row = self.warp_origin[loader.axis] + _POSITION_ALONG[loader.axis] * 4
+        return FmaOperand(name, loader, self.depth, warp_rows // spacing, spacing, first_row)
 
     @property
     def marked(self) -> str:
-        """Under a semiring, the side whose values also say which terms to skip."""
-        return "ab"[self.problem.is_swapped] if self.problem.semiring else ""
+        """Under a semiring, the operand whose values also say which terms to skip: "a" or "b". Otherwise empty."""
+        if not self.problem.semiring:
+            return ""
+        return "b" if self.problem.is_swapped else "a"
+
+    @property
+    def product_loops(self) -> list[tuple[str, int]]:
+        """The variables and counts of the outer and the inner loop over a work-item's accumulators `sums[i][j]`."""
+        a, b = self.operands
+        loops = [("i", a.factors), ("j", b.factors)]
+        return loops[::-1] if self.marked == "b" else loops
+
+    @property
+    def sums_floats(self) -> bool:
+        """Whether the accumulators are ordinary sums of floats."""
+        return not self.problem.semiring and not self.problem.is_integer
 
     @property
     def local_bytes(self) -> int:
-        return 2 * 4 * sum(side.floats for side in self.sides)
+        """Two buffers of each operand."""
+        return 2 * 4 * sum(operand.size for operand in self.operands)

@@ -1,4 +1,4 @@
-"""What the two variants of the core share: a work-group's place in the problem, its loaders and its output."""
+"""What the two variants of the GPU's GEMM share: a work-group's place in the problem, its loaders and its output."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from typing import ClassVar
 
 from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.loader import Loader, plan_loader
-from primlib.cl.cores.gemm_gpu.tiles import WARP, GpuTile
+from primlib.cl.cores.gemm_gpu.tiles import GpuTile
 from primlib.cl.index import Bound, Index, lanes, var
-
-MEMBER = var("member", WARP)  # a work-item's number in its warp
 
 
 @dataclass(frozen=True)
 class TileKernel:
+    """A kernel in which each work-group computes one `tile` of the problem's output."""
+
     problem: Contraction
     tile: GpuTile
     template: ClassVar[str]
 
     @property
     def depth(self) -> int:
-        """Terms in one step."""
+        """How many terms of each sum one step of the main loop adds."""
         return self.tile.k
 
     @property
@@ -35,20 +35,38 @@ class TileKernel:
 
     @property
     def warp_origin(self) -> dict[str, Index]:
-        """Where a warp's outputs start in the tile."""
+        """Where a warp's outputs start in the tile, along "m" and along "n"."""
         tile = self.tile
-        warp, across = var("warp", tile.warps), tile.n // tile.warp_n
-        return {"m": warp // across * tile.warp_m, "n": warp % across * tile.warp_n}
+        warp = var("warp", tile.warps)
+        warps_across = tile.n // tile.warp_n
+        return {"m": warp // warps_across * tile.warp_m, "n": warp % warps_across * tile.warp_n}
+
+    @property
+    def output_phases(self) -> tuple[str, ...]:
+        """The passes that a work-item makes over its outputs.
+
+        A sum post-op reads the output. No load can pass a store to the same tensor, so in a single pass each load would
+        wait out its whole latency. One pass therefore loads, and a second one stores.
+        """
+        if self.problem.epilogue.reads_output and not self.problem.is_integer:
+            return "load", "store"
+        return ("whole",)
 
     def output(self, width: int) -> tuple[list[Index], list[Bound]]:
-        """Coordinates and bounds of the outputs in row `m` and the vector number `column`."""
-        problem, first = self.problem, var("column") * width
-        bounds = [Bound(var("m"), "m_size")] if problem.m % self.tile.m else []
+        """The coordinates and the bounds of the `width` outputs in row `m` and the vector number `column`."""
+        problem = self.problem
+        first = var("column") * width
+        columns = first + lanes(width)
+        bounds = []
+        if problem.m % self.tile.m:
+            bounds.append(Bound(var("m"), "m_size"))
         if problem.n % self.tile.n:
-            bounds.append(Bound(first + lanes(width) if problem.n % width else first, "n_size"))
-        return [coordinate.substitute(n=first + lanes(width)) for coordinate in problem.coordinates], bounds
+            edge_cuts_a_vector = problem.n % width != 0
+            bounds.append(Bound(columns if edge_cuts_a_vector else first, "n_size"))
+        return [coordinate.substitute(n=columns) for coordinate in problem.coordinates], bounds
 
-    def _loaders(self, widest: int) -> tuple[Loader, Loader]:
+    def loaders(self, widest: int) -> tuple[Loader, Loader]:
+        """The loaders of A and of B, whose vectors have at most `widest` elements."""
         problem, tile = self.problem, self.tile
         return (
             plan_loader(problem.a, "m", (problem.m, problem.k), (tile.m, self.depth), tile.threads, widest),

@@ -21,14 +21,17 @@ class Copy:
 
 @dataclass(frozen=True)
 class Loader:
+    """All the copies of one operand's tile, for one step."""
+
     axis: str  # what the operand's rows are: "m" or "n"
     tensor: Tensor | None
-    rows: int
+    rows: int  # in the tile
     along_k: bool  # whether neighbouring work-items, and a vector's lanes, run along k or along the rows
-    width: int
-    across: int  # work-items side by side in that direction
+    width: int  # elements in one vector
+    across: int  # how many work-items lie side by side in that direction
     copies: tuple[Copy, ...]
     # Rows past the matrix's edge repeat its last one, so the main loop needs no test. Their results are not stored.
+    # Each entry is a C variable that holds the lesser of a row and the last one.
     clamped: dict[str, tuple[Index, Index]]
 
 
@@ -36,33 +39,51 @@ def plan_loader(
     operand: Operand, axis: str, size: tuple[int, int], tile: tuple[int, int], threads: int, widest: int
 ) -> Loader:
     """`size` and `tile` are (rows, k), of the matrix and of one step. No vector has more than `widest` elements."""
+    all_rows, all_terms = size
     rows, depth = tile
     widest = min(widest, rows * depth // threads)
-    along_k = pitch(operand.offset, "k", size[1]) < pitch(operand.offset, axis, size[0])
-    width = _vector_width(operand, "k" if along_k else axis, size[along_k], widest)
-    across = min(tile[along_k] // width, 8 if along_k else 64, threads)
-    thread, copies, clamped = var("thread", threads), [], {}
-    for line in range(0, tile[not along_k], threads // across):
-        for start in range(0, tile[along_k], across * width):
-            fast, slow = thread % across * width + start, thread // across + line
-            row, k = (slow, fast) if along_k else (fast, slow)
-            source_row, source_k = var(f"tile_{axis}") * rows + row, var("next") * depth + k
-            if size[0] % rows:
-                name, unit = f"{axis}_{line if along_k else start}", 1 if along_k else width
+
+    # The copies follow the direction in which the operand is closer to contiguous. A *line* runs that way.
+    along_k = pitch(operand.offset, "k", all_terms) < pitch(operand.offset, axis, all_rows)
+    if along_k:
+        lines, line_length = rows, depth
+        width = _vector_width(operand, "k", all_terms, widest)
+        across = min(depth // width, 8, threads)
+        row_lanes, k_lanes = Index(), lanes(width)
+    else:
+        lines, line_length = depth, rows
+        width = _vector_width(operand, axis, all_rows, widest)
+        across = min(rows // width, 64, threads)
+        row_lanes, k_lanes = lanes(width), Index()
+
+    thread = var("thread", threads)
+    copies = []
+    clamped = {}
+    for first_line in range(0, lines, threads // across):
+        for start in range(0, line_length, across * width):
+            line = thread // across + first_line
+            position = thread % across * width + start
+            row, k = (line, position) if along_k else (position, line)
+            source_row = var(f"tile_{axis}") * rows + row
+            source_k = var("next") * depth + k
+            if all_rows % rows:
+                name = f"{axis}_{first_line if along_k else start}"
+                unit = 1 if along_k else width  # a vector along the rows is clamped as a whole
                 clamped[name] = source_row // unit, (var(f"{axis}_size") // unit) - 1
                 source_row = var(name) * unit
-            lane_row, lane_k = (Index(), lanes(width)) if along_k else (lanes(width), Index())
-            part = operand.substitute(**{axis: source_row + lane_row, "k": source_k + lane_k})
-            tail = (Bound(source_k, "k_size"),) if size[1] % depth else ()
-            copies.append(Copy(part.within(*tail), row, k))
+            source = operand.substitute(**{axis: source_row + row_lanes, "k": source_k + k_lanes})
+            if all_terms % depth:
+                source = source.within(Bound(source_k, "k_size"))
+            copies.append(Copy(source, row, k))
     return Loader(axis, operand.tensor, rows, along_k, width, across, tuple(copies), clamped)
 
 
 def _vector_width(operand: Operand, name: str, size: int, width: int) -> int:
-    """The widest vector along a variable that is contiguous, aligned, and wholly in or out of bounds."""
+    """The widest vector along the variable `name` that is contiguous, aligned, and wholly in or out of bounds."""
     while width > 1:
-        part = operand.substitute(**{name: var(name) * width + lanes(width)})
-        if size % width == 0 and is_whole(part.offset, width, part.bounds) and part.offset.at(0).is_multiple_of(width):
+        vector = operand.substitute(**{name: var(name) * width + lanes(width)})
+        is_aligned = vector.offset.at(0).is_multiple_of(width)
+        if size % width == 0 and is_aligned and is_whole(vector.offset, width, vector.bounds):
             break
         width //= 2
     return width

@@ -1,116 +1,143 @@
-"""The core on NVIDIA's matrix units: tiles stay in their storage type, and each warp multiplies 16 x 8 blocks.
+"""The GPU's GEMM on matrix units. Tiles keep their storage type in local memory, and warps multiply fragments of them.
 
-One instruction takes 32 bytes of k. Its operands are made of blocks of 8 rows by 16 bytes, of which work-item `member`
-holds the 32-bit word `member % 4` of row `member / 4`. A `uint4` fragment holds four such blocks: 16 rows by 32 bytes.
+matrix_unit.py says what a fragment is.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.cl.codegen.emitter import is_whole
-from primlib.cl.cores.gemm_gpu.kernel import MEMBER, TileKernel
-from primlib.cl.cores.gemm_gpu.loader import Loader
+from primlib.cl.cores.contraction import Contraction
+from primlib.cl.cores.gemm_gpu.kernel import TileKernel
+from primlib.cl.cores.gemm_gpu.loader import Copy, Loader
+from primlib.cl.cores.gemm_gpu.matrix_unit import FRAGMENT_ROWS, MEMBER, MatrixUnit
+from primlib.cl.cores.gemm_gpu.tiles import WARP, GpuTile
 from primlib.cl.index import Index, as_index
 from primlib.planning.require import require
 
-SLAB_SKEW = 8  # floats after each row of results in local memory, so that rows start in different banks
+SLAB_SKEW = 8  # accumulators after each row of a slab, so that its rows start in different banks
 
 
 @dataclass(frozen=True)
 class MmaOperand:
-    """One operand in local memory, in lines that run the way it lies in global memory."""
+    """One operand's tile in local memory. It is stored in lines that run the way the operand lies in global memory."""
 
-    name: str
+    name: str  # "a" or "b"
+    unit: MatrixUnit
     loader: Loader
-    depth: int
-    chunk: int  # elements in 16 bytes
-    start: int  # in a stage
-    fragments: int  # for each warp
-    first: Index  # the warp's first row
+    depth: int  # terms in one step
+    start: int  # where the tile starts in a stage
+    fragments: int  # how many fragments one warp needs for one instruction's depth
+    first_row: Index  # the warp's first row in the tile
 
     @property
-    def reads_matrices(self) -> bool:
-        """`ldmatrix` transposes only 16-bit elements."""
-        return self.loader.along_k or self.chunk == 8
+    def uses_ldmatrix(self) -> bool:
+        """`ldmatrix` can transpose only 16-bit elements."""
+        return self.loader.along_k or self.unit.element_size == 2
 
     def place(self, row: Index, k: Index) -> Index:
-        """A line's 16-byte chunks are permuted by the line's number, so that one block covers all the banks."""
-        line, position, length = (row, k, self.depth) if self.loader.along_k else (k, row, self.loader.rows)
-        chunk, period = position // self.chunk, min(8, length // self.chunk)
-        twist = line // (8 // period) % period if self.reads_matrices else line % 4 * 2
-        chunk = chunk // period * period + (chunk % period ^ twist)
-        return self.start + line * length + chunk * self.chunk + position % self.chunk
+        """An element's offset in a stage.
 
-    def line_of(self, member: Index, fragment: int, part: int) -> Index:
-        """The 16 bytes that `member` points `ldmatrix` at: line `member % 8` of block `member / 8`."""
-        row, k = self._block(member // 8, fragment, part)
-        return self.place(row + member % 8, k) if self.loader.along_k else self.place(row, k + member % 8)
+        The 16-byte chunks of a line are permuted by the line's number (a swizzle), so that the 8 lines of a block fall
+        into different banks.
+        """
+        if self.loader.along_k:
+            line, position, line_length = row, k, self.depth
+        else:
+            line, position, line_length = k, row, self.loader.rows
+        size = self.unit.chunk
+        period = min(8, line_length // size)
+        if self.uses_ldmatrix:
+            twist = line // (8 // period) % period
+        else:  # four members read the same position of four different lines
+            twist = line // (4 // self.unit.element_size) % 4 * 2 % period
+        chunk = position // size
+        swizzled = chunk // period * period + (chunk % period ^ twist)
+        return self.start + line * line_length + swizzled * size + position % size
 
-    def word_of(self, block: int, fragment: int, part: int) -> Index:
-        """A work-item's own element of a block of 32-bit elements."""
-        row, k = self._block(as_index(block), fragment, part)
-        return self.place(row + MEMBER // 4, k + MEMBER % 4)
+    def line_of(self, fragment: int, part: int) -> Index:
+        """The offset at which `member` points `ldmatrix`, for one fragment and one part of the step."""
+        row, k = self.unit.line_origin(self.name, self.loader.along_k)
+        return self._place_in(fragment, part, row, k)
 
-    def _block(self, block: Index, fragment: int, part: int) -> tuple[Index, Index]:
-        """The instruction wants a's blocks rows first. A fragment of b serves two instructions, so its go k first."""
-        down, along = (block % 2, block // 2) if self.name == "a" else (block // 2, block % 2)
-        return self.first + fragment * 16 + down * 8, (part * 2 + along) * self.chunk
+    def word_of(self, block: int, fragment: int, part: int) -> list[Index]:
+        """The offsets of the elements in `member`'s own word of a block, for an operand that `ldmatrix` cannot read."""
+        row, k = self.unit.block_origin(self.name, as_index(block))
+        count = 4 // self.unit.element_size
+        return [self._place_in(fragment, part, row + MEMBER // 4, k + MEMBER % 4 * count + i) for i in range(count)]
+
+    def _place_in(self, fragment: int, part: int, row: Index, k: Index) -> Index:
+        return self.place(self.first_row + fragment * FRAGMENT_ROWS + row, part * self.unit.depth + k)
 
 
 @dataclass(frozen=True)
 class MmaKernel(TileKernel):
-    kind: str  # "f16", "bf16" or "tf32"
-    native: bool  # PTX, or the emulation of it in portable C
+    """A step along k has several *parts*, each as deep as one instruction."""
+
+    unit: MatrixUnit
     template = "cores/gemm_gpu/mma.cl.mako"
 
-    def __post_init__(self) -> None:
-        early = [tensor.name for tensor in self.problem.inputs if tensor.name.endswith(("_scales", "_zero_points"))]
+    @staticmethod
+    def of(problem: Contraction, tile: GpuTile, unit: MatrixUnit) -> MmaKernel:
+        """`unit` has the types of the factors in the op's order, which orienting the problem may have swapped."""
+        early = [tensor.name for tensor in problem.inputs if tensor.name.endswith(("_scales", "_zero_points"))]
         require(not early, f"{' and '.join(early)} must be applied to each term; needs factors as they are stored")
-
-    @property
-    def element_size(self) -> int:
-        return 4 if self.kind == "tf32" else 2
+        if problem.is_swapped:
+            unit = replace(unit, a_type=unit.b_type, b_type=unit.a_type)
+        return MmaKernel(problem, tile, unit)
 
     @property
     def depth(self) -> int:
-        return self.tile.k * 2 // self.element_size
+        return self.parts * self.unit.depth
 
     @property
     def parts(self) -> int:
-        """Instructions along k in one step."""
         return self.tile.k // 16
 
     @cached_property
-    def sides(self) -> tuple[MmaOperand, MmaOperand]:
-        tile, chunk, origin = self.tile, 16 // self.element_size, self.warp_origin
-        a, b = self._loaders(chunk)
+    def operands(self) -> tuple[MmaOperand, MmaOperand]:
+        tile, origin = self.tile, self.warp_origin
+        a_loader, b_loader = self.loaders(widest=self.unit.chunk)
+        b_start = tile.m * self.depth
         return (
-            MmaOperand("a", a, self.depth, chunk, 0, tile.warp_m // 16, origin["m"]),
-            MmaOperand("b", b, self.depth, chunk, tile.m * self.depth, tile.warp_n // 16, origin["n"]),
+            MmaOperand("a", self.unit, a_loader, self.depth, 0, tile.warp_m // FRAGMENT_ROWS, origin["m"]),
+            MmaOperand("b", self.unit, b_loader, self.depth, b_start, tile.warp_n // FRAGMENT_ROWS, origin["n"]),
         )
 
     @property
     def stage_size(self) -> int:
+        """How many elements one stage of the pipeline holds: a tile of A and a tile of B."""
         return (self.tile.m + self.tile.n) * self.depth
 
-    def copies_during(self, part: int | None) -> list[tuple[MmaOperand, int]]:
-        """All of a step's copies, or the share that is issued among the instructions of one part of it."""
-        copies = [(side, number) for side in self.sides for number in range(len(side.loader.copies))]
-        return copies if part is None else copies[part :: self.parts - 1]
+    @property
+    def copies(self) -> list[tuple[MmaOperand, Copy]]:
+        """The copies with which one work-item fills its share of a stage."""
+        return [(operand, copy) for operand in self.operands for copy in operand.loader.copies]
+
+    def copies_during(self, part: int) -> list[tuple[MmaOperand, Copy]]:
+        """The copies are spread among the instructions of all the parts of a step but the last."""
+        return self.copies[part :: self.parts - 1]
 
     @property
     def slab_pitch(self) -> int:
-        """Results leave through local memory, 16 rows of each warp at a time, to be stored in whole rows."""
+        """A warp's results leave through a *slab* of local memory, 16 rows at a time, to be stored in whole rows."""
         return self.tile.warp_n + SLAB_SKEW
 
     @cached_property
     def store_width(self) -> int:
+        """How many neighbouring outputs one work-item stores at once."""
         coordinates, bounds = self.output(4)
         return 4 if is_whole(self.problem.epilogue.output.at(coordinates), 4, bounds) else 1
 
     @property
+    def slab_rounds(self) -> int:
+        """How many stores of each member empty a slab."""
+        return FRAGMENT_ROWS * self.tile.warp_n // (WARP * self.store_width)
+
+    @property
     def local_bytes(self) -> int:
-        slabs = self.tile.warps * 16 * self.slab_pitch * 4
-        return max(self.tile.stages * self.stage_size * self.element_size, slabs)
+        stages = self.tile.stages * self.stage_size * self.unit.element_size
+        slabs = self.tile.warps * FRAGMENT_ROWS * self.slab_pitch * 4
+        return max(stages, slabs)

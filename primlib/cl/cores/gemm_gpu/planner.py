@@ -12,6 +12,7 @@ from primlib.cl.codegen.runtime_dims import OpenTensor, scalars
 from primlib.cl.cores.contraction import BATCH, Contraction, M, N
 from primlib.cl.cores.gemm_gpu.fma import FmaKernel
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
+from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit
 from primlib.cl.cores.gemm_gpu.mma import MmaKernel
 from primlib.cl.cores.gemm_gpu.schedule import GemmSchedule, rank
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS, DeviceClass, GpuTile
@@ -57,16 +58,15 @@ def fma_core(device: Device) -> Core:
 
 def mma_core(device: Device, attr: Attr, **factors: MemoryDesc) -> Core:
     """Declines unless the device's matrix units take both factors. A CPU emulates them, so that tests reach this."""
-    types = {desc.dtype for desc in factors.values()}
+    types = [desc.dtype for desc in factors.values()]
     named = " and ".join(f"{name} is {desc.dtype}" for name, desc in factors.items())
-    require(len(types) == 1, f"{named}; needs one type")
-    require(types <= {"f16", "bf16", "f32"}, f"{named}; needs f16, bf16 or tf32")
-    require(types != {"f32"} or attr.fpmath != "strict", f"{named}, and fpmath is strict; needs f16, bf16 or tf32")
-    native = device.compute_capability >= 80
-    require(native or device.is_cpu, f"the device is {device.name}; needs NVIDIA's compute capability 8.0 or later")
-    kind = types.pop().replace("f32", "tf32")
-    require(not (fault := device.fault(f"mma:{kind}")), fault)
-    return Core(device, MMA_CLASS, partial(MmaKernel, kind=kind, native=native))
+    if not set(types) <= {"s8", "u8"}:
+        require(types[0] == types[1], f"{named}; needs one type")
+        require(types[0] in ("f16", "bf16", "f32"), f"{named}; needs f16, bf16, tf32 or 8-bit integers")
+    if types[0] == "f32":
+        require(attr.fpmath != "strict", f"{named}, and fpmath is strict; needs f16, bf16 or tf32")
+        types = ["tf32", "tf32"]
+    return Core(device, MMA_CLASS, partial(MmaKernel.of, unit=MatrixUnit.of(device, *types)))
 
 
 def plans(descs: Descs, parts: Sequence[tuple[Core, Contraction]], before: tuple[Launch, ...] = ()) -> Iterator[Plan]:
@@ -113,7 +113,7 @@ def _launches(chosen: GemmSchedule, problem: Contraction, device: Device) -> tup
     return (
         _product(schedule, replace(kernel, problem=into_scratch), device),
         walk.launch(
-            "cores/gemm_gpu/combine.cl.mako", combine, tensors, device, problem.scalars | scalars(offset, *coordinates)
+            "cores/gemm_gpu/split_k.cl.mako", combine, tensors, device, problem.scalars | scalars(offset, *coordinates)
         ),
     )
 

@@ -19,7 +19,10 @@ from primlib.runtime.backend import implementation
 @implementation("cl:conv:mma_gpu")
 def conv_mma(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_tiled(op, device)
-    return _plans(op, attr, mma_core(device, attr, **factors(op)))
+    core = mma_core(device, attr, **factors(op))
+    if isinstance(op, ConvForward) and op.weights.dtype in ("s8", "u8"):  # matrix units read bytes fastest along k
+        op = op.with_descs({"weights": op.weights.with_layout("abxc" if op.has_group_dim else "axb")})
+    return _plans(op, attr, core)
 
 
 @implementation("cl:conv:tiled_gpu", takes=("semiring",))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Iterator
 
 from primlib.attr import Attr
@@ -9,7 +10,6 @@ from primlib.cl.cores.gemm_gpu.planner import FACTOR_TYPES, fma_core, mma_core, 
 from primlib.cl.device import Device
 from primlib.cl.ops.matmul.lowering import contraction
 from primlib.cl.plan import Plan
-from primlib.op import Descs
 from primlib.planning.require import require_elements, require_types, resolve_layouts
 from primlib.primitives.matmul import Matmul
 from primlib.runtime.backend import implementation
@@ -17,18 +17,24 @@ from primlib.runtime.backend import implementation
 
 @implementation("cl:matmul:mma_gpu")
 def matmul_mma(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = _resolve(op, attr, device)
-    return plans(descs, [(mma_core(device, attr, src=op.src, weights=op.weights), contraction(op, descs, attr))])
+    _require_tiled(op, device)
+    core = mma_core(device, attr, src=op.src, weights=op.weights)
+    if op.weights.dtype in ("s8", "u8"):  # matrix units read bytes fastest along k
+        *batch, rows, columns = string.ascii_lowercase[: op.weights.ndim]
+        descs = resolve_layouts(op, attr, weights="".join([*batch, columns, rows]))
+    else:
+        descs = resolve_layouts(op, attr)
+    return plans(descs, [(core, contraction(op, descs, attr))])
 
 
 @implementation("cl:matmul:tiled_gpu", takes=("int4", "semiring"))
 def matmul_tiled(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = _resolve(op, attr, device)
+    _require_tiled(op, device)
+    descs = resolve_layouts(op, attr)
     return plans(descs, [(fma_core(device), contraction(op, descs, attr))])
 
 
-def _resolve(op: Matmul, attr: Attr, device: Device) -> Descs:
+def _require_tiled(op: Matmul, device: Device) -> None:
     device.require_family("gpu")
     require_types(op, FACTOR_TYPES, "src", "weights")
     require_elements(op)
-    return resolve_layouts(op, attr)
