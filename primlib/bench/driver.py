@@ -88,6 +88,10 @@ class Driver:
         """Say how far the output `name` may be from `expected`. The verifier adds what post-ops need."""
         raise NotImplementedError
 
+    def fpmath_error(self, op: Any, fpmath: str) -> float:
+        """Return the absolute error that this fpmath mode may add. Inputs from `fill` are exact in every mode."""
+        return 0.0
+
     def flops(self, op: Any) -> int:
         """Count the op's floating-point operations. A primitive that memory bounds counts 0."""
         return 0

@@ -14,6 +14,8 @@ from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 
 CAUSAL = ("top_left", "bottom_right")
+# For each type of the values, the fpmath modes that allow the softmax's weights to be rounded to that type.
+_ROUNDING_MODES = {"f16": ("tf32", "f16", "bf16", "any"), "bf16": ("bf16", "any")}
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ class Attention(Op):
         if not isinstance(depth, int):
             return None  # a symbolic depth gets its scale at each size
         return check_float("scale", 1 / math.sqrt(max(1, depth)))
+
+    def may_round_weights(self, fpmath: str) -> bool:
+        """Whether a kernel may round the softmax's weights to the 16-bit type of the values, before it multiplies."""
+        return fpmath in _ROUNDING_MODES.get(self.value.dtype, ())
 
     @property
     def sharing(self) -> list[int]:

@@ -35,7 +35,10 @@ class AttentionDriver(Driver):
     samples = (
         typical("--dt={dt} --causal=true {n}x{c}x{h}x{w}:{n}x{c}x{oc}x{w}:{n}x{c}x{oc}x3:1x1x{h}x{oc}"),
         small("--causal=false,bottom_right {n}x2x7x4:{n}x1x5x4:{n}x1x5x3:1x1x7x5", n=1),
+        small("--dt=f16 --causal=top_left 1x2x7x8:1x1x19x8:1x1x19x3"),
         larger("--dt=f32,f16 --causal=false,bottom_right 2x4x70x24:2x2x131x24:2x2x131x20:1x1x70x131"),
+        larger("--dt=f16,bf16 --causal=false,top_left 1x3x200x64:1x3x333x64:1x3x333x64"),
+        larger("--dt=f16,bf16 --attr-fpmath=strict,any 2x8x1x128:2x2x1500x128:2x2x1500x128"),
     )
 
     def parse(self, text: str, mb: int) -> ParsedProblem:
@@ -70,6 +73,10 @@ class AttentionDriver(Driver):
     def tolerance(self, op: Attention, name: str, expected: np.ndarray) -> Tolerance:
         """An output is a mean of values from -2 to 2, which can cancel, so an error small beside those passes."""
         return Tolerance(EPSILON[op.dst.dtype], absolute=2 * 20 * EPSILON["f32"], max_zeros=0.9)
+
+    def fpmath_error(self, op: Attention, fpmath: str) -> float:
+        """Each weight may be off by half a unit of the values' type, and the values are at most 2 in magnitude."""
+        return EPSILON[op.value.dtype] if op.may_round_weights(fpmath) else 0.0
 
     def flops(self, op: Attention) -> int:
         """Keys that a mask hides count too."""

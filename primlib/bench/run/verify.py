@@ -124,7 +124,11 @@ class Verifier:
         return allowed
 
     def _tolerance(self, name: str) -> Tolerance:
-        tolerance = driver_of(self._op).tolerance(self._op, name, self.expected[name])
+        driver = driver_of(self._op)
+        tolerance = driver.tolerance(self._op, name, self.expected[name])
+        if error := driver.fpmath_error(self._op, self._attr.fpmath):
+            after_rounding = error + tolerance.relative  # the result is then rounded to its own type
+            tolerance = dataclasses.replace(tolerance, absolute=tolerance.absolute + after_rounding)
         return tolerance.widened(self._attr, self._op.descs[name].dtype)
 
     def _may_tie(self, name: str, tolerance: Tolerance) -> bool:

@@ -1,8 +1,9 @@
 """Attention. Every kernel uses the online softmax: a running maximum and sum for each query, and no stored scores."""
 
 from primlib.cl.ops.attention.generic import attention_ref
+from primlib.cl.ops.attention.mma_gpu import attention_mma
 from primlib.cl.ops.attention.panel_cpu import attention_cpu
 from primlib.cl.ops.attention.tiled_gpu import attention_gpu
 from primlib.primitives.attention import Attention
 
-IMPLEMENTATIONS = {Attention: [attention_gpu, attention_cpu, attention_ref]}
+IMPLEMENTATIONS = {Attention: [attention_mma, attention_gpu, attention_cpu, attention_ref]}

@@ -13,9 +13,9 @@ from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.ops.attention.head import Head
 from primlib.cl.plan import Launch, Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require, require_elements
 from primlib.primitives.attention import Attention
-from primlib.runtime.backend import implementation
 
 BLOCKS = ((16, 8, 64), (16, 8, 32), (8, 16, 32), (4, 16, 32), (1, 32, 32), (2, 16, 16))  # teams, members and keys
 MAX_COLUMNS = 16  # for a work-item, each of which takes 4 registers

@@ -1,0 +1,341 @@
+"""Attention on matrix units, with an online softmax (the FlashAttention algorithm).
+
+A work-group holds a block of rows, which are queries, and passes blocks of keys and values by them:
+
+    for each block of keys:
+        scores = queries @ keys.T              on the matrix units
+        raise each row's peak; weights = exp(scores - peak); shrink the earlier sums to the new peak
+        sums += weights @ values               on the matrix units
+    dst = sums / total of the weights
+
+The scores never leave the registers, because the accumulators of the first product lie in a warp exactly as the second
+product wants its A operand. Query heads that share their keys are rows of the same block, so they read them once. When
+there are too few blocks of rows to fill the device, the keys are split among work-groups, and a second kernel merges.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from primlib.attr import Attr
+from primlib.cl.cores.gemm_gpu.matrix_unit import FRAGMENT_ROWS, MatrixUnit
+from primlib.cl.cores.gemm_gpu.tiles import WARP
+from primlib.cl.cores.threads.walk import Walk
+from primlib.cl.device import Device
+from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
+from primlib.expr import Expr, variable
+from primlib.layout import MemoryDesc
+from primlib.planning.implementation import implementation
+from primlib.planning.require import require, require_elements, require_types, resolve_layouts
+from primlib.primitives.attention import Attention
+
+CHUNK = 8  # elements in 16 bytes
+PAIR = var("pair") * 2 + lanes(2)  # the two columns of dst that a work-item holds of one accumulator's row
+MAX_REGISTERS = 200  # for a work-item's sums, scores and held queries; the rest of its 255 hold addresses and fragments
+WARPS_PER_UNIT = 6  # how many warps keep a compute unit's share of the memory bus busy
+MIN_SPLIT_KEYS = 128  # a shorter split would spend more on its partial sums than on its keys
+# Weights are at most 1. They are scaled by this power of two, so that small ones do not vanish in f16.
+WEIGHT_EXPONENT = 12
+# How many 16-bit numbers it takes to hold a weight about as exactly as one f32 does.
+EXACT_PIECES = {"f16": 2, "bf16": 3}
+
+
+@dataclass(frozen=True)
+class AttentionTile:
+    """A work-group has `warps` warps of `warp_rows` rows each, and takes `keys` keys at a step."""
+
+    warps: int
+    warp_rows: int
+    keys: int
+
+    @property
+    def rows(self) -> int:
+        return self.warps * self.warp_rows
+
+    @property
+    def threads(self) -> int:
+        return self.warps * WARP
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.keys}/{self.warp_rows}"
+
+
+TILES = (  # the fastest first, where there are enough rows
+    AttentionTile(4, 32, 64),
+    AttentionTile(4, 32, 32),
+    AttentionTile(8, 16, 64),
+    AttentionTile(8, 16, 128),
+    AttentionTile(4, 16, 64),
+    AttentionTile(4, 16, 32),
+    AttentionTile(2, 16, 32),
+    AttentionTile(1, 16, 32),
+    AttentionTile(1, 16, 16),
+)
+
+
+@dataclass(frozen=True)
+class RowCopy:
+    """One vector that each work-item copies to local memory."""
+
+    place: Index  # in the local array
+    offset: Index  # in the tensor
+    bounds: tuple[Bound, ...]
+
+
+@dataclass(frozen=True)
+class AttentionRows:
+    """How rows are numbered. A *head* is one head of keys, and its rows are the queries of all its query heads."""
+
+    op: Attention
+
+    @property
+    def sharing(self) -> int:
+        """How many query heads share a head of keys."""
+        return self.op.sharing[-1] if self.op.sharing else 1
+
+    @property
+    def heads(self) -> int:
+        return math.prod(self.op.query.dims[:-2]) // self.sharing
+
+    @property
+    def count(self) -> int:
+        """How many rows one head has. The query heads vary fastest, so that a block's causal edge is short."""
+        return self.op.query.dims[-2] * self.sharing
+
+    def of_query(self, row: Index, column: Index) -> list[Index]:
+        """The coordinates of an element of query, mask or dst, for the variable `head`."""
+        batch = self._batch()
+        if batch:
+            batch[-1] = batch[-1] * self.sharing + row % self.sharing
+        return [*batch, row // self.sharing, column]
+
+    def of_key(self, key: Index, column: Index) -> list[Index]:
+        """The coordinates of an element of key or value, for the variable `head`."""
+        return [*self._batch(), key, column]
+
+    def _batch(self) -> list[Index]:
+        sizes = list(self.op.query.dims[:-2])
+        if sizes:
+            sizes[-1] //= self.sharing
+        return unravel(var("head"), sizes)
+
+
+@dataclass(frozen=True)
+class MmaAttention:
+    """What mma_gpu.cl.mako needs. Each work-item works on rows `member / 4` and `member / 4 + 8` of each fragment."""
+
+    op: Attention
+    unit: MatrixUnit
+    tile: AttentionTile
+    pieces: int  # how many 16-bit numbers stand for one weight
+    is_split: bool = False  # whether the results go to scratch, for the merging kernel
+
+    @property
+    def rows(self) -> AttentionRows:
+        return AttentionRows(self.op)
+
+    @property
+    def row_fragments(self) -> int:
+        return self.tile.warp_rows // FRAGMENT_ROWS
+
+    @property
+    def key_fragments(self) -> int:
+        return self.tile.keys // FRAGMENT_ROWS
+
+    @property
+    def depth_fragments(self) -> int:
+        """How many instructions it takes to cover the elements of one key."""
+        return ceil_div(self.op.key.dims[-1], FRAGMENT_ROWS)
+
+    @property
+    def column_fragments(self) -> int:
+        """How many fragments it takes to cover the elements of one value."""
+        return ceil_div(self.op.value.dims[-1], FRAGMENT_ROWS)
+
+    @property
+    def widest_product(self) -> int:
+        """The most columns of accumulators that one call of `multiply` has."""
+        return 2 * max(self.key_fragments, self.column_fragments)
+
+    def pitch(self, name: str) -> int:
+        """The distance between rows in local memory. An odd number of chunks spreads the rows over the banks."""
+        return self._padded_length(name) + CHUNK
+
+    @property
+    def local_bytes(self) -> int:
+        """The queries, and two buffers each of keys and of values."""
+        passing = 2 * self.tile.keys * (self.pitch("key") + self.pitch("value"))
+        return 2 * (self.tile.rows * self.pitch("query") + passing)
+
+    @property
+    def accumulators(self) -> int:
+        """How many registers a work-item's scores and sums take."""
+        return 8 * self.row_fragments * (self.key_fragments + self.column_fragments)
+
+    @property
+    def holds_queries(self) -> bool:
+        """Whether the queries' fragments stay in registers, or are read from local memory at every step."""
+        return self.accumulators + 4 * self.row_fragments * self.depth_fragments <= MAX_REGISTERS - 24
+
+    @property
+    def scales_late(self) -> bool:
+        """Without a mask, a positive scale does not move a row's peak, and joins the exponent's factor."""
+        return self.op.mask is None and self.op.scale is not None and 2.0**-64 < self.op.scale < 2.0**64
+
+    @property
+    def score(self) -> Expr:
+        return variable("product") if self.scales_late else self.op.score
+
+    @property
+    def exponent_factor(self) -> float:
+        """What a difference of scores is multiplied by, for a power of 2 to give its weight."""
+        assert self.op.scale is not None
+        return math.log2(math.e) * (self.op.scale if self.scales_late else 1)
+
+    @property
+    def mask(self) -> Tensor:
+        assert self.op.mask
+        return Tensor("mask", self.op.mask)
+
+    @property
+    def pair_bounds(self) -> list[Bound]:
+        """The test that `PAIR` lies inside dst. It is one test for both columns unless the edge can part them."""
+        length = self.op.value.dims[-1]
+        return [Bound(PAIR if length % 2 else PAIR.at(0), length)]
+
+    def copies(self, tensor: Tensor) -> list[RowCopy]:
+        """The copies that bring the rows from `first_row`, or the keys or values from `next`, to local memory."""
+        is_query = tensor.name == "query"
+        height = self.tile.rows if is_query else self.tile.keys
+        chunks = self._padded_length(tensor.name) // CHUNK
+        across = math.gcd(chunks, 8)  # work-items side by side in a row
+        thread = var("thread", self.tile.threads)
+        copies = []
+        for first in range(0, height, self.tile.threads // across):
+            for chunk in range(0, chunks, across):
+                line = thread // across + first
+                column = (thread % across + chunk) * CHUNK
+                place = line * self.pitch(tensor.name) + column
+                copies.append(self._copy(tensor, place, line, column))
+        return copies
+
+    def fills_whole_rounds(self) -> bool:
+        """Whether the work-items divide the chunks of a block of keys, and of values, evenly among them."""
+        across = (math.gcd(self._padded_length(name) // CHUNK, 8) for name in ("key", "value"))
+        return all(self.tile.keys * count % self.tile.threads == 0 for count in across)
+
+    def line(self, name: str, row_fragment: int, column_fragment: int) -> Index:
+        """Where `member` points `ldmatrix` in the local copy of query, key or value."""
+        if name == "value":  # the B operand of the second product, which sums over the keys
+            column, row = self.unit.line_origin("b", along_k=False)
+        else:
+            row, column = self.unit.line_origin("a" if name == "query" else "b", along_k=True)
+        if name == "query":
+            row += var("warp", self.tile.warps) * self.tile.warp_rows
+        return (row + row_fragment * FRAGMENT_ROWS) * self.pitch(name) + column + column_fragment * FRAGMENT_ROWS
+
+    def _copy(self, tensor: Tensor, place: Index, line: Index, column: Index) -> RowCopy:
+        length = tensor.desc.dims[-1]
+        columns = column + lanes(CHUNK)
+        in_row = Bound(columns if length % CHUNK else column, length)
+        if tensor.name == "query":
+            row = var("first_row") + line
+            return RowCopy(place, tensor.at(self.rows.of_query(row, columns)), (Bound(row, "rows"), in_row))
+        key = var("next") + line
+        return RowCopy(place, tensor.at(self.rows.of_key(key, columns)), (Bound(key, "end"), in_row))
+
+    def _padded_length(self, name: str) -> int:
+        return FRAGMENT_ROWS * (self.column_fragments if name == "value" else self.depth_fragments)
+
+
+@dataclass(frozen=True)
+class SplitMerge:
+    """What merge_gpu.cl.mako needs. One work-item merges the splits of one element of dst."""
+
+    rows: AttentionRows
+    exponent_factor: float
+
+
+@implementation("cl:attention:mma_gpu")
+def attention_mma(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
+    device.require_family("gpu")
+    require_types(op, EXACT_PIECES, "query")
+    dtype = op.query.dtype
+    require_types(op, [dtype], "key", "value")
+    require_elements(op)
+    unit = MatrixUnit.of(device, dtype, dtype)
+    op = op.fixed()
+    descs = resolve_layouts(op, attr)
+    pieces = 1 if op.may_round_weights(attr.fpmath) else EXACT_PIECES[dtype]
+    kernels = [MmaAttention(op.with_descs(descs), unit, tile, pieces) for tile in TILES]
+    kernels.sort(key=lambda kernel: _is_too_tall(kernel, device))
+    found = False
+    for kernel in kernels:
+        if _fits(kernel, device):
+            found = True
+            splits = _splits(kernel, device)
+            label = f"{kernel.tile} split {splits}" if splits > 1 else str(kernel.tile)
+            yield Plan(descs, _launches(kernel, descs, splits, device), label)
+    require(found, f"keys have {op.key.dims[-1]} elements and values {op.value.dims[-1]}; no tile of them fits")
+
+
+def _fits(kernel: MmaAttention, device: Device) -> bool:
+    if kernel.accumulators > MAX_REGISTERS or kernel.tile.threads > device.max_group:
+        return False
+    return kernel.fills_whole_rounds() and device.has_local_memory(kernel.local_bytes)
+
+
+def _is_too_tall(kernel: MmaAttention, device: Device) -> bool:
+    """Whether half of the tile's rows would be empty, or a shorter tile is needed to give every compute unit work."""
+    rows, tile = kernel.rows, kernel.tile
+    if tile.rows == FRAGMENT_ROWS:
+        return False
+    leaves_units_idle = tile.rows > 64 and rows.heads * ceil_div(rows.count, tile.rows) < device.compute_units
+    return 2 * rows.count <= tile.rows or leaves_units_idle
+
+
+def _splits(kernel: MmaAttention, device: Device) -> int:
+    """How many work-groups share the keys of one block of rows."""
+    warps = kernel.rows.heads * ceil_div(kernel.rows.count, kernel.tile.rows) * kernel.tile.warps
+    wanted = WARPS_PER_UNIT * device.compute_units // warps
+    return max(1, min(wanted, kernel.op.key.dims[-2] // MIN_SPLIT_KEYS))
+
+
+def _launches(kernel: MmaAttention, descs: dict[str, MemoryDesc], splits: int, device: Device) -> tuple[Launch, ...]:
+    rows, tile, keys = kernel.rows, kernel.tile, kernel.op.key.dims[-2]
+    inputs = tuple(Tensor(name, desc) for name, desc in descs.items() if name != "dst")
+    dst = Tensor("dst", descs["dst"], writes=True)
+    blocks = ceil_div(rows.count, tile.rows)
+    split_keys = ceil_div(ceil_div(keys, tile.keys), splits) * tile.keys
+    splits = ceil_div(keys, split_keys)
+    scalars = {"rows": rows.count, "blocks": blocks, "keys": keys, "splits": splits, "split_keys": split_keys}
+
+    def attend(outputs: tuple[Tensor, ...]) -> Launch:
+        tensors = (*inputs, *outputs)
+        return Launch(
+            "ops/attention/mma_gpu.cl.mako",
+            replace(kernel, is_split=splits > 1),
+            tensors,
+            grid=(rows.heads * blocks * splits,),
+            group=(tile.threads,),
+            scalars=scalars,
+            options="-cl-nv-maxrregcount=255" if device.compute_capability else "",
+            ordered=tuple(tensor.name for tensor in tensors),
+        )
+
+    if splits == 1:
+        return (attend((dst,)),)
+    count, columns = rows.heads * rows.count * splits, dst.desc.dims[-1]
+    partial = in_scratch({"partial_sums": (count, columns), "peaks": (count,), "totals": (count,)}).values()
+    merge = Walk.over(MemoryDesc((dst.desc.size,))).launch(
+        "ops/attention/merge_gpu.cl.mako",
+        SplitMerge(rows, kernel.exponent_factor),
+        (*(replace(tensor, writes=False) for tensor in partial), dst),
+        device,
+        {"rows": rows.count, "splits": splits},
+        group=128,
+    )
+    return attend(tuple(partial)), merge
