@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import primlib as pl
-from primlib.bench.case import Case
-from primlib.bench.run.reference import load
+from primlib.bench.check.reference import load
+from primlib.bench.parse.case import Case
 from primlib.bench.run.verify import Verifier
 
 BURST = 0.003  # seconds
@@ -25,7 +25,7 @@ Row = dict[str, Any]
 
 def candidates(pd: pl.PrimitiveDesc, limit: int) -> list[pl.Primitive]:
     """A primitive for each of the implementation's first plans. A refused launch raises instead of falling back."""
-    own = itertools.takewhile(lambda variant: variant.impl_name == pd.impl_name, pd._variants())
+    own = itertools.takewhile(lambda variant: variant.impl_name == pd.impl_name, pd.variants())
     return [pl.Primitive(variant) for variant in itertools.islice(own, limit)]
 
 
@@ -45,7 +45,7 @@ def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alon
     primitives, verifier = candidates(pd, limit), Verifier(pd)
     inputs, stream = _random_like(verifier.inputs), pl.Stream(engine)
     memories = load(pd, inputs)
-    row: Row = {"impl": pd.impl_name, "plan": pd._plan.label, "flops": case.flops, "bytes": case.bytes}
+    row: Row = {"impl": pd.impl_name, "plan": pd.chosen_plan.label, "flops": case.flops, "bytes": case.bytes}
     row |= {"count": case.count, "faults": _faults(verifier, primitives[0]), "refused": {}, "dispatch": _declines(pd)}
 
     def burst(primitive: pl.Primitive, count: int) -> None:
@@ -57,7 +57,7 @@ def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alon
         try:
             burst(primitive, 1)
         except pl.DeviceError as error:
-            row["refused"][primitive.pd._plan.label] = str(error)[-400:]
+            row["refused"][primitive.pd.chosen_plan.label] = str(error)[-400:]
             primitives.remove(primitive)
     result = memories[pd.op.outputs[0].name].to_numpy().astype("f4")
     with alone:
@@ -73,7 +73,7 @@ def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alon
             row["faults"].append(f"{peer.name} computes something else")
     if (fastest := min(sweep, key=sweep.__getitem__)) is not primitives[0]:
         row["faults"] += _faults(verifier, fastest)
-    row["sweep_ms"] = {primitive.pd._plan.label: seconds * 1e3 for primitive, seconds in sweep.items()}
+    row["sweep_ms"] = {primitive.pd.chosen_plan.label: seconds * 1e3 for primitive, seconds in sweep.items()}
     row["ms"] = {name: statistics.median(times[name] for times in rounds) * 1e3 for name in sides}
     return row
 
@@ -96,7 +96,7 @@ def _faults(verifier: Verifier, primitive: pl.Primitive) -> list[str]:
         faults = verifier.check(primitive).faults[:3]
     except pl.DeviceError as error:
         faults = [str(error)[-800:]]
-    return [f"{primitive.impl_name} {primitive.pd._plan.label}: {fault}" for fault in faults]
+    return [f"{primitive.impl_name} {primitive.pd.chosen_plan.label}: {fault}" for fault in faults]
 
 
 def _declines(pd: pl.PrimitiveDesc) -> dict[str, str]:

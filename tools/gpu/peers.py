@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import ctypes.util
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 import primlib as pl
 from primlib.primitives.conv import ConvOp
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "s8": torch.int8}
+FUSED_ATTENTION = {
+    "FlashAttention": SDPBackend.FLASH_ATTENTION,
+    "cuDNN": SDPBackend.CUDNN_ATTENTION,
+    "memory-efficient": SDPBackend.EFFICIENT_ATTENTION,
+}
 Burst = Callable[[], None]
 
 
@@ -45,8 +54,7 @@ def peers(pd: pl.PrimitiveDesc, inputs: dict[str, np.ndarray], nbytes: int) -> l
         name: torch.from_numpy(x.astype("f4")).to(where, TYPES[op.descs[name].dtype]) for name, x in inputs.items()
     }
     if isinstance(op, pl.Attention):
-        factors, options = [tensors[name] for name in ("query", "key", "value")], {"is_causal": bool(op.causal)}
-        return [_peer("PyTorch", lambda: torch.nn.functional.scaled_dot_product_attention(*factors, **options), where)]
+        return _attention(op, tensors, where)
     if isinstance(op, pl.Matmul):
         a, b = (_laid_out(tensors[name], pd.descs[name]) for name in ("src", "weights"))
         multiply = torch._int_mm if "s8" in types else torch.matmul
@@ -66,6 +74,21 @@ def warm_up(on_cpu: bool) -> None:
 def _is_product(op: object) -> bool:
     """Depthwise convolution is bound by memory, like the primitives without products."""
     return isinstance(op, (pl.Matmul, pl.Attention)) or (isinstance(op, ConvOp) and op.groups == 1)
+
+
+def _attention(op: pl.Attention, tensors: dict[str, torch.Tensor], where: str) -> list[Peer]:
+    """Each of PyTorch's fused kernels that takes the problem."""
+    factors = [tensors[name] for name in ("query", "key", "value")]
+
+    def attend(kernel: SDPBackend) -> torch.Tensor:
+        with sdpa_kernel(kernel):
+            return scaled_dot_product_attention(*factors, is_causal=bool(op.causal), enable_gqa=op.sharing[-1] > 1)
+
+    found = []
+    for name, kernel in FUSED_ATTENTION.items():
+        with contextlib.suppress(RuntimeError):  # how PyTorch says that this kernel does not take the problem
+            found.append(_peer(name, functools.partial(attend, kernel), where))
+    return found
 
 
 def _laid_out(tensor: torch.Tensor, desc: pl.MemoryDesc) -> torch.Tensor:
@@ -119,7 +142,7 @@ def _clblast(pd: pl.PrimitiveDesc, inputs: dict[str, np.ndarray]) -> list[Peer]:
     row_major, as_is, size, real = 101, 111, ctypes.c_size_t, ctypes.c_float
 
     def matrix(memory: pl.Memory) -> tuple[object, ...]:
-        return ctypes.c_void_p(memory._buffer.handle.int_ptr), size(0), size(memory.desc.dims[1])
+        return ctypes.c_void_p(memory.buffer.handle.int_ptr), size(0), size(memory.desc.dims[1])
 
     def repeat(count: int) -> None:
         sizes, handle = map(size, (*c.desc.dims, a.desc.dims[1])), ctypes.c_void_p(queue.handle.int_ptr)

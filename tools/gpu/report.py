@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import primlib as pl
-from primlib.bench.case import Case
+from primlib.bench.parse.case import Case
 from primlib.cl.driver.opencl import VENDOR_LIBRARIES, describe, find_devices
 from tools.gpu import measure
 from tools.gpu.suites import SMALL, SUITES, cases, implementations

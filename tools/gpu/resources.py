@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable, Iterator
 
-from primlib.bench.case import Case
+from primlib.bench.parse.case import Case
 from primlib.cl.profiles import profile_engine
 from tools.gpu.offline import COMPILERS, Resources
 from tools.gpu.suites import cases
@@ -17,7 +17,7 @@ LEAST_FMA_SHARE = 0.75
 def survey(profile: str, problems: Iterable[Case]) -> Iterator[tuple[str, str, Resources]]:
     """The problem, the plan and the resources of each case's first kernel."""
     for case in problems:
-        plan = case.primitive_desc(profile_engine(profile))._plan
+        plan = case.primitive_desc(profile_engine(profile)).chosen_plan
         yield case.name or case.repro, plan.label, COMPILERS[profile](plan.launches[0])
 
 

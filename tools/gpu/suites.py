@@ -4,47 +4,13 @@ from __future__ import annotations
 
 import re
 
-from primlib.bench.case import Case
+from primlib.bench.parse.case import Case
 from primlib.bench.parse.grammar import expand
-from primlib.cl.implementations import IMPLEMENTATIONS
+from primlib.bench.samples import command_lines
+from primlib.cl.registry import all_built_in
 
 # Small problems with tails. Every implementation that takes one is checked against the reference.
-VERIFY = """
---matmul --dt=f32,f16 --stag=ab,ba --wtag=ab,ba --bia-dt=f32 --attr-post-ops=sum+relu 296x200:200x280
---matmul --dt=f32,bf16 --attr-post-ops=add:f32:per_oc 3x131x1003:1x1003x67 2x70x64:2x64x72
---matmul --attr-fpmath=tf32 --stag=ab,ba --wtag=ab,ba 296x200:200x280
---conv --dt=f32,f16 --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb mb3ic48ih13oc72kh3ph1 g2mb3ic10ih12oc14kh3sh2ph1dh1
---conv --dt=f32,bf16 --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g20mb3ic20ih12oc20kh3ph1 g18mb2ic18ih13oc18kh3sh2ph1
---pool --dir=FWD_D,BWD_D --tag=abx,axb --alg=max,avg_np mb3ic20ih16kh3sh2ph1 mb2ic19ih7kh7
---lrn --dir=FWD_D,BWD_D --tag=abx,axb --alg=ACROSS,WITHIN mb3ic20ih6 mb2ic19ih5ls3beta0.6
---eltwise --dt=f32,f16 --dir=FWD_D,BWD_D --alg=relu,gelu_erf 3x19x7x5
---reorder --sdt=f32 --ddt=f32,bf16 --stag=abx --dtag=abx,axb,aBx16b 3x72x9x8 2x19x7x5
---reorder --sdt=f32,s4 --ddt=u4,s8,f8_e4m3,f8_e5m2 --dtag=ba --attr-scales=src:per_dim_1 37x22
---reorder --runtime-dim-mask=7 --ddt=f32,s8 --dtag=abc,acb 2x19x37
---matmul --dt=f32,f16 --stag=abc --wtag=abc,acb --dtag=abc --runtime_dims_masks=7:7 2x70x19:2x19x136
---matmul --dt=u8:s8:s8,s8:s8:s32 --attr-zero-points=,src:common:2 70x200:200x72 9x4099:4099x12
---matmul --dt=f16:s4:f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72
---matmul --semiring=min_plus 70x67:67x72
---conv --dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 mb3ic24ih9oc20kh3ph1
---conv --alg=wino --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=abx,axb mb3ic40ih13oc36kh3ph1
---deconv --dir=FWD_B,BWD_D,BWD_WB mb2ic12ih5oc10oh13kh2sh3ph0
---ip --dir=FWD_B,BWD_D,BWD_WB mb37ic12ih3oc70
---attention --dt=f32,f16 --causal=false,bottom_right 2x4x70x24:2x2x131x24:2x2x131x20:1x1x70x131
---reduction --sdt=f32,f16 --alg=sum,max --attr-post-ops=sum 37x1028:37x1 1031x36:1x36 2x70001:1x1
---softmax --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 37x1031 2x19x264 1x70000
---bnorm --flags=CHA --dir=FWD_D,BWD_DW --tag=abx,axb mb17ic12iw301
---lnorm --flags=CH --dir=FWD_D,BWD_DW --dt=f32,bf16 130x200
---gnorm --flags=CH --dir=FWD_D,BWD_DW --tag=abx,axb g6mb2ic18iw20
---prelu --dir=FWD_D,BWD_DW --stag=abx,axb 3x12x20:1x12x1
---binary --alg=add,select --stag=abx:abx 2x3x196:1x3x1 --alg=sub --stag=aBx8b:abx 2x11x3:2x1x3
---sum --sdt=f32:bf16:s8 --scales=0.5:2:-1 3x7x5
---concat --stag=axb 2x8x3:2x12x3:2x4x3
---shuffle --dir=FWD_D,BWD_D --group=2 2x6x12
---resampling --dir=FWD_D,BWD_D --tag=axb --alg=nearest,linear mb1ic12ih3oh5iw7ow2
---gather --dir=FWD_D,BWD_D --dt=f32,f16 50x12:90x1
---pad --before=-1:4 --after=2:-4 --interior=1:0 --flip=1 --value=3 4x16
---random --advance=true --tag=axb 2x52x3
-"""
+VERIFY = "\n".join(command_lines())
 
 TIMED = {
     "matmul": """
@@ -100,7 +66,8 @@ TIMED = {
 """,
     "attention": """
 --attention --dt=f32,f16 --causal=false,top_left 8x12x1024x64:8x12x1024x64:8x12x1024x64
---attention --dt=f16 16x32x1x128:16x32x2048x128:16x32x2048x128
+--attention --dt=f16 4x16x2048x128:4x16x2048x128:4x16x2048x128
+--attention --dt=f16 16x32x1x128:16x32x2048x128:16x32x2048x128 1x32x1x128:1x8x8192x128:1x8x8192x128
 """,
     "winograd": "--conv --dir=FWD_I --alg=direct,wino mb32ic64ih56oc64kh3ph1 mb32ic256ih28oc256kh3ph1",
     "int8": """
@@ -129,7 +96,7 @@ SUITES = {"verify": VERIFY, **TIMED}
 
 def implementations() -> list[str]:
     """Those that a GPU runs. Two have no bench arguments, and share their kernels with eltwise and with Winograd."""
-    names = (f"{kind.__name__} {each.name}" for kind, listed in IMPLEMENTATIONS.items() for each in listed)
+    names = (f"{kind.__name__} {each.name}" for kind, listed in all_built_in().items() for each in listed)
     return [name for name in names if not re.search("_cpu$|cl:map:|cl:reorder:winograd", name)]
 
 
