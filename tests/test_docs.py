@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 
 import primlib as pl
+from primlib import graph
 from primlib.cl.implementations import IMPLEMENTATIONS
 from primlib.cpu.kernels import KERNELS
 from primlib.formulas import ELTWISE, USE_DST
@@ -119,6 +120,29 @@ def test_environment_variables_are_the_codes():
     assert set(re.findall(r"PRIMLIB_[A-Z_]+", "".join(TEXTS.values()))) == read | {"PRIMLIB_TEST_ROUNDS"}
 
 
-def test_the_headline_figures_are_those_of_the_table():
-    figures = re.findall(r"\b\d+\.\d\d\b", "".join(re.findall(r"^\|.*", prose("README.md"), re.MULTILINE)))
-    assert figures and all(f"{figure}x" in TEXTS["performance.md"] for figure in figures), figures
+def table_rows(name):
+    """Map the first cell of each table row on a page to the row's other cells."""
+    rows = [line.strip("| ").split(" | ") for line in prose(name).splitlines() if line.startswith("| ")]
+    return {first: others for first, *others in rows}
+
+
+def test_each_headline_figure_is_that_of_the_same_work_and_peer():
+    ratio = r"\d+\.\d+x"
+    headlines = {work: cells for work, cells in table_rows("README.md").items() if re.search(ratio, cells[-1])}
+    assert headlines
+    for work, (peer, claim) in headlines.items():
+        measured_peer, overall, problems, _, worst = table_rows("performance.md")[work][:5]
+        claims = re.fullmatch(
+            rf"({ratio})(?: over (?:its convolutions|(\d+) shapes))?(?:, and ({ratio}) at worst)?", claim
+        )
+        assert claims, claim
+        assert (peer, claims[1]) == (measured_peer, re.search(ratio, overall)[0]), work
+        assert claims[2] in (None, problems), work
+        assert claims[3] in (None, re.search(ratio, worst)[0]), work
+    in_table = re.findall(ratio, " ".join(cells[-1] for cells in headlines.values()))
+    assert re.findall(ratio, prose("README.md")) == in_table, "a ratio outside the table is not checked"
+
+
+def test_every_graph_function_is_there():
+    code = " ".join(re.findall(r"`([^`]+)`", prose("programs.md")))
+    assert set(graph.__all__) - set(re.findall(r"\w+", code)) <= {"Graph", "Profile", "Program"}
