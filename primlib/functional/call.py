@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from primlib.attr import Attr
-from primlib.dims import Dim
 from primlib.errors import InvalidArgument, check_type
 from primlib.functional.dynamic_dims import varying_dims
 from primlib.functional.options import sort_options
@@ -27,7 +26,6 @@ from primlib.runtime.stream import Stream
 
 CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
-BATCH = Dim("batch")
 
 
 class Call:
@@ -199,10 +197,8 @@ def _reorder(engine: Engine, src: MemoryDesc, dst: MemoryDesc, varying: tuple[in
 @functools.lru_cache(CACHE_SIZE)
 def _primitive(engine: Engine, op: Op, attr: Attr, is_dst_free: bool) -> Primitive:
     """Return the primitive for a call. `is_dst_free` says that the caller has asked for no layout of the result."""
-    if isinstance(op, Weighted):
-        op = op.with_varying({"src": {0: BATCH}, "dst": {0: BATCH}})
-    else:
-        op = op.with_varying(varying_dims(op))
+    # A layer's batch varies without a name. That tells a planner that the weights arrive with each call.
+    op = op.with_varying({"src": [0], "dst": [0]} if isinstance(op, Weighted) else varying_dims(op))
     has_fixed_weights = isinstance(op, (Weighted, Matmul)) and not op.descs["weights"].varying
     if has_fixed_weights:
         return Primitive(_with_fewest_reorders(engine, op, attr, is_dst_free))

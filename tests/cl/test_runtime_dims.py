@@ -192,10 +192,7 @@ def test_64_batch_sizes_cost_at_most_4_programs(family, programs, channels, size
     assert len(programs) <= 4, programs.names
 
 
-def test_only_dims_that_keep_changing_are_run_time(programs):
-    def changing(m, k, n):
-        return functional.dynamic_dims.changing_dims(pl.Matmul(D((m, k)), D((k, n))))
-
-    for shape in (5, 8, 32), (5, 32, 8), (5, 8, 32), (6, 8, 32), (6, 32, 8):
-        assert not any(changing(*shape).values())
-    assert changing(7, 8, 32) == changing(7, 32, 8) == {"src": [0], "weights": [], "dst": [0]}
+def test_a_functional_convolution_transforms_its_weights_where_they_lie(cpu_family, programs):
+    op = pl.ConvForward(D((2, 64, 14, 14)), D((64, 64, 3, 3)), algorithm="winograd")
+    pd = functional.call._primitive(cpu_family, op, pl.Attr(), is_dst_free=True).pd
+    assert pd.descs["weights"] == op.weights
