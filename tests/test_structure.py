@@ -22,8 +22,6 @@ IMPORTS_BY_NAME = {
 }
 IMPORTERS = {"import_module", "__import__", "spec_from_file_location", "run_module", "run_path", "resolve_name"}
 
-# SHIM: rename these, and empty the set
-REPEATED_CLASS_NAMES = {"Argument", "Compiled", "HostBuffer", "HostQueue", "Reshape", "Run", "Trainer", "Weights"}
 READ_THE_ENVIRONMENT = {"interop/mpi.py"}  # SHIM: use runtime/settings.py, and empty this
 
 
@@ -56,8 +54,7 @@ def test_an_import_by_name_is_found_under_an_alias():
 
 
 def test_a_class_name_is_unique():
-    repeated = repeated_class_names(SOURCES)
-    assert {name: paths for name, paths in repeated.items() if name not in REPEATED_CLASS_NAMES} == {}
+    assert repeated_class_names(SOURCES) == {}
 
 
 def test_a_repeated_class_name_is_found():

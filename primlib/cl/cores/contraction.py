@@ -26,7 +26,7 @@ from primlib.cl.codegen.quantized import Dequantization
 from primlib.cl.codegen.runtime_dims import following, with_varying_operands
 from primlib.cl.cores.arithmetic import Arithmetic, largest_term
 from primlib.cl.index import Bound, Index, var
-from primlib.cl.plan import Tensor, scalars_in
+from primlib.cl.plan import Tensor
 from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
@@ -235,16 +235,6 @@ class Contraction:
     @property
     def number(self) -> str:  # SHIM: use arithmetic.accumulator
         return self.arithmetic.accumulator
-
-    @property
-    def scalars(self) -> dict[str, int]:  # SHIM: use Launch(indices=contraction.indices)
-        return scalars_in(*self.indices, self.output.offset)
-
-    model = for_codegen  # SHIM: use for_codegen
-
-    @property
-    def typical(self) -> bool:  # SHIM: use varying
-        return bool(self.varying)
 
 
 def product_epilogue(op: Op, descs: Descs, attr: Attr) -> Epilogue:

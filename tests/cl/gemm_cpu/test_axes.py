@@ -1,4 +1,4 @@
-from primlib.cl.cores.gemm_cpu.axes import Run, find_run, loops
+from primlib.cl.cores.gemm_cpu.axes import ContiguousRun, find_run, loops
 from primlib.cl.index import unravel, var
 
 
@@ -16,7 +16,7 @@ def test_blocks_that_do_not_divide_an_axis_leave_it_partly_covered():
 
 def test_a_run_ends_with_its_image():
     image, pixel = unravel(var("m"), [4, 49])
-    assert find_run(image * 500 + pixel, "m", 196, 8) == Run(8, 49)
+    assert find_run(image * 500 + pixel, "m", 196, 8) == ContiguousRun(8, 49)
     assert find_run(image * 500 + pixel * 2, "m", 196, 8) is None
 
 

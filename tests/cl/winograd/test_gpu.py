@@ -23,8 +23,8 @@ def test_backward_data(gpu_family):
 
 def test_a_deep_layer_keeps_the_bound_whole_and_split(gpu_family):
     found = variants(gpu_family, conv(8, 2048, 8, 16), impl=IMPL)
-    whole, split = (next(pd for pd in found if ("split" in pd._plan.label) == wanted) for wanted in (False, True))
-    assert "F(4x4)" in whole._plan.label and max(error(whole), error(split)) < BOUND / 2
+    whole, split = (next(pd for pd in found if ("split" in pd.chosen_plan.label) == wanted) for wanted in (False, True))
+    assert "F(4x4)" in whole.chosen_plan.label and max(error(whole), error(split)) < BOUND / 2
 
 
 @pytest.mark.parametrize(

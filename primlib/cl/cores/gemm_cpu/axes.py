@@ -80,7 +80,7 @@ def _longest_loop(indices: Sequence[Index], axis: str, size: int, unit: int) -> 
 
 
 @dataclass(frozen=True)
-class Run:
+class ContiguousRun:
     """Where the vectors along an axis are contiguous: wherever they do not cross a multiple of `period`.
 
     In NCHW, the rows of a convolution are runs whose period is the pixels of one image. A period of 0 is endless.
@@ -98,7 +98,7 @@ class Run:
         return var("run") * self.period + var("in_run", self.period - self.width + 1) + lanes(self.width)
 
 
-def find_run(offset: Index, axis: str, size: int, width: int, is_aligned: bool = True) -> Run | None:
+def find_run(offset: Index, axis: str, size: int, width: int, is_aligned: bool = True) -> ContiguousRun | None:
     """How vectors of `width` along the axis lie, or None if they are not contiguous.
 
     With `is_aligned`, vectors start only at multiples of their width.
@@ -109,15 +109,15 @@ def find_run(offset: Index, axis: str, size: int, width: int, is_aligned: bool =
     return None
 
 
-def _candidate_runs(offset: Index, axis: str, size: int, width: int, is_aligned: bool) -> Iterator[Run]:
+def _candidate_runs(offset: Index, axis: str, size: int, width: int, is_aligned: bool) -> Iterator[ContiguousRun]:
     """The runs that need no test come first, and then those that most vectors pass."""
     if is_aligned:
-        yield Run(width, width, may_cross=False)
-    yield Run(width, 0, may_cross=False)
+        yield ContiguousRun(width, width, may_cross=False)
+    yield ContiguousRun(width, 0, may_cross=False)
     nest = loops([offset], axis, size)
     if nest and nest[0].size >= width:
-        yield Run(width, nest[0].size)
-    yield Run(width, width)
+        yield ContiguousRun(width, nest[0].size)
+    yield ContiguousRun(width, width)
 
 
 def in_order_of_a(contraction: Contraction, axis: str) -> Contraction:

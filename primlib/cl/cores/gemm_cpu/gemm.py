@@ -12,7 +12,7 @@ from primlib.cl.cores.gemm_cpu.axes import Loop, addresses, covered, extent, loo
 from primlib.cl.cores.gemm_cpu.blocking import LINE, SQUARE, BlockingChoice, CacheBlock, MicroTile, ThreadGrid
 from primlib.cl.cores.gemm_cpu.direct_vector import direct_vector_launches
 from primlib.cl.cores.gemm_cpu.micro_kernel import MicroKernel
-from primlib.cl.cores.gemm_cpu.packing import APacking, RowCopy, SquareCopy
+from primlib.cl.cores.gemm_cpu.packing import APacking, CopyByRows, CopyBySquares
 from primlib.cl.cores.gemm_cpu.prefetch import APrefetch, BPrefetch, plan_a_prefetch, plan_b_prefetch
 from primlib.cl.cores.gemm_cpu.split_k import can_split, split_k
 from primlib.cl.cores.gemm_cpu.store import TileStore, plan_store
@@ -35,8 +35,8 @@ class CpuGemm:
     block: CacheBlock  # KC, NC and MC
     micro_kernel: MicroKernel
     a_packing: APacking
-    a_copy: RowCopy | SquareCopy | None  # None if A is read in place
-    b_copy: SquareCopy | None  # None if B is read in place
+    a_copy: CopyByRows | CopyBySquares | None  # None if A is read in place
+    b_copy: CopyBySquares | None  # None if B is read in place
     packed_steps: int  # the steps along K that a packed row or panel has room for
     strip: int  # the tiles that are packed or stored together: 8 where their rows must make whole squares, else 1
     has_partial_tile: bool  # whether the last tile may pass the end of M

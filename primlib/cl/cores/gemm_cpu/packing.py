@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primlib.cl.cores.contraction import Contraction, Operand
-from primlib.cl.cores.gemm_cpu.axes import Loop, Run, covered, extent, find_run, loops
+from primlib.cl.cores.gemm_cpu.axes import ContiguousRun, Loop, covered, extent, find_run, loops
 from primlib.cl.cores.gemm_cpu.blocking import SQUARE, BlockingChoice, CacheBlock, MicroTile
 from primlib.cl.index import ceil_div, lanes, var
 
@@ -34,7 +34,7 @@ class SquareLoad(enum.Enum):
 
 
 @dataclass(frozen=True)
-class SquareCopy:
+class CopyBySquares:
     """The copy of an operand into vectors across `axis`, one for each step along K."""
 
     operand: Operand
@@ -42,12 +42,12 @@ class SquareCopy:
     width: int  # of a vector
     pitch: int  # the packed elements from one step to the next
     load: SquareLoad
-    run: Run | None  # where the loaded vectors are contiguous
+    run: ContiguousRun | None  # where the loaded vectors are contiguous
     may_overhang: bool  # whether a vector that passes the last column stays inside the tensor, except at K's end
 
 
 @dataclass(frozen=True)
-class RowCopy:
+class CopyByRows:
     """The copy of A a row at a time. A row consists of segments, each of which is K's innermost loop."""
 
     segment: int  # terms
@@ -95,23 +95,23 @@ def b_stride_in_place(contraction: Contraction, tile: MicroTile, choice: Blockin
 
 def plan_a_copy(
     contraction: Contraction, tile: MicroTile, block: CacheBlock, k_loops: Sequence[Loop], packing: APacking
-) -> RowCopy | SquareCopy | None:
+) -> CopyByRows | CopyBySquares | None:
     if packing is APacking.IN_PLACE:
         return None
     if packing is APacking.ROWS:
         return _row_copy(contraction, tile, k_loops[0])
     load, run = _choose_load(contraction, block, contraction.a, "m", SQUARE)
-    return SquareCopy(contraction.a, "m", SQUARE, SQUARE, load, run, may_overhang=False)
+    return CopyBySquares(contraction.a, "m", SQUARE, SQUARE, load, run, may_overhang=False)
 
 
-def plan_b_copy(contraction: Contraction, tile: MicroTile, block: CacheBlock) -> SquareCopy:
+def plan_b_copy(contraction: Contraction, tile: MicroTile, block: CacheBlock) -> CopyBySquares:
     b = contraction.b
     width = min(SQUARE, tile.lanes)
     load, run = _choose_load(contraction, block, b, "n", width)
     overhang = -contraction.n % width
     next_row = b.offset.stride_along("k") or 0
     may_overhang = len(b.parts) == 1 and 0 < overhang <= next_row
-    return SquareCopy(b, "n", width, tile.nr, load, run, may_overhang)
+    return CopyBySquares(b, "n", width, tile.nr, load, run, may_overhang)
 
 
 def has_every_other_row(contraction: Contraction) -> bool:
@@ -121,7 +121,7 @@ def has_every_other_row(contraction: Contraction) -> bool:
     return bool(nest) and nest[0].stride == 2 and SQUARE <= nest[0].size < size and contraction.a.is_plain_f32
 
 
-def _row_copy(contraction: Contraction, tile: MicroTile, segment: Loop) -> RowCopy:
+def _row_copy(contraction: Contraction, tile: MicroTile, segment: Loop) -> CopyByRows:
     term = var("outer") * segment.size + var("term", segment.size)
     has_bounds_inside = any("term" in bound.value.substitute(k=term).variables for bound in contraction.a.bounds)
     if has_bounds_inside or segment.stride != 1:
@@ -129,19 +129,19 @@ def _row_copy(contraction: Contraction, tile: MicroTile, segment: Loop) -> RowCo
     else:
         fits_segment = 1 << (segment.size.bit_length() - 1)
         width = min(16, tile.lanes * contraction.arithmetic.terms_per_step, fits_segment)
-    return RowCopy(segment.size, width, needs_flags(contraction))
+    return CopyByRows(segment.size, width, needs_flags(contraction))
 
 
 def _choose_load(
     contraction: Contraction, block: CacheBlock, operand: Operand, axis: str, width: int
-) -> tuple[SquareLoad, Run | None]:
+) -> tuple[SquareLoad, ContiguousRun | None]:
     size = extent(contraction, axis)
     across = find_run(operand.offset, axis, size, width) if width > 1 else None
     if across:
         return SquareLoad.ACROSS, across
     if axis == "m" and has_every_other_row(contraction):
         line = loops([operand.offset], "m", size)[0]
-        return SquareLoad.EVERY_OTHER, Run(SQUARE, line.size)
+        return SquareLoad.EVERY_OTHER, ContiguousRun(SQUARE, line.size)
     if width == SQUARE and not contraction.arithmetic.dot:
         # A vector along K starts wherever a block does.
         is_aligned = math.gcd(block.kc, block.k_period, block.k_granule) % SQUARE == 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from primlib.cl.cores.contraction import Contraction
-from primlib.cl.cores.gemm_cpu.axes import Run, extent, find_run, is_contiguous
+from primlib.cl.cores.gemm_cpu.axes import ContiguousRun, extent, find_run, is_contiguous
 from primlib.cl.cores.gemm_cpu.blocking import SQUARE, MicroTile
 
 MAX_UNROLLED_K = 256  # after longer sums, the stores take too little of the time to be worth unrolling
@@ -16,7 +16,7 @@ class TileStore:
     """The way from a tile's sums to the output. If neither rows nor columns are contiguous, they go one by one."""
 
     is_by_rows: bool  # whether the output is contiguous along N, as the accumulators are
-    column_run: Run | None  # if it is contiguous along M instead, as NCHW is, squares of sums are transposed
+    column_run: ContiguousRun | None  # if it is contiguous along M instead, as NCHW is, squares of sums are transposed
     is_unrolled: bool  # whether the loop over a tile's rows is written out, which takes long to compile
 
 

@@ -20,7 +20,7 @@
   % endif
 </%def>
 
-## The end of a C test: that the vector at the variable `start` does not cross into the next `Run`.
+## The end of a C test: that the vector at the variable `start` does not cross into the next `ContiguousRun`.
 ## Reads: the variable that `start` names.
 <%def name="and_in_one_run(run, start)">\
 % if run.may_cross and run.period == run.width:

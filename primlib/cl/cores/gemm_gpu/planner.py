@@ -8,7 +8,6 @@ from functools import partial
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.codegen.runtime_dims import OpenTensor, scalars
 from primlib.cl.cores.contraction import BATCH, Contraction, M, N
 from primlib.cl.cores.gemm_gpu.fma import FmaKernel
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
@@ -19,7 +18,8 @@ from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS, DeviceClass,
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Index, argument, lanes, unravel, var
-from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.cl.plan import Launch, Plan, Tensor, scalars_in
+from primlib.dims import Dim
 from primlib.dtypes import DTYPES, FLOATS, INT4
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -40,9 +40,11 @@ class Core:
     def choices(self, problem: Contraction) -> Iterator[tuple[str, tuple[Launch, ...]]]:
         """A label and the launches for each way to compute `problem`, best first."""
         problem, device = problem.oriented(), self.device
-        if problem.is_integer:
+        if problem.arithmetic.is_integer:
             _require_room(problem)
-        kernels = [self.kernel(problem.model, tile) for tile in self.table.tiles if tile.threads <= device.max_group]
+        kernels = [
+            self.kernel(problem.for_codegen, tile) for tile in self.table.tiles if tile.threads <= device.max_group
+        ]
         found = False
         for schedule in rank(kernels, device, self.table.rate) if kernels else ():
             if device.has_local_memory(schedule.kernel.local_bytes):
@@ -112,23 +114,21 @@ def _launches(chosen: GemmSchedule, problem: Contraction, device: Device) -> tup
     combine, tensors = Combine(problem, splits, walk.width, offset, coordinates), (sums, *problem.epilogue.tensors)
     return (
         _product(schedule, replace(kernel, problem=into_scratch), device),
-        walk.launch(
-            "cores/gemm_gpu/split_k.cl.mako", combine, tensors, device, problem.scalars | scalars(offset, *coordinates)
-        ),
+        walk.launch("cores/gemm_gpu/split_k.cl.mako", combine, tensors, device, scalars_in(offset, *coordinates)),
     )
 
 
 def _partial_sums(problem: Contraction, splits: int, width: int) -> tuple[Tensor, Walk]:
     """The scratch (batch, m, split, n), and a walk over (batch, m, n)."""
     batches, m, n = problem.batches, problem.m, problem.n
-    desc = MemoryDesc((batches, m, splits, n), "s32" if problem.is_integer else "f32")
-    if not problem.typical:
+    desc = MemoryDesc((batches, m, splits, n), "s32" if problem.arithmetic.is_integer else "f32")
+    if not problem.varying:
         return Tensor("partial", desc, scratch=0), Walk.over(MemoryDesc((batches, m, n)), width)
     rows, vectors = argument("rows", m), argument("vectors", n // width)
-    line = vectors * width
     batch, row, vector = unravel(var("item"), [batches, rows, vectors])
     walk = Walk(width, batches * m * n // width, (batch, row, vector * width + lanes(width)), (), ())
-    return OpenTensor("partial", desc, scratch=0, strides=(rows * splits * line, splits * line, line, 1)), walk
+    varying = {0: None, 1: None, 2: None, 3: Dim("n", multiple_of=width)}
+    return Tensor("partial", desc.with_varying(varying), scratch=0), walk
 
 
 def _product(schedule: GemmSchedule, kernel: TileKernel, device: Device) -> Launch:
@@ -142,7 +142,7 @@ def _product(schedule: GemmSchedule, kernel: TileKernel, device: Device) -> Laun
         "steps": schedule.steps,
         "splits": schedule.splits,
         "split_steps": schedule.split_steps,
-        **problem.scalars,
+        **scalars_in(*problem.indices),
     }
     registers = min(255, REGISTER_FILE // (tile.threads * tile.resident) // 8 * 8)
     options = f"-cl-nv-maxrregcount={registers}" if device.compute_capability else ""

@@ -1,25 +1,34 @@
-## A work-item transforms one channel of one tile of the image.
-<%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
+## Transforms the image's tiles for Winograd's algorithm. A work-item takes one channel of one tile.
 <%namespace name="transform" file="/ops/conv/winograd/transform.cl.mako"/>
+<%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%
-  tiling, (tile, channel) = plan.tiling, plan.tile_and_channel
-  (down, across), (rows, columns), (image, top, left) = tiling.matrices, tiling.axes, tiling.origin(tile)
+  tiling = plan.tiling
+  down, across = tiling.matrices
+  rows, columns = tiling.points
+  image, top, left = tiling.origin(plan.tile)
+  pixel = [var("row"), var("column")]
+  offset = plan.image.at([image, plan.channel, *pixel])
+  inside = [Bound(index, axis.input) for index, axis in zip(pixel, tiling.axes)]
 %>
+${io.header(f"{tiling}: {rows}x{columns} pixels become as many positions.")}
 ${walk.begin()}
 <%transform:passes name="inputs" first="${across.inputs}" second="${down.inputs}" width="${1}" unrolled="${True}">
+  ## Loads row `i` of the tile's pixels. Those in the padding are 0.
+  ## Reads: x, i, item. Defines: row.
   <%def name="load()">
-    const index_t row = ${top + var("i") - rows.before};
-    % for j in range(tiling.points[1]):
+    const index_t row = ${top + var("i") - tiling.before[0]};
+    % for j in range(columns):
     {
-      const index_t column = ${left + j - columns.before};
-      <% inside = [Bound(var("row"), rows.input), Bound(var("column"), columns.input)] %>
-      x[${j}] = ${io.load(plan.image, plan.image.at([image, channel, var("row"), var("column")]), 1, inside)};
+      const index_t column = ${left + j - tiling.before[1]};
+      x[${j}] = ${io.load(plan.image, offset, 1, inside)};
     }
     % endfor
   </%def>
+  ## Stores column `i` of the positions.
+  ## Reads: y, i, item.
   <%def name="store()">
-    % for j in range(tiling.points[0]):
-    ${io.store(plan.tiles, plan.place(var("i") + j * tiling.points[1]), f"y[{j}]")}
+    % for j in range(rows):
+    ${io.store(plan.tiles, plan.place(var("i") + j * columns), f"y[{j}]")}
     % endfor
   </%def>
 </%transform:passes>

@@ -59,8 +59,6 @@ class Tiling:
         """The tiling on which the source and the layouts may depend. A varying batch is at its bucket."""
         return Tiling(op, sizes, BATCH_BUCKET if has_varying_batch(op) else op.batch)
 
-    typical = for_codegen  # SHIM: use for_codegen
-
     @cached_property
     def is_flipped(self) -> bool:
         return isinstance(self.op, ConvBackwardData)

@@ -161,9 +161,6 @@ class WinogradWeights:
         return WinogradWeights(descs, transformed, (launch,))
 
 
-Weights = WinogradWeights  # SHIM: use WinogradWeights
-
-
 @implementation("cl:reorder:winograd", takes=("packed", "f64", "int4"))
 def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     packing = op.dst.packing
