@@ -94,11 +94,14 @@ def test_matrix_units_take_run_time_dims(gpu_family):
         check(pl.PrimitiveDesc(gpu_family, op, impl="cl:matmul:mma_gpu"))
 
 
-def test_few_run_time_rows_still_split_their_sums(gpu_family):
+@pytest.mark.parametrize(("columns", "width"), [(13, 1), (64, 4)])
+def test_few_run_time_rows_still_split_their_sums(gpu_family, monkeypatch, columns, width):
+    monkeypatch.setattr(gpu_family.backend, "device", dataclasses.replace(gpu_family.backend.device, compute_units=4))
     found = set()
     for rows in 1, 5:
-        op = pl.Matmul(D((rows, 4099)), D((4099, 12))).with_varying({"src": [0], "dst": [0]})
+        op = pl.Matmul(D((rows, 4099)), D((4099, columns))).with_varying({"src": [0], "dst": [0]})
         pd = next(own for own in pl.PrimitiveDesc(gpu_family, op).variants() if own.scratchpad_size)
+        assert pd.chosen_plan.launches[-1].plan.width == width
         check(pd)
         found.add(pd.sources)
     assert len(found) == 1
@@ -196,3 +199,13 @@ def test_a_functional_convolution_transforms_its_weights_where_they_lie(cpu_fami
     op = pl.ConvForward(D((2, 64, 14, 14)), D((64, 64, 3, 3)), algorithm="winograd")
     pd = functional.call._primitive(cpu_family, op, pl.Attr(), is_dst_free=True).pd
     assert pd.descs["weights"] == op.weights
+
+
+def test_only_dims_that_keep_changing_are_run_time(programs):
+    def changing(m, k, n):
+        varying = functional.dynamic_dims.varying_dims(pl.Matmul(D((m, k)), D((k, n))))
+        return {name: list(dims) for name, dims in varying.items()}
+
+    for shape in (5, 8, 32), (5, 32, 8), (5, 8, 32), (6, 8, 32), (6, 32, 8):
+        assert not any(changing(*shape).values())
+    assert changing(7, 8, 32) == changing(7, 32, 8) == {"src": [0], "weights": [], "dst": [0]}
