@@ -35,7 +35,7 @@ class AttentionDriver(Driver):
     samples = (
         typical("--dt={dt} --causal=true {n}x{c}x{h}x{w}:{n}x{c}x{oc}x{w}:{n}x{c}x{oc}x3:1x1x{h}x{oc}"),
         small("--causal=false,bottom_right {n}x2x7x4:{n}x1x5x4:{n}x1x5x3:1x1x7x5", n=1),
-        small("--dt=f16 --causal=top_left 1x2x7x8:1x1x19x8:1x1x19x3"),
+        small("--dt=f16 --causal=top_left {n}x2x7x8:{n}x1x19x8:{n}x1x19x3", n=1),
         larger("--dt=f32,f16 --causal=false,bottom_right 2x4x70x24:2x2x131x24:2x2x131x20:1x1x70x131"),
         larger("--dt=f16,bf16 --causal=false,top_left 1x3x200x64:1x3x333x64:1x3x333x64"),
         larger("--dt=f16,bf16 --attr-fpmath=strict,any 2x8x1x128:2x2x1500x128:2x2x1500x128"),

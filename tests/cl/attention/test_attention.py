@@ -84,7 +84,7 @@ def test_the_scores_are_never_stored(profile, queries, depth):
 
 
 def test_the_tiled_kernel_says_why_it_declines():
-    entry = pl.dispatch(profile_engine("h100"), pl.Attention(M((9, 2048)), M((9, 2048)), M((9, 8)))).entries[0]
+    entry = pl.dispatch(profile_engine("h100"), pl.Attention(M((9, 2048)), M((9, 2048)), M((9, 8)))).entries[1]
     assert entry.reason.startswith("keys have 2048 elements and values 8; no block of them fits")
 
 

@@ -31,7 +31,7 @@
   sum = ${io.result(epilogue, coordinates, "sum", width, bounds)};
   % elif phase == "store":
   ${io.store(epilogue.output, epilogue.output.at(coordinates), "sum", width, bounds)}
-  % elif plan.problem.is_integer:
+  % elif plan.problem.arithmetic.is_integer:
   ${io.finish_integers(epilogue, coordinates, "sum", width, bounds)}
   % else:
   ${io.finish(epilogue, coordinates, "sum", width, bounds)}

@@ -2,12 +2,13 @@
 ## Both factors pass through two buffers in local memory.
 <%namespace name="core" file="/cores/gemm_gpu/common.cl.mako"/>
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
-<%namespace name="arithmetic" file="/cores/gemm_gpu/arithmetic.cl.mako"/>
+<%namespace name="arithmetic" file="/cores/arithmetic.cl.mako"/>
 <%! from dataclasses import replace %>
 <%
   a, b = plan.operands
   tile = plan.tile
-  number = plan.problem.number
+  summing = plan.problem.arithmetic
+  number = summing.accumulator
 %>
 <%block filter="io.header">
   Tile: ${plan.tile.m} x ${plan.tile.n} outputs, ${plan.depth} terms a step.
@@ -43,17 +44,25 @@
 ## Reads: next, thread, tile_m, tile_n, batch. Defines: NAME_at.
 <%def name="fetch_vector(name, operand, source)">
   <% width = operand.loader.width %>
-  % if not source.tensor:
-  ${name} = 1.0f;
-  % elif io.condition(source.bounds):
+  % if source.tensor and io.condition(source.bounds):
     <% located = replace(source, offset=var(f"{name}_at") * width + lanes(width)) %>
   const index_t ${name}_at = ${source.offset.at(0) // width};
-  ${name} = ${arithmetic.terms(plan.problem, located, width)};
+  ${name} = ${arithmetic.terms(summing, located, width)};
   % else:
-  ${name} = ${arithmetic.terms(plan.problem, source, width)};
+  ${name} = ${arithmetic.terms(summing, source, width)};
   % endif
   % if operand.name == plan.marked:
-  ${arithmetic.mark(name, width, source.bounds)}
+  ${mark_absent(name, width, source.bounds)}
+  % endif
+</%def>
+
+## Gives the terms that are out of bounds the bits of an absent one. Data with those bits becomes an ordinary NaN.
+## Reads: the variables of `bounds`.
+<%def name="mark_absent(name, width, bounds)">
+  <% floats = io.vector("float", width) %>
+  ${name} = as_${io.vector("int", width)}(${name}) == ${plan.absent} ? (${floats})(as_float(0x7fc00000)) : ${name};
+  % if io.condition(bounds):
+  if (!(${io.condition(bounds)})) ${name} = as_float(${plan.absent});
   % endif
 </%def>
 
@@ -103,17 +112,17 @@
   %>
   ${walk.unrolled(outer, outer_count)} {
   % if plan.marked:
-    if (as_int(${plan.marked}[${which}][${outer}]) == ${arithmetic.absent()}) continue;
+    if (as_int(${plan.marked}[${which}][${outer}]) == ${plan.absent}) continue;
   % endif
   % if plan.zigzag or plan.marked:
     ${walk.unrolled("turn", inner_count)} {
       const index_t ${inner} = ${outer} % 2 ? ${inner_count - 1} - turn : turn;
-      sums[i][j] = ${arithmetic.step(plan.problem, "sums[i][j]", a_factor, b_factor)};
+      sums[i][j] = ${arithmetic.step(summing, "sums[i][j]", a_factor, b_factor)};
     }
   % else:
     ${walk.unrolled("j", b.vectors)} {
       const ${number}4 left = ${a_factor}, right = vload4(j, b[${which}]);
-      vstore4(${arithmetic.step(plan.problem, "vload4(j, sums[i])", "left", "right", 4)}, j, sums[i]);
+      vstore4(${arithmetic.step(summing, "vload4(j, sums[i])", "left", "right", 4)}, j, sums[i]);
     }
   % endif
   }
@@ -125,10 +134,10 @@
   <% outer, outer_count = plan.product_loops[0] %>
   ${walk.unrolled("i", a.factors)}
   ${walk.unrolled("j", b.factors)} {
-    sums[i][j] = ${arithmetic.identity(plan.problem)};
+    sums[i][j] = ${arithmetic.identity(summing)};
   }
   ${walk.unrolled(outer, outer_count)} {
-    ${plan.marked}[1][${outer}] = as_float(${arithmetic.absent()});
+    ${plan.marked}[1][${outer}] = as_float(${plan.absent});
   }
 </%def>
 

@@ -54,6 +54,8 @@ class FmaKernel(TileKernel):
     """What fma.cl.mako needs."""
 
     zigzag: bool  # true for scalar products in an order that suits NVIDIA's registers, and false for float4 ones
+    # Under a semiring no value is neutral, so a term that is not there travels as a NaN with these bits.
+    absent = "0x7fc0dead"
     template = "cores/gemm_gpu/fma.cl.mako"
 
     @cached_property
@@ -69,9 +71,9 @@ class FmaKernel(TileKernel):
     @property
     def marked(self) -> str:
         """Under a semiring, the operand whose values also say which terms to skip: "a" or "b". Otherwise empty."""
-        if not self.problem.semiring:
+        if not self.problem.arithmetic.semiring:
             return ""
-        return "b" if self.problem.is_swapped else "a"
+        return "b" if self.problem.arithmetic.is_swapped else "a"
 
     @property
     def product_loops(self) -> list[tuple[str, int]]:
@@ -83,7 +85,7 @@ class FmaKernel(TileKernel):
     @property
     def sums_floats(self) -> bool:
         """Whether the accumulators are ordinary sums of floats."""
-        return not self.problem.semiring and not self.problem.is_integer
+        return not self.problem.arithmetic.semiring and not self.problem.arithmetic.is_integer
 
     @property
     def local_bytes(self) -> int:

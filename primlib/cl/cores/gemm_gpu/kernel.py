@@ -48,7 +48,7 @@ class TileKernel:
         A sum post-op reads the output. No load can pass a store to the same tensor, so in a single pass each load would
         wait out its whole latency. One pass therefore loads, and a second one stores.
         """
-        if self.problem.epilogue.reads_output and not self.problem.is_integer:
+        if self.problem.epilogue.reads_output and not self.problem.arithmetic.is_integer:
             return "load", "store"
         return ("whole",)
 

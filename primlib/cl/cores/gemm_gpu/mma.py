@@ -84,7 +84,7 @@ class MmaKernel(TileKernel):
         """`unit` has the types of the factors in the op's order, which orienting the problem may have swapped."""
         early = [tensor.name for tensor in problem.inputs if tensor.name.endswith(("_scales", "_zero_points"))]
         require(not early, f"{' and '.join(early)} must be applied to each term; needs factors as they are stored")
-        if problem.is_swapped:
+        if problem.arithmetic.is_swapped:
             unit = replace(unit, a_type=unit.b_type, b_type=unit.a_type)
         return MmaKernel(problem, tile, unit)
 

@@ -1,4 +1,9 @@
-"""Choosing a tile and a split of k: a model of how long each choice keeps the busiest compute unit busy."""
+"""The cost model of the GPU's GEMM, which chooses a tile and a split of k.
+
+A large tile reuses its loads best, but a small output has too few of them to occupy every compute unit. *Split-K* makes
+more work-groups by giving each a part of the sum, at the price of a second kernel that adds the parts. The model
+estimates how many clocks the busiest compute unit needs under each choice.
+"""
 
 from __future__ import annotations
 
@@ -10,74 +15,98 @@ from primlib.cl.index import ceil_div
 
 SPLITS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
 MAX_SCRATCH = 2**27  # bytes of partial sums
+WORTH_TIMING = 1.3  # a tuner is offered further splits whose estimate is within this factor of the best
 
-# Estimates, in clocks.
-START = 1500  # for a work-group to fill its pipeline and to store, beyond the bytes
-STORE = 0.1  # for each output, on one compute unit
-LAUNCH = 6000
+# These are estimates.
+START_CLOCKS = 1500  # for a work-group to fill its pipeline
+STORE_CLOCKS = 0.1  # for one compute unit to store one output
+LAUNCH_CLOCKS = 6000
 SATURATION = 256  # work-items that keep a compute unit busy
 
 
 @dataclass(frozen=True)
 class GemmSchedule:
+    """A kernel with its tile, and the number of work-groups that share the sum of each tile."""
+
     kernel: TileKernel
     splits: int
 
     @property
     def steps(self) -> int:
+        """How many steps along k the whole sum takes."""
         return ceil_div(self.kernel.problem.k, self.kernel.depth)
 
     @property
     def split_steps(self) -> int:
+        """How many steps one work-group takes."""
         return ceil_div(self.steps, self.splits)
 
     @property
     def tiles(self) -> tuple[int, int]:
+        """How many tiles cover the output, along m and along n."""
         problem, tile = self.kernel.problem, self.kernel.tile
         return ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
 
     @property
     def groups(self) -> int:
-        return self.tiles[0] * self.tiles[1] * self.splits * self.kernel.problem.batches
+        tiles_m, tiles_n = self.tiles
+        return tiles_m * tiles_n * self.splits * self.kernel.problem.batches
 
     @property
     def partial_sums(self) -> int:
+        """How many sums wait in scratch for the second kernel."""
         problem = self.kernel.problem
         return problem.batches * problem.m * problem.n * self.splits if self.splits > 1 else 0
 
+    @property
+    def has_empty_split(self) -> bool:
+        return self.split_steps * (self.splits - 1) >= self.steps
+
+    @property
+    def tile_area(self) -> int:
+        return self.kernel.tile.m * self.kernel.tile.n
+
     def clocks(self, device: Device, rate: int) -> float:
-        tile, groups = self.kernel.tile, ceil_div(self.groups, device.compute_units)
-        filled = min(1, min(groups, tile.resident) * tile.threads / SATURATION) ** 0.5
-        work = tile.m * tile.n * (self.split_steps * tile.k / (rate * tile.speed * filled) + STORE)
-        combine = LAUNCH + self.partial_sums * 2 * STORE / device.compute_units if self.splits > 1 else 0
-        return groups * work + ceil_div(groups, tile.resident) * START + combine
+        """The estimated time, on compute units that each start `rate` multiply-adds in a clock."""
+        tile = self.kernel.tile
+        groups_per_unit = ceil_div(self.groups, device.compute_units)
+        waves = ceil_div(groups_per_unit, tile.resident)
+        threads_at_once = min(groups_per_unit, tile.resident) * tile.threads
+        occupancy = min(1, threads_at_once / SATURATION) ** 0.5
+        clocks_per_output = self.split_steps * tile.k / (rate * tile.speed * occupancy) + STORE_CLOCKS
+        total = groups_per_unit * self.tile_area * clocks_per_output + waves * START_CLOCKS
+        if self.splits > 1:  # each partial sum is written and read once
+            total += LAUNCH_CLOCKS + self.partial_sums * 2 * STORE_CLOCKS / device.compute_units
+        return total
 
     def __str__(self) -> str:
-        return f"{self.kernel.tile}" + f" split {self.splits}" * (self.splits > 1)
+        if self.splits == 1:
+            return str(self.kernel.tile)
+        return f"{self.kernel.tile} split {self.splits}"
 
 
 def rank(kernels: list[TileKernel], device: Device, rate: int) -> list[GemmSchedule]:
-    """The best schedule; then each smaller tile's best, to fall back on; then the rest that are worth timing."""
+    """The schedules in the order in which to try them.
+
+    The best one is first. The best of each other tile follows, smaller tiles first, because they are the fallback when
+    a driver refuses a launch. The last are the other splits that are worth a tuner's time.
+    """
 
     def cost(schedule: GemmSchedule) -> float:
         return schedule.clocks(device, rate)
 
-    by_tile = sorted(
-        (sorted(_splittings(kernel, device), key=cost) for kernel in kernels), key=lambda own: cost(own[0])
-    )
-    best, *others = (own[0] for own in by_tile)
-    others.sort(key=lambda other: _footprint(other) >= _footprint(best))
-    return [best, *others, *(schedule for own in by_tile for schedule in own[1:3] if cost(schedule) < 1.3 * cost(best))]
+    by_tile = [sorted(_possible_splits(kernel, device), key=cost) for kernel in kernels]
+    by_tile.sort(key=lambda schedules: cost(schedules[0]))
+    best = by_tile[0][0]
+    other_tiles = [schedules[0] for schedules in by_tile[1:]]
+    other_tiles.sort(key=lambda other: other.tile_area >= best.tile_area)
+    other_splits = [schedule for schedules in by_tile for schedule in schedules[1:3]]
+    return [best, *other_tiles, *(other for other in other_splits if cost(other) < WORTH_TIMING * cost(best))]
 
 
-def _splittings(kernel: TileKernel, device: Device) -> list[GemmSchedule]:
-    """Those that leave no split empty."""
+def _possible_splits(kernel: TileKernel, device: Device) -> list[GemmSchedule]:
+    """The kernel's schedules that leave no split empty, and whose partial sums fit the scratch."""
     limit = min(MAX_SCRATCH, device.max_allocation)
-    schedules = (GemmSchedule(kernel, splits) for splits in (SPLITS if kernel.problem.may_split else [1]))
-    return [
-        own for own in schedules if own.split_steps * (own.splits - 1) < own.steps and own.partial_sums * 4 <= limit
-    ]
-
-
-def _footprint(schedule: GemmSchedule) -> int:
-    return schedule.kernel.tile.m * schedule.kernel.tile.n
+    counts = SPLITS if kernel.problem.may_split else (1,)
+    schedules = [GemmSchedule(kernel, splits) for splits in counts]
+    return [schedule for schedule in schedules if not schedule.has_empty_split and schedule.partial_sums * 4 <= limit]

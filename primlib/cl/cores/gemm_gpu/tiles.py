@@ -29,11 +29,15 @@ class GpuTile:
         return self.warps * WARP
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}/{self.warp_m}x{self.warp_n}" + f"/{self.stages}s" * (self.stages > 2)
+        """For example 128x256x64/64x64/3s: the tile, a warp's share of it, and the stages if there are over two."""
+        shape = f"{self.m}x{self.n}x{self.k}/{self.warp_m}x{self.warp_n}"
+        return f"{shape}/{self.stages}s" if self.stages > 2 else shape
 
 
 @dataclass(frozen=True)
 class DeviceClass:
+    """The tiles to choose from on one vendor's devices."""
+
     rate: int  # multiply-adds that one compute unit starts in a clock
     tiles: tuple[GpuTile, ...]
 

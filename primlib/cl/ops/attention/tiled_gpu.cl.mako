@@ -1,61 +1,121 @@
-## Attention. A work-group holds a block of queries. Each team has four, and splits the keys and then the columns.
+## Attention on multiply-adds, with an online softmax. A work-group holds a block of queries.
+## Each team has four of them as one vector. Its members divide the keys, and then the columns of the values.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
-<%namespace name="common" file="/ops/attention/common.cl.mako"/>
+<%namespace name="softmax" file="/ops/attention/online_softmax.cl.mako"/>
 <%
-  head, members, own_keys = plan.head, plan.members, plan.run // plan.members
-  rows = var("quartet") * 4 + lanes(4)
-  row_bounds = [Bound(rows, head.queries)]
+  head = plan.head
+  members = plan.members
 %>
+<%block filter="io.header">
+  Tile: ${plan.queries} queries, ${plan.run} keys a step. A team has ${plan.members} members.
+</%block>
 
-## The run's rows of `tensor` into local memory, with zeros outside it.
+## Copies the run's keys or values into local memory, with zeros outside the tensor.
+## Reads: thread, first, end, head, passing.
 <%def name="fetch(tensor, width)">
-  <% k, c = var("first") + var("i") // width, var("i") % width; bounds = [Bound(k, "end"), Bound(c, tensor.desc.dims[-1])] %>
+  <% row, column, bounds = plan.fetched_element(tensor, width) %>
   barrier(CLK_LOCAL_MEM_FENCE);
-  for (index_t i = thread; i < ${plan.run * width}; i += ${plan.threads})
-  passing[i / ${width}][${c}] = ${io.load(tensor, plan.head.at(tensor, k, c), 1, bounds)};
+  for (index_t i = thread; i < ${plan.run * width}; i += ${plan.threads}) {
+    passing[i / ${width}][${column}] = ${io.load(tensor, head.at(tensor, row, column), 1, bounds)};
+  }
   barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
 
-local float4 queries[${head.depth}][${plan.teams}], weights[${plan.run}][${plan.teams}], votes[${members}][${plan.teams}];
-local float passing[${plan.run}][${plan.pitch}];
-const index_t thread = get_local_id(0), team = thread / ${members}, member = thread % ${members};
-const index_t head = get_group_id(0) / blocks, block = get_group_id(0) % blocks, quartet = block * ${plan.teams} + team;
-for (index_t d = member; d < ${head.depth}; d += ${members})
-queries[d][team] = ${io.load(query, head.at(query, rows, var("d")), 4, row_bounds)};
-float4 peak = -INFINITY, total = 0.0f, sums[${plan.columns}] = {0};
-const index_t end = ${common.visible(head, f"(block + 1) * {4 * plan.teams} - 1")};
-for (index_t first = 0; first < end; first += ${plan.run}) {
-  // The scores of this run of keys.
-  ${fetch(key, head.depth)}
-  float4 scores[${own_keys}] = {0}, highest = -INFINITY;
+## The dot products of the team's four queries with each of the member's keys.
+## Reads: queries, passing, team, member. Defines: scores.
+<%def name="multiply_keys()">
+  float4 scores[${plan.member_keys}] = {0};
   for (index_t d = 0; d < ${head.depth}; ++d) {
-    ${walk.unrolled("j", own_keys)} scores[j] = fma(queries[d][team], (float4)(passing[j * ${members} + member][d]), scores[j]);
+    ${walk.unrolled("j", plan.member_keys)} {
+      scores[j] = fma(queries[d][team], (float4)(passing[j * ${members} + member][d]), scores[j]);
+    }
   }
-  ${walk.unrolled("j", own_keys)} {
+</%def>
+
+## Turns the dot products into scores: scaled, masked, and -inf for a key that the query does not see.
+## Reads: scores, first, member, quartet, head. Defines: run_largest.
+<%def name="mask_scores()">
+  float4 run_largest = -INFINITY;
+  ${walk.unrolled("j", plan.member_keys)} {
     const index_t k = first + j * ${members} + member;
-    const int4 is_seen = -(int4)(${", ".join(f"k < {capture(common.visible, head, f'quartet * 4 + {i}')}" for i in range(4))});
-    const float4 s = ${common.score(head, "scores[j]", rows, var("k"), 4, [*row_bounds, Bound(var("k"), head.keys)])};
-    highest = fmax(highest, scores[j] = is_seen ? s : (float4)(-INFINITY));
+    int4 is_seen;
+  % for lane in range(4):
+    is_seen.s${lane} = -(k < ${softmax.visible(head, f"quartet * 4 + {lane}")});
+  % endfor
+    const float4 masked = ${softmax.score(head, "scores[j]", plan.rows, var("k"), 4, plan.score_bounds)};
+    scores[j] = is_seen ? masked : (float4)(-INFINITY);
+    run_largest = fmax(run_largest, scores[j]);
   }
-  votes[member][team] = highest;
-  // Their weights, and the weighted sum of the values.
-  ${fetch(value, plan.columns * members)}
-  ${walk.unrolled("m", members)} highest = fmax(highest, votes[m][team]);
-  ${common.raise_peak(head, "peak", "highest", 4)}
-  total *= shrink;
-  ${walk.unrolled("j", own_keys)} total += weights[j * ${members} + member][team] = ${common.weight(head, "scores[j] - base", 4)};
-  ${walk.unrolled("c", plan.columns)} sums[c] *= shrink;
+</%def>
+
+## Raises the running maximum, rescales what was summed so far, and shares the run's weights with the team.
+## Reads: votes, run_largest, largest, total, sums, scores, weights, team, member.
+<%def name="weigh_scores()">
+  ${walk.unrolled("m", members)} {
+    run_largest = fmax(run_largest, votes[m][team]);
+  }
+  ${softmax.update_maximum(head, "largest", "run_largest", 4)}
+  total *= rescale;
+  ${walk.unrolled("j", plan.member_keys)} {
+    const float4 key_weight = ${softmax.weight(head, "scores[j] - base", 4)};
+    weights[j * ${members} + member][team] = key_weight;
+    total += key_weight;
+  }
+  ${walk.unrolled("c", plan.columns)} {
+    sums[c] *= rescale;
+  }
   barrier(CLK_LOCAL_MEM_FENCE);
+</%def>
+
+## Adds the run's values, times their weights, to the member's columns.
+## Reads: weights, passing, sums, team, member.
+<%def name="multiply_values()">
   for (index_t i = 0; i < ${plan.run}; ++i) {
-    ${walk.unrolled("c", plan.columns)} sums[c] = fma(weights[i][team], (float4)(passing[i][c * ${members} + member]), sums[c]);
+    ${walk.unrolled("c", plan.columns)} {
+      sums[c] = fma(weights[i][team], (float4)(passing[i][c * ${members} + member]), sums[c]);
+    }
   }
+</%def>
+
+## Adds up the members' totals, divides the sums by the result, and stores them.
+## Reads: votes, total, sums, team, member, quartet, head.
+<%def name="store_result()">
+  votes[member][team] = total;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  total = 0.0f;
+  ${walk.unrolled("m", members)} {
+    total += votes[m][team];
+  }
+  ${walk.unrolled("c", plan.columns)} {
+    const float4 result = ${softmax.normalized("sums[c]", "total", 4)};
+    ${io.store(dst, head.at(dst, plan.rows, plan.own_column), "result", 4, plan.result_bounds)}
+  }
+</%def>
+
+local float4 queries[${head.depth}][${plan.teams}];
+local float4 weights[${plan.run}][${plan.teams}];
+local float4 votes[${members}][${plan.teams}];  // what each member tells its team
+local float passing[${plan.run}][${plan.pitch}];  // a run of keys, and then its values
+const index_t thread = get_local_id(0);
+const index_t team = thread / ${members};
+const index_t member = thread % ${members};
+const index_t head = get_group_id(0) / blocks;
+const index_t block = get_group_id(0) % blocks;
+const index_t quartet = block * ${plan.teams} + team;
+for (index_t d = member; d < ${head.depth}; d += ${members}) {
+  queries[d][team] = ${io.load(query, head.at(query, plan.rows, var("d")), 4, [plan.row_bound])};
 }
-// The team's total divides the sums.
-votes[member][team] = total;
-barrier(CLK_LOCAL_MEM_FENCE);
-total = 0.0f;
-${walk.unrolled("m", members)} total += votes[m][team];
-${walk.unrolled("c", plan.columns)} {
-  <% column = var("c") * members + var("member") %>
-  ${io.store(dst, head.at(dst, rows, column), capture(common.mean, "sums[c]", "total", 4), 4, [*row_bounds, Bound(column, head.columns)])}
+float4 largest = -INFINITY;
+float4 total = 0.0f;
+float4 sums[${plan.columns}] = {0};
+const index_t end = ${softmax.visible(head, f"(block + 1) * {plan.queries} - 1")};
+for (index_t first = 0; first < end; first += ${plan.run}) {
+  ${fetch(key, head.depth)}
+  ${multiply_keys()}
+  ${mask_scores()}
+  votes[member][team] = run_largest;
+  ${fetch(value, plan.columns * members)}
+  ${weigh_scores()}
+  ${multiply_values()}
 }
+${store_result()}

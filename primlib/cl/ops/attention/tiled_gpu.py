@@ -1,6 +1,8 @@
-"""Attention for GPUs. A work-group holds a block of queries in local memory, and passes runs of keys and values by it.
+"""Attention on a GPU's multiply-adds. head.py explains the online softmax that it uses.
 
-A work-item has 4 queries as one vector. A team of them shares those 4, and splits first the keys and then the columns.
+A work-group holds a block of queries in local memory, and passes runs of keys and values by it. A *team* of work-items
+shares four queries, which each *member* holds as one vector. The members divide first a run's keys among them, and then
+the columns of its values.
 """
 
 from __future__ import annotations
@@ -10,9 +12,9 @@ from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.cl.device import Device
-from primlib.cl.index import ceil_div
+from primlib.cl.index import Bound, Index, ceil_div, lanes, var
 from primlib.cl.ops.attention.head import Head
-from primlib.cl.plan import Launch, Plan
+from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require, require_elements
 from primlib.primitives.attention import Attention
@@ -23,32 +25,74 @@ MAX_COLUMNS = 16  # for a work-item, each of which takes 4 registers
 
 @dataclass(frozen=True)
 class QueryBlock:
+    """What tiled_gpu.cl.mako needs: the shape of one work-group's share of a head."""
+
     head: Head
     teams: int
-    members: int
-    run: int  # keys at a time
+    members: int  # of each team
+    run: int  # keys at a step
+
+    rows = var("quartet") * 4 + lanes(4)  # a team's four queries
 
     @property
     def threads(self) -> int:
         return self.teams * self.members
 
     @property
+    def queries(self) -> int:
+        return 4 * self.teams
+
+    @property
+    def member_keys(self) -> int:
+        """How many keys of a run one member scores."""
+        return self.run // self.members
+
+    @property
     def columns(self) -> int:
-        """In a work-item."""
+        """How many columns of the output one member sums."""
         return ceil_div(self.head.columns, self.members)
 
     @property
+    def own_column(self) -> Index:
+        """The member's column number `c`."""
+        return var("c") * self.members + var("member")
+
+    @property
     def pitch(self) -> int:
-        """Of the rows that hold keys and then values. It is odd, so that a team's keys lie in different banks."""
+        """The distance between keys in local memory. It is odd, so that a team's keys lie in different banks."""
         return max(self.head.depth, self.columns * self.members) | 1
 
     @property
+    def row_bound(self) -> Bound:
+        return Bound(self.rows, self.head.queries)
+
+    @property
+    def score_bounds(self) -> list[Bound]:
+        return [self.row_bound, Bound(var("k"), self.head.keys)]
+
+    @property
+    def result_bounds(self) -> list[Bound]:
+        return [self.row_bound, Bound(self.own_column, self.head.columns)]
+
+    def fetched_element(self, tensor: Tensor, width: int) -> tuple[Index, Index, list[Bound]]:
+        """The row and column of element `i` of a run of keys or values, and the test that it exists."""
+        row = var("first") + var("i") // width
+        column = var("i") % width
+        return row, column, [Bound(row, "end"), Bound(column, tensor.desc.dims[-1])]
+
+    @property
     def local_bytes(self) -> int:
-        return 16 * self.teams * (self.head.depth + self.run + self.members) + 4 * self.run * self.pitch
+        vectors = self.teams * (self.head.depth + self.run + self.members)  # the queries, weights and votes
+        return 16 * vectors + 4 * self.run * self.pitch
 
     def fits(self, device: Device) -> bool:
         is_small = self.threads <= device.max_group and self.local_bytes <= device.local_memory
         return is_small and self.columns <= MAX_COLUMNS
+
+    @property
+    def is_half_empty(self) -> bool:
+        """Whether a block with fewer teams would do, because half of this one's rows lie past the last query."""
+        return self.teams > 1 and self.queries >= 2 * self.head.queries
 
 
 @implementation("cl:attention:tiled_gpu")
@@ -56,11 +100,18 @@ def attention_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
     head = Head.of(op, attr)
-    blocks = [block for block in (QueryBlock(head, *sizes) for sizes in BLOCKS) if block.fits(device)]
+    candidates = [QueryBlock(head, *sizes) for sizes in BLOCKS]
+    fitting = [block for block in candidates if block.fits(device)]
     limits = f"{device.max_group} work-items and {device.local_memory} bytes of local memory"
-    require(blocks, f"keys have {head.depth} elements and values {head.columns}; no block of them fits {limits}")
-    for block in sorted(blocks, key=lambda block: block.teams > 1 and 2 * block.teams >= head.queries):
-        count = ceil_div(head.queries, 4 * block.teams)
-        sizes = (count * head.count,), (block.threads,)
-        launch = Launch("ops/attention/tiled_gpu.cl.mako", block, head.tensors, *sizes, {"blocks": count})
-        yield Plan(head.descs, (launch,), f"{4 * block.teams}x{block.run}")
+    require(fitting, f"keys have {head.depth} elements and values {head.columns}; no block of them fits {limits}")
+    for block in sorted(fitting, key=lambda block: block.is_half_empty):
+        blocks = ceil_div(head.queries, block.queries)
+        launch = Launch(
+            "ops/attention/tiled_gpu.cl.mako",
+            block,
+            head.tensors,
+            grid=(blocks * head.count,),
+            group=(block.threads,),
+            scalars={"blocks": blocks},
+        )
+        yield Plan(head.descs, (launch,), f"{block.queries}x{block.run}")
