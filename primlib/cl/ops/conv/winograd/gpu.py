@@ -10,7 +10,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
 from primlib.cl.cores.gemm_gpu.planner import fma_core
-from primlib.cl.cores.gemm_gpu.schedule import LAUNCH
+from primlib.cl.cores.gemm_gpu.schedule import LAUNCH_CLOCKS
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
@@ -138,7 +138,7 @@ def _clocks(tiling: Tiling, device: Device) -> float:
     if not is_packed(tiling.op):
         floats += weights
         transforms += 1
-    return (fmas + 4 * floats * FMAS_PER_BYTE) / _fmas_per_clock(device) + transforms * LAUNCH
+    return (fmas + 4 * floats * FMAS_PER_BYTE) / _fmas_per_clock(device) + transforms * LAUNCH_CLOCKS
 
 
 def _fmas_per_clock(device: Device) -> int:
