@@ -31,7 +31,6 @@ from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning.require import require
-from primlib.semiring import Semiring
 
 BATCH, M, N, K = var("batch"), var("m"), var("n"), var("k")
 SIZE_FIELDS = {"batch": "batches", "m": "m", "n": "n", "k": "k"}  # each axis, and the field that holds its size
@@ -219,22 +218,6 @@ class Contraction:
             return []
         zero_points = [operand.zero_points.tensors[0] for operand in (self.a, self.b) if operand.zero_points]
         return [tensor for tensor in zero_points if tensor.desc.dtype == "s32"]
-
-    @property
-    def semiring(self) -> Semiring | None:  # SHIM: use arithmetic.semiring
-        return self.arithmetic.semiring
-
-    @property
-    def is_swapped(self) -> bool:  # SHIM: use arithmetic.is_swapped
-        return self.arithmetic.is_swapped
-
-    @property
-    def is_integer(self) -> bool:  # SHIM: use arithmetic.is_integer
-        return self.arithmetic.is_integer
-
-    @property
-    def number(self) -> str:  # SHIM: use arithmetic.accumulator
-        return self.arithmetic.accumulator
 
 
 def product_epilogue(op: Op, descs: Descs, attr: Attr) -> Epilogue:

@@ -20,7 +20,7 @@ def matmul_mma(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_tiled(op, device)
     core = mma_core(device, attr, src=op.src, weights=op.weights)
     if op.weights.dtype in ("s8", "u8"):  # matrix units read bytes fastest along k
-        *batch, rows, columns = string.ascii_lowercase[: op.weights.ndim]
+        *batch, rows, columns = list(string.ascii_lowercase[: op.weights.ndim])
         descs = resolve_layouts(op, attr, weights="".join([*batch, columns, rows]))
     else:
         descs = resolve_layouts(op, attr)
