@@ -17,6 +17,7 @@ from primlib.graph.runtime.storage import aligned
 from primlib.graph.views import check_size
 from primlib.layout import MemoryDesc
 from primlib.nn import checkpoint
+from primlib.nn.losses import Loss
 from primlib.nn.programs import BatchPrograms
 from primlib.nn.scope import SEED_INPUT, Declared, Layer, Scope, Trace
 from primlib.nn.table import Table
@@ -60,7 +61,8 @@ class Network:
         rng = np.random.default_rng(seed)
         for name, declared in (parameters | buffers).items():
             _initialize(name, self.tensors[name], declared, rng)
-        self._programs = BatchPrograms()
+        self._layer_objects = (model, *training.called, *inference.called)
+        self._programs = self.new_programs()
 
     def predict(self, x: ArrayLike, batch: int = 256) -> np.ndarray:
         """The outputs for any number of samples, `batch` at a time."""
@@ -104,6 +106,10 @@ class Network:
             pass
 
     # What a trainer builds on
+
+    def new_programs(self, *losses: Loss) -> BatchPrograms:
+        """An empty cache of programs, for graphs of the model and these losses."""
+        return BatchPrograms([*self._layer_objects, *losses])
 
     def split(self, flat: Memory) -> Mapping[str, Memory]:
         """Each parameter's part of a memory that is laid out as `flat_parameters`."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 from primlib.dims import Dim, Size
+from primlib.errors import InvalidArgument
 from primlib.graph import Graph, Program
 from primlib.graph.cache import ShapeCache
 
@@ -13,13 +15,15 @@ MAX_PROGRAMS = 8  # that stay compiled; only a model that needs a fixed batch si
 
 
 class BatchPrograms:
-    """Traces a model with `BATCH` as its batch size.
+    """Traces a model with `BATCH` as its batch size, if all its `parts`, the layers and the loss, are built in.
 
-    A user's layer may need that size as a Python number. The model then gets a program for each batch size, whose
-    listing says why. The parameters are state that all programs share, so they are held once either way.
+    A user's `forward` gets that size as an int, because a test such as `x.dims[0] == 1` would be silently false for a
+    Dim. The model then has a program for each batch size, whose listing says why. The parameters are state that all
+    programs share, so they are held once either way.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self._users_classes = sorted({type(part).__name__ for part in parts if not _has_built_in_forward(part)})
         self._for_any_batch = ShapeCache[Program | str](MAX_PROGRAMS)  # a program, or the reason why there is none
         self._for_one_batch = ShapeCache[Program](MAX_PROGRAMS)
 
@@ -29,18 +33,25 @@ class BatchPrograms:
         """The program for a `purpose`, such as training, that takes this batch size. `trace` builds its graph."""
 
         def for_any_batch() -> Program | str:
+            if self._users_classes:
+                return f"the forward of {', '.join(self._users_classes)} may use it as a number"
             try:
                 graph = trace(BATCH)
-            except Exception as error:  # a layer may do anything with a size; a real fault recurs at the fixed one
-                return " ".join(str(error).split())
+            except InvalidArgument as error:  # a fault of the model itself recurs at the fixed size
+                return f"with a Dim in its place: {error}"
             return compile(graph)
 
         def for_this_batch() -> Program:
             program = compile(trace(batch))
-            program.notes.append(f"the batch is fixed at {batch}, because with a Dim in its place: {general}")
+            program.notes.append(f"the batch is fixed at {batch}, because {general}")
             return program
 
         general = self._for_any_batch.get(purpose, for_any_batch)
         if isinstance(general, Program):
             return general
         return self._for_one_batch.get((purpose, batch), for_this_batch)
+
+
+def _has_built_in_forward(part: Any) -> bool:
+    """Whether the code of `forward` is in this package. A decorator copies `__module__`, but not the globals."""
+    return getattr(part.forward, "__globals__", {}).get("__package__") == __package__

@@ -22,7 +22,10 @@ class Layer:
     """A description that holds no weights. Each place where a layer stands in a model gets parameters of its own."""
 
     def forward(self, x: Value, scope: Scope) -> Value:
-        """Build the layer from graph operations. The first dim of x is the batch, which is usually a `Dim`."""
+        """Build the layer from graph operations. The first dim of x is the batch.
+
+        In a subclass of your own that dim is an int, unless you give `Network.graph` a `Dim`.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define forward(x, scope)")
 
 
@@ -48,6 +51,7 @@ class Trace:
     parameters: dict[str, Declared] = field(default_factory=dict)
     buffers: dict[str, Declared] = field(default_factory=dict)
     layers: dict[str, TracedLayer] = field(default_factory=dict)
+    called: list[Layer] = field(default_factory=list)  # every layer inside the model
     draws: int = 0  # how many random tensors the layers have asked for
 
 
@@ -91,6 +95,7 @@ class Scope:
         if path in layers or len(self._path) >= MAX_DEPTH:
             raise InvalidArgument(f"layer {path} needs a name of its own, and at most {MAX_DEPTH} layers around it")
         layers[path] = TracedLayer(kind, ())  # entered now, so that it is listed ahead of the layers inside it
+        self._trace.called.append(layer)
         count = len(layers)
         try:
             with self._trace.graph.scope(name):

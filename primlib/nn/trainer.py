@@ -20,7 +20,6 @@ from primlib.nn import checkpoint
 from primlib.nn.losses import Loss
 from primlib.nn.network import MAX_SEED, Network
 from primlib.nn.optimizers import Optimizer, check_not_negative
-from primlib.nn.programs import BatchPrograms
 from primlib.nn.table import Table
 from primlib.runtime.memory import Memory
 
@@ -47,7 +46,7 @@ class Trainer:
         self.learning_rate = optimizer.learning_rate
         self.flat_gradients = self._update.state[_GRADIENTS]
         self.gradients = network.split(self.flat_gradients)
-        self._programs = BatchPrograms()
+        self._programs = network.new_programs(loss)
 
     @property
     def learning_rate(self) -> float:

@@ -201,3 +201,25 @@ def test_a_layer_that_needs_the_batch_size_gets_a_program_for_each():
         assert trainer.network.predict(ones).ravel().tolist() == list(range(batch))
         assert trainer.step(ones, 0 * ones) == pytest.approx(loss)
         assert f"the batch is fixed at {batch}, because" in str(trainer.program(ones, ones))
+
+
+class NegatesOneSample(nn.Layer):
+    def forward(self, x, scope):
+        return -x if x.dims[0] == 1 else x
+
+
+class DoublesOneSample(nn.SquaredError):
+    def forward(self, output, target):
+        return super().forward(output, target) * (2 if target.dims[0] == 1 else 1)
+
+
+@pytest.mark.parametrize("model", [NegatesOneSample(), nn.Sequential(nn.Sequential(NegatesOneSample()))])
+def test_a_users_layer_sees_the_batch_size_as_an_int(model):
+    network = nn.Network(model, (1,), CPU)
+    assert network.predict(np.ones((3, 1)), batch=2).ravel().tolist() == [1, 1, -1]
+    assert nn.Trainer(network, nn.SquaredError(), nn.SGD(0)).step([[1.0]], [[1.0]]) == 4
+
+
+def test_a_users_loss_sees_the_batch_size_as_an_int():
+    trainer = nn.Trainer(nn.Network(nn.ReLU(), (1,), CPU), DoublesOneSample(), nn.SGD(0))
+    assert [trainer.evaluate(np.ones((batch, 1)), np.zeros((batch, 1))) for batch in (1, 2)] == [2, 1]
