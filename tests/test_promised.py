@@ -1,4 +1,4 @@
-"""Nothing in promised.txt is removed or changed so that a call would break, and only a new op is exported unlisted."""
+"""Nothing in promised.txt is removed or changed so that a call would break, and nothing is exported unlisted."""
 
 import ast
 import importlib
@@ -86,8 +86,7 @@ def test_a_module_keeps_its_promises(name, monkeypatch):
     monkeypatch.setattr(mpi4py.rc, "initialize", False)
     module, promised, faults = importlib.import_module(name), listing()[name], []
     listed = {path[0] for path in promised}
-    new_ops = [name for name in module.__all__ if name not in listed and is_op(getattr(module, name))]
-    assert sorted(module.__all__) == sorted([*listed, *new_ops])
+    assert sorted(module.__all__) == sorted(listed)
     for path, signature in promised.items():
         owner = getattr(module, path[0]) if len(path) > 1 else module
         if not has_member(owner, path[-1]):
