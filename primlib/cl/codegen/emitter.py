@@ -39,7 +39,7 @@ class Emitter:
     and from floats. `finish` takes a result through the epilogue before it stores it. Here "floats" have the type that
     the kernel computes in, `real`, which is double if a tensor is f64.
 
-    An offset or a bound may depend on `lanes(width)`. The access becomes one vector, a broadcast or a gather to suit.
+    An offset or a bound may depend on `lanes(width)`. The access becomes a vector, a swizzle, a broadcast or a gather.
     With `aligned`, every tensor starts at a multiple of 64 bytes, and vectors go through pointer casts, because
     NVIDIA's compiler splits `vload4` into scalar loads.
 
@@ -98,6 +98,11 @@ class Emitter:
         """A vector literal of the C type `kind`. Each lane is `form` with one of the values in place of `{}`."""
         return f"({kind})({', '.join(form.format(value) for value in values)})"
 
+    def number(self, index: Index, width: int = 1) -> str:
+        """An index as `width` floats."""
+        values = [index.at(lane) for lane in range(width)] if LANE in index.variables else [index]
+        return self.vector_of(self.real(width), values, f"({self._real})({{}})")
+
     def test(self, bounds: Bounds) -> str:
         """The C test that all bounds hold. Unlike `condition`, it is never empty."""
         return condition(bounds) or "true"
@@ -151,6 +156,10 @@ class Emitter:
             is_broadcast = LANE not in offset.variables and not _differ_by_lane(bounds)
             if is_broadcast:
                 return f"({kind})({self.read(tensor, offset, 1, bounds, fill)})"
+            picks = _picks_from_one_vector(offset, width, bounds)
+            if picks and tensor.desc.dtype not in INT4:
+                whole = self._read_whole(tensor, offset.at(picks.index(0)), max(picks) + 1, condition(bounds), fill)
+                return f"({whole}).s{''.join(f'{pick:x}' for pick in picks)}"
             starts_inside_byte = tensor.desc.dtype in INT4 and not offset.at(0).is_multiple_of(2)
             if starts_inside_byte or not is_whole(offset, width, bounds):
                 each = (self.read(tensor, offset.at(lane), 1, _at(bounds, lane), fill) for lane in range(width))
@@ -311,6 +320,22 @@ class Emitter:
 def is_whole(offset: Index, width: int, bounds: Bounds = ()) -> bool:
     """Whether one vector access serves all the lanes."""
     return offset.is_contiguous(width) and not _differ_by_lane(bounds)
+
+
+def _picks_from_one_vector(offset: Index, width: int, bounds: Bounds) -> list[int] | None:
+    """If the lanes only swap or repeat the elements of one vector, which of those elements each lane takes."""
+    if offset.is_contiguous(width) or _differ_by_lane(bounds):
+        return None
+    first = offset.at(0)
+    distances = []
+    for lane in range(width):
+        distance = offset.at(lane) - first
+        if distance.terms or abs(distance.constant) >= width:
+            return None
+        distances.append(distance.constant)
+    picks = [distance - min(distances) for distance in distances]
+    length = max(picks) + 1
+    return picks if length in (2, 4, 8, 16) and len(set(picks)) == length else None
 
 
 def _differ_by_lane(bounds: Bounds) -> bool:

@@ -22,6 +22,6 @@ Had the 8 and the 100 been varying dims, both kernels would be the same, because
 388 been one, it would be a launch argument, and so would the strides around it (see threads/loops.py).
 
 A primitive that is a formula of its inputs needs only `describe_formula`: see ops/sum.py. One that moves elements gives
-a tensor other coordinates as a `RemappedTensor`: see ops/shuffle.py. Only one that computes more than that brings a
-template, as ops/gather/ does.
+a tensor other coordinates as a `RemappedTensor`: see ops/shuffle.py. `Part.with_lookup` takes a coordinate from a
+tensor of indices. Only a primitive that computes more than that brings a template, as gather's gradient does.
 """

@@ -1,5 +1,31 @@
 ## Each element of the output is one formula of the inputs' elements.
 <%namespace name="sweep" file="/cores/elementwise/each.cl.mako"/>
-<%sweep:each sweeps="${plan}" args="part, step">
+
+## Computes and stores one step of a part.
+## Reads: the variables in the step's coordinates.
+<%def name="compute(part, step)">
+  % if part.value is None:
   ${sweep.finish(part, step)}
+  % else:
+  ${sweep.finish(part, step, io.number(part.value_at(step.coordinates), step.width))}
+  % endif
+</%def>
+
+## One step of a part that looks up an index. One out of range gives 0; a negative one wraps to one that is too large.
+## Reads: rows, and the variables in the step's coordinates. Defines: index.
+<%def name="look_up_and_compute(part, step)">
+  const index_t index = ${io.read(part.indices, part.indices.at(step.coordinates))};
+  if (index < rows) {
+    ${compute(part, step)}
+  } else {
+    ${sweep.write(part, step, f"({io.storage(part.output, step.width)})(0)")}
+  }
+</%def>
+
+<%sweep:each sweeps="${plan}" args="part, step">
+  % if part.indices:
+  ${look_up_and_compute(part, step)}
+  % else:
+  ${compute(part, step)}
+  % endif
 </%sweep:each>

@@ -21,6 +21,7 @@ from primlib.layout import MemoryDesc
 from primlib.op import Descs
 
 MAX_TENSORS = 60  # in one kernel; a device need take only 1024 bytes of parameters, and a tensor costs 16
+LOOKED_UP = var("index")  # the coordinate that a part `with_lookup` reads from its indices
 
 _UNSIGNED_OF_SIZE = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
@@ -122,11 +123,25 @@ class Part:
     scalars: Mapping[str, int] = field(default_factory=dict)  # launch arguments that the template reads
     name: str = "domain"  # the domain's varying sizes are named after it, so it differs among the parts of a kernel
     wide: bool = False  # whether the part's own arithmetic needs 64-bit indices
+    indices: Tensor | None = None  # see `with_lookup`
+    value: Index | None = None  # a function of the `domain_coordinates`, which the formula reads as `value`
+    may_gather: tuple[str, ...] = ()  # operands that need not advance with a vector's lanes, as they are in the cache
 
     @staticmethod
     def of(epilogue: Epilogue, **fields: Any) -> Part:
         """The part whose domain is the whole output."""
         return Part(epilogue.output.desc, epilogue, **fields)
+
+    def with_lookup(self, indices: Tensor, rows: int) -> Part:
+        """The part that first reads LOOKED_UP from `indices`, which must not vary outside the `uniform_dims`.
+
+        Where that index is negative or not below `rows`, the part reads nothing more, and writes 0.
+        """
+        return replace(self, indices=indices, inputs=(*self.inputs, indices), scalars={**self.scalars, "rows": rows})
+
+    def value_at(self, coordinates: Sequence[Index]) -> Index:
+        assert self.value is not None
+        return at_coordinates(self.value, coordinates)
 
     @property
     def output(self) -> Tensor:
@@ -185,6 +200,8 @@ class Part:
 
 def _only_shifts_outer(place: Sequence[Index], domain: MemoryDesc, outer: int, inner: int) -> bool:
     """Whether a place takes over two of the domain's coordinates as they are, but for a shift of the outer one."""
+    if len(place) != domain.ndim:
+        return False
     if place[inner] != domain_coordinates(domain)[inner] or place[outer].stride_along(f"x{outer}") != 1:
         return False
     uses = [sum(f"x{dim}" in index.variables for index in place) for dim in (outer, inner)]

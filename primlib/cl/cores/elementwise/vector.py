@@ -147,10 +147,12 @@ def _can_stream(sweep: ThreadSweep) -> bool:
 
 
 def _large_tensors(part: Part, op: Op) -> list[Tensor]:
-    """The tensors that carry most of the traffic: all but broadcast inputs and the operands of the attributes."""
+    """The tensors that carry most of the traffic: not broadcast inputs, attributes' operands, or `may_gather`."""
     long_dims = [dim for dim in range(part.domain.ndim) if not is_broadcast(part.domain, dim)]
 
     def is_large(tensor: Tensor) -> bool:
+        if tensor.name in part.may_gather:
+            return False
         if tensor.writes or isinstance(tensor, RemappedTensor):
             return True
         return tensor.name in op.descs and not any(is_broadcast(tensor.desc, dim) for dim in long_dims)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import VALUE, Epilogue, broadcast_to
 from primlib.cl.cores.elementwise.formula import unrounded_scratch
-from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor, copy_between, domain_coordinates, flattened
+from primlib.cl.cores.elementwise.part import (
+    LOOKED_UP,
+    Kernels,
+    Part,
+    RemappedTensor,
+    copy_between,
+    domain_coordinates,
+    flattened,
+)
 from primlib.cl.cores.threads.loops import is_broadcast
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, var
@@ -30,18 +38,13 @@ class RowOwners(NamedTuple):
 
 
 def forward(op: Gather, attr: Attr, descs: Descs, device: Device) -> Kernels:
-    """A copy from the row `index` of src. The template reads that variable from the indices."""
+    """A copy from the row of src that the indices name."""
     dst = Tensor("dst", descs["dst"], writes=True)
     indices = broadcast_to(Tensor("indices", descs["indices"]), dst.desc)
-    row = with_size(domain_coordinates(dst.desc), op.axis, var("index"))
-    part = Part.of(
-        copy_between(RemappedTensor.of(Tensor("src", descs["src"]), row), dst),
-        template="ops/gather/gather.cl.mako",
-        inputs=(indices,),
-        uniform_dims=_uniform_dims(indices, op.axis),
-        scalars={"rows": op.src.dims[op.axis]},
-    )
-    return [[part]]
+    row = with_size(domain_coordinates(dst.desc), op.axis, LOOKED_UP)
+    copy = copy_between(RemappedTensor.of(Tensor("src", descs["src"]), row), dst)
+    part = Part.of(copy, uniform_dims=_uniform_dims(indices, op.axis))
+    return [[part.with_lookup(indices, op.src.dims[op.axis])]]
 
 
 def backward(op: GatherBackward, attr: Attr, descs: Descs, device: Device) -> Kernels:
