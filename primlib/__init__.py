@@ -49,6 +49,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.reduction import Reduction
     from primlib.primitives.reorder import Reorder
     from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
+    from primlib.primitives.rotary import Rotary
     from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
     from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
     from primlib.primitives.sum import Sum
@@ -83,6 +84,7 @@ _OPS = {
     "reduction": ["Reduction"],
     "reorder": ["Reorder"],
     "resampling": ["ResamplingBackward", "ResamplingForward"],
+    "rotary": ["Rotary"],
     "shuffle": ["ShuffleBackward", "ShuffleForward"],
     "softmax": ["SoftmaxBackward", "SoftmaxForward"],
     "sum": ["Sum"],
