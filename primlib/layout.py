@@ -450,9 +450,6 @@ class MemoryDesc:
                 dims[dim] = f"[{source}={dims[dim]}]"
         return f"{'x'.join(dims)}:{self.dtype}:{layout or 'strides=' + 'x'.join(map(_size_text, self.strides))}"
 
-    _order = property(lambda self: self.order)  # SHIM: use order
-    _is_row_major = property(lambda self: self.is_row_major)  # SHIM: use is_row_major
-
 
 class RetiredDesc:
     """A class that pickles of version 0.1 name. Loading one gives a plain `MemoryDesc`."""

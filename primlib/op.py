@@ -248,12 +248,6 @@ class Op:
         """Return the same problem, with no dim `varying`."""
         return self.with_varying({})
 
-    with_runtime = with_varying  # SHIM: use with_varying, or fixed
-
-    @property
-    def runtime(self) -> dict[str, frozenset[int]]:  # SHIM: use has_varying_dims, and each descriptor's varying
-        return {name: frozenset(desc.varying) for name, desc in self.descs.items() if desc.varying}
-
     # Checks
 
     def check_attr(self, attr: Attr) -> None:

@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -26,6 +26,3 @@ class Packing(Protocol):
 
 class PackedDesc(RetiredDesc):
     """The class that pickles of version 0.1 name for a packed descriptor."""
-
-    def __new__(cls, *given: Any) -> Any:  # SHIM: use MemoryDesc.packed; delete this method, and keep the class
-        return MemoryDesc(*given[:2]).packed(given[2]) if given else super().__new__(cls)

@@ -188,9 +188,9 @@ def test_offsets_past_2_to_the_31_get_a_wide_index(request, device, batch, index
     for op in large_ops(batch):
         for entry in pl.dispatch(engine, op).entries:
             if entry.status != "declined":
-                types = {index_type if launch.wide else launch.index_type for launch in entry._plan.launches}
+                types = {index_type if launch.wide else launch.index_type for launch in entry.best_plan.launches}
                 assert index_type in types, (entry.name, op)
-                for launch in entry._plan.launches:
+                for launch in entry.best_plan.launches:
                     assert launch.index_type == "ulong" or all(tensor.desc.span < 2**31 for tensor in launch.tensors)
 
 

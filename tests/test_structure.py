@@ -18,11 +18,8 @@ IMPORTS_BY_NAME = {
     "cli/plugins.py": "the user's plug-in",
     "cpu/kernels.py": "the family of an op",
     "runtime/extras.py": "an optional package",
-    "functional/tensors.py": "SHIM: use a plain import inside the function",
 }
 IMPORTERS = {"import_module", "__import__", "spec_from_file_location", "run_module", "run_path", "resolve_name"}
-
-READ_THE_ENVIRONMENT = {"interop/mpi.py"}  # SHIM: use runtime/settings.py, and empty this
 
 
 def imports_by_name(source):
@@ -45,7 +42,7 @@ def repeated_class_names(sources):
 
 def test_only_the_listed_files_import_by_name():
     found = {path for path, source in SOURCES.items() if imports_by_name(source)}
-    assert "cl/registry.py" in found and not found - IMPORTS_BY_NAME.keys()
+    assert found == IMPORTS_BY_NAME.keys()
 
 
 def test_an_import_by_name_is_found_under_an_alias():
@@ -66,4 +63,4 @@ def test_only_the_settings_read_the_librarys_variables():
     def reads(source):
         return '"PRIMLIB_' in source and re.search(r"\bos\.(environ|getenv)\b", source)
 
-    assert {path for path, source in SOURCES.items() if reads(source)} - READ_THE_ENVIRONMENT == {"runtime/settings.py"}
+    assert {path for path, source in SOURCES.items() if reads(source)} == {"runtime/settings.py"}

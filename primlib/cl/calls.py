@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from primlib.cl.codegen.render import kernel_name, render
-from primlib.cl.cores.padding import all_launches
+from primlib.cl.cores.padding import zero_padding
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Tensor
 from primlib.runtime.plan import Location, PaddedOutput, Plan
@@ -98,5 +98,4 @@ def launches_to_run(plan: Plan[Launch], device: Device) -> list[Launch]:
 
 def _zero_padding(output: PaddedOutput, device: Device) -> list[Launch]:
     tensor = Tensor(output.name, output.desc, writes=True)
-    launches = all_launches(Plan({tensor.name: tensor.desc}, (Launch("", None, (tensor,), (0,), (1,)),)), device)
-    return [launch.relocated(lambda location: output.location) for launch in launches]
+    return [launch.relocated(lambda location: output.location) for launch in zero_padding(tensor, device)]

@@ -40,10 +40,6 @@ def varying_dims(op: Op) -> dict[str, dict[int, Dim]]:
     return changing
 
 
-def changing_dims(op: Op) -> dict[str, list[int]]:  # SHIM: use varying_dims
-    return {name: list(dims) for name, dims in varying_dims(op).items()}
-
-
 def _smallest_repeated_difference(shape: Shape, earlier_shapes: set[Shape]) -> tuple[tuple[int, ...], list[Shape]]:
     """Return the fewest positions in which `shape` differs from enough earlier shapes, and those shapes."""
     by_difference = defaultdict(list)

@@ -34,8 +34,6 @@ class Entry:
     best_plan: Plan | None = field(default=None, repr=False, compare=False)  # unless it declined
     is_generic: bool = field(default=False, repr=False, compare=False)
 
-    _plan = property(lambda self: self.best_plan)  # SHIM: use best_plan
-
     @property
     def is_tuned(self) -> bool:
         return self.plan is not None and self.plan.origin == "tuned"
@@ -95,8 +93,6 @@ class PrimitiveDesc:
         self.chosen_plan: Plan = chosen.best_plan
         self.plan = chosen.plan  # the label and origin of `chosen_plan`
         self._descs: Descs | None = None  # until they are asked for
-
-    _plan = property(lambda self: self.chosen_plan, lambda self, plan: setattr(self, "chosen_plan", plan))  # SHIM
 
     @property
     def descs(self) -> Descs:
@@ -159,8 +155,6 @@ class PrimitiveDesc:
                 for plan in implementation.plans(op, attr, backend.device):
                     if _as_in_memory(plan.descs) == descs:
                         yield self.with_plan(implementation, plan)
-
-    _variants = variants  # SHIM: use variants
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"

@@ -33,9 +33,6 @@ class Implementation:
     _: KW_ONLY
     is_generic: bool = False
 
-    def __post_init__(self) -> None:  # SHIM: pass is_generic=True
-        vars(self)["is_generic"] = self.is_generic or (isinstance(self.name, str) and self.name.endswith(":ref"))
-
     def plans(self, op: Op, attr: Attr, device: Any) -> Iterable[Plan]:
         """The planner's plans. `Declined` may come from this call, or from the iteration over its result."""
         features = op.features()

@@ -46,6 +46,3 @@ def along_channels(ndim: int) -> View:
     """The view that gives a bias the rank of dst, with its values along dim 1."""
     spatial = [""] * (ndim - 2)
     return View("o", ("", "o", *spatial))
-
-
-restated_implementations: Any = None  # SHIM: use primlib.planning.restated (runtime/loading.py does so for cpu/)

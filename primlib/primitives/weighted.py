@@ -24,11 +24,6 @@ class Weighted(Op):
     roles: ClassVar[tuple[str, str, str]]  # the arguments that have the shapes of src, weights and dst
 
     @property
-    def runtime(self) -> dict[str, frozenset[int]]:  # SHIM: use varying. Its readers can keep out only the batch.
-        images = [name for name in self.roles[::2] if 0 in self.descs[name].varying]
-        return dict.fromkeys(images, frozenset([0]))
-
-    @property
     def src_dims(self) -> tuple[int, ...]:
         """The dims of src, or of diff_src."""
         return getattr(self, self.roles[0]).sizes

@@ -9,7 +9,6 @@ import numpy as np
 
 from primlib.errors import Refused
 from primlib.op import Op
-from primlib.planning.implementation import Implementation, implementation  # noqa: F401  # SHIM: use that module
 from primlib.runtime.profiling import KernelInfo
 
 if TYPE_CHECKING:  # `import primlib` need not load it

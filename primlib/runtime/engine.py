@@ -33,8 +33,6 @@ class Engine:
         engine.backend = backend
         return engine
 
-    _on = from_backend  # SHIM: use from_backend
-
     @property
     def name(self) -> str:
         return self.backend.name

@@ -52,9 +52,6 @@ class Memory:
         self.address = buffer.address + offset
         self.end_address = self.address + desc.nbytes
 
-    _buffer = property(lambda self: self.buffer)  # SHIM: use buffer
-    _offset = property(lambda self: self.offset)  # SHIM: use offset
-
     @property
     def desc(self) -> MemoryDesc:
         return self._desc

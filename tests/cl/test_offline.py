@@ -12,7 +12,7 @@ def test_resnet_and_a_large_matmul_are_lean(profile):
     """Layers with the same tile, window and strides differ only in their constants, so the first stands for all."""
     kinds = {}
     for case in cases(DEFAULT):
-        tile = case.primitive_desc(profile_engine(profile))._plan.launches[0].plan.tile
+        tile = case.primitive_desc(profile_engine(profile)).chosen_plan.launches[0].plan.tile
         kinds.setdefault((tile, getattr(case.op, "axes", None) and (case.op.axes[0].kernel, case.op.strides)), case)
     found = list(survey(profile, kinds.values()))
     assert len(found) >= 7

@@ -107,5 +107,5 @@ def test_our_own_memory_goes_out_and_back(cpu_family):
     memory = pl.Memory.from_numpy(VALUES, cpu_family, M((2, 3), "f32", "ba"))
     exported = opencl.array(memory)
     np.testing.assert_array_equal(exported.get(), VALUES)
-    assert opencl.memory(exported)._buffer is memory._buffer
+    assert opencl.memory(exported).buffer is memory.buffer
     assert opencl.queue(pl.Stream(cpu_family)).context == exported.context

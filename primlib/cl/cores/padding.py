@@ -10,7 +10,7 @@ from primlib.cl.cores.threads.loops import LoopNest
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Index, argument, unravel, var
-from primlib.cl.plan import Launch, Plan, Tensor, scalars_in
+from primlib.cl.plan import Launch, Tensor, scalars_in
 from primlib.dtypes import INT4
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
@@ -47,10 +47,3 @@ def _zero_slab(padded: Tensor, dim: int, start: int, device: Device) -> Launch:
     offset = padded.at(coordinates)
     walk = Walk(1, loops.count, tuple(coordinates), (), ())
     return walk.launch("cores/padding.cl.mako", PaddingElement(padded, offset), (padded,), device, scalars_in(offset))
-
-
-def all_launches(plan: Plan, device: Device) -> list[Launch]:  # SHIM: use cl.calls.launches_to_run
-    written = {tensor.name for launch in plan.launches for tensor in launch.tensors if tensor.writes}
-    outputs = [Tensor(name, desc, writes=True) for name, desc in plan.descs.items() if name in written]
-    launches = [*plan.launches, *(launch for output in outputs for launch in zero_padding(output, device))]
-    return [launch for launch in launches if not launch.is_empty]

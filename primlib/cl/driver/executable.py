@@ -30,8 +30,6 @@ class Kernel:
         self._compile_ms: float | None = None
         self._unaligned: Kernel | None = None
 
-    launch = property(lambda self: self.call.launch)  # SHIM: use call.launch
-
     def prepare(self) -> None:
         """Wait for the build."""
         self._compile_ms = self.program.prepare() or self._compile_ms

@@ -84,6 +84,3 @@ def run_plan(backend: Backend, plan: Plan, inputs: dict[str, np.ndarray]) -> np.
     queue = backend.queue()
     backend.build(plan).run(queue, memories)
     return memories["dst"].to_numpy()
-
-
-fault, _run = probe, run_plan  # SHIM: use probe and run_plan

@@ -132,19 +132,19 @@ def test_tf32_is_unbiased_and_needs_permission(gpu_family):
 
 
 def test_the_self_check_catches_a_wrong_fragment_layout(gpu_family, monkeypatch):
-    assert probes.fault(gpu_family.backend, "mma:f16") == ""
+    assert probes.probe(gpu_family.backend, "mma:f16") == ""
     right = MatrixUnit.block_origin
     monkeypatch.setattr(MatrixUnit, "block_origin", lambda unit, name, i: right(unit, name, i % 2 * 2 + i // 2))
-    assert "disagrees with the plain kernel" in probes.fault(gpu_family.backend, "mma:f16")
+    assert "disagrees with the plain kernel" in probes.probe(gpu_family.backend, "mma:f16")
 
 
 def test_the_self_check_survives_a_compiler_error(gpu_family, monkeypatch):
     monkeypatch.setattr(mma.MmaOperand, "line_of", lambda *args: var("undeclared"))
-    assert "did not compile or run" in probes.fault(gpu_family.backend, "mma:f16")
+    assert "did not compile or run" in probes.probe(gpu_family.backend, "mma:f16")
 
 
 def test_a_failed_self_check_is_the_reason_to_decline():
-    engine = pl.Engine._on(
+    engine = pl.Engine.from_backend(
         ProfileBackend(dataclasses.replace(PROFILES["h100"], fault=lambda feature: f"{feature} broke"))
     )
     first, second, *_ = pl.dispatch(engine, pl.Matmul(D((64, 64), "f16"), D((64, 64), "f16"))).entries
@@ -152,14 +152,14 @@ def test_a_failed_self_check_is_the_reason_to_decline():
 
 
 def test_the_local_memory_probe(gpu_family):
-    assert probes.fault(gpu_family.backend, "local:4096") == ""
+    assert probes.probe(gpu_family.backend, "local:4096") == ""
 
 
 @pytest.mark.parametrize("vendor", FMA_CLASSES)
 @pytest.mark.parametrize(("max_group", "local_memory"), [(64, 4096), (128, 16384), (1024, 32768)])
 def test_plans_respect_the_limits_of_the_device(vendor, max_group, local_memory):
     device = dataclasses.replace(PROFILES["mi210"], vendor=vendor, max_group=max_group, local_memory=local_memory)
-    pd = pl.PrimitiveDesc(pl.Engine._on(ProfileBackend(device)), pl.Matmul(D((2048, 2048)), D((2048, 2048))))
+    pd = pl.PrimitiveDesc(pl.Engine.from_backend(ProfileBackend(device)), pl.Matmul(D((2048, 2048)), D((2048, 2048))))
     assert pd.impl_name == "cl:matmul:tiled_gpu"
     for other in alternatives(pd):
         assert max(launch.group[0] for launch in other.chosen_plan.launches) <= max_group
@@ -170,7 +170,7 @@ def test_a_refused_launch_moves_on_to_a_smaller_tile(as_nvidia, monkeypatch):
     enqueue, tried = Kernel.enqueue, []
 
     def refuse_the_first(kernel, *arguments):
-        tried.append(kernel.launch.plan.tile)
+        tried.append(kernel.call.launch.plan.tile)
         if len(tried) == 1:
             raise Refused("out of resources")
         enqueue(kernel, *arguments)

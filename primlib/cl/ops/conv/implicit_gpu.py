@@ -11,9 +11,9 @@ from primlib.cl.ops.conv import lowering
 from primlib.cl.ops.conv.support import factors, require_direct
 from primlib.cl.ops.conv.unreached import launch_unreached
 from primlib.cl.plan import Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require_elements, resolve_layouts
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
-from primlib.runtime.backend import implementation
 
 
 @implementation("cl:conv:mma_gpu")

@@ -10,9 +10,9 @@ from primlib.cl.cores.gemm_gpu.planner import FACTOR_TYPES, fma_core, mma_core, 
 from primlib.cl.device import Device
 from primlib.cl.ops.matmul.lowering import contraction
 from primlib.cl.plan import Plan
+from primlib.planning.implementation import implementation
 from primlib.planning.require import require_elements, require_types, resolve_layouts
 from primlib.primitives.matmul import Matmul
-from primlib.runtime.backend import implementation
 
 
 @implementation("cl:matmul:mma_gpu")

@@ -1,1 +1,0 @@
-from primlib.bench.parse.case import Case, Skipped  # noqa: F401  # SHIM: use primlib.bench.parse.case
