@@ -223,3 +223,15 @@ def test_a_users_layer_sees_the_batch_size_as_an_int(model):
 def test_a_users_loss_sees_the_batch_size_as_an_int():
     trainer = nn.Trainer(nn.Network(nn.ReLU(), (1,), CPU), DoublesOneSample(), nn.SGD(0))
     assert [trainer.evaluate(np.ones((batch, 1)), np.zeros((batch, 1))) for batch in (1, 2)] == [2, 1]
+
+
+def test_a_step_for_any_batch_has_as_many_launches_as_one_for_a_fixed_batch():
+    class WithFixedBatch(nn.CrossEntropy):
+        def forward(self, output, target):
+            return super().forward(output, target)
+
+    def steps(loss):
+        trainer = nn.Trainer(nn.Network(nn.Linear(3), (2,), CPU), loss, nn.SGD(0))
+        return len(trainer.program(np.ones((4, 2)), [0, 1, 2, 0]).profile(1).steps)
+
+    assert steps(nn.CrossEntropy()) == steps(WithFixedBatch())

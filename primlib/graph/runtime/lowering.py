@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from primlib.attr import Attr
 from primlib.dims import Size
+from primlib.expr import variable
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.maps import formula_of
 from primlib.graph.runtime import layouts
@@ -22,6 +23,7 @@ from primlib.graph.runtime.schedule import (
     Place,
     Schedule,
     ScheduledStep,
+    SizeFormula,
     Sizes,
     Slot,
     desc_at,
@@ -34,6 +36,8 @@ from primlib.op import Descs, Op
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.primitives.reorder import Reorder
 from primlib.runtime.engine import Engine
+
+MAX_FILLED = 1024  # elements, at the typical sizes, of a tensor that each binding holds in place of computing it
 
 
 class Lowered(NamedTuple):
@@ -59,7 +63,8 @@ class _Lowering:
 
         self._steps: list[ScheduledStep] = []
         self._constants: dict[Slot, Value] = {}
-        self._numbers: dict[str, Size] = {}
+        self._numbers: dict[str, SizeFormula] = {}
+        self._size_of: dict[Slot, Size] = {}  # for the slot of each SizeNumber
         self._symbolic_slices: list[tuple[SliceView, str]] = []
         self._planned: dict[PinnedChoice, PrimitiveDesc] = {}
 
@@ -93,6 +98,10 @@ class _Lowering:
         if copied is not None:
             self._places[node.result] = [self._origin(copied)]  # values never change, so a copy need not be made
             return
+        number = self._as_size_formula(node)
+        if number is not None:
+            self._add_number(node.result, f"formula{len(self._numbers)}", number)
+            return
         pd = self._choose(node)
         planned = pd.descs
         places = {}
@@ -123,8 +132,26 @@ class _Lowering:
 
     def _lower_number(self, node: Node, number: SizeNumber) -> None:
         name = f"{number.size}:{number.dst.dtype}"
-        self._numbers[name] = number.size
-        self._places[node.result] = [Slot(node.result.desc, "number", name).whole]
+        self._add_number(node.result, name, SizeFormula(variable("size"), {"size": number.size}))
+        self._size_of[self._origin(node.result).slot] = number.size
+
+    def _add_number(self, value: Value, name: str, number: SizeFormula) -> None:
+        self._numbers[name] = number
+        self._places[value] = [Slot(value.desc, "number", name).whole]
+
+    def _as_size_formula(self, node: Node) -> SizeFormula | None:
+        """The node's formula, if it fills a small f32 tensor from sizes alone. It then needs no launch in each run."""
+        sizes = {}
+        for name, value in node.inputs.items():
+            if value in self._graph.constants or self._origin(value).slot not in self._size_of:
+                return None
+            sizes[name] = self._size_of[self._origin(value).slot]
+        formula = formula_of(node)
+        if formula is None or not sizes or node.result.dtype != "f32":
+            return None
+        if self._sized(node.result.desc).size > MAX_FILLED:
+            return None
+        return SizeFormula(formula, sizes)
 
     # Choices, which are made at the typical sizes
 

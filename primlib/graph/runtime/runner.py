@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from primlib.cpu.arrays import evaluate
+from primlib.dtypes import convert
 from primlib.errors import InvalidArgument
 from primlib.graph.cache import ShapeCache
 from primlib.graph.ir import Graph
@@ -132,7 +134,10 @@ class Runner:
         descs = {place.slot.name: place.slot.desc for place in places if place.slot.kind == "number"}
         memories = dict(zip(descs, side_by_side(list(descs.values()), self.engine, self._limit)))
         for name, memory in memories.items():
-            memory.write(np.array([schedule.numbers[name]]))
+            formula, operands = schedule.numbers[name]
+            with np.errstate(all="ignore"):
+                number = evaluate(formula, {operand: np.array(size, np.float64) for operand, size in operands.items()})
+                memory.write(np.broadcast_to(convert(number.reshape(1), memory.desc.dtype), memory.desc.dims))
         return memories
 
 

@@ -12,12 +12,13 @@ from typing import Literal, NamedTuple
 from primlib.attr import Attr
 from primlib.dims import Size, evaluate
 from primlib.errors import InvalidArgument
+from primlib.expr import Expr
 from primlib.graph.views import SliceView
 from primlib.layout import MemoryDesc
 from primlib.op import Op
 
 Sizes = Mapping[str, int]  # the size of each Dim, by its name
-# A "temporary" lies in the arena. A "number" holds what a symbolic size comes to.
+# A "temporary" lies in the arena. A "number" is filled with a `SizeFormula`, once for each set of sizes.
 SlotKind = Literal["temporary", "input", "output", "state", "constant", "number"]
 
 
@@ -79,12 +80,22 @@ class ScheduledStep:
         return [output.name for output in self.choice.op.outputs]
 
 
+class SizeFormula(NamedTuple):
+    """A number that depends on nothing but sizes, such as the 1 / batch in the gradient of a mean."""
+
+    formula: Expr
+    operands: Mapping[str, Size]  # by the names of the formula's variables
+
+    def at(self, sizes: Sizes) -> SizeFormula:
+        return SizeFormula(self.formula, {name: evaluate(size, sizes) for name, size in self.operands.items()})
+
+
 @dataclass(frozen=True)
 class Schedule:
     """The steps of a program. Their dims, strides and offsets are symbolic where the graph's are."""
 
     steps: tuple[ScheduledStep, ...]
-    numbers: Mapping[str, Size]  # what each slot of kind "number" holds, by the slot's name
+    numbers: Mapping[str, SizeFormula]  # what each slot of kind "number" holds, by the slot's name
     symbolic_slices: tuple[tuple[SliceView, str], ...]  # each with its scope; they may fit at some sizes only
 
     def at(self, sizes: Sizes) -> Schedule:
@@ -107,7 +118,7 @@ class Schedule:
             with naming_scope(step.scope):
                 places = {name: sized_place(place) for name, place in step.places.items()}
                 steps.append(replace(step, choice=sized_choice(step.choice), places=places))
-        numbers = {name: evaluate(size, sizes) for name, size in self.numbers.items()}
+        numbers = {name: number.at(sizes) for name, number in self.numbers.items()}
         return Schedule(tuple(steps), numbers, ())
 
 
