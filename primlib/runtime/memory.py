@@ -112,11 +112,14 @@ class Memory:
 
     def _copy_to_host(self) -> np.ndarray:
         self._check_staging()
-        data = self.buffer.read(self.offset, self.desc.nbytes)
-        if self.desc.is_row_major:
-            return np.ascontiguousarray(unpack(data, self.desc))
-        with verbose.host_reorder(self.desc, "an array"):
-            return np.ascontiguousarray(unpack(data, self.desc))
+        desc = self.desc
+        data = self.buffer.read(self.offset, desc.nbytes)
+        if not desc.is_row_major:
+            with verbose.host_reorder(desc, "an array"):
+                return np.ascontiguousarray(unpack(data, desc))
+        if desc.dtype in INT4:
+            return np.ascontiguousarray(unpack(data, desc))
+        return data.view(DTYPES[desc.dtype].numpy).reshape(desc.dims)
 
     def _view_on_host(self) -> np.ndarray:
         if self.buffer.host is None:
@@ -128,7 +131,8 @@ class Memory:
 
     def _check_staging(self) -> None:
         """Refuse a copy that the host has no room for, as bytes or as an array: either may be the larger."""
-        check_fits_host(max(self.desc.nbytes, self.desc.size * DTYPES[self.desc.dtype].size), self)
+        desc = self.desc
+        check_fits_host(max(desc.nbytes, desc.size * DTYPES[desc.dtype].size), self)
 
     @property
     def _has_numpy_view(self) -> bool:
