@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from primlib.cl.index import Index, argument, as_index
@@ -72,17 +73,24 @@ class Tensor:
 
     def _varying_offset(self, indices: Sequence[Index]) -> Index:
         """The offset of the element's block, plus its offset within that block."""
-        desc = self.desc
-        blocks = [desc.block_size(dim) for dim in range(desc.ndim)]
         offset = Index()
         within_block = []
-        for dim, (index, block) in enumerate(zip(indices, blocks)):
-            stride = self.stride(dim)
-            if stride == 0:
-                index = Index()
+        for index, block, stride in zip(indices, self._block.dims, self._strides):
+            if stride == 0 or index == Index():
+                within_block.append(Index())
+                continue
             offset += index // block * stride
             within_block.append(index % block)
-        return offset + MemoryDesc(blocks).like(desc).offset(within_block)
+        return offset + self._block.offset(within_block) if self.desc.blocks else offset
+
+    @cached_property
+    def _strides(self) -> list[Index | int]:
+        return [self.stride(dim) for dim in range(self.desc.ndim)]
+
+    @cached_property
+    def _block(self) -> MemoryDesc:
+        """The descriptor of one block of the layout."""
+        return MemoryDesc([self.desc.block_size(dim) for dim in range(self.desc.ndim)]).like(self.desc)
 
     @property
     def location(self) -> Location:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,7 +53,8 @@ class RemappedTensor(Tensor):
 
     @staticmethod
     def of(tensor: Tensor, place: Sequence[Index]) -> RemappedTensor:
-        return RemappedTensor(**vars(tensor), place=tuple(place))
+        own = {each.name: getattr(tensor, each.name) for each in fields(Tensor)}
+        return RemappedTensor(**own, place=tuple(place))
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:
         return super().at([at_coordinates(index, coordinates) for index in self.place])
@@ -128,9 +129,9 @@ class Part:
     may_gather: tuple[str, ...] = ()  # operands that need not advance with a vector's lanes, as they are in the cache
 
     @staticmethod
-    def of(epilogue: Epilogue, **fields: Any) -> Part:
+    def of(epilogue: Epilogue, **others: Any) -> Part:
         """The part whose domain is the whole output."""
-        return Part(epilogue.output.desc, epilogue, **fields)
+        return Part(epilogue.output.desc, epilogue, **others)
 
     def with_lookup(self, indices: Tensor, rows: int) -> Part:
         """The part that first reads LOOKED_UP from `indices`, which must not vary outside the `uniform_dims`.
