@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -162,6 +162,7 @@ class Launch:
     wide: bool = False  # 64-bit indices at any size: a CPU folds those into its addresses, as they cannot wrap
     _: KW_ONLY
     indices: Sequence[Index | int] = ()  # what the template prints, besides offsets, that may depend on a scalar
+    source_key: Hashable = None  # if given, it is equal only for plans with which the template computes the same
 
     def __post_init__(self) -> None:
         indices = list(self.indices)

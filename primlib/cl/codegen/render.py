@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from primlib.cl.codegen.printer import vector
 from primlib.cl.codegen.templates import TEMPLATES
 from primlib.cl.codegen.tidy import indented, simplified
 from primlib.cl.plan import Launch, Tensor
+
+MAX_KEYED_SOURCES = 64
 
 
 class HelperSpec(NamedTuple):
@@ -43,7 +47,29 @@ def render(launch: Launch, aligned: bool) -> str:
     """The source of the launch's kernel. With `aligned`, it assumes that each tensor starts at a multiple of 64 bytes.
 
     The source opens with the template's leading `##` comment, and then with what the template gave to `io.header`.
+    A launch with a `source_key` takes the source of an earlier one with that key, so a new size is not rendered again.
     """
+    if launch.source_key is None:
+        return _render(launch, aligned)
+    tensors = tuple((own.name, own.desc.dtype, own.writes, own.streams) for own in launch.tensors)
+    frame = tensors, tuple(launch.scalars), launch.index_type, launch.group, launch.in_place, launch.ordered
+    return _render_once(_KeyedLaunch((launch.template, launch.source_key, frame), launch), aligned)
+
+
+@dataclass(frozen=True)
+class _KeyedLaunch:
+    """A launch that compares and hashes as its key."""
+
+    key: Hashable
+    launch: Launch = field(compare=False)
+
+
+@functools.lru_cache(MAX_KEYED_SOURCES)
+def _render_once(keyed: _KeyedLaunch, aligned: bool) -> str:
+    return _render(keyed.launch, aligned)
+
+
+def _render(launch: Launch, aligned: bool) -> str:
     io = Emitter(aligned, functools.partial(_helper_source, launch.real), launch.real)
     tensors = {tensor.name: tensor for tensor in launch.tensors}
     template = TEMPLATES.get_template(launch.template)

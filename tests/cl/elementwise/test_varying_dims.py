@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import primlib as pl
+from primlib.cl.codegen.render import render
 from primlib.cl.profiles import PROFILES, ProfileBackend, profile_engine
 from tests.cl.test_oclgrind import simulate
 from tests.support import check
@@ -76,6 +77,18 @@ def test_all_sizes_share_their_sources(engine, op, attr, impl, kernels):
     ((name, _),) = {(pd.impl_name, pd.chosen_plan.label) for pd in pds if pd.sources}
     assert name.rpartition(":")[2].startswith(impl)
     assert len({source for pd in pds for source in pd.sources}) == kernels
+
+
+@pytest.mark.parametrize("engine", [pl.Engine.from_backend(ProfileBackend(CPU)), profile_engine("h100")], ids=str)
+def test_a_transpose_is_rendered_once_and_gets_its_own_source(engine):
+    transposes = [(op, attr) for op, attr, impl, _ in PROBLEMS.values() if impl == "transpose"]
+    transposes += [(reorder((B, 2, L, depth), "abcd", "abdc", ("s32", "s32")), None) for depth in (7, 8)]
+    for op, attr in transposes:
+        launches = [at(engine, op, attr, *sizes).chosen_plan.launches[-1] for sizes in EDGES]
+        launches = [launch for launch in launches if not launch.is_empty]
+        assert render(launches[0], False) is render(launches[-1], False)
+        for launch in launches:
+            assert render(launch, False) == render(replace(launch, source_key=None), False)
 
 
 @each_problem

@@ -201,6 +201,9 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
         items = value_of(transposition.matrices) * value_of(plan.blocks) * value_of(plan.steps)
         template = "ops/reorder/transpose_cpu.cl.mako"
         launches = launch_threads(template, plan, transposition.tensors, items, device, transposition.arguments)
+        if transposition.source_key:
+            *others, kernel = launches
+            launches = (*others, replace(kernel, source_key=(transposition.source_key, plan.block)))
         yield Plan(descs, launches, f"{plan.block * QUAD}x{HEIGHT}")
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primlib.attr import Attr
@@ -134,6 +134,9 @@ def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
         tiles = value_of(transposition.matrices) * value_of(plan.tiles_across) * value_of(plan.tiles_down)
         template = "ops/reorder/transpose_gpu.cl.mako"
         launch = Launch(template, plan, transposition.tensors, (tiles,), (plan.group,), transposition.arguments)
+        if transposition.source_key:
+            tile = plan.tile_x, plan.tile_y, plan.read_width, plan.write_width
+            launch = replace(launch, source_key=(transposition.source_key, tile))
         yield Plan(descs, (launch,), label)
     require(labels, f"the device has {device.local_memory} bytes of local memory; needs room for a tile")
 

@@ -7,7 +7,7 @@ dst.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -92,6 +92,17 @@ class Transposition:
     def arguments(self) -> dict[str, int]:
         """The varying sizes that a kernel reads. The launch itself adds the strides."""
         return scalars_in(self.x_length, self.y_length, *self.padded_extents.values(), *self._matrix_corner)
+
+    @cached_property
+    def source_key(self) -> Hashable:
+        """All that a kernel computes from, as C text in which varying sizes are only names. It is None without any."""
+        if not any(tensor.desc.varying for tensor in self.tensors):
+            return None
+        coordinates = self.coordinates(var("x"), var("y"))
+        indices: list[object] = [self.x_length, self.y_length, *(tensor.at(coordinates) for tensor in self.tensors)]
+        for bound in self.outside_padding(coordinates):
+            indices += bound
+        return self.epilogue.formula, tuple(map(str, indices))
 
     def coordinates(self, x: Index, y: Index) -> list[Index]:
         """The coordinates of the element at x and y, in the matrix whose number is the C variable `matrix`."""
