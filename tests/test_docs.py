@@ -10,8 +10,8 @@ import pytest
 
 import primlib as pl
 from primlib import graph
-from primlib.cl.implementations import IMPLEMENTATIONS
-from primlib.cpu.kernels import KERNELS
+from primlib.cl.registry import all_built_in
+from primlib.cpu.kernels import REFERENCES
 from primlib.formulas import ELTWISE, USE_DST
 from tests.manual import ROOT, blocks, check_extras, run_page
 from tools import support_table
@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIMLIB_ENGINE", "cpu")
     monkeypatch.setenv("PRIMLIB_TUNING_FILE", str(tmp_path / "tuning.json"))
     monkeypatch.setattr("primlib.cl.registry.PLUGGED", {})
-    with mock.patch.dict(KERNELS), mock.patch.dict(IMPLEMENTATIONS):
+    with mock.patch.dict(REFERENCES), mock.patch.dict(all_built_in()):
         yield
 
 

@@ -11,12 +11,9 @@ from primlib.cpu.arrays import Reference
 from primlib.op import Op
 
 REFERENCES: dict[type[Op], Reference] = {}  # for ops from outside the package, which have no module here
-KERNELS: dict[type[Op], tuple[str, Reference]] = {}  # SHIM: use REFERENCES
 
 
 def reference_of(op: Op) -> Reference | None:
-    if type(op) in KERNELS:  # SHIM: goes with KERNELS
-        return KERNELS[type(op)][1]
     return REFERENCES.get(type(op)) or _references_of_family(op.family).get(type(op))
 
 

@@ -3,11 +3,10 @@ import pytest
 from primlib.cl.codegen.templates import FOLDER
 from tests.cl.template_lint import faults, main, report
 
-UNCONVERTED = pytest.mark.xfail(strict=False, reason="the template has not been converted")  # SHIM: use no mark
 TEMPLATE_NAMES = sorted(path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*.mako"))
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=UNCONVERTED) for name in TEMPLATE_NAMES])
+@pytest.mark.parametrize("name", TEMPLATE_NAMES)
 def test_a_template_keeps_the_rules(name):
     assert report(FOLDER / name) == []
 
