@@ -20,8 +20,9 @@ from primlib.bench.text import UsageError
 from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import say
 from primlib.errors import InvalidArgument, Unimplemented
-from primlib.planning.dispatch import Report, dispatch
+from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import PrimitiveDesc
+from primlib.planning.report import Report
 from primlib.runtime.engine import Engine
 
 JSON_VERSION = 1
