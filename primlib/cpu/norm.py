@@ -25,7 +25,7 @@ def forward(op: NormForward, arrays: Arrays) -> Arrays:
     if op.global_stats:
         mean, variance = _given_statistics(op, arrays)
     else:
-        mean = _row_means(op, src) if op.is_centred else np.zeros(op.rows)
+        mean = _corrected_means(op, src) if op.is_centred else np.zeros(op.rows)
         variance = _row_means(op, (src - _spread(op, mean)) ** 2)
     dst = (src - _spread(op, mean)) / _spread(op, np.sqrt(variance + op.epsilon))
     dst = dst * _per_channel(op, arrays.get("scale", 1)) + _per_channel(op, arrays.get("shift", 0))
@@ -69,6 +69,13 @@ def _row_means(op: Norm, values: np.ndarray) -> np.ndarray:
         split_dims += [rows, extent]
     within_row = tuple(range(1, len(split_dims), 2))
     return values.reshape(split_dims).sum(within_row) / max(1, math.prod(op.extents))
+
+
+def _corrected_means(op: Norm, src: np.ndarray) -> np.ndarray:
+    """Return the mean of each row, less its own rounding error, so that a constant row of f64 has no deviations."""
+    rough = _row_means(op, src)
+    error = _row_means(op, src - _spread(op, rough))
+    return rough + np.where(np.isfinite(error), error, 0)
 
 
 def _spread(op: Norm, statistic: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
@@ -194,19 +195,30 @@ class _NormGradients:
 def _statistics(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
     """The folds that a forward norm needs, and the formulas of the mean and the variance.
 
-    The variance takes a second pass, around the mean, because a difference of two large sums would lose its digits.
+    This is the corrected two-pass algorithm. The first pass gives a rough mean, which rounding leaves a few ulps off.
+    The second sums the deviations from it and their squares. The mean of the deviations is the rough mean's error.
+    Without that correction, a constant row would have equal deviations, and a norm near 1 rather than 0.
     """
     length = maximum(ROW_LENGTH, 1)
     if not op.is_centred:
         squares = Fold("squares", "sum", _SRC * _SRC)
         return [squares], {"mean": lift(0), "variance": squares.result / length}
     total = Fold("total", "sum", _SRC)
-    mean = total.result / length
-    # A part's squares are around the part's own mean. Around the row's, each grows by the square of the difference.
-    difference = of_part(total.result) / of_part(ROW_LENGTH) - mean
-    recentred = of_part(variable("squares")) + of_part(ROW_LENGTH) * difference * difference
-    squares = Fold("squares", "sum", (_SRC - mean) * (_SRC - mean), part_term=recentred)
-    return [total, squares], {"mean": mean, "variance": squares.result / length}
+    rough_mean = total.result / length
+    deviation = _SRC - rough_mean
+
+    # A part's deviations are from the part's own rough mean. From the row's, each is larger by `offset`.
+    offset = of_part(total.result) / of_part(ROW_LENGTH) - rough_mean
+    own_residual = of_part(variable("residual"))
+    part_residual = own_residual + of_part(ROW_LENGTH) * offset
+    part_squares = of_part(variable("squares")) + offset * (own_residual + part_residual)
+    residual = Fold("residual", "sum", deviation, part_term=part_residual)
+    squares = Fold("squares", "sum", deviation * deviation, part_term=part_squares)
+
+    error = residual.result / length
+    correction = where(error * error < math.inf, error, 0)  # an infinite mean or variance must not turn into NaN
+    variance = maximum(squares.result / length - correction * correction, 0)
+    return [total, residual, squares], {"mean": rough_mean + correction, "variance": variance}
 
 
 def _centred(op: Norm, mean: Expr) -> Expr:
