@@ -414,6 +414,11 @@ def ceil_div(size: _Size, unit: int) -> _Size:
     return (size + (unit - 1)) // unit
 
 
+def round_up(size: _Size, unit: int) -> _Size:
+    """The first multiple of `unit` that is not below the size."""
+    return ceil_div(size, unit) * unit
+
+
 def _index_of(atom: _Atom) -> Index:
     return Index(0, ((atom, 1),))
 

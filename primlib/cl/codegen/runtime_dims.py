@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.plan import MAX_KNOWN_FACTOR, Tensor
+from primlib.cl.plan import MAX_KNOWN_FACTOR, Tensor, known_factor
 from primlib.dims import Dim
 from primlib.layout import MemoryDesc
 from primlib.planning.require import varying_like
@@ -23,6 +24,16 @@ def with_size_factors(desc: MemoryDesc) -> MemoryDesc:
         if desc.dims[dim] > LONG and desc.dims[dim] % MAX_KNOWN_FACTOR == 0:
             varying[dim] = Dim(f"size{dim}", multiple_of=MAX_KNOWN_FACTOR)
     return desc.with_varying(varying)
+
+
+def known_of(tensor: Tensor) -> Hashable:
+    """All that a source can know of a tensor. It is part of a `Launch.source_key`, so it leaves out what varies."""
+    desc, varying = tensor.desc, tensor.desc.varying
+    if not varying:
+        return tensor.name, tensor.groups, desc
+    sizes = tuple(-known_factor(desc, dim) if dim in varying else size for dim, size in enumerate(desc.dims))
+    strides = tuple(str(tensor.stride(dim)) for dim in range(desc.ndim))
+    return tensor.name, tensor.groups, desc.dtype, sizes, strides, desc.blocks
 
 
 def following(tensor: Tensor, model: MemoryDesc) -> Tensor:

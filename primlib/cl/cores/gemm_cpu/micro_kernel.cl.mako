@@ -38,11 +38,11 @@ __attribute__((noinline)) void ${kernel.name}(
   }
   % endfor
   if (resume) {
-    % for i, accumulator in enumerate(kernel.accumulators):
+    % for accumulator, i in kernel.accumulators.items():
     ${accumulator} = ${compute.merge(arithmetic, f"sums[{i}]", accumulator, tile.lanes)};
     % endfor
   }
-  % for i, accumulator in enumerate(kernel.accumulators):
+  % for accumulator, i in kernel.accumulators.items():
   sums[${i}] = ${accumulator};
   % endfor
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -38,6 +38,13 @@ class MicroKernel:
     flag_offset: int = 0  # if not 0, a term counts only if the element this far after it in A is set
     a_prefetches: int = 0  # rows of the next tile that it prefetches as it goes
     b_prefetches: int = 0  # addresses of B's next block that it prefetches in each turn of `UNROLL` steps
+    sums_pitch: int = 0  # the vectors from one row of the sums to the next, if the tile has fewer
+
+    def narrowed(self, vectors: int) -> MicroKernel:
+        """The micro-kernel for only the first `vectors` vectors of the same panel and the same sums."""
+        tile = replace(self.tile, vectors=vectors)
+        name = f"{self.name}_{tile.mr}x{tile.nr}"
+        return replace(self, tile=tile, name=name, b_stride=self.b_step, sums_pitch=self.tile.vectors)
 
     @property
     def a_pointers(self) -> list[str]:
@@ -55,9 +62,11 @@ class MicroKernel:
         return names + self.a_pointers
 
     @property
-    def accumulators(self) -> list[str]:
-        """The names of the registers that hold the tile, row by row."""
-        return [f"c{row}_{vector}" for row in range(self.tile.mr) for vector in range(self.tile.vectors)]
+    def accumulators(self) -> dict[str, int]:
+        """The names of the registers that hold the tile, row by row, each with its place in the sums."""
+        rows, vectors = range(self.tile.mr), range(self.tile.vectors)
+        pitch = self.sums_pitch or self.tile.vectors
+        return {f"c{row}_{vector}": row * pitch + vector for row in rows for vector in vectors}
 
     @property
     def b_step(self) -> int:

@@ -11,7 +11,8 @@
 ${io.header(f"Runs of {plan.run} keys, in vectors of {width}.")}
 ${walk.begin()}
 const index_t first_vector = item % ${plan.shares} * ${plan.vectors};
-const index_t row = item / ${plan.shares} % ${head.queries}, head = item / ${plan.shares} / ${head.queries};
+const index_t row = item / ${plan.shares} % ${head.query_count};
+const index_t head = item / ${plan.shares} / ${head.query_count};
 const index_t visible = ${softmax.visible(head, "row")};
 ${floats} sums[${plan.vectors}] = {0};
 real largest = -INFINITY, total = 0;

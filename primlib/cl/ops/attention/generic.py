@@ -40,5 +40,14 @@ def attention_ref(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     items = head.count * head.queries * shares
     group = 1 if is_cpu else min(32, device.max_group)
     grid = (ceil_div(items, group),)
-    launch = Launch("ops/attention/generic.cl.mako", kernel, head.tensors, grid, (group,), {"items": items})
+    launch = Launch(
+        "ops/attention/generic.cl.mako",
+        kernel,
+        head.tensors,
+        grid,
+        (group,),
+        {"items": items},
+        indices=head.indices,
+        source_key=(head.source_key, width),
+    )
     yield Plan(head.descs, (launch,))

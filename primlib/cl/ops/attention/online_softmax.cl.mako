@@ -4,9 +4,9 @@
 ## Reads: the variables of `row`.
 <%def name="visible(head, row)" filter="trim" buffered="True">
   % if head.op.causal:
-  (index_t)clamp((long)(${row}) + ${head.op.first_visible}, 0L, ${head.keys}L)
+  (index_t)clamp((long)(${row}) + ${head.first_visible}, 0L, (long)${head.key_count})
   % else:
-  ${head.keys}
+  ${head.key_count}
   % endif
 </%def>
 
@@ -15,10 +15,16 @@
 <%def name="score(head, product, row, column, width=1, bounds=())" filter="trim" buffered="True">
   % if head.op.mask:
   <% mask_values = io.load(context["mask"], head.at(context["mask"], row, column), width, bounds) %>
-  ${io.apply("score", head.op.score, width, product=product, mask=mask_values)}
+  ${masked_score(head, product, mask_values, width)}
   % else:
   ${io.apply("score", head.op.score, width, product=product)}
   % endif
+</%def>
+
+## The same, where the mask's values have been loaded.
+## Reads: nothing.
+<%def name="masked_score(head, product, mask_values, width)" filter="trim" buffered="True">
+  ${io.apply("score", head.op.score, width, product=product, mask=mask_values)}
 </%def>
 
 ## Raises the running maximum `largest` to cover `run_largest`.

@@ -9,6 +9,9 @@ sums.
 
 A work-item holds some panels of one head's queries. It packs each run of keys and values once, for all of them. With
 AVX2, 128 queries and 128 keys of 32 elements make 8 panels of 16 queries, and a single run of keys.
+
+A head's last panel may have fewer vectors than the others, and then goes to a narrower micro-kernel. If the number of
+queries varies, the source has a micro-kernel of each width, so that one source wastes no more than an exact one.
 """
 
 from __future__ import annotations
@@ -17,11 +20,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from primlib.attr import Attr
-from primlib.cl.cores.gemm_cpu.blocking import MANY_ROWS, MicroTile, choose_tile, even_part
+from primlib.cl.cores.gemm_cpu.blocking import MANY_ROWS, MAX_MR, SQUARE, MicroTile, choose_tile, even_part
 from primlib.cl.cores.gemm_cpu.instructions import require_vectors
 from primlib.cl.cores.gemm_cpu.micro_kernel import MicroKernel
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, var
+from primlib.cl.index import Index, argument, ceil_div, round_up, var
 from primlib.cl.ops.attention.head import Head
 from primlib.cl.plan import Launch, Plan
 from primlib.planning.implementation import implementation
@@ -32,6 +35,7 @@ MIN_QUERIES = 3
 MAX_DEPTH = 1024  # elements of a key or a value
 MAX_RUN = 132  # keys at a time
 HELD = 32 * 1024  # floats of queries and sums in a work-item, which stay in the second cache level
+MANY_QUERIES = 1024  # enough to get the widest tile
 ITEMS_PER_CORE = 4  # because causal work is uneven, and so are few heads on many cores
 
 
@@ -41,13 +45,41 @@ class QueryPanels:
 
     head: Head
     tile: MicroTile
-    micro_kernel: MicroKernel
-    all_panels: int  # of a head
-    panels: int  # that one work-item holds
-    run: int  # keys at a time, in whole tiles
-    padded_columns: int  # the elements of a value, in whole tiles
-    rows: Index  # the queries in the lanes of the vector numbered `vector`
-    row_bounds: tuple[Bound, ...]
+    max_panels: int  # that a work-item has room for
+    panels: Index | int  # that a work-item holds
+    max_run: int  # the keys that a work-item has room for, in whole tiles
+    run: Index | int  # keys at a time
+
+    @property
+    def all_vectors(self) -> Index | int:
+        """The vectors that hold the queries of a head."""
+        return ceil_div(self.head.query_count, self.tile.lanes)
+
+    @property
+    def padded_columns(self) -> int:
+        """The elements of a value, in whole tiles."""
+        return round_up(self.head.columns, self.tile.mr)
+
+    @property
+    def value_pitch(self) -> int:
+        """The distance between the rows of the values' transpose, which is written in whole squares."""
+        return round_up(self.max_run, SQUARE)
+
+    @property
+    def micro_kernels(self) -> list[MicroKernel]:
+        """One for each number of vectors that a panel may have, the widest first."""
+        tile = self.tile
+        if isinstance(self.all_vectors, int):
+            widths = {min(tile.vectors, self.all_vectors), self.all_vectors % tile.vectors} - {0}
+        else:
+            widths = set(range(1, tile.vectors + 1))
+        return [MicroKernel(tile).narrowed(vectors) for vectors in sorted(widths, reverse=True)]
+
+    @property
+    def packs_mask(self) -> bool:
+        """Whether the mask differs from query to query, so that a vector takes its transpose."""
+        masks = [tensor for tensor in self.head.tensors if tensor.name == "mask"]
+        return any("row" in self.head.at(mask, var("row"), Index()).variables for mask in masks)
 
 
 @implementation("cl:attention:panel_cpu")
@@ -59,22 +91,33 @@ def attention_cpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     longest = max(head.depth, head.columns)
     require(longest <= MAX_DEPTH, f"value is {op.value}, key {op.key}; needs rows of at most {MAX_DEPTH}")
 
-    tile = choose_tile(device, MANY_ROWS, head.queries)
+    exact_tile = _choose_tile(device, head.queries)
+    tile = exact_tile if isinstance(head.query_count, int) else _choose_tile(device, MANY_QUERIES)
     all_panels = ceil_div(head.queries, tile.nr)
     max_panels = max(1, HELD // (tile.nr * (head.depth + head.columns)))
     items_to_fit = ceil_div(all_panels, max_panels)
     items_to_balance = min(all_panels, ceil_div(ITEMS_PER_CORE * device.compute_units, head.count))
-    rows = var("vector") * tile.lanes + lanes(tile.lanes)
-    kernel = QueryPanels(
-        head,
-        tile,
-        MicroKernel(tile),
-        all_panels,
-        panels=ceil_div(all_panels, max(items_to_fit, items_to_balance)),
-        run=ceil_div(even_part(head.keys, MAX_RUN), tile.mr) * tile.mr,
-        padded_columns=ceil_div(head.columns, tile.mr) * tile.mr,
-        rows=rows,
-        row_bounds=(Bound(rows, head.queries),) if head.queries % tile.nr else (),
+    panels = ceil_div(all_panels, max(items_to_fit, items_to_balance))
+    # The runs alone set the order of the sums. They follow the exact tile, so that both kernels give the same bits.
+    run = round_up(even_part(head.keys, MAX_RUN), exact_tile.mr)
+    if op.has_varying_dims:
+        max_run = round_up(MAX_RUN + MAX_MR, tile.mr)
+        kernel = QueryPanels(head, tile, max_panels, argument("item_panels", panels), max_run, argument("run", run))
+    else:
+        kernel = QueryPanels(head, tile, panels, panels, run, run)
+    launch = Launch(
+        "ops/attention/panel_cpu.cl.mako",
+        kernel,
+        head.tensors,
+        grid=(ceil_div(all_panels, panels), head.count),
+        group=(1, 1),
+        indices=[*head.indices, kernel.panels, kernel.run],
+        source_key=(head.source_key, tile, kernel.max_panels, kernel.max_run),
     )
-    grid = ceil_div(all_panels, kernel.panels), head.count
-    yield Plan(head.descs, (Launch("ops/attention/panel_cpu.cl.mako", kernel, head.tensors, grid, (1, 1)),))
+    yield Plan(head.descs, (launch,))
+
+
+def _choose_tile(device: Device, queries: int) -> MicroTile:
+    """The queries are packed in squares, so a panel must hold whole ones."""
+    unit = SQUARE if device.lanes >= SQUARE else 2 * SQUARE
+    return choose_tile(device, MANY_ROWS, round_up(queries, unit))

@@ -64,11 +64,11 @@ class QueryBlock:
 
     @property
     def row_bound(self) -> Bound:
-        return Bound(self.rows, self.head.queries)
+        return Bound(self.rows, self.head.query_count)
 
     @property
     def score_bounds(self) -> list[Bound]:
-        return [self.row_bound, Bound(var("k"), self.head.keys)]
+        return [self.row_bound, Bound(var("k"), self.head.key_count)]
 
     @property
     def result_bounds(self) -> list[Bound]:
@@ -113,5 +113,7 @@ def attention_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
             grid=(blocks * head.count,),
             group=(block.threads,),
             scalars={"blocks": blocks},
+            indices=head.indices,
+            source_key=(head.source_key, block.teams, block.members, block.run),
         )
         yield Plan(head.descs, (launch,), f"{block.queries}x{block.run}")
