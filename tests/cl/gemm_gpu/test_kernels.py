@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.cl.cores.gemm_gpu import mma
-from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit
+from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS
 from primlib.cl.driver import probes
 from primlib.cl.driver.executable import Kernel
@@ -133,8 +133,8 @@ def test_tf32_is_unbiased_and_needs_permission(gpu_family):
 
 def test_the_self_check_catches_a_wrong_fragment_layout(gpu_family, monkeypatch):
     assert probes.probe(gpu_family.backend, "mma:f16") == ""
-    right = MatrixUnit.block_origin
-    monkeypatch.setattr(MatrixUnit, "block_origin", lambda unit, name, i: right(unit, name, i % 2 * 2 + i // 2))
+    right = TensorCore.block_origin
+    monkeypatch.setattr(TensorCore, "block_origin", lambda unit, name, i: right(unit, name, i % 2 * 2 + i // 2))
     assert "disagrees with the plain kernel" in probes.probe(gpu_family.backend, "mma:f16")
 
 

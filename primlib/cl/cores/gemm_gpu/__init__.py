@@ -23,5 +23,5 @@ write partial sums to scratch, and a second kernel adds those in a fixed order.
 | planner.py | the way from a `Contraction` to launches |
 | kernel.py, loader.py | what both variants share: a tile's place, and the copies from global memory |
 | fma.py | the variant on ordinary multiply-adds, which is the loop above |
-| mma.py, matrix_unit.py | the variant on NVIDIA's matrix units |
+| mma.py, tensor_core.py | the variant on NVIDIA's matrix units |
 """

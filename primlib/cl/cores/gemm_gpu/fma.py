@@ -7,7 +7,7 @@ from functools import cached_property
 
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
 from primlib.cl.cores.gemm_gpu.loader import Loader
-from primlib.cl.cores.gemm_gpu.matrix_unit import MEMBER
+from primlib.cl.cores.gemm_gpu.tensor_core import MEMBER
 from primlib.cl.device import BANKS
 from primlib.cl.index import Index
 

@@ -1,7 +1,7 @@
 ## GEMM on matrix units. A work-group sums one tile of the output. The factors pass through stages in local memory.
 <%namespace name="core" file="/cores/gemm_gpu/common.cl.mako"/>
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
-<%namespace name="unit" file="/cores/gemm_gpu/matrix_unit.cl.mako"/>
+<%namespace name="unit" file="/cores/gemm_gpu/tensor_core.cl.mako"/>
 <%
   a, b = plan.operands
   tile = plan.tile

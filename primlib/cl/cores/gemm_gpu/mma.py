@@ -1,6 +1,6 @@
 """The GPU's GEMM on matrix units. Tiles keep their storage type in local memory, and warps multiply fragments of them.
 
-matrix_unit.py says what a fragment is.
+tensor_core.py says what a fragment is.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from primlib.cl.codegen.emitter import is_whole
 from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
 from primlib.cl.cores.gemm_gpu.loader import Copy, Loader
-from primlib.cl.cores.gemm_gpu.matrix_unit import FRAGMENT_ROWS, MEMBER, MatrixUnit
+from primlib.cl.cores.gemm_gpu.tensor_core import FRAGMENT_ROWS, MEMBER, TensorCore
 from primlib.cl.cores.gemm_gpu.tiles import WARP, GpuTile
 from primlib.cl.index import Index, as_index
 from primlib.planning.require import require
@@ -25,7 +25,7 @@ class MmaOperand:
     """One operand's tile in local memory. It is stored in lines that run the way the operand lies in global memory."""
 
     name: str  # "a" or "b"
-    unit: MatrixUnit
+    unit: TensorCore
     loader: Loader
     depth: int  # terms in one step
     start: int  # where the tile starts in a stage
@@ -76,11 +76,11 @@ class MmaOperand:
 class MmaKernel(TileKernel):
     """A step along k has several *parts*, each as deep as one instruction."""
 
-    unit: MatrixUnit
+    unit: TensorCore
     template = "cores/gemm_gpu/mma.cl.mako"
 
     @staticmethod
-    def of(problem: Contraction, tile: GpuTile, unit: MatrixUnit) -> MmaKernel:
+    def of(problem: Contraction, tile: GpuTile, unit: TensorCore) -> MmaKernel:
         """`unit` has the types of the factors in the op's order, which orienting the problem may have swapped."""
         early = [tensor.name for tensor in problem.inputs if tensor.name.endswith(("_scales", "_zero_points"))]
         require(not early, f"{' and '.join(early)} must be applied to each term; needs factors as they are stored")

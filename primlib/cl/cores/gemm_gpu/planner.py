@@ -10,10 +10,10 @@ from primlib.attr import Attr
 from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.fma import FmaKernel
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
-from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit
 from primlib.cl.cores.gemm_gpu.mma import MmaKernel
 from primlib.cl.cores.gemm_gpu.schedule import GemmSchedule, rank
 from primlib.cl.cores.gemm_gpu.split_k import PartialSums
+from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS, DeviceClass, GpuTile
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan, scalars_in
@@ -68,7 +68,7 @@ def mma_core(device: Device, attr: Attr, **factors: MemoryDesc) -> Core:
     if types[0] == "f32":
         require(attr.fpmath != "strict", f"{named}, and fpmath is strict; needs f16, bf16 or tf32")
         types = ["tf32", "tf32"]
-    return Core(device, MMA_CLASS, partial(MmaKernel.of, unit=MatrixUnit.of(device, *types)))
+    return Core(device, MMA_CLASS, partial(MmaKernel.of, unit=TensorCore.of(device, *types)))
 
 
 def plans(descs: Descs, parts: Sequence[tuple[Core, Contraction]], before: tuple[Launch, ...] = ()) -> Iterator[Plan]:

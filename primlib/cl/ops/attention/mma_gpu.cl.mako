@@ -1,6 +1,6 @@
 ## Attention on matrix units. A work-group holds a block of queries, and passes blocks of keys and values by them.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
-<%namespace name="unit" file="/cores/gemm_gpu/matrix_unit.cl.mako"/>
+<%namespace name="unit" file="/cores/gemm_gpu/tensor_core.cl.mako"/>
 <%! from primlib.cl.ops.attention.mma_gpu import CHUNK, PAIR, WEIGHT_EXPONENT %>
 <%
   tile = plan.tile

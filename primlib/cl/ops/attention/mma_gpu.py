@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
-from primlib.cl.cores.gemm_gpu.matrix_unit import FRAGMENT_ROWS, MatrixUnit
+from primlib.cl.cores.gemm_gpu.tensor_core import FRAGMENT_ROWS, TensorCore
 from primlib.cl.cores.gemm_gpu.tiles import WARP
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
@@ -128,7 +128,7 @@ class MmaAttention:
     """What mma_gpu.cl.mako needs. Each work-item works on rows `member / 4` and `member / 4 + 8` of each fragment."""
 
     op: Attention
-    unit: MatrixUnit
+    unit: TensorCore
     tile: AttentionTile
     pieces: int  # how many 16-bit numbers stand for one weight
     is_split: bool = False  # whether the results go to scratch, for the merging kernel
@@ -266,7 +266,7 @@ def attention_mma(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     dtype = op.query.dtype
     require_types(op, [dtype], "key", "value")
     require_elements(op)
-    unit = MatrixUnit.of(device, dtype, dtype)
+    unit = TensorCore.of(device, dtype, dtype)
     op = op.fixed()
     descs = resolve_layouts(op, attr)
     pieces = 1 if op.may_round_weights(attr.fpmath) else EXACT_PIECES[dtype]

@@ -26,7 +26,7 @@ _ELEMENT_SIZES = {"tf32": 4, "f16": 2, "bf16": 2, "s8": 1, "u8": 1}
 
 
 @dataclass(frozen=True)
-class MatrixUnit:
+class TensorCore:
     """The instruction for one pair of factor types."""
 
     a_type: str
@@ -34,11 +34,11 @@ class MatrixUnit:
     native: bool  # true for PTX, and false for the portable C that imitates it on a CPU
 
     @staticmethod
-    def of(device: Device, a_type: str, b_type: str) -> MatrixUnit:
+    def of(device: Device, a_type: str, b_type: str) -> TensorCore:
         """Declines unless the instruction passes its self-check on the device."""
         native = device.compute_capability >= 80
         require(native or device.is_cpu, f"the device is {device.name}; needs NVIDIA's compute capability 8.0 or later")
-        unit = MatrixUnit(a_type, b_type, native)
+        unit = TensorCore(a_type, b_type, native)
         reason = device.why_unsupported("mma:s8" if unit.is_integer else f"mma:{a_type}")
         require(not reason, reason)
         return unit

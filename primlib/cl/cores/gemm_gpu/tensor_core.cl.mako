@@ -1,4 +1,4 @@
-## The instructions of NVIDIA's matrix units; matrix_unit.py describes their operands. `plan.unit` is a `MatrixUnit`.
+## The instructions of NVIDIA's matrix units; tensor_core.py describes their operands. `plan.unit` is a `TensorCore`.
 ## Each def has two forms: inline PTX, and portable C that moves the same words between the same work-items.
 ## The portable form lets any device test all the indexing around the instructions.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
