@@ -1,11 +1,14 @@
 """Running a primitive under guard, and checking it against the reference."""
 
+import os
+
 import numpy as np
 import pytest
 
 import primlib as pl
 from primlib.dtypes import DTYPES
 from primlib.runtime.hostdata import pack
+from tools.gpu import toolchains
 
 GUARD = 256  # bytes on each side of every argument
 
@@ -76,3 +79,10 @@ def check(pd, *, seed=0, rtol=0.0, atol=0.0, misalign=0, **arrays):
             got[name].astype("f8"), want[name].astype("f8"), rtol, atol, err_msg=f"{name} of {pd}"
         )
     return got
+
+
+def require_toolchain(name):
+    """Skip a test whose toolchain `tools/toolchains` has not installed. In CI the test fails instead."""
+    if not toolchains.is_installed(name):
+        give_up = pytest.fail if os.environ.get("PRIMLIB_REQUIRE_TOOLCHAINS") else pytest.skip
+        give_up(f"{name} is not installed; run: tools/toolchains install {name}")

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from primlib.planning.require import require
 
 BANKS = 32  # of a GPU's local memory, 4 bytes wide
+VENDORS = ("nvidia", "amd", "intel", "arm", "apple", "unknown")
 
 
 @dataclass(frozen=True)
 class Device:
     name: str
-    vendor: str  # the class of GPU: "nvidia", "amd", "intel", "arm", "apple" or "unknown"
+    vendor: str  # the class of GPU, one of VENDORS
     is_cpu: bool
     family: str  # the kernels that it runs, "cpu" or "gpu"; PRIMLIB_KERNELS overrides the device's own
     compute_units: int
@@ -29,6 +30,23 @@ class Device:
     # The function that answers `why_unsupported`.
     fault: Callable[[str], str] = field(default=lambda feature: "", compare=False, repr=False)
     max_parameters: int = 1024  # bytes of one kernel's arguments
+    architecture: str = ""  # AMD's, as "gfx90a"
+    extensions: tuple[str, ...] = ()  # of OpenCL, as "cl_intel_subgroup_matrix_multiply_accumulate"
+    sub_group_sizes: tuple[int, ...] = ()  # the width of a GPU's warp or wave, or Intel's widths to choose from
+    has_fma: bool = True  # in f32; without it, a driver computes `fma` in software
+    has_exact_division: bool = False  # whether `/` and `sqrt` in f32 can be made to round correctly
+    has_subnormals: bool = True  # in f32
+    local_is_global: bool = False  # whether local memory is ordinary memory, so that staging data there gains nothing
+
+    @property
+    def build_options(self) -> str:
+        """What every kernel is built with here, besides its own options."""
+        options = []
+        if self.has_exact_division and not self.is_cpu:  # a GPU's own division would round some quotients wrongly
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if not self.has_fma and not self.is_cpu:
+            options.append("-Dfma=mad")
+        return " ".join(options)
 
     def why_unsupported(self, feature: str) -> str:
         """Why a feature that the driver does not advertise fails here, or "" if it works.

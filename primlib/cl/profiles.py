@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from primlib.cl import registry
 from primlib.cl.calls import kernel_calls
-from primlib.cl.device import Device
+from primlib.cl.device import VENDORS, Device
 from primlib.cl.plan import Plan
 from primlib.errors import DeviceError, InvalidArgument, check_choice, check_int, check_type
 from primlib.op import Op
@@ -26,40 +26,112 @@ MAX_BYTES = 2**20  # of its file
 _SAVED_FIELDS = [field for field in dataclasses.fields(Device) if field.name != "fault"]
 
 
-def _gpu(name: str, vendor: str, **limits: int) -> Device:
-    return Device(name, vendor, is_cpu=False, family="gpu", **limits)  # type: ignore[arg-type]
+def _gpu(name: str, vendor: str, **facts: Any) -> Device:
+    return Device(name, vendor, is_cpu=False, family="gpu", **facts)
 
+
+def _has_only_reported_local_memory(feature: str) -> str:
+    return "ptxas allows a kernel 48 KB of local memory" if feature.startswith("local:") else ""
+
+
+# What all the cards of one vendor report. A profile lists only the extensions that a planner may ask about.
+_NVIDIA = {
+    "max_group": 1024,
+    "local_memory": 48 * KB,
+    "max_parameters": 4352,
+    "sub_group_sizes": (32,),
+    "has_exact_division": True,
+}
+_AMD = {"max_group": 256, "local_memory": 64 * KB, "extensions": ("cl_khr_subgroups",), "has_exact_division": True}
+_INTEL = {"local_memory": 64 * KB, "sub_group_sizes": (8, 16, 32), "has_f64": False, "has_exact_division": True}
+_INTEL_SUB_GROUPS = ("cl_intel_required_subgroup_size", "cl_intel_subgroups", "cl_khr_subgroups")
+_INTEL_DOT = "cl_khr_integer_dot_product"
 
 PROFILES = {
     "h100": _gpu(
         "NVIDIA H100",
         "nvidia",
         compute_units=132,
-        max_group=1024,
-        local_memory=48 * KB,
         max_allocation=19 * GB,
         cache=50 * MB,
         compute_capability=90,
-        max_parameters=4352,
+        **_NVIDIA,
+    ),
+    "rtx3060": _gpu(
+        "NVIDIA GeForce RTX 3060",
+        "nvidia",
+        compute_units=28,
+        max_allocation=3 * GB,
+        cache=3 * MB,
+        compute_capability=86,
+        fault=_has_only_reported_local_memory,
+        **_NVIDIA,
     ),
     "mi210": _gpu(
         "AMD Instinct MI210",
         "amd",
         compute_units=104,
-        max_group=256,
-        local_memory=64 * KB,
         max_allocation=54 * GB,
         cache=8 * MB,
+        architecture="gfx90a",
+        sub_group_sizes=(64,),
+        **_AMD,
+    ),
+    "rx7900": _gpu(
+        "AMD Radeon RX 7900 XTX",
+        "amd",
+        compute_units=48,  # the driver counts the 96 in pairs
+        max_allocation=20 * GB,
+        cache=6 * MB,
+        architecture="gfx1100",
+        sub_group_sizes=(32,),
+        **_AMD,
     ),
     "a770": _gpu(
         "Intel Arc A770",
         "intel",
         compute_units=512,
         max_group=1024,
-        local_memory=64 * KB,
         max_allocation=4 * GB,
         cache=16 * MB,
+        extensions=(*_INTEL_SUB_GROUPS, _INTEL_DOT, "cl_intel_subgroup_matrix_multiply_accumulate"),
+        **_INTEL,
+    ),
+    "iris-xe": _gpu(
+        "Intel Iris Xe Graphics",
+        "intel",
+        compute_units=96,
+        max_group=512,
+        max_allocation=4 * GB - 8 * KB,
+        cache=3840 * KB,
+        extensions=(*_INTEL_SUB_GROUPS, _INTEL_DOT),
+        **_INTEL,
+    ),
+    "apple-m2": _gpu(
+        "Apple M2",
+        "apple",
+        compute_units=10,
+        max_group=256,
+        local_memory=32 * KB,
+        max_allocation=2 * GB,
+        cache=0,  # as its driver reports
+        max_parameters=4096,
         has_f64=False,
+        has_exact_division=True,
+        has_subnormals=False,
+    ),
+    "mali-g610": _gpu(
+        "Arm Mali-G610",
+        "arm",
+        compute_units=4,
+        max_group=1024,
+        local_memory=32 * KB,
+        max_allocation=2 * GB,
+        cache=1 * MB,
+        extensions=("cl_arm_integer_dot_product_int8", "cl_khr_subgroups"),
+        sub_group_sizes=(16,),
+        has_f64=False,
+        local_is_global=True,
     ),
 }
 
@@ -143,7 +215,7 @@ def _read(path: Path, index: int) -> Device:
     facts = {field.name: _checked_fact(field, saved) for field in _SAVED_FIELDS}
     probe_results = check_type("faults", saved.get("faults", {}), dict)
     check_choice("family", facts["family"], ("cpu", "gpu"))
-    check_choice("vendor", facts["vendor"], ("nvidia", "amd", "intel", "arm", "apple", "unknown"))
+    check_choice("vendor", facts["vendor"], VENDORS)
     check_choice("lanes", str(facts["lanes"]), ("1", "2", "4", "8", "16"))
 
     def why_unsupported(feature: str) -> str:
@@ -158,13 +230,19 @@ def _read(path: Path, index: int) -> Device:
 def _checked_fact(field: dataclasses.Field[Any], saved: dict[str, Any]) -> Any:
     """The saved value of one field of `Device`, or the field's default."""
     name = field.name
-    value = saved.get(name, field.default)
-    if value is dataclasses.MISSING:
-        raise InvalidArgument(f"{name} is missing")
+    if name not in saved:
+        if field.default is dataclasses.MISSING:
+            raise InvalidArgument(f"{name} is missing")
+        return field.default
+    value = saved[name]
     if field.type == "bool":
         return check_type(name, value, bool)
     if field.type == "str":
         return check_type(name, value, str)
+    if field.type == "tuple[str, ...]":
+        return tuple(check_type(f"one of {name}", item, str) for item in check_type(name, value, list))
+    if field.type == "tuple[int, ...]":
+        return tuple(check_int(f"one of {name}", item, 1, 2**10) for item in check_type(name, value, list))
     lowest = 1 if name in ("compute_units", "max_group") else 0
     is_bytes = name in ("local_memory", "max_allocation", "cache", "max_parameters")
     return check_int(name, value, lowest, 2**50 if is_bytes else 2**20)

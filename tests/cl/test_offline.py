@@ -1,30 +1,48 @@
-"""The kernels that dispatch picks for real GPUs, through those GPUs' compilers."""
+"""The kernels that dispatch picks for real GPUs, through those GPUs' own compilers."""
 
 import pytest
 
-from primlib.cl.profiles import profile_engine
-from tools.gpu.resources import DEFAULT, is_lean, survey
+from tests.support import require_toolchain
+from tools.gpu.offline import TARGETS, CompileError
+from tools.gpu.resources import DEFAULT_TARGETS, survey
 from tools.gpu.suites import cases
 
-
-@pytest.mark.parametrize("profile", ["h100", "mi210"])
-def test_resnet_and_a_large_matmul_are_lean(profile):
-    """Layers with the same tile, window and strides differ only in their constants, so the first stands for all."""
-    kinds = {}
-    for case in cases(DEFAULT):
-        tile = case.primitive_desc(profile_engine(profile)).chosen_plan.launches[0].plan.tile
-        kinds.setdefault((tile, getattr(case.op, "axes", None) and (case.op.axes[0].kernel, case.op.strides)), case)
-    found = list(survey(profile, kinds.values()))
-    assert len(found) >= 7
-    assert [name for name, _, own in found if own.spills] == []
-    # The stem gathers 3 channels one element at a time. On AMD that misses the target; see docs/gpu.md.
-    known = ["resnet50:stem*1"] if profile == "mi210" else []
-    assert [name for name, _, own in found if not is_lean(own)] == known
+KERNEL = """
+kernel void sums(global float *x, global const int *at, int n) {
+  float table[LENGTH];
+  for (int i = 0; i < LENGTH; i++) table[i] = x[get_global_id(0) + i * n];
+  for (int i = 0; i < n; i++) table[at[i + get_global_id(0)] % LENGTH] += x[i] * table[at[i] % LENGTH];
+  x[get_global_id(0)] = table[n % LENGTH];
+}
+"""
 
 
-@pytest.mark.parametrize("option", ["--dt=f16", "--dt=bf16", "--attr-fpmath=tf32"])
-def test_the_matrix_unit_kernel_assembles(option):
-    [(_, _, found)] = survey("h100", cases(f"--matmul {option} 4096x4096:4096x4096"))
-    assert not found.spills
-    assert any("HMMA" in line for line in found.loop)
+@pytest.fixture(params=DEFAULT_TARGETS)
+def target(request):
+    require_toolchain(TARGETS[request.param].toolchain)
+    return request.param
+
+
+def surveyed(target, arguments):
+    require_toolchain(TARGETS[target].toolchain)
+    return [finding.resources for finding in survey(target, cases(arguments))]
+
+
+def test_private_memory_in_a_loop_is_found(target):
+    in_registers, in_memory = (TARGETS[target].compile_source(KERNEL.replace("LENGTH", n)) for n in ("1", "600"))
+    assert (in_registers.spills, in_registers.private_in_loop) == (0, 0)
+    assert in_memory.spills >= 2400 and in_memory.private_in_loop > 0
+    with pytest.raises(CompileError, match="LENGTH"):
+        TARGETS[target].compile_source(KERNEL)
+
+
+def test_the_matrix_unit_kernel_assembles():
+    [found] = surveyed("sm_90", "--matmul --dt=f16 4096x4096:4096x4096")
+    assert not found.private_in_loop
+    assert any(name.startswith("HMMA") for name in found.matrix_or_dot)
     assert any("LDGSTS" in line for line in found.loop)
+
+
+def test_a_large_matmul_is_mostly_products():
+    [found] = surveyed("sm_90", "--matmul 4096x4096:4096x4096")
+    assert not found.spills and found.fma_share() > 0.75

@@ -25,7 +25,10 @@ import pyopencl as cl
 # Drivers that are often installed without an .icd file. The loader ignores those that are missing.
 VENDOR_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so", "libigdrcl.so")
 INSTALL_HINT = "install your GPU vendor's OpenCL driver, or for a CPU: apt install pocl-opencl-icd"
-_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x13B5: "arm", 0x1027F00: "apple"}
+# A GPU's vendor goes by its name, as Arm and macOS report ids of their own. A layer over another API has only the id.
+_VENDOR_NAMES = {"nvidia": "nvidia", "amd": "amd|advanced micro", "intel": "intel", "arm": "arm", "apple": "apple"}
+_PCI_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x13B5: "arm"}
+_SUB_GROUP_SIZES_INTEL = 0x4108
 _LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
 _RANK_COUNTS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_SIZE", "SLURM_NTASKS", "LOCAL_WORLD_SIZE")
 # How ptxas, and LLVM for AMD, say that a kernel is valid but too big.
@@ -130,12 +133,15 @@ def describe(device: Any) -> Device:
     """The facts that planners need about one of pyopencl's devices."""
     is_cpu = not device.type & cl.device_type.GPU
     lanes = device.native_vector_width_float if is_cpu else 1
+    extensions = tuple(sorted(set(device.extensions.split())))
     capability = 0
-    if "cl_nv_device_attribute_query" in device.extensions:
+    if "cl_nv_device_attribute_query" in extensions:
         capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    architecture = re.match(r"gfx[0-9a-f]+", device.name)  # AMD's own drivers name a device so
+    f32_config = device.single_fp_config
     return Device(
         name=device.name.strip(),
-        vendor="unknown" if is_cpu else _VENDORS.get(device.vendor_id, "unknown"),
+        vendor="unknown" if is_cpu else _vendor(device),
         is_cpu=is_cpu,
         family="cpu" if is_cpu else "gpu",
         compute_units=device.max_compute_units,
@@ -147,9 +153,44 @@ def describe(device: Any) -> Device:
         vector_registers=_vector_registers(lanes) if is_cpu else 0,
         compute_capability=capability,
         driver=f"{device.platform.name} {device.driver_version}",
-        has_f64="cl_khr_fp64" in device.extensions.split(),
+        has_f64="cl_khr_fp64" in extensions,
         max_parameters=device.max_parameter_size,
+        architecture=architecture[0] if architecture else "",
+        extensions=extensions,
+        sub_group_sizes=() if is_cpu else _sub_group_sizes(device, extensions),
+        has_fma=bool(f32_config & cl.device_fp_config.FMA),
+        has_exact_division=bool(f32_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        has_subnormals=bool(f32_config & cl.device_fp_config.DENORM),
+        local_is_global=not is_cpu and device.local_mem_type == cl.device_local_mem_type.GLOBAL,
     )
+
+
+def _vendor(device: Any) -> str:
+    for vendor, names in _VENDOR_NAMES.items():
+        if re.match(rf"({names})\b", device.vendor, re.IGNORECASE):
+            return vendor
+    return _PCI_VENDORS.get(device.vendor_id, "unknown")
+
+
+def _sub_group_sizes(device: Any, extensions: tuple[str, ...]) -> tuple[int, ...]:
+    """OpenCL 1.2 has no query for these, so each vendor has an extension."""
+    with contextlib.suppress(cl.Error):
+        if "cl_nv_device_attribute_query" in extensions:
+            return (device.warp_size_nv,)
+        if "cl_amd_device_attribute_query" in extensions:
+            return (device.wavefront_width_amd,)
+        if "cl_intel_required_subgroup_size" in extensions:
+            return tuple(memoryview(_raw_info(device, _SUB_GROUP_SIZES_INTEL)).cast("N"))
+    return ()
+
+
+def _raw_info(device: Any, query: int) -> bytes:
+    """The answer to a query that pyopencl does not know. It is empty if the driver does not know it either."""
+    loader = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)  # the one that pyopencl links to
+    answer, size = ctypes.create_string_buffer(256), ctypes.c_size_t()
+    handle = ctypes.c_void_p(device.int_ptr)
+    status = loader.clGetDeviceInfo(handle, query, ctypes.c_size_t(len(answer)), answer, ctypes.byref(size))
+    return b"" if status else answer.raw[: size.value]
 
 
 def _vector_registers(lanes: int) -> int:
