@@ -16,7 +16,7 @@ from typing import Any
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver import pocl, prelude
 from primlib.cl.driver.compiler_processes import CompilerProcesses
-from primlib.cl.driver.opencl import build_log, cl, find_devices, translate_refusal, usable_cores
+from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, translate_refusal, usable_cores
 from primlib.cl.driver.program import Build, KernelProgram, start_thread
 from primlib.errors import DeviceError, Refused
 from primlib.runtime.diskcache import DiskCache
@@ -42,6 +42,7 @@ class Compiler:
         platform = root.platform
         self._context = context
         self._driver_identity = platform.name, platform.version, root.name, root.version, root.driver_version
+        self._device_options = describe(root).build_options
         self._disk = DiskCache(FORMAT)
 
         self._lock = threading.Lock()
@@ -63,6 +64,8 @@ class Compiler:
 
     def program(self, call: KernelCall) -> KernelProgram:
         """The program for a call's source. Its build starts, unless that is done or under way."""
+        if self._device_options:
+            call = replace(call, options=f"{call.options} {self._device_options}")
         key = self._key(call)
         with self._lock:
             program = self._alive.get(key)
