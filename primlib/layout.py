@@ -141,7 +141,7 @@ class MemoryDesc:
         tag = format_tag(self.order, self.blocks)
         return tag if self == self.with_layout(tag) else None
 
-    @property
+    @cached_property
     def spelling(self) -> str | None:
         """The `layout` argument that gives exactly these strides, even on dims of size 1, or None if none does."""
         if self.is_any:

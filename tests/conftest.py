@@ -1,3 +1,4 @@
+import functools
 import math
 import os
 
@@ -21,6 +22,27 @@ def without_compile_workers(request, monkeypatch):
     """The test processes keep every core busy as it is."""
     if "compiler" not in request.module.__name__:
         monkeypatch.setattr("primlib.cl.driver.compiler.MIN_QUEUE_FOR_PROCESSES", math.inf)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def source_keys_are_checked():
+    """In every test, a source that is found by its `source_key` must be the one that rendering would give."""
+    from primlib.cl.codegen import render
+
+    render_once, render_again = render._render_once, render._render
+
+    @functools.wraps(render_once)
+    def checked(keyed, aligned):
+        hits = render_once.cache_info().hits
+        source = render_once(keyed, aligned)
+        if render_once.cache_info().hits > hits:
+            assert source == render_again(keyed.launch, aligned)
+        return source
+
+    checked.cache_clear, checked.cache_info = render_once.cache_clear, render_once.cache_info
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(render, "_render_once", checked)
+        yield
 
 
 @pytest.fixture(scope="session")

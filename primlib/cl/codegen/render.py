@@ -15,7 +15,7 @@ from primlib.cl.codegen.templates import TEMPLATES
 from primlib.cl.codegen.tidy import indented, simplified
 from primlib.cl.plan import Launch, Tensor
 
-MAX_KEYED_SOURCES = 64
+MAX_KEYED_SOURCES = 512
 
 
 class HelperSpec(NamedTuple):

@@ -8,7 +8,7 @@ is fixed. Other sizes are launch arguments if they vary.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -17,6 +17,7 @@ from primlib.cl.cores.elementwise.part import Part, RemappedTensor
 from primlib.cl.cores.threads.threads import streaming
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, common_factor, counter, lanes, product, unravel, value_of, var
+from primlib.cl.outline import outline
 from primlib.cl.plan import Launch
 
 PIECE = 4096  # the most elements of a run that a thread takes at once
@@ -315,4 +316,12 @@ def launch_sweeps(sweeps: Sequence[ElementSweep], device: Device, group: int = 2
         in_place=bool(part.in_place),
         wide=part.wide,
         indices=[index for sweep in sweeps for index in sweep.indices()],
+        source_key=_source_key(sweeps),
     )
+
+
+def _source_key(sweeps: Sequence[ElementSweep]) -> Hashable:
+    """What lets the sizes of a varying domain share one rendering. Which loops merge can depend on the strides."""
+    if not any(sweep.part.domain.varying for sweep in sweeps):
+        return None
+    return outline([(sweep, sweep.part.loops.levels) for sweep in sweeps])

@@ -6,7 +6,7 @@ with the same formulas and order of axes share a program.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,8 @@ from primlib.cl.cores.rows.partition import RowSplit
 from primlib.cl.cores.rows.passes import SAVED_TERM, PassSchedule
 from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowWork
 from primlib.cl.index import Index, argument, var
-from primlib.cl.plan import Launch
+from primlib.cl.outline import outline
+from primlib.cl.plan import Launch, Tensor
 from primlib.expr import Expr, variable
 
 PART_LENGTH = variable("part_length")  # in a formula, the number of elements in the task's part of a row
@@ -178,7 +179,20 @@ class RowKernel:
     def launch(self, template: str, groups: int, group: int, own_sizes: Sequence[Index]) -> Launch:
         """The launch of this kernel. `own_sizes` are the arguments that only the family's template reads."""
         indices = [*self._common_sizes(), *own_sizes, *self.offsets.values()]
-        return Launch(template, self, self.work.used_tensors, (groups,), (group,), in_place=True, indices=indices)
+        tensors = self.work.used_tensors
+        key = self._source_key(tensors)
+        return Launch(template, self, tensors, (groups,), (group,), in_place=True, indices=indices, source_key=key)
+
+    def _source_key(self, tensors: Sequence[Tensor]) -> Hashable:
+        """What lets problems that differ only in their sizes share one rendering."""
+        if any(tensor.streams for tensor in tensors):  # their stores compare the tensors' layouts
+            return None
+        elements = self.layout.all_rows * self.layout.row_length
+        facts = [
+            (tensor.desc.size == 0, tensor.desc.size >= elements, self.layout.varies_within_a_row(tensor.name))
+            for tensor in tensors
+        ]
+        return outline((self, self.offsets, facts))
 
     def _common_sizes(self) -> list[Index]:
         """The launch arguments that common.cl.mako and the formulas read."""

@@ -20,6 +20,7 @@ class RowAxis:
     size: int
     strides: Mapping[str, int] = field(default_factory=dict)  # by tensor; one that broadcasts along the axis has none
     is_varying: bool = False  # whether it comes from a varying dim, so that no source may show its size
+    launch_arguments = ("size", "strides")  # see `outline`; a kernel's key has the offsets in their place
 
     def stride(self, name: str) -> int:
         return self.strides.get(name, 0)

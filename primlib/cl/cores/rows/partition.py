@@ -15,6 +15,7 @@ class Partition:
     size: int
     chunk_size: int
     chunks: int
+    launch_arguments = ("size", "chunk_size", "chunks")  # see `outline`
 
     @staticmethod
     def of(size: int, most_chunks: int, vector: int = 1) -> Partition:

@@ -97,6 +97,7 @@ class RowWork:
     labels: Mapping[str, Expr] = field(default_factory=dict)  # names for pieces of the formulas, used in the source
     partial_sums: Sequence[str] = ()  # those `per_element` outputs that are a thread's own sums, and start at 0
     wants_f64: bool = False  # whether to fold in f64 where the device has it, for integers past 2^24
+    launch_arguments = ("tensors", "row_length")  # see `outline`; a launch's key has its tensors' names and types
 
     @property
     def dtype(self) -> str:
