@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 from primlib import expr
 from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Quant
 from primlib.dims import Dim
-from primlib.errors import DeviceError, Error, InvalidArgument, NeedsFixedSize, OutOfMemory, Unimplemented
+from primlib.errors import (
+    DeviceError,
+    Error,
+    InvalidArgument,
+    NeedsFixedSize,
+    OutOfMemory,
+    PerformanceWarning,
+    Unimplemented,
+)
 from primlib.layout import MemoryDesc
 from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import Primitive, PrimitiveDesc
@@ -103,6 +111,7 @@ __all__ = [
     "MemoryDesc",
     "NeedsFixedSize",
     "OutOfMemory",
+    "PerformanceWarning",
     "PostBinary",
     "PostEltwise",
     "PostFormula",

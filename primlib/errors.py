@@ -1,4 +1,4 @@
-"""The library's errors, and the checks of single values that raise them."""
+"""The library's errors and warnings, and the checks of single values that raise errors."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import ctypes
 import math
 import numbers
 import reprlib
+import sys
+import warnings
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -51,6 +53,20 @@ class OutOfMemory(Error, MemoryError):
 
 class Refused(DeviceError):
     """The driver lacks the registers, local memory or work-items for a kernel. A smaller plan may still run."""
+
+
+class PerformanceWarning(UserWarning):
+    """The result will be right, but may take many times longer than it need."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the caller's own line, which is the first on the stack that is not primlib's."""
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("primlib."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def check_int(name: str, value: Any, low: int, high: float = math.inf) -> int:

@@ -10,6 +10,7 @@ from tests.support import opencl_engine
 
 os.environ["PRIMLIB_TUNING_FILE"] = os.devnull
 os.environ.pop("PRIMLIB_SKIP_IMPL", None)
+os.environ.pop("PRIMLIB_WINOGRAD", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

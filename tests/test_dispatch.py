@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import primlib as pl
@@ -26,7 +28,7 @@ def test_the_report_has_every_implementation_in_order(listed):
         ("fast", "chosen", ""),
         ("slow", "eligible", ""),
     ]
-    assert str(report).splitlines()[1] == "  picky     declined  src is f32; needs bf16"
+    assert "\n  fast      chosen\n  picky     declined  src is f32; needs bf16\n" in str(report)
     assert pl.PrimitiveDesc(listed, copy_op()).impl_name == "fast"
 
 
@@ -85,13 +87,14 @@ def test_an_argument_of_the_wrong_type_is_named(name):
 
 
 @pytest.mark.parametrize(
-    ("setting", "lines"), [("dispatch", 5), ("ALL", 5), ("profile,dispatch", 5), ("profile", 0), ("0", 0), ("", 0)]
+    ("setting", "answers"), [("dispatch", 4), ("ALL", 4), ("profile,dispatch", 4), ("profile", 0), ("0", 0), ("", 0)]
 )
-def test_verbose_prints_the_report(listed, monkeypatch, capsys, setting, lines):
+def test_verbose_prints_the_report(listed, monkeypatch, capsys, setting, answers):
     monkeypatch.setenv("PRIMLIB_VERBOSE", setting)
     pl.PrimitiveDesc(listed, copy_op())
     captured = capsys.readouterr()
-    assert [line[:18] for line in captured.err.splitlines()] == ["primlib:dispatch: "] * lines
+    assert {line[:18] for line in captured.err.splitlines()} <= {"primlib:dispatch: "}
+    assert len(re.findall("chosen|declined|eligible", captured.err)) == answers
     assert not captured.out
 
 

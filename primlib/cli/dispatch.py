@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,17 +41,20 @@ def add_command(commands: Any) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     cases = read_cases(options, arguments)
     engines = _engines(cases, options.device_profile)
+    tally = _Tally()
     failed = False
     for case in cases:
         engine = engines[case.settings.engine]
         report = Report("", ())
         reason = ""  # why the case did not even reach dispatch
+        is_skipped = False
         try:
             report = dispatch(engine, case.op, case.attr, impl=case.forced_impl(engine))
             failed |= _chosen(report) is None
         except (Skipped, Unimplemented) as error:
             reason = str(error)
-            failed |= isinstance(error, Unimplemented)
+            is_skipped = isinstance(error, Skipped)
+            failed |= not is_skipped
         except InvalidArgument as error:
             raise UsageError(f"{case.where}{case.problem.text}: {error}") from None
         pd = case.primitive_desc(engine) if options.source and _chosen(report) else None
@@ -60,10 +64,43 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
                 row["source"] = "\n".join(_sources(pd)) if pd else ""
             print(json.dumps(row))
         else:
+            if tally.cases:
+                say("")
             say(case.repro, *([f"  {reason}"] if reason else str(report).splitlines()))
             if pd:
                 _print_sources(pd)
+            tally.add(case, report, is_skipped)
+    if tally.cases > 1:
+        say("", *tally.lines())
     return 1 if failed else 0
+
+
+class _Tally:
+    """The summary that ends a batch: how many cases each implementation takes, and which cases need a look."""
+
+    def __init__(self) -> None:
+        self.cases = 0
+        self._counts: Counter[str] = Counter()
+        self._on_generic_kernel: list[str] = []
+        self._unimplemented: list[str] = []
+
+    def add(self, case: Case, report: Report, is_skipped: bool) -> None:
+        self.cases += 1
+        self._counts[_chosen(report) or ("skipped" if is_skipped else "unimplemented")] += 1
+        if report.is_on_generic_kernel:
+            self._on_generic_kernel.append(case.repro)
+        elif not report.chosen and not is_skipped:
+            self._unimplemented.append(case.repro)
+
+    def lines(self) -> list[str]:
+        lines = [f"{self.cases} cases, {len(self._on_generic_kernel)} on a generic kernel"]
+        digits = len(str(self.cases))
+        lines += [f"  {count:{digits}}  {outcome}" for outcome, count in self._counts.most_common()]
+        sections = {"on a generic kernel:": self._on_generic_kernel, "unimplemented:": self._unimplemented}
+        for heading, named in sections.items():
+            if named:
+                lines += [heading, *(f"  {repro}" for repro in named)]
+        return lines
 
 
 def _engines(cases: CaseSelection, profile: str | None) -> dict[str | None, Engine]:
@@ -78,7 +115,7 @@ def _engines(cases: CaseSelection, profile: str | None) -> dict[str | None, Engi
 
 
 def _chosen(report: Report) -> str | None:
-    return next((entry.name for entry in report.entries if entry.status == "chosen"), None)
+    return report.chosen.name if report.chosen else None
 
 
 def _to_row(case: Case, engine: Engine, report: Report, reason: str) -> dict[str, Any]:
@@ -97,6 +134,8 @@ def _to_row(case: Case, engine: Engine, report: Report, reason: str) -> dict[str
         "impl": _chosen(report),
         "reason": reason,
         "entries": entries,
+        "generic": report.is_on_generic_kernel,
+        "advice": report.advice,
     }
 
 

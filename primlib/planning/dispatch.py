@@ -13,8 +13,8 @@ from primlib.attr import Attr
 from primlib.errors import Unimplemented, check_choice, check_type
 from primlib.op import Descs, Op
 from primlib.planning import runtime_dims
-from primlib.planning.report import Entry, Report  # the release's pickles look for these two here
-from primlib.planning.require import Declined
+from primlib.planning.report import Entry, Report, problem_in_short
+from primlib.planning.require import Declined, require
 from primlib.runtime import settings, verbose
 from primlib.runtime.engine import Engine
 from primlib.runtime.profiling import PlanInfo
@@ -51,7 +51,7 @@ class PrimitiveDesc:
         if chosen is None:
             report = dispatcher.report()
             failure = f"{impl} declines" if impl else "no implementation takes"
-            raise Unimplemented(f"{failure} {report}", report)
+            raise Unimplemented(f"{failure} {report.text(columns=None)}", report)
         assert chosen.plan is not None and chosen.best_plan is not None
         self.engine = engine
         self.op: Op = op
@@ -122,7 +122,7 @@ class PrimitiveDesc:
         for implementation in implementations[first:]:
             with contextlib.suppress(Declined):
                 for plan in implementation.plans(op, attr, backend.device):
-                    if _as_in_memory(plan.descs) == descs:
+                    if _as_in_memory(plan.descs) == descs and _is_allowed(plan, self.engine):
                         yield self.with_plan(implementation, plan)
 
     def __repr__(self) -> str:
@@ -142,6 +142,10 @@ def _as_in_memory(descs: Descs) -> Descs:
     return {name: desc.fixed() for name, desc in descs.items()}
 
 
+def _is_allowed(plan: Plan, engine: Engine) -> bool:
+    return engine.winograd or plan.algorithm != "winograd"
+
+
 class _Dispatcher:
     """Chooses for one problem. Planning takes time, so an implementation is asked only when its answer is needed."""
 
@@ -150,6 +154,7 @@ class _Dispatcher:
         attr = Attr() if attr is None else check_type("attr", attr, Attr)
         check_type("op", op, Op).check_attr(attr)
         self._declared_op = op
+        self._forced = impl
         self._op, self._attr = runtime_dims.at_typical_size(op, attr)
         self._implementations: list[Implementation] = list(engine.backend.implementations(self._op))
         names = [implementation.name for implementation in self._implementations]
@@ -166,7 +171,25 @@ class _Dispatcher:
         for position in range(len(self._implementations)):
             entry = self._answer(position)
             entries.append(replace(entry, status="chosen") if entry is self.chosen else entry)
-        return Report(f"{self._declared_op} on {self._engine.name}", tuple(entries))
+        op, engine, device = self._declared_op, self._engine, self._engine.backend.device
+        return Report(
+            f"{op} on {engine.name}",
+            tuple(entries),
+            self._advice(entries),
+            title=f"{problem_in_short(op, self._attr)} on {engine.name}",
+            open_layouts=tuple(name for name, desc in op.descs.items() if desc.is_any),
+            family=device.family if device else "",
+            forced=self._forced,
+        )
+
+    def _advice(self, entries: list[Entry]) -> tuple[str, ...]:
+        """What to change, if no fast implementation takes the problem."""
+        fast = [each for each in self._implementations if not each.is_generic]
+        if not fast or any(entry.status != "declined" and not entry.is_generic for entry in entries):
+            return ()
+        from primlib.planning.advice import what_would_help  # `import primlib` need not load it
+
+        return what_would_help(fast, self._op, self._attr, self._engine.backend.device)
 
     def _look_up_tuning(self) -> tuple[str | None, str | None]:
         """The name of the implementation and the label of the plan that `primlib tune` found fastest, if it has."""
@@ -207,6 +230,7 @@ class _Dispatcher:
         reason = f"none of its plans fits {self._engine.name}"
         try:
             for plan in implementation.plans(self._op, self._attr, self._engine.backend.device):
+                require(_is_allowed(plan, self._engine), "the engine has winograd=False (see PRIMLIB_WINOGRAD)")
                 if implementation.name != self._tuned_impl:
                     return eligible(plan, "heuristic")
                 if plan.label == self._tuned_label:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from primlib.attr import PostSum
 from primlib.errors import DeviceError, OutOfMemory, Refused, Unimplemented, check_type
 from primlib.layout import MemoryDesc
-from primlib.planning import runtime_dims
+from primlib.planning import runtime_dims, slow_path
 from primlib.planning.arguments import ArgumentChecker, Memories
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.runtime import settings, verbose
@@ -46,6 +46,7 @@ class Primitive:
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self.pd = check_type("pd", pd, PrimitiveDesc)
+        slow_path.warn_if_slow(pd)
         self.impl_name = pd.impl_name
         self.plan = pd.plan
         self.checker = ArgumentChecker(pd)
@@ -167,6 +168,7 @@ class Primitive:
             self._current = self._compile(variant.chosen_plan)
             self.impl_name = variant.impl_name
             self.plan = PlanInfo(variant.plan.label, "fallback")
+            slow_path.warn_of_fallback(variant, refusal)
             return True
 
     def _enqueue_and_log(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from primlib.errors import InvalidArgument, check_choice, check_int
+from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.runtime import settings
 from primlib.runtime.backend import Backend
 from primlib.runtime.loading import open_backend
@@ -15,15 +15,19 @@ class Engine:
 
     `kind` is "gpu", "opencl-cpu", "opencl" (either, GPUs first), "cpu" (the NumPy reference), or "auto" for the best
     of these. It may end in ":INDEX", and defaults to `PRIMLIB_ENGINE`. `threads` limits an OpenCL CPU device, and
-    defaults to `PRIMLIB_NUM_THREADS`.
+    defaults to `PRIMLIB_NUM_THREADS`. With `winograd=False`, no convolution on this engine runs Winograd's algorithm.
+    That defaults to `PRIMLIB_WINOGRAD`.
     """
 
-    def __init__(self, kind: str | None = None, index: int = 0, *, threads: int | None = None) -> None:
+    def __init__(
+        self, kind: str | None = None, index: int = 0, *, threads: int | None = None, winograd: bool | None = None
+    ) -> None:
         if kind is None:
             kind, index = _kind_and_index(settings.ENGINE, settings.engine_kind() or "auto", index)
         else:
             kind, index = _kind_and_index("kind", kind, index)
         threads = settings.num_threads() if threads is None else check_int("threads", threads, 1)
+        self.winograd = settings.allows_winograd() if winograd is None else check_type("winograd", winograd, bool)
         self.backend = open_backend(kind, index, threads)
 
     @classmethod
@@ -31,6 +35,7 @@ class Engine:
         """The engine of a back end that is already open, such as a device profile's."""
         engine = cls.__new__(cls)
         engine.backend = backend
+        engine.winograd = settings.allows_winograd()
         return engine
 
     @property
@@ -55,13 +60,13 @@ class Engine:
         return device is None or device.is_cpu
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Engine) and self.backend is other.backend
+        return isinstance(other, Engine) and self.backend is other.backend and self.winograd == other.winograd
 
     def __hash__(self) -> int:
         return id(self.backend)
 
     def __repr__(self) -> str:
-        return f"<Engine {self.name}>"
+        return f"<Engine {self.name}>" if self.winograd else f"<Engine {self.name}, winograd=False>"
 
 
 def _kind_and_index(name: str, kind: str, index: int) -> tuple[str, int]:

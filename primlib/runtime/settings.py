@@ -12,6 +12,7 @@ NUM_THREADS = "PRIMLIB_NUM_THREADS"
 KERNELS = "PRIMLIB_KERNELS"
 VERBOSE = "PRIMLIB_VERBOSE"
 SKIP_IMPL = "PRIMLIB_SKIP_IMPL"
+WINOGRAD = "PRIMLIB_WINOGRAD"
 CACHE_DIR = "PRIMLIB_CACHE_DIR"
 TUNING_FILE = "PRIMLIB_TUNING_FILE"
 
@@ -44,6 +45,12 @@ def is_verbose(topic: str) -> bool:
 def skipped_implementations() -> tuple[str, ...]:
     """Patterns for the names of the OpenCL implementations that dispatch must leave out."""
     return _split(_read(SKIP_IMPL))
+
+
+def allows_winograd() -> bool:
+    """Whether an engine may run Winograd's algorithm, unless it is told otherwise."""
+    text = _read(WINOGRAD).strip().lower() or "1"
+    return check_choice(WINOGRAD, text, ("0", "1", "off", "on", "false", "true")) in ("1", "on", "true")
 
 
 def cache_folder() -> Path:

@@ -96,7 +96,7 @@ def test_usage_errors(primlib, line, message):
 
 
 def chosen(out):
-    return [line.split()[0] for line in out.splitlines() if line.split()[1:] == ["chosen"]]
+    return [line.split()[0] for line in out.splitlines() if line.split()[1:2] == ["chosen"]]
 
 
 @pytest.mark.parametrize("target", ["--engine=opencl-cpu", "--device-profile=h100", "--device-profile=mi210"])

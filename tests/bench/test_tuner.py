@@ -41,7 +41,7 @@ def test_dispatch_uses_the_winner_and_says_so(primlib, monkeypatch, cpu_family, 
     status, out, _ = primlib(f"tune --budget=999 {PROBLEM}")
     assert status == 0 and "0:TUNED (second, plan 2ms (tuned), 2.50x the heuristic's speed; timed 6 of 6 plans)" in out
     assert choice(cpu_family) == choice(cpu_family, impl="second") == ("second", "2ms (tuned)")
-    assert "second  chosen    2ms (tuned)" in primlib(f"dispatch {PROBLEM}")[1]
+    assert "second  chosen    plan 2ms (tuned)" in primlib(f"dispatch {PROBLEM}")[1]
     others = choice(cpu_family, impl="first"), choice(gpu_family), choice(cpu_family, attr=pl.Attr(fpmath="any"))
     assert set(others) == {("first", "5ms (heuristic)")}
     monkeypatch.setattr(cpu_family.backend, "device", replace(cpu_family.backend.device, driver="next year's"))

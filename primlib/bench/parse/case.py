@@ -21,11 +21,11 @@ from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import PrimitiveDesc
 from primlib.planning.selection import matching
 from primlib.runtime.engine import Engine
-from primlib.runtime.settings import ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE, given
+from primlib.runtime.settings import ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE, WINOGRAD, given
 
 _SHELL_SAFE = re.compile(r'[\w+=:,./-]+("[\w+=:,./*-]*")?', re.ASCII)
 # These variables also decide which kernel runs, so a command that reproduces a case sets them.
-_ENVIRONMENT = (ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE)
+_ENVIRONMENT = (ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE, WINOGRAD)
 
 
 class Skipped(Error):

@@ -66,7 +66,7 @@ def vector(name: str, describe: Describe) -> Implementation:
             kernels.append(sweeps)
             width = max(width, *(sweep.width for sweep in sweeps))
         layouts = " and ".join(dict.fromkeys(str(descs[argument]) for argument in op.descs))
-        reason = f"the layouts are {layouts}; needs a run of neighbouring elements that is common to them"
+        reason = f"the layouts are {layouts}; needs neighbours in the output to read neighbours in memory"
         require(width > 1 or not descs[output].size, reason)
 
         for group in _group_sizes(device):
