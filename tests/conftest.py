@@ -9,6 +9,7 @@ import primlib as pl
 from tests.support import opencl_engine
 
 os.environ["PRIMLIB_TUNING_FILE"] = os.devnull
+os.environ["PRIMLIB_PLAN_CACHE"] = "0"  # tests replace planners and their constants, which no key covers
 os.environ.pop("PRIMLIB_SKIP_IMPL", None)
 os.environ.pop("PRIMLIB_WINOGRAD", None)
 

@@ -25,6 +25,7 @@ def start(code, **settings):
     """A setting of None removes the variable."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(OWN)}
     inherited["PRIMLIB_TUNING_FILE"] = os.devnull
+    inherited["PRIMLIB_PLAN_CACHE"] = "0"
     env = {name: str(value) for name, value in (inherited | settings).items() if value is not None}
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
     pipe = subprocess.PIPE

@@ -1,17 +1,20 @@
-"""Kernel calls: a plan's launches with their sources rendered, as the driver and `primlib bench --dump` take them."""
+"""Kernel calls: a plan's launches with their sources rendered, as the driver and `primlib bench --dump` take them.
+
+The code generator is imported on first use, because a process whose calls all come from the plan cache needs none.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from primlib.cl.codegen.render import kernel_name, render
-from primlib.cl.cores.padding import zero_padding
 from primlib.cl.device import Device
-from primlib.cl.plan import Launch, Tensor
 from primlib.runtime.plan import Location, PaddedOutput, Plan
 from primlib.runtime.scratch import ALIGNMENT, SCRATCHPAD
+
+if TYPE_CHECKING:
+    from primlib.cl.plan import Launch
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class KernelCall:
 
     @staticmethod
     def of(launch: Launch, aligned: bool) -> KernelCall:
+        from primlib.cl.codegen.render import kernel_name, render
+
         return KernelCall(
             name=kernel_name(launch),
             source=render(launch, aligned),
@@ -97,5 +102,8 @@ def launches_to_run(plan: Plan[Launch], device: Device) -> list[Launch]:
 
 
 def _zero_padding(output: PaddedOutput, device: Device) -> list[Launch]:
+    from primlib.cl.cores.padding import zero_padding
+    from primlib.cl.plan import Tensor
+
     tensor = Tensor(output.name, output.desc, writes=True)
     return [launch.relocated(lambda location: output.location) for launch in zero_padding(tensor, device)]

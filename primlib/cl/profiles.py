@@ -152,6 +152,8 @@ class SourceListing:
 class ProfileBackend:
     """A back end that plans and renders for a device, without a driver."""
 
+    plan_cache = None
+
     def __init__(self, device: Device) -> None:
         self.device = device
         self.name = f"{device.name} (profile)"

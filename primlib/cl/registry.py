@@ -22,7 +22,6 @@ from primlib import primitives
 from primlib.attr import Attr
 from primlib.cl import ops
 from primlib.cl.device import Device
-from primlib.cl.plan import Plan
 from primlib.errors import InvalidArgument
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -31,6 +30,7 @@ from primlib.planning.restated import restated_implementations, restated_name
 from primlib.planning.selection import matching
 from primlib.primitives.restate import Restatable
 from primlib.runtime import settings
+from primlib.runtime.plan import Plan
 
 ENTRY_POINTS = "primlib.plugins"
 
@@ -53,6 +53,12 @@ def implementations(op: Op) -> Sequence[Implementation]:
     warn_of_unknown(settings.SKIP_IMPL, patterns)
     skipped = matching([each.name for each in found], patterns)
     return [replace(each, planner=_decline_as_skipped) if each.name in skipped else each for each in found]
+
+
+def may_use_plugin(op: Op) -> bool:
+    """Whether a plug-in could compute `op`, or another op that it is restated as."""
+    load_entry_points()
+    return bool(PLUGGED) if isinstance(op, Restatable) else type(op) in PLUGGED
 
 
 def _decline_as_skipped(*problem: Any) -> NoReturn:

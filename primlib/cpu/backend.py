@@ -27,6 +27,7 @@ from primlib.runtime.plan import Plan
 
 class ReferenceBackend(HostBackend):
     name = "cpu (NumPy reference)"
+    plan_cache = None
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
         if isinstance(op, Restatable):

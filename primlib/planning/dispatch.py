@@ -10,12 +10,14 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from primlib.attr import Attr
-from primlib.errors import Unimplemented, check_choice, check_type
+from primlib.errors import DeviceError, Unimplemented, check_choice, check_type
 from primlib.op import Descs, Op
 from primlib.planning import runtime_dims
+from primlib.planning.choice import CacheSlot, Choice, Question
 from primlib.planning.report import Entry, Report, problem_in_short
 from primlib.planning.require import Declined, require
 from primlib.runtime import settings, verbose
+from primlib.runtime.backend import Executable
 from primlib.runtime.engine import Engine
 from primlib.runtime.profiling import PlanInfo
 
@@ -44,44 +46,90 @@ class PrimitiveDesc:
         if hint is not None:
             forward = check_type("hint", hint, PrimitiveDesc)
             op = check_type("op", op, Op).with_hint(forward.op.with_descs(forward.descs))
-        dispatcher = _Dispatcher(engine, op, attr, impl, prefer)
+        self._question = _question(engine, op, attr, impl, prefer)
+        self.engine = engine
+        self.op: Op = op
+        self.attr = attr or Attr()
+        self.is_forced = impl is not None
+        cache = engine.backend.plan_cache
+        slot: CacheSlot | None = None if cache is None else cache.slot(self._question)
+        if slot is not None and slot.choice is not None and not settings.is_verbose("dispatch"):
+            self._adopt(slot.choice, None, slot)
+            return
+        choice, plan = self._dispatch()
+        if slot is not None:
+            slot.keep(choice)
+        self._adopt(choice, plan, slot)
+
+    def _dispatch(self) -> tuple[Choice, Plan]:
+        dispatcher = _Dispatcher(self.engine, self.op, self._question)
         if settings.is_verbose("dispatch"):
             verbose.log("dispatch", str(dispatcher.report()))
         chosen = dispatcher.chosen
         if chosen is None:
             report = dispatcher.report()
-            failure = f"{impl} declines" if impl else "no implementation takes"
+            failure = f"{self._question.impl} declines" if self.is_forced else "no implementation takes"
             raise Unimplemented(f"{failure} {report.text(columns=None)}", report)
         assert chosen.plan is not None and chosen.best_plan is not None
-        self.engine = engine
-        self.op: Op = op
-        self.attr = attr or Attr()
-        self.impl_name = chosen.name
-        self.is_generic = chosen.is_generic
-        self.is_forced = impl is not None
-        self.chosen_plan: Plan = chosen.best_plan
-        self.plan = chosen.plan  # the label and origin of `chosen_plan`
+        return Choice.of(chosen.name, chosen.is_generic, chosen.plan, chosen.best_plan), chosen.best_plan
+
+    def _adopt(self, choice: Choice, plan: Plan | None, slot: CacheSlot | None) -> None:
+        self.impl_name = choice.impl_name
+        self.is_generic = choice.is_generic
+        self.plan = choice.info  # the label and origin of `chosen_plan`
+        self._choice = choice
+        self._chosen_plan = plan
+        self._slot = slot
         self._descs: Descs | None = None  # until they are asked for
+
+    @property
+    def chosen_plan(self) -> Plan:
+        """The plan with its launches. If the choice came from the plan cache, the planner runs now."""
+        if self._chosen_plan is None:
+            self._chosen_plan = self._plan_again()
+        return self._chosen_plan
+
+    @chosen_plan.setter
+    def chosen_plan(self, plan: Plan) -> None:
+        self._adopt(Choice.of(self.impl_name, self.is_generic, self.plan, plan), plan, None)
+
+    def _plan_again(self) -> Plan:
+        """The plan of a cached choice. Dispatch repeats that choice, unless a self-check now has another result."""
+        choice, plan = self._dispatch()
+        if choice == self._choice:
+            return plan
+        assert self._slot is not None
+        self._slot.keep(choice)
+        for variant in self.variants():
+            if variant.scratchpad_size <= self.scratchpad_size:
+                return variant.chosen_plan
+        raise DeviceError(f"the cached plan of {self} no longer fits the device; create the descriptor again")
+
+    def build(self) -> Executable:
+        """Start to compile the chosen plan."""
+        if self._slot is None:
+            return self.engine.backend.build(self.chosen_plan)
+        return self._slot.build(lambda: self.chosen_plan)
 
     @property
     def descs(self) -> Descs:
         """Exactly the arguments that `execute` needs, with every "any" resolved."""
         if self._descs is None and self.op.is_symbolic:
-            self._descs = runtime_dims.declared_descs(self.op, self.attr, self.chosen_plan.descs)
+            self._descs = runtime_dims.declared_descs(self.op, self.attr, self._choice.descs)
         elif self._descs is None:
-            self._descs = _as_in_memory(self.chosen_plan.descs)
+            self._descs = _as_in_memory(self._choice.descs)
         return MappingProxyType(self._descs)
 
     @property
     def scratchpad_size(self) -> int:
         """The bytes of scratch that one execution uses."""
-        return self.chosen_plan.scratch
+        return self._choice.scratch
 
     @property
     def algorithm(self) -> str | None:
         """The op's algorithm, with a convolution's "auto" resolved."""
         algorithm = self.op.parameters.get("algorithm")
-        return self.chosen_plan.algorithm if algorithm == "auto" else algorithm
+        return self._choice.algorithm if algorithm == "auto" else algorithm
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -104,12 +152,9 @@ class PrimitiveDesc:
     def with_plan(self, implementation: Implementation, plan: Plan) -> PrimitiveDesc:
         """This problem, forced to one of the plans that `implementation` gives for it."""
         variant = copy.copy(self)
-        variant.impl_name = implementation.name
-        variant.is_generic = implementation.is_generic
         variant.is_forced = True
-        variant.chosen_plan = plan
-        variant.plan = PlanInfo(plan.label)
-        variant._descs = None
+        choice = Choice.of(implementation.name, implementation.is_generic, PlanInfo(plan.label), plan)
+        variant._adopt(choice, plan, None)
         return variant
 
     def variants(self) -> Iterator[PrimitiveDesc]:
@@ -118,7 +163,7 @@ class PrimitiveDesc:
         op, attr = runtime_dims.at_typical_size(self.op.with_descs(self.descs), self.attr)
         implementations = backend.implementations(op)
         first = [implementation.name for implementation in implementations].index(self.impl_name)
-        descs = _as_in_memory(self.chosen_plan.descs)
+        descs = _as_in_memory(self._choice.descs)
         for implementation in implementations[first:]:
             with contextlib.suppress(Declined):
                 for plan in implementation.plans(op, attr, backend.device):
@@ -131,10 +176,23 @@ class PrimitiveDesc:
 
 def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | None = None) -> Report:
     """Which implementation would compute `op`, and why not the others. `impl` forces one. No primitive is compiled."""
-    report = _Dispatcher(engine, op, attr, impl).report()
+    report = _Dispatcher(engine, op, _question(engine, op, attr, impl)).report()
     if settings.is_verbose("dispatch"):
         verbose.log("dispatch", str(report))
     return report
+
+
+def _question(engine: Engine, op: Op, attr: Attr | None, impl: str | None, prefer: str | None = None) -> Question:
+    """Check the arguments of dispatch, and add the plan that `primlib tune` found fastest, if it has found one."""
+    device = check_type("engine", engine, Engine).backend.device
+    attr = Attr() if attr is None else check_type("attr", attr, Attr)
+    check_type("op", op, Op).check_attr(attr)
+    op, attr = runtime_dims.at_typical_size(op, attr)
+    if device is None:
+        return Question(op, attr, impl, prefer, engine.winograd, tuned=None)
+    from primlib.planning import tuning  # what it imports would slow down `import primlib`
+
+    return Question(op, attr, impl, prefer, engine.winograd, tuning.lookup(device, op, attr))
 
 
 def _as_in_memory(descs: Descs) -> Descs:
@@ -149,20 +207,18 @@ def _is_allowed(plan: Plan, engine: Engine) -> bool:
 class _Dispatcher:
     """Chooses for one problem. Planning takes time, so an implementation is asked only when its answer is needed."""
 
-    def __init__(self, engine: Engine, op: Op, attr: Attr | None, impl: str | None, prefer: str | None = None) -> None:
-        self._engine = check_type("engine", engine, Engine)
-        attr = Attr() if attr is None else check_type("attr", attr, Attr)
-        check_type("op", op, Op).check_attr(attr)
-        self._declared_op = op
+    def __init__(self, engine: Engine, declared_op: Op, question: Question) -> None:
+        self._engine = engine
+        self._declared_op = declared_op
+        self._op, self._attr, impl, prefer, _, tuned = question
         self._forced = impl
-        self._op, self._attr = runtime_dims.at_typical_size(op, attr)
         self._implementations: list[Implementation] = list(engine.backend.implementations(self._op))
         names = [implementation.name for implementation in self._implementations]
         if impl is not None:
             check_choice("impl", impl, names)
         if prefer is not None:
             check_choice("prefer", prefer, names)
-        self._tuned_impl, self._tuned_label = self._look_up_tuning()
+        self._tuned_impl, self._tuned_label = tuned or (None, None)
         self._answers: dict[int, Entry] = {}  # by position in the list
         self.chosen = self._choose(names, impl, prefer)
 
@@ -190,15 +246,6 @@ class _Dispatcher:
         from primlib.planning.advice import what_would_help  # `import primlib` need not load it
 
         return what_would_help(fast, self._op, self._attr, self._engine.backend.device)
-
-    def _look_up_tuning(self) -> tuple[str | None, str | None]:
-        """The name of the implementation and the label of the plan that `primlib tune` found fastest, if it has."""
-        device = self._engine.backend.device
-        if device is None:
-            return None, None
-        from primlib.planning import tuning  # what it imports would slow down `import primlib`
-
-        return tuning.lookup(device, self._op, self._attr) or (None, None)
 
     def _choose(self, names: list[str], impl: str | None, prefer: str | None) -> Entry | None:
         """The preferred implementation, or else the tuned plan, or else the first that takes the problem."""

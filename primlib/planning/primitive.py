@@ -50,7 +50,7 @@ class Primitive:
         self.impl_name = pd.impl_name
         self.plan = pd.plan
         self.checker = ArgumentChecker(pd)
-        self._current = self._compile(pd.chosen_plan)
+        self._current = _CompiledPlan(pd.build(), pd.scratchpad_size)
         self._scratchpad_size = self._current.scratch  # what the caller's scratchpad is checked to have
         self._fallbacks = (variant for variant in pd.variants() if variant.chosen_plan != pd.chosen_plan)
         self._fallback_lock = threading.Lock()

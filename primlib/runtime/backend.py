@@ -94,6 +94,7 @@ class Queue(Protocol):
 class Backend(Protocol):
     name: str
     device: Any  # the `cl.device.Device` that planners ask about the hardware, or None for NumPy
+    plan_cache: Any  # a `planning.choice.PlanCache`, or None
 
     def allocate(self, nbytes: int) -> Buffer: ...
 

@@ -11,15 +11,18 @@ from primlib.runtime import settings
 
 LIMIT = 512 * 2**20  # bytes in a folder
 SMALLEST = 32 * 2**10  # bytes that an entry counts for at least, which bounds their number
+# What decoding raises for a payload that has the right checksum but not the right form.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class DiskCache:
     """An entry is the SHA-256 of its name and payload, then the payload. The folder's `name` carries its version."""
 
-    def __init__(self, name: str, limit: int = LIMIT) -> None:
+    def __init__(self, name: str, limit: int = LIMIT, smallest: int | None = None) -> None:
         self.folder = settings.cache_folder() / name
         self._limit = limit
+        self._smallest = smallest or SMALLEST
         self._unchecked = limit  # bytes stored since the folder was last measured
 
     def load(self, key: str) -> bytes | None:
@@ -47,7 +50,7 @@ class DiskCache:
         except OSError:
             with contextlib.suppress(OSError):
                 partial.unlink()
-        self._unchecked += max(SMALLEST, len(payload))
+        self._unchecked += max(self._smallest, len(payload))
         if self._unchecked > self._limit // 16:
             self._unchecked = 0
             self._prune()
@@ -62,7 +65,7 @@ class DiskCache:
             for entry in entries:
                 with contextlib.suppress(OSError):
                     status = entry.stat()
-                    files.append((status.st_mtime_ns, max(SMALLEST, status.st_size), entry.path))
+                    files.append((status.st_mtime_ns, max(self._smallest, status.st_size), entry.path))
         total = 0
         for _, size, path in sorted(files, reverse=True):
             total += size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ VERBOSE = "PRIMLIB_VERBOSE"
 SKIP_IMPL = "PRIMLIB_SKIP_IMPL"
 WINOGRAD = "PRIMLIB_WINOGRAD"
 CACHE_DIR = "PRIMLIB_CACHE_DIR"
+PLAN_CACHE = "PRIMLIB_PLAN_CACHE"
 TUNING_FILE = "PRIMLIB_TUNING_FILE"
 
 
@@ -53,12 +55,23 @@ def allows_winograd() -> bool:
     return check_choice(WINOGRAD, text, ("0", "1", "off", "on", "false", "true")) in ("1", "on", "true")
 
 
+def caches_plans() -> bool:
+    """Whether plans and models are kept on disk."""
+    return check_choice(PLAN_CACHE, _read(PLAN_CACHE).strip() or "1", ("0", "1")) == "1"
+
+
 def cache_folder() -> Path:
     """The folder that holds the disk caches."""
+    chosen = _read(CACHE_DIR) or _default_cache_folder(_read("HOME"), _read("XDG_CACHE_HOME"))
+    return Path(os.path.abspath(os.path.expanduser(chosen)))
+
+
+@functools.lru_cache(1)
+def _default_cache_folder(*variables: str) -> str:
+    """The system's place for caches. Every dispatch asks, so it is looked up only when the `variables` change."""
     import platformdirs  # `import primlib` must not pay for it
 
-    chosen = _read(CACHE_DIR) or platformdirs.user_cache_dir("primlib")
-    return Path(os.path.abspath(os.path.expanduser(chosen)))
+    return platformdirs.user_cache_dir("primlib")
 
 
 def tuning_file() -> Path:

@@ -17,11 +17,12 @@ from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, SharedBuffer
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import OpenCLExecutable
 from primlib.cl.driver.opencl import INSTALL_HINT, check_process, cl, describe, find_devices, keep_in_forks, translate
-from primlib.cl.plan import Plan
+from primlib.cl.driver.plan_cache import OpenCLPlanCache
 from primlib.errors import DeviceError, InvalidArgument, OutOfMemory
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
 from primlib.runtime import settings
+from primlib.runtime.plan import Plan
 
 
 class _OpenDevice(NamedTuple):
@@ -46,6 +47,7 @@ class OpenCLBackend:
         self.device = dataclasses.replace(describe(handle), family=family, fault=self._why_unsupported)
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
         self.transfers = OpenCLQueue(context, handle)  # for copies to and from the host
+        self.plan_cache = OpenCLPlanCache(self.device, compiler)
         self.probe_results: dict[str, str] = {}  # by feature
         self._probing = threading.RLock()
         keep_in_forks(self)

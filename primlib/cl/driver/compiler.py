@@ -11,7 +11,7 @@ import warnings
 import weakref
 from collections import OrderedDict, deque
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver import pocl, prelude
@@ -31,6 +31,15 @@ _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they j
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
+class _Key(NamedTuple):
+    """Everything that a binary depends on, besides the driver."""
+
+    source: str
+    options: str
+    forced_options: tuple[str | None, ...]
+    specialisation: tuple[bool, str | None] | None  # what decides the code that PoCL generates at the first launch
+
+
 class Compiler:
     """Builds programs for `context`, whose device is `root` or a part of it.
 
@@ -41,13 +50,13 @@ class Compiler:
     def __init__(self, context: Any, root: Any) -> None:
         platform = root.platform
         self._context = context
-        self._driver_identity = platform.name, platform.version, root.name, root.version, root.driver_version
+        self.driver_identity = platform.name, platform.version, root.name, root.version, root.driver_version
         self._device_options = describe(root).build_options
         self._disk = DiskCache(FORMAT)
 
         self._lock = threading.Lock()
-        self._recent: OrderedDict[str, KernelProgram] = OrderedDict()  # the most recently used last
-        self._alive: weakref.WeakValueDictionary[str, KernelProgram] = weakref.WeakValueDictionary()  # held by anything
+        self._recent: OrderedDict[_Key, KernelProgram] = OrderedDict()  # the most recently used last
+        self._alive: weakref.WeakValueDictionary[_Key, KernelProgram] = weakref.WeakValueDictionary()  # held anywhere
         self._waiting: deque[KernelProgram] = deque(maxlen=MAX_PROGRAMS)
 
         self._is_simulated = platform.name == "Oclgrind"  # it is not thread-safe, and its reports quote the source
@@ -80,14 +89,15 @@ class Compiler:
                 self._recent.popitem(last=False)
             return program
 
-    def _key(self, call: KernelCall) -> str:
-        """Everything that the binary depends on."""
-        forced_options = [os.environ.get(name) for name in _FORCED_OPTIONS]
-        key = repr((self._driver_identity, call.options, forced_options, call.source))
+    def _key(self, call: KernelCall) -> _Key:
+        specialisation = None
         if self._in_pocl_folder:
-            is_wide = max(call.global_size) >= pocl.WIDE
-            key += repr((is_wide, os.environ.get("POCL_WORK_GROUP_METHOD")))
-        return key
+            specialisation = max(call.global_size) >= pocl.WIDE, os.environ.get("POCL_WORK_GROUP_METHOD")
+        return _Key(call.source, call.options, tuple(map(os.environ.get, _FORCED_OPTIONS)), specialisation)
+
+    def _disk_key(self, key: _Key) -> str:
+        common = repr((self.driver_identity, key.options, list(key.forced_options), key.source))
+        return common if key.specialisation is None else common + repr(key.specialisation)
 
     def _schedule(self, program: KernelProgram) -> None:
         """Queue a program for the workers. If there can be none, it is built when it is first needed."""
@@ -111,7 +121,7 @@ class Compiler:
                 self._processes.stop()
             return None
 
-    def _build(self, key: str, call: KernelCall) -> Build:
+    def _build(self, memory_key: _Key, call: KernelCall) -> Build:
         if len(call.source) > MAX_SOURCE:
             raise Refused(f"the source of {call.name} has {len(call.source)} characters; the limit is {MAX_SOURCE}")
         if self._is_pocl:
@@ -121,6 +131,7 @@ class Compiler:
             return Build(self._compile(call))
 
         start = time.perf_counter()
+        key = self._disk_key(memory_key)
         entry = self._disk.load(key)
         if entry == b"":  # PoCL's own cache has the code, so this is quick
             return Build(self._compile(call))

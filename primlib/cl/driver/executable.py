@@ -85,6 +85,10 @@ class OpenCLExecutable:
         self._is_prepared = False
 
     @property
+    def calls(self) -> list[KernelCall]:
+        return [kernel.call for kernel in self._kernels]
+
+    @property
     def sources(self) -> tuple[str, ...]:
         return tuple(kernel.call.source for kernel in self._kernels)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
-from primlib.cl.ops.conv.winograd.matrices import MAGNITUDES, matrices
 from primlib.cl.ops.conv.winograd.transform import statements
+from primlib.cl.packings.winograd_matrices import MAGNITUDES, matrices
 
 
 @pytest.mark.parametrize("size", MAGNITUDES)

@@ -11,7 +11,9 @@ A 56x56 image with 64 channels in and out has 196 such tiles:
     for each of the 36 positions:        sums[position] = inputs[position] @ weights[position]   # 196x64 by 64x64
     for each tile and output channel:    outputs = A @ sums[:, tile, column] @ A.T               # 4x4
 
-`matrices` derives A, B and the weights' G, `tiling` describes the tiles, and `weights` transforms the weights. On a
-CPU, `cpu` does all three steps for a block of tiles in one kernel, and `schedule` chooses the blocks. `gradient` is the
-backward pass for the weights, and `gpu` runs the three steps as three launches.
+`primlib.cl.packings.winograd_matrices` derives A, B and the weights' G. `tiling` describes the tiles, and `weights`
+transforms the weights.
+
+On a CPU, `cpu` does all three steps for a block of tiles in one kernel, and `schedule` chooses the blocks. `gradient`
+is the backward pass for the weights, and `gpu` runs the three steps as three launches.
 """

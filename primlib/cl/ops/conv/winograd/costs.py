@@ -9,8 +9,8 @@ import math
 
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
-from primlib.cl.ops.conv.winograd.matrices import TAPS
 from primlib.cl.ops.conv.winograd.tiling import Tiling
+from primlib.cl.packings.winograd_matrices import TAPS
 from primlib.planning.require import require
 
 PRODUCT = 1.1  # a multiply-add in the micro-kernel

@@ -5,7 +5,7 @@
 <%!
   from primlib.cl.cores.gemm_cpu.blocking import LINE
   from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL
-  from primlib.cl.ops.conv.winograd.matrices import TAPS
+  from primlib.cl.packings.winograd_matrices import TAPS
 %>
 <%namespace name="products" file="/ops/conv/winograd/products.cl.mako"/>
 <%namespace name="read" file="/ops/conv/winograd/read.cl.mako"/>

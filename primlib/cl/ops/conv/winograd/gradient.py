@@ -21,11 +21,11 @@ from primlib.cl.index import ceil_div
 from primlib.cl.ops.conv.support import channels_last_if_open
 from primlib.cl.ops.conv.winograd import costs
 from primlib.cl.ops.conv.winograd.images import InputTransform, TiledImage
-from primlib.cl.ops.conv.winograd.matrices import TAPS
 from primlib.cl.ops.conv.winograd.products import BLOCK_COLUMNS, micro_kernels, odd_lines, require_cpu, tallest_tile
 from primlib.cl.ops.conv.winograd.schedule import WinogradThreads, thread_grids
 from primlib.cl.ops.conv.winograd.scratch import plan_that_fits
 from primlib.cl.ops.conv.winograd.tiling import SIZES, Tiling, require_winograd, with_any_batch
+from primlib.cl.packings.winograd_matrices import TAPS
 from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
 from primlib.layout import MemoryDesc
 from primlib.op import Descs

@@ -11,7 +11,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.index import Index, argument, ceil_div, unravel
 from primlib.cl.ops.conv.support import for_any_batch, has_varying_batch
-from primlib.cl.ops.conv.winograd.matrices import MAGNITUDES, TAPS, Matrices, matrices
+from primlib.cl.packings.winograd_matrices import MAGNITUDES, TAPS, Matrices, matrices
 from primlib.cl.plan import Tensor
 from primlib.dtypes import FLOATS
 from primlib.op import Descs

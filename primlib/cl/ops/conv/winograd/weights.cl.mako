@@ -1,6 +1,6 @@
 ## Transforms 3x3 weights for Winograd's algorithm.
 ## A work-item transforms the taps of one input channel, for a vector of output channels.
-<%! from primlib.cl.ops.conv.winograd.matrices import TAPS %>
+<%! from primlib.cl.packings.winograd_matrices import TAPS %>
 <%namespace name="transform" file="/ops/conv/winograd/transform.cl.mako"/>
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%

@@ -1,0 +1,57 @@
+"""What dispatch has decided for a problem, as plain data, and the cache that a back end may keep it in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from primlib.attr import Attr
+from primlib.op import Descs, Op
+from primlib.runtime.backend import Executable
+from primlib.runtime.profiling import PlanInfo
+
+if TYPE_CHECKING:  # `import primlib` need not load it
+    from primlib.runtime.plan import Plan
+
+
+class Question(NamedTuple):
+    """A problem with integer dims, and what the caller and the tuning file wish of its implementation."""
+
+    op: Op
+    attr: Attr
+    impl: str | None
+    prefer: str | None
+    winograd: bool  # whether the engine allows it
+    tuned: tuple[str, str] | None  # the name of an implementation and the label of its plan
+
+
+class Choice(NamedTuple):
+    """All that a descriptor tells about its plan."""
+
+    impl_name: str
+    is_generic: bool
+    info: PlanInfo
+    algorithm: str
+    descs: Descs
+    scratch: int  # bytes
+
+    @staticmethod
+    def of(impl_name: str, is_generic: bool, info: PlanInfo, plan: Plan) -> Choice:
+        return Choice(impl_name, is_generic, info, plan.algorithm, plan.descs, plan.scratch)
+
+
+class CacheSlot(Protocol):
+    """The place of one question in a plan cache."""
+
+    choice: Choice | None  # None until a process has answered the question
+
+    def keep(self, choice: Choice) -> None:
+        """Store the answer."""
+
+    def build(self, make_plan: Callable[[], Plan]) -> Executable:
+        """Start to compile the answer's kernels. The plan is made only if the cache lacks their sources."""
+
+
+class PlanCache(Protocol):
+    def slot(self, question: Question) -> CacheSlot | None:
+        """The question's slot, or None if its answer must not be cached."""
