@@ -319,7 +319,38 @@ def agrees(case, engine):
     """Asserts that the results are ONNX Runtime's. Returns False if that has none."""
     if (expected := case._expected()) is None:
         return False
-    for got, want in zip(load(case.proto, engine).run(case.inputs).values(), expected, strict=True):
-        tolerance = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}.get(want.dtype.name, 0)
-        np.testing.assert_allclose(got, want, tolerance, tolerance, err_msg=repr(case), strict=True)
+    _assert_same(load(case.proto, engine).run(case.inputs), expected, case)
     return True
+
+
+def agreements_at_other_sizes(case, engine):
+    """Makes each dim of the run-time inputs dynamic, and compares one loaded model at several sizes. Counts those."""
+    if case._expected() is None or not case.inputs:
+        return 0
+    for value in [*case.proto.graph.input, *case.proto.graph.output]:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    dynamic, model, first = case.proto.SerializeToString(), load(case.proto, engine), case.inputs
+    count = 0
+    for change in 0, 1, 3, -1:
+        case.proto.ParseFromString(dynamic)
+        case.inputs = {name: _resized(x, change, case.family) if name == "x0" else x for name, x in first.items()}
+        if case.family in ("binary", "choice", "power", "product"):
+            case.inputs = {name: _resized(x, change, case.family) for name, x in first.items()}
+        if (expected := case._expected()) is not None:
+            _assert_same(model.run(case.inputs), expected, f"{case} at {[x.shape for x in case.inputs.values()]}")
+            count += 1
+    return count
+
+
+def _resized(x, change, family):
+    """An image keeps its channels, and does not shrink below its window. Elsewhere, dims of 1 still broadcast."""
+    if family in ("convolution", "pooling", "resize"):
+        return np.resize(x, [size + abs(change) * (axis != 1) for axis, size in enumerate(x.shape)])
+    return np.resize(x, [size + change if size > 1 else size for size in x.shape])
+
+
+def _assert_same(results, expected, case):
+    for got, want in zip(results.values(), expected, strict=True):
+        tolerance = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}.get(want.dtype.name, 0)
+        np.testing.assert_allclose(got, want, tolerance, tolerance, err_msg=str(case), strict=True)

@@ -20,7 +20,7 @@ from primlib.cli import main
 from primlib.interop.onnx import backend, load, reading
 from primlib.interop.onnx import model as models
 from tests.graph.programs import allocations
-from tests.interop.onnx_cases import FAMILIES, Case, agrees
+from tests.interop.onnx_cases import FAMILIES, Case, agreements_at_other_sizes, agrees
 from tools import onnx_nodes
 
 REFERENCE = pl.Engine("cpu")
@@ -59,6 +59,10 @@ def test_random_operators_agree_with_onnx_runtime(family):
     assert sum(agrees(Case(seed), REFERENCE) for seed in seeds) >= 10
 
 
+def test_random_operators_with_dynamic_dims_agree_at_other_sizes():
+    assert sum(agreements_at_other_sizes(Case(seed), REFERENCE) for seed in range(8 * len(FAMILIES))) >= 250
+
+
 def test_a_convolutional_network(engine):
     path, x = EXPORTED / "convolutions-13.onnx", np.random.default_rng(0).normal(size=(2, 3, 12, 11)).astype("f4")
     assert_agrees(path, load(path, engine), {"x": x})
@@ -72,7 +76,7 @@ def test_an_encoder_with_dynamic_dims_gets_fused_attention(name):
         assert_agrees(path, model, inputs)
         listing = str(model.program(inputs))
         assert "Attention" in listing and "LayerNorm" in listing and "Softmax" not in listing
-    assert model.program(tokens(2, 5)) is model.program(tokens(2, 5))
+    assert model.program(tokens(2, 5)) is model.program(tokens(1, 9))
 
 
 def test_an_encoder_on_opencl(opencl):
@@ -195,12 +199,12 @@ def test_large_weights_are_read_once_and_the_proto_is_left_alone(opset):
 
 
 def test_old_shapes_are_let_go_without_a_collection():
-    text = "(float[n, 1] x) => (float[n, 2] y) <int64[1] size = {2}> { w = ConstantOfShape(size) y = Add(x, w) }"
+    text = "(float[2] x, int64[2] size) => (float[n, 2] y) { w = ConstantOfShape(size) y = Add(x, w) }"
     model, held = load(parse(text), REFERENCE), []
     gc.disable()
     try:
         for size in range(20):
-            program = model.program({"x": np.zeros((size, 1))})
+            program = model.program({"x": np.zeros(2), "size": [size, 2]})
             held += map(weakref.ref, [program._runner, *program._graph.constants.values()])
     finally:
         gc.enable()

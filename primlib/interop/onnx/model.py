@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -9,18 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from primlib.errors import InvalidArgument, Unimplemented, check_type
+from primlib.dims import Dim, evaluate
+from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
-from primlib.graph.cache import ShapeCache
-from primlib.graph.ir import MAX_DIMS
+from primlib.graph.ir import MAX_DIMS, check_name
 from primlib.interop.onnx.reading import read
+from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
 from primlib.interop.onnx.types import check_digits, numpy_type
+from primlib.interop.onnx.variants import (
+    InputDims,
+    Variant,
+    compile_variant,
+    dim_name,
+    general_dims,
+    translate_narrowing,
+)
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 
-MAX_PROGRAMS = 8  # sets of input shapes that stay compiled
+MAX_PROGRAMS = 8  # variants that stay compiled
 MAX_SHAPING_INPUT = 64  # elements
 
 
@@ -34,65 +44,99 @@ class Port(NamedTuple):
     def is_fixed(self) -> bool:
         return not any(isinstance(dim, str) for dim in self.dims)
 
-
-class _ModelProgram(NamedTuple):
-    """The model, compiled for one set of input shapes."""
-
-    program: Program
-    known_outputs: Mapping[str, np.ndarray]  # those that the host computed
-    index_limits: Mapping[str, int]  # the inputs that index an axis, and its size
+    def with_sizes(self, sizes: Mapping[Any, int]) -> Port:
+        """The port with these sizes in place of the dims of their names."""
+        return Port(tuple(sizes.get(dim, dim) for dim in self.dims), self.dtype)
 
 
-def load(path: Any, engine: Engine | None = None) -> Model:
-    """Read a model from a file or a ModelProto. Everything in it that is unsupported is listed in one error."""
-    return Model(path, engine)
+def load(
+    path: Any, engine: Engine | None = None, *, dims: Mapping[str, int | Dim] | None = None,
+    typical: Mapping[str, int] | None = None,
+) -> Model:  # fmt: skip
+    """Read a model from a file or a ModelProto. Everything in it that is unsupported is listed in one error.
+
+    `dims` and `typical` go by the model's names for its dynamic dims. `dims` fixes one with an int, or bounds it with a
+    `Dim`. `typical` gives the sizes for which implementations and layouts are chosen.
+    """
+    return Model(path, engine, dims=dims, typical=typical)
 
 
 class Model:
-    """An ONNX model on an engine. It compiles a program for each set of input shapes, and they share its weights."""
+    """An ONNX model on an engine. One program serves all sizes of its dynamic dims, as far as its operators allow."""
 
-    def __init__(self, path: Any, engine: Engine | None = None) -> None:
+    def __init__(
+        self, path: Any, engine: Engine | None = None, *, dims: Mapping[str, int | Dim] | None = None,
+        typical: Mapping[str, int] | None = None,
+    ) -> None:  # fmt: skip
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
         self._model, self._initializers = read(path)
         graph = self._model.graph
         check_support(graph, self._initializers)
         inputs = [value for value in graph.input if value.name not in self._initializers]
-        self.inputs = MappingProxyType({value.name: _port(value) for value in inputs})
+        ports = {value.name: _port(value) for value in inputs}
+        dims = _by_dynamic_dim("dims", dims, ports)
+        self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
+        fixed = {name: check_int(f"dims[{name!r}]", dims[name], 0) for name in dims.keys() - self._bounded.keys()}
+        self._typical = {}  # by the names of the Dims
+        for name, size in _by_dynamic_dim("typical", typical, ports).items():
+            dim = self._bounded.get(name) or Dim(dim_name(name))
+            self._typical[dim.name] = check_int(f"typical[{name!r}]", size, 1)
+        self.inputs = MappingProxyType({name: port.with_sizes(fixed) for name, port in ports.items()})
         self.outputs = MappingProxyType({value.name: _port(value) for value in graph.output})
         for name, port in self.inputs.items():
             if len(port.dims) > MAX_DIMS:
                 raise Unimplemented(f"{name!r} has {len(port.dims)} dims; the limit is {MAX_DIMS}")
         self._shaping = shaping_inputs(graph) & self.inputs.keys()
-        self._programs = ShapeCache[_ModelProgram](MAX_PROGRAMS)
+        self._variants: list[Variant] = []  # the one that was used last comes first
+        self._lock = threading.Lock()
         has_one_program = not self._shaping and all(port.is_fixed for port in self.inputs.values())
         self._weights = None if has_one_program else Weights(self.engine)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """Run the model, and return every output in the model's own type."""
         arrays = self._arrays(inputs)
-        program, known, index_limits = self._program_for(arrays)
-        for name, size in index_limits.items():
-            _check_indices(name, arrays[name], size)
+        variant, sizes = self._variant_for(arrays)
+        program = variant.program
+        for name, size in variant.index_limits:
+            _check_indices(name, arrays[name], evaluate(size, sizes))
         given = {name: arrays[name] for name in program.inputs}
         _check_int64_digits(self.inputs, given)
         results = program.run(given)
         _check_int64_digits(self.outputs, results)
+        known = {name: array_at(array, sizes) for name, array in variant.known_outputs.items()}
         results |= known
         return {name: results[name].astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
 
     def program(self, inputs: Mapping[str, ArrayLike]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
-        return self._program_for(self._arrays(inputs)).program
+        variant, _ = self._variant_for(self._arrays(inputs))
+        return variant.program
 
-    def _program_for(self, arrays: Mapping[str, np.ndarray]) -> _ModelProgram:
-        shapes = tuple(array.shape for array in arrays.values())
-        shaping_values = tuple(arrays[name].tobytes() for name in self._shaping)
-        return self._programs.get((shapes, shaping_values), lambda: self._compile(arrays))
+    def _variant_for(self, arrays: Mapping[str, np.ndarray]) -> tuple[Variant, dict[str, int]]:
+        """A variant that serves these inputs, and the sizes of its Dims. One is compiled if there is none."""
+        with self._lock:
+            for variant in self._variants:
+                sizes = variant.sizes_for(arrays)
+                if sizes is not None:
+                    self._variants.remove(variant)
+                    break
+            else:
+                variant = self._compile(arrays)
+                sizes = variant.sizes_for(arrays)
+                assert sizes is not None
+            self._variants = [variant, *self._variants[: MAX_PROGRAMS - 1]]
+        return variant, sizes
 
-    def _compile(self, arrays: Mapping[str, np.ndarray]) -> _ModelProgram:
-        translation = Translation(self._model, self._initializers, arrays, self._shaping, self.engine.has_f64)
-        program = translation.graph.compile(self.engine, weights=self._weights)
-        return _ModelProgram(program, translation.known_outputs, translation.index_limits)
+    def _compile(self, arrays: Mapping[str, np.ndarray]) -> Variant:
+        shaping = {name: arrays[name].copy() for name in self._shaping}
+        declared = {name: port.dims for name, port in self.inputs.items() if name not in shaping}
+
+        def translate(dims: InputDims, example: Mapping[str, int]) -> Translation:
+            inputs = {name: (sizes, arrays[name].dtype) for name, sizes in dims.items()}
+            return Translation(self._model, self._initializers, inputs, shaping, example, self.engine.has_f64)
+
+        translation, notes = translate_narrowing(translate, general_dims(declared, self._bounded, arrays), arrays)
+        return compile_variant(translation, notes, self.engine, self._weights, self._typical)
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """The inputs, checked, in the model's order and types."""
@@ -100,11 +144,30 @@ class Model:
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgument(f"the inputs given are {given}; the model needs a dict of {list(self.inputs)}")
         arrays = {name: _typed(name, as_array(inputs[name]), port) for name, port in self.inputs.items()}
+        for name, port in self.inputs.items():
+            _check_bounds(name, arrays[name].shape, port, self._bounded)
         for name in self._shaping:
             if arrays[name].size > MAX_SHAPING_INPUT:
                 rule = f"dims may depend only on inputs of at most {MAX_SHAPING_INPUT}"
                 raise Unimplemented(f"{name!r} has {arrays[name].size} elements; {rule}")
         return arrays
+
+
+def _by_dynamic_dim(argument: str, given: Any, ports: Mapping[str, Port]) -> Mapping[str, Any]:
+    """Return an argument of `load`, after checking that its keys name dynamic dims of the inputs."""
+    if not isinstance(given, Mapping | None):
+        raise InvalidArgument(f"{argument} has type {type(given).__name__}; it must map the names of dims to sizes")
+    names = {dim: None for port in ports.values() for dim in port.dims if isinstance(dim, str) and dim != "?"}
+    return {check_name("dynamic dim", name, names): size for name, size in (given or {}).items()}
+
+
+def _check_bounds(name: str, shape: Sequence[int], port: Port, bounded: Mapping[Any, Dim]) -> None:
+    for size, label in zip(shape, port.dims):
+        if label in bounded:
+            try:
+                evaluate(bounded[label], {bounded[label].name: size})
+            except InvalidArgument as error:
+                raise InvalidArgument(f"{name!r} has shape {shape}: {error}") from None
 
 
 def _port(value: Any) -> Port:

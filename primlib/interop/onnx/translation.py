@@ -1,23 +1,29 @@
-"""The translation of an ONNX model, at one set of input shapes, into a graph.
+"""The translation of an ONNX model into a graph.
 
-Each of the model's tensors is either an array, if it is known before the run as weights and shapes are, or a `Value`.
+Each of the model's tensors is a `Value`, or else an array, if it is known before the run as weights are. A shape that
+depends on Dims is a size array (see size_arrays.py).
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from primlib.errors import Error, InvalidArgument, OutOfMemory, Unimplemented
+from primlib import dims as symbolic
+from primlib.dims import Dim, Size
+from primlib.errors import Error, InvalidArgument, NeedsFixedSize, OutOfMemory, Unimplemented
 from primlib.graph.ir import OwnedGraph, Value
+from primlib.interop.onnx import size_arrays
+from primlib.interop.onnx.assumptions import Assumptions, NarrowedDim
 from primlib.interop.onnx.host import evaluate
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
 from primlib.interop.onnx.reading import array_of, opset_of
+from primlib.interop.onnx.size_arrays import dims_in, is_size_array, simplified
 from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, without_omitted
 from primlib.interop.onnx.types import check_digits, numpy_type, result_types, storage_of
 
@@ -27,35 +33,44 @@ _INPUTS_IN_ERRORS = 6  # how many of a node's inputs an error gives the dims of
 
 
 class Translation:
-    """Builds `graph` from the model. Only the dims and types of `inputs` matter, unless they are named in `shaping`.
+    """Builds `graph` from the model. `inputs` has the dims and the type of each of its inputs.
+
+    The inputs in `shaping` decide dims, so they count as constants. `example` has a size for each Dim, and the graph is
+    right at all sizes that meet the conditions in `assumptions`. NarrowedDim is raised if a Dim is too general.
 
     Each output of the model is an output of the graph, or is among `known_outputs`. `index_limits` names the inputs
-    that index an axis, and gives the size of the shortest such axis.
+    that index an axis, each with the size of that axis.
     """
 
-    def __init__(self, model: Any, weights: Arrays, inputs: Arrays, shaping: Collection[str], has_f64: bool) -> None:
+    def __init__(
+        self, model: Any, weights: Arrays, inputs: Mapping[str, tuple[Sequence[Size], np.dtype]], shaping: Arrays,
+        example: Mapping[str, int], has_f64: bool,
+    ) -> None:  # fmt: skip
         self.graph = OwnedGraph()
+        self.shaping = shaping
+        self.assumptions = Assumptions(example)
         self.known_outputs: dict[str, np.ndarray] = {}
-        self._context = Context(self.graph, opset_of(model), has_f64)
-        self._tensors: dict[str, ArrayOrValue] = dict(weights)
-        self._types: dict[str, Any] = {name: x.dtype for name, x in {**weights, **inputs}.items()}
+        self._context = Context(self.graph, opset_of(model), has_f64, self.assumptions)
+        known = {**weights, **shaping}
+        self._tensors: dict[str, ArrayOrValue] = dict(known)
+        self._types: dict[str, Any] = {name: x.dtype for name, x in known.items()}
         self._constants: dict[int, Value] = {}  # by the id of an array that `_tensors` keeps alive
         self._input_behind: dict[Value, str] = {}  # for a value that has just the elements of an input, that input
+        self._dims_behind: dict[str, set[Dim]] = {}  # for a tensor that would be a constant if these Dims were fixed
 
-        for name, x in inputs.items():
-            self._add_input(name, x, name in shaping)
+        for name, (dims, dtype) in inputs.items():
+            self._add_input(name, dims, dtype)
         for node in model.graph.node:
             self._add_node(node)
         for name in dict.fromkeys(output.name for output in model.graph.output):
             self._add_output(name)
-        self.index_limits = self._index_limits()
+        indexings = [(x, size) for x, size in self._context.indexings if x in self._input_behind]
+        self.index_limits = list(dict.fromkeys((self._input_behind[x], size) for x, size in indexings))
 
-    def _add_input(self, name: str, array: np.ndarray, is_shaping: bool) -> None:
-        if is_shaping:
-            self._tensors[name] = array.copy()
-            return
-        value = self.graph.input(name, array.shape, storage_of(array.dtype, self._context.has_f64))
+    def _add_input(self, name: str, dims: Sequence[Size], dtype: np.dtype) -> None:
+        value = self.graph.input(name, dims, storage_of(dtype, self._context.has_f64))
         self._tensors[name] = value
+        self._types[name] = dtype
         self._input_behind[value] = name
 
     def _add_output(self, name: str) -> None:
@@ -67,20 +82,16 @@ class Translation:
         else:
             self.known_outputs[name] = tensor
 
-    def _index_limits(self) -> dict[str, int]:
-        limits: dict[str, int] = {}
-        for indices, size in self._context.indexings:
-            if indices in self._input_behind:
-                name = self._input_behind[indices]
-                limits[name] = min(size, limits.get(name, size))
-        return limits
-
     def _add_node(self, node: Any) -> None:
         """Translate a node. Whatever goes wrong becomes one of primlib's errors, which names the node."""
         inputs = [self._tensors[name] if name else None for name in without_omitted(node.input)]
+        self.assumptions.operator = _title(node)
         try:
             with self.graph.scope(node.name or node.op_type):
-                self._translate(node, inputs)
+                self._translate_or_fix(node, inputs)
+        except NarrowedDim as narrowed:
+            narrowed.cause = _title(node)
+            raise
         except MemoryError as error:
             raise OutOfMemory(f"{_describe(node, inputs)}: {error}") from None
         except Error as error:
@@ -88,50 +99,102 @@ class Translation:
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise InvalidArgument(f"{_describe(node, inputs)}: {error}") from None
 
+    def _translate_or_fix(self, node: Any, inputs: Sequence[Any]) -> None:
+        """Translate a node, or fix a Dim if that fails. An error is thus reported only for sizes that are real."""
+        try:
+            self._translate(node, inputs)
+        except NeedsFixedSize as error:
+            self.assumptions.fix_one_of(error.dims)
+        except (Error, ValueError, TypeError, LookupError, ArithmeticError):
+            dims = set(symbolic.dims_of(*(size for x in inputs if x is not None for size in dims_of(x))))
+            dims.update(*(self._dims_behind.get(name, ()) for name in node.input))
+            if not dims:
+                raise
+            self.assumptions.fix_one_of(dims)
+
     def _translate(self, node: Any, inputs: Sequence[Any]) -> None:
         context = self._context
         context.types = [self._types.get(name) for name in without_omitted(node.input)]
         context.outputs = len(without_omitted(node.output))
         options = attributes(node)
         declared = result_types(node.op_type, context.opset, context.types)
+        if node.op_type == "Cast" and not _is_constant(inputs[0]):
+            declared = [numpy_type(options["to"])]
+        if node.op_type == "ConstantOfShape" and "value" in options:
+            declared = [array_of(options["value"]).dtype]
         types = itertools.chain(declared, itertools.repeat(declared[-1]))  # the last output may be variadic
-        for name, dtype, result in zip(node.output, types, self._results(node, inputs, options)):
+        for name, dtype, result in zip(node.output, types, self._results(node, inputs, options, declared[0])):
             if not name:
                 continue
-            if not isinstance(result, Value):
-                self._tensors[name] = np.asarray(result)
-                self._types[name] = result.dtype
-                continue
-            self._types[name] = numpy_type(options["to"]) if node.op_type == "Cast" else dtype
-            value = result.astype(storage_of(self._types[name], context.has_f64))
-            self._tensors[name] = value
-            if node.op_type in _REARRANGING and inputs[0] in self._input_behind:
-                self._input_behind[value] = self._input_behind[inputs[0]]
+            if isinstance(result, Value):
+                self._define_value(name, result, dtype, node)
+            else:
+                self._define_array(name, np.asarray(result), dtype)
 
-    def _results(self, node: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Sequence[ArrayOrValue]:
-        """The node's outputs: from dims alone, from ONNX's evaluator, or from the operator's function."""
-        if node.op_type in SHAPE_OPERATORS:
-            dims = dims_of(inputs[0])[options.get("start") : options.get("end")]
-            return [np.array(dims if node.op_type == "Shape" else math.prod(dims), np.int64)]
-        if node.op_type == "Constant" and "value" in options:
-            return [array_of(options["value"])]
-        operator = OPERATORS.get(node.op_type)
-        is_constant = not any(isinstance(x, Value) for x in inputs)
-        if is_constant and (operator is None or operator.on_constants == "evaluator"):
-            return evaluate(node, self._context.opset, {name: x for name, x in zip(node.input, inputs) if name})
-        assert operator is not None
-        takes_arrays = is_constant and operator.on_constants == "function"
-        arguments = inputs if takes_arrays else self._arguments(operator, node.input, inputs)
-        results = operator.function(self._context, *arguments, **options)
+    def _define_array(self, name: str, array: np.ndarray, dtype: np.dtype) -> None:
+        if is_size_array(array) and dtype is not None and dtype.kind in "biu":
+            array = simplified(array, dtype)
+        self._tensors[name] = array
+        self._types[name] = dtype if dims_in(array) else array.dtype
+        if dims_in(array):
+            self._dims_behind[name] = set(dims_in(array))
+
+    def _define_value(self, name: str, result: Value, dtype: np.dtype, node: Any) -> None:
+        for size in result.dims:  # so that no operator need think of a symbolic dim that is 0
+            if not self.assumptions.at_most(1, size):
+                self.assumptions.fixed(size)
+        value = result.astype(storage_of(dtype, self._context.has_f64))
+        self._tensors[name] = value
+        self._types[name] = dtype
+        first = self._tensors.get(node.input[0]) if node.input else None
+        if node.op_type in _REARRANGING and isinstance(first, Value) and first in self._input_behind:
+            self._input_behind[value] = self._input_behind[first]
+        varying = [each for each in node.input if each and not _is_constant(self._tensors[each])]
+        if varying and all(each in self._dims_behind for each in varying):
+            self._dims_behind[name] = set().union(*(self._dims_behind[each] for each in varying))
+
+    def _results(
+        self, node: Any, inputs: Sequence[Any], options: dict[str, Any], dtype: np.dtype
+    ) -> Sequence[ArrayOrValue]:
+        """The node's outputs, from the host if it can compute them, and else from the operator's function."""
+        results = self._on_host(node, inputs, options, dtype)
+        if results is None:
+            operator = OPERATORS.get(node.op_type)
+            if operator is None or any(operator.faults(len(inputs), 1, options)):
+                raise Unimplemented("this form of the operator is supported only on constants")
+            has_values = any(isinstance(x, Value) for x in inputs)
+            takes_arrays = operator.on_constants == "function" and not has_values
+            arguments = inputs if takes_arrays else self._arguments(operator, node.input, inputs)
+            results = operator.function(self._context, *arguments, **options)
         return results if isinstance(results, list) else [results]
+
+    def _on_host(self, node: Any, inputs: Sequence[Any], options: dict[str, Any], dtype: np.dtype) -> Any:
+        """The node's results from dims alone, from the arithmetic of sizes, or from ONNX's evaluator, or else None."""
+        kind = node.op_type
+        if kind in SHAPE_OPERATORS:
+            dims = dims_of(inputs[0])[options.get("start") : options.get("end")]
+            return np.array(dims if kind == "Shape" else math.prod(dims), object)
+        if kind == "Constant" and "value" in options:
+            return array_of(options["value"])
+        if any(isinstance(x, Value) for x in inputs):
+            return None
+        if not all(map(_is_constant, inputs)):
+            return size_arrays.compute(kind, list(inputs), options, dtype, self.assumptions)
+        if kind in OPERATORS and OPERATORS[kind].on_constants != "evaluator":
+            return None
+        return evaluate(node, self._context.opset, {name: x for name, x in zip(node.input, inputs) if name})
 
     def _arguments(self, operator: Operator, names: Sequence[str], inputs: Sequence[Any]) -> list[Any]:
         """The inputs as the operator's function takes them: arrays for its `host_inputs`, and else values."""
         arguments = []
         for position, (name, x) in enumerate(zip(names, inputs)):
             if position in operator.host_inputs:
+                if isinstance(x, Value) and name in self._dims_behind:
+                    self.assumptions.fix_one_of(self._dims_behind[name])
                 if isinstance(x, Value):
                     raise Unimplemented(f"{name!r} decides dims, but is computed at run time")
+            elif dims_in(x):
+                x = self._context.value_of_array(x, self._types[name])
             elif isinstance(x, np.ndarray):
                 x = self._constant(name, x)
             arguments.append(x)
@@ -145,8 +208,17 @@ class Translation:
         return self._constants[id(array)]
 
 
+def _is_constant(x: Any) -> bool:
+    """Whether a tensor is the same in every run. An omitted one is."""
+    return not isinstance(x, Value) and not dims_in(x)
+
+
+def _title(node: Any) -> str:
+    return f"{node.op_type} {node.name or node.output[0]!r}"
+
+
 def _describe(node: Any, inputs: Sequence[Any]) -> str:
     """The node as an error names it, such as "Add 'sum' on dims (2, 3), (4,)"."""
-    named = f"{node.op_type} {node.name or node.output[0]!r}"
+    named = _title(node)
     dims = ", ".join(str(dims_of(x)) for x in inputs[:_INPUTS_IN_ERRORS] if x is not None)
     return f"{named} on dims {dims}" if dims else named

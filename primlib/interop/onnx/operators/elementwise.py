@@ -133,6 +133,7 @@ def _whole_power(a: Expr, b: Expr) -> Expr:
 
 @operator("Where")
 def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
+    context.broadcast(condition, a, b)
     return g.elementwise(where, condition, a, b, dtype=a.dtype)
 
 

@@ -19,6 +19,8 @@ LIKELY = -0.25  # a log-probability above this is that of more than a half, so a
 def matmul(context: Context, a: Value, b: Value) -> Value:
     if context.has_integers:
         raise Unimplemented(f"the inputs are {context.types[0]}; only floats are supported")
+    context.assume.match(a.dims[-1:], b.dims[-2:][:1])
+    context.assume.broadcast(a.dims[:-2], b.dims[:-2])
     return a @ b
 
 
@@ -36,6 +38,7 @@ def gemm(
         product = product * alpha
     if c is None or beta == 0:
         return product
+    context.broadcast(product, c)
     return product + (c if beta == 1 else c * beta)
 
 
@@ -125,8 +128,11 @@ def attention(
         query = _split_heads(query, q_num_heads)
         key = _split_heads(key, kv_num_heads)
         value = _split_heads(value, kv_num_heads)
+    context.assume.match(key.dims[:3], value.dims[:3])
+    context.assume.match(query.dims[:1], key.dims[:1])
     if mask is not None:
         mask = _attention_mask(context, mask, query.dtype, keys=key.dims[2])
+        context.assume.broadcast(mask.dims[:3], query.dims[:3])
     result = g.attention(query, key, value, mask, causal=bool(is_causal), scale=scale)
     return _join_heads(result) if has_joined_heads else result
 
@@ -135,9 +141,11 @@ def _attention_mask(context: Context, mask: Value, dtype: str, keys: int) -> Val
     """The mask as the primitive takes it. The keys past the end of a short mask are hidden."""
     is_added = context.types[3].kind != "b"
     mask = with_rank(mask.astype(dtype) if is_added else mask, 4)
-    missing = keys - mask.dims[-1]
-    broadcasts = context.opset <= 23 and mask.dims[-1] <= 1
-    if missing <= 0 or broadcasts:
+    broadcasts = context.opset <= 23 and mask.dims[-1] in (0, 1)
+    if broadcasts or context.assume.equal(mask.dims[-1], keys):
+        return mask
+    missing = context.assume.fixed(keys - mask.dims[-1])
+    if missing < 0 or (context.opset <= 23 and context.assume.equal(mask.dims[-1], 1)):
         return mask
     return g.pad(mask, [0, 0, 0, (0, missing)], -math.inf if is_added else 0)
 

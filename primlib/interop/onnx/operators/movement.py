@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +10,17 @@ from typing import Any
 import numpy as np
 
 import primlib.graph as g
+from primlib.dims import MAX_SIZE, Size, SymbolicSize
 from primlib.errors import InvalidArgument, check_int
-from primlib.expr import where
+from primlib.expr import Expr, where
 from primlib.graph import Value
 from primlib.graph.ops.movement import along
-from primlib.graph.ops.shapes import check_axes, check_axis
+from primlib.graph.ops.shapes import broadcast_dims, check_axes, check_axis
+from primlib.graph.views import check_size
 from primlib.interop.onnx.operators.table import ArrayOrValue, Context, check_table, dims_of, layer, operator, view
 from primlib.interop.onnx.reading import array_of
+from primlib.interop.onnx.size_arrays import is_size_array
+from primlib.interop.onnx.types import storage_of
 from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather
 
@@ -24,10 +29,20 @@ Array = np.ndarray
 
 @view("Reshape", host_inputs=[1])
 def reshape(context: Context, x: ArrayOrValue, shape: Array, *, allowzero: int = 0) -> ArrayOrValue:
-    sizes = [check_int("a size in shape", size, -1) for size in shape.tolist()]
+    sizes = [_positive_if_symbolic(context, check_size("a size in shape", size, -1)) for size in shape.tolist()]
     if not allowzero:  # then a 0 stands for the size that x has there
         sizes = [size or dims_of(x)[axis] for axis, size in enumerate(sizes)]
+    named = math.prod(size for size in sizes if size != -1)
+    if -1 not in sizes:
+        context.assume.equal(x.size, named)
+    elif named:
+        context.assume.equal(x.size % named, 0)
     return x.reshape(sizes)
+
+
+def _positive_if_symbolic(context: Context, size: Size) -> Size:
+    """The size, which is fixed unless it is at least 1. In a shape, smaller numbers have meanings of their own."""
+    return size if context.assume.at_most(1, size) else context.assume.fixed(size)
 
 
 @view("Flatten")
@@ -38,18 +53,29 @@ def flatten(context: Context, x: ArrayOrValue, *, axis: int = 1) -> ArrayOrValue
 
 @view("Squeeze", host_inputs=[1])
 def squeeze(context: Context, x: ArrayOrValue, axes: Array | None = None) -> ArrayOrValue:
-    chosen = None if axes is None else tuple(axes.flat)
-    return x.reshape(np.squeeze(_stand_in(x), chosen).shape)
+    dims = dims_of(x)
+    if axes is None:
+        return x.reshape([size for size in dims if not context.assume.equal(size, 1)])
+    chosen = _distinct_axes(axes, x.ndim)
+    if not all(context.assume.equal(dims[axis], 1) for axis in chosen):
+        raise InvalidArgument(f"axes is {axes.tolist()}; each must name a dim of 1")
+    return x.reshape([size for axis, size in enumerate(dims) if axis not in chosen])
 
 
 @view("Unsqueeze", host_inputs=[1])
 def unsqueeze(context: Context, x: ArrayOrValue, axes: Array) -> ArrayOrValue:
-    return x.reshape(np.expand_dims(_stand_in(x), tuple(axes.flat)).shape)
+    dims = list(dims_of(x))
+    for axis in sorted(_distinct_axes(axes, x.ndim + axes.size)):
+        dims.insert(axis, 1)
+    return x.reshape(dims)
 
 
-def _stand_in(x: ArrayOrValue) -> Array:
-    """An array with the dims of x and no memory, on which NumPy checks axes and works out dims."""
-    return np.broadcast_to(0, dims_of(x))
+def _distinct_axes(axes: Array, ndim: int) -> list[int]:
+    """The axes of a tensor of this rank, counted from 0."""
+    chosen = [check_int("an axis", axis, -ndim, ndim - 1) % ndim for axis in axes.flat]
+    if len(set(chosen)) < len(chosen):
+        raise InvalidArgument(f"axes is {axes.tolist()}; it may name each axis only once")
+    return chosen
 
 
 @view("Transpose")
@@ -59,6 +85,9 @@ def transpose(context: Context, x: ArrayOrValue, *, perm: Sequence[int] | None =
 
 @operator("Concat")
 def concat(context: Context, *values: Value, axis: int) -> Value:
+    axis = check_axis(axis, values[0])
+    for value in values[1:]:
+        context.assume.match(with_size(values[0].dims, axis, 1), with_size(value.dims, axis, 1))
     return g.concat(values, axis)
 
 
@@ -71,11 +100,16 @@ def split(
     count = context.outputs
     if num_outputs not in (0, count):
         raise InvalidArgument(f"num_outputs is {num_outputs}; the node has {count} outputs")
-    even_ends = np.minimum(size, math.ceil(size / count) * np.arange(1, count + 1))  # the last part may be short
-    ends = even_ends if sizes is None else np.cumsum(sizes)
-    if len(ends) != count or ends[-1] != size or (sizes is not None and sizes.min() < 0):
+    assume = context.assume
+    if sizes is None:  # the last part may be short
+        assume.equal(size % count, 0)
+        ends = [assume.clamp((size + count - 1) // count * (part + 1), 0, size) for part in range(count)]
+    else:
+        ends = list(itertools.accumulate(sizes.tolist()))
+    starts = [0, *ends[:-1]]
+    if len(ends) != count or not assume.equal(ends[-1], size) or not all(map(assume.at_most, starts, ends)):
         raise InvalidArgument(f"split is {sizes}; it must give {count} sizes that add up to {size}")
-    return [along(x, {axis: slice(start, end)}) for start, end in zip([0, *ends], ends)]
+    return [along(x, {axis: _rising(context, start, end, 1)}) for start, end in zip(starts, ends)]
 
 
 @view("Slice", host_inputs=[1, 2, 3, 4])
@@ -84,19 +118,51 @@ def slice_(context: Context, x: Any, starts: Array, ends: Array, axes: Any = Non
     chosen = [check_int("an axis", axis, -x.ndim, x.ndim - 1) % x.ndim for axis in named]
     strides = [1] * len(chosen) if steps is None else steps.tolist()
     ranges = zip(chosen, starts.tolist(), ends.tolist(), strides, strict=True)
-    # Going backwards, a start before the first element is the first element, where Python's is empty.
-    return along(x, {axis: slice(max(start, -dims_of(x)[axis]), end, step) for axis, start, end, step in ranges})
+    slices = {}
+    backwards = {}
+    for axis, start, end, step in ranges:
+        slices[axis] = _taken(context, dims_of(x)[axis], start, end, context.assume.fixed(step))
+        backwards |= {axis: slice(None, None, -1)} if step < 0 else {}
+    if any(isinstance(bound, SymbolicSize) for each in slices.values() for bound in (each.start, each.stop)):
+        x = context.as_value(x)
+    part = along(x, slices)
+    return along(part, backwards) if backwards else part
+
+
+def _taken(context: Context, size: Size, start: Size, end: Size, step: int) -> slice:
+    """The elements that ONNX's Slice takes from an axis of `size`, in rising order."""
+    if step == 0:
+        raise InvalidArgument("a step is 0; it must lead from the start to the end")
+
+    def inside(bound: Size, low: Size, high: Size) -> Size:
+        if isinstance(bound, int) and abs(bound) >= MAX_SIZE:
+            return low if bound < 0 else high
+        return context.assume.clamp(bound if context.assume.at_most(0, bound) else bound + size, low, high)
+
+    if step > 0:
+        return _rising(context, inside(start, 0, size), inside(end, 0, size), step)
+    last = inside(start, 0, size - 1)
+    before_first = inside(end, -1, size - 1)
+    if size == 0 or context.assume.at_most(last, before_first):
+        return slice(0, 0)
+    return _rising(context, last - (last - before_first - 1) // -step * -step, last + 1, -step)
+
+
+def _rising(context: Context, start: Size, end: Size, step: int) -> slice:
+    return slice(0, 0) if context.assume.at_most(end, start) else slice(start, end, step)
 
 
 @operator("Expand", host_inputs=[1])
 def expand(context: Context, x: Value, shape: Array) -> Value:
-    return g.broadcast(x, np.broadcast_shapes(x.dims, tuple(shape.tolist())))
+    dims = tuple(check_size("a size in shape", _positive_if_symbolic(context, size)) for size in shape.tolist())
+    context.assume.broadcast(x.dims, dims)
+    return g.broadcast(x, broadcast_dims(x.dims, dims))
 
 
 @operator("Tile", host_inputs=[1])
 def tile(context: Context, x: Value, repeats: Array) -> Value:
     for axis, (size, count) in enumerate(zip(x.dims, repeats.tolist(), strict=True)):
-        if check_int("a repeat", count, 0) != 1:
+        if check_size("a repeat", _positive_if_symbolic(context, count)) != 1:
             outer = math.prod(x.dims[:axis])
             inner = math.prod(x.dims[axis:])
             copies = g.broadcast(x.reshape([outer, 1, inner]), [outer, count, inner])
@@ -104,43 +170,53 @@ def tile(context: Context, x: Value, repeats: Array) -> Value:
     return x
 
 
-def _from_zero(context: Context, indices: Value, size: int) -> Value:
+def _from_zero(context: Context, indices: Value, size: Size) -> Value:
     """The indices with `size` added to the negative ones. Constant indices are checked here, and inputs at each run."""
     known = context.graph.constants.get(indices)
-    if known is not None:
-        if known.size and not -size <= known.min() <= known.max() < size:
-            raise InvalidArgument(
-                f"indices has values from {known.min():.0f} to {known.max():.0f}; the axis has {size}"
-            )
-        return context.graph.constant(np.where(known < 0, known.astype(np.int64) + size, known).astype(np.int64))
-    context.indexings.append((indices, size))
-    return g.elementwise(lambda i: where(i < 0, i + size, i), indices, dtype="s32")
+    if known is None:
+        context.indexings.append((indices, size))
+    elif known.size:
+        lowest, highest = int(known.min()), int(known.max())
+        if not context.assume.at_most(max(-lowest, highest + 1), size):
+            raise InvalidArgument(f"indices has values from {lowest} to {highest}; the axis has {size}")
+        if lowest >= 0:
+            return context.graph.constant(known.astype(np.int64))
+    return g.elementwise(lambda i, size: where(i < 0, i + size, i), indices, size, dtype="s32")
 
 
 @operator("Gather")
 def gather(context: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = check_axis(axis, x)
-    indices = _from_zero(context, indices, x.dims[axis])
-    if not indices.ndim and indices in context.graph.constants:
-        return along(x, {axis: int(context.graph.constants[indices])})
-    return g.gather(x, indices, axis)
+    known = context.graph.constants.get(indices)
+    positions = _from_zero(context, indices, x.dims[axis])
+    if known is not None and not known.ndim:
+        return along(x, {axis: int(known)})
+    return g.gather(x, positions, axis)
 
 
 @operator("GatherElements")
 def gather_elements(context: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = check_axis(axis, x)
-    x = along(x, {dim: slice(size) for dim, size in enumerate(indices.dims) if dim != axis})
+    others = {dim: size for dim, size in enumerate(indices.dims) if dim != axis}
+    x = along(x, {dim: slice(context.assume.clamp(size, 0, x.dims[dim])) for dim, size in others.items()})
     indices = _from_zero(context, indices, x.dims[axis])
     return g.apply(Gather(x.desc, indices.desc, axis=axis), src=x, indices=indices)["dst"]
 
 
-@operator("GatherND", host_inputs=[1], batch_dims=[0])
-def gather_nd(context: Context, x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
-    leading = x.dims[: indices.shape[-1]]
-    rest = x.dims[indices.shape[-1] :]
-    coordinates = np.where(indices < 0, indices + leading, indices)
-    flat = np.ravel_multi_index(tuple(np.moveaxis(coordinates, -1, 0)), leading)
-    return g.gather(x.reshape([math.prod(leading), *rest]), np.asarray(flat))
+@operator("GatherND", batch_dims=[0])
+def gather_nd(context: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    depth = check_int("the last dim of indices", context.assume.fixed(indices.dims[-1]), 1, x.ndim)
+    known = context.graph.constants.get(indices)
+    flat = g.fill(context.graph, indices.dims[:-1], 0, "s32")
+    for axis, size in enumerate(x.dims[:depth]):
+        column = indices[..., axis] if known is None else context.graph.constant(known[..., axis], indices.dtype)
+        flat = g.elementwise(_next_digit, flat, _from_zero(context, column, size), size, dtype="s32")
+    return g.gather(x.reshape([math.prod(x.dims[:depth]), *x.dims[depth:]]), flat)
+
+
+def _next_digit(flat: Expr, index: Expr, size: Expr) -> Expr:
+    """The position in a flattened tensor, with one more axis. It is -1 once an index has been out of range."""
+    return where((flat < 0) | (index < 0) | (index >= size), -1, flat * size + index)
 
 
 @operator("Pad", host_inputs=[1, 2, 3], mode=("constant", "edge", "reflect", "wrap"))
@@ -148,17 +224,45 @@ def pad(
     context: Context, x: Value, pads: Array, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Value:
     chosen = check_axes("axes", None if axes is None else axes.tolist(), x)
-    pairs = dict(zip(chosen, pads.reshape(2, len(chosen)).T.tolist()))
+    pairs = dict(zip(chosen, _fixed(context, pads).reshape(2, len(chosen)).T.tolist()))
     if mode == "constant":
-        fill = value.item() if value is not None and value.size else 0
+        fill = _fixed(context, value).item() if value is not None and value.size else 0
         return g.pad(x, [tuple(pairs.get(axis, (0, 0))) for axis in range(x.ndim)], float(fill))
     for axis, (before, after) in pairs.items():  # NumPy pads the positions, and a gather reads them
         if before == after == 0:
             continue
-        check_table([x.dims[axis] + max(0, before) + max(0, after)])
+        if isinstance(x.dims[axis], SymbolicSize) and _fits_once(context, x.dims[axis], before, after):
+            x = _with_borders(x, axis, before, after, mode)
+            continue
+        check_table([context.assume.fixed(x.dims[axis]) + max(0, before) + max(0, after)])
         kept = np.arange(max(0, -before), x.dims[axis] - max(0, -after))
         x = g.gather(x, np.pad(kept, (max(0, before), max(0, after)), mode), axis)  # type: ignore[call-overload]
     return x
+
+
+def _fixed(context: Context, x: Array) -> Array:
+    """A plain array with the values of x, which may be a size array."""
+    return np.reshape([context.assume.fixed(size) for size in x.flat], x.shape) if is_size_array(x) else x
+
+
+def _fits_once(context: Context, size: Size, before: int, after: int) -> bool:
+    """Whether an axis is only extended, and by less than its own length."""
+    return min(before, after) >= 0 and context.assume.at_most(max(before, after) + 1, size)
+
+
+def _with_borders(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
+    """x between two borders that are slices of it."""
+    size = x.dims[axis]
+    if mode == "edge":
+        ends = (along(x, {axis: slice(1)}), before), (along(x, {axis: slice(size - 1, size)}), after)
+        first, last = (g.broadcast(end, with_size(x.dims, axis, count)) for end, count in ends)
+    elif mode == "reflect":
+        first = g.flip(along(x, {axis: slice(1, before + 1)}), axis)
+        last = g.flip(along(x, {axis: slice(size - 1 - after, size - 1)}), axis)
+    else:
+        first = along(x, {axis: slice(size - before, size)})
+        last = along(x, {axis: slice(after)})
+    return g.concat([first, x, last], axis)
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))
@@ -177,6 +281,7 @@ def depth_to_space(context: Context, x: Value, *, blocksize: int, mode: str = "D
 def space_to_depth(context: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.dims
     side = check_int("blocksize", blocksize, 1)
+    context.assume.match([height % side, width % side], [0, 0])
     blocks = x.reshape([batch, channels, height // side, side, width // side, side])
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     return blocks.transpose(order).reshape([batch, channels * side**2, height // side, width // side])
@@ -185,26 +290,38 @@ def space_to_depth(context: Context, x: Value, *, blocksize: int, mode: str = "D
 @operator("Trilu", host_inputs=[1])
 def trilu(context: Context, x: Value, k: Any = None, *, upper: int = 1) -> Value:
     rows, columns = x.dims[-2:]
-    check_table([rows, columns])
-    diagonal = 0 if k is None else int(np.clip(k.item(), -rows, columns))
-    kept = ~np.tri(rows, columns, diagonal - 1, bool) if upper else np.tri(rows, columns, diagonal, bool)
+    diagonal = 0 if k is None else k.item()
+    if isinstance(diagonal, int):
+        diagonal = max(-(2**30), min(diagonal, 2**30))
+
+    def is_kept(row: Expr, column: Expr, diagonal: Expr) -> Expr:
+        return column - row >= diagonal if upper else column - row <= diagonal
+
+    kept = g.elementwise(is_kept, context.positions(rows)[:, None], context.positions(columns), diagonal, dtype="u8")
     return g.elementwise(lambda kept, x: where(kept, x, 0), kept, x, dtype=x.dtype)
 
 
 @operator("ConstantOfShape", host_inputs=[0], on_constants="function")
-def constant_of_shape(context: Context, shape: Array, *, value: Any = None) -> Array:
+def constant_of_shape(context: Context, shape: Array, *, value: Any = None) -> ArrayOrValue:
+    number = np.float32(0) if value is None else array_of(value).flat[0]
+    if is_size_array(shape):
+        scalar = context.graph.constant(number, storage_of(number.dtype, context.has_f64))
+        return g.broadcast(scalar, [_positive_if_symbolic(context, size) for size in shape.tolist()])
     check_table(shape.tolist())
-    return np.full(shape, np.float32(0) if value is None else array_of(value).flat[0])
+    return np.full(shape, number)
 
 
 @operator("Range", host_inputs=[0, 1, 2], on_constants="function", stash_type=[1])
-def range_(context: Context, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
+def range_(context: Context, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> ArrayOrValue:
     first = start.item()
     span = limit.item() - first
-    step = delta.item()
+    step = _fixed(context, delta).item()
     if not step:
         raise InvalidArgument("delta is 0; it must step towards the limit")
     steps = -(-span // step) if context.has_integers else math.ceil(span / step)
-    count = max(0, steps)
+    count = steps if context.assume.at_most(1, steps) else 0
+    if isinstance(count, SymbolicSize) or isinstance(first, SymbolicSize):
+        places = context.positions(count, storage_of(context.types[0], context.has_f64))
+        return places if (first, step) == (0, 1) else g.elementwise(lambda i, first: first + i * step, places, first)
     check_table([count])
-    return (first + np.arange(count) * step).astype(start.dtype)
+    return (first + np.arange(count) * step).astype(context.types[0])

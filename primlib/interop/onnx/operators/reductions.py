@@ -96,12 +96,12 @@ def _position(algorithm: str) -> Callable[..., Value]:
         size = x.dims[axis]
         if x.dtype == "s32":
             x = _widened(context, x)
-        if not 0 < size <= EXACT_IN_F32:
+        if size == 0 or not context.assume.at_most(size, EXACT_IN_F32):
             raise Unimplemented(f"the axis has {size} elements; it needs 1 to {EXACT_IN_F32}")
-        places = np.arange(size, dtype=np.float32).reshape(-1, *[1] * (x.ndim - axis - 1))
+        places = context.positions(size, "f32").reshape([size, *[1] * (x.ndim - axis - 1)])
 
         def candidate(x: e.Expr, best: e.Expr, place: e.Expr) -> e.Expr:
-            return e.where(e.equal(x, best) | e.not_equal(x, x), place, -1 if select_last_index else size)
+            return e.where(e.equal(x, best) | e.not_equal(x, x), place, -1 if select_last_index else EXACT_IN_F32)
 
         found = g.elementwise(candidate, x, _reduced(algorithm, x, [axis]), places, dtype="f32")
         return (g.max if select_last_index else g.min)(found, axis, bool(keepdims))
@@ -118,11 +118,12 @@ def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: i
     """The running sums, as a masked sum over a square, so that an infinity reaches only the sums that hold it."""
     along = check_axis(axis.item(), x)
     size = x.dims[along]
-    if size > MAX_CUMULATIVE:
+    if not context.assume.at_most(size, MAX_CUMULATIVE):
         raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_CUMULATIVE}")
-    counted = np.tri(size, k=-1 if exclusive else 0, dtype=bool)  # row i marks the terms of sum i
-    if reverse:
-        counted = counted.T
-    counted = counted.reshape(size, size, *[1] * (x.ndim - along - 1))
+    places = context.positions(size, "f32")
+    terms, sums = places[None, :], places[:, None]
+    earlier, later = (sums, terms) if reverse else (terms, sums)
+    counted = earlier < later if exclusive else earlier <= later  # row i marks the terms of sum i
+    counted = counted.reshape([size, size, *[1] * (x.ndim - along - 1)])
     rows = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
     return g.where(counted, rows, 0).sum(along + 1)

@@ -15,19 +15,24 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 import primlib.graph as g
+from primlib.dims import Size, upper_bound
 from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.expr import Expr, floor
 from primlib.graph import Graph, Value
+from primlib.interop.onnx.assumptions import Assumptions
+from primlib.interop.onnx.size_arrays import is_size_array
+from primlib.interop.onnx.types import storage_of
 
 MAX_TABLE = 2**28  # elements, of a tensor that the host computes from smaller ones
+MIN_POSITIONS = 2**14  # elements of the table of positions along a symbolic dim
 Function = TypeVar("Function", bound=Callable[..., Any])
 ArrayOrValue = np.ndarray | Value
 # Who computes a node of constants: ONNX's evaluator, the operator's function on the arrays, or else the program.
 OnConstants = Literal["evaluator", "function", "never"]
 
 
-def dims_of(x: Any) -> tuple[int, ...]:
+def dims_of(x: Any) -> tuple[Any, ...]:
     return x.dims if isinstance(x, Value) else x.shape
 
 
@@ -44,9 +49,11 @@ class Context:
     graph: Graph
     opset: int
     has_f64: bool
+    assume: Assumptions  # every comparison of sizes that may be symbolic goes through it
     types: Sequence[Any] = ()  # of the current node's inputs, as NumPy's: a Value's own is only how it is stored
     outputs: int = 1  # that the current node names
-    indexings: list[tuple[Value, int]] = field(default_factory=list)  # indices, each with the size of its axis
+    indexings: list[tuple[Value, Size]] = field(default_factory=list)  # indices, each with the size of its axis
+    _counting: dict[tuple[int, str], Value] = field(default_factory=dict)  # the tables that `positions` slices
 
     @property
     def has_integers(self) -> bool:
@@ -55,6 +62,7 @@ class Context:
 
     def map(self, function: Callable[..., Expr], *values: Value, dtype: str | None = None) -> Value:
         """`function` of each element, in the first value's type. Integers wrap around."""
+        self.broadcast(*values)
         dtype = dtype or values[0].dtype
         if dtype in ("s8", "u8") or (dtype == "s32" and self.has_f64):
             return g.elementwise(lambda *xs: wrapped(function(*xs), dtype), *values, dtype=dtype)
@@ -62,7 +70,36 @@ class Context:
 
     def test(self, function: Callable[..., Expr], *values: Value) -> Value:
         """`function` of each element, as a bool."""
+        self.broadcast(*values)
         return g.elementwise(function, *values, dtype="u8")
+
+    def as_value(self, x: ArrayOrValue) -> Value:
+        """The node's first input as a tensor of the program."""
+        if isinstance(x, Value):
+            return x
+        return self.value_of_array(x, self.types[0])
+
+    def value_of_array(self, array: np.ndarray, dtype: np.dtype) -> Value:
+        """A constant with the array's values. For a size array it is a tensor that each run fills in."""
+        storage = storage_of(dtype, self.has_f64)
+        if not is_size_array(array):
+            return self.graph.constant(array, storage)
+        parts = [g.fill(self.graph, [1], size, storage) for size in array.flat]
+        return (g.concat(parts) if len(parts) > 1 else parts[0]).reshape(array.shape)
+
+    def broadcast(self, *values: Value) -> None:
+        """Prepare for an operation in which these values broadcast together."""
+        self.assume.broadcast(*(value.dims for value in values))
+
+    def positions(self, count: Size, dtype: str = "s32") -> Value:
+        """0, 1, 2... up to `count`. For a symbolic count it is the start of a table that has room to spare."""
+        roomy = max(MIN_POSITIONS, 2 ** (self.assume.value(count).bit_length() + 2))
+        length = int(min(upper_bound(count), roomy))
+        check_table([length])
+        self.assume.at_most(count, length)
+        if (length, dtype) not in self._counting:
+            self._counting[length, dtype] = self.graph.constant(np.arange(length), dtype)
+        return self._counting[length, dtype][:count]
 
 
 def wrapped(x: Expr, dtype: str) -> Expr:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import primlib.graph as g
+from primlib.dims import Size, SymbolicSize, exact_quotient
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.graph import Value
 from primlib.graph.ops.shapes import check_axes
@@ -30,7 +31,9 @@ _ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _axes(x: Value, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str) -> list[Axis]:
+def _axes(
+    context: Context, x: Value, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str
+) -> list[Axis]:
     """The window's spatial axes, from ONNX's attributes. An empty attribute has its default."""
     rank = len(kernel)
     strides = strides or [1] * rank
@@ -45,7 +48,7 @@ def _axes(x: Value, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes
         axis = Axis(x.dims[2 + i], kernel[i], stride, dilations[i], before=pads[i], after=pads[rank + i])
         if auto_pad.startswith("SAME"):
             last_start = (axis.input - 1) // stride * stride
-            axis = _with_padding(axis, max(0, last_start + axis.extent - axis.input), auto_pad)
+            axis = _with_padding(axis, max(0, context.assume.fixed(last_start + axis.extent - axis.input)), auto_pad)
         axes.append(axis)
     return axes
 
@@ -67,7 +70,7 @@ def conv(
     context: Context, x: Value, weights: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Value:  # fmt: skip
-    axes = _axes(x, _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    axes = _axes(context, x, _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad)
     return g.conv(x, weights, bias, groups=group, **window_options(axes))
 
 
@@ -78,13 +81,13 @@ def conv_transpose(
     output_padding: Sizes = (), output_shape: Sizes = (),
 ) -> Value:  # fmt: skip
     kernel = _kernel(weights, kernel_shape)
-    axes = _axes(x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else (), "NOTSET")
+    axes = _axes(context, x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else (), "NOTSET")
     image = output_shape[-len(axes) :]
     if not image and auto_pad.startswith("SAME"):
         image = [axis.input * axis.stride for axis in axes]
     for number, (axis, extra) in enumerate(zip(axes, output_padding or [0] * len(axes), strict=True)):
         if image:
-            cropped = (axis.input - 1) * axis.stride + extra + axis.extent - image[number]
+            cropped = context.assume.fixed((axis.input - 1) * axis.stride + extra + axis.extent - image[number])
             axis = _with_padding(axis, cropped, auto_pad) if cropped > 0 else replace(axis, before=0, after=cropped)
         axes[number] = replace(axis, after=axis.after - extra)
     return g.deconv(x, deconv_weights(weights, check_int("group", group, 1)), bias, **window_options(axes))
@@ -95,7 +98,7 @@ def max_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), storage_order: int = 0,
 ) -> Value:  # fmt: skip
-    axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = _axes(context, x, kernel_shape, strides, dilations, pads, auto_pad)
     rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
     return g.pool(x, "max", kernel_shape, ceil_mode=rounds_up, **window_options(axes))
 
@@ -105,7 +108,7 @@ def average_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), count_include_pad: int = 0,
 ) -> Value:  # fmt: skip
-    axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = _axes(context, x, kernel_shape, strides, dilations, pads, auto_pad)
     rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
     algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
     return g.pool(x, algorithm, kernel_shape, ceil_mode=rounds_up, **window_options(axes))
@@ -138,8 +141,9 @@ def resize(
         raise InvalidArgument("scales and sizes are both missing; one must give the result's dims")
     if mode == "linear" and context.has_integers:
         raise Unimplemented(f"the input is {context.types[0]}; linear resizing needs floats")
-    lengths = _lengths(x, dict(zip(chosen, sizes if is_sized else scales, strict=True)), is_sized)
-    dims = tuple(math.floor(lengths.get(axis, size)) for axis, size in enumerate(x.dims))
+    lengths = _lengths(context, x, dict(zip(chosen, (sizes if is_sized else scales).tolist(), strict=True)), is_sized)
+    dims = tuple(lengths.get(axis, size) // 1 for axis, size in enumerate(x.dims))
+    dims = tuple(int(size) if isinstance(size, float) else size for size in dims)
 
     is_centred = coordinate_transformation_mode == "half_pixel" and all(length % 1 == 0 for length in lengths.values())
     if mode == "linear" and is_centred and 3 <= x.ndim <= 5 and dims[:2] == x.dims[:2]:
@@ -147,8 +151,13 @@ def resize(
     for axis, length in lengths.items():
         if length == x.dims[axis]:
             continue
-        check_table([dims[axis]])
-        places = _places(coordinate_transformation_mode, x.dims[axis], length).clip(0, x.dims[axis] - 1)
+        factor = exact_quotient(dims[axis], x.dims[axis]) if isinstance(length, SymbolicSize) else None
+        if mode == "nearest" and isinstance(factor, int) and _repeats(coordinate_transformation_mode, nearest_mode):
+            x = _repeated(x, factor, axis)
+            continue
+        size = context.assume.fixed(x.dims[axis])
+        check_table([context.assume.fixed(dims[axis])])
+        places = _places(coordinate_transformation_mode, size, length).clip(0, size - 1)
         if mode == "nearest":
             nearest = _ROUNDING[nearest_mode](places if is_sized else _snapped(places))
             x = g.gather(x, nearest.astype(int), axis)
@@ -157,15 +166,33 @@ def resize(
     return x
 
 
-def _lengths(x: Value, given: dict[int, Any], is_sized: bool) -> dict[int, float]:
+def _lengths(context: Context, x: Value, given: dict[int, Any], is_sized: bool) -> dict[int, Any]:
     """The new length of each resized axis, from its size or its scale. A scale may give a fraction."""
-    if not all(0 <= value < math.inf for value in given.values()):
-        numbers = [float(value) for value in given.values()]
+    numbers = [context.assume.value(value) if is_sized else value for value in given.values()]
+    if not all(0 <= number < math.inf for number in numbers):
         raise InvalidArgument(f"the sizes or scales are {numbers}; none may be negative or infinite")
-    if is_sized:
-        return {axis: size.item() for axis, size in given.items()}
+    return given if is_sized else {axis: _scaled(context, x.dims[axis], scale) for axis, scale in given.items()}
+
+
+def _scaled(context: Context, size: Size, scale: float) -> Any:
+    if isinstance(size, SymbolicSize) and scale.is_integer():
+        return size * int(scale)
     # A scale such as 0.7 is rounded to f32. Its product is rounded too, or 10 elements would give 6.
-    return {axis: float(scale * np.float32(x.dims[axis])) for axis, scale in given.items()}
+    return float(np.float32(scale) * np.float32(context.assume.fixed(size)))
+
+
+def _repeats(coordinates: str, rounding: str) -> bool:
+    """Whether nearest resizing by a whole factor repeats each element that many times."""
+    if coordinates == "asymmetric":
+        return rounding == "floor"
+    return "half_pixel" in coordinates and rounding.startswith("round")
+
+
+def _repeated(x: Value, count: int, axis: int) -> Value:
+    """x with each element `count` times in a row along an axis."""
+    before, size, after = x.dims[:axis], x.dims[axis], x.dims[axis + 1 :]
+    copies = g.broadcast(x.reshape([*before, size, 1, *after]), [*before, size, count, *after])
+    return copies.reshape([*before, size * count, *after])
 
 
 def _interpolated(x: Value, places: np.ndarray, axis: int) -> Value:

@@ -1,0 +1,128 @@
+"""A variant is a model's program for a family of input shapes. Most models need only one, for all their sizes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from primlib.dims import Dim, Size, evaluate, solve, substitute
+from primlib.errors import InvalidArgument
+from primlib.graph import Program, Weights
+from primlib.graph.runtime.sizes import typical_sizes
+from primlib.interop.onnx.assumptions import NarrowedDim, condition_text
+from primlib.interop.onnx.translation import Translation
+from primlib.primitives.conv import ConvForward
+from primlib.runtime.engine import Engine
+
+Arrays = Mapping[str, np.ndarray]
+InputDims = Mapping[str, tuple[Size, ...]]  # by the name of the input
+Translate = Callable[[InputDims, Mapping[str, int]], Translation]  # from the inputs' dims and an example of the sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """`program` serves the inputs that fit `dims`, meet the `conditions`, and have the values in `shaping`."""
+
+    program: Program
+    dims: InputDims
+    conditions: tuple[Size, ...]  # each must be at least 0
+    shaping: Mapping[str, tuple[Any, bytes]]  # the shape and the bytes of the inputs whose values decide dims
+    known_outputs: Arrays  # those that the host computed, which may be size arrays
+    index_limits: tuple[tuple[str, Size], ...]  # the inputs that index an axis, each with its size
+
+    def sizes_for(self, arrays: Arrays) -> dict[str, int] | None:
+        """The size of each Dim for these inputs, or None if the variant does not serve them."""
+        if any(_contents(arrays[name]) != values for name, values in self.shaping.items()):
+            return None
+        try:
+            sizes = solve(self.dims, {name: arrays[name].shape for name in self.dims})
+        except InvalidArgument:
+            return None
+        if 0 in sizes.values() or not _all_hold(self.conditions, sizes):
+            return None
+        return sizes
+
+
+def dim_name(name: str) -> str:
+    """The identifier that a dim of the model has as a Dim: `past_length_1` for "past length + 1"."""
+    words = re.sub(r"[^0-9A-Za-z_]+", "_", name)
+    return words if words.isidentifier() and words != "None" else f"_{words}"
+
+
+def general_dims(declared: Mapping[str, tuple[int | str, ...]], chosen: Mapping[str, Dim], arrays: Arrays) -> InputDims:
+    """The inputs' dims with a Dim for each name. `chosen` has the Dims that the user gave for some of the names.
+
+    A name is only a hint in ONNX. So a dim gets a Dim of its own if the arrays give its name two sizes.
+    """
+    seen: dict[str, tuple[Dim, int]] = {}
+
+    def size_of(label: int | str, size: int, place: str) -> Size:
+        if isinstance(label, int) or size == 0:
+            return size
+        dim = chosen.get(label) or Dim(dim_name(place if label == "?" else label))
+        while seen.setdefault(dim.name, (dim, size)) != (dim, size):
+            dim = Dim(f"{dim.name}_", dim.max, dim.multiple_of)
+        return dim
+
+    dims = {}
+    for name, labels in declared.items():
+        shape = arrays[name].shape
+        dims[name] = tuple(size_of(label, shape[axis], f"{name}_{axis}") for axis, label in enumerate(labels))
+    return dims
+
+
+def translate_narrowing(translate: Translate, dims: InputDims, arrays: Arrays) -> tuple[Translation, list[str]]:
+    """The translation for the widest family of shapes around those of `arrays`, and a note on each narrowed Dim."""
+    example = {}
+    for name, sizes in dims.items():
+        example |= {dim.name: size for dim, size in zip(sizes, arrays[name].shape) if isinstance(dim, Dim)}
+    notes = []
+    while True:
+        try:
+            return translate(dims, example), notes
+        except NarrowedDim as narrowed:
+            notes.append(str(narrowed))
+            change = {narrowed.dim.name: narrowed.size}
+            dims = {name: tuple(substitute(size, change) for size in sizes) for name, sizes in dims.items()}
+
+
+def compile_variant(
+    translation: Translation, notes: list[str], engine: Engine, weights: Weights | None, typical: Mapping[str, int]
+) -> Variant:
+    """Compile a translation. `typical` has the sizes that the user wants implementations chosen for, if any."""
+    graph = translation.graph
+    conditions = translation.assumptions.conditions
+    at_hand = {dim.name: translation.assumptions.example[dim.name] for dim in graph.input_dims}
+    # A product's weights suit all sizes, but whether a convolution's are packed for Winograd depends on them.
+    has_convolutions = any(isinstance(node.op, ConvForward) for node in graph.nodes)
+    preferred = dict(at_hand) if has_convolutions else typical_sizes(graph, {})
+    preferred |= {name: size for name, size in typical.items() if name in at_hand}
+    try:
+        is_served = _all_hold(conditions, preferred)
+        program = graph.compile(engine, weights=weights, typical=preferred if is_served else at_hand)
+    except InvalidArgument:
+        if preferred == at_hand:
+            raise
+        program = graph.compile(engine, weights=weights, typical=at_hand)
+    program.notes += notes
+    program.notes += [f"{condition_text(size)} for {operator}" for size, operator in conditions.items()]
+    return Variant(
+        program,
+        {name: value.dims for name, value in graph.inputs.items()},
+        tuple(conditions),
+        {name: _contents(array) for name, array in translation.shaping.items()},
+        translation.known_outputs,
+        tuple(translation.index_limits),
+    )
+
+
+def _contents(array: np.ndarray) -> tuple[Any, bytes]:
+    return array.shape, array.tobytes()
+
+
+def _all_hold(conditions: Iterable[Size], sizes: Mapping[str, int]) -> bool:
+    return all(evaluate(condition, sizes) >= 0 for condition in conditions)
