@@ -53,8 +53,8 @@ def source_dims(item: Sequence[int], size: str, engine: pl.Engine) -> tuple[int,
 
 def values(desc: pl.MemoryDesc, name: str) -> Any:
     """Make a tensor of normal values for the argument `name`, laid out as `desc` says. A variance is positive."""
-    noise = np.roll(_noise(), sum(name.encode()))  # so that each argument has other values
-    flat = torch.from_numpy(abs(noise) + 0.5 if name == "variance" else noise)
+    drawn = np.roll(noise(), sum(name.encode()))  # so that each argument has other values
+    flat = torch.from_numpy(abs(drawn) + 0.5 if name == "variance" else drawn)
     flat = flat.repeat(math.ceil(desc.size / PERIOD))[: desc.size]
     return flat.as_strided(desc.dims, desc.strides)
 
@@ -66,7 +66,7 @@ def blocked(tensor: Any) -> Any:
 
 
 @functools.cache
-def _noise() -> np.ndarray:
+def noise() -> np.ndarray:
     return np.random.default_rng(0).standard_normal(PERIOD, np.float32)
 
 
@@ -106,7 +106,7 @@ def _peer(name: str, form: Callable[..., Any], inputs: dict[str, Any], gradient:
     inputs = {key: tensor.detach().requires_grad_(direction != "forward") for key, tensor in inputs.items()}
     run: Callable[[], Any] = functools.partial(form, **inputs)
     if direction == "backward":
-        run = _backward(run(), list(inputs.values()), gradient)
+        run = backward_runner(run(), list(inputs.values()), gradient)
 
     def start() -> Any:
         torch.backends.mkldnn.enabled = name == "oneDNN"  # type: ignore[assignment]
@@ -118,7 +118,7 @@ def _peer(name: str, form: Callable[..., Any], inputs: dict[str, Any], gradient:
     return Side(name, start, output=_dense, tolerance=TOLERANCE)
 
 
-def _backward(result: Any, leaves: list[Any], gradient: Any) -> Callable[[], Any]:
+def backward_runner(result: Any, leaves: list[Any], gradient: Any) -> Callable[[], Any]:
     """Return a function that runs the backward pass. A single node is called directly, without autograd's overhead."""
     node = result.grad_fn
     is_single_node = all(hasattr(earlier, "variable") for earlier, _ in node.next_functions if earlier)
