@@ -95,6 +95,7 @@ def _window(op: Any) -> dict[str, list[int]]:
 
 def _conv(op: Any, src: Any, weights: Any, bias: Any = None) -> Any:
     weights = weights.flatten(0, 1) if op.has_group_dim else weights
+    bias = None if bias is None else bias.to(src.dtype)
     function = getattr(functional, f"conv{len(op.axes)}d")
     return function(src, weights, bias, dilation=op.dilation, groups=op.groups, **_window(op))
 

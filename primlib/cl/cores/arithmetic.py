@@ -64,6 +64,20 @@ class Arithmetic:
         return "int" if self.dot else self.accumulator
 
     @property
+    def word_bytes(self) -> int:
+        return 8 if self.word in ("double", "long") else 4
+
+    @property
+    def mask(self) -> str:
+        """The C type of the integers that choose between the lanes of two vectors of words."""
+        return "long" if self.word_bytes == 8 else "int"
+
+    @property
+    def float_dtype(self) -> str:
+        """The type of a tensor that holds this arithmetic's floats without rounding them."""
+        return "f64" if self.accumulator == "double" else "f32"
+
+    @property
     def terms_per_step(self) -> int:
         return 32 // self.dot.bits if self.dot else 1
 

@@ -93,10 +93,14 @@ class Operand:
         return tuple(part.tensor for part in self.parts if part.tensor)
 
     @property
-    def is_plain_f32(self) -> bool:
+    def is_plain_float(self) -> bool:
         """Whether a kernel can multiply the elements as they lie in memory, with no conversion and no test."""
-        is_f32 = self.tensor is not None and self.tensor.desc.dtype == "f32"
-        return is_f32 and not self.bounds and not self.zero_points and not self.scales
+        is_float = self.tensor is not None and self.tensor.desc.dtype in ("f32", "f64")
+        return is_float and not self.bounds and not self.zero_points and not self.scales
+
+    @property
+    def is_plain_f32(self) -> bool:
+        return self.is_plain_float and self.tensors[0].desc.dtype == "f32"
 
     def substitute(self, **values: Index) -> Operand:
         """The operand with `values` in place of the variables that they name."""

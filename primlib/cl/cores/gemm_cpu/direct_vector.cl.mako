@@ -120,8 +120,11 @@ for (index_t line = first_line; line < end_line; ++line) {
   <% arithmetic, width = kernel.arithmetic, kernel.vector.step %>
   const ${io.real(width)} a = ${compute.terms(arithmetic, a, width)};
   % if a.bounds or repeated:
-  <% integers = io.vector("int", width) %>
-  const ${integers} counts = ${io.vector_of(integers, kernel.lane_tests(a.bounds, repeated), "-(int)({})")};
+  <%
+    integers = io.vector(arithmetic.mask, width)
+    form = f"-({arithmetic.mask})({{}})"
+  %>
+  const ${integers} counts = ${io.vector_of(integers, kernel.lane_tests(a.bounds, repeated), form)};
     % for total, b in uses:
   ${total} = counts ? ${compute.step(arithmetic, total, "a", b, width)} : ${total};
     % endfor

@@ -120,7 +120,7 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
     aligned = "__attribute__((aligned(64)))"
   %>
   % if gemm.a_packing is APacking.SQUARES:
-  float packed_a[${gemm.strip * tile.mr // SQUARE}][${gemm.packed_steps * SQUARE + LINE}] ${aligned};
+  ${word} packed_a[${gemm.strip * tile.mr // SQUARE}][${gemm.packed_steps * SQUARE + LINE}] ${aligned};
   % elif gemm.a_packing is APacking.ROWS:
   ${word} packed_a[${gemm.strip * tile.mr}][${gemm.packed_steps + gemm.micro_kernel.flag_offset + LINE}] ${aligned};
   % endif
@@ -139,7 +139,7 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
   % if gemm.b_copy:
   const ${gemm.arithmetic.word} *b_panel = packed_b[p];
   % else:
-  global const float *b_panel = ${block_start(b, n=var("panel") * tile.nr)};
+  global const ${gemm.arithmetic.word} *b_panel = ${block_start(b, n=var("panel") * tile.nr)};
   % endif
   % if gemm.block.tiles:
   ${sums_type(gemm)} *sums = partial_sums[p] + (strip - first_tile) * ${tile.accumulators};
@@ -169,9 +169,9 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
   const index_t m${row} = tile * ${gemm.tile.mr} + ${row};
   % endif
   % if gemm.a_packing is APacking.IN_PLACE:
-  global const float *${pointer} = ${block_start(gemm.contraction.a, m=var(f"m{row}"))};
+  global const ${gemm.arithmetic.word} *${pointer} = ${block_start(gemm.contraction.a, m=var(f"m{row}"))};
   % elif gemm.a_packing is APacking.SQUARES:
-  const float *${pointer} = packed_a[m${row} / ${SQUARE} - first_square] + m${row} % ${SQUARE};
+  const ${gemm.arithmetic.word} *${pointer} = packed_a[m${row} / ${SQUARE} - first_square] + m${row} % ${SQUARE};
   % else:
   const ${gemm.arithmetic.word} *${pointer} = packed_a[m${row} - first_m];
   % endif

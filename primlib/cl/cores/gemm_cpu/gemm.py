@@ -188,9 +188,12 @@ def _choose_block(
         max_steps = min(room_for_a, choice.b_block // min_nc)
         b_words = choice.b_block
     terms = contraction.arithmetic.terms_per_step
-    return blocking.choose_block(
-        tile, contraction.n, sizes, max_steps * terms, b_words * terms, contraction.varies("k")
+    floats = contraction.arithmetic.word_bytes // 4  # the limits count floats, so they hold half as many doubles
+    max_kc = max_steps if is_streamed else max_steps // floats
+    block = blocking.choose_block(
+        tile, contraction.n, sizes, max_kc * terms, b_words * terms // floats, contraction.varies("k")
     )
+    return replace(block, tiles=ceil_div(block.tiles, floats))
 
 
 def _micro_kernel(

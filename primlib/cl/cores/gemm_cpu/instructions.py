@@ -24,6 +24,10 @@ def require_vectors(device: Device) -> None:
 
 def choose_arithmetic(op: Op, attr: Attr, device: Device, a: str, b: str) -> Arithmetic:
     """The arithmetic of the op's arguments named `a` and `b`, in the fastest instructions that the device has."""
+    if "f64" in op.features():
+        require_types(op, ("f64",), a, b)
+        require("semiring" not in op.features(), "the problem has both f64 and a semiring; needs only one of them")
+        return Arithmetic("double")
     require_types(op, FACTOR_TYPES, a, b)
     descs = resolve_layouts(op, attr)
     arithmetic = Arithmetic.of(op, descs, attr, a, b)
@@ -42,6 +46,11 @@ def choose_arithmetic(op: Op, attr: Attr, device: Device, a: str, b: str) -> Ari
         if not device.why_unsupported(f"dot:{kind}"):
             return replace(arithmetic, dot=DotProduct(kind, is_native=True))
     return replace(arithmetic, dot=DotProduct("s16")) if arithmetic.is_integer else arithmetic
+
+
+def with_lanes_of(arithmetic: Arithmetic, device: Device) -> Device:
+    """The device as a planner of this arithmetic should see it. A register holds half as many doubles as floats."""
+    return replace(device, lanes=max(1, device.lanes * 4 // arithmetic.word_bytes))
 
 
 def with_extremum(arithmetic: Arithmetic) -> Arithmetic:

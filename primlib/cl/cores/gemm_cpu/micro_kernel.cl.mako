@@ -140,7 +140,7 @@ __attribute__((noinline)) void ${kernel.name}(
   global const char *b_next, size_t b_next_stride,
   % endif
   % for row in range(kernel.a_prefetches):
-  global const float *a_next${row},
+  global const ${arithmetic.word} *a_next${row},
   % endfor
   <% pointer = f"{kernel.a_space} const {a_type(arithmetic)} *" %>
   ${pointer}${f", {pointer}".join(kernel.a_pointers)}
@@ -153,6 +153,6 @@ __attribute__((noinline)) void ${kernel.name}(
   ${io.define("aliased_word", "typedef int __attribute__((may_alias)) aliased_word;")}
   aliased_word
   % else:
-  float
+  ${arithmetic.word}
   % endif
 </%def>

@@ -26,7 +26,7 @@
   const index_t squares = (end_m - 1) / ${SQUARE} + 1 - first_square;
   <%self:squares gemm="${gemm}" copy="${gemm.a_copy}" count="squares">
     const index_t start = first_square * ${SQUARE} + v * ${SQUARE};
-    float *to = packed_a[v] + step * ${SQUARE};
+    ${gemm.arithmetic.word} *to = packed_a[v] + step * ${SQUARE};
   </%self:squares>
 </%def>
 
@@ -101,15 +101,15 @@
 ## Reads: start, start_k, to, m_size or n_size, batch. Defines: square.
 <%def name="square_along_k(arithmetic, copy)">
   ${vectors.locate(copy.run, "start_k")}
-  float8 square[8];
+  ${arithmetic.word}8 square[8];
   #pragma unroll
   for (index_t i = 0; i < 8; ++i) {
     const index_t ${copy.axis} = min(start + i, ${copy.axis}_size - 1);
     square[i] = ${compute.terms(arithmetic, copy.operand.substitute(k=copy.run.position), 8)};
   }
-  ${vectors.transpose("float")}
+  ${vectors.transpose(arithmetic.word)}
   #pragma unroll
-  for (index_t i = 0; i < 8; ++i) *(float8 *)(to + i * ${copy.pitch}) = square[i];
+  for (index_t i = 0; i < 8; ++i) *(${arithmetic.word}8 *)(to + i * ${copy.pitch}) = square[i];
 </%def>
 
 ## Copies any square, an element at a time. Rows or columns past the end repeat the last.
@@ -153,7 +153,7 @@
   }
   % else:
   const index_t k = first_k + min(step + i, kc - 1);
-  const ${io.vector("float", width)} word = ${compute.terms(arithmetic, operand, width)};
+  const ${io.vector(arithmetic.word, width)} word = ${compute.terms(arithmetic, operand, width)};
   % endif
 </%def>
 

@@ -63,11 +63,11 @@ def needs_flags(contraction: Contraction) -> bool:
 def choose_a_packing(
     contraction: Contraction, tile: MicroTile, k_loops: Sequence[Loop], choice: BlockingChoice
 ) -> APacking:
-    """A is read in place if it is f32 and K is plain loops in it, unless long strides make a copy pay."""
+    """A is read in place if it is f32 or f64 and K is plain loops in it, unless long strides make a copy pay."""
     stride = abs(k_loops[0].stride)
     is_plain_nest = covered(k_loops) == extent(contraction, "k")
     copy_pays = stride > choice.max_stride // 4 and ceil_div(contraction.n, tile.nr) > 2
-    if contraction.a.is_plain_f32 and is_plain_nest and not copy_pays:
+    if contraction.a.is_plain_float and is_plain_nest and not copy_pays:
         return APacking.IN_PLACE
     if stride == 1 or contraction.arithmetic.dot or needs_flags(contraction):
         return APacking.ROWS
@@ -77,7 +77,7 @@ def choose_a_packing(
 def b_stride_in_place(contraction: Contraction, tile: MicroTile, choice: BlockingChoice) -> int:
     """The elements between the steps of a panel of B where it lies, or 0 if B has to be packed."""
     b = contraction.b
-    if not b.is_plain_f32:
+    if not b.is_plain_float:
         return 0
     panel = b.offset.substitute(n=var("panel", ceil_div(contraction.n, tile.nr)) * tile.nr + lanes(tile.nr))
     if not panel.is_contiguous(tile.nr):

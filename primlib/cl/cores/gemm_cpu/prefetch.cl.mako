@@ -41,7 +41,7 @@
 <%def name="point_at_next_b(gemm)">
   <%
     nr, fetch = gemm.tile.nr, gemm.b_prefetch
-    bytes_per_address = 4 * UNROLL * nr // fetch.addresses
+    bytes_per_address = gemm.arithmetic.word_bytes * UNROLL * nr // fetch.addresses
   %>
   // The micro-kernel prefetches this tile's share of B's next block.
   const size_t b_next_stride = min((index_t)${4 * LINE}, ${bytes_per_address} / (end_tile - first_tile));
@@ -79,7 +79,7 @@
   % for row in range(rows):
   <% offset = a.offset.substitute(m=var(f"next_m{row}"), k=var("first_k")) %>
   const index_t next_m${row} = min((tile + 1) * ${mr} + min(p * ${rows} + ${row}, (index_t)${mr - 1}), m_size - 1);
-  global const float *a_next${row} = ${io.pointer(a.tensor.name, offset)};
+  global const ${gemm.arithmetic.word} *a_next${row} = ${io.pointer(a.tensor.name, offset)};
   % endfor
 </%def>
 

@@ -79,7 +79,8 @@ def plan_b_prefetch(contraction: Contraction, kernel: MicroKernel, has_few_rows:
     if has_few_rows and kernel.b_stride == tile.nr:
         panel_stride = b.offset.substitute(n=var("panel") * tile.nr).stride_along("panel")
         if panel_stride:
-            return BPrefetch(Fetch.MICRO_KERNEL, addresses=ceil_div(tile.nr, LINE), panel_stride=panel_stride)
+            lines = ceil_div(tile.nr * contraction.arithmetic.word_bytes, 4 * LINE)
+            return BPrefetch(Fetch.MICRO_KERNEL, addresses=lines, panel_stride=panel_stride)
     if is_streamed or b.tensors[0].desc.dtype in INT4:
         return BPrefetch(Fetch.NOBODY)
     return BPrefetch(Fetch.CALLER, is_by_rows=is_contiguous(b.offset, "n", tile.lanes))

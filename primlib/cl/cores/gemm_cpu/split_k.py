@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.cores.arithmetic import Arithmetic
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, VaryingAxis
 from primlib.cl.index import Index, var
 from primlib.cl.plan import Tensor
@@ -34,7 +35,8 @@ def split_k(
     else:
         place = (batch * contraction.m + M) * contraction.n + N
     # A tensor of one element would drop `split` from its addresses, and so need a source of its own.
-    partial = Tensor("partial", MemoryDesc((max(2, splits) * size,)), scratch=scratch)
+    desc = MemoryDesc((max(2, splits) * size,), contraction.arithmetic.float_dtype)
+    partial = Tensor("partial", desc, scratch=scratch)
     into_scratch = Epilogue(replace(partial, writes=True))
     parts = replace(contraction, epilogue=into_scratch, coordinates=(var("split") * size + place,))
     combine = Contraction(
@@ -46,6 +48,7 @@ def split_k(
         b=Operand(None),
         epilogue=contraction.epilogue,
         coordinates=contraction.coordinates,
+        arithmetic=Arithmetic(contraction.arithmetic.accumulator),
         varying=(VaryingAxis("k", unit=1, bucket=splits),),
         may_split=False,
     )

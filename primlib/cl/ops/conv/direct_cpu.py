@@ -22,7 +22,7 @@ from primlib.cl.cores.gemm_cpu.axes import in_order_of_a, loops
 from primlib.cl.cores.gemm_cpu.blocking import BlockingChoice, MicroTile
 from primlib.cl.cores.gemm_cpu.direct_vector import direct_vector_launches
 from primlib.cl.cores.gemm_cpu.gemm import CpuGemm, distinct_plans, fixed_row_offsets, plan_gemm
-from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers
+from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers, with_lanes_of
 from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
@@ -42,15 +42,16 @@ EXACT_TERMS = 256  # products of two bytes that an f32 sums exactly
 LINE_TILE_ROWS = range(7, 17)  # the heights that a tile of one vector may take in order to divide a line of pixels
 
 
-@implementation("cl:conv:direct_cpu", takes=("semiring",))
+@implementation("cl:conv:direct_cpu", takes=("semiring", "f64"))
 def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_direct(op, DTYPES)
     require_elements(op)
     arithmetic = choose_arithmetic(op, attr, device, *_operand_names(op))
+    device = with_lanes_of(arithmetic, device)
     is_dequantized = _is_dequantized(op, attr)
     is_depthwise = _is_depthwise(op, arithmetic, is_dequantized)
-    if is_depthwise or isinstance(op, ConvBackwardWeights):
+    if arithmetic.dot and (is_depthwise or isinstance(op, ConvBackwardWeights)):
         arithmetic = replace(arithmetic, accumulator="float", dot=None)
     descs = _choose_layouts(op, attr, device, is_depthwise)
 
@@ -67,7 +68,7 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
         before += unreached_launches(op, contractions, device, device.lanes)
     if isinstance(op, ConvBackwardWeights) and op.diff_bias:
         bias = lowering.with_varying_pixels(lowering.backward_bias(op, op.descs, attr), op)
-        after += direct_vector_launches(bias, device, scratch)
+        after += direct_vector_launches(replace(bias, arithmetic=arithmetic), device, scratch)
 
     if is_depthwise:
         kernels = [launch for own in contractions for launch in direct_vector_launches(own, device, scratch)]
@@ -153,7 +154,7 @@ def _choose_padded_copy(
     channels = image.dims[1] if is_depthwise else image.dims[1] // op.groups
     if inner_dim(image) == 1 and channels >= 16 and (is_depthwise or arithmetic.dot):
         return None
-    return plan_padded_copy(op, name, image.dtype if arithmetic.dot else "f32", device)
+    return plan_padded_copy(op, name, image.dtype if arithmetic.dot else arithmetic.float_dtype, device)
 
 
 def _lower(op: ConvOp, descs: Descs, attr: Attr, padded: PaddedCopy | None) -> list[Contraction]:

@@ -12,7 +12,7 @@ from primlib.cl.cores.gemm_cpu import blocking
 from primlib.cl.cores.gemm_cpu.blocking import BlockingChoice, MicroTile
 from primlib.cl.cores.gemm_cpu.direct_vector import direct_vector_launches
 from primlib.cl.cores.gemm_cpu.gemm import CpuGemm, distinct_plans, plan_gemm
-from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers
+from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers, with_lanes_of
 from primlib.cl.cores.gemm_cpu.packing import b_stride_in_place
 from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
 from primlib.cl.device import Device
@@ -29,11 +29,12 @@ ROW_BUCKETS = (1, 4)  # a varying M gets the tile for the first of these that ho
 BLOCKING_FOR_FEW_ROWS = {8: blocking.STREAMED, 24: blocking.SHALLOW, 64: blocking.WIDE}
 
 
-@implementation("cl:matmul:panel_cpu", takes=("semiring", "int4"))
+@implementation("cl:matmul:panel_cpu", takes=("semiring", "int4", "f64"))
 def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)
     arithmetic = choose_arithmetic(op, attr, device, "src", "weights")
+    device = with_lanes_of(arithmetic, device)
     n = op.dst.dims[-1]
     nr = _choose_tile(device, 1, n, arithmetic).nr
     descs = resolve_layouts(op, attr, weights=_panel_layout(op.weights.ndim, nr))
