@@ -90,6 +90,12 @@ class Attr:
             return self
         return self.with_operands({name: desc.at(sizes) for name, desc in self.operands.items()})
 
+    def fixed(self) -> Attr:
+        """Return the same attributes, with no dim of an operand `varying`."""
+        if not any(desc.varying for desc in self.operands.values()):
+            return self
+        return self.with_operands({name: desc.fixed() for name, desc in self.operands.items()})
+
     def in_f32(self) -> Attr:
         """Return the attributes with the constants that an f32 kernel sees."""
         return self._with_post_ops(tuple(post_op.in_f32() for post_op in self.post_ops))

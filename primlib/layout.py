@@ -386,7 +386,11 @@ class MemoryDesc:
 
     def fixed(self) -> MemoryDesc:
         """Return this descriptor with no dim `varying`, as a memory's is."""
-        return self._with(_varying=()) if self._varying else self
+        return self._fixed if self._varying else self
+
+    @cached_property
+    def _fixed(self) -> MemoryDesc:
+        return self._with(_varying=())
 
     def _needs_sizes(self) -> NeedsFixedSize:
         dims = dims_of(*self.sizes, *self.block_strides)

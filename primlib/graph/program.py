@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import statistics
 import threading
 import time
@@ -22,6 +23,7 @@ from primlib.graph.ops.maps import EXACT_IN_F32
 from primlib.graph.passes import integers
 from primlib.graph.passes.pipeline import run_passes
 from primlib.graph.runtime.binding import Binding, MemoryKey
+from primlib.graph.runtime.interrupts import interrupts_held
 from primlib.graph.runtime.listing import binding_lines, step_lines
 from primlib.graph.runtime.ports import OwnPorts, check_apart, check_memories, padded
 from primlib.graph.runtime.profile import Profile, StepTime
@@ -163,18 +165,31 @@ class Program:
         """Run every step and wait, once. Nothing is allocated, unless the inputs have sizes that are new.
 
         `progress`, such as `tqdm`, wraps the steps' numbers. Each step is then waited for, and so is its compile.
+
+        After Ctrl-C, the state is wholly that from before the run, or wholly that after it.
         """
         with self._lock:
             self._check_inputs_are_set()
             calls = self._own_calls()
             self._has_run = False
-            if progress is None:
-                self._run_and_wait(calls)
-            else:
-                for number in progress(range(len(calls))):
-                    self._run_and_wait([calls[number]])
+            assert self._binding is not None
+            try:
+                if progress is None:
+                    self._runner.run(self._stream, self._binding, calls)
+                else:
+                    self._run_in_steps(self._binding, calls, progress(range(len(calls))))
+            finally:
+                self._stream.wait()
             self._check_guards()
             self._has_run = True
+
+    def _run_in_steps(self, binding: Binding, calls: list[BoundCall], numbers: Iterable[int]) -> None:
+        with contextlib.ExitStack() as held:
+            for number in numbers:
+                if number == binding.first_change:
+                    binding.wait_for_compiles()
+                    held.enter_context(interrupts_held())
+                self._run_and_wait([calls[number]])
 
     def _check_inputs_are_set(self) -> None:
         if self._unset:
@@ -259,7 +274,7 @@ class Program:
         with self._lock:
             binding = self._binding_for(inputs)
             ports = self._checked_ports(binding, inputs, outputs)
-            self._runner.enqueue(stream, self._runner.calls(binding, ports))
+            self._runner.run(stream, binding, self._runner.calls(binding, ports))
         return {name: ports["output", name] for name in self._graph.outputs}
 
     def _check_names(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> None:

@@ -79,6 +79,11 @@ class Primitive:
             error.impl = self.impl_name
             raise
 
+    def prepare(self) -> None:
+        """Wait for the compile. If the driver refuses a kernel, it is the first `execute` that falls back or raises."""
+        with contextlib.suppress(Refused):
+            _ = self.kernels
+
     def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Memory) -> None:
         """Enqueue the primitive on `stream`, with one memory for each of `pd.descs`."""
         primitive = self if self._sized is None else self.sized_for(memories)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from primlib.graph.runtime.arena import plan_arena
+from primlib.graph.runtime.arena import ArenaPlan, plan_arena
 from primlib.graph.runtime.schedule import Place, ScheduledStep, Sizes, Slot
 from primlib.layout import MemoryDesc
 from primlib.planning.bound import BoundCall
@@ -33,6 +33,7 @@ class Binding:
 
     `lasting` has the memories that are the same in every run: the state, the constants and the numbers. The inputs,
     the outputs and the arena come with each run. `reason` says why these sizes needed a schedule of their own, if so.
+    `like` is the arena's plan at other sizes.
     """
 
     def __init__(
@@ -43,18 +44,23 @@ class Binding:
         lasting: Memories,
         limit: int,
         reason: str = "",
+        like: ArenaPlan | None = None,
     ) -> None:
         self.sizes = sizes
         self.reason = reason
         self.primitives = primitives
         self.steps = [_with_scratch(step, primitive) for step, primitive in zip(steps, primitives)]
-        self.arena = plan_arena(self.steps, limit)
+        self.arena = plan_arena(self.steps, limit, like)
+        self.first_change = len(steps)  # the number of the first step that writes to the state
         self._lasting = lasting
         self._arguments: defaultdict[MemoryKey, list[_StepArgument]] = defaultdict(list)
         for number, step in enumerate(self.steps):
             for name, place in step.places.items():
                 key, offset = self._locate(place)
                 self._arguments[key].append(_StepArgument(number, name, place.desc, offset))
+                if place.slot.kind == "state" and number < self.first_change and name in step.outputs:
+                    self.first_change = number
+        self._is_compiled = False
         self._calls: list[BoundCall] | None = None
         self._bound_to: Memories = {}
 
@@ -76,6 +82,13 @@ class Binding:
         self._bound_to = memories
         return self._calls
 
+    def wait_for_compiles(self) -> None:
+        """Return when the kernels of every step are built."""
+        if not self._is_compiled:
+            for primitive in dict.fromkeys(self.primitives):
+                primitive.prepare()
+            self._is_compiled = True
+
     def release(self) -> None:
         """Let go of the memories of the last run."""
         self._calls = None
@@ -94,9 +107,12 @@ class Binding:
         """The arguments that lie in these memories, by the number of the step."""
         views: defaultdict[int, dict[str, Memory]] = defaultdict(dict)
         for key, memory in memories.items():
+            made = {(id(memory.desc), 0): memory}  # many steps see the same bytes through the same descriptor
             for step, name, desc, offset in self._arguments.get(key, ()):
-                is_whole = offset == 0 and desc == memory.desc
-                views[step][name] = memory if is_whole else memory.view(desc, offset)
+                if (id(desc), offset) not in made:
+                    is_whole = offset == 0 and desc == memory.desc
+                    made[id(desc), offset] = memory if is_whole else memory.view(desc, offset)
+                views[step][name] = made[id(desc), offset]
         return views
 
 

@@ -28,7 +28,6 @@ from primlib.graph.runtime.schedule import (
     Slot,
     desc_at,
     naming_scope,
-    problem_at,
 )
 from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeView, Update, ViewOp
 from primlib.layout import MemoryDesc
@@ -156,10 +155,10 @@ class _Lowering:
     # Choices, which are made at the typical sizes
 
     def _choose(self, node: Node) -> PrimitiveDesc:
-        op, attr = problem_at(node.op, node.attr, self._typical)
+        op, attr = node.op.at(self._typical), node.attr.at(self._typical)
         if isinstance(op, Reorder):  # it takes no layout of "any"
             source = self._origin(node.inputs["src"])
-            return self._dispatch(Reorder(self._sized(source.desc), self._sized(node.result.desc)), attr)
+            return self._dispatch(Reorder(source.desc, node.result.desc).at(self._typical), attr)
         own = op.descs
         inputs = {}
         for name, value in node.inputs.items():
@@ -168,7 +167,10 @@ class _Lowering:
         wanted = {name: self._sized(self._wanted[x]) for name, x in node.outputs.items() if x in self._wanted}
         question = op, attr, tuple(inputs.items()), tuple(wanted.items())
         if question not in self._answers:
-            self._answers[question] = layouts.choose(self._dispatch, op, attr, inputs, wanted)
+            pd = layouts.choose(self._dispatch, op, attr, inputs, wanted)
+            if pd.is_generic and op.has_varying_dims:  # a fast kernel for each size beats a slow one for all
+                pd = layouts.choose(self._dispatch, op.fixed(), attr.fixed(), inputs, wanted)
+            self._answers[question] = pd
         return self._answers[question]
 
     def _sized(self, desc: MemoryDesc) -> MemoryDesc:
@@ -185,7 +187,7 @@ class _Lowering:
 
     def _copy(self, source: Place, target: Place) -> ScheduledStep:
         op = Reorder(source.desc, target.desc)
-        pd = self._dispatch(*problem_at(op, Attr(), self._typical))
+        pd = self._dispatch(op.at(self._typical), Attr())
         return self._step(op, pd.attr, pd, {"src": source, "dst": target}, is_copy=True)
 
     # The places of values

@@ -6,8 +6,10 @@ import contextlib
 import weakref
 from collections.abc import Mapping
 
+from primlib.attr import Attr
 from primlib.errors import Unimplemented
 from primlib.graph.runtime.schedule import PinnedChoice
+from primlib.op import Op
 from primlib.planning.dispatch import PrimitiveDesc, dispatch
 from primlib.planning.primitive import Primitive
 from primlib.primitives.reorder import Reorder
@@ -38,9 +40,11 @@ class StepPrimitives:
 
     def _plan(self, choice: PinnedChoice, may_refuse: bool) -> PrimitiveDesc:
         """Plan in the pinned layouts. If the pinned implementation declines these sizes, the next best takes over."""
-        preferred = None if choice.is_generic else choice.implementation
         try:
-            pd = PrimitiveDesc(self._engine, choice.op, choice.attr, prefer=preferred)
+            pd = self._describe(choice, choice.op, choice.attr)
+            if pd.is_generic and not choice.is_generic:  # the pinned one may take each size, though not all at once
+                exact = self._describe(choice, choice.op.fixed(), choice.attr.fixed())
+                pd = pd if exact.is_generic else exact
         except Unimplemented:
             if may_refuse:
                 raise self._unsuitable(choice) from None
@@ -48,6 +52,9 @@ class StepPrimitives:
         if may_refuse and pd.is_generic and not choice.is_generic and self._is_fast_in_other_layouts(choice):
             raise self._unsuitable(choice)
         return pd
+
+    def _describe(self, choice: PinnedChoice, op: Op, attr: Attr) -> PrimitiveDesc:
+        return PrimitiveDesc(self._engine, op, attr, prefer=None if choice.is_generic else choice.implementation)
 
     def _is_fast_in_other_layouts(self, choice: PinnedChoice) -> bool:
         if not isinstance(choice.op, Reorder):

@@ -14,7 +14,9 @@ from primlib.dtypes import convert
 from primlib.errors import InvalidArgument
 from primlib.graph.cache import ShapeCache
 from primlib.graph.ir import Graph
+from primlib.graph.runtime.arena import ArenaPlan
 from primlib.graph.runtime.binding import Binding, Memories, MemoryKey
+from primlib.graph.runtime.interrupts import interrupts_held
 from primlib.graph.runtime.lowering import lower
 from primlib.graph.runtime.primitives import StepPrimitives, UnsuitableChoice
 from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
@@ -66,6 +68,7 @@ class Runner:
         self._limit = min(max_buffer, self.engine.max_allocation or MAX_BUFFER)
         self._primitives = StepPrimitives(self.engine)
         self._last_stream: Stream | None = None
+        self._largest_arena: ArenaPlan | None = None
         try:
             self._prepared = self._prepare(graph, typical)
         except InvalidArgument as error:
@@ -90,6 +93,17 @@ class Runner:
         for number, nbytes in enumerate(binding.arena.buffers):
             memories["temporary", number] = self.arena.get(number, nbytes)
         return binding.calls_on(memories)
+
+    def run(self, stream: Stream, binding: Binding, calls: list[BoundCall]) -> None:
+        """Enqueue all of a binding's calls without waiting. An interrupt cannot come between two changes of state."""
+        first_change = binding.first_change
+        if first_change >= len(calls):
+            self.enqueue(stream, calls)
+            return
+        self.enqueue(stream, calls[:first_change])
+        binding.wait_for_compiles()
+        with interrupts_held():
+            self.enqueue(stream, calls[first_change:])
 
     def enqueue(self, stream: Stream, calls: list[BoundCall]) -> None:
         """Enqueue calls without waiting. They share the arena and the state with all earlier ones, so follow those."""
@@ -121,15 +135,22 @@ class Runner:
             schedule = prepared.schedule.at(sizes)
         except InvalidArgument as error:
             raise InvalidArgument(f"the program cannot run at {sizes_text(sizes)}: {error}") from None
-        primitives = [self._primitives.get(step.choice, prepared.planned, not reason) for step in schedule.steps]
+        distinct = {id(step.choice): step.choice for step in schedule.steps}
+        found = {key: self._primitives.get(choice, prepared.planned, not reason) for key, choice in distinct.items()}
+        primitives = [found[id(step.choice)] for step in schedule.steps]
         lasting: dict[MemoryKey, Memory] = {}
         named = {"state": self.state, "constant": prepared.constants, "number": self._numbers(schedule)}
         for kind, memories in named.items():
             lasting |= {(kind, name): memory for name, memory in memories.items()}
-        return Binding(sizes, schedule.steps, primitives, lasting, self._limit, reason)
+        binding = Binding(sizes, schedule.steps, primitives, lasting, self._limit, reason, self._largest_arena)
+        if self._largest_arena is None or binding.arena.nbytes > self._largest_arena.nbytes:
+            self._largest_arena = binding.arena
+        return binding
 
     def _numbers(self, schedule: Schedule) -> dict[str, Memory]:
         """A memory for each of a sized schedule's numbers."""
+        if not schedule.numbers:
+            return {}
         places = (place for step in schedule.steps for place in step.places.values())
         descs = {place.slot.name: place.slot.desc for place in places if place.slot.kind == "number"}
         memories = dict(zip(descs, side_by_side(list(descs.values()), self.engine, self._limit)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -57,13 +57,17 @@ class PinnedChoice:
     is_generic: bool
     algorithm: str | None
 
-    @property
+    @functools.cached_property
     def is_symbolic(self) -> bool:
         return is_symbolic(self.op, self.attr)
 
-    def at(self, sizes: Sizes) -> PinnedChoice:
-        op, attr = problem_at(self.op, self.attr, sizes)
-        return replace(self, op=op, attr=attr)
+    def with_descs(self, change: Callable[[MemoryDesc], MemoryDesc]) -> PinnedChoice:
+        """The choice with `change(desc)` in place of each descriptor, validated again. A fixed one stays as it is."""
+        if not self.is_symbolic:
+            return self
+        op = self.op.with_tensors({name: change(desc) for name, desc in self.op.descs.items()})
+        operands = {name: change(desc) for name, desc in self.attr.operands.items()}
+        return replace(self, op=op, attr=self.attr.with_operands(operands) if operands else self.attr)
 
 
 @dataclass(frozen=True)
@@ -99,50 +103,73 @@ class Schedule:
     symbolic_slices: tuple[tuple[SliceView, str], ...]  # each with its scope; they may fit at some sizes only
 
     def at(self, sizes: Sizes) -> Schedule:
-        """The schedule with integers throughout. It raises if the graph makes no sense at these sizes."""
+        """The schedule with integers throughout. It raises if the graph makes no sense at these sizes.
+
+        In the steps' problems, the dims that were symbolic are `varying`, so that all sizes share their kernels.
+        """
         if not sizes:
             return self
         for view, scope in self.symbolic_slices:
             with naming_scope(scope):
                 view.check_at(sizes)
-        sized_desc = functools.cache(lambda desc: desc_at(desc, sizes))
-        sized_slot = functools.cache(lambda slot: replace(slot, desc=sized_desc(slot.desc)))
-        sized_choice = functools.cache(lambda choice: choice.at(sizes))
+        # Layers repeat, and hashing a symbolic descriptor is slow. So each distinct part is found by its identity.
+        descs: dict[int, MemoryDesc] = {}
+        choices: dict[int, PinnedChoice] = {}
+        slots: dict[Slot, Slot] = {}
+
+        def varying_desc(desc: MemoryDesc) -> MemoryDesc:
+            if id(desc) not in descs:
+                descs[id(desc)] = desc.at(sizes)
+            return descs[id(desc)]
 
         def sized_place(place: Place) -> Place:
-            desc = sized_desc(place.desc)
-            return Place(sized_slot(place.slot), desc, evaluate(place.offset, sizes) if desc.size else 0)
+            slot, desc, offset = place
+            if slot not in slots:
+                is_fixed = not slot.desc.is_symbolic
+                slots[slot] = slot if is_fixed else Slot(varying_desc(slot.desc).fixed(), slot.kind, slot.name)
+            sized = varying_desc(desc).fixed()
+            return Place(slots[slot], sized, evaluate(offset, sizes) if offset != 0 and sized.size else 0)
 
         steps = []
-        for step in self.steps:
-            with naming_scope(step.scope):
+        for step in self._steps_sharing_parts:
+            try:
                 places = {name: sized_place(place) for name, place in step.places.items()}
-                steps.append(replace(step, choice=sized_choice(step.choice), places=places))
+                if id(step.choice) not in choices:
+                    choices[id(step.choice)] = step.choice.with_descs(varying_desc)
+            except InvalidArgument:
+                with naming_scope(step.scope):
+                    raise
+            steps.append(ScheduledStep(choices[id(step.choice)], places, step.scope, step.is_copy))
         numbers = {name: number.at(sizes) for name, number in self.numbers.items()}
         return Schedule(tuple(steps), numbers, ())
 
+    @functools.cached_property
+    def _steps_sharing_parts(self) -> list[ScheduledStep]:
+        """The steps, in which equal choices are one object, and so are descriptors that are spelled alike."""
+        descs: dict[Hashable, MemoryDesc] = {}
+
+        def shared(desc: MemoryDesc) -> MemoryDesc:
+            return descs.setdefault((desc, desc.order, desc.block_strides), desc)
+
+        shared_slot = functools.cache(lambda slot: replace(slot, desc=shared(slot.desc)))
+        shared_choice = functools.cache(lambda choice: choice.with_descs(shared))
+        steps = []
+        for step in self.steps:
+            places = {}
+            for name, (slot, desc, offset) in step.places.items():
+                places[name] = Place(shared_slot(slot), shared(desc), offset)
+            steps.append(replace(step, choice=shared_choice(step.choice), places=places))
+        return steps
+
 
 def desc_at(desc: MemoryDesc, sizes: Sizes) -> MemoryDesc:
-    """The descriptor at these sizes, as planners get it.
-
-    No dim is marked as varying: that would trade a kernel's speed for fewer compiles, and a program wants the speed.
-    """
+    """The descriptor at these sizes, as a memory has it."""
     return desc.at(sizes).fixed()
 
 
 def is_symbolic(op: Op, attr: Attr) -> bool:
     """Whether a problem needs sizes. Even an operand of fixed dims does, if it is a slice of a symbolic tensor."""
     return op.is_symbolic or any(desc.is_symbolic for desc in attr.operands.values())
-
-
-def problem_at(op: Op, attr: Attr, sizes: Sizes) -> tuple[Op, Attr]:
-    """The op and its attributes at these sizes, validated again."""
-    if not is_symbolic(op, attr):
-        return op, attr
-    sized_op = op.with_tensors({name: desc_at(desc, sizes) for name, desc in op.descs.items()})
-    if not attr.operands:
-        return sized_op, attr
-    return sized_op, attr.with_operands({name: desc_at(desc, sizes) for name, desc in attr.operands.items()})
 
 
 @contextmanager
@@ -164,9 +191,10 @@ class Lifetime(NamedTuple):
 
 
 def lifetimes(steps: Iterable[ScheduledStep]) -> dict[Slot, Lifetime]:
-    spans: dict[Slot, Lifetime] = {}
+    firsts: dict[Slot, int] = {}
+    lasts: dict[Slot, int] = {}
     for number, step in enumerate(steps):
         for place in step.places.values():
-            first = spans[place.slot].first if place.slot in spans else number
-            spans[place.slot] = Lifetime(first, number)
-    return spans
+            firsts.setdefault(place.slot, number)
+            lasts[place.slot] = number
+    return {slot: Lifetime(first, lasts[slot]) for slot, first in firsts.items()}
