@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from primlib import expr as e
-from primlib.errors import InvalidArgument, check_choice, check_float, to_f32
+from primlib.errors import InvalidArgument, check_choice, check_float, to_f32, warn
 from primlib.expr import Expr, Value, lift, where
 
 Formula = Callable[[Expr, float, float], Value]  # a function of the source x (or the result y), alpha and beta
@@ -197,6 +197,23 @@ ELTWISE = {
 USE_DST = "_use_dst_for_bwd"  # the suffix of an algorithm whose backward reads dst in place of src
 ELTWISE |= {name + USE_DST: entry for name, entry in ELTWISE.items() if entry.slope_from_dst}
 
+_ALIASES = {"silu": "swish", "gelu": "gelu_erf"}  # PyTorch's names
+_USUAL_CONSTANTS = {"swish": (1, 0), "elu": (1, 0), "hardsigmoid": (1 / 6, 0.5), "hardswish": (1 / 6, 0.5)}
+# These have no usual constants. Each has its formula, and the constants that are of no use at 0.
+_NEEDED_CONSTANTS = {
+    "clip": ("limits x to alpha..beta", ("beta",)),
+    "clip_v2": ("limits x to alpha..beta", ("beta",)),
+    "linear": ("is alpha * x + beta", ("alpha",)),
+    "pow": ("is alpha * x ** beta", ("alpha", "beta")),
+}
+
+
+class _LeftOut(float):
+    """The default of alpha and beta. It is 0, but can be told from a 0 that the caller gave."""
+
+
+LEFT_OUT: float = _LeftOut()
+
 BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
@@ -215,11 +232,8 @@ BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, Any]:
     """Return the three fields in their stored form: the algorithm's full name, and alpha and beta in f32."""
-    if isinstance(algorithm, str) and algorithm.endswith("_dst"):  # relu_dst is short for relu_use_dst_for_bwd
-        full_name = algorithm.removesuffix("_dst") + USE_DST
-        if full_name in ELTWISE:
-            algorithm = full_name
-    check_choice("algorithm", algorithm, ELTWISE)
+    algorithm = _full_name(algorithm)
+    alpha, beta = _with_defaults(algorithm, alpha, beta)
     is_clip = algorithm.startswith("clip")
     alpha = check_float("alpha", alpha, infinite=is_clip)
     beta = check_float("beta", beta, infinite=is_clip)
@@ -230,6 +244,29 @@ def check_eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, Any]:
     if algorithm == "soft_relu" and alpha == 0:
         raise InvalidArgument("alpha is 0; soft_relu divides by it (softplus has alpha=1)")
     return {"algorithm": algorithm, "alpha": alpha, "beta": beta}
+
+
+def _full_name(algorithm: str) -> str:
+    if isinstance(algorithm, str) and algorithm.endswith("_dst"):  # relu_dst is short for relu_use_dst_for_bwd
+        full_name = algorithm.removesuffix("_dst") + USE_DST
+        if full_name in ELTWISE:
+            return full_name
+    check_choice("algorithm", algorithm, [*ELTWISE, *_ALIASES])
+    return _ALIASES.get(algorithm, algorithm)
+
+
+def _with_defaults(algorithm: str, alpha: float, beta: float) -> tuple[float, float]:
+    """Return alpha and beta, with PyTorch's for those that were left out. Beside a given alpha, beta stays 0."""
+    name = algorithm.removesuffix(USE_DST)
+    left_out = [constant for constant, value in (("alpha", alpha), ("beta", beta)) if isinstance(value, _LeftOut)]
+    if name in _NEEDED_CONSTANTS:
+        formula, needed = _NEEDED_CONSTANTS[name]
+        if set(needed) & set(left_out):
+            warn(f"{name} {formula}, and 0 stands in for the missing {' and '.join(left_out)}")
+    if name in _USUAL_CONSTANTS and "alpha" in left_out:
+        usual_alpha, usual_beta = _USUAL_CONSTANTS[name]
+        return usual_alpha, usual_beta if "beta" in left_out else beta
+    return alpha, beta
 
 
 def traced(what: str, function: Callable[..., Value] | Expr, names: Sequence[str], named: Collection[str] = ()) -> Expr:

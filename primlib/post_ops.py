@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from primlib.errors import InvalidArgument, check_choice, check_float, check_int, check_type
 from primlib.expr import Expr, Value, lift, not_equal, variable, where
-from primlib.formulas import BINARY, ELTWISE, check_eltwise, traced
+from primlib.formulas import BINARY, ELTWISE, LEFT_OUT, check_eltwise, traced
 from primlib.layout import MemoryDesc
 
 
@@ -37,8 +37,8 @@ class PostEltwise(PostOp):
     """value = algorithm(value)."""
 
     algorithm: str
-    alpha: float = 0.0
-    beta: float = 0.0
+    alpha: float = LEFT_OUT
+    beta: float = LEFT_OUT
 
     def __post_init__(self) -> None:
         for name, value in check_eltwise(self.algorithm, self.alpha, self.beta).items():

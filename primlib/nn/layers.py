@@ -10,6 +10,7 @@ import numpy as np
 
 from primlib import expr, graph
 from primlib.errors import InvalidArgument, check_float, check_int
+from primlib.formulas import LEFT_OUT, check_eltwise
 from primlib.graph import Value
 from primlib.nn.scope import Layer, Scope
 from primlib.primitives.norm import BatchNormForward
@@ -101,8 +102,14 @@ class Activation(Layer):
     """An activation function: any of the eltwise primitive's algorithms."""
 
     algorithm: str
-    alpha: float = 0.0
-    beta: float = 0.0
+    alpha: float = LEFT_OUT
+    beta: float = LEFT_OUT
+
+    def __post_init__(self) -> None:
+        checked = check_eltwise(self.algorithm, self.alpha, self.beta)
+        for name in "alpha", "beta":
+            if getattr(self, name) is LEFT_OUT:
+                object.__setattr__(self, name, checked[name])
 
     def forward(self, x: Value, scope: Scope) -> Value:
         return graph.eltwise(x, self.algorithm, self.alpha, self.beta)

@@ -8,7 +8,7 @@ from typing import Any
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
 from primlib.expr import Expr, equal, lift, variable, where
-from primlib.formulas import ELTWISE, USE_DST, check_eltwise
+from primlib.formulas import ELTWISE, LEFT_OUT, USE_DST, check_eltwise
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Changes, Input, Op, Output
 
@@ -23,8 +23,8 @@ class EltwiseOp(Op):
 
     _: KW_ONLY
     algorithm: str
-    alpha: float = 0.0
-    beta: float = 0.0
+    alpha: float = LEFT_OUT
+    beta: float = LEFT_OUT
 
     family = "eltwise"
 

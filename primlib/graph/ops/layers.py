@@ -10,6 +10,7 @@ from typing import Any
 
 from primlib.attr import Attr
 from primlib.errors import InvalidArgument, check_int
+from primlib.formulas import LEFT_OUT
 from primlib.graph.ir import Graph, Value, graph_of, operands
 from primlib.graph.ops.elementwise import Operand
 from primlib.graph.ops.shapes import reshape, with_rank
@@ -79,7 +80,7 @@ def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None
     return apply_kind(Attention, options, query=query, key=key, value=value, mask=mask)["dst"]
 
 
-def eltwise(x: Value, algorithm: str, alpha: float = 0.0, beta: float = 0.0) -> Value:
+def eltwise(x: Value, algorithm: str, alpha: float = LEFT_OUT, beta: float = LEFT_OUT) -> Value:
     """One of oneDNN's elementwise algorithms."""
     return _keeping_dims(EltwiseForward, x, algorithm=algorithm, alpha=alpha, beta=beta)
 
