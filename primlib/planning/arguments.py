@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
+from typing import Any
 
-from primlib.errors import InvalidArgument, check_type
+import numpy as np
+
+from primlib.dtypes import DTYPES
+from primlib.errors import InvalidArgument, check_float, check_int, check_type
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
@@ -22,6 +27,32 @@ class ArgumentChecker:
         self._engine = pd.engine
         self._scratchpad_size = pd.scratchpad_size
         self._outputs = [(output.name, output.in_place) for output in pd.op.outputs]
+        self.single_values = [name for name in pd.attr.quants if set(self.descs[name].dims) == {1}]
+        self._last_numbers: dict[str, tuple[str, Memory]] = {}  # for each of those, a number's text and its memory
+
+    def with_numbers_as_memories(self, arguments: Mapping[str, Any]) -> dict[str, Memory]:
+        """The arguments, with a memory in place of each number that was given for a single scale or zero point."""
+        memories = dict(arguments)
+        for name in self.single_values:
+            if isinstance(arguments.get(name), numbers.Real):
+                memories[name] = self._memory_of(name, arguments[name])
+        return memories
+
+    def _memory_of(self, name: str, number: Any) -> Memory:
+        """A new number gets a new memory, since an earlier execution may still be reading the last one."""
+        last = self._last_numbers.get(name)
+        if last is not None and last[0] == repr(number):
+            return last[1]
+        desc = self.descs[name]
+        dtype = DTYPES[desc.dtype]
+        if dtype.is_float:
+            check_float(name, number)
+        else:
+            check_int(name, number, int(dtype.lowest), dtype.highest)
+        values = np.full(desc.dims, number, np.float64 if dtype.is_float else np.int64)
+        memory = Memory.from_numpy(values, self._engine, desc)
+        self._last_numbers[name] = repr(number), memory
+        return memory
 
     def check_stream(self, stream: Stream) -> None:
         if not isinstance(stream, Stream) or stream.engine.backend is not self._engine.backend:

@@ -7,7 +7,7 @@ import functools
 import shlex
 import threading
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from primlib.attr import PostSum
 from primlib.errors import DeviceError, OutOfMemory, Refused, Unimplemented, check_type
@@ -84,8 +84,10 @@ class Primitive:
         with contextlib.suppress(Refused):
             _ = self.kernels
 
-    def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Memory) -> None:
-        """Enqueue the primitive on `stream`, with one memory for each of `pd.descs`."""
+    def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Any) -> None:
+        """Enqueue on `stream`, with a memory for each of `pd.descs`. A single scale or zero point may be a number."""
+        if self.checker.single_values:
+            memories = self.checker.with_numbers_as_memories(memories)
         primitive = self if self._sized is None else self.sized_for(memories)
         primitive.checker.check_stream(stream)
         primitive.checker.check_memories(memories, scratchpad)
