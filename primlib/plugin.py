@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable
+import sys
+from collections.abc import Callable, Collection, Iterator
 
 from primlib.attr import Attr
 from primlib.cl import registry
+from primlib.cl.codegen import plugin_errors
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.codegen.templates import TEMPLATES
 from primlib.cl.cores.threads.walk import Walk
@@ -50,16 +52,18 @@ def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Planner]
     is_generic = isinstance(name, str) and name.endswith(":ref")
 
     def decorate(planner: Planner) -> Implementation:
-        return Implementation(name, functools.partial(_at_fixed_sizes, planner), takes, is_generic=is_generic)
+        return Implementation(name, functools.partial(_plans, name, planner), takes, is_generic=is_generic)
 
     return decorate
 
 
-def _at_fixed_sizes(planner: Planner, op: Op, attr: Attr, device: Device) -> Iterable[Plan]:
-    """Show a plug-in each size of a problem with run-time dims as a problem of its own."""
+def _plans(name: str, planner: Planner, op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+    """A plug-in's plans. It is shown each size of a problem with run-time dims as a problem of its own."""
     if any(desc.varying for desc in attr.operands.values()):
         attr = attr.with_operands({name: desc.fixed() for name, desc in attr.operands.items()})
-    return planner(op.fixed(), attr, device)
+    with plugin_errors.in_planner(name, planner):
+        for plan in planner(op.fixed(), attr, device):
+            yield check_type("what it yields", plan, Plan)
 
 
 def register(kind: type[Op]) -> Callable[[Implementation], Implementation]:
@@ -85,5 +89,9 @@ def template(name: str, text: str) -> str:
         raise InvalidArgument(f"name is {name!r}; it must be an identifier of C")
     digest = hashlib.sha256(check_type("text", text, str).encode()).hexdigest()[:8]
     uri = f"plugin/{name}_{digest}.cl.mako"
-    TEMPLATES.put_string(uri, text)
+    caller = sys._getframe(1)
+    origin = plugin_errors.TemplateOrigin(text, caller.f_code.co_filename, caller.f_lineno)
+    with plugin_errors.in_parser(origin):
+        TEMPLATES.put_string(uri, text)
+    plugin_errors.ORIGINS[f"plugin_{name}_{digest}"] = origin
     return uri

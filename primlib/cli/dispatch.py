@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from primlib.bench.parse.selection import CaseSelection
 from primlib.bench.text import UsageError
 from primlib.cli.cases import add_parser, open_engines, read_cases
 from primlib.cli.output import say
-from primlib.errors import InvalidArgument, Unimplemented
+from primlib.errors import Error, InvalidArgument
 from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import PrimitiveDesc
 from primlib.planning.report import Report
@@ -51,12 +52,12 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         try:
             report = dispatch(engine, case.op, case.attr, impl=case.forced_impl(engine))
             failed |= _chosen(report) is None
-        except (Skipped, Unimplemented) as error:
+        except InvalidArgument as error:
+            raise UsageError(f"{case.where}{case.problem.text}: {error}") from None
+        except (Skipped, Error) as error:  # such as that of a plug-in's planner
             reason = str(error)
             is_skipped = isinstance(error, Skipped)
             failed |= not is_skipped
-        except InvalidArgument as error:
-            raise UsageError(f"{case.where}{case.problem.text}: {error}") from None
         pd = case.primitive_desc(engine) if options.source and _chosen(report) else None
         if options.json:
             row = _to_row(case, engine, report, reason)
@@ -66,7 +67,7 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         else:
             if tally.cases:
                 say("")
-            say(case.repro, *([f"  {reason}"] if reason else str(report).splitlines()))
+            say(case.repro, *(textwrap.indent(reason, "  ") or str(report)).splitlines())
             if pd:
                 _print_sources(pd)
             tally.add(case, report, is_skipped)

@@ -140,7 +140,7 @@ def test_a_bad_registration_is_refused(call, message):
 
 
 def test_the_plugin_in_the_docs_is_right(primlib, tmp_path):
-    [code] = re.findall("(?s)```python\n(.*?)```", (EXAMPLE.parents[1] / "docs/plugins.md").read_text())
+    code, *_ = re.findall("(?s)```python\n(.*?)```", (EXAMPLE.parents[1] / "docs/plugins.md").read_text())
     (tmp_path / "square.py").write_text(code)
     options = "--alg=square --dt=f16 --tag=aBx8b --inplace=true --attr-post-ops=add:f32:2"
     status, out, _ = primlib(f"bench --plugin={tmp_path}/square.py --engine=opencl -v1 --eltwise {options} 2x5x3")

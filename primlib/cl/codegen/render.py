@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from primlib.cl.codegen import plugin_errors
 from primlib.cl.codegen.emitter import STORAGE, Emitter
 from primlib.cl.codegen.printer import vector
 from primlib.cl.codegen.templates import TEMPLATES
@@ -73,7 +74,8 @@ def _render(launch: Launch, aligned: bool) -> str:
     io = Emitter(aligned, functools.partial(_helper_source, launch.real), launch.real)
     tensors = {tensor.name: tensor for tensor in launch.tensors}
     template = TEMPLATES.get_template(launch.template)
-    body = template.render(plan=launch.plan, io=io, **tensors)
+    with plugin_errors.in_template(kernel_name(launch), template):
+        body = template.render(plan=launch.plan, io=io, **tensors)
 
     parameters = [_tensor_parameters(launch, tensor) for tensor in tensors.values()]
     parameters += [f"index_t {name}" for name in launch.scalars]

@@ -207,6 +207,8 @@ def translate(error: Any, doing: str) -> Error:
 
 def translate_refusal(error: Any, doing: str, source: str = "", build_log: str = "") -> Error:
     """As `translate`, for a build or a launch. Only there does a lack of resources mean that a kernel is too big."""
+    from primlib.cl.codegen.plugin_errors import explain_build_log  # it loads Mako, which only a failure needs here
+
     status = cl.status_code
     refusals = status.OUT_OF_RESOURCES, status.INVALID_WORK_GROUP_SIZE, status.INVALID_WORK_ITEM_SIZE
     is_too_big = error.code in refusals or _TOO_BIG.search(str(error))
@@ -214,6 +216,8 @@ def translate_refusal(error: Any, doing: str, source: str = "", build_log: str =
     if isinstance(result, DeviceError):
         result.source = source
         result.build_log = build_log
+        if not is_too_big and (mistakes := explain_build_log(source, build_log)):
+            result.args = (f"{doing} failed:\n{mistakes}",)
     return result
 
 
