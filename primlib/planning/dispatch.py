@@ -16,6 +16,7 @@ from primlib.planning import runtime_dims
 from primlib.planning.choice import CacheSlot, Choice, Question
 from primlib.planning.report import Entry, Report, problem_in_short
 from primlib.planning.require import Declined, require
+from primlib.planning.selection import current_name
 from primlib.runtime import settings, verbose
 from primlib.runtime.backend import Executable
 from primlib.runtime.engine import Engine
@@ -188,6 +189,8 @@ def _question(engine: Engine, op: Op, attr: Attr | None, impl: str | None, prefe
     attr = Attr() if attr is None else check_type("attr", attr, Attr)
     check_type("op", op, Op).check_attr(attr)
     op, attr = runtime_dims.at_typical_size(op, attr)
+    impl = impl and current_name(impl)
+    prefer = prefer and current_name(prefer)
     if device is None:
         return Question(op, attr, impl, prefer, engine.winograd, tuned=None)
     from primlib.planning import tuning  # what it imports would slow down `import primlib`

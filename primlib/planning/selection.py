@@ -5,6 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+# Names of earlier releases, which programs and tuning files may hold, each with the implementation that took over.
+RENAMED = {"cl:matmul:runtime_cpu": "cl:matmul:panel_cpu"}
+
+
+def current_name(name: str) -> str:
+    """The name that an implementation has now."""
+    return RENAMED.get(name, name) if isinstance(name, str) else name
+
 
 def matching(names: Sequence[str], patterns: Iterable[str]) -> list[str]:
     """The names that some pattern matches, in their own order.

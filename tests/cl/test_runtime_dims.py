@@ -18,7 +18,7 @@ from primlib.cl.profiles import profile_engine
 from tests.support import check
 
 D = pl.MemoryDesc
-FAST = {"cpu": "cl:matmul:runtime_cpu", "gpu": "cl:matmul:tiled_gpu"}
+FAST = {"cpu": "cl:matmul:panel_cpu", "gpu": "cl:matmul:tiled_gpu"}
 LENGTHS = [*range(1, 171), *range(171, 600, 20), 255, 256, 257, 383, 512, 768, 1023, 1024]
 
 

@@ -19,7 +19,7 @@ from primlib.errors import Error, Unimplemented
 from primlib.op import Op
 from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import PrimitiveDesc
-from primlib.planning.selection import matching
+from primlib.planning.selection import current_name, matching
 from primlib.runtime.engine import Engine
 from primlib.runtime.settings import ENGINE, KERNELS, NUM_THREADS, SKIP_IMPL, TUNING_FILE, WINOGRAD, given
 
@@ -133,7 +133,7 @@ class Case:
 
         If all of them decline, the list has the last one, so that running it gives the reasons.
         """
-        patterns = [pattern for pattern in self.settings.impl if pattern != "all"] or ["*"]
+        patterns = [current_name(pattern) for pattern in self.settings.impl if pattern != "all"] or ["*"]
         statuses = {entry.name: entry.status for entry in dispatch(engine, self.op, self.attr).entries}
         named = matching(list(statuses), patterns)
         skipped = matching(list(statuses), self.settings.skip_impl)

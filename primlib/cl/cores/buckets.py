@@ -27,7 +27,7 @@ class KnownSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Buckets:
-    """Sizes up to `limit` count as just over `small`, and the others as just over `large`. Both are powers of 2."""
+    """Sizes up to `limit` count as just over `small`, and the others as just over `large`. Both are even."""
 
     limit: int
     small: int
@@ -35,7 +35,7 @@ class Buckets:
     has_vectors: bool = False  # whether kernels can use the factor that a `Dim` promises, for vectors along the dim
 
     def of(self, desc: MemoryDesc, dim: int) -> KnownSize:
-        """A bucket lies one unit over a power of 2, so that it promises no more whole tiles than the size has."""
+        """A bucket lies one unit over a round number, so that it promises no more whole tiles than the size has."""
         size = desc.dims[dim]
         if dim not in desc.varying:
             return KnownSize(size, size)
@@ -44,6 +44,8 @@ class Buckets:
 
 
 LENGTHS = Buckets(limit=LONG, small=64, large=1024, has_vectors=True)  # the rows or columns of a matrix
+# A CPU's blocks suit any length. The bucket is the prime 1031, so that no layout's blocks seem to divide it.
+ANY_LENGTH = Buckets(limit=0, small=1030, large=1030)
 MATRICES = Buckets(limit=0, small=8, large=8)  # a batch dim of a matmul
 IMAGES = Buckets(limit=3, small=2, large=32)  # the batch of a convolution
 

@@ -16,14 +16,15 @@ A core reads contiguity and alignment off these offsets, and so needs to know no
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.codegen.quantized import Dequantization
-from primlib.cl.codegen.runtime_dims import following, with_varying_operands
+from primlib.cl.codegen.runtime_dims import following, known_of, with_varying_operands
 from primlib.cl.cores.arithmetic import Arithmetic, largest_term
 from primlib.cl.index import Bound, Index, var
 from primlib.cl.plan import Tensor
@@ -183,7 +184,17 @@ class Contraction:
     @property
     def indices(self) -> tuple[Index, ...]:
         """The addresses that a kernel prints. A `Launch` finds the varying sizes in them."""
-        return (self.a.offset, self.b.offset, *self.coordinates)
+        bounds = [side for bound in self.a.bounds + self.b.bounds for side in bound if isinstance(side, Index)]
+        return (*(part.offset for part in self.a.parts + self.b.parts), *bounds, *self.coordinates)
+
+    @cached_property
+    def known(self) -> Hashable:
+        """All that a source can know of the contraction. It is the same at all sizes within the same buckets."""
+        sizes = tuple(self.size(axis) for axis in SIZE_FIELDS if not self.varies(axis))
+        limits = tuple(str(bound.limit) for bound in self.a.bounds + self.b.bounds)
+        addresses = tuple(map(str, self.indices)), len(self.a.bounds), limits
+        tensors = tuple(map(known_of, self.tensors))
+        return sizes, self.varying, addresses, tensors, self.epilogue.formula, self.arithmetic
 
     def substitute(self, **values: Index) -> Contraction:
         """The contraction with `values` in place of the variables that they name, in all of its addresses."""

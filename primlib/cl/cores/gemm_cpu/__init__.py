@@ -25,5 +25,6 @@ so each takes 8 panels and all 22 tiles. A work-item runs this nest:
 
 Read `gemm.py`, which takes the decisions, then `gemm.cl.mako`, which is this loop nest, then `micro_kernel.cl.mako`.
 `blocking.py` chooses the sizes. `packing`, `store`, `prefetch` and `split_k` each add one part, and can wait.
+`varying` plans one kernel for all sizes of a contraction.
 `direct_vector` is a separate kernel, for products that are too thin to fill a tile.
 """

@@ -12,7 +12,9 @@
 <%namespace name="store" file="/cores/gemm_cpu/store.cl.mako"/>
 <% tile, block, arithmetic = plan.tile, plan.block, plan.arithmetic %>
 ${io.header(capture(summary, plan))}
-${micro_kernel.define(plan.micro_kernel)}
+% for kernel in (plan.micro_kernel, *plan.short_kernels):
+${micro_kernel.define(kernel)}
+% endfor
 ${find_block(plan)}
 % if plan.contraction.wide_zero_points:
 ${slow_path_for_large_zero_points(plan)}
@@ -85,12 +87,14 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
 </%def>
 
 ## The sizes that are no launch arguments, and this work-item's range of each axis.
-## Reads: m_size, and k_size and splits if they are launch arguments.
+## Reads: m_size, and n_size, k_size and splits if they are launch arguments.
 ## Defines: n_size, k_size, batch, split, begin_k, end_k, all_panels, first_panel, panels, first_tile, end_tile.
 <%def name="find_block(gemm)">
   <% contraction, tile, granule = gemm.contraction, gemm.tile, gemm.block.k_granule %>
   // This work-item's block.
+  % if not contraction.varies("n"):
   const index_t n_size = ${contraction.n};
+  % endif
   % if gemm.takes_k_range:
   const index_t batch = get_group_id(2) / splits, split = get_group_id(2) % splits;
   const ulong granules = (k_size + ${granule - 1}) / ${granule};
@@ -157,7 +161,17 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
   ${point_at_row(gemm, row, pointer)}
   % endfor
   ${prefetch.before_micro_kernel(gemm)}
-  micro_kernel(tile_sums, first_k > begin_k, steps / ${kernel.inner_steps}, ${", ".join(kernel.arguments)});
+  % for short in gemm.short_kernels:
+  if (m_size - tile * ${gemm.tile.mr} <= ${short.tile.mr}) ${call(short)}
+  else
+  % endfor
+  ${call(kernel)}
+</%def>
+
+## The call itself.
+## Reads: tile_sums, first_k, begin_k, steps, the micro-kernel's arguments.
+<%def name="call(kernel)" filter="trim">
+  ${kernel.name}(tile_sums, first_k > begin_k, steps / ${kernel.inner_steps}, ${", ".join(kernel.arguments)});
 </%def>
 
 ## Where one row of the tile lies in A. Rows past the end of M repeat the last one, and are not stored.

@@ -47,6 +47,7 @@ class CpuGemm:
     takes_k_range: bool  # whether K and its number of splits are launch arguments, as M always is
     threads: ThreadGrid
     combine: tuple[Launch, ...]  # under split-K, what adds up the parts
+    short_kernels: tuple[MicroKernel, ...] = ()  # for a last tile with fewer rows, the shortest first
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -54,13 +55,18 @@ class CpuGemm:
 
     @property
     def launches(self) -> tuple[Launch, ...]:
-        contraction, threads = self.contraction, self.threads
+        return (self.launch_for(self.contraction, self.threads), *self.combine)
+
+    def launch_for(self, contraction: Contraction, threads: ThreadGrid) -> Launch:
+        """The kernel's launch for its own contraction, or for one that differs from that only in what varies."""
         scalars = {"m_size": contraction.m}
+        if contraction.varies("n"):
+            scalars["n_size"] = contraction.n
         if self.takes_k_range:
             scalars |= {"k_size": contraction.k, "splits": threads.splits}
         grid = threads.along_n, threads.along_m, contraction.batches * threads.splits
-        kernel = Launch("cores/gemm_cpu/gemm.cl.mako", self, contraction.tensors, grid, (1, 1, 1), scalars)
-        return (kernel, *self.combine)
+        template = "cores/gemm_cpu/gemm.cl.mako"
+        return Launch(template, self, contraction.tensors, grid, (1, 1, 1), scalars, indices=contraction.indices)
 
 
 def plan_gemm(

@@ -40,6 +40,10 @@ class MicroKernel:
     b_prefetches: int = 0  # addresses of B's next block that it prefetches in each turn of `UNROLL` steps
     sums_pitch: int = 0  # the vectors from one row of the sums to the next, if the tile has fewer
 
+    def shortened(self, rows: int) -> MicroKernel:
+        """The micro-kernel for only the first `rows` rows of the same tile."""
+        return replace(self, tile=replace(self.tile, mr=rows), name=f"{self.name}_{rows}x{self.tile.nr}")
+
     def narrowed(self, vectors: int) -> MicroKernel:
         """The micro-kernel for only the first `vectors` vectors of the same panel and the same sums."""
         tile = replace(self.tile, vectors=vectors)

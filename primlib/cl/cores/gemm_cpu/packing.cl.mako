@@ -199,8 +199,8 @@
 ## Reads: to, t, first_term, segment, m, batch. Defines: term.
 <%def name="copy_terms(gemm, width)">
   <%
-    arithmetic, segment = gemm.arithmetic, gemm.a_copy.segment
-    a = gemm.contraction.a.substitute(k=var("segment") * segment + var("term", segment - width + 1) + lanes(width))
+    arithmetic = gemm.arithmetic
+    a = gemm.contraction.a.substitute(k=gemm.a_copy.terms(width))
     unaligned = vectors.unaligned(arithmetic.term, width)
   %>
   const index_t term = first_term + t;

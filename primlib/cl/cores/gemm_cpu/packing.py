@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from primlib.cl.cores.contraction import Contraction, Operand
 from primlib.cl.cores.gemm_cpu.axes import ContiguousRun, Loop, covered, extent, find_run, loops
 from primlib.cl.cores.gemm_cpu.blocking import SQUARE, BlockingChoice, CacheBlock, MicroTile
-from primlib.cl.index import ceil_div, lanes, var
+from primlib.cl.index import Index, ceil_div, lanes, var
 
 
 class APacking(enum.Enum):
@@ -53,6 +53,12 @@ class CopyByRows:
     segment: int  # terms
     width: int  # of the vectors in which a segment is copied
     writes_flags: bool  # whether each term also gets a flag that tells if it is in bounds
+    is_open: bool  # whether the segment is all of a varying K, and so may have any length
+
+    def terms(self, width: int) -> Index:
+        """The positions along K of a vector that starts at the variable `term` of the current `segment`."""
+        first = var("term") if self.is_open else var("term", self.segment - width + 1)
+        return var("segment") * self.segment + first + lanes(width)
 
 
 def needs_flags(contraction: Contraction) -> bool:
@@ -69,7 +75,8 @@ def choose_a_packing(
     copy_pays = stride > choice.max_stride // 4 and ceil_div(contraction.n, tile.nr) > 2
     if contraction.a.is_plain_float and is_plain_nest and not copy_pays:
         return APacking.IN_PLACE
-    if stride == 1 or contraction.arithmetic.dot or needs_flags(contraction):
+    has_varying_stride = k_loops[0].size == 1 and bool(contraction.a.offset.arguments)
+    if (stride == 1 and not has_varying_stride) or contraction.arithmetic.dot or needs_flags(contraction):
         return APacking.ROWS
     return APacking.SQUARES
 
@@ -77,13 +84,15 @@ def choose_a_packing(
 def b_stride_in_place(contraction: Contraction, tile: MicroTile, choice: BlockingChoice) -> int:
     """The elements between the steps of a panel of B where it lies, or 0 if B has to be packed."""
     b = contraction.b
-    if not b.is_plain_float:
+    if not b.is_plain_float or contraction.varies("n"):
         return 0
     panel = b.offset.substitute(n=var("panel", ceil_div(contraction.n, tile.nr)) * tile.nr + lanes(tile.nr))
     if not panel.is_contiguous(tile.nr):
         return 0
     if contraction.n % tile.nr:
         # The micro-kernel reads the last panel whole, so that must end inside the tensor.
+        if b.tensors[0].desc.varying or contraction.varies("batch"):
+            return 0
         reach = panel.substitute(batch=var("batch", contraction.batches), k=var("k", extent(contraction, "k"))).high
         if reach >= b.tensors[0].desc.span:
             return 0
@@ -110,7 +119,7 @@ def plan_b_copy(contraction: Contraction, tile: MicroTile, block: CacheBlock) ->
     load, run = _choose_load(contraction, block, b, "n", width)
     overhang = -contraction.n % width
     next_row = b.offset.stride_along("k") or 0
-    may_overhang = len(b.parts) == 1 and 0 < overhang <= next_row
+    may_overhang = len(b.parts) == 1 and 0 < overhang <= next_row and not contraction.varies("n")
     return CopyBySquares(b, "n", width, tile.nr, load, run, may_overhang)
 
 
@@ -129,7 +138,8 @@ def _row_copy(contraction: Contraction, tile: MicroTile, segment: Loop) -> CopyB
     else:
         fits_segment = 1 << (segment.size.bit_length() - 1)
         width = min(16, tile.lanes * contraction.arithmetic.terms_per_step, fits_segment)
-    return CopyByRows(segment.size, width, needs_flags(contraction))
+    is_open = contraction.varies("k") and segment.size == extent(contraction, "k")
+    return CopyByRows(segment.size, width, needs_flags(contraction), is_open)
 
 
 def _choose_load(

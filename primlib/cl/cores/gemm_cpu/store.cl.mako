@@ -23,7 +23,7 @@
 </%def>
 
 ## Stores row `m`, a vector at a time. It is one C statement.
-## Reads: sums, m, first_m, panel, batch.
+## Reads: sums, m, first_m, panel, n_size, batch.
 <%def name="row(gemm)">
   <% tile, n = gemm.tile, gemm.contraction.n %>
   % if gemm.store.is_by_rows:
@@ -33,10 +33,19 @@
   % endif
   for (index_t v = 0; v < ${tile.vectors}; ++v) {
     const index_t vector = panel * ${tile.vectors} + v;
+    % if gemm.contraction.varies("n"):
+    <% position, total = var("vector") * tile.lanes + lanes(tile.lanes), f"sums[(m - first_m) * {tile.vectors} + v]" %>
+    if (vector < n_size / ${tile.lanes}) {
+      ${finish(gemm, total, tile.lanes, (), n=position)}
+    } else if (vector * ${tile.lanes} < n_size) {
+      ${finish(gemm, total, tile.lanes, [Bound(position, "n_size")], n=position)}
+    }
+    % else:
     <%vectors:positions size="${n}" width="${tile.lanes}" is_inside="${not gemm.has_partial_panel}"
                         args="position, bounds">
       ${finish(gemm, f"sums[(m - first_m) * {tile.vectors} + v]", tile.lanes, bounds, n=position)}
     </%vectors:positions>
+    % endif
   }
 </%def>
 

@@ -3,68 +3,97 @@
 Batch dims that share one matrix of weights join the rows, which makes fewer and fuller tiles. So 4x128x384 by 1x384x64
 is one GEMM with M = 512, whereas 4x128x384 by 4x384x64 is a batch of four with M = 128.
 
-Any of the op's dims may be varying. Its size then stays out of the addresses.
+Any of the op's dims may be varying. Its size then stays out of the addresses. A kernel would divide by it to take a row
+number apart, so dims that follow one another in every tensor count as one, as the batch and the length of a text do.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 
 from primlib.attr import Attr
-from primlib.cl.codegen.runtime_dims import with_size_factors
-from primlib.cl.cores.buckets import LENGTHS, MATRICES, varying_axes
-from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
-from primlib.cl.index import Index, unravel
+from primlib.cl.codegen.quantized import Dequantization
+from primlib.cl.codegen.runtime_dims import following, with_size_factors
+from primlib.cl.cores.arithmetic import Arithmetic
+from primlib.cl.cores.buckets import LENGTHS, MATRICES, Buckets, varying_axes
+from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes, product_epilogue
+from primlib.cl.cores.threads.loops import are_one_run, is_broadcast
+from primlib.cl.index import Index, product, unravel
 from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.primitives.matmul import Matmul
 
 
-def contraction(op: Matmul, descs: Descs, attr: Attr) -> Contraction:
-    """The op as a contraction over its arguments in the layouts of `descs`."""
-    descs = _with_varying_dims(op, descs, attr)
+def contraction(op: Matmul, descs: Descs, attr: Attr, lengths: Buckets = LENGTHS) -> Contraction:
+    """The op as a contraction over its arguments in the layouts of `descs`. `lengths` are the buckets of M, N and K."""
+    descs = _with_varying_dims(op, descs, attr, lengths)
     src, weights, dst = descs["src"], descs["weights"], descs["dst"]
     row_dim, column_dim = dst.ndim - 2, dst.ndim - 1
     joined_dims = _dims_that_join_the_rows(src, weights)
     batch_dims = [dim for dim in range(row_dim) if dim not in joined_dims]
     m_dims = [*joined_dims, row_dim]
 
-    output = Tensor("dst", dst)
-    places: dict[int, Index] = {}
-    for axis, dims in (BATCH, batch_dims), (M, m_dims):
-        places.update(zip(dims, unravel(axis, [output.size(dim) for dim in dims])))
-    *batch, row = (places[dim] for dim in range(column_dim))
+    epilogue = product_epilogue(op, descs, attr)
+    quantization = [following(own, src) for own in Dequantization.of(op, descs, attr, "src").tensors]
+    with_rows = [Tensor("src", src), *quantization, *epilogue.tensors]
+    places = _places(BATCH, [[dim] for dim in batch_dims], dst) | _places(M, _runs(m_dims, with_rows, dst), dst)
+    *batch, row = (places.get(dim, Index()) for dim in range(column_dim))
 
     a = Operand.factor(op, descs, attr, "src", [*batch, row, K])
     b = Operand.factor(op, descs, attr, "weights", [*batch, K, N])
     batches = math.prod(dst.dims[dim] for dim in batch_dims)
     m = math.prod(dst.dims[dim] for dim in m_dims)
     sizes = Sizes(batches, m, dst.dims[column_dim], src.dims[column_dim])
-    lowered = Contraction.of(op, descs, attr, sizes, a, b, (*batch, row, N))
+    arithmetic = Arithmetic.of(op, descs, attr, "src", "weights")
 
     varying = varying_axes(
         batch=[MATRICES.of(dst, dim) for dim in batch_dims],
-        m=[*(MATRICES.of(dst, dim) for dim in joined_dims), LENGTHS.of(dst, row_dim)],
-        n=[LENGTHS.of(dst, column_dim)],
-        k=[LENGTHS.of(src, column_dim) if column_dim in src.varying else LENGTHS.of(weights, row_dim)],
+        m=[*(MATRICES.of(dst, dim) for dim in joined_dims), lengths.of(dst, row_dim)],
+        n=[lengths.of(dst, column_dim)],
+        k=[lengths.of(weights, row_dim)],
     )
     # Split-K takes scratch for each output, and only the small bucket of rows bounds their number.
-    has_small_output = not weights.varying and batches * m <= LENGTHS.limit
-    return replace(lowered, varying=varying, may_split=has_small_output or not varying)
+    may_split = not varying or (not weights.varying and batches * m <= LENGTHS.limit)
+    coordinates = (*batch, row, N)
+    return Contraction(*sizes, a, b, epilogue, coordinates, arithmetic=arithmetic, varying=varying, may_split=may_split)
 
 
-def _with_varying_dims(op: Matmul, descs: Descs, attr: Attr) -> Descs:
+def _with_varying_dims(op: Matmul, descs: Descs, attr: Attr, lengths: Buckets) -> Descs:
     """`descs`, marked as the op's arguments are, but for the batch dims that broadcast at this size."""
     marked = dict(descs)
     for name, desc in (op.descs | attr.operands).items():
-        marked[name] = with_size_factors(descs[name].with_varying(desc.varying))
+        marked[name] = descs[name].with_varying(desc.varying)
+        if lengths.has_vectors:
+            marked[name] = with_size_factors(marked[name])
     for name in ("src", "weights"):
         desc = marked[name]
         broadcast = [dim for dim in range(desc.ndim - 2) if desc.dims[dim] < op.dst.dims[dim]]
         marked[name] = desc.with_varying({dim: size for dim, size in desc.varying.items() if dim not in broadcast})
     return marked
+
+
+def _runs(dims: Sequence[int], tensors: Sequence[Tensor], dst: MemoryDesc) -> list[list[int]]:
+    """The dims in groups that follow one another in all the tensors. Fixed sizes fold away, and need no groups."""
+    if not dst.varying:
+        return [[dim] for dim in dims]
+    runs: list[list[int]] = []
+    for dim in dims:
+        if is_broadcast(dst, dim):
+            continue
+        if runs and all(are_one_run(tensor, dst, runs[-1][-1], dim) for tensor in tensors):
+            runs[-1].append(dim)
+        else:
+            runs.append([dim])
+    return runs
+
+
+def _places(number: Index, runs: Sequence[Sequence[int]], dst: MemoryDesc) -> dict[int, Index]:
+    """The coordinates that a number stands for. The last dim of each run takes the coordinate of all of it."""
+    output = Tensor("dst", dst)
+    sizes = [product(output.size(dim) for dim in run) for run in runs]
+    return {run[-1]: place for run, place in zip(runs, unravel(number, sizes))}
 
 
 def _dims_that_join_the_rows(src: MemoryDesc, weights: MemoryDesc) -> list[int]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.cl.cores.arithmetic import Arithmetic
+from primlib.cl.cores.buckets import ANY_LENGTH
 from primlib.cl.cores.contraction import Contraction, VaryingAxis
 from primlib.cl.cores.gemm_cpu import blocking
 from primlib.cl.cores.gemm_cpu.blocking import BlockingChoice, MicroTile
@@ -15,16 +16,19 @@ from primlib.cl.cores.gemm_cpu.gemm import CpuGemm, distinct_plans, plan_gemm
 from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers, with_lanes_of
 from primlib.cl.cores.gemm_cpu.packing import b_stride_in_place
 from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
+from primlib.cl.cores.gemm_cpu.varying import varying_plans
 from primlib.cl.device import Device
 from primlib.cl.ops.matmul import lowering
 from primlib.cl.plan import Plan
+from primlib.op import Descs
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require_elements, resolve_layouts
 from primlib.primitives.matmul import Matmul
 from primlib.tags import format_tag
 
 MAX_DOT_ROWS = 12  # up to here, dot products beat transposing the weights
-ROW_BUCKETS = (1, 4)  # a varying M gets the tile for the first of these that holds it, or else the tile for many rows
+HANDFUL = 4  # a varying M up to this has a source of its own, which streams row-major weights
+USUAL_ROWS = FEW_ROWS - 1  # stands for any other varying M; the prefetches for few rows cost many rows nothing
 # With up to so many rows, the time goes into reading row-major weights, which is fastest in long runs.
 BLOCKING_FOR_FEW_ROWS = {8: blocking.STREAMED, 24: blocking.SHALLOW, 64: blocking.WIDE}
 
@@ -35,27 +39,49 @@ def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_elements(op)
     arithmetic = choose_arithmetic(op, attr, device, "src", "weights")
     device = with_lanes_of(arithmetic, device)
-    n = op.dst.dims[-1]
-    nr = _choose_tile(device, 1, n, arithmetic).nr
-    descs = resolve_layouts(op, attr, weights=_panel_layout(op.weights.ndim, nr))
-
-    # The kernel takes M as a launch argument, and has every other size and stride in its source.
+    if op.weights.varying:  # the weights are new in each call, and nobody would pack them
+        descs = resolve_layouts(op, attr)
+    else:
+        nr = _choose_tile(device, 1, op.dst.dims[-1], arithmetic).nr
+        descs = resolve_layouts(op, attr, weights=_panel_layout(op.weights.ndim, nr))
+    has_one_row = op.dst.size == op.dst.dims[-1] and not op.weights.varying
+    if op.has_varying_dims and not has_one_row:
+        contraction = replace(lowering.contraction(op, descs, attr, ANY_LENGTH), arithmetic=arithmetic)
+        return _varying_plans(descs, contraction, device)
     contraction = replace(lowering.contraction(op.fixed(), descs, attr), arithmetic=arithmetic)
-    rows = contraction.m
-    if op.has_varying_dims:
-        rows = next((bucket for bucket in ROW_BUCKETS if contraction.m <= bucket), FEW_ROWS)
-    if _suits_dot_products(contraction, device) and (rows == 1 or not op.has_varying_dims):
-        yield Plan(descs, direct_vector_launches(contraction, device), "dots")
-    any_rows = VaryingAxis("m", unit=1, bucket=rows)
-    contraction = replace(contraction, varying=(any_rows,), may_split=not op.has_varying_dims)
+    return _exact_plans(descs, replace(contraction, may_split=not op.has_varying_dims), device)
 
-    tile = _choose_tile(device, rows, n, arithmetic)
+
+def _exact_plans(descs: Descs, contraction: Contraction, device: Device) -> Iterator[Plan]:
+    """These kernels take M as a launch argument, and have every other size and stride in their source."""
+    if _suits_dot_products(contraction, device):
+        yield Plan(descs, direct_vector_launches(contraction, device), "dots")
+    rows = contraction.m
+    contraction = replace(contraction, varying=(VaryingAxis("m", unit=1, bucket=rows),))
+    tile = _choose_tile(device, rows, contraction.n, contraction.arithmetic)
 
     def plan(choice: BlockingChoice) -> list[CpuGemm]:
         return [plan_gemm(contraction, tile, device, choice, has_few_rows=rows < FEW_ROWS)]
 
     for [gemm] in distinct_plans(plan, first=_preferred_blocking(contraction, tile, rows)):
         yield Plan(descs, gemm.launches, gemm.label)
+
+
+def _varying_plans(descs: Descs, contraction: Contraction, device: Device) -> Iterator[Plan]:
+    """One source serves every size, but for a handful of rows by fixed weights."""
+    others = tuple(axis for axis in contraction.varying if axis.name != "m")
+    if not contraction.varies("m"):
+        rows = contraction.m
+    elif contraction.m <= HANDFUL and not others:
+        rows = HANDFUL
+    else:
+        rows = USUAL_ROWS
+    contraction = replace(contraction, varying=(VaryingAxis("m", unit=1, bucket=rows), *others))
+    n = contraction.for_codegen.n
+    tile = _choose_tile(device, rows, n, contraction.arithmetic)
+    first = _preferred_blocking(contraction, tile, rows)
+    for label, launches in varying_plans([contraction], tile, device, first, has_few_rows=rows < FEW_ROWS):
+        yield Plan(descs, launches, label)
 
 
 def _choose_tile(device: Device, m: int, n: int, arithmetic: Arithmetic) -> MicroTile:
@@ -81,7 +107,7 @@ def _suits_dot_products(contraction: Contraction, device: Device) -> bool:
 
 def _preferred_blocking(contraction: Contraction, tile: MicroTile, rows: int) -> list[BlockingChoice]:
     """The choices to try ahead of the default."""
-    is_row_major = contraction.b.offset.stride_along("n") == 1
-    if not is_row_major or b_stride_in_place(contraction, tile, blocking.DEFAULT):
+    choices = [choice for most, choice in BLOCKING_FOR_FEW_ROWS.items() if rows <= most]
+    if not choices or contraction.b.offset.stride_along("n") != 1:
         return []
-    return [choice for most, choice in BLOCKING_FOR_FEW_ROWS.items() if rows <= most]
+    return [] if b_stride_in_place(contraction, tile, blocking.DEFAULT) else choices

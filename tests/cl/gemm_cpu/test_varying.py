@@ -1,0 +1,90 @@
+"""The CPU's GEMM with its sizes as launch arguments."""
+
+import numpy as np
+import pytest
+
+import primlib as pl
+from primlib.planning import tuning
+from tests.support import check, run
+
+D = pl.MemoryDesc
+BATCH, M, N, K = pl.Dim("batch"), pl.Dim("m"), pl.Dim("n"), pl.Dim("k", max=2100)
+# Around the tile's rows, a vector, a panel, a block of K, and the bucket that stands for all sizes.
+SIZES = [
+    (1, 1, 1, 1),
+    (2, 2, 15, 7),
+    (3, 3, 16, 8),
+    (1, 4, 17, 9),
+    (2, 5, 63, 287),
+    (1, 6, 64, 288),
+    (2, 7, 65, 289),
+    (1, 11, 129, 1153),
+    (1, 400, 3, 300),
+    (1, 13, 1100, 5),
+    (1, 9, 20, 2100),
+]
+
+
+def linear():
+    op = pl.Matmul(D((BATCH, M, 300)), D((1, 300, 72), "f32", "any"), D((1, 1, 72)))
+    return op, pl.Attr([pl.PostBinary("add", D((BATCH, M, 72))), pl.PostEltwise("relu")])
+
+
+def transposed():
+    op = pl.Matmul(D((BATCH, M, K), "f32", "acb"), D((BATCH, K, N), "f32", "acb"), D((1, 1, N)))
+    return op, pl.Attr([pl.PostBinary("add", D((BATCH, 1, N))), pl.PostSum()])
+
+
+def integers():
+    op = pl.Matmul(D((BATCH, M, K), "u8"), D((BATCH, K, N), "s8"), dst=D((BATCH, M, N), "s32"))
+    return op, pl.Attr(zero_points={"src": pl.Quant()})
+
+
+def long_sums():
+    return pl.Matmul(D((M, K), "bf16"), D((K, 20)), dst=D((M, 20), "f32", "ba")), pl.Attr()
+
+
+def sized(engine, problem, sizes, **options):
+    op, attr = problem()
+    sizes = dict(zip(("batch", "m", "n", "k"), sizes))
+    operands = {name: desc.at(sizes) for name, desc in attr.operands.items()}
+    return pl.PrimitiveDesc(engine, op.at(sizes), attr.with_operands(operands), **options)
+
+
+@pytest.mark.parametrize("problem, sources", [(linear, 3), (transposed, 1), (integers, 1), (long_sums, 1)])
+def test_few_sources_serve_every_size(cpu_family, problem, sources):
+    """A linear layer has a source for one row, another for a handful, and a third for all the rest."""
+    found = set()
+    for sizes in SIZES:
+        pd = sized(cpu_family, problem, sizes, impl="cl:matmul:panel_cpu")
+        check(pd)
+        found.add(pd.sources)
+    assert len(found) == sources
+
+
+def test_empty_dims(cpu_family):
+    for sizes in (0, 2, 3, 4), (2, 2, 3, 0):
+        check(sized(cpu_family, transposed, sizes))
+
+
+def test_rows_that_follow_one_another_cost_no_division(cpu_family):
+    [launch] = sized(cpu_family, linear, (3, 20, 0, 0)).chosen_plan.launches
+    assert str(launch.plan.contraction.a.offset) == "m * 300 + k"
+
+
+def test_the_exact_kernel_gives_the_same_bits(cpu_family):
+    varying = sized(cpu_family, linear, (3, 20, 0, 0))
+    operands = {name: desc.fixed() for name, desc in varying.attr.operands.items()}
+    exact = pl.PrimitiveDesc(cpu_family, varying.op.fixed(), varying.attr.with_operands(operands))
+    rng = np.random.default_rng(0)
+    arrays = {name: rng.normal(size=desc.dims) for name, desc in exact.descs.items() if name != "dst"}
+    np.testing.assert_array_equal(run(varying, **arrays)["dst"], run(exact, **arrays)["dst"])
+
+
+def test_the_name_of_the_first_release_still_chooses_it(cpu_family, tmp_path, monkeypatch):
+    pd = sized(cpu_family, transposed, (2, 3, 4, 5), impl="cl:matmul:runtime_cpu")
+    assert pd.impl_name == "cl:matmul:panel_cpu"
+    monkeypatch.setenv("PRIMLIB_TUNING_FILE", str(tmp_path / "tuning.json"))
+    tuning.store(cpu_family.backend.device, pd.op, pd.attr, {"impl": "cl:matmul:runtime_cpu", "plan": pd.plan.label})
+    assert "runtime_cpu" in (tmp_path / "tuning.json").read_text()
+    assert pl.PrimitiveDesc(cpu_family, pd.op, pd.attr).plan.origin == "tuned"
