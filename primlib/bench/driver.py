@@ -60,6 +60,7 @@ class Driver:
     name: ClassVar[str]  # the driver's flag, without the dashes
     op_class: ClassVar[type[Op]]  # the base class of its ops
     example = ""  # a problem for --help and for error messages; a driver without one has no command line
+    is_alias = False  # whether it is only a second spelling of the problems of another driver
     tensor_count: ClassVar[int | None] = 1  # how many lists of dims a problem string has; None for any number
     options: ClassVar[tuple[Option, ...]]  # all but the attributes; the first one's values vary slowest
     samples: ClassVar[tuple[Sample, ...]]  # the problems that the tests and tools run for this family

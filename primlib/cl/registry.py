@@ -6,6 +6,7 @@ The built-in implementations of an op are listed by the module of `primlib.cl.op
 
 from __future__ import annotations
 
+import difflib
 import functools
 import importlib
 import importlib.util
@@ -132,20 +133,24 @@ def load_entry_points() -> None:
 
 @functools.cache
 def warn_of_unknown(setting: str, patterns: tuple[str, ...]) -> None:
-    """Warn of each pattern that matches no implementation of any op.
+    """Warn of each pattern that matches no implementation. It is no error, because names change between versions."""
+    for pattern in unknown_patterns(patterns) if patterns else ():
+        kernels = sorted({name.rpartition(":")[2] for name in _known_names()})
+        close = difflib.get_close_matches(pattern.rpartition(":")[2][:100], kernels, 1)
+        hint = f"did you mean {close[0]}?" if close else "`primlib dispatch` names those of a problem"
+        warnings.warn(f"{setting} has {pattern!r}, which matches no implementation; {hint}", stacklevel=1)
 
-    It is not an error, because names change between versions, and benchdnn's files skip oneDNN's own.
-    """
-    if not patterns:
-        return
+
+def unknown_patterns(patterns: Iterable[str]) -> list[str]:
+    """Return the patterns that match no implementation of any op."""
+    known = _known_names()
+    return [pattern for pattern in patterns if not matching(known, [pattern])]
+
+
+def _known_names() -> list[str]:
     load_entry_points()
     names = _names([*all_built_in().values(), *PLUGGED.values()])
-    known = list(names)
-    for family in _restated_families():
-        known += [restated_name(name, family) for name in names]
-    for pattern in patterns:
-        if not matching(known, [pattern]):
-            warnings.warn(f"{setting} has {pattern!r}, which matches none of {', '.join(names)}", stacklevel=1)
+    return names + [restated_name(name, family) for family in _restated_families() for name in names]
 
 
 def _names(lists: Iterable[Sequence[Implementation]]) -> list[str]:

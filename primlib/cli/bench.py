@@ -7,6 +7,7 @@ import contextlib
 import functools
 import json
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,12 +17,13 @@ from primlib.bench.parse.selection import CaseSelection
 from primlib.bench.report.baseline import Baseline
 from primlib.bench.report.saved_results import to_row
 from primlib.bench.report.summary import RunSummary, result_lines
+from primlib.bench.report.tables import Roof, comparison_table, speed_table
 from primlib.bench.run.result import CaseResult
 from primlib.bench.run.runner import run_cases
 from primlib.bench.text import UsageError
 from primlib.cli import flags
 from primlib.cli.cases import add_parser, open_engines, read_cases
-from primlib.cli.output import follow, say
+from primlib.cli.output import follow, say, show_table
 from primlib.runtime import extras
 from primlib.runtime.engine import Engine
 
@@ -52,11 +54,35 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         comparison = baseline.compare(summary.timed, options.max_slowdown or MAX_SLOWDOWN)
         say(*comparison.lines)
         regressions = comparison.regressions
-    say(*summary.lines())
+    _conclude(summary)
     if options.plot:
         [engine] = engines
         _plot(options.plot, summary.timed, engine)
     return 1 if summary.failed or regressions else 0
+
+
+def _conclude(summary: RunSummary) -> None:
+    """Print the summary. A terminal gets a table after it, and a pipe always ends in benchdnn's line."""
+    if not sys.stdout.isatty():
+        if summary.replayed:
+            show_table(comparison_table(summary.replayed))
+        say(*summary.lines(with_total=not summary.replayed))
+        return
+    say(*summary.lines(with_total=False))
+    if summary.replayed:
+        show_table(comparison_table(summary.replayed))
+    elif summary.timed:
+        engines = dict.fromkeys(result.engine for result in summary.timed)
+        roofs = {engine: _measure_roof(engine) for engine in engines if engine and engine.backend.device}
+        show_table(speed_table(summary.timed, roofs))
+    if summary.failed and (summary.replayed or summary.timed):
+        say(f"{summary.failed} of {summary.counts.total()} cases failed or are unimplemented; their lines say why.")
+
+
+def _measure_roof(engine: Engine) -> Roof:
+    from primlib.cl.driver.roofs import bandwidth_gbs, peak_gflops  # it loads OpenCL
+
+    return Roof(peak_gflops(engine), bandwidth_gbs(engine))
 
 
 def _asks_for_all(text: str) -> bool:
@@ -137,9 +163,8 @@ def _show(rows: BinaryIO | None, result: CaseResult) -> None:
 
 def _plot(path: Path, results: Sequence[CaseResult], engine: Engine) -> None:
     from primlib.bench.report.roofline import roofline
-    from primlib.cl.driver.roofs import bandwidth_gbs, peak_gflops
 
     names = path.suffix.lower() != ".pgf"  # that format would hand the cases' names to LaTeX
-    figure = roofline(results, engine.name, peak_gflops(engine), bandwidth_gbs(engine), names)
+    figure = roofline(results, engine.name, *_measure_roof(engine), names)
     with _writing("--plot", path):
         figure.savefig(path, dpi=150)

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from primlib.bench.drivers import COMMAND_LINE_DRIVERS
+from primlib.bench.drivers import DRIVERS_AND_ALIASES
 from primlib.bench.notation.attributes import ATTRIBUTES
 from primlib.bench.notation.options import Option
 from primlib.bench.notation.overrides import OVERRIDES
+from primlib.bench.parse.foreign import names_onednn_kernel
 from primlib.bench.parse.grammar import Script
 from primlib.bench.parse.replay import replay
 from primlib.bench.parse.selection import CaseSelection
 from primlib.bench.parse.settings import RunSettings
 from primlib.bench.text import UsageError
 from primlib.cli import flags
+from primlib.cli.output import say
 from primlib.cli.plugins import load_plugin
 from primlib.runtime.engine import Engine
 
@@ -28,6 +31,7 @@ examples:
   primlib bench --mode=CP --conv --mb=8 --batch=resnet50
   primlib bench --matmul --dt=f32,f16 --attr-post-ops=relu 128x768:768x3072
   primlib dispatch --device-profile=h100 --conv mb32ic64ih56oc64kh3ph1 --source
+  ONEDNN_VERBOSE=1 python app.py > onednn.log; primlib bench --replay=onednn.log
   primlib tune --replay=application.log
 """
 _GRAMMAR = """\
@@ -41,7 +45,9 @@ benchdnn's options, which act from left to right on the problems after them:
   --impl=all            compare every implementation that takes the problem
   --skip-impl=NAME      leave an implementation out
   -v1, -v2              name each case's plan; also list its kernels
-  --match=REGEX --reset --start=N
+  --cold-cache=wei|all  time with the weights, or all arguments, out of the caches
+  --match=REGEX --reset --start=N --repeats-per-prb=N --check-ref-impl=true
+  --global-impl=NAME --global-skip-impl=NAME
   --max-ms-per-prb=N --fix-times-per-prb=N --perf-template=TEXT
 
 drivers, each with a problem and its options' defaults; --dt=f32,f16 runs both:"""
@@ -49,7 +55,7 @@ drivers, each with a problem and its options' defaults; --dt=f32,f16 runs both:"
 
 def add_parser(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
     """Add a subcommand that takes problems. argparse reads only the flags here, and leaves the rest to `read_cases`."""
-    drivers = [_driver_help(f"--{each.name}", each.example, each.options) for each in COMMAND_LINE_DRIVERS.values()]
+    drivers = [_driver_help(f"--{each.name}", each.example, each.options) for each in DRIVERS_AND_ALIASES.values()]
     parser = commands.add_parser(
         name,
         help=purpose,
@@ -61,7 +67,7 @@ def add_parser(commands: Any, name: str, purpose: str) -> argparse.ArgumentParse
     )
     add = parser.add_argument
     add("--plugin", metavar="FILE_OR_MODULE", action="append", default=[], help="load implementations of your own")
-    add("--replay", metavar="LOG", type=flags.path, help="take the problems from a log of PRIMLIB_VERBOSE=profile")
+    add("--replay", metavar="LOG", type=flags.path, help="take the problems from a log of primlib's or of oneDNN's")
     add("--sample", metavar="N", type=flags.natural, help="take N of the cases, drawn at random")
     add("--seed", metavar="N", type=flags.natural, default=0, help="of the sample; the default is 0")
     add("--shard", metavar="I/N", default="0/1", help="take every Nth case, from the Ith on; I counts from 0")
@@ -79,7 +85,10 @@ def read_cases(options: argparse.Namespace, arguments: Sequence[str]) -> CaseSel
     shard = _parse_shard(options.shard)
     for name in options.plugin:
         load_plugin(name)
-    scripts = replay(options.replay, arguments) if options.replay else [Script(arguments)]
+    if options.replay:
+        scripts = replay(options.replay, arguments)
+    else:
+        scripts = [Script(arguments, files_choose_engine=getattr(options, "device_profile", None) is None)]
     cases = CaseSelection(scripts, options.sample, options.seed, shard, tuple(options.plugin))
     if not options.replay:
         if not any(map(_gives_problems, arguments)):
@@ -89,12 +98,24 @@ def read_cases(options: argparse.Namespace, arguments: Sequence[str]) -> CaseSel
         warnings.warn("there is no case: the files hold no problem, or --match leaves none", stacklevel=1)
     elif not cases.count:
         warnings.warn(f"there is no case: --sample, --shard and --start leave none of {cases.total}", stacklevel=1)
-    skipped = dict.fromkeys(pattern for settings in cases.settings for pattern in settings.skip_impl)
-    if skipped:
-        from primlib.cl.registry import warn_of_unknown  # it loads every planner
-
-        warn_of_unknown("--skip-impl", tuple(skipped))
+    ignored = [option for script in scripts for option in script.ignored]
+    ignored += _check_kernel_names(cases.settings)
+    if ignored:
+        say(f"primlib: note: these have no effect here: {', '.join(dict.fromkeys(ignored))}", file=sys.stderr)
     return cases
+
+
+def _check_kernel_names(settings: Sequence[RunSettings]) -> list[str]:
+    """Warn of an unknown name in --skip-impl, and return the options that name one of oneDNN's kernels."""
+    forced = dict.fromkeys(name for each in settings for name in each.impl if names_onednn_kernel(name))
+    skipped = dict.fromkeys(name for each in settings for name in each.skip_impl)
+    if not forced and not skipped:
+        return []
+    from primlib.cl.registry import unknown_patterns, warn_of_unknown  # it loads every planner
+
+    warn_of_unknown("--skip-impl", tuple(name for name in skipped if not names_onednn_kernel(name)))
+    foreign = [f"--impl={name}" for name in unknown_patterns(forced)]
+    return foreign + [f"--skip-impl={name}" for name in unknown_patterns(filter(names_onednn_kernel, skipped))]
 
 
 def _parse_shard(text: str) -> slice:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import MofNCompleteColumn, Progress
 
 from primlib.bench.parse.selection import CaseSelection
@@ -20,12 +20,23 @@ from primlib.bench.run.result import CaseResult
 from primlib.bench.text import printable
 
 INTERRUPTED = 130  # the exit status
+PIPED_COLUMNS = 100
 SUMMARY_TIMEOUT_S = 5.0  # after Ctrl-C, the process ends this soon even if nobody reads its summary
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:
     """Print each argument as one line of plain text, whatever characters it holds."""
     print("".join(printable(str(line)) + "\n" for line in lines), end="", file=file, flush=True)
+
+
+def show_table(parts: Iterable[RenderableType]) -> None:
+    """Print a table and its notes after an empty line, as wide as the terminal, or in `PIPED_COLUMNS`."""
+    is_terminal = sys.stdout.isatty()
+    console = Console(width=None if is_terminal else PIPED_COLUMNS, force_terminal=is_terminal)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part)
+    print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n", flush=True)
 
 
 def follow(

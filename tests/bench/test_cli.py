@@ -59,7 +59,7 @@ def test_timing_the_reference_warns_and_a_template_keeps_names_whole(primlib):
         (b"2x2\n--batch=./own", "{path}:2: --batch=./own: {path} includes itself"),
         (b"--batch=other", "other:1: --batch=own: {path} includes itself"),
         (b"--batch=.", "{path}:1: --batch=.: there is no such file"),
-        (b"--conv", "{path}:1: --conv: one run has one driver"),
+        (b"--conv\n--axis=1", "{path}:2: --axis=1: --conv has no such option"),
         (b"2x2\x1b[2J", "{path}:1: '2x2\\x1b[2J'"),
         ("2x2".encode("utf-16"), "cannot read {path} as UTF-8 text"),
     ],

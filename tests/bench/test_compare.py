@@ -55,7 +55,7 @@ def test_globs_narrow_a_comparison_and_an_unknown_name_lists_the_known(primlib, 
     install(monkeypatch, a_1=[plan(1)], a_2=[plan(2)], b_1=[plan(3)])
     _, _, err = primlib(f"bench --mode=I --impl=all,a* --skip-impl=*1,typo {PROBLEM} --json={tmp_path}/rows")
     assert [(row["impl"], row["dispatched"]) for row in rows(tmp_path / "rows")] == [("a_2", True)]
-    assert "--skip-impl has 'typo', which matches none of a_1, a_2, b_1, cl:" in err
+    assert "--skip-impl has 'typo', which matches no implementation; " in err
     status, out, _ = primlib(f"bench --impl=c* {PROBLEM}")
     assert status == 1 and "--impl=c* matches none of a_1, a_2, b_1" in out
 
@@ -70,7 +70,7 @@ def test_the_environment_skips_implementations_in_an_application(primlib, cpu_fa
     assert "leaves it out" in next(e.reason for e in pl.dispatch(cpu_family, product).entries if "matmul:ref" in e.name)
     assert pl.PrimitiveDesc(pl.Engine("cpu"), product).impl_name.endswith("matmul:ref")
     monkeypatch.setenv("PRIMLIB_SKIP_IMPL", "typo")
-    with pytest.warns(UserWarning, match="PRIMLIB_SKIP_IMPL has 'typo', which matches none of a_1"):
+    with pytest.warns(UserWarning, match="PRIMLIB_SKIP_IMPL has 'typo', which matches no implementation"):
         assert pl.PrimitiveDesc(cpu_family, copy_op()).impl_name == "a_1"
 
 

@@ -217,7 +217,7 @@ def test_benchdnns_invalid_cases_are_skipped(line):
         ("ic1", "no driver is named"),
         ("--convolution ic1", "--convolution is not a driver"),
         ("--rnn 2x2", "--rnn: this driver of benchdnn is not implemented"),
-        ("--conv --pool", "one run has one driver"),
+        ("--conv --rnn", "--rnn: this driver of benchdnn is not implemented"),
         ("--conv --stags=abx", "did you mean --stag?"),
         ("--matmul --mb=2", "--matmul has no such option"),
         ("--conv --dt", "needs a value"),

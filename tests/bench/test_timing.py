@@ -1,3 +1,5 @@
+import types
+
 import pytest
 
 import primlib as pl
@@ -24,3 +26,27 @@ def primitive(monkeypatch):
 def test_bursts_are_waited_for_and_leave_out_the_first_run(primitive, budget_ms, fixed, runs):
     ms = 2**-12 * 1e3
     assert timing.race([timing.Stopwatch(primitive)], budget_ms, fixed) == [timing.BurstTiming(ms, ms, ms, runs, ms, 0)]
+
+
+@pytest.mark.parametrize(("mode", "cold"), [("wei", {"weights"}), ("all", {"src", "weights", "dst"})])
+def test_no_timed_run_meets_a_cold_argument_twice_after_a_sweep(monkeypatch, mode, cold):
+    events = []
+    sweeper = types.SimpleNamespace(sweep=lambda stream: events.append([]))
+    monkeypatch.setattr(timing, "sweeper_of", lambda engine: sweeper)
+    monkeypatch.setattr(pl.Primitive, "execute", lambda *_, **memories: events[-1].append(memories))
+    desc = pl.MemoryDesc((2, 2))
+    primitive = pl.Primitive(pl.PrimitiveDesc(pl.Engine("cpu"), pl.Matmul(desc, desc)))
+    [measured] = timing.race([timing.Stopwatch(primitive, cold_cache=mode)], 0, runs=600)
+    assert measured.runs == 600 == sum(len(runs) - 1 for runs in events[2:])
+    for runs in events:
+        for name in "src", "weights", "dst":
+            assert len({id(memories[name]) for memories in runs}) == (len(runs) if name in cold else 1)
+    first, *_, last = events[0]
+    assert first["weights"].to_numpy().any() and (first["weights"].to_numpy() == last["weights"].to_numpy()).all()
+
+
+def test_a_cold_run_is_marked_and_a_warm_baseline_gets_a_warning(primlib, tmp_path):
+    line = "bench --engine=opencl-cpu --mode=CP --fix-times-per-prb=2 {} --eltwise --inplace=true 64"
+    primlib(line.format(f"--json={tmp_path}/warm"))
+    _, out, err = primlib(line.format(f"--baseline={tmp_path}/warm --cold-cache=all+tlb:2G"))
+    assert "0:PASSED" in out and "--cold-cache=all " in out and "the baseline's cold_cache is 'none'" in err

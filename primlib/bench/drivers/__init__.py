@@ -21,14 +21,17 @@ def _find_drivers() -> dict[str, Driver]:
     return dict(sorted(found.items()))
 
 
-DRIVERS = _find_drivers()
+_FOUND = _find_drivers()
+DRIVERS = {name: driver for name, driver in _FOUND.items() if not driver.is_alias}
 COMMAND_LINE_DRIVERS = {name: driver for name, driver in DRIVERS.items() if driver.example}
+DRIVERS_AND_ALIASES = {name: driver for name, driver in _FOUND.items() if driver.example}
 # The drivers that benchdnn has, whether primlib implements them or not.
 BENCHDNN_DRIVERS = (
     *("conv", "deconv", "ip", "matmul", "pool", "lrn", "eltwise", "softmax", "binary", "reduction", "reorder"),
     *("concat", "sum", "prelu", "shuffle", "bnorm", "gnorm", "lnorm", "resampling", "rnn", "sdpa", "graph"),
     *("brgemm", "zeropad", "self"),
 )
+DRIVER_FLAGS = {f"--{name}" for name in (*DRIVERS_AND_ALIASES, *BENCHDNN_DRIVERS)}
 
 
 def driver_of(op: Op) -> Driver:

@@ -10,7 +10,7 @@ from primlib.bench.check.compare import EPSILON, Tolerance
 from primlib.bench.check.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, larger, small, typical, why_not_in_place
 from primlib.bench.notation.attributes import has_sum_post_op
-from primlib.bench.notation.options import DDT, DTAG, INPLACE, SDT_PAIR, STAG_PAIR, Option, Values, choice
+from primlib.bench.notation.options import DDT, DTAG, INPLACE, SDT_PAIR, STAG_PAIR, Option, Values, choice, strides
 from primlib.bench.notation.problems import ParsedProblem, parse_dims, spell_dims, split_name
 from primlib.bench.notation.spelling import spell_options, spell_tag
 from primlib.bench.notation.tensors import tensor
@@ -23,7 +23,7 @@ class BinaryDriver(Driver):
     name = "binary"
     op_class = Binary
     example = "8x64x56x56:1x64"
-    options = (SDT_PAIR, DDT, STAG_PAIR, DTAG, Option("alg", "add", choice(ALGORITHMS, "binary_")), INPLACE)
+    options = (SDT_PAIR, DDT, STAG_PAIR, DTAG, strides(3), Option("alg", "add", choice(ALGORITHMS, "binary_")), INPLACE)
     samples = (
         typical("--sdt={dt} --ddt={dt} --stag={tag}:abx --alg=select {n}x{c}x{h}x{w}:1x{c}x1x1"),
         small("--stag=abx:abx --alg=select 2x3x19:1x3x1"),
@@ -53,9 +53,10 @@ class BinaryDriver(Driver):
             condition = tensor(problem.tensors[2], "s8", values["stag"][0])
         elif values["alg"] == "select":
             condition = tensor(problem.tensors[0], "s8", values["stag"][0])
-        src_0, src_1 = map(tensor, problem.tensors[:2], values["sdt"], values["stag"])
+        *src_strides, dst_strides = values["strides"]
+        src_0, src_1 = map(tensor, problem.tensors[:2], values["sdt"], values["stag"], src_strides)
         op = Binary(src_0, src_1, src_2=condition, algorithm=values["alg"])
-        return replace(op, dst=tensor(op.dst.dims, values["ddt"], values["dtag"]))
+        return replace(op, dst=tensor(op.dst.dims, values["ddt"], values["dtag"], dst_strides))
 
     def spell(self, op: Binary) -> list[str]:
         options = spell_options(

@@ -11,7 +11,7 @@ from primlib.bench.check.compare import Tolerance
 from primlib.bench.driver import larger, small, typical
 from primlib.bench.drivers.layer import DIRECTION, TYPICAL_TENSORS, LayerDriver
 from primlib.bench.drivers.products import PRODUCT_OPTIONS, SEMIRING
-from primlib.bench.notation.options import MB, Option, Values, choice
+from primlib.bench.notation.options import MB, Option, Values, choice, strides
 from primlib.bench.notation.problems import WINDOW_LETTERS, ParsedProblem, parse_descriptor, spell_window
 from primlib.bench.notation.spelling import spell_options
 from primlib.errors import InvalidArgument, Unimplemented
@@ -67,7 +67,7 @@ class ConvDriver(_WindowDriver):
     backward_data = ConvBackwardData
     backward_weights = ConvBackwardWeights
     example = "g2mb8_ic16ih7_oc32kh3ph1"
-    options = (DIRECTION, *PRODUCT_OPTIONS, _algorithm("convolution_"), SEMIRING, MB)
+    options = (DIRECTION, *PRODUCT_OPTIONS, strides(3), _algorithm("convolution_"), SEMIRING, MB)
     samples = (
         typical(TYPICAL_TENSORS + " --alg=auto mb{n}ic{c}oc{oc}_" + _WINDOW_3X3, "3x3"),
         typical(TYPICAL_TENSORS + " --alg=auto mb{n}ic{c}oc{oc}_" + _WINDOW_1X1, "1x1"),

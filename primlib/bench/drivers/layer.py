@@ -33,7 +33,8 @@ class LayerDriver(Driver):
     def layer_op(self, values: Values, shapes: Sequence[Sequence[int]], **parameters: Any) -> Op:
         """Build the op that --dir asks for. `shapes` are the dims of src, weights and dst."""
         tags = values["stag"], values["wtag"], values["dtag"]
-        src, weights, dst = map(tensor, shapes, values["dt"], tags)
+        strides = values.get("strides", [(), (), ()])
+        src, weights, dst = map(tensor, shapes, values["dt"], tags, strides)
         bias_type = values["bia-dt"]
         if values["dir"] in ("FWD_B", "BWD_WB"):
             bias_type = "f64" if dst.dtype == "f64" else "f32"

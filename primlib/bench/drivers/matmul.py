@@ -8,15 +8,11 @@ from primlib.bench.check.compare import Tolerance
 from primlib.bench.check.data import Arrays, factors, integers
 from primlib.bench.driver import Driver, larger, small, typical
 from primlib.bench.drivers.products import PRODUCT_OPTIONS, SEMIRING, spell_product
-from primlib.bench.notation.options import Option, Values, fields, natural, sizes
+from primlib.bench.notation.options import Option, Values, fields, natural, strides
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options
 from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, dims_in_mask, mask_of_dims, tensor
 from primlib.primitives.matmul import Matmul
-
-
-def _parse_strides(text: str) -> tuple[int, ...]:
-    return sizes(text) if text else ()
 
 
 class MatmulDriver(Driver):
@@ -27,9 +23,10 @@ class MatmulDriver(Driver):
     options = (
         *PRODUCT_OPTIONS,
         Option("bia_mask", "2", natural, depends_on="bia-dt"),
-        Option("strides", "::", fields(_parse_strides, 3)),
+        strides(3),
         Option("runtime_dims_masks", "0:0", fields(natural, 2, shared=True)),  # for src and weights
         Option("encoding", "::", fields(str, 3), missing_feature="sparse encodings"),
+        Option("grouped", "", str, missing_feature="grouped products"),
         SEMIRING,
     )
     samples = (
@@ -61,8 +58,8 @@ class MatmulDriver(Driver):
         for src_dim, weights_dim in shared_dims:
             if (src_dim in varying["src"]) != (weights_dim in varying["weights"]):
                 return "the run-time masks of src and weights disagree"
-        for dims, option, strides in zip(varying.values(), ("stag", "wtag", "dtag"), values["strides"]):
-            if dims and values[option] == "any" and not strides:
+        for dims, option, given_strides in zip(varying.values(), ("stag", "wtag", "dtag"), values["strides"]):
+            if dims and values[option] == "any" and not given_strides:
                 return f"run-time dims with --{option}=any"
         return ""
 

@@ -26,6 +26,7 @@ from primlib.bench.notation.options import (
     flags,
     number,
     optional_tag,
+    strides,
     tag,
 )
 from primlib.bench.notation.problems import ParsedProblem, parse_descriptor, spell_descriptor, spell_dims
@@ -37,7 +38,8 @@ from primlib.primitives import norm
 from primlib.primitives.norm import STATISTICS, Norm, NormBackward, NormForward
 
 _DEFAULT_EPSILON = 1 / 16
-_DIRECTION = direction("FWD_D", "FWD_I", "BWD_D", "BWD_DW")  # BWD_DW also computes the gradients of scale and shift
+# BWD_DW also computes the gradients of scale and shift.
+_DIRECTION = direction("FWD_D", "FWD_I", "BWD_D", "BWD_DW", bwd_w="BWD_DW", bwd_wb="BWD_DW")
 _TAGS = Option("tag", "abx", fields(tag, 2, shared=True))
 
 
@@ -64,8 +66,9 @@ class NormDriver(Driver):
 
     def op(self, problem: ParsedProblem, values: Values) -> Op:
         dims, channels = self.shape(problem)
-        src = tensor(dims, values["dt"][0], values["tag"][0])
-        dst = tensor(dims, values["dt"][1], values["tag"][1])
+        src_strides, dst_strides = values.get("strides", [(), ()])
+        src = tensor(dims, values["dt"][0], values["tag"][0], src_strides)
+        dst = tensor(dims, values["dt"][1], values["tag"][1], dst_strides)
         per_channel = tensor([channels], values.get("ss_dt", "f32"), "a")
         op = self.forward(
             src,
@@ -174,7 +177,7 @@ class BatchNormDriver(NormDriver):
     op_class = norm.BatchNormOp
     forward = norm.BatchNormForward
     example = "ic64ih56eps1e-5"
-    options = (_DIRECTION, DT_PAIR, _TAGS, Option("flags", "", flags("GCHRA")), MB, INPLACE)
+    options = (_DIRECTION, DT_PAIR, _TAGS, strides(2), Option("flags", "", flags("GCHRA")), MB, INPLACE)
     samples = (
         typical("--dt={dt} --tag={tag} --flags=CHA mb{n}ic{c}ih{h}iw{w}eps1e-5"),
         small("--flags=CHA --dir=FWD_D,BWD_DW mb17ic3iw2"),

@@ -8,7 +8,7 @@ from primlib.bench.check.compare import Tolerance
 from primlib.bench.check.data import Arrays
 from primlib.bench.driver import Driver, larger, small, typical
 from primlib.bench.notation.attributes import has_sum_post_op
-from primlib.bench.notation.options import DDT, SDT, STAG, Option, Values, natural, tag
+from primlib.bench.notation.options import DDT, SDT, STAG, Option, Values, natural, strides, tag
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options, spell_tag
 from primlib.bench.notation.tensors import dims_in_mask, mask_of_dims, tensor
@@ -25,6 +25,7 @@ class ReorderDriver(Driver):
         DDT,
         STAG,
         Option("dtag", "abx", tag),
+        strides(2),
         Option("oflag", "", str, missing_feature="compensation sums"),
         Option("runtime-dim-mask", "0", natural),
     )
@@ -54,7 +55,10 @@ class ReorderDriver(Driver):
 
     def op(self, problem: ParsedProblem, values: Values) -> Reorder:
         [dims] = problem.tensors
-        op = Reorder(tensor(dims, values["sdt"], values["stag"]), tensor(dims, values["ddt"], values["dtag"]))
+        src_strides, dst_strides = values["strides"]
+        src = tensor(dims, values["sdt"], values["stag"], src_strides)
+        dst = tensor(dims, values["ddt"], values["dtag"], dst_strides)
+        op = Reorder(src, dst)
         varying = dims_in_mask(values["runtime-dim-mask"], len(dims))
         return op.with_varying({"src": varying, "dst": varying})
 

@@ -70,7 +70,7 @@ def _parse_fields(name: str, given: list[str], *expected: Field) -> tuple[Any, .
 def _parse_post_ops(text: str) -> tuple[PostOpLink, ...]:
     post_ops = []
     for link in parse.links(text):
-        name, *given = link.split(":")
+        name, *given = re.sub("(?i)^dw_", "dw:", link).split(":")
         name = name.lower().removeprefix("binary_").removeprefix("eltwise_").replace(USE_DST, "_dst")
         check_choice("the post-op", name, ["sum", *ELTWISE_NAMES, *BINARY, "prelu", "select", "dw"])
         post_ops.append((name, *_parse_post_op_fields(name, given)))
@@ -83,8 +83,10 @@ def _parse_post_op_fields(name: str, given: list[str]) -> tuple[Any, ...]:
         return _parse_fields(name, given, (parse.number, "1"), (parse.integer, "0"), (parse.optional_dtype, "undef"))
     if name in ELTWISE_NAMES:  # ALPHA:BETA
         return _parse_fields(name, given[:2], (parse.number, "0"), (parse.number, "0"))
-    if name in BINARY:  # TYPE:MASK:TAG
-        return _parse_fields(name, given, *operand)
+    if name in BINARY and given[2:] == ["grouped"]:  # an operand of --grouped, which is not implemented
+        return ("grouped",)
+    if name in BINARY:  # TYPE:MASK:TAG:STRIDES
+        return _parse_fields(name, given, *operand, (parse.optional_sizes, ""))
     if name == "select":  # TYPE.MASK.TAG:CONDITION_MASK
         operand_fields = given[0].split(".") if given else []
         parsed_operand = _parse_fields(name, operand_fields, *operand)
@@ -165,8 +167,8 @@ def given_values(values: Values, op: Op) -> dict[str, float]:
 
 def _argument_name(link: QuantLink, op: Op) -> str:
     """Translate benchdnn's name for the link's argument: "wei" is "weights", and "src1" and "msrc1" are "src_1"."""
-    if link.argument == "src" and "src_0" in op.descs:
-        return "src_0"
+    if link.argument in ("src", "src0"):
+        return "src_0" if "src_0" in op.descs else "src"
     if link.argument == "wei":
         return "weights"
     return re.sub("^m?src(?=[0-9])", "src_", link.argument)
@@ -203,10 +205,10 @@ def _mask_bits(mask: int | str) -> int:
 def _make_post_op(link: PostOpLink, op: Op) -> PostOp:
     dst = op.descs[op.outputs[0].name]
 
-    def operand(dtype: str, mask: int | str, tag: str) -> MemoryDesc:
+    def operand(dtype: str, mask: int | str, tag: str, strides: tuple[int, ...] = ()) -> MemoryDesc:
         is_last_dim = mask == "per_oc" and isinstance(op, LayerNorm)
         bits = 1 << (dst.ndim - 1) if is_last_dim else _mask_bits(mask)
-        return tensor(broadcast_shape(dst.dims, bits), dtype, tag)
+        return tensor(broadcast_shape(dst.dims, bits), dtype, tag, strides)
 
     match link:
         case ("sum", scale, zero_point, dtype):
@@ -219,8 +221,8 @@ def _make_post_op(link: PostOpLink, op: Op) -> PostOp:
             return PostBinary("select", operand(dtype, mask, tag), operand("s8", condition_mask, "any"))
         case (name, alpha, beta) if name in ELTWISE_NAMES:
             return PostEltwise(name, alpha, beta)
-        case (name, dtype, mask, tag) if name in BINARY:
-            return PostBinary(name, operand(dtype, mask, tag))
+        case (name, dtype, mask, tag, strides) if name in BINARY:
+            return PostBinary(name, operand(dtype, mask, tag, strides))
     raise Unimplemented(f"the {link[0]} post-op is not implemented")
 
 

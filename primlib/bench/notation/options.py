@@ -165,6 +165,10 @@ def sizes(text: str) -> tuple[int, ...]:
     return tuple(map(natural, text.lower().split("x")))
 
 
+def optional_sizes(text: str) -> tuple[int, ...]:
+    return sizes(text) if text else ()
+
+
 def dtype(text: str) -> str:
     return check_choice("the type", text.lower(), TYPES)
 
@@ -189,9 +193,14 @@ def optional_tag(text: str) -> str | None:
     return None if text.lower() == "undef" else tag(text)
 
 
-def direction(*names: str) -> Option:
+def direction(*names: str, **aliases: str) -> Option:
     """Make the option --dir, with the first of `names` as its default."""
-    return Option("dir", names[0], choice(names))
+    return Option("dir", names[0], choice(names, "", **aliases))
+
+
+def strides(tensors: int) -> Option:
+    """Make the option --strides, with a field for each tensor. A field that is not empty replaces the tensor's tag."""
+    return Option("strides", ":" * (tensors - 1), fields(optional_sizes, tensors))
 
 
 # Options that several drivers have. "dt" is a data type, and the prefixes "s" and "d" mean src and dst.

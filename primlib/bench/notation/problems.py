@@ -128,7 +128,7 @@ def _read_axes(given: Mapping[str, int], letters: str, transposed: bool) -> tupl
     axes = {}
     for name in "dhw":
         axis = {letter: given[letter + name] for letter in letters if letter + name in given}
-        if axis:
+        if _is_mentioned(axis):
             _check_complete(name, axis, needed="ik" if "k" in letters else letters)
             axes[name] = _deduce_window(name, axis, transposed) if "k" in letters else axis
     names = "".join(axes)
@@ -139,6 +139,11 @@ def _read_axes(given: Mapping[str, int], letters: str, transposed: bool) -> tupl
         raise InvalidArgument(f"there is no spatial axis; give at least iw and {second}w, or ih and {second}h")
     copies = {"d": 3, "h": 2}.get(names, 1)
     return tuple(axes.values()) * copies
+
+
+def _is_mentioned(axis: AxisSizes) -> bool:
+    """As in benchdnn, a dilation, a padding of 0 or a stride of 1 does not by itself add an axis."""
+    return any(letter != "d" and (letter, value) not in (("p", 0), ("s", 1)) for letter, value in axis.items())
 
 
 def _check_complete(name: str, axis: AxisSizes, needed: str) -> None:

@@ -13,6 +13,7 @@ from primlib.bench.notation.attributes import ATTRIBUTES, given_values, make_att
 from primlib.bench.notation.options import Option, Values
 from primlib.bench.notation.overrides import OVERRIDES, overridden_attr, overridden_op
 from primlib.bench.notation.problems import ParsedProblem
+from primlib.bench.parse.foreign import names_onednn_kernel
 from primlib.bench.parse.settings import RunSettings
 from primlib.dtypes import DTYPES
 from primlib.errors import Error, Unimplemented
@@ -70,6 +71,8 @@ class Case:
             "engine": settings.engine,
             "impl": ",".join(settings.impl),
             "skip-impl": ",".join(settings.skip_impl),
+            "check-ref-impl": "true" if settings.check_ref_impl else "",
+            "cold-cache": "" if settings.cold_cache == "none" else settings.cold_cache,
         }
         chosen = [f"--{name}={text}" for name, text in choices.items() if text]
         return [f"--{self.driver.name}", *chosen, *self.spelled, self.problem.text]
@@ -133,8 +136,9 @@ class Case:
 
         If all of them decline, the list has the last one, so that running it gives the reasons.
         """
-        patterns = [current_name(pattern) for pattern in self.settings.impl if pattern != "all"] or ["*"]
+        asked_for = map(current_name, self.settings.impl)
         statuses = {entry.name: entry.status for entry in dispatch(engine, self.op, self.attr).entries}
+        patterns = [pattern for pattern in asked_for if _narrows(pattern, list(statuses))] or ["*"]
         named = matching(list(statuses), patterns)
         skipped = matching(list(statuses), self.settings.skip_impl)
         if not named:
@@ -168,6 +172,13 @@ class Case:
 def options_of(driver: Driver) -> tuple[Option, ...]:
     """Return the driver's own options, and then those that every driver has."""
     return (*driver.options, *ATTRIBUTES, *OVERRIDES)
+
+
+def _narrows(pattern: str, names: list[str]) -> bool:
+    """Say whether a value of --impl limits the implementations. `all` does not, nor does a kernel of oneDNN's."""
+    if pattern == "all":
+        return False
+    return bool(matching(names, [pattern])) or not names_onednn_kernel(pattern)
 
 
 def _for_shell(words: list[str]) -> str:

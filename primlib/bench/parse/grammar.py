@@ -16,18 +16,19 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from primlib.bench.driver import Driver
-from primlib.bench.drivers import BENCHDNN_DRIVERS, COMMAND_LINE_DRIVERS
+from primlib.bench.drivers import DRIVERS_AND_ALIASES
 from primlib.bench.notation.options import Option
 from primlib.bench.notation.problems import ParsedProblem, split_name
 from primlib.bench.parse.case import Case, options_of
+from primlib.bench.parse.foreign import IGNORED_OPTIONS, AbsentDriver
 from primlib.bench.parse.settings import SETTINGS, RunSettings
 from primlib.bench.parse.tokens import Token, read_tokens
 from primlib.bench.text import UsageError, brief, remark_on_non_ascii
 from primlib.errors import InvalidArgument
 
 MAX_COMBINATIONS = 10**6  # the most cases that one problem may have
-_OLD_NAMES = {"bia_dt": "bia-dt"}
-_DRIVER_FLAGS = {f"--{name}" for name in (*COMMAND_LINE_DRIVERS, *BENCHDNN_DRIVERS)}
+_OLD_NAMES = {"bia_dt": "bia-dt", "runtime_dim_mask": "runtime-dim-mask"}
+_KNOWN_FLAGS = ", ".join(f"--{name}" for name in DRIVERS_AND_ALIASES)
 
 
 class OptionValue(NamedTuple):
@@ -47,58 +48,71 @@ def expand(arguments: Sequence[str], driver: Driver | None = None) -> Iterator[C
 
 
 class Script:
-    """A command line with its batch files, which are read once."""
+    """A command line with its batch files, which are read once.
 
-    def __init__(self, arguments: Sequence[str], driver: Driver | None = None) -> None:
-        if driver is None:
-            driver, arguments = _split_off_driver(arguments)
-        self._driver = driver
-        self._options = {option.name: option for option in options_of(driver)}
+    The options start from `settings`. Unless `files_choose_engine`, an --engine in a batch file never counts.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        driver: Driver | None = None,
+        settings: RunSettings | None = None,
+        files_choose_engine: bool = True,
+    ) -> None:
         self._tokens = read_tokens(arguments)
+        self._first_driver = driver or _first_driver(self._tokens)
+        self._first_settings = settings or RunSettings()
+        self._files_choose_engine = files_choose_engine
+        self.ignored: dict[str, None] = {}  # once it has been swept, the options that had no effect, in order
 
     def sweeps(self) -> Iterator[CaseSweep]:
-        """Yield each problem, under the options that come before it."""
-        defaults = {name: _parse_list(option, "") for name, option in self._options.items()}
-        lists = defaults
-        settings = RunSettings()
+        """Yield each problem, under the driver and the options that come before it."""
+        driver = self._first_driver
+        lists = _default_lists(driver)
+        settings = self._first_settings
+        files_choose_engine = self._files_choose_engine
         for token in self._tokens:
             try:
                 if not token.is_option:
-                    yield CaseSweep(self._driver, token, lists, settings)
+                    yield CaseSweep(driver, token, lists, settings.under_global_filters())
+                elif token.driver_name:
+                    if token.driver_name != driver.name:
+                        driver = _driver_of(token)
+                        lists = _default_lists(driver)
                 elif token.text.lower() == "--reset":
-                    lists = defaults
+                    lists = _default_lists(driver)
                     settings = settings.reset()
                 else:
-                    name, text = self._read_option(token.text)
-                    if name in SETTINGS:
+                    name, text = _read_option(token.text, driver)
+                    if name == "engine" and not token.where:
                         settings = settings.with_option(name, text)
-                    else:
-                        lists = lists | {name: _parse_list(self._options[name], text)}
+                        files_choose_engine = self._files_choose_engine and not text
+                    elif name == "engine":
+                        settings = self._with_engine_of_file(settings, text, files_choose_engine)
+                    elif name in SETTINGS:
+                        settings = settings.with_option(name, text)
+                    elif name in IGNORED_OPTIONS:
+                        self.ignored[f"--{name}"] = None
+                    elif not isinstance(driver, AbsentDriver):
+                        lists = lists | {name: _parse_list(_options_by_name(driver)[name], text)}
             except InvalidArgument as error:
                 raise token.error(f"{error}{_likely_cause(token)}") from None
+
+    def _with_engine_of_file(self, settings: RunSettings, text: str, counts: bool) -> RunSettings:
+        """Apply a batch file's --engine. There `cpu` means what it does to benchdnn: real kernels on the processor."""
+        changed = settings.with_option("engine", re.sub("(?i)^cpu", "opencl-cpu", text))
+        if not counts and changed != settings:
+            self.ignored["--engine in a batch file"] = None
+        return changed if counts else settings
 
     def warn_of_idle_options(self) -> None:
         """Warn if the user typed an option after the last problem. One in a batch file may be meant for the next."""
         trailing = list(itertools.takewhile(lambda token: token.is_option, reversed(self._tokens)))
         has_problem = len(trailing) < len(self._tokens)
-        typed = [token for token in trailing if not token.where]
+        typed = [token for token in trailing if not token.where and token.driver_name != self._first_driver.name]
         if has_problem and typed:
             warnings.warn(f"{typed[-1].text} has no effect: options act on the problems after them", stacklevel=1)
-
-    def _read_option(self, text: str) -> tuple[str, str]:
-        """Split an option into its name and the text of its value."""
-        flag, equals, value = re.sub("^-v(?=[0-9])", "--verbose=", text).partition("=")
-        name = flag.lower().removeprefix("--")
-        name = _OLD_NAMES.get(name, name)
-        if flag.lower() in _DRIVER_FLAGS:
-            raise InvalidArgument(f"one run has one driver, named once, and this one has --{self._driver.name}")
-        if name not in self._options and name not in SETTINGS:
-            close = difflib.get_close_matches(name[:100], [*self._options, *SETTINGS, "batch", "reset"], 1)
-            hint = f"did you mean --{close[0]}?" if close else "--help lists them"
-            raise InvalidArgument(f"--{self._driver.name} has no such option; {hint}")
-        if not equals:
-            raise InvalidArgument(f"this option needs a value, as in --{name}=VALUE")
-        return name, value
 
 
 class CaseSweep:
@@ -182,16 +196,59 @@ def _likely_cause(token: Token) -> str:
     return remark_on_non_ascii(body)
 
 
-def _split_off_driver(arguments: Sequence[str]) -> tuple[Driver, list[str]]:
-    """Return the driver that the arguments name, and the other arguments."""
-    known = ", ".join(f"--{name}" for name in COMMAND_LINE_DRIVERS)
-    for position, text in enumerate(arguments):
-        if text.lower() in _DRIVER_FLAGS:
-            name = text.lower().removeprefix("--")
-            if name not in COMMAND_LINE_DRIVERS:
-                raise UsageError(f"{text}: this driver of benchdnn is not implemented; the drivers are {known}")
-            return COMMAND_LINE_DRIVERS[name], [*arguments[:position], *arguments[position + 1 :]]
-    for text in arguments:
+def _read_option(text: str, driver: Driver) -> tuple[str, str]:
+    """Split an option into its name and the text of its value."""
+    flag, equals, value = re.sub("^-v(?=[0-9])", "--verbose=", text).partition("=")
+    name = flag.lower().removeprefix("--")
+    name = _OLD_NAMES.get(name, name)
+    if name == "cfg":
+        name, value = "dt", _types_of_cfg(value)
+    known = [*_options_by_name(driver), *SETTINGS, *IGNORED_OPTIONS]
+    if name not in known and not isinstance(driver, AbsentDriver):
+        close = difflib.get_close_matches(name[:100], [*known, "batch", "reset"], 1)
+        hint = f"did you mean --{close[0]}?" if close else "--help lists them"
+        raise InvalidArgument(f"--{driver.name} has no such option; {hint}")
+    if not equals:
+        raise InvalidArgument(f"this option needs a value, as in --{name}=VALUE")
+    return name, value
+
+
+def _types_of_cfg(text: str) -> str:
+    """Respell a value of benchdnn's old option --cfg for --dt: `u8s8f32` becomes `u8:s8:f32`."""
+    return re.sub("(?<=[0-9])(?=[bfsu])", ":", text.lower().replace("_wino", ""))
+
+
+@functools.lru_cache(64)
+def _options_by_name(driver: Driver) -> dict[str, Option]:
+    return {option.name: option for option in options_of(driver)}
+
+
+@functools.lru_cache(64)
+def _default_lists(driver: Driver) -> dict[str, tuple[OptionValue, ...]]:
+    return {option.name: _parse_list(option, "") for option in options_of(driver)}
+
+
+def _driver_of(flag: Token) -> Driver:
+    """Return the flag's driver. One that primlib lacks is refused if the user typed it, but does not stop a file."""
+    if flag.driver_name in DRIVERS_AND_ALIASES:
+        return DRIVERS_AND_ALIASES[flag.driver_name]
+    if flag.where:
+        return AbsentDriver(flag.driver_name)
+    raise UsageError(f"this driver of benchdnn is not implemented; the drivers are {_KNOWN_FLAGS}")
+
+
+def _first_driver(tokens: Sequence[Token]) -> Driver:
+    """Return the driver for whatever precedes the first driver's flag: the first that is typed, or else a file's."""
+    flags = [token for token in tokens if token.driver_name]
+    if flags:
+        flag = next((token for token in flags if not token.where), flags[0])
+        try:
+            return _driver_of(flag)
+        except UsageError as error:
+            raise flag.error(error) from None
+    for token in tokens:
+        text = token.text
         if re.fullmatch(r"\W+[a-z]+", text.lower()) and text != "--reset":
-            raise UsageError(f"{brief(text)} is not a driver{remark_on_non_ascii(text)}; give one of {known}")
-    raise UsageError(f"no driver is named; give one of {known}")
+            fault = f"{brief(text)} is not a driver{remark_on_non_ascii(text)}"
+            raise UsageError(f"{token.where}{fault}; give one of {_KNOWN_FLAGS}")
+    raise UsageError(f"no driver is named; give one of {_KNOWN_FLAGS}")

@@ -9,37 +9,41 @@ import csv
 import io
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from primlib.errors import InvalidArgument
 
 _STANDARD = "perf,%engine%,%impl%,%name%,%prb%,%Gops%,%-time%,%-Gflops%,%0time%,%0Gflops%"
-_TEXTS = {"engine": "engine", "impl": "impl", "name": "name", "prb": "problem", "idx": "index"}  # the keys of a row
-_STATISTICS = {"": "min_ms", "-": "min_ms", "0": "avg_ms", "+": "max_ms"}
+_OPTIONS = (  # these show the case's value of the option with that name, or nothing if its driver has none
+    *("dir", "prop", "alg", "flags", "axis", "group", "mb", "dt", "sdt", "ddt", "bia_dt", "cfg"),
+    *("tag", "stag", "wtag", "dtag", "stat_tag", "activation", "direction"),
+)
+_TEXTS = ("engine", "impl", "name", "prb", "idx", "desc", "driver", "attr", *_OPTIONS)
+_QUANTITIES = ("time", "ops", "flops", "bw", "ibytes", "obytes", "iobytes", "ctime", "cpdtime", "cptime")
+_UNMEASURED = ("clocks", "freq")  # these stay empty
 _UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
-_FIELD = re.compile(f"%(?:({'|'.join(_TEXTS)})|([-0+]?)([KMG]?)(time|ops|flops|bw))%")
+_FIELD = re.compile(f"%(?:({'|'.join(_TEXTS)})|([-0+]?)([KMG]?)({'|'.join(_QUANTITIES + _UNMEASURED)}))%")
 
 
 def check_template(text: str) -> str:
     """Return the template that `text` stands for, or refuse it if it has an unknown field."""
     unknown = re.search("%[^%]*%?", _FIELD.sub("", text))
     if unknown:
-        raise InvalidArgument(f"{unknown[0]} is unknown; the fields are {', '.join(_TEXTS)}, time, ops, flops and bw")
+        raise InvalidArgument(f"{unknown[0]} is unknown; the fields are {', '.join(_TEXTS + _QUANTITIES)}")
     return _STANDARD if text in ("def", "csv") else text
 
 
-def fill_template(template: str, row: Mapping[str, Any]) -> str:
-    """Fill a template from a case's row of --json. Each part between commas becomes one cell."""
+def fill_template(template: str, texts: Mapping[str, str], figures: Mapping[str, Mapping[str, float]]) -> str:
+    """Fill a template. `figures` has the quantities of each statistic. Each part between commas becomes one cell."""
 
     def value(field: re.Match[str]) -> str:
         text, statistic, unit, quantity = field.groups()
         if text == "name":
-            return _as_spreadsheet_text(row["name"])
+            return _as_spreadsheet_text(texts[text])
         if text:
-            return str(row[_TEXTS[text]])
-        ms = row[_STATISTICS[statistic]]
-        amounts = {"time": ms, "ops": row["flops"], "flops": row["flops"] / ms * 1e3, "bw": row["bytes"] / ms * 1e3}
-        return f"{amounts[quantity] / _UNITS[unit]:g}"
+            return texts.get(text, "")
+        if quantity in _UNMEASURED:
+            return ""
+        return f"{figures[statistic or '-'][quantity] / _UNITS[unit]:g}"
 
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(_FIELD.sub(value, part) for part in template.split(","))

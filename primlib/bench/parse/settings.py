@@ -10,8 +10,17 @@ from primlib.bench.notation import options as parse
 from primlib.bench.notation.options import Parser
 from primlib.bench.parse.pattern import basic_regex
 from primlib.bench.parse.perf_template import check_template
-from primlib.errors import InvalidArgument, check_choice
+from primlib.errors import InvalidArgument, check_choice, check_int
 from primlib.runtime.engine import KINDS
+
+
+@dataclass(frozen=True)
+class LoggedTimes:
+    """What oneDNN's log says about one problem."""
+
+    best_ms: float
+    total_ms: float  # of all its runs
+    device: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,12 @@ class RunSettings:
     match: re.Pattern[str] | None = None
     impl: tuple[str, ...] = ()
     skip_impl: tuple[str, ...] = ()
+    global_impl: tuple[str, ...] = ()
+    global_skip_impl: tuple[str, ...] = ()
+    check_ref_impl: bool = False
+    repeats_per_prb: int = 1
+    cold_cache: str = "none"
+    logged: LoggedTimes | None = None  # no option sets this, but --replay does
 
     @property
     def is_timed(self) -> bool:
@@ -49,7 +64,13 @@ class RunSettings:
         """Return the settings after `--name=text`. Empty text restores the default."""
         field = name.replace("-", "_")
         value: Any = SETTINGS[name](text) if text else getattr(RunSettings, field, None)
-        return self if name in _WITHOUT_EFFECT else replace(self, **{field: value})
+        return replace(self, **{field: value})
+
+    def under_global_filters(self) -> RunSettings:
+        """Return the settings with --global-impl and --global-skip-impl, if given, in place of the local filters."""
+        if not self.global_impl and not self.global_skip_impl:
+            return self
+        return replace(self, impl=self.global_impl, skip_impl=self.global_skip_impl)
 
 
 def _parse_engine(text: str) -> str:
@@ -67,8 +88,12 @@ def _parse_names(text: str) -> tuple[str, ...]:
     return names
 
 
-# These options steer benchdnn's insides. They are read, so that its batch files run, and then ignored.
-_WITHOUT_EFFECT = ("allow-enum-tags-only", "attr-same-pd-check", "fast-ref", "mem-check")
+def _parse_cold_cache(text: str) -> str:
+    """Read MODE[+tlb[:SIZE]]. The extension adds nothing, since emptying the caches also empties the TLB."""
+    mode = re.sub(r"\+tlb(:[0-9.]+[mg])?$", "", text.lower())
+    return check_choice("the mode", mode, ("none", "wei", "all"))
+
+
 SETTINGS: dict[str, Parser] = {
     "mode": parse.choice(("C", "P", "CP", "F", "L", "I", "R", "B", "S"), pc="CP"),
     "engine": _parse_engine,
@@ -80,5 +105,9 @@ SETTINGS: dict[str, Parser] = {
     "match": basic_regex,
     "impl": _parse_names,
     "skip-impl": _parse_names,
-    **dict.fromkeys(_WITHOUT_EFFECT, parse.boolean),
+    "global-impl": _parse_names,
+    "global-skip-impl": _parse_names,
+    "check-ref-impl": parse.boolean,
+    "repeats-per-prb": lambda text: check_int("the count", parse.natural(text), 1),
+    "cold-cache": _parse_cold_cache,
 }

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from primlib.bench.drivers import DRIVER_FLAGS
 from primlib.bench.text import UsageError, brief
 
 SHAPES = Path(__file__).parents[1] / "shapes"
@@ -29,6 +30,12 @@ class Token:
     def is_option(self) -> bool:
         return self.text.startswith("-")
 
+    @property
+    def driver_name(self) -> str:
+        """The name of the driver that this token selects, or "" if it selects none."""
+        flag = self.text.lower()
+        return flag.removeprefix("--") if flag in DRIVER_FLAGS else ""
+
     def error(self, message: object) -> UsageError:
         """Make an error that names this token and its place."""
         shown = self.text if self.text.isprintable() and self.text else repr(self.text)
@@ -36,7 +43,12 @@ class Token:
 
 
 def read_tokens(arguments: Iterable[str]) -> list[Token]:
-    return _BatchReader().splice(map(Token, arguments), parents=())
+    typed = [Token(text) for text in arguments]
+    return _BatchReader(first_driver_name(typed)).splice(typed, parents=())
+
+
+def first_driver_name(tokens: Iterable[Token]) -> str:
+    return next((token.driver_name for token in tokens if token.driver_name), "")
 
 
 def saved_words(line: str) -> list[str]:
@@ -50,11 +62,12 @@ def saved_words(line: str) -> list[str]:
 
 
 class _BatchReader:
-    """Reads batch files. A name finds the same file throughout a run, so each file is read only once."""
+    """Reads batch files. Under one driver, a name always finds the same file, which is read only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, driver_name: str) -> None:
+        self._driver_name = driver_name
         self._folders = {Path(): None}  # where to search: here, then beside each batch file so far
-        self._files: dict[str, list[Token]] = {}
+        self._files: dict[tuple[str, str], tuple[list[Token], str]] = {}  # also the driver that a file ends under
 
     def splice(self, tokens: Iterable[Token], parents: tuple[Path, ...]) -> list[Token]:
         """Replace each --batch by its file's tokens. `parents` are the files that are being read, outermost first."""
@@ -63,15 +76,29 @@ class _BatchReader:
             if len(token.text) > MAX_TOKEN:
                 raise token.error(f"it is longer than the limit of {MAX_TOKEN} characters")
             option, _, name = token.text.partition("=")
-            if option.lower() != "--batch":
-                spliced.append(token)
+            if option.lower() == "--batch":
+                spliced += self._tokens_of(token, name, parents)
             else:
-                if name not in self._files:
-                    self._files[name] = self._include(token, name, parents)
-                spliced += self._files[name]
+                spliced.append(token)
+                self._switch_to(token.driver_name or self._driver_name, parents)
             if len(spliced) > MAX_TOKENS:
                 raise token.error(f"the options and problems up to here are more than the limit of {MAX_TOKENS}")
         return spliced
+
+    def _switch_to(self, driver_name: str, parents: tuple[Path, ...]) -> None:
+        """Forget the last driver's folders, because benchdnn's files have the same names for every driver."""
+        if driver_name != self._driver_name:
+            self._driver_name = driver_name
+            self._folders = dict.fromkeys([Path(), *(path.parent for path in parents)])
+
+    def _tokens_of(self, token: Token, name: str, parents: tuple[Path, ...]) -> list[Token]:
+        key = self._driver_name, name
+        if key not in self._files:
+            tokens = self._include(token, name, parents)
+            self._files[key] = tokens, self._driver_name
+        tokens, last_driver_name = self._files[key]
+        self._switch_to(last_driver_name, parents)
+        return tokens
 
     def _include(self, token: Token, name: str, parents: tuple[Path, ...]) -> list[Token]:
         path = self._find(token, name)
@@ -92,7 +119,7 @@ class _BatchReader:
         return self.splice(_split(text, path), (*parents, path.resolve()))
 
     def _find(self, token: Token, name: str) -> Path:
-        for folder in (*self._folders, SHAPES):
+        for folder in (*self._folders, Path("inputs", self._driver_name), SHAPES):
             path = folder / expand_home(name)
             if os.path.exists(path) and not os.path.isdir(path):
                 return path

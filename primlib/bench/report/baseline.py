@@ -91,10 +91,11 @@ def _noise(row: Row) -> float:
 
 
 def _warn_of_differences(pairs: Sequence[tuple[Row, Row]]) -> None:
-    """Warn once of each way in which the baseline's machine differs from this run's."""
+    """Warn once of each way in which the baseline's conditions differ from this run's."""
     messages = []
     for new, old in pairs:
-        for name in ("device", "engine", "driver"):
+        old = {"cold_cache": "none"} | old
+        for name in ("device", "engine", "driver", "cold_cache"):
             if name in old and old[name] != new[name]:
                 messages.append(f"the baseline's {name} is {old[name]!r}, and this run's is {new[name]!r}")
     if not pairs:

@@ -45,6 +45,7 @@ def to_row(result: CaseResult) -> Row:
         row |= {"errors": verdict.errors, "total": verdict.total, "faults": verdict.faults}
     if result.timing:
         row |= dataclasses.asdict(result.timing)
+        row["cold_cache"] = case.settings.cold_cache
         row |= {"flops": case.flops, "bytes": case.bytes, "gflops": case.flops / result.timing.min_ms / 1e6}
     if result.dispatched is not None:
         row["dispatched"] = result.dispatched

@@ -5,8 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator
 
-from primlib.bench.parse.perf_template import fill_template
-from primlib.bench.report.saved_results import to_row
+from primlib.bench.report.perf_line import perf_line
 from primlib.bench.run.result import FAILURES, CaseResult
 
 NOTABLE_LOSS = 1.1  # the summary lists each choice of dispatch that takes over this multiple of the fastest time
@@ -32,7 +31,7 @@ def result_lines(result: CaseResult) -> Iterator[str]:
     if result.folder:
         yield f"  dumped to {result.folder}"
     if result.timing and case.settings.perf_template:
-        yield fill_template(case.settings.perf_template, to_row(result))
+        yield perf_line(result, result.timing)
     elif result.timing:
         mark = "  <- dispatch's choice" if result.dispatched else ""
         yield f"  {_speed(result.timing.min_ms, case.flops, case.bytes)}  {result.impl}{_standing(result)}{mark}"
@@ -59,24 +58,42 @@ class RunSummary:
     def __init__(self) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.timed: list[CaseResult] = []
+        self.replayed: list[CaseResult] = []  # those that oneDNN's log has a time for
+        self._on_reference = 0  # how many cases ran on the NumPy engine
 
     def add(self, result: CaseResult) -> None:
         status = "PASSED" if result.status in ("EXECUTED", "INITIALIZED") else result.status
         self.counts[status] += 1
         if result.timing:
             self.timed.append(result)
+        settings = result.case.settings
+        if settings.logged and settings.is_timed and result.dispatched is not False:
+            self.replayed.append(result)
+        if status in ("PASSED", "MISTRUSTED") and result.engine and result.engine.backend.device is None:
+            self._on_reference += 1
 
     @property
     def failed(self) -> int:
         return sum(self.counts[status] for status in FAILURES)
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, with_total: bool = True) -> Iterator[str]:
         """Yield the summary. Its last line is benchdnn's."""
         yield from self._dispatch_losses()
-        yield from self._total_time()
+        if with_total:
+            yield from self._total_time()
+        yield from self._untested()
         names = ("passed", "skipped", "mistrusted", "unimplemented", "invalid_arguments")
         counts = " ".join(f"{name}:{self.counts[name.upper()]}" for name in names)
         yield f"tests:{self.counts.total()} {counts} failed:{self.failed} listed:{self.counts['LISTED']}"
+
+    def _untested(self) -> Iterator[str]:
+        """Say so if a run that nothing failed in has proved less than it seems to."""
+        if self._on_reference:
+            share = f"{self._on_reference} of {self.counts.total()}"
+            yield f"no kernel was tested in {share} cases: they check the NumPy reference against itself"
+            yield "  to test kernels on a CPU, give --engine=opencl-cpu"
+        elif self.counts and self.counts["SKIPPED"] == self.counts.total():
+            yield "no kernel was tested: every case was skipped"
 
     def _dispatch_losses(self) -> Iterator[str]:
         choices = [result for result in self.timed if result.dispatched]

@@ -15,7 +15,6 @@ from primlib.bench.run.memory_check import fitting_desc
 from primlib.bench.run.result import CaseResult
 from primlib.bench.run.timing import Stopwatch, race
 from primlib.bench.run.verify import Verifier, make_inputs, verify_repeatable
-from primlib.errors import Error
 from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.runtime.engine import Engine
 
@@ -45,11 +44,11 @@ def run_cases(cases: Iterable[Case], engine: Engine | None = None, dump: Path | 
 
 @contextlib.contextmanager
 def _working_on(*results: CaseResult) -> Iterator[None]:
-    """Charge the block's time to the results, and end them if it raises one of the library's errors."""
+    """Charge the block's time to the results, and end them if it raises: a plug-in may raise anything."""
     start = time.perf_counter()
     try:
         yield
-    except (Error, MemoryError) as error:
+    except Exception as error:
         for result in results:
             result.stop(error)
     for result in results:
@@ -81,14 +80,18 @@ class _CaseRun:
 
     def _create_primitive(self, result: CaseResult) -> None:
         allocates = self._case.settings.mode != "I" or self._dump
+        start = time.perf_counter()
         pd = fitting_desc(result.case, self._engine) if allocates else result.case.primitive_desc(self._engine)
+        result.planning_ms = (time.perf_counter() - start) * 1e3
         result.impl = pd.impl_name
         result.plan = pd.plan
         if self._dump:
             from primlib.bench.run import dump  # it loads OpenCL
 
             result.folder = dump.before_build(self._dump, result.case, pd, self._shared_verifier(pd))
+        start = time.perf_counter()
         primitive = Primitive(pd)
+        result.building_ms = (time.perf_counter() - start) * 1e3
         if result.folder:
             dump.after_build(result.folder, primitive)
         self._primitives.append((result, primitive))
@@ -104,9 +107,14 @@ class _CaseRun:
         to_time = []
         for result, primitive in self._primitives:
             with _working_on(result):
-                self._check(result, primitive)
+                for _ in range(settings.repeats_per_prb):
+                    self._check(result, primitive)
+                    if not result.verdict.ok:
+                        break
                 if result.verdict.ok and settings.is_timed:
-                    to_time.append((result, Stopwatch(primitive, self._case.inplace)))
+                    to_time.append((result, Stopwatch(primitive, self._case.inplace, None, settings.cold_cache)))
+                if result.verdict.ok and settings.is_timed and settings.perf_template:
+                    result.building_ms += sum(kernel.compile_ms or 0 for kernel in primitive.kernels)
                 if settings.verbose > 1:
                     result.kernels = list(map(str, primitive.kernels))
             result.impl = primitive.impl_name  # a launch may have fallen back to another plan
@@ -127,6 +135,8 @@ class _CaseRun:
             result.verdict = verify_repeatable(primitive, self._case.inplace)
         elif mode == "R":
             run_guarded(primitive, make_inputs(primitive.pd, self._case.given), self._case.inplace)
+        if self._case.settings.check_ref_impl and primitive.impl_name.endswith(":ref"):
+            result.verdict.faults.append(f"--check-ref-impl forbids the generic kernel {primitive.impl_name}")
         if not result.verdict.ok:
             result.status = "FAILED"
         elif result.verdict.doubt:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from primlib.bench.check.data import Arrays
 from primlib.bench.check.reference import load
+from primlib.bench.run.cold_cache import cold_copies, sweeper_of
 from primlib.bench.run.guard import in_place_pairs
 from primlib.bench.run.verify import make_inputs
 from primlib.planning.primitive import Primitive
@@ -31,18 +32,28 @@ class BurstTiming:
 
 
 class Stopwatch:
-    """Times one primitive. Creating it loads the data, waits for the compile and makes two warm-up runs."""
+    """Times one primitive. Creating it loads the data, waits for the compile and makes two warm-up runs.
 
-    def __init__(self, primitive: Primitive, inplace: bool = False, inputs: Arrays | None = None) -> None:
+    Under `cold_cache`, each execution of a burst has its own copy of the cold arguments, and the caches are emptied
+    before each burst.
+    """
+
+    def __init__(
+        self, primitive: Primitive, inplace: bool = False, inputs: Arrays | None = None, cold_cache: str = "none"
+    ) -> None:
         pd = primitive.pd
+        inputs = make_inputs(pd) if inputs is None else inputs
         self._primitive = primitive
         self._stream = Stream(pd.engine)
-        self._memories = load(pd, make_inputs(pd) if inputs is None else inputs)
-        self._memories |= {output: self._memories[source] for output, source in in_place_pairs(pd, inplace).items()}
+        self._memories = load(pd, inputs)
+        self._cold_memories = [self._memories | copies for copies in cold_copies(pd, inputs, cold_cache)]
+        for memories in self._memories, *self._cold_memories:
+            memories |= {output: memories[source] for output, source in in_place_pairs(pd, inplace).items()}
         self._times: list[float] = []  # for each burst, the milliseconds of one execution
         self._runs = 0
         self._spent_ms = 0.0
-        self._burst(1)
+        self._untimed_ms = 0.0  # spent on emptying the caches
+        self._burst(max(1, len(self._cold_memories)))
         self._last_ms = self._burst(1)
 
     def lap(self, budget_ms: float, runs: int) -> bool:
@@ -78,17 +89,30 @@ class Stopwatch:
     def _next_length(self, budget_ms: float, runs: int) -> int:
         if runs:
             return min(self._runs_within(BURST_MS), runs - self._runs)
-        if self._spent_ms >= budget_ms and len(self._times) >= MIN_BURSTS:
+        if self._spent_ms + self._untimed_ms >= budget_ms and len(self._times) >= MIN_BURSTS:
             return 0
         return self._runs_within(min(BURST_MS, budget_ms / MIN_BURSTS))
 
     def _runs_within(self, ms: float) -> int:
-        return max(1, int(ms / self._last_ms))
+        length = max(1, int(ms / self._last_ms))
+        return min(length, len(self._cold_memories)) if self._cold_memories else length
+
+    def _cool(self) -> None:
+        """Empty the caches, and then bring back the kernels' code and the arguments that are to stay warm."""
+        start = time.perf_counter()
+        sweeper_of(self._primitive.pd.engine).sweep(self._stream)
+        self._primitive.execute(self._stream, **self._memories)
+        self._stream.wait()
+        if self._times:  # the warm-up has no share in the budget
+            self._untimed_ms += (time.perf_counter() - start) * 1e3
 
     def _burst(self, length: int) -> float:
+        if self._cold_memories:
+            self._cool()
+        executions = self._cold_memories[:length] or [self._memories] * length
         start = time.perf_counter()
-        for _ in range(length):
-            self._primitive.execute(self._stream, **self._memories)
+        for memories in executions:
+            self._primitive.execute(self._stream, **memories)
         self._stream.wait()
         return (time.perf_counter() - start) * 1e3 / length
 

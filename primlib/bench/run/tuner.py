@@ -12,12 +12,13 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
+from primlib.bench.check.data import Arrays
 from primlib.bench.parse.case import Case
 from primlib.bench.run.memory_check import fitting_desc
 from primlib.bench.run.result import CaseResult
 from primlib.bench.run.timing import BurstTiming, Stopwatch, race
 from primlib.bench.run.verify import Verifier, make_inputs
-from primlib.errors import Error, Refused
+from primlib.errors import Refused
 from primlib.planning import tuning
 from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.planning.require import Declined
@@ -44,13 +45,13 @@ def tune(case: Case, engine: Engine, budget_s: float) -> CaseResult:
     start = time.perf_counter()
     try:
         candidates = _candidates(case, engine)
-        trials = _search(candidates, case.inplace, start + SEARCH_SHARE * budget_s)
-        ranked, heuristic_ms = _rank(trials, case.inplace, start + budget_s)
+        trials = _search(candidates, case, start + SEARCH_SHARE * budget_s)
+        ranked, heuristic_ms = _rank(trials, case, start + budget_s)
         _store_first_right(result, ranked)
         if result.timing and result.plan:
             gain = f"{heuristic_ms / result.timing.min_ms:.2f}x the heuristic's speed"
             result.reason = f"{result.impl}, plan {result.plan}, {gain}; timed {len(trials)} of {len(candidates)} plans"
-    except (Error, MemoryError) as error:
+    except Exception as error:  # a plug-in may raise anything
         result.stop(error)
     result.elapsed_ms = (time.perf_counter() - start) * 1e3
     return result
@@ -73,7 +74,11 @@ def _candidates(case: Case, engine: Engine) -> list[PrimitiveDesc]:
     return [candidate for candidate in interleaved if candidate is not None]
 
 
-def _search(candidates: list[PrimitiveDesc], inplace: bool, deadline: float) -> list[_Trial]:
+def _stopwatch(primitive: Primitive, case: Case, inputs: Arrays) -> Stopwatch:
+    return Stopwatch(primitive, case.inplace, inputs, case.settings.cold_cache)
+
+
+def _search(candidates: list[PrimitiveDesc], case: Case, deadline: float) -> list[_Trial]:
     """Time candidates briefly, for as long as the next is likely to be done by the deadline, and at least one."""
     inputs = make_inputs(candidates[0])
     trials: list[_Trial] = []
@@ -87,7 +92,7 @@ def _search(candidates: list[PrimitiveDesc], inplace: bool, deadline: float) -> 
             continue
         primitive = Primitive(pd)
         try:
-            [timing] = race([Stopwatch(primitive, inplace, inputs)], SEARCH_MS)
+            [timing] = race([_stopwatch(primitive, case, inputs)], SEARCH_MS)
         except Refused:
             if not trials and pd is candidates[-1]:
                 raise
@@ -97,13 +102,13 @@ def _search(candidates: list[PrimitiveDesc], inplace: bool, deadline: float) -> 
     return trials
 
 
-def _rank(trials: list[_Trial], inplace: bool, deadline: float) -> tuple[list[_Trial], float]:
+def _rank(trials: list[_Trial], case: Case, deadline: float) -> tuple[list[_Trial], float]:
     """Race the heuristic's plan with the best others. Return all from best to worst, and the heuristic's time."""
     others = sorted(trials[1:], key=lambda trial: trial.timing.min_ms)
     finalists = [trials[0], *others[:FINALISTS]]
     if others:
         inputs = make_inputs(trials[0].primitive.pd)
-        stopwatches = [Stopwatch(trial.primitive, inplace, inputs) for trial in finalists]
+        stopwatches = [_stopwatch(trial.primitive, case, inputs) for trial in finalists]
         share_ms = (deadline - time.perf_counter()) * 1e3 / len(finalists)
         timings = race(stopwatches, min(FINAL_MS, max(SEARCH_MS, share_ms)))
         finalists = [_Trial(trial.primitive, timing) for trial, timing in zip(finalists, timings)]
