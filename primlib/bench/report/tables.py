@@ -69,7 +69,8 @@ def speed_table(results: Sequence[CaseResult], roofs: Mapping[Engine, Roof]) -> 
         table.add_section()
         _add_row(table, "total, by count", "", "", *_speeds(total_ms, flops, nbytes, least_ms), style="bold")
     yield table
-    yield _note(f"The time is the best of one execution. {_verified(results)}")
+    yield _note("The time is that of one execution at its best.")
+    yield from _unless_verified(results)
     for engine, roof in roofs.items():
         yield _note(f"The limits of {engine.name} are {roof.gflops:,.0f} GFLOP/s in f32, and {roof.gbs:,.0f} GB/s.")
     if roofs:
@@ -108,7 +109,8 @@ def _comparison_notes(results: Sequence[CaseResult], timed: Sequence[CaseResult]
     yield _note(f"oneDNN ran on {devices}, and primlib on {engines}.")
     coverage = f"{covered_ms / logged_ms:.1%} of the {_milliseconds(logged_ms)} ms" if logged_ms else "the 0 ms"
     yield _note(f"The total covers {len(timed)} of {len(results)} problems, which took {coverage} in the log.")
-    yield _note(f"Each side's time is the best of one execution, and a total counts every run. {_verified(timed)}")
+    yield _note("Each side's time is that of one execution at its best, and a total counts it for every run.")
+    yield from _unless_verified(timed)
     if any(result.case.settings.cold_cache == "none" for result in timed):
         yield _note("primlib ran with warm caches, which an application may lack; --cold-cache=all empties them.")
     single = sum(result.case.count == 1 for result in timed)
@@ -139,13 +141,12 @@ def _add_total(table: Table, title: str, results: Sequence[CaseResult], style: s
 
 
 def _note(sentence: str) -> Text:
-    return Text(printable(sentence.strip()))
+    return Text(printable(sentence))
 
 
-def _verified(results: Sequence[CaseResult]) -> str:
-    if all(result.case.settings.mode == "CP" for result in results):
-        return ""
-    return "The results were not verified; --mode=CP does that."
+def _unless_verified(results: Sequence[CaseResult]) -> Iterator[Text]:
+    if any(result.case.settings.mode != "CP" for result in results):
+        yield _note("The results were not verified; --mode=CP does that.")
 
 
 def _ms(result: CaseResult) -> float:
