@@ -39,3 +39,14 @@ def test_declines_a_maximum_with_empty_windows(gpu_family):
     op = pl.PoolForward(pl.MemoryDesc((1, 1, 2)), algorithm="max", kernel=2, strides=2, padding=2)
     with pytest.raises(pl.Unimplemented, match="can leave a window empty"):
         pl.PrimitiveDesc(gpu_family, op, impl=IMPL)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "algorithm"), [("s8", "axb", "max"), ("u8", "abx", "avg_exclude_padding")]
+)
+def test_integers(gpu_family, dtype, layout, algorithm):
+    src = pl.MemoryDesc((2, 8, 7, 8), dtype, layout)
+    op = pl.PoolForward(src, algorithm=algorithm, kernel=3, strides=2, padding=1, training=algorithm == "max")
+    values = np.random.default_rng(0).choice([-128, -127, -3] if dtype == "s8" else [0, 1, 254, 255], src.dims)
+    values[0] = values.min()  # the padding must not win against the lowest value
+    check(pl.PrimitiveDesc(gpu_family, op, impl="cl:pool:vector_gpu"), src=values)

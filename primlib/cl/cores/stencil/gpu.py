@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from primlib.cl.plan import Plan
 from primlib.op import Descs, Op
 from primlib.planning.require import require_elements, require_types
 
+FLOAT_TYPES = ("f32", "f16", "bf16")
+BYTE_TYPES = ("s8", "u8")  # these become floats too
 GROUP = 128  # work-items; a tile takes many registers, and small groups fill a compute unit more evenly
 
 
@@ -34,6 +36,7 @@ class GpuStencilKernel:
 
     stencil: Stencil
     tile: StencilTile
+    window_rows: int = 1  # if there are more, an output is the sum of the rule's results for each `window_row`
 
     def unroll(self) -> tuple[ScalarCode, list[VectorStore]]:
         """Run the rule for each element of the tile. Only rendering calls this, so that planning stays quick."""
@@ -52,19 +55,28 @@ class GpuStencilKernel:
         return code, stores
 
 
-def require_gpu_stencil(op: Op, device: Device) -> None:
+def require_gpu_stencil(op: Op, device: Device, types: Collection[str] = FLOAT_TYPES) -> None:
     """Decline unless this kernel can serve the device and the op's types."""
     device.require_family("gpu")
-    require_types(op, ("f32", "f16", "bf16"), *(name for name in op.descs if name != "workspace"))
+    require_types(op, types, *(name for name in op.descs if name != "workspace"))
     require_elements(op)
 
 
 def gpu_plans(stencil: Stencil, tiles: Iterable[StencilTile], descs: Descs, device: Device) -> Iterator[Plan]:
     """One plan for each of the tiles."""
     for tile in tiles:
-        kernel = GpuStencilKernel(stencil, tile)
-        launch = tile.walk.launch("cores/stencil/gpu.cl.mako", kernel, stencil.tensors, device, group=GROUP)
-        yield Plan(descs, (launch,), tile.label)
+        yield gpu_plan(GpuStencilKernel(stencil, tile), descs, device)
+
+
+def gpu_plan(kernel: GpuStencilKernel, descs: Descs, device: Device) -> Plan:
+    has_loop = kernel.window_rows > 1
+    template = "cores/stencil/gpu_rows.cl.mako" if has_loop else "cores/stencil/gpu.cl.mako"
+    launch = kernel.tile.walk.launch(template, kernel, kernel.stencil.tensors, device, group=GROUP)
+    return Plan(descs, (launch,), tile_label(kernel.tile, has_loop))
+
+
+def tile_label(tile: StencilTile, by_rows: bool) -> str:
+    return f"{tile.label}/rows" if by_rows else tile.label
 
 
 def _at_lane(vector: list[Index], lane: int) -> list[Index]:

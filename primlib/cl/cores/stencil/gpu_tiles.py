@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from primlib.cl.cores.stencil.tile import StencilTile
 from primlib.cl.cores.threads.walk import VECTOR_BYTES, inner_dim
+from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
 from primlib.planning.require import require
+from primlib.primitives.window import Axis
 
-SPILL_TERMS = 300  # a tile with more terms than this tends to spill registers
 MAX_TERMS = 1100  # a tile with more terms than this takes too long to compile
+# The values that a work-item can hold without spilling. Addresses and temporaries take the other registers.
+VALUES_THAT_FIT = {"nvidia": 160, "amd": 160}  # of 255 and 256 registers
+VALUES_THAT_FIT_ELSEWHERE = 80  # of the 128 registers that Intel has at its narrowest
+ENOUGH_LANES = 4  # vectors that are shorter than this cost more in loads than a larger tile saves
+
+LiveValues = Callable[[StencilTile], int]  # how many inputs and results a work-item holds at once
 
 
 class TileShape(NamedTuple):
@@ -60,22 +67,68 @@ def window_shapes(desc: MemoryDesc, windows_overlap: bool = True) -> list[TileSh
     return [*larger, smallest] if windows_overlap else [smallest, *larger]
 
 
-def fitting_tiles(
-    desc: MemoryDesc, shapes: Iterable[TileShape], taps: int, periods: Sequence[int] = ()
-) -> list[StencilTile]:
-    """The distinct tiles for these shapes, with those that may spill last. If all are too large, the smallest of all.
+def row_shapes(desc: MemoryDesc) -> list[TileShape]:
+    """The shapes for a window that is taken a row at a time. Only neighbours along a row then share inputs."""
+    if inner_dim(desc) == 1:
+        return [TileShape(VECTOR_BYTES, columns=columns) for columns in (8, 4, 2)]
+    return [TileShape(VECTOR_BYTES, rows=rows) for rows in (4, 2, 1)]
 
-    Each output has `taps` terms, and a tile spans whole `periods` along the spatial dims.
+
+def fitting_tiles(
+    desc: MemoryDesc,
+    shapes: Sequence[TileShape],
+    taps: int,
+    live_values: LiveValues,
+    device: Device,
+    periods: Sequence[int] = (),
+) -> list[StencilTile]:
+    """The distinct tiles for these shapes, best first. If all are too long to compile, the smallest of all.
+
+    A shape that would spill comes last, and is also offered with shorter vectors. Each output has `taps` terms, and a
+    tile spans whole `periods` along the spatial dims.
     """
     periods = periods or [1] * (desc.ndim - 2)
-    tiles = dict.fromkeys(_fitted(desc, shape, periods) for shape in shapes)
-    small_enough = [tile for tile in tiles if tile.size * taps <= MAX_TERMS]
+    tiles = []
+    for shape in shapes:
+        tile = _fitted(desc, shape, periods)
+        while tile.width > 1 and live_values(tile) > values_that_fit(device):
+            shape = shape._replace(vector_bytes=shape.vector_bytes // 2)
+            tile = _fitted(desc, shape, periods)
+        tiles.append(tile)
+    tiles += [_fitted(desc, shape, periods) for shape in shapes]
+    small_enough = [tile for tile in dict.fromkeys(tiles) if tile.size * taps <= MAX_TERMS]
     if small_enough:
-        return sorted(small_enough, key=lambda tile: max(tile.size * taps, SPILL_TERMS))
+        return sorted(small_enough, key=lambda tile: tile_rank(tile, live_values(tile), device))
     smallest = _fitted(desc, TileShape(vector_bytes=1), periods)
     terms = smallest.size * taps
     require(terms <= MAX_TERMS, f"a work-item would unroll {terms} terms; needs at most {MAX_TERMS}")
     return [smallest]
+
+
+def values_that_fit(device: Device) -> int:
+    return VALUES_THAT_FIT.get(device.vendor, VALUES_THAT_FIT_ELSEWHERE)
+
+
+def tile_rank(tile: StencilTile, live_values: int, device: Device) -> tuple[int, int]:
+    """A key that sorts the tiles that do not spill first, and among those the ones whose vectors are long enough."""
+    return max(live_values, values_that_fit(device)), -min(tile.width, ENOUGH_LANES)
+
+
+def inputs_under(tile: StencilTile, axes: Sequence[Axis]) -> int:
+    """How many inputs the windows of a tile of outputs hold."""
+    _, channels, *extents = tile.extents
+    spans = (min((size - 1) * axis.stride + axis.extent, size * axis.kernel) for size, axis in zip(extents, axes))
+    return channels * math.prod(spans)
+
+
+def outputs_over(tile: StencilTile, axes: Sequence[Axis]) -> int:
+    """How many outputs have a window that holds one of a tile of inputs."""
+    _, channels, *extents = tile.extents
+    spans = (
+        min(ceil_div(size + axis.extent - 1, axis.stride), size * axis.kernel, axis.output)
+        for size, axis in zip(extents, axes)
+    )
+    return channels * math.prod(spans)
 
 
 def _fitted(desc: MemoryDesc, shape: TileShape, periods: Sequence[int]) -> StencilTile:

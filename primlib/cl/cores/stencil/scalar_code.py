@@ -209,9 +209,11 @@ def sum_of(terms: Iterable[Expr]) -> Expr:
 
 
 def _as_stored(value: float, dtype: str) -> str:
-    """The C literal with the bits that a tensor of f32, f16 or bf16 holds for a value."""
+    """The C literal with the bits that a tensor holds for a value. In place of -inf, integers have their lowest."""
     if value == 0:
         return "0"
     if dtype == "f32":
         return printer.literal(value)
+    if not DTYPES[dtype].is_float:
+        return str(int(max(value, DTYPES[dtype].lowest)))
     return hex(convert(np.array([value]), dtype).view(np.uint16)[0])

@@ -5,6 +5,9 @@
 <% code, updates = plan.unroll() %>
 ${walk.begin()}
 ${scalar.locate_tile(plan.tile)}
+% if plan.window_rows > 1:
+const index_t window_row = get_global_id(1);
+% endif
 % for accumulator, _ in updates:
 float ${accumulator.name} = 0.0f;
 % endfor

@@ -2,6 +2,7 @@
 
 In the first, a work-item sums each tap's products over one tile of diff_dst, in its share of the images. In the second,
 a work-group adds up those partial sums for one tap of a few channels. The bias is one more tap, whose input is 1.
+If the sums of a whole window would not fit its registers, a work-item takes only the taps in one row of the window.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from primlib.cl.cores.stencil.scalar_code import ScalarCode
 from primlib.cl.cores.stencil.stencil import batch_size, inputs_of
 from primlib.cl.cores.stencil.taps import taps_of_output
 from primlib.cl.cores.stencil.tile import StencilTile, element_bounds, place_name
+from primlib.cl.cores.stencil.window_rows import row_taps_of_output, rows_of_output
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, argument, ceil_div, unravel, var
 from primlib.cl.plan import Launch, Tensor, scalars_in
@@ -35,7 +37,7 @@ class TapAccumulator:
 
     name: str
     offset: Index  # where its final value goes among the partial sums
-    bounds: list[Bound]  # within which the channel exists
+    bounds: list[Bound]  # within which it is stored
     updated: Expr  # its value after the current image
 
 
@@ -47,6 +49,7 @@ class DepthwisePartialSums:
     tile: StencilTile  # over diff_dst, but its first dim counts the shares of the images
     inputs: tuple[Tensor, ...]
     partial_sums: Tensor  # its dims are the share, the channel, the tile along each spatial dim, and the tap
+    window_rows: int  # that have work-items of their own, along the grid's second dim
 
     @property
     def images(self) -> Index | int:
@@ -60,11 +63,12 @@ class DepthwisePartialSums:
         """The code for the tile in the image `image`, and each accumulator with the C of its updated value."""
         code = ScalarCode(self.inputs)
         accumulators: dict[tuple[Index, int], TapAccumulator] = {}
+        taps_of = row_taps_of_output if self.window_rows > 1 else taps_of_output
         for _, channel, *output in self.tile.vectors():
             element = [var("image"), channel, *output]
             code.comment(f"The products of diff_dst at {place_name(element)}.")
             gradient = code.read("diff_dst", element)
-            inputs = [code.read("src", [*element[:2], *tap.other_end]) for tap in taps_of_output(self.op.axes, output)]
+            inputs = [code.read("src", [*element[:2], *tap.other_end]) for tap in taps_of(self.op.axes, output)]
             if self.op.diff_bias:
                 inputs.append(lift(1))
             # Past the edge the gradient reads as 0, but the product must be skipped too, since src may be infinite.
@@ -80,8 +84,16 @@ class DepthwisePartialSums:
     def _accumulator(self, channel: Index, tap: int) -> TapAccumulator:
         name = f"total_c{channel.constant}_tap{tap}"
         share, _, *spatial = self.tile.position
-        offset = self.partial_sums.at([share, channel, *spatial, tap])
-        return TapAccumulator(name, offset, [Bound(channel, self.op.groups)], variable(name))
+        row = var("window_row", self.window_rows)
+        taps_per_row = kernel_taps(self.op) // self.window_rows
+        bounds = [Bound(channel, self.op.groups)]
+        if tap < taps_per_row:
+            in_window = row * taps_per_row + tap
+        else:  # every row sums the bias, and the first one stores it
+            in_window = Index(kernel_taps(self.op))
+            bounds.append(Bound(row, 1))
+        offset = self.partial_sums.at([share, channel, *spatial, in_window])
+        return TapAccumulator(name, offset, bounds, variable(name))
 
 
 @dataclass(frozen=True)
@@ -135,10 +147,11 @@ def kernel_taps(op: ConvOp) -> int:
 
 
 def weight_gradient_launches(
-    op: ConvBackwardWeights, descs: Descs, tile: StencilTile, resident_items: int, device: Device
+    op: ConvBackwardWeights, descs: Descs, tile: StencilTile, by_rows: bool, resident_items: int, device: Device
 ) -> tuple[Launch, Launch]:
     """The two launches. The images are divided into enough shares to give each compute unit `resident_items`."""
-    wanted_shares = ceil_div(device.compute_units * resident_items, math.prod(tile.counts[1:]))
+    window_rows = rows_of_output(op.axes) if by_rows else 1
+    wanted_shares = ceil_div(device.compute_units * resident_items, window_rows * math.prod(tile.counts[1:]))
     images_per_share = ceil_div(op.batch, wanted_shares)
     shares = ceil_div(op.batch, images_per_share)
 
@@ -149,21 +162,22 @@ def weight_gradient_launches(
     desc = MemoryDesc((shares, op.groups, *tile.counts[2:], taps), layout=format_tag(order, ()))
     partial_sums = Tensor("partial_sums", desc, scratch=0)
     return (
-        _partial_sums_launch(op, descs, tile, replace(partial_sums, writes=True), device),
+        _partial_sums_launch(op, descs, tile, window_rows, replace(partial_sums, writes=True), device),
         _final_sums_launch(op, descs, tile, partial_sums, wanted_shares, device),
     )
 
 
 def _partial_sums_launch(
-    op: ConvBackwardWeights, descs: Descs, tile: StencilTile, partial_sums: Tensor, device: Device
+    op: ConvBackwardWeights, descs: Descs, tile: StencilTile, window_rows: int, partial_sums: Tensor, device: Device
 ) -> Launch:
     shares = partial_sums.desc.dims[0]
     by_share = MemoryDesc((shares, *tile.desc.dims[1:]), tile.desc.dtype).like(tile.desc)
     inputs = inputs_of(descs, "src", "diff_dst")
-    plan = DepthwisePartialSums(op, StencilTile(by_share, tile.extents, width=1), inputs, partial_sums)
+    plan = DepthwisePartialSums(op, StencilTile(by_share, tile.extents, width=1), inputs, partial_sums, window_rows)
     template = "ops/conv/depthwise_partial_sums.cl.mako"
     scalars = scalars_in(plan.images, plan.shares)
-    return plan.tile.walk.launch(template, plan, (*inputs, partial_sums), device, scalars, group=GROUP)
+    launch = plan.tile.walk.launch(template, plan, (*inputs, partial_sums), device, scalars, group=GROUP)
+    return replace(launch, grid=(*launch.grid, window_rows), group=(*launch.group, 1))
 
 
 def _final_sums_launch(

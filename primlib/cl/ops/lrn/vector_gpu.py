@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 from primlib.attr import Attr
 from primlib.cl.cores.stencil.gpu import gpu_plans, require_gpu_stencil
 from primlib.cl.cores.stencil.gpu_tiles import TileShape, fitting_tiles, window_shapes
+from primlib.cl.cores.stencil.stencil import Stencil
+from primlib.cl.cores.stencil.tile import StencilTile
 from primlib.cl.cores.threads.walk import VECTOR_BYTES, inner_dim
 from primlib.cl.device import Device
 from primlib.cl.ops.lrn.rules import lrn_stencil, window_taps
@@ -26,7 +30,16 @@ def lrn_gpu(op: Lrn, attr: Attr, device: Device) -> Iterator[Plan]:
     stencil = lrn_stencil(op, descs)
     output = stencil.output
     shapes = _channel_shapes(output, descs) if op.algorithm == "across_channels" else window_shapes(output)
-    yield from gpu_plans(stencil, fitting_tiles(output, shapes, window_taps(op)), descs, device)
+    tiles = fitting_tiles(output, shapes, window_taps(op), partial(_live_values, op, stencil), device)
+    yield from gpu_plans(stencil, tiles, descs, device)
+
+
+def _live_values(op: Lrn, stencil: Stencil, tile: StencilTile) -> int:
+    """Each element under the tile's windows has its inputs, and the term that those windows sum."""
+    extents = list(tile.extents)
+    for dim in op.window_dims:
+        extents[dim] += sum(op.window)
+    return (len(stencil.inputs) + 1) * math.prod(extents) + len(stencil.epilogues) * tile.size
 
 
 def _channel_shapes(output: MemoryDesc, descs: Descs) -> list[TileShape]:

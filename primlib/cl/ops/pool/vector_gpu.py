@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from primlib.attr import Attr
-from primlib.cl.cores.stencil.gpu import gpu_plans, require_gpu_stencil
-from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, window_shapes
+from primlib.cl.cores.stencil.gpu import BYTE_TYPES, FLOAT_TYPES, gpu_plans, require_gpu_stencil
+from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, inputs_under, outputs_over, window_shapes
 from primlib.cl.cores.stencil.taps import periods
+from primlib.cl.cores.stencil.tile import StencilTile
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import global_gpu, rules
 from primlib.cl.plan import Plan
 from primlib.planning.implementation import implementation
-from primlib.planning.require import resolve_layouts
+from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
+
+MAX_BYTE_TAPS = 2**16  # a float holds the sum of this many bytes exactly
 
 
 @implementation("cl:pool:vector_gpu")
 def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_gpu_stencil(op, device)
+    require_gpu_stencil(op, device, FLOAT_TYPES + BYTE_TYPES)
+    if op.src.dtype in BYTE_TYPES:
+        require(op.taps <= MAX_BYTE_TAPS, f"a window has {op.taps} integers; needs at most {MAX_BYTE_TAPS}")
     rules.require_no_empty_maximum(op)
     descs = resolve_layouts(op, attr)
     if _is_global_average(op):
@@ -26,7 +31,11 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
         return
     dst = descs["dst"]
     windows_overlap = any(axis.extent > axis.stride for axis in op.axes)
-    tiles = fitting_tiles(dst, window_shapes(dst, windows_overlap), op.taps)
+
+    def live_values(tile: StencilTile) -> int:
+        return inputs_under(tile, op.axes) + len(op.outputs) * tile.size
+
+    tiles = fitting_tiles(dst, window_shapes(dst, windows_overlap), op.taps, live_values, device)
     yield from gpu_plans(rules.forward_stencil(op, attr, descs), tiles, descs, device)
 
 
@@ -38,9 +47,15 @@ def pool_backward_gpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[
     descs = resolve_layouts(op, attr)
     if _is_global_average(op):
         yield global_gpu.backward_plan(op, attr, descs, device)
-    diff_src = descs["diff_src"]
-    tiles = fitting_tiles(diff_src, window_shapes(diff_src), rules.windows_per_input(op), periods(op.axes))
-    yield from gpu_plans(rules.backward_stencil(op, attr, descs), tiles, descs, device)
+    stencil = rules.backward_stencil(op, attr, descs)
+    diff_src = stencil.output
+
+    def live_values(tile: StencilTile) -> int:
+        return len(stencil.inputs) * outputs_over(tile, op.axes) + tile.size
+
+    terms = rules.windows_per_input(op)
+    tiles = fitting_tiles(diff_src, window_shapes(diff_src), terms, live_values, device, periods(op.axes))
+    yield from gpu_plans(stencil, tiles, descs, device)
 
 
 def _is_global_average(op: Pool) -> bool:
