@@ -1,10 +1,11 @@
-"""The command `primlib devices`, which lists the OpenCL devices."""
+"""The command `primlib devices`, which lists the OpenCL devices or checks one."""
 
 from __future__ import annotations
 
 import argparse
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from primlib.bench.text import UsageError
@@ -13,21 +14,45 @@ from primlib.runtime.engine import Engine
 if TYPE_CHECKING:
     from primlib.cl.device import Device
 
+CHECK_SECONDS = 60
+CHECK_REPORT = Path("primlib-check.json")
+
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
-    parser = commands.add_parser("devices", help="list the OpenCL devices", allow_abbrev=False)
+    parser = commands.add_parser("devices", help="list the OpenCL devices, or check one", allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print their profiles, for --device-profile=FILE")
+    parser.add_argument("--check", action="store_true", help="verify a sample of every implementation on one device")
+    parser.add_argument("--engine", help="the device to check, as in gpu:1; the default is the first")
+    parser.add_argument("--seconds", type=int, help=f"start no further problems after this; default {CHECK_SECONDS}")
+    parser.add_argument("--report", type=Path, metavar="FILE", help=f"the check's report; default {CHECK_REPORT}")
     return parser
 
 
 def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     if arguments:
-        raise UsageError(f"{arguments[0]}: devices takes no arguments but --json")
+        raise UsageError(f"{arguments[0]}: devices takes no arguments but its options")
+    if options.check:
+        return _check(options)
+    for name in ("engine", "seconds", "report"):
+        if getattr(options, name) is not None:
+            raise UsageError(f"--{name} needs --check")
     if options.json:
         _print_profiles()
     else:
         _print_list()
     return 0
+
+
+def _check(options: argparse.Namespace) -> int:
+    from primlib.cli.device_check import check_device
+
+    if options.json:
+        raise UsageError("--json does not go with --check, whose report holds the profile")
+    engine = Engine(options.engine or "opencl")
+    if engine.backend.device is None:
+        raise UsageError(f"--engine={options.engine} is the reference itself; --check needs an OpenCL device")
+    seconds = CHECK_SECONDS if options.seconds is None else options.seconds
+    return int(check_device(engine, seconds, options.report or CHECK_REPORT) > 0)
 
 
 def _print_profiles() -> None:

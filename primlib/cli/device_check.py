@@ -1,0 +1,122 @@
+"""`primlib devices --check`: compares a sample of every implementation with the reference, and writes a report.
+
+The report is a device profile with one more key, "check". So `--device-profile=REPORT` plans as the device did.
+"""
+
+from __future__ import annotations
+
+import collections
+import importlib.metadata
+import json
+import platform
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from primlib.bench.parse.case import Case
+from primlib.bench.parse.grammar import expand
+from primlib.bench.run.result import FAILURES, CaseResult
+from primlib.bench.run.runner import run_cases
+from primlib.bench.samples import command_lines, small_cases
+from primlib.cl import registry
+from primlib.cl.driver.probes import features
+from primlib.cl.profiles import profiles_json
+from primlib.errors import Error
+from primlib.planning.dispatch import dispatch
+from primlib.runtime.engine import Engine
+
+MAX_FAULTS = 5  # that the report keeps of one problem
+MAX_REASON = 4000  # characters, as a reason may hold a whole build log
+
+
+def check_device(engine: Engine, seconds: float, path: Path) -> int:
+    """Run one problem on each implementation, and then further ones until `seconds` are over. Return the failures."""
+    deadline = time.monotonic() + seconds
+    report = _Report(engine, path)
+    print(f"Checking {engine.name}")
+    report.save(running="the self-checks")
+    for feature in features(engine.backend.device):
+        engine.backend.device.why_unsupported(feature)
+
+    first_cases, report.declined = one_case_each(engine)
+    further_cases = [case for line in command_lines() for case in expand(line.split())]
+    further_cases = [case for case in _spread(further_cases) if _is_served(engine, case)]
+    cases = [*first_cases, *further_cases]
+    results = run_cases(cases, engine)
+    for number, case in enumerate(cases):
+        if number >= len(first_cases) and time.monotonic() >= deadline:
+            break
+        report.save(running=case.repro)  # if the driver ends the process, the report says where
+        report.add(next(results))
+    report.save(running=None)
+    print(report.summary())
+    return len(report.failures)
+
+
+def one_case_each(engine: Engine) -> tuple[list[Case], dict[str, str]]:
+    """A small case for each implementation that takes one, and for each of the others why it declines."""
+    cases: dict[str, Case] = {}
+    built_in = registry.all_built_in()
+    declined = {f"{kind.__name__} {each.name}": "no sample" for kind in built_in for each in built_in[kind]}
+    for case in small_cases():
+        for entry in dispatch(engine, case.op, case.attr).entries:
+            name = f"{type(case.op).__name__} {entry.name}"
+            if entry.status == "declined":
+                declined[name] = entry.reason
+            else:
+                cases.setdefault(name, case.forced_to(entry.name))
+    return list(cases.values()), {name: reason for name, reason in declined.items() if name not in cases}
+
+
+def _spread(cases: list[Case]) -> Iterator[Case]:
+    """The cases with the kinds of op taking turns, each from its last and largest, so that any first few vary."""
+    by_kind = collections.defaultdict(list)
+    for case in cases:
+        by_kind[case.driver.name].append(case)
+    while any(by_kind.values()):
+        yield from (own.pop() for own in by_kind.values() if own)
+
+
+def _is_served(engine: Engine, case: Case) -> bool:
+    """Whether some implementation takes the case. A device may lack f64, for example."""
+    try:
+        case.primitive_desc(engine)
+    except Error:
+        return False
+    return True
+
+
+class _Report:
+    """What the check has found so far."""
+
+    def __init__(self, engine: Engine, path: Path) -> None:
+        self.declined: dict[str, str] = {}
+        self.failures: list[dict[str, Any]] = []
+        self._passed: collections.Counter[str] = collections.Counter()  # problems, by op and implementation
+        self._engine = engine
+        self._path = path
+        self._versions = {name: importlib.metadata.version(name) for name in ("primlib", "numpy", "pyopencl")}
+        self._versions |= {"python": platform.python_version(), "system": platform.platform()}
+
+    def add(self, result: CaseResult) -> None:
+        if result.status in FAILURES:
+            faults = result.verdict.faults[:MAX_FAULTS] or [result.reason[:MAX_REASON]]
+            self.failures.append({"command": result.case.command, "implementation": result.impl, "faults": faults})
+            print(f"FAILED {result.case.command}\n  {faults[0]}", flush=True)
+        elif result.status != "SKIPPED":
+            self._passed[f"{type(result.case.op).__name__} {result.impl}"] += 1
+
+    def save(self, running: str | None) -> None:
+        check = {
+            "versions": self._versions,
+            "running": running,
+            "failures": self.failures,
+            "passed": self._passed,
+            "declined": self.declined,
+        }
+        self._path.write_text(json.dumps(profiles_json([self._engine.backend]) | {"check": check}, indent=1) + "\n")
+
+    def summary(self) -> str:
+        passed = f"{self._passed.total()} problems passed, on {len(self._passed)} implementations"
+        return f"{passed}, and {len(self.failures)} failed. The report is {self._path}"
