@@ -157,7 +157,7 @@ def describe(device: Any) -> Device:
         max_parameters=device.max_parameter_size,
         architecture=architecture[0] if architecture else "",
         extensions=extensions,
-        sub_group_sizes=() if is_cpu else _sub_group_sizes(device, extensions),
+        sub_group_sizes=_sub_group_sizes(device, extensions),
         has_fma=bool(f32_config & cl.device_fp_config.FMA),
         has_exact_division=bool(f32_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         has_subnormals=bool(f32_config & cl.device_fp_config.DENORM),

@@ -9,6 +9,7 @@ import numpy as np
 
 from primlib.attr import Attr
 from primlib.cl.cores.gemm_cpu.probe import TYPES, check_dot
+from primlib.cl.cores.sub_group import check_sub_group, offered_sub_group
 from primlib.cl.device import Device
 from primlib.cl.ops.matmul.generic import matmul_ref
 from primlib.cl.ops.matmul.tiled_gpu import matmul_mma
@@ -27,15 +28,18 @@ def features(device: Device) -> list[str]:
     """The features that a saved profile of the device has to have answers for."""
     if device.family == "cpu":
         return [f"dot:{types}" for types in TYPES]
+    shuffle = ["shuffle"] if offered_sub_group(device) else []
     if device.family == "gpu" and (device.is_cpu or device.compute_capability >= 80):
-        return ["mma:tf32", "mma:f16", "mma:bf16", "mma:s8"]
-    return []
+        return ["mma:tf32", "mma:f16", "mma:bf16", "mma:s8", *shuffle]
+    return shuffle
 
 
 def probe(backend: Backend, feature: str) -> str:
     """Try "mma:TYPE", "dot:TYPES" or "local:BYTES" on the device. The result is why it fails, or "" if it works."""
     name, _, argument = feature.partition(":")
     try:
+        if name == "shuffle":
+            return check_sub_group(backend.device, partial(run_plan, backend))
         if name == "dot":
             return check_dot(backend.device, argument, partial(run_plan, backend))
         if name == "mma":

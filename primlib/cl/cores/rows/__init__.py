@@ -29,8 +29,8 @@ The second fold uses the first, so there are two passes. A CPU runs:
         for column in 0, 16, ..., 1008, 1015:             # the map
             dst[row, column:column + 16] = saved[column] * (1 / exp_sum)
 
-On a GPU, a team of 256 work-items takes each row. Member i folds columns i, i + 256 and so on, and after each pass the
-team merges its values in a tree in local memory.
+On a GPU, a team of 256 work-items takes each row. Member i loads columns i, i + 256 and so on into its registers, and
+folds them. After each pass, the team merges its members' values.
 
 The numbers 37 and 1031 are launch arguments, as every size and stride is, so other shapes run the same program.
 Only the generic kernel, and the divisor of rows that span two axes, show sizes, and never those of varying dims.

@@ -12,6 +12,7 @@ from primlib.cl.cores.rows.layout import RowLayout
 from primlib.cl.cores.rows.problem import RowProblem
 from primlib.cl.cores.rows.strips import StripPlanner
 from primlib.cl.cores.rows.teams import TeamPlanner
+from primlib.cl.cores.sub_group import checked_sub_group
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.device import Device
 from primlib.cl.plan import Plan
@@ -34,9 +35,12 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
         descs = resolve_layouts(op, attr)
         problems = describe(op, attr, descs)
         layout_of = partial(RowLayout.strided, varying_dims=_varying_dims(op))
-        for group in dict.fromkeys(min(group, device.max_group) for group in GPU_GROUPS):
-            launches = plan_launches(problems, layout_of, TeamPlanner(device, group, cooperates=True))
-            yield Plan(descs, tuple(launches), f"group{group}")
+        groups = list(dict.fromkeys(min(group, device.max_group) for group in GPU_GROUPS))
+        sub_group = checked_sub_group(device)
+        planners = {f"group{group}": TeamPlanner(device, group, True, sub_group, keeps_rows=True) for group in groups}
+        planners[f"group{groups[0]}/plain"] = TeamPlanner(device, groups[0], cooperates=True)
+        for label, planner in planners.items():
+            yield Plan(descs, tuple(plan_launches(problems, layout_of, planner)), label)
 
     def strips_cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("cpu")
