@@ -41,9 +41,7 @@ def test_declines_a_maximum_with_empty_windows(gpu_family):
         pl.PrimitiveDesc(gpu_family, op, impl=IMPL)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "layout", "algorithm"), [("s8", "axb", "max"), ("u8", "abx", "avg_exclude_padding")]
-)
+@pytest.mark.parametrize(("dtype", "layout", "algorithm"), [("s8", "axb", "max"), ("u8", "abx", "avg_exclude_padding")])
 def test_integers(gpu_family, dtype, layout, algorithm):
     src = pl.MemoryDesc((2, 8, 7, 8), dtype, layout)
     op = pl.PoolForward(src, algorithm=algorithm, kernel=3, strides=2, padding=1, training=algorithm == "max")
