@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
         InnerProductBackwardWeights,
         InnerProductForward,
     )
+    from primlib.primitives.integer_map import IntegerMap
     from primlib.primitives.lrn import LrnBackward, LrnForward
     from primlib.primitives.map import Map
     from primlib.primitives.matmul import Matmul
@@ -74,6 +75,7 @@ _OPS = {
     "eltwise": ["EltwiseBackward", "EltwiseForward"],
     "gather": ["Gather", "GatherBackward"],
     "inner_product": ["InnerProductBackwardData", "InnerProductBackwardWeights", "InnerProductForward"],
+    "integer_map": ["IntegerMap"],
     "lrn": ["LrnBackward", "LrnForward"],
     "map": ["Map"],
     "matmul": ["Matmul"],

@@ -39,6 +39,7 @@ DTYPES = {
     "f8_e4m3": DataType(8, "float8_e4m3fn", True, -448.0, 448.0),
     "f8_e5m2": DataType(8, "float8_e5m2", True, -57344.0, 57344.0),
     "f64": DataType(64, "float64", True, -sys.float_info.max, sys.float_info.max),
+    "s64": DataType(64, "int64", False, -(2**63), 2**63 - 1),
     "s32": DataType(32, "int32", False, -(2**31), 2**31 - 1),
     "s8": DataType(8, "int8", False, -128, 127),
     "u8": DataType(8, "uint8", False, 0, 255),
@@ -46,6 +47,7 @@ DTYPES = {
     "u4": DataType(4, "uint4", False, 0, 15),
 }
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float and name != "f64")  # those that compute in f32
+INTEGERS = ("s64", "s32", "s8", "u8")  # those of whole bytes
 INT4 = ("s4", "u4")
 
 
@@ -73,5 +75,18 @@ def convert(values: np.ndarray, dtype: str) -> np.ndarray:
             if target.bits < 16:
                 values = values.astype(np.float16, copy=False)
             return values.astype(target.numpy, copy=False)
+        if dtype == "s64":
+            return _as_s64(values)
         whole = np.rint(np.nan_to_num(values.astype(np.float64)))
         return np.clip(whole, target.lowest, target.highest).astype(np.int32).astype(target.numpy)
+
+
+def _as_s64(values: np.ndarray) -> np.ndarray:
+    """As `convert` does. An f64 holds neither every s64 nor the highest, so integers do not pass through one."""
+    highest = 2**63 - 1
+    if values.dtype == np.uint64:
+        return np.minimum(values, highest).astype(np.int64)
+    if values.dtype.kind in "biu":
+        return values.astype(np.int64)
+    whole = np.rint(np.nan_to_num(values.astype(np.float64)))
+    return np.where(whole < 2.0**63, np.maximum(whole, -(2.0**63)).astype(np.int64), highest)

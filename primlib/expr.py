@@ -1,6 +1,7 @@
 """Scalar formulas as frozen trees. The reference evaluates them and the OpenCL back end prints them.
 
-Every value is a real number. A comparison counts as 1 or 0, and a condition holds if it is not 0.
+Every value is a real number, except in an `IntegerMap`, where it is a 64-bit integer. A comparison counts as 1 or 0,
+and a condition holds if it is not 0.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from primlib.errors import InvalidArgument, to_f32
 
 __all__ = [
     "Expr",
+    "bitwise_and",
+    "bitwise_or",
     "clamp",
     "cos",
     "equal",
@@ -35,6 +38,8 @@ __all__ = [
     "sin",
     "sqrt",
     "tanh",
+    "truncated_divide",
+    "truncated_remainder",
     "variable",
     "where",
 ]
@@ -46,13 +51,17 @@ MAX_NODES = 20_000  # operations, variables and constants in one problem's formu
 
 _LEAVES = ("variable", "constant")
 _UNARY = ("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "rint", "sin", "cos", "floor")
-_ARITHMETIC = ("add", "sub", "mul", "div", "pow")
+_TRIGONOMETRIC = ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
+_ARITHMETIC = ("add", "sub", "mul", "div", "pow", "fmod")
 _CONDITIONS = ("lt", "le", "eq", "ne", "and", "or")  # the operations that give a truth value rather than a number
+ONLY_ON_INTEGERS = ("floor_div", "trunc_div", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right")
+_ON_INTEGERS = ("variable", "neg", "abs", "add", "sub", "mul", "where", *_CONDITIONS, *ONLY_ON_INTEGERS)
+EXACT_IN_F64 = 2**53  # a formula's number is an f64, which holds every integer below this
 _TAKE_CONDITIONS = {"and": 2, "or": 2, "where": 1}  # how many of its first arguments an operation takes as such
 ARITY = {
     **dict.fromkeys(_LEAVES, 0),
-    **dict.fromkeys(_UNARY, 1),
-    **dict.fromkeys(_ARITHMETIC + _CONDITIONS, 2),
+    **dict.fromkeys(_UNARY + _TRIGONOMETRIC, 1),
+    **dict.fromkeys(_ARITHMETIC + _CONDITIONS + ONLY_ON_INTEGERS, 2),
     "where": 3,
 }
 
@@ -108,7 +117,21 @@ class Expr:
     __ror__ = _operator("or", reflected=True)
     __pow__ = _operator("pow")
     __rpow__ = _operator("pow", reflected=True)
+    __floordiv__ = _operator("floor_div")
+    __rfloordiv__ = _operator("floor_div", reflected=True)
+    __xor__ = _operator("bit_xor")
+    __rxor__ = _operator("bit_xor", reflected=True)
+    __lshift__ = _operator("shift_left")
+    __rlshift__ = _operator("shift_left", reflected=True)
+    __rshift__ = _operator("shift_right")
+    __rrshift__ = _operator("shift_right", reflected=True)
     __array_ufunc__ = None  # NumPy's scalars then leave their operators to ours
+
+    def __mod__(self, other: Value) -> Expr:
+        return _remainder("floor_div", self, other)
+
+    def __rmod__(self, other: Value) -> Expr:
+        return _remainder("floor_div", other, self)
 
     def __neg__(self) -> Expr:
         return call("neg", self)
@@ -210,13 +233,24 @@ def _check_operation(op: str, args: tuple[Value, ...]) -> None:
         raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
 
 
-def check_formulas(what: str, *formulas: Expr) -> None:
+def check_formulas(what: str, *formulas: Expr, of_integers: bool = False) -> None:
     """Refuse a user's formulas if they are too large, or were put together by hand from unknown operations."""
     nodes = [node for formula in formulas for node in formula.nodes()]
     if len(nodes) > MAX_NODES:
         raise InvalidArgument(f"{what} has {len(nodes)} operations, variables and constants; the limit is {MAX_NODES}")
     for node in nodes:
         _check_operation(node.op, node.args)
+        if node.op in ONLY_ON_INTEGERS and not of_integers:
+            raise InvalidArgument(f"{what} uses {node.op}; that needs integers throughout, as in an IntegerMap")
+
+
+def non_integer_term(formula: Expr) -> Expr | None:
+    """Return a number or an operation that has no place in a formula of integers, if the formula has one."""
+    for node in formula.nodes():
+        is_whole_number = node.op == "constant" and node.number.is_integer() and abs(node.number) < EXACT_IN_F64
+        if not is_whole_number and node.op not in _ON_INTEGERS:
+            return node
+    return None
 
 
 def variable(name: str) -> Expr:
@@ -303,6 +337,30 @@ def maximum(a: Value, b: Value) -> Expr:
 def minimum(a: Value, b: Value) -> Expr:
     """Return the smaller value, or NaN if either is NaN."""
     return where((lift(a) < b) | not_equal(a, a), a, b)
+
+
+def bitwise_and(a: Value, b: Value) -> Expr:
+    """Return the bits that two integers share. The operator & is the logical one."""
+    return call("bit_and", a, b)
+
+
+def bitwise_or(a: Value, b: Value) -> Expr:
+    """Return the bits that either of two integers has. The operator | is the logical one."""
+    return call("bit_or", a, b)
+
+
+def truncated_divide(a: Value, b: Value) -> Expr:
+    """Return the quotient of two integers, rounded towards 0 as in C. `//` rounds down. A divisor of 0 gives 0."""
+    return call("trunc_div", a, b)
+
+
+def truncated_remainder(a: Value, b: Value) -> Expr:
+    """Return the remainder with the sign of a, as in C. That of `%` has the sign of b. A divisor of 0 gives 0."""
+    return _remainder("trunc_div", a, b)
+
+
+def _remainder(division: str, a: Value, b: Value) -> Expr:
+    return where(equal(b, 0), 0, a - call(division, a, b) * b)
 
 
 def clamp(x: Value, low: Value, high: Value) -> Expr:

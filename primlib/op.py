@@ -61,6 +61,8 @@ class Op:
     takes_scales: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
     takes_zero_points: ClassVar[tuple[str, ...]] = ()  # the arguments that may have zero points
     takes_int4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be s4 or u4
+    takes_s64: ClassVar[bool] = False
+    computes_in_integers: ClassVar[bool] = False  # whether its formula is one of integers
     scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result rather than src
     may_differ_from_hint: ClassVar[tuple[str, ...]] = ()  # the parameters that need not be the forward op's
 
@@ -72,7 +74,7 @@ class Op:
         self._set(self.validate() or {})
         for name, value in self.parameters.items():
             if isinstance(value, Expr):
-                check_formulas(name, value)
+                check_formulas(name, value, of_integers=self.computes_in_integers)
         self._share_layouts()
 
     def _check_tensor(self, argument: Input) -> None:
@@ -84,6 +86,8 @@ class Op:
             raise InvalidArgument(f"{argument.name} is {desc}; an output's elements must not overlap")
         if desc.dtype in INT4 and argument.name not in self.takes_int4:
             raise InvalidArgument(f"{argument.name} is {desc}; only reorders and matmul weights have 4 bits")
+        if desc.dtype == "s64" and not self.takes_s64:
+            raise InvalidArgument(f"{argument.name} is s64; {type(self).__name__} needs integers of at most 32 bits")
 
     # What an op defines
 
@@ -139,8 +143,8 @@ class Op:
         """Return what an implementation must say that it takes, each with the reason to give if it does not."""
         found = {}
         for name, desc in reversed(self.descs.items()):  # so that a reason names the first such argument
-            if desc.dtype == "f64":
-                found["f64"] = f"{name} is f64; needs at most 32 bits"
+            if desc.dtype in ("f64", "s64"):
+                found[desc.dtype] = f"{name} is {desc.dtype}; needs at most 32 bits"
             if desc.dtype in INT4:
                 is_output = any(output.name == name for output in self.outputs)
                 found["int4_output" if is_output else "int4"] = f"{name} is {desc.dtype}; needs whole bytes"
@@ -260,6 +264,8 @@ class Op:
     def _check_post_ops(self, attr: Attr, dst: MemoryDesc) -> None:
         if attr.post_ops and not self.takes_post_ops:
             raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {type(self).__name__} takes none")
+        if attr.post_ops and "s64" in (dst.dtype, *(desc.dtype for desc in attr.operands.values())):
+            raise InvalidArgument("dst or an operand of a post-op is s64; post-ops need at most 32-bit integers")
         _check_count("attr", len(attr.operands))
         for name, desc in attr.operands.items():
             check_broadcast(name, desc, dst.dims)

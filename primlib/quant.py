@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from primlib.dtypes import DTYPES, FLOATS
+from primlib.dtypes import FLOATS, INT4
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.tags import format_tag
 
 # The types that scales and zero points may have. The first is the default.
-TYPES = {"scales": FLOATS, "zero_points": tuple(name for name, dtype in DTYPES.items() if not dtype.is_float)}
+TYPES = {"scales": FLOATS, "zero_points": ("s32", "s8", "u8", *INT4)}
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def test_the_stored_form():
         (1, [], "not a saved formula"),
         (1, [["variable", [], "x + y"]], "ASCII identifier"),
         (1, [["constant", [], "one"]], "hexadecimal"),
-        (1, [["variable", [], "x"], ["sinh", [0], ""]], "no operation 'sinh'"),
+        (1, [["variable", [], "x"], ["cbrt", [0], ""]], "no operation 'cbrt'"),
         (1, [["variable", [], "x"], ["add", [0], ""]], "no operation 'add' of 1"),
         (1, [["neg", [0], ""]], "not a saved formula"),
     ],

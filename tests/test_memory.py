@@ -110,7 +110,7 @@ def test_a_bad_view_is_refused(engine, desc, offset, message):
         ([None], pl.MemoryDesc((1,)), "real numbers"),
         ([1.0, 2.0], pl.MemoryDesc((2,), strides=(0,)), "share one place"),
         ([[1.0], []], None, "not a tensor"),
-        (np.ones(2, "i8"), None, "dtype int64"),
+        (np.ones(2, "i2"), None, "dtype int16"),
         (np.float32(1), None, "rank 0"),
         (np.ma.array([1.0], mask=[True]), None, "masked"),
     ],

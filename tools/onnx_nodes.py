@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
@@ -42,6 +43,8 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
     except Exception as error:
         if not _is_sound(case):
             return "unsound", "ONNX's own evaluator fails it too"
+        if isinstance(error, AssertionError) and _rounds_as_onnx_runtime(case, prepared):
+            return "unsound", "it expects NumPy's roundings to f16; ONNX Runtime fails it too, and agrees with primlib"
         return "wrong", " ".join(f"{type(error).__name__}: {error}".split())
     return "passed", ""
 
@@ -52,6 +55,20 @@ def _is_sound(case: Any) -> bool:
     names = [value.name for value in case.model.graph.input]
     results = ReferenceEvaluator(case.model).run(None, dict(zip(names, map(_array, inputs))))
     return all(np.allclose(got, _array(want), case.rtol, case.atol, True) for got, want in zip(results, outputs))
+
+
+def _rounds_as_onnx_runtime(case: Any, prepared: Any) -> bool:
+    """Whether the results are f16, and pass the test's tolerance against ONNX Runtime's, which fail the test."""
+    inputs, outputs = ([*map(_array, arrays)] for arrays in case.data_sets[0])
+    if any(want.dtype != np.float16 for want in outputs):
+        return False
+    session = onnxruntime.InferenceSession(case.model.SerializeToString())
+    results = session.run(None, dict(zip((value.name for value in case.model.graph.input), inputs)))
+
+    def are_close(first: Any, second: Any) -> bool:
+        return all(np.allclose(a.astype("f8"), b.astype("f8"), case.rtol, case.atol) for a, b in zip(first, second))
+
+    return are_close(prepared.run(inputs), results) and not are_close(results, outputs)
 
 
 def _array(value: Any) -> np.ndarray:

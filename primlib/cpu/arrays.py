@@ -9,10 +9,11 @@ import numpy as np
 
 from primlib.expr import Expr
 
-Arrays = dict[str, np.ndarray]  # by argument, in float64 and in logical dims
+Arrays = dict[str, np.ndarray]  # by argument, in logical dims; in float64, or in int64 where that would lose digits
+Operations = dict[str, Callable[..., Any]]  # by their names in a formula
 Reference = Callable[[Any, Arrays], Arrays]  # from an op and its inputs to its outputs
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+OPERATIONS: Operations = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -29,6 +30,16 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "sin": np.sin,
     "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "fmod": np.fmod,
     "floor": np.floor,
     "rint": np.rint,
     "lt": np.less,
@@ -42,21 +53,28 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(formula: Expr, variables: Arrays) -> np.ndarray:
-    """Return the formula's value. Each intermediate array is dropped after its last use, to save memory."""
+    """Return the formula's value in float64. A formula that only names an array of integers gives that array."""
+    if formula.op == "variable" and np.asarray(variables[formula.text]).dtype == np.int64:
+        return np.asarray(variables[formula.text])
+    return evaluate_with(OPERATIONS, np.float64, formula, variables)
+
+
+def evaluate_with(operations: Operations, kind: type, formula: Expr, variables: Arrays) -> np.ndarray:
+    """Return the formula's value in the type `kind`. Each intermediate array is dropped after its last use."""
     values: dict[Expr, Any] = {}
     nodes = formula.nodes()
     last_reader = {arg: node for node in nodes for arg in node.args}
     for node in nodes:
         if node.op == "variable":
-            values[node] = variables[node.text]
+            values[node] = np.asarray(variables[node.text], kind)
         elif node.op == "constant":
-            values[node] = node.number
+            values[node] = kind(node.number)
         else:
-            values[node] = _OPERATIONS[node.op](*(values[arg] for arg in node.args))
+            values[node] = operations[node.op](*(values[arg] for arg in node.args))
         for arg in set(node.args):
             if last_reader[arg] is node:
                 del values[arg]
-    return np.asarray(values[formula], np.float64)
+    return np.asarray(values[formula], kind)
 
 
 def by_formula(op: Any, arrays: Arrays) -> Arrays:

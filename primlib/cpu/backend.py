@@ -11,7 +11,7 @@ import numpy as np
 from primlib.attr import Attr
 from primlib.cpu.arrays import Arrays, Reference, evaluate
 from primlib.cpu.kernels import reference_of
-from primlib.dtypes import convert
+from primlib.dtypes import INTEGERS, convert
 from primlib.errors import OutOfMemory
 from primlib.expr import Expr, variable
 from primlib.op import Descs, Op
@@ -36,7 +36,7 @@ class ReferenceBackend(HostBackend):
         if reference is None:
             return []
         planner = functools.partial(_plans, reference)
-        return [Implementation(f"cpu:{op.short_name}:ref", planner, takes=("int4_output",), is_generic=True)]
+        return [Implementation(f"cpu:{op.short_name}:ref", planner, takes=("int4_output", "s64"), is_generic=True)]
 
 
 BACKEND = ReferenceBackend()
@@ -80,10 +80,12 @@ class ReferenceCall:
         """Return the outputs' logical values, before they are converted to their types."""
         outputs = self._output_names
         epilogue = self._epilogue()
+        keeps_integers = self.op.computes_in_integers or "s64" in self.op.features()
         arrays = {}
         for name, desc in self.descs.items():
             if name not in outputs or name in epilogue.variables():  # a sum post-op reads its output
-                arrays[name] = unpack(tensors[name], desc).astype(np.float64)
+                kind = np.int64 if keeps_integers and desc.dtype in INTEGERS else np.float64
+                arrays[name] = unpack(tensors[name], desc).astype(kind)
         for argument, (name, quant) in self.attr.quants.items():
             dims = self.descs[outputs[0] if name == "dst" else name].dims
             arrays[argument] = _broadcastable(arrays[argument], quant, dims)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from primlib.cpu.arrays import Arrays
+from primlib.dtypes import convert
 from primlib.primitives.pad import Pad
 
 
@@ -17,7 +18,8 @@ def pad(op: Pad, arrays: Arrays) -> Arrays:
         is_inside = (places >= 0) & (places < dst_size)
         kept.append(is_inside)
         targets.append(places[is_inside])
-    dst = np.full(op.dst.dims, op.value)
+    value = np.array(op.value)
+    dst = np.full(op.dst.dims, convert(value, "s64") if src.dtype == np.int64 else value)
     dst[np.ix_(*targets)] = src[np.ix_(*kept)]
     return {"dst": dst}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from primlib.cpu.arrays import Arrays
+from primlib.dtypes import convert
 from primlib.primitives.reduction import NORMS, Reduction
 
 _FOLDS = {"max": (np.maximum, -np.inf), "min": (np.minimum, np.inf), "mul": (np.multiply, 1), "sum": (np.add, 0)}
@@ -18,6 +19,8 @@ def forward(op: Reduction, arrays: Arrays) -> Arrays:
     if op.algorithm == "mean":
         return {"dst": src.sum(axes, keepdims=True) / op.count}
     merge, identity = _FOLDS[op.algorithm]
+    if src.dtype == np.int64:
+        identity = convert(np.array(identity), "s64").item()
     return {"dst": merge.reduce(src, axes, keepdims=True, initial=identity)}
 
 

@@ -339,16 +339,16 @@ def check_name(kind: str, name: str, names: Mapping[str, object]) -> str:
 
 
 def operands(*given: Any) -> list[Value]:
-    """The arguments as values of one graph. Arrays among them become its constants, in f64 if a value is."""
+    """The arguments as values of one graph. Arrays among them become its constants, in 64 bits if a value is."""
     graph = graph_of(given)
-    has_f64 = any(isinstance(x, Value) and x.dtype == "f64" for x in given)
+    types = {x.dtype for x in given if isinstance(x, Value)}
     values = []
     for x in given:
         if isinstance(x, Value):
             values.append(graph.own("an operand", x))
         else:
-            keeps_f64 = has_f64 and np.asarray(x).dtype == np.float64
-            values.append(graph.constant(x, "f64" if keeps_f64 else None))
+            wide = {"float64": "f64", "int64": "s64"}.get(np.asarray(x).dtype.name)
+            values.append(graph.constant(x, wide if wide in types else None))
     return values
 
 

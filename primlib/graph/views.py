@@ -22,6 +22,7 @@ class ViewOp(Op):
     dst: MemoryDesc
 
     arguments = (Input("src"), Output("dst"))
+    takes_s64 = True
 
     def locate(self, src: MemoryDesc) -> Located | None:
         """Where dst lies inside a src of this layout, at every size, or None if strides cannot say."""
@@ -119,6 +120,7 @@ class Update(Op):
     steps: Sequence[int]
 
     arguments = (Input("src"), Input("patch"), Output("dst", optional=True))
+    takes_s64 = True
 
     @property
     def region(self) -> SliceView:
@@ -138,12 +140,13 @@ class SizeNumber(Op):
     size: Size
 
     arguments = (Output("dst"),)
+    takes_s64 = True
 
     def validate(self) -> None:
         if not isinstance(self.size, SymbolicSize):
             raise InvalidArgument(f"size is {self.size!r}; it must depend on a Dim")
-        if self.dst.dims != (1,) or self.dst.dtype not in ("f32", "f64", "s32"):
-            raise InvalidArgument(f"dst is {self.dst}; it must be one f32, f64 or s32")
+        if self.dst.dims != (1,) or self.dst.dtype not in ("f32", "f64", "s32", "s64"):
+            raise InvalidArgument(f"dst is {self.dst}; it must be one f32, f64, s32 or s64")
 
 
 def _may_fit(start: Size, count: Size, step: int, size: Size) -> bool:

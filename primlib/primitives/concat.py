@@ -18,6 +18,7 @@ class Concat(Variadic):
     axis: int = 1
 
     family = "concat"
+    takes_s64 = True
 
     def validate(self) -> Changes:
         self.check_has_sources()

@@ -18,13 +18,14 @@ class Indexed(Op):
     axis: int = 0
 
     family = "gather"
+    takes_s64 = True
 
     def _gathered_dims(self, data: MemoryDesc, axis: int) -> tuple[int, ...]:
         """Check the indices, and return the dims of what they gather from `data`."""
         indices = self.descs["indices"]
         self.check_rank("indices", data.ndim, data.ndim)
-        if indices.dtype != "s32":
-            raise InvalidArgument(f"indices is {indices.dtype}; it must be s32")
+        if indices.dtype not in ("s32", "s64"):
+            raise InvalidArgument(f"indices is {indices.dtype}; it must be s32 or s64")
         dims = with_size(data.dims, axis, indices.dims[axis])
         check_broadcast("indices", indices, dims)
         return dims

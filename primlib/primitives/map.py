@@ -23,6 +23,7 @@ class Map(Variadic):
 
     family = "map"
     takes_post_ops = True
+    takes_s64 = True
 
     def validate(self) -> Changes:
         if self.dst is None:
@@ -35,11 +36,13 @@ class Map(Variadic):
         unknown = sorted(set(formula.variables()) - set(self.sources))
         if unknown:
             raise InvalidArgument(f"formula reads {unknown[0]!r}; its variables must be among {list(self.sources)}")
+        return {"formula": self._as_computed(formula), "arguments": self.declared_arguments()}
+
+    def _as_computed(self, formula: Expr) -> Expr:
+        """Return the formula with the numbers that a kernel sees."""
         computes_in_f64 = any(desc.dtype == "f64" for desc in self.descs.values())
         is_leaf = not formula.args  # a fill's number stays exact, since an s32 holds more digits than an f32
-        if not computes_in_f64 and not is_leaf:
-            formula = formula.in_f32()
-        return {"formula": formula, "arguments": self.declared_arguments()}
+        return formula if computes_in_f64 or is_leaf else formula.in_f32()
 
     def _traced(self) -> Expr:
         try:

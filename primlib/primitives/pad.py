@@ -34,6 +34,7 @@ class Pad(Op):
     value: float = 0.0
 
     family = "pad"
+    takes_s64 = True
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",)))
 
     def validate(self) -> Changes:
@@ -42,6 +43,9 @@ class Pad(Op):
         interior = _sizes("interior", spread("interior", self.interior, self.src.ndim, "dims"), 0)
         flip = check_axes("flip", self.flip, self.src)
         value = _check_value(self.value)
+        loses_digits = isinstance(self.value, numbers.Integral) and int(self.value) != min(value, 2**63 - 1)
+        if loses_digits and self.src.dtype == "s64":
+            raise InvalidArgument(f"value is {self.value}; it must be a number that f64 holds exactly")
         dilated = [_dilated(size, gap) for size, gap in zip(self.src.sizes, interior)]
         dims = [size + before + after for size, (before, after) in zip(dilated, padding)]
         if any(upper_bound(size) < 0 for size in dims):

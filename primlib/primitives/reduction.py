@@ -35,6 +35,7 @@ class Reduction(Op):
     family = "reduction"
     arguments = (Input("src", like=("dst",)), Output("dst", optional=True, like=("src",)))
     takes_post_ops = True
+    takes_s64 = True
 
     def validate(self) -> Changes:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
@@ -50,12 +51,20 @@ class Reduction(Op):
             self.infer("dst", dims, self.src.dtype)
         else:
             self.infer_product(dims)
+        if "s64" in (self.src.dtype, self.dst.dtype):
+            self._check_s64()
         return {"axes": axes, "p": p, "epsilon": epsilon}
 
     @property
     def count(self) -> int:
         """The number of elements of src that are reduced to each one of dst."""
         return math.prod(self.src.dims[axis] for axis in self.axes)
+
+    def _check_s64(self) -> None:
+        if self.dst.dtype != "s64" or DTYPES[self.src.dtype].is_float:
+            types = f"src is {self.src.dtype} and dst is {self.dst.dtype}"
+            raise InvalidArgument(f"{types}; a reduction with s64 needs an integer src, and a dst of s64")
+        check_choice("algorithm, for s64,", self.algorithm, ("max", "min", "sum", "mul"))
 
     def _given_axes(self) -> tuple[int, ...]:
         axes = check_axes("axes", self.axes, self.src)

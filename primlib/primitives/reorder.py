@@ -22,6 +22,7 @@ class Reorder(Op):
     takes_post_ops = True
     takes_scales = ("src", "dst")
     takes_zero_points = ("src", "dst")
+    takes_s64 = True
     takes_int4 = ("src", "dst")
 
     def validate(self) -> None:

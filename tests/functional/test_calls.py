@@ -201,7 +201,7 @@ X, ADD = np.ones((2, 3), "f4"), pl.Attr([pl.PostBinary("add", pl.MemoryDesc((1, 
 @pytest.mark.parametrize(
     ("x", "options", "message"),
     [
-        (X.astype("i8"), {}, "src: array has dtype int64"),
+        (X.astype("i2"), {}, "src: array has dtype int16"),
         (None, {}, "src: array has dtype object"),
         ([[1.0], [1.0, 2.0]], {}, "src: .*inhomogeneous"),
         (np.ma.masked_less(X, 2).T, {}, "src: array has masked elements"),

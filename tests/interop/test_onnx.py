@@ -101,19 +101,14 @@ def test_integers_keep_their_digits(engine):
     port = TensorProto.INT64, [2]
     nodes = [helper.make_node("Add", ["x", "one"], ["sum"]), helper.make_node("Div", ["sum", "two"], ["y"])]
     model = load(make(nodes, {"x": port}, {"y": port}, one=np.int64(1), two=np.int64(2)), engine)
-    assert model.run({"x": [2**52 + 1, -4]})["y"].tolist() == [2**51 + 1, -1]
-    with pytest.raises(pl.Unimplemented, match=r"'x' has values .* exact only below 2\^53"):
-        model.run({"x": [2**53, 0]})
+    assert model.run({"x": [2**62 + 1, -4]})["y"].tolist() == [2**61 + 1, -1]
 
 
-def test_integers_that_would_lose_digits_are_refused(monkeypatch):
-    square = parse("(int64[1] x) => (int64[1] y) { y = Mul(x, x) }")
-    with pytest.raises(pl.Unimplemented, match="'y' has values"):
-        load(square, REFERENCE).run({"x": [2**27 + 1]})
+def test_integers_need_no_f64(monkeypatch):
     monkeypatch.setattr(pl.Engine, "has_f64", False)
-    assert load(square, REFERENCE).run({"x": [4095]})["y"] == 4095**2
-    with pytest.raises(pl.Unimplemented, match="integers in 'Mul' come to 167854"):
-        load(square, REFERENCE).run({"x": [4097]})
+    model = load(parse("(int64[n] x) => (int64[1] y) { s = Mul(x, x) y = ReduceSum(s) }"), REFERENCE)
+    assert model.run({"x": [2**31 - 1, 3]})["y"] == (2**31 - 1) ** 2 + 9
+    assert "f64" not in str(model.program({"x": [1]}))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ Arrays = dict[str, np.ndarray]  # by argument name
 
 # Each type holds every integer of this many bits exactly. Kernels sum in f32, so no type counts for more than 24.
 EXACT_BITS = {"f64": 24, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3}
-EXACT_BITS |= {"s32": 24, "s8": 7, "u8": 8, "s4": 3, "u4": 4}
+EXACT_BITS |= {"s64": 24, "s32": 24, "s8": 7, "u8": 8, "s4": 3, "u4": 4}
 SCALES = (1 / 2, 2, 4)
 
 

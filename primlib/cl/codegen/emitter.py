@@ -22,6 +22,7 @@ STORAGE = {
     "bf16": "ushort",
     "f8_e4m3": "uchar",
     "f8_e5m2": "uchar",
+    "s64": "long",
     "s32": "int",
     "s8": "char",
     "u8": "uchar",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from primlib.attr import Attr
+from primlib.cl.cores.elementwise.fold import describe_fold
+from primlib.cl.cores.elementwise.generic import generic
 from primlib.cl.cores.rows.planner import implementations
 from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowProblem, with_epilogue
 from primlib.dtypes import DTYPES
@@ -43,4 +45,6 @@ def _outgrows_f32(op: Reduction) -> bool:
     return op.algorithm == "mul" or terms * 2 ** DTYPES[op.src.dtype].bits > 2**24
 
 
-IMPLEMENTATIONS = {Reduction: implementations("reduction", reduction)}
+_INTO_S64 = replace(generic("reduction", describe_fold), name="cl:reduction:s64", is_generic=False)
+
+IMPLEMENTATIONS = {Reduction: [_INTO_S64, *implementations("reduction", reduction)]}

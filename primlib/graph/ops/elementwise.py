@@ -1,4 +1,4 @@
-"""Elementwise operations. Each is a Map, and broadcasts as NumPy does.
+"""Elementwise operations. Each is a Map or an IntegerMap, and broadcasts as NumPy does.
 
 An operand is a value, an array, a number, or a symbolic size such as `x.dims[0]`, which counts as an integer number.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,10 +20,11 @@ from primlib.errors import InvalidArgument, to_f32
 from primlib.expr import Expr
 from primlib.formulas import BINARY
 from primlib.graph.ir import Graph, Value, broadcasts_to, graph_of, operands
-from primlib.graph.ops.maps import EXACT_IN_F32, add_map, replace_terms
+from primlib.graph.ops.maps import EXACT_IN_F32, add_map, replace_terms, saturated
 from primlib.graph.ops.shapes import broadcast_dims, reshape, with_rank
 from primlib.graph.views import SizeNumber
 from primlib.layout import MemoryDesc
+from primlib.primitives.integer_map import IntegerMap
 
 Operand: TypeAlias = "Value | ArrayLike | SymbolicSize"
 _EXACT_IN_TWO_F32 = EXACT_IN_F32**2
@@ -31,9 +32,38 @@ _EXACT_IN_TWO_F32 = EXACT_IN_F32**2
 
 def elementwise(function: Callable[..., Expr | float], *given: Any, dtype: str | None = None) -> Value:
     """`function` of each element. It is traced once, with the operations of `primlib.expr`."""
+    formula, inputs, like = _traced(function, given, dtype or result_type(given))
+    if _needs_integers(formula, inputs, like.dtype):
+        return add_map(saturated(formula, like.dtype), inputs, like, IntegerMap)
+    has_s32 = like.dtype == "s32" or any(value.dtype == "s32" for value in inputs.values())
+    if has_s32 and formula.args and not DTYPES[like.dtype].is_float:
+        formula = _with_all_digits(formula)
+    return add_map(formula, inputs, like)
+
+
+def wrapping(function: Callable[..., Expr | float], *given: Any, dtype: str) -> Value:
+    """`function` of each element, for integers. A result that `dtype` cannot hold wraps around, as in C."""
+    return add_map(*_traced(function, given, dtype), IntegerMap)
+
+
+def _needs_integers(formula: Expr, inputs: Mapping[str, Value], dtype: str) -> bool:
+    """Whether floats cannot compute the formula: it has an operation such as `//`, or it computes with s64."""
+    if DTYPES[dtype].is_float or not formula.args:
+        return False
+    types = {inputs[name].dtype for name in formula.variables()}
+    is_all_integers = not any(DTYPES[name].is_float for name in types)
+    has_integer_operation = any(term.op in e.ONLY_ON_INTEGERS for term in formula.nodes())
+    return has_integer_operation or "s64" in types or (dtype == "s64" and is_all_integers)
+
+
+def _traced(
+    function: Callable[..., Expr | float], given: tuple[Any, ...], dtype: str
+) -> tuple[Expr, dict[str, Value], Value]:
+    """The function's formula, the values that its variables name, and a value like the result."""
     graph = graph_of(given)
-    dtype = dtype or result_type(given)
     given = _with_sizes_as_values(graph, given, dtype)
+    if dtype == "s64" or any(isinstance(x, Value) and x.dtype == "s64" for x in given):
+        given = tuple(graph.constant(x, "s64") if _is_long_integer(x) else x for x in given)
     tensors = {f"x{i}": x for i, x in enumerate(given) if not _is_number(x)}
     values = dict(zip(tensors, operands(*tensors.values())))
     dims = broadcast_dims(*(value.dims for value in values.values()))
@@ -48,11 +78,7 @@ def elementwise(function: Callable[..., Expr | float], *given: Any, dtype: str |
     if unknown:
         raise InvalidArgument(f"function reads {min(unknown)!r}; it may only read its operands")
 
-    like = Value(graph, dims, dtype)
-    has_s32 = dtype == "s32" or any(value.dtype == "s32" for value in values.values())
-    if has_s32 and formula.args and not DTYPES[dtype].is_float:
-        formula = _with_all_digits(formula)
-    return add_map(formula, inputs, like)
+    return formula, inputs, Value(graph, dims, dtype)
 
 
 def _with_sizes_as_values(graph: Graph, given: tuple[Any, ...], dtype: str) -> tuple[Any, ...]:
@@ -65,7 +91,7 @@ def _with_sizes_as_values(graph: Graph, given: tuple[Any, ...], dtype: str) -> t
     elif any(DTYPES[name].is_float for name in types):
         size_type = "f32"
     else:
-        size_type = "s32"
+        size_type = "s64" if "s64" in types else "s32"
     return tuple(size_as_value(graph, x, size_type) if isinstance(x, SymbolicSize) else x for x in given)
 
 
@@ -92,6 +118,8 @@ def fill(graph: Graph, dims: Sequence[Any], number: float | SymbolicSize, dtype:
         return broadcast(astype(scalar, dtype), like.dims)
     if not _is_number(number):
         raise InvalidArgument(f"number is {number!r}; it must be a real number")
+    if dtype == "s64" and _is_long_integer(number):
+        return broadcast(graph.constant(number, dtype), like.dims)
     return add_map(e.lift(float(number)), {}, like)
 
 
@@ -108,7 +136,7 @@ def broadcast(x: Value, dims: Sequence[Any]) -> Value:
 def result_type(given: Iterable[Any], floating: bool = False) -> str:
     """The type of an operation's result. `floating` asks for a floating-point one.
 
-    Floats win over integers, and two different types of a kind give f32 or s32, or f64 if one of them is that.
+    Floats win over integers, and two different types of a kind give f32 or s32, or 64 bits if one of them has.
     A number or a size has no type, but a float makes the result floating-point.
     """
     types = set()
@@ -124,11 +152,18 @@ def result_type(given: Iterable[Any], floating: bool = False) -> str:
         return floats.pop()
     if floats or floating:
         return "f64" if "f64" in floats else "f32"
+    if "s64" in types:
+        return "s64"
     return types.pop() if len(types) == 1 else "s32"
 
 
 def _is_number(x: Any) -> bool:
     return isinstance(x, (numbers.Real, np.bool_))
+
+
+def _is_long_integer(x: Any) -> bool:
+    """Whether x is an integer with more digits than a formula's numbers have."""
+    return isinstance(x, numbers.Integral) and not -e.EXACT_IN_F64 < int(x) < e.EXACT_IN_F64
 
 
 def _unary(function: Callable[[Expr], Expr], floating: bool = False) -> Callable[[Value], Value]:
@@ -183,7 +218,10 @@ def logical_not(x: Value) -> Value:
 
 def where(condition: Operand, a: Operand, b: Operand) -> Value:
     """`a` where the condition is not 0, and else `b`."""
-    return elementwise(lambda c, a, b: e.where(e.not_equal(c, 0), a, b), condition, a, b, dtype=result_type([a, b]))
+    dtype = result_type([a, b])
+    if dtype == "s64" and isinstance(condition, Value) and DTYPES[condition.dtype].is_float:
+        condition = not_equal(condition, 0)
+    return elementwise(lambda c, a, b: e.where(e.not_equal(c, 0), a, b), condition, a, b, dtype=dtype)
 
 
 def astype(x: Value, dtype: str) -> Value:

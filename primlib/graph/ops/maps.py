@@ -14,8 +14,8 @@ from primlib.primitives.map import Map
 EXACT_IN_F32 = 2**24  # an f32 holds every integer up to this
 
 
-def add_map(formula: Expr, inputs: Mapping[str, Value], like: Value) -> Value:
-    """Append a Map to the graph of `like`, and return its result, which has the dims and the type of `like`.
+def add_map(formula: Expr, inputs: Mapping[str, Value], like: Value, kind: type[Map] = Map) -> Value:
+    """Append a map of this kind to the graph of `like`. Its result has the dims and the type of `like`.
 
     The formula's variables are names in `inputs`. The node takes each value that is read once, in the order given.
     """
@@ -23,12 +23,17 @@ def add_map(formula: Expr, inputs: Mapping[str, Value], like: Value) -> Value:
     values = dict.fromkeys(value for name, value in inputs.items() if name in used)
     arguments = {value: f"src_{number}" for number, value in enumerate(values)}
     formula = formula.substitute(**{name: e.variable(arguments[inputs[name]]) for name in used})
-    op = Map([value.desc for value in arguments], like.desc, formula=formula)
+    op = kind([value.desc for value in arguments], like.desc, formula=formula)
     return like.graph.add(op, {name: value for value, name in arguments.items()}, scalar=not like.dims).result
 
 
 def formula_of(node: Node) -> Expr | None:
-    """The node's one output as a formula over the names of its inputs, or None unless the node is just that."""
+    """The node's one output as a formula over the names of its inputs, or None unless the node is just that.
+
+    It is a formula of real numbers, so an IntegerMap has none.
+    """
+    if node.op.computes_in_integers:
+        return None
     formula = getattr(node.op, "formula", None)
     if not isinstance(formula, Expr) or len(node.outputs) > 1 or node.attr.changes_values:
         return None
@@ -41,6 +46,18 @@ def known_formula(node: Node) -> Expr:
     formula = formula_of(node)
     assert formula is not None
     return formula
+
+
+def is_truth_value(formula: Expr) -> bool:
+    """Whether the formula gives only 1 and 0, which every type holds."""
+    return formula.op == "where" and formula.args[1:] == (e.lift(1), e.lift(0))
+
+
+def saturated(formula: Expr, dtype: str) -> Expr:
+    """A formula of integers, limited to the range of `dtype`."""
+    if dtype == "s64" or is_truth_value(formula):
+        return formula
+    return e.clamp(formula, DTYPES[dtype].lowest, DTYPES[dtype].highest)
 
 
 def is_relu(node: Node) -> bool:

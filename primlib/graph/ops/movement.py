@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from primlib.dims import SymbolicSize
+from primlib.dtypes import INTEGERS
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph.ir import Value, operands
 from primlib.graph.ops.elementwise import Operand, astype, broadcast, fill, result_type
@@ -56,9 +57,10 @@ def gather(x: Value, indices: Value | ArrayLike, axis: int = 0) -> Value:
     """NumPy's `take`: the dims of `indices` replace `axis`. An index that is negative or too large gives 0."""
     x, indices = operands(x, indices)
     axis = check_axis(axis, x)
-    if indices.dtype not in ("s32", "s8", "u8"):
+    if indices.dtype not in INTEGERS:
         raise InvalidArgument(f"indices is {indices.dtype}; it must hold integers")
-    row = reshape(astype(indices, "s32"), [indices.size if dim == axis else 1 for dim in range(x.ndim)])
+    indices = indices if indices.dtype == "s64" else astype(indices, "s32")
+    row = reshape(indices, [indices.size if dim == axis else 1 for dim in range(x.ndim)])
     taken = x.graph.add(Gather(x.desc, row.desc, axis=axis), {"src": x, "indices": row}).result
     return reshape(taken, x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
 

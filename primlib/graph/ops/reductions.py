@@ -11,7 +11,7 @@ from primlib.primitives.reduction import Reduction
 
 
 def sum(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
-    """The sum along `axes`. Integers sum to s32."""
+    """The sum along `axes`. Integers sum to s32, or to s64 if they are that."""
     return _reduce(x, "sum", axes, keepdims, type_for_integers="s32")
 
 
@@ -34,6 +34,9 @@ def _reduce(x: Value, algorithm: str, axes: Axes, keepdims: bool, type_for_integ
     chosen = check_axes("axes", axes, x)
     dims = tuple(1 if axis in chosen else size for axis, size in enumerate(x.dims))
     dtype = x.dtype if DTYPES[x.dtype].is_float else type_for_integers or x.dtype
+    if x.dtype == "s64":
+        dtype = "f32" if algorithm == "mean" else "s64"
+        x = astype(x, dtype)
     if dims == x.dims:
         result = astype(x, dtype)
     else:

@@ -87,9 +87,9 @@ def inline_numbers(graph: Graph) -> None:
 def _is_one_number(array: np.ndarray) -> bool:
     """Whether a formula's number can stand for the array.
 
-    An f64 may be what makes its kernel compute in f64, and an s32 may have more bits than a formula's numbers.
+    An f64 may be what makes its kernel compute in f64, and an integer may have more bits than a formula's numbers.
     """
-    if not 0 < array.size <= SMALL or array.dtype in (np.float64, np.int32):
+    if not 0 < array.size <= SMALL or array.dtype in (np.float64, np.int32, np.int64):
         return False
     return array.tobytes() == array.flat[:1].tobytes() * array.size
 

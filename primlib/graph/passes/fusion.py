@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from primlib import expr as e
 from primlib.attr import MAX_POST_OPS, PostFormula
-from primlib.dims import bounds
 from primlib.expr import Expr
 from primlib.graph.ir import Graph, Node, Value
-from primlib.graph.ops.maps import formula_of, is_relu, known_formula
-from primlib.graph.passes.folding import SMALL
+from primlib.graph.ops.maps import formula_of, is_relu, is_truth_value, known_formula
 from primlib.graph.passes.rewriter import Rewriter
 from primlib.primitives.map import Map
 
@@ -95,6 +93,8 @@ def fuse_post_ops(graph: Graph) -> None:
             formula = formula_of(node)
             if formula is None or len(node.inputs) > MAX_INPUTS or len(formula.nodes()) > MAX_TERMS:
                 continue
+            if "s64" in _types_of([node]):  # post-ops take none
+                continue
             for name in sorted(node.inputs, key=lambda name: -rewriter.position(node.inputs[name])):
                 if _fuse_post_op(rewriter, readers, node, name):
                     break
@@ -170,8 +170,7 @@ def _may_skip_store(node: Node, readers: Sequence[Node | None]) -> bool:
     own_types = _types_of([node])
     later_types = _types_of(reading_nodes)
     if "f64" in own_types | later_types:
-        # The readers of a small conversion from f64 may compute in f64, which is cheaper than one more kernel.
-        return own_types | later_types == {"f64"} or (_is_small_conversion_to_f32(node) and "f64" not in later_types)
+        return own_types | later_types == {"f64"}
     if node.result.dtype == "f32" or _gives_truth_value(node):
         return True
     # A ReLU gives the same whether it comes before rounding or after.
@@ -182,13 +181,6 @@ def _types_of(nodes: Sequence[Node]) -> set[str]:
     return {value.dtype for node in nodes for value in (*node.inputs.values(), node.result)}
 
 
-def _is_small_conversion_to_f32(node: Node) -> bool:
-    formula = formula_of(node)
-    _, most_elements = bounds(node.result.size)
-    return formula is not None and formula.op == "variable" and node.result.dtype == "f32" and most_elements <= SMALL
-
-
 def _gives_truth_value(node: Node) -> bool:
-    """Whether the node gives only 1 and 0, which every type holds."""
     formula = formula_of(node)
-    return formula is not None and formula.op == "where" and formula.args[1:] == (e.lift(1), e.lift(0))
+    return formula is not None and is_truth_value(formula)

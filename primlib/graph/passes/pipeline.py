@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from primlib.graph.ir import Graph
-from primlib.graph.passes import attention, folding, fusion, layer_norm
+from primlib.graph.passes import attention, folding, fusion, integers, layer_norm
 
 PASSES = (
     folding.drop_dead_nodes,
     folding.fold_constants,
     folding.fold_batch_norms,
     folding.inline_numbers,
+    integers.fuse_integer_maps,
+    folding.drop_dead_nodes,
     fusion.fuse_maps,
     attention.find_attention,
     layer_norm.find_layer_norms,

@@ -20,6 +20,7 @@ from primlib.errors import InvalidArgument
 from primlib.expr import Expr
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.maps import add_map
+from primlib.primitives.map import Map
 
 
 class Rewriter:
@@ -80,10 +81,10 @@ class Rewriter:
             raise InvalidArgument(f"new is {new}; it must be a result of this replacement, and stand for one value")
         self._redefined[new] = old
 
-    def replace_with_map(self, node: Node, formula: Expr, inputs: Mapping[str, Value]) -> None:
+    def replace_with_map(self, node: Node, formula: Expr, inputs: Mapping[str, Value], kind: type[Map] = Map) -> None:
         """Compute the node's one result by a formula over `inputs` instead."""
         with self.replacing(node):
-            self.redefine(node.result, add_map(formula, inputs, node.result))
+            self.redefine(node.result, add_map(formula, inputs, node.result, kind))
 
     def remove(self, node: Node) -> None:
         """Drop a node whose results nothing reads any more, or another node computes."""

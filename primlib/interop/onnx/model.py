@@ -18,7 +18,7 @@ from primlib.interop.onnx.reading import read
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
-from primlib.interop.onnx.types import check_digits, numpy_type
+from primlib.interop.onnx.types import numpy_type
 from primlib.interop.onnx.variants import (
     InputDims,
     Variant,
@@ -100,9 +100,7 @@ class Model:
         for name, size in variant.index_limits:
             _check_indices(name, arrays[name], evaluate(size, sizes))
         given = {name: arrays[name] for name in program.inputs}
-        _check_int64_digits(self.inputs, given)
         results = program.run(given)
-        _check_int64_digits(self.outputs, results)
         known = {name: array_at(array, sizes) for name, array in variant.known_outputs.items()}
         results |= known
         return {name: results[name].astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
@@ -187,12 +185,6 @@ def _check_indices(name: str, indices: np.ndarray, size: int) -> None:
     if indices.size and not -size <= indices.min().item() <= indices.max().item() < size:
         extremes = f"from {indices.min()} to {indices.max()}"
         raise InvalidArgument(f"{name!r} has values {extremes}; it indexes {size} elements")
-
-
-def _check_int64_digits(ports: Mapping[str, Port], arrays: Mapping[str, np.ndarray]) -> None:
-    for name, array in arrays.items():
-        if ports[name].dtype == np.int64:
-            check_digits(repr(name), array)
 
 
 def _typed(name: str, array: np.ndarray, port: Port) -> np.ndarray:

@@ -25,7 +25,7 @@ from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
 from primlib.interop.onnx.reading import array_of, opset_of
 from primlib.interop.onnx.size_arrays import dims_in, is_size_array, simplified
 from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, without_omitted
-from primlib.interop.onnx.types import check_digits, numpy_type, result_types, storage_of
+from primlib.interop.onnx.types import numpy_type, result_types, storage_of
 
 Arrays = Mapping[str, np.ndarray]
 _REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")  # they keep all elements
@@ -68,7 +68,7 @@ class Translation:
         self.index_limits = list(dict.fromkeys((self._input_behind[x], size) for x, size in indexings))
 
     def _add_input(self, name: str, dims: Sequence[Size], dtype: np.dtype) -> None:
-        value = self.graph.input(name, dims, storage_of(dtype, self._context.has_f64))
+        value = self.graph.input(name, dims, storage_of(dtype))
         self._tensors[name] = value
         self._types[name] = dtype
         self._input_behind[value] = name
@@ -143,7 +143,7 @@ class Translation:
         for size in result.dims:  # so that no operator need think of a symbolic dim that is 0
             if not self.assumptions.at_most(1, size):
                 self.assumptions.fixed(size)
-        value = result.astype(storage_of(dtype, self._context.has_f64))
+        value = result.astype(storage_of(dtype))
         self._tensors[name] = value
         self._types[name] = dtype
         first = self._tensors.get(node.input[0]) if node.input else None
@@ -196,15 +196,13 @@ class Translation:
             elif dims_in(x):
                 x = self._context.value_of_array(x, self._types[name])
             elif isinstance(x, np.ndarray):
-                x = self._constant(name, x)
+                x = self._constant(x)
             arguments.append(x)
         return arguments
 
-    def _constant(self, name: str, array: np.ndarray) -> Value:
+    def _constant(self, array: np.ndarray) -> Value:
         if id(array) not in self._constants:
-            if array.dtype == np.int64:
-                check_digits(repr(name), array)
-            self._constants[id(array)] = self.graph.constant(array, storage_of(array.dtype, self._context.has_f64))
+            self._constants[id(array)] = self.graph.constant(array, storage_of(array.dtype))
         return self._constants[id(array)]
 
 

@@ -16,14 +16,13 @@ _STORAGE = {
     "FLOAT16": "f16",
     "BFLOAT16": "bf16",
     "DOUBLE": "f64",
-    "INT64": "f64",
+    "INT64": "s64",
     "INT32": "s32",
     "INT8": "s8",
     "UINT8": "u8",
     "BOOL": "u8",
 }
 TYPES = {getattr(onnx.TensorProto, name): dtype for name, dtype in _STORAGE.items()}
-MAX_INT64 = 2**53 - 1  # in magnitude, at run time
 # An output whose type no input decides gets the first of these that its schema allows.
 _DEFAULTS: dict[str, np.dtype] = {"float": np.dtype("f4"), "int64": np.dtype("i8"), "bool": np.dtype(bool)}
 
@@ -40,16 +39,11 @@ def numpy_type(element_type: int) -> np.dtype:
 
 
 @functools.cache
-def storage_of(dtype: np.dtype, has_f64: bool) -> str:
-    """The type that a program stores `dtype` in. Programs have no s64, so int64 becomes f64, or s32 without that."""
+def storage_of(dtype: np.dtype) -> str:
+    """The type that a program stores `dtype` in."""
     element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return "s32" if numpy_type(element_type) == np.int64 and not has_f64 else TYPES[element_type]
-
-
-def check_digits(name: str, array: np.ndarray) -> None:
-    """Refuse integers that an f64 may not hold exactly."""
-    if array.size and not -MAX_INT64 <= array.min().item() <= array.max().item() <= MAX_INT64:
-        raise Unimplemented(f"{name} has values from {array.min()} to {array.max()}; int64 is exact only below 2^53")
+    numpy_type(element_type)  # which refuses an unsupported one
+    return TYPES[element_type]
 
 
 def result_types(kind: str, opset: int, inputs: Sequence[np.dtype | None]) -> list[Any]:

@@ -191,6 +191,16 @@
   % endif
 </%def>
 
+## Reads one of `indices`. One that is negative, or too long for index_t, comes out at least as large as `rows`.
+## Reads: rows, and the variables in the step's coordinates. Defines: index.
+<%def name="read_index(indices, step)">
+  % if indices.desc.dtype == "s64":
+  const index_t index = min((ulong)${io.read(indices, indices.at(step.coordinates))}, (ulong)rows);
+  % else:
+  const index_t index = ${io.read(indices, indices.at(step.coordinates))};
+  % endif
+</%def>
+
 ## Stores the C expression `bits`, which has the output's storage type, without the epilogue.
 ## Reads: the variables in the step's coordinates.
 <%def name="write(part, step, bits)">
@@ -202,6 +212,9 @@
 <%def name="finish(part, step, value='')">
   % if part.copied:
   ${write(part, step, io.read(part.copied, part.copied.at(step.coordinates), step.width, step.bounds))}
+  % elif part.converted:
+  <% integers = io.read(part.converted, part.converted.at(step.coordinates), step.width, step.bounds) %>
+  ${write(part, step, f"convert_{io.storage(part.output, step.width)}_sat({integers})")}
   % elif part.is_fill:
   ${write(part, step, f"({io.storage(part.output, step.width)})(as_{io.storage(part.output)}({part.fill_bits}))")}
   % else:

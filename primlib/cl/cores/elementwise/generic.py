@@ -27,4 +27,4 @@ def generic(name: str, describe: Describe) -> Implementation:
                 launches.append(launch_sweeps([WorkItemSweep(part, 1) for part in kernel], device))
         yield Plan(descs, tuple(launches))
 
-    return Implementation(f"cl:{name}:ref", plans, is_generic=True)
+    return Implementation(f"cl:{name}:ref", plans, ("s64",), is_generic=True)

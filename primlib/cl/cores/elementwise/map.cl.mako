@@ -11,10 +11,10 @@
   % endif
 </%def>
 
-## One step of a part that looks up an index. One out of range gives 0; a negative one wraps to one that is too large.
+## One step of a part that looks up an index. One out of range gives 0.
 ## Reads: rows, and the variables in the step's coordinates. Defines: index.
 <%def name="look_up_and_compute(part, step)">
-  const index_t index = ${io.read(part.indices, part.indices.at(step.coordinates))};
+  ${sweep.read_index(part.indices, step)}
   if (index < rows) {
     ${compute(part, step)}
   } else {

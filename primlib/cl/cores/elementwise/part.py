@@ -15,7 +15,7 @@ from primlib.cl.cores.threads.loops import LoopNest, are_one_run, is_broadcast
 from primlib.cl.device import Device
 from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
-from primlib.dtypes import convert
+from primlib.dtypes import INTEGERS, convert
 from primlib.expr import variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -184,6 +184,15 @@ class Part:
             return None
         for tensor in self.epilogue.operands:
             if tensor.name == formula.text and tensor.desc.dtype == self.output.desc.dtype:
+                return tensor
+        return None
+
+    @property
+    def converted(self) -> Tensor | None:
+        """The operand that is only converted, if it goes between s64 and another integer type. No float holds those."""
+        for tensor in self.epilogue.operands:
+            types = {tensor.desc.dtype, self.output.desc.dtype}
+            if self.epilogue.formula is variable(tensor.name) and "s64" in types and types <= set(INTEGERS):
                 return tensor
         return None
 

@@ -73,7 +73,7 @@ def vector(name: str, describe: Describe) -> Implementation:
             launches = [own if isinstance(own, Launch) else launch_sweeps(own, device, group) for own in kernels]
             yield Plan(descs, with_affinity(*launches, device=device), f"{width}x{group}")
 
-    return Implementation(f"cl:{name}:vector", plans, ("f64",))
+    return Implementation(f"cl:{name}:vector", plans, ("f64", "s64"))
 
 
 def _group_sizes(device: Device) -> list[int]:

@@ -6,4 +6,4 @@ from primlib.interop.onnx.operators.table import OPERATORS, Context
 __all__ = ["ON_CONSTANTS", "OPERATORS", "Context"]
 
 # These are supported only where their inputs are known before the run, as in the arithmetic of shapes.
-ON_CONSTANTS = ("Constant", "Compress", "EyeLike", "Mod", "NonZero", "OneHot", "ScatterElements", "ScatterND", "Tan")
+ON_CONSTANTS = ("Constant", "Compress", "EyeLike", "NonZero", "OneHot", "ScatterElements", "ScatterND")

@@ -16,7 +16,7 @@ from primlib.expr import Expr, where
 from primlib.formulas import BINARY, ELTWISE, erf
 from primlib.graph import Value
 from primlib.graph.ops.layers import activation
-from primlib.interop.onnx.operators.table import ArrayOrValue, Context, layer, operator, view, wrapped
+from primlib.interop.onnx.operators.table import ArrayOrValue, Context, layer, operator, view
 from primlib.interop.onnx.types import numpy_type, storage_of
 
 
@@ -32,6 +32,10 @@ def truncated(x: Expr) -> Expr:
 _FORMULAS: dict[str, Callable[..., Expr]] = {
     "Abs": abs,
     "Add": BINARY["add"],
+    "BitwiseAnd": e.bitwise_and,
+    "BitwiseNot": lambda x: x ^ -1,
+    "BitwiseOr": e.bitwise_or,
+    "BitwiseXor": Expr.__xor__,
     "Ceil": lambda x: -e.floor(-x),
     "Cos": e.cos,
     "Erf": erf,
@@ -43,6 +47,7 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "Max": lambda *xs: functools.reduce(e.maximum, xs),
     "Mean": lambda *xs: functools.reduce(BINARY["add"], xs) / len(xs),
     "Min": lambda *xs: functools.reduce(e.minimum, xs),
+    "Mul": BINARY["mul"],
     "Neg": Expr.__neg__,
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
     "Reciprocal": lambda x: 1 / x,
@@ -56,6 +61,8 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "Sum": lambda *xs: functools.reduce(BINARY["add"], xs),
     "Tanh": e.tanh,
 }
+for _name in "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh":
+    _FORMULAS[_name] = functools.partial(e.call, _name.lower())
 _TESTS: dict[str, Callable[..., Expr]] = {
     "And": lambda a, b: a & b,
     "Equal": e.equal,
@@ -91,26 +98,28 @@ for _name in _ACTIVATIONS:
     operator(_name)(_activating(_name.lower()))
 
 
-@operator("Mul")
-def mul(context: Context, a: Value, b: Value) -> Value:
-    def low_bits(a: Expr, b: Expr) -> Expr:
-        """A number with the low 32 bits of a * b, which is short enough for an f64 to hold exactly."""
-        high = e.floor(b * 2**-16)
-        return wrapped(a * high, "s32") * 2**16 + a * (b - high * 2**16)
-
-    return context.map(low_bits if a.dtype == "s32" and context.has_f64 else BINARY["mul"], a, b)
-
-
-def quotient(a: Expr, b: Expr) -> Expr:
-    """The quotient of two integers, rounded towards 0. A GPU's division may fall just short of a whole result."""
-    nearest = e.rint(abs(a) / abs(b))
-    size = where(nearest * abs(b) > abs(a), nearest - 1, nearest)
-    return where(a * b < 0, -size, size)
-
-
 @operator("Div")
 def div(context: Context, a: Value, b: Value) -> Value:
-    return context.map(quotient if context.has_integers else BINARY["div"], a, b)
+    return context.map(e.truncated_divide if context.has_integers else BINARY["div"], a, b)
+
+
+@operator("Mod", fmod=[0, 1])
+def remainder(context: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if not context.has_integers:
+        return context.map(functools.partial(e.call, "fmod") if fmod else _floored_remainder, a, b)
+    return context.map(e.truncated_remainder if fmod else Expr.__mod__, a, b)
+
+
+def _floored_remainder(a: Expr, b: Expr) -> Expr:
+    """The remainder of two floats with the sign of b."""
+    rest = e.call("fmod", a, b)
+    zero = where(b < 0, -0.0, 0.0)
+    return where(e.equal(rest, 0), zero, where(e.not_equal(rest < 0, b < 0), rest + b, rest))
+
+
+@operator("BitShift", direction=["LEFT", "RIGHT"])
+def shift(context: Context, x: Value, count: Value, *, direction: str) -> Value:
+    return context.map(Expr.__lshift__ if direction == "LEFT" else Expr.__rshift__, x, count)
 
 
 @operator("Pow")
@@ -119,11 +128,23 @@ def power(context: Context, a: Value, b: Value) -> Value:
     number = float(context.graph.constants[b].flat[0]) if is_one_number else None
     if not context.has_integers:
         return context.map(Expr.__pow__, a, b) if number is None else g.pow(a, number)
-    if number in (1, 2, 3):
-        return functools.reduce(functools.partial(mul, context), [a] * int(number))
+    if context.types[1].kind in "iu" or number in range(64):
+        return context.map(_integer_power, a, b.astype("s64"))
     if not context.has_f64:
-        raise Unimplemented("the base holds integers; on a device without f64 the exponent must be a constant 1 to 3")
-    return context.map(_whole_power, a.astype("f64"), b, dtype=a.dtype)
+        raise Unimplemented("the base holds integers and the exponent floats; that needs a device with f64")
+    context.broadcast(a, b)
+    return g.elementwise(_whole_power, a.astype("f64"), b, dtype=a.dtype)
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Expr:
+    """The power by repeated squaring. Only the powers of 0, 1 and -1 stay in range past an exponent of 63."""
+    short = where((exponent < 0) | (exponent > 63), 62 + e.bitwise_and(exponent, 1), exponent)
+    result = e.lift(1)
+    square = base
+    for bit in range(6):
+        result = where(e.bitwise_and(short, 1 << bit), result * square, result)
+        square = square * square
+    return where((exponent < 0) & e.not_equal(abs(base), 1), 0, result)
 
 
 def _whole_power(a: Expr, b: Expr) -> Expr:
@@ -204,16 +225,15 @@ def cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1, rou
 
 def _converted(context: Context, x: Value, target: np.dtype) -> Value:
     """x in the type `target`, as C converts: a float is truncated to an integer, and an integer wraps around."""
-    dtype = storage_of(target, context.has_f64)
+    dtype = storage_of(target)
     if target.kind == "b":
         return x if context.types[0] == target else context.test(lambda x: e.not_equal(x, 0), x)
     if target.kind not in "iu" or (context.has_integers and np.can_cast(context.types[0], target)):
         return x.astype(dtype)
     if context.has_integers:
         return context.map(lambda x: x, x, dtype=dtype)
-    if target.itemsize == 1:
-        return context.map(truncated, x, dtype=dtype)
-    return g.elementwise(truncated, x, dtype=dtype)
+    whole = g.elementwise(truncated, x, dtype="s64")
+    return context.map(lambda x: x, whole, dtype=dtype) if target.itemsize == 1 else whole.astype(dtype)
 
 
 @view("Identity")

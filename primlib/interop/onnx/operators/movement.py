@@ -180,8 +180,8 @@ def _from_zero(context: Context, indices: Value, size: Size) -> Value:
         if not context.assume.at_most(max(-lowest, highest + 1), size):
             raise InvalidArgument(f"indices has values from {lowest} to {highest}; the axis has {size}")
         if lowest >= 0:
-            return context.graph.constant(known.astype(np.int64))
-    return g.elementwise(lambda i, size: where(i < 0, i + size, i), indices, size, dtype="s32")
+            return indices
+    return g.elementwise(lambda i, size: where(i < 0, i + size, i), indices, size, dtype="s64")
 
 
 @operator("Gather")
@@ -207,10 +207,10 @@ def gather_elements(context: Context, x: Value, indices: Value, *, axis: int = 0
 def gather_nd(context: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     depth = check_int("the last dim of indices", context.assume.fixed(indices.dims[-1]), 1, x.ndim)
     known = context.graph.constants.get(indices)
-    flat = g.fill(context.graph, indices.dims[:-1], 0, "s32")
+    flat = g.fill(context.graph, indices.dims[:-1], 0, "s64")
     for axis, size in enumerate(x.dims[:depth]):
         column = indices[..., axis] if known is None else context.graph.constant(known[..., axis], indices.dtype)
-        flat = g.elementwise(_next_digit, flat, _from_zero(context, column, size), size, dtype="s32")
+        flat = g.elementwise(_next_digit, flat, _from_zero(context, column, size), size, dtype="s64")
     return g.gather(x.reshape([math.prod(x.dims[:depth]), *x.dims[depth:]]), flat)
 
 
@@ -227,7 +227,7 @@ def pad(
     pairs = dict(zip(chosen, _fixed(context, pads).reshape(2, len(chosen)).T.tolist()))
     if mode == "constant":
         fill = _fixed(context, value).item() if value is not None and value.size else 0
-        return g.pad(x, [tuple(pairs.get(axis, (0, 0))) for axis in range(x.ndim)], float(fill))
+        return g.pad(x, [tuple(pairs.get(axis, (0, 0))) for axis in range(x.ndim)], fill + 0)
     for axis, (before, after) in pairs.items():  # NumPy pads the positions, and a gather reads them
         if before == after == 0:
             continue
@@ -305,7 +305,7 @@ def trilu(context: Context, x: Value, k: Any = None, *, upper: int = 1) -> Value
 def constant_of_shape(context: Context, shape: Array, *, value: Any = None) -> ArrayOrValue:
     number = np.float32(0) if value is None else array_of(value).flat[0]
     if is_size_array(shape):
-        scalar = context.graph.constant(number, storage_of(number.dtype, context.has_f64))
+        scalar = context.graph.constant(number, storage_of(number.dtype))
         return g.broadcast(scalar, [_positive_if_symbolic(context, size) for size in shape.tolist()])
     check_table(shape.tolist())
     return np.full(shape, number)
@@ -321,7 +321,7 @@ def range_(context: Context, start: Array, limit: Array, delta: Array, *, stash_
     steps = -(-span // step) if context.has_integers else math.ceil(span / step)
     count = steps if context.assume.at_most(1, steps) else 0
     if isinstance(count, SymbolicSize) or isinstance(first, SymbolicSize):
-        places = context.positions(count, storage_of(context.types[0], context.has_f64))
+        places = context.positions(count, storage_of(context.types[0]))
         return places if (first, step) == (0, 1) else g.elementwise(lambda i, first: first + i * step, places, first)
     check_table([count])
     return (first + np.arange(count) * step).astype(context.types[0])

@@ -14,12 +14,13 @@ from primlib.errors import Unimplemented
 from primlib.graph import Value
 from primlib.graph.ops.maps import EXACT_IN_F32
 from primlib.graph.ops.shapes import check_axes, check_axis
-from primlib.interop.onnx.operators.elementwise import quotient, truncated
+from primlib.interop.onnx.operators.elementwise import truncated
 from primlib.interop.onnx.operators.table import Context, operator
 from primlib.layout import MemoryDesc
 from primlib.primitives.reduction import Reduction
 
 Reducer = Callable[[Value, Sequence[int]], Value]  # it keeps the rank
+_NOT_WHOLE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 MAX_CUMULATIVE = 4096  # elements along the axis of a CumSum, whose cost is their square
 
 
@@ -31,13 +32,13 @@ def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
     return g.apply(Reduction(x.desc, dst, algorithm=algorithm, axes=axes), src=x)["dst"]
 
 
-def _widened(context: Context, x: Value) -> Value:
-    """x in the type to reduce it in. For integers, that type keeps every digit of a sum, or the program checks it."""
+def _widened(context: Context, x: Value, kind: str) -> Value:
+    """x in the type to reduce it in. Integers are reduced in s64, unless the result is a root or a logarithm."""
     if not context.has_integers:
         return x if x.dtype == "f64" else x.astype("f32")
-    if context.types[0].itemsize == 1:
-        return x.astype("f32")
-    return x.astype("f64" if context.has_f64 else "s32")
+    if kind not in _NOT_WHOLE:
+        return x.astype("s64")
+    return x.astype("f64" if context.has_f64 else "f32")
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
@@ -69,15 +70,15 @@ def _reduction(kind: str) -> Callable[..., Value]:
         """Later opsets give the axes as an input."""
         named = list(axes) if given is None else given.tolist()
         chosen = check_axes("axes", named if named or noop_with_empty_axes else None, x)
-        if not x.size and context.has_integers and kind not in ("ReduceSum", "ReduceProd"):
+        if not x.size and context.has_integers and (kind == "ReduceMean" or kind in _NOT_WHOLE):
             raise Unimplemented("the input holds integers, and is empty")
         if context.has_integers and kind == "ReduceMean":
-            total = _reduced("sum", _widened(context, x), chosen)
+            total = _reduced("sum", _widened(context, x, kind), chosen)
             count = math.prod(x.dims[axis] for axis in chosen)
-            result = g.elementwise(quotient, total, count)
+            result = g.elementwise(e.truncated_divide, total, count)
         else:
-            result = _REDUCERS[kind](_widened(context, x), chosen)
-        if context.has_integers and ("Log" in kind or kind == "ReduceL2"):
+            result = _REDUCERS[kind](_widened(context, x, kind), chosen)
+        if context.has_integers and kind in _NOT_WHOLE:
             result = g.elementwise(truncated, result)
         return result if keepdims else result.reshape([size for axis, size in enumerate(x.dims) if axis not in chosen])
 
@@ -95,15 +96,13 @@ def _position(algorithm: str) -> Callable[..., Value]:
         axis = check_axis(axis, x)
         size = x.dims[axis]
         if x.dtype == "s32":
-            x = _widened(context, x)
+            x = x.astype("s64")
         if size == 0 or not context.assume.at_most(size, EXACT_IN_F32):
             raise Unimplemented(f"the axis has {size} elements; it needs 1 to {EXACT_IN_F32}")
         places = context.positions(size, "f32").reshape([size, *[1] * (x.ndim - axis - 1)])
 
-        def candidate(x: e.Expr, best: e.Expr, place: e.Expr) -> e.Expr:
-            return e.where(e.equal(x, best) | e.not_equal(x, x), place, -1 if select_last_index else EXACT_IN_F32)
-
-        found = g.elementwise(candidate, x, _reduced(algorithm, x, [axis]), places, dtype="f32")
+        is_best = context.test(lambda x, best: e.equal(x, best) | e.not_equal(x, x), x, _reduced(algorithm, x, [axis]))
+        found = g.where(is_best, places, -1 if select_last_index else EXACT_IN_F32)
         return (g.max if select_last_index else g.min)(found, axis, bool(keepdims))
 
     return find
@@ -126,4 +125,4 @@ def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: i
     counted = earlier < later if exclusive else earlier <= later  # row i marks the terms of sum i
     counted = counted.reshape([size, size, *[1] * (x.ndim - along - 1)])
     rows = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
-    return g.where(counted, rows, 0).sum(along + 1)
+    return g.where(counted, rows.astype("s64") if context.has_integers else rows, 0).sum(along + 1)

@@ -18,8 +18,9 @@ import primlib.graph as g
 from primlib.dims import Size, upper_bound
 from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
-from primlib.expr import Expr, floor
+from primlib.expr import Expr
 from primlib.graph import Graph, Value
+from primlib.graph.ops.elementwise import wrapping
 from primlib.interop.onnx.assumptions import Assumptions
 from primlib.interop.onnx.size_arrays import is_size_array
 from primlib.interop.onnx.types import storage_of
@@ -64,9 +65,9 @@ class Context:
         """`function` of each element, in the first value's type. Integers wrap around."""
         self.broadcast(*values)
         dtype = dtype or values[0].dtype
-        if dtype in ("s8", "u8") or (dtype == "s32" and self.has_f64):
-            return g.elementwise(lambda *xs: wrapped(function(*xs), dtype), *values, dtype=dtype)
-        return g.elementwise(function, *values, dtype=dtype)
+        if DTYPES[dtype].is_float:
+            return g.elementwise(function, *values, dtype=dtype)
+        return wrapping(function, *values, dtype=dtype)
 
     def test(self, function: Callable[..., Expr], *values: Value) -> Value:
         """`function` of each element, as a bool."""
@@ -81,7 +82,7 @@ class Context:
 
     def value_of_array(self, array: np.ndarray, dtype: np.dtype) -> Value:
         """A constant with the array's values. For a size array it is a tensor that each run fills in."""
-        storage = storage_of(dtype, self.has_f64)
+        storage = storage_of(dtype)
         if not is_size_array(array):
             return self.graph.constant(array, storage)
         parts = [g.fill(self.graph, [1], size, storage) for size in array.flat]
@@ -91,7 +92,7 @@ class Context:
         """Prepare for an operation in which these values broadcast together."""
         self.assume.broadcast(*(value.dims for value in values))
 
-    def positions(self, count: Size, dtype: str = "s32") -> Value:
+    def positions(self, count: Size, dtype: str = "s64") -> Value:
         """0, 1, 2... up to `count`. For a symbolic count it is the start of a table that has room to spare."""
         roomy = max(MIN_POSITIONS, 2 ** (self.assume.value(count).bit_length() + 2))
         length = int(min(upper_bound(count), roomy))
@@ -100,12 +101,6 @@ class Context:
         if (length, dtype) not in self._counting:
             self._counting[length, dtype] = self.graph.constant(np.arange(length), dtype)
         return self._counting[length, dtype][:count]
-
-
-def wrapped(x: Expr, dtype: str) -> Expr:
-    """The integer x, wrapped around into the range of `dtype` as two's complement arithmetic does."""
-    period = 2 ** DTYPES[dtype].bits
-    return x - period * floor((x - DTYPES[dtype].lowest) * (1 / period))
 
 
 @dataclass(frozen=True)
