@@ -30,7 +30,7 @@ def cases() -> list[Any]:
 
 
 def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
-    """Run a node test. The result is "passed", "refused", "wrong" or "unsound" (the test is wrong), and the reason."""
+    """Run a node test. It gives "passed", "refused", "wrong", "rounded" or "unsound" (a wrong test), and a reason."""
     try:
         prepared = backend.prepare(case.model, engine=engine)
         for inputs, outputs in case.data_sets:
@@ -44,7 +44,7 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
         if not _is_sound(case):
             return "unsound", "ONNX's own evaluator fails it too"
         if isinstance(error, AssertionError) and _rounds_as_onnx_runtime(case, prepared):
-            return "unsound", "it expects NumPy's roundings to f16; ONNX Runtime fails it too, and agrees with primlib"
+            return "rounded", "its f16 results miss the expected ones, but are within the tolerance of ONNX Runtime's"
         return "wrong", " ".join(f"{type(error).__name__}: {error}".split())
     return "passed", ""
 
@@ -58,17 +58,14 @@ def _is_sound(case: Any) -> bool:
 
 
 def _rounds_as_onnx_runtime(case: Any, prepared: Any) -> bool:
-    """Whether the results are f16, and pass the test's tolerance against ONNX Runtime's, which fail the test."""
+    """Whether the results are f16, and pass the test's tolerance, which is about one ulp, against ONNX Runtime's."""
     inputs, outputs = ([*map(_array, arrays)] for arrays in case.data_sets[0])
     if any(want.dtype != np.float16 for want in outputs):
         return False
     session = onnxruntime.InferenceSession(case.model.SerializeToString())
     results = session.run(None, dict(zip((value.name for value in case.model.graph.input), inputs)))
-
-    def are_close(first: Any, second: Any) -> bool:
-        return all(np.allclose(a.astype("f8"), b.astype("f8"), case.rtol, case.atol) for a, b in zip(first, second))
-
-    return are_close(prepared.run(inputs), results) and not are_close(results, outputs)
+    pairs = zip(prepared.run(inputs), results)
+    return all(np.allclose(got.astype("f8"), peer.astype("f8"), case.rtol, case.atol) for got, peer in pairs)
 
 
 def _array(value: Any) -> np.ndarray:

@@ -128,7 +128,7 @@ def test_another_engine_is_refused(cpu_family):
 def test_integers_that_need_a_check_after_the_run_are_refused(monkeypatch):
     monkeypatch.setattr(pl.Engine, "has_f64", False)
     g = graph.Graph()
-    g.output("y", g.input("x", (1,), "s32") * 3)
+    g.output("y", graph.elementwise(lambda x: x / 3, g.input("x", (1,), "s32")))
     with pytest.raises(pl.Unimplemented, match="only run and execute do"):
         g.compile(CPU).enqueue(pl.Stream(CPU), {"x": pl.Memory.from_numpy(np.int32([1]), CPU)})
 
