@@ -5,8 +5,9 @@ The code generator is imported on first use, because a process whose calls all c
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from primlib.cl.device import Device
@@ -61,6 +62,12 @@ class KernelCall:
         assert self.launch is not None
         return KernelCall.of(self.launch, aligned=False)
 
+    def resized(self, grid: tuple[int, ...], scalars: tuple[int, ...]) -> KernelCall:
+        """The same kernel over another grid, with other scalars. `tensor_bytes` stays, as an upper bound."""
+        parts = {each.name: getattr(self, each.name) for each in fields(KernelCall)}
+        parts.update(scalars=scalars, global_size=tuple(map(operator.mul, grid, self.local_size)), launch=None)
+        return _ResizedCall(**parts, origin=self, grid=grid)
+
     def without_launch(self) -> KernelCall:
         """The plain data alone, which can be pickled and does not keep the planner's objects alive."""
         return replace(self, launch=None)
@@ -77,6 +84,18 @@ class KernelCall:
             "scalars": self.scalars,
             "scalar_type": self.scalar_type,
         }
+
+
+@dataclass(frozen=True)
+class _ResizedCall(KernelCall):
+    origin: KernelCall = field(kw_only=True, compare=False, repr=False)
+    grid: tuple[int, ...] = field(kw_only=True)
+
+    def for_unaligned_tensors(self) -> KernelCall:
+        return self.origin.for_unaligned_tensors().resized(self.grid, self.scalars)
+
+    def without_launch(self) -> KernelCall:
+        return replace(self.origin.without_launch(), scalars=self.scalars, global_size=self.global_size)
 
 
 def kernel_calls(plan: Plan[Launch], device: Device) -> Iterator[KernelCall]:

@@ -18,10 +18,10 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 LANE = "lane"  # the variable that runs over a vector's components; it never reaches C
 
@@ -234,6 +234,20 @@ class Index:
         """The index with these values in place of the variables of their names, all at once."""
         used = tuple((name, as_index(value)) for name, value in values.items() if name in self.variables)
         return _substituted(self, used) if used else self
+
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        """The index in any other kind of number, such as a symbolic size, given each variable's value by its name."""
+        total = self.constant
+        for atom, factor in self.terms:
+            if isinstance(atom, _Variable):
+                value = values[atom.name]
+            elif isinstance(atom, _DigitOf):
+                value = atom.number.evaluate(values) // atom.unit
+                value = value if atom.radix == math.inf else value % int(atom.radix)
+            else:
+                value = _OPERATORS[atom.symbol](atom.left.evaluate(values), atom.right.evaluate(values))
+            total += value * factor
+        return total
 
     def at(self, lane: int) -> Index:
         """The value for one component of a vector."""

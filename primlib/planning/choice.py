@@ -11,7 +11,7 @@ from primlib.runtime.backend import Executable
 from primlib.runtime.profiling import PlanInfo
 
 if TYPE_CHECKING:  # `import primlib` need not load it
-    from primlib.runtime.plan import Plan
+    from primlib.runtime.plan import LaunchFormulas, Plan
 
 
 class Question(NamedTuple):
@@ -34,10 +34,12 @@ class Choice(NamedTuple):
     algorithm: str
     descs: Descs
     scratch: int  # bytes
+    formulas: tuple[LaunchFormulas, ...] = ()  # one for each kernel, or none at all
 
     @staticmethod
     def of(impl_name: str, is_generic: bool, info: PlanInfo, plan: Plan) -> Choice:
-        return Choice(impl_name, is_generic, info, plan.algorithm, plan.descs, plan.scratch)
+        formulas = plan.formulas if plan.formulas and not plan.padded_outputs else ()
+        return Choice(impl_name, is_generic, info, plan.algorithm, plan.descs, plan.scratch, formulas)
 
 
 class CacheSlot(Protocol):

@@ -24,7 +24,7 @@ from primlib.runtime.profiling import PlanInfo
 
 if TYPE_CHECKING:  # `import primlib` need not load these
     from primlib.planning.implementation import Implementation
-    from primlib.runtime.plan import Plan
+    from primlib.runtime.plan import LaunchFormulas, Plan
 
 
 class PrimitiveDesc:
@@ -125,6 +125,11 @@ class PrimitiveDesc:
     def scratchpad_size(self) -> int:
         """The bytes of scratch that one execution uses."""
         return self._choice.scratch
+
+    @property
+    def formulas(self) -> tuple[LaunchFormulas, ...]:
+        """How each launch follows the Dims that the problem's `varying` sizes came from, if the planner can say."""
+        return self._choice.formulas
 
     @property
     def algorithm(self) -> str | None:

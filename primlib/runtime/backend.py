@@ -74,6 +74,9 @@ class Executable(Protocol):
     def run(self, queue: Any, memories: Regions, timers: list[Timer] | None = None) -> None:
         """Enqueue the plan, and add a timer for each kernel to `timers`. It may raise `Refused`."""
 
+    def resized(self, extents: Sequence[tuple[tuple[int, ...], tuple[int, ...]]]) -> Executable:
+        """The same kernels, each with another grid and other scalars. Only a plan with `formulas` is asked."""
+
     def bind(self, memories: Regions) -> BoundExecutable | None:
         """Prepare to repeat a `run` that has succeeded. The result is None if that would have to wait for the run."""
 

@@ -71,6 +71,9 @@ class HostExecutable:
             elapsed_ms = (time.perf_counter() - start) * 1e3
             timers.append(Timer("numpy", lambda: elapsed_ms))
 
+    def resized(self, extents: Sequence[Any]) -> HostExecutable:
+        raise NotImplementedError("a plan for the host has no formulas")
+
     def bind(self, memories: Regions) -> BoundHostExecutable:
         return BoundHostExecutable(self, dict(memories))
 

@@ -17,6 +17,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from primlib.dims import Size, evaluate
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_int
 from primlib.layout import MemoryDesc
@@ -69,6 +70,16 @@ class PaddedOutput(NamedTuple):
     launches_before: int
 
 
+class LaunchFormulas(NamedTuple):
+    """A launch's grid and scalars as formulas of the problem's Dims. They hold wherever no tensor is larger or empty."""
+
+    grid: tuple[Size, ...]
+    scalars: tuple[Size, ...]
+
+    def at(self, sizes: Mapping[str, int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return tuple(evaluate(own, sizes) for own in self.grid), tuple(evaluate(own, sizes) for own in self.scalars)
+
+
 @dataclass(frozen=True)
 class Plan(Generic[AnyLaunch]):
     """The launches that compute a problem, in order, and the layouts that they need."""
@@ -80,6 +91,7 @@ class Plan(Generic[AnyLaunch]):
     _: KW_ONLY
     temporaries: Mapping[str, ScratchTensor] = field(default_factory=dict)  # `with_temporary` adds to them
     sub_plan_padding: tuple[PaddedOutput, ...] = ()  # `then` adds to them
+    formulas: tuple[LaunchFormulas, ...] | None = None  # one for each launch; see `primlib.planning.resizing`
 
     @property
     def scratch(self) -> int:
@@ -129,7 +141,8 @@ class Plan(Generic[AnyLaunch]):
             PaddedOutput(name, desc, move(location), len(self.launches) + launches_before)
             for name, desc, location, launches_before in sub_plan.padded_outputs
         ]
-        return replace(self, launches=(*self.launches, *launches), sub_plan_padding=(*self.padded_outputs, *padding))
+        padding = [*self.padded_outputs, *padding]
+        return replace(self, launches=(*self.launches, *launches), sub_plan_padding=tuple(padding), formulas=None)
 
     def _locate(self, name: str, desc: MemoryDesc, binding: str | tuple[str, int]) -> Location:
         """Where a sub-plan's argument lies in this plan. It must fit there."""

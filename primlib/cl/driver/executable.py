@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,13 @@ class Kernel:
     def prepare(self) -> None:
         """Wait for the build."""
         self._compile_ms = self.program.prepare() or self._compile_ms
+
+    def resized(self, grid: tuple[int, ...], scalars: tuple[int, ...]) -> Kernel:
+        """The same program, launched over another grid with other scalars."""
+        kernel = copy.copy(self)
+        kernel.call = self.call.resized(grid, scalars)
+        kernel._unaligned = None
+        return kernel
 
     def info(self) -> KernelInfo:
         self.prepare()
@@ -96,6 +104,11 @@ class OpenCLExecutable:
     def kernels(self) -> tuple[KernelInfo, ...]:
         check_process()
         return tuple(kernel.info() for kernel in self._kernels)
+
+    def resized(self, extents: Sequence[tuple[tuple[int, ...], tuple[int, ...]]]) -> OpenCLExecutable:
+        executable = copy.copy(self)
+        executable._kernels = [kernel.resized(*extent) for kernel, extent in zip(self._kernels, extents, strict=True)]
+        return executable
 
     def run(self, queue: OpenCLQueue, memories: Regions, timers: list[Timer] | None = None) -> None:
         check_process()

@@ -24,14 +24,14 @@ from primlib.errors import DeviceError, InvalidArgument
 from primlib.planning.choice import Choice, Question
 from primlib.runtime import fingerprint, settings
 from primlib.runtime.diskcache import MALFORMED, DiskCache
-from primlib.runtime.plan import Location, Plan
+from primlib.runtime.plan import LaunchFormulas, Location, Plan
 from primlib.runtime.profiling import PlanInfo
 
 FORMAT = "plans-v1"
 LIMIT = 64 * 2**20  # bytes on disk
 SMALLEST = 4 * 2**10  # bytes that an entry counts for at least
 MAX_SOURCES = 256  # kept in memory
-MAX_NEW_SIZES = 256  # problems with varying dims that a process adds; later sizes seldom start another process
+MAX_NEW_SIZES = 1024  # problems with varying dims that a process adds; later sizes seldom start another process
 _CALL_FIELDS = [each.name for each in fields(KernelCall) if each.compare]
 
 
@@ -139,13 +139,15 @@ class _PlanSlot:
 
 
 def _encode_choice(choice: Choice) -> Any:
-    impl_name, is_generic, info, algorithm, descs, scratch = choice
-    return codec.encode([impl_name, is_generic, [info.label, info.origin], algorithm, descs, int(scratch)])
+    impl_name, is_generic, info, algorithm, descs, scratch, formulas = choice
+    plain = [impl_name, is_generic, [info.label, info.origin], algorithm, descs, int(scratch)]
+    return codec.encode([*plain, *map(tuple, formulas)])
 
 
 def _decode_choice(data: Any) -> Choice:
-    impl_name, is_generic, info, algorithm, descs, scratch = codec.decode(data, packings)
-    return Choice(impl_name, is_generic, PlanInfo(*info), algorithm, descs, scratch)
+    impl_name, is_generic, info, algorithm, descs, scratch, *launches = codec.decode(data, packings)
+    formulas = tuple(LaunchFormulas(*launch) for launch in launches)
+    return Choice(impl_name, is_generic, PlanInfo(*info), algorithm, descs, scratch, formulas)
 
 
 def _planned_call(make_plan: Callable[[], Plan], device: Device, number: int) -> KernelCall:

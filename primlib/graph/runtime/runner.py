@@ -120,7 +120,7 @@ class Runner:
         fixed = [step.choice for step in schedule.steps if not step.choice.is_symbolic]
         with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
             packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
-            primitives = [self._primitives.get(choice, planned, may_refuse=False) for choice in fixed]
+            primitives = [self._primitives.fixed(choice, planned) for choice in fixed]
         return _PreparedSchedule(schedule, packed.result(), planned, primitives)
 
     def _new_binding(self, sizes: Sizes) -> Binding:
@@ -135,8 +135,14 @@ class Runner:
             schedule = prepared.schedule.at(sizes)
         except InvalidArgument as error:
             raise InvalidArgument(f"the program cannot run at {sizes_text(sizes)}: {error}") from None
-        distinct = {id(step.choice): step.choice for step in schedule.steps}
-        found = {key: self._primitives.get(choice, prepared.planned, not reason) for key, choice in distinct.items()}
+        found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share
+        for general, step in zip(prepared.schedule.steps, schedule.steps):
+            if id(step.choice) in found:
+                continue
+            if general.choice.is_symbolic:
+                found[id(step.choice)] = self._primitives.sized(general.choice, step.choice, sizes, not reason)
+            else:
+                found[id(step.choice)] = self._primitives.fixed(step.choice, prepared.planned)
         primitives = [found[id(step.choice)] for step in schedule.steps]
         lasting: dict[MemoryKey, Memory] = {}
         named = {"state": self.state, "constant": prepared.constants, "number": self._numbers(schedule)}

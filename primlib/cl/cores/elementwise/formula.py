@@ -23,7 +23,7 @@ def describe_formula(op: Any, attr: Attr, descs: Descs, device: Device) -> list[
     epilogue = flattened(Epilogue.of(descs, attr, output.name, op.formula, op=op))
     limit = max_tensors(tensor.desc for tensor in epilogue.tensors)
     if len(epilogue.tensors) <= limit:
-        return [[Part.of(epilogue, in_place=output.in_place)]]
+        return [[Part.of(epilogue, in_place=output.in_place, follows_dims=True)]]
     # A stage may write to the scratch that it reads, so it counts as in place.
     return [[Part.of(stage, in_place=stage.output.name)] for stage in _stages(epilogue, limit)]
 

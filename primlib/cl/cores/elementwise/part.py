@@ -127,6 +127,7 @@ class Part:
     indices: Tensor | None = None  # see `with_lookup`
     value: Index | None = None  # a function of the `domain_coordinates`, which the formula reads as `value`
     may_gather: tuple[str, ...] = ()  # operands that need not advance with a vector's lanes, as they are in the cache
+    follows_dims: bool = False  # whether varying sizes reach it only as those of its domain and tensors
     launch_arguments = ("scalars",)  # see `outline`
 
     @staticmethod

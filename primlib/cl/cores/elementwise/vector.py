@@ -11,6 +11,7 @@ from dataclasses import replace
 from primlib.attr import Attr
 from primlib.cl.cores.elementwise.generic import generic
 from primlib.cl.cores.elementwise.part import Describe, Part, RemappedTensor, is_gapless
+from primlib.cl.cores.elementwise.resizing import sweep_formulas
 from primlib.cl.cores.elementwise.sweep import (
     ElementSweep,
     SweepStep,
@@ -71,7 +72,8 @@ def vector(name: str, describe: Describe) -> Implementation:
 
         for group in _group_sizes(device):
             launches = [own if isinstance(own, Launch) else launch_sweeps(own, device, group) for own in kernels]
-            yield Plan(descs, with_affinity(*launches, device=device), f"{width}x{group}")
+            planned = with_affinity(*launches, device=device)
+            yield Plan(descs, planned, f"{width}x{group}", formulas=sweep_formulas(planned, descs[output]))
 
     return Implementation(f"cl:{name}:vector", plans, ("f64", "s64"))
 

@@ -10,6 +10,7 @@ from primlib.attr import Attr
 from primlib.cl.cores.rows.launches import plan_launches
 from primlib.cl.cores.rows.layout import RowLayout
 from primlib.cl.cores.rows.problem import RowProblem
+from primlib.cl.cores.rows.resizing import row_formulas
 from primlib.cl.cores.rows.strips import StripPlanner
 from primlib.cl.cores.rows.teams import TeamPlanner
 from primlib.cl.cores.sub_group import checked_sub_group
@@ -40,7 +41,8 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
         planners = {f"group{group}": TeamPlanner(device, group, True, sub_group, keeps_rows=True) for group in groups}
         planners[f"group{groups[0]}/plain"] = TeamPlanner(device, groups[0], cooperates=True)
         for label, planner in planners.items():
-            yield Plan(descs, tuple(plan_launches(problems, layout_of, planner)), label)
+            launches = plan_launches(problems, layout_of, planner)
+            yield Plan(descs, tuple(launches), label, formulas=row_formulas(op, problems, launches))
 
     def strips_cpu(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         device.require_family("cpu")
@@ -48,8 +50,12 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
         descs = resolve_layouts(op, attr)
         planner = StripPlanner(device, has_fixed_sizes=not op.has_varying_dims)
         layout_of = partial(RowLayout.strided, varying_dims=_varying_dims(op))
-        launches = plan_launches(describe(op, attr, descs), layout_of, planner)
-        yield Plan(descs, with_affinity(*launches, device=device) if planner.has_fixed_sizes else tuple(launches))
+        problems = describe(op, attr, descs)
+        launches = plan_launches(problems, layout_of, planner)
+        if planner.has_fixed_sizes:
+            yield Plan(descs, with_affinity(*launches, device=device))
+        else:
+            yield Plan(descs, tuple(launches), formulas=row_formulas(op, problems, launches))
 
     def generic(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         descs = resolve_layouts(op, attr)

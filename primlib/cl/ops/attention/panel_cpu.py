@@ -16,6 +16,7 @@ queries varies, the source has a micro-kernel of each width, so that one source 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,12 +25,14 @@ from primlib.cl.cores.gemm_cpu.blocking import MANY_ROWS, MAX_MR, SQUARE, MicroT
 from primlib.cl.cores.gemm_cpu.instructions import require_vectors
 from primlib.cl.cores.gemm_cpu.micro_kernel import MicroKernel
 from primlib.cl.device import Device
+from primlib.cl.formulas import NoFormula, launch_formulas, or_none, symbolic_dims, tensor_formulas, whole_parts
 from primlib.cl.index import Index, argument, ceil_div, round_up, var
 from primlib.cl.ops.attention.head import Head
 from primlib.cl.plan import Launch, Plan
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require, require_elements
 from primlib.primitives.attention import Attention
+from primlib.runtime.plan import LaunchFormulas
 
 MIN_QUERIES = 3
 MAX_DEPTH = 1024  # elements of a key or a value
@@ -114,7 +117,23 @@ def attention_cpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
         indices=[*head.indices, kernel.panels, kernel.run],
         source_key=(head.source_key, tile, kernel.max_panels, kernel.max_run),
     )
-    yield Plan(head.descs, (launch,))
+    yield Plan(head.descs, (launch,), formulas=_formulas(op, launch, exact_tile.mr))
+
+
+@or_none
+def _formulas(op: Attention, launch: Launch, run_unit: int) -> Iterator[LaunchFormulas]:
+    """Smaller problems keep the number of runs, and the panels that a work-item holds."""
+    kernel: QueryPanels = launch.plan
+    *batch, queries, depth = symbolic_dims(op.query)
+    *key_batch, keys, _ = symbolic_dims(op.key)
+    shares_alike = all(own in (1, full // shared) for own, full, shared in zip(key_batch, batch, op.sharing))
+    has_fixed_rows = isinstance(depth, int) and isinstance(symbolic_dims(op.value)[-1], int)
+    if not (op.has_varying_dims and shares_alike and has_fixed_rows):
+        raise NoFormula
+    panels = launch.scalars["item_panels"]
+    run = whole_parts(keys, ceil_div(kernel.head.keys, MAX_RUN) * run_unit) * run_unit
+    scalars = {**tensor_formulas(launch.tensors), "item_panels": panels, "run": run}
+    yield launch_formulas(launch, scalars, (whole_parts(queries, kernel.tile.nr * panels), math.prod(batch)))
 
 
 def _choose_tile(device: Device, queries: int) -> MicroTile:

@@ -43,7 +43,7 @@ def forward(op: Gather, attr: Attr, descs: Descs, device: Device) -> Kernels:
     indices = broadcast_to(Tensor("indices", descs["indices"]), dst.desc)
     row = with_size(domain_coordinates(dst.desc), op.axis, LOOKED_UP)
     copy = copy_between(RemappedTensor.of(Tensor("src", descs["src"]), row), dst)
-    part = Part.of(copy, uniform_dims=_uniform_dims(indices, op.axis))
+    part = Part.of(copy, uniform_dims=_uniform_dims(indices, op.axis), follows_dims=not op.src.varying)
     return [[part.with_lookup(indices, op.src.dims[op.axis])]]
 
 

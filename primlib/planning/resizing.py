@@ -1,0 +1,116 @@
+"""New sizes without planning. One plan serves a whole class of sizes, if it has formulas for its launches.
+
+The sizes of a Dim fall into the classes 1, 2 to 3, 4 to 7, and so on. A matmul on `batch * length` rows that meets
+batch=5 and length=40 is planned at the *top* of those classes, which is batch=7 and length=63. That plan says that
+its scalar `m_size` is `batch * length`. Every size of the classes then only has to evaluate the formula.
+
+The top is the largest size, so its scratch and its index type suffice for the others. And it does not depend on which
+size came first, so neither do the bits of a result, and a later process finds the plan in the plan cache.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+
+from primlib.attr import Attr
+from primlib.dims import Dim, dims_of
+from primlib.errors import InvalidArgument, Unimplemented
+from primlib.op import Descs, Op
+from primlib.planning.choice import Question
+from primlib.planning.dispatch import PrimitiveDesc
+from primlib.runtime.backend import Executable
+from primlib.runtime.plan import Plan
+
+MAX_CLASSES = 256  # whose plans a problem keeps
+
+Describe = Callable[[Op, Attr], PrimitiveDesc]
+
+
+def top_of_class(dim: Dim, size: int) -> int:
+    """The largest size in the class of `size` that the Dim allows."""
+    count = 2 ** (size // dim.multiple_of).bit_length() - 1
+    if dim.max is not None:
+        count = min(count, dim.max // dim.multiple_of)
+    return count * dim.multiple_of
+
+
+class Resizer:
+    """Finds descriptors for the sizes of one problem with named dims. `describe` plans it at the top of a class."""
+
+    def __init__(self, op: Op, attr: Attr, describe: Describe) -> None:
+        descs = (op.descs | attr.operands).values()
+        self._dims = dims_of(*(dim for desc in descs for dim in desc.named_dims))
+        # A planner cannot tell how the strides of a view follow the sizes, nor the number of some scales.
+        has_views = any(desc.is_symbolic and not desc.spelling for desc in descs)
+        arguments = attr.arguments(op.descs)
+        self._must_plan = has_views or any(arguments[name].is_symbolic for name in attr.quants)
+        self._top = functools.lru_cache(MAX_CLASSES)(functools.partial(_plan_top, op, attr, describe, self._dims))
+
+    def resized(self, op: Op, attr: Attr, sizes: Mapping[str, int]) -> PrimitiveDesc | None:
+        """The descriptor of `op` and `attr`, which are the problem at `sizes`. It is None if they must be planned."""
+        if self._must_plan:
+            return None
+        top = self._top(*[top_of_class(dim, sizes[dim.name]) for dim in self._dims])
+        descs = op.descs | attr.operands
+        if top is None or not top.holds(descs):
+            return None
+        return ResizedDesc(top, op, attr, descs, sizes)
+
+
+class TopPlan:
+    """The plan at the top of a class, with formulas."""
+
+    def __init__(self, pd: PrimitiveDesc) -> None:
+        self.pd = pd
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        return self.pd.build()
+
+    def holds(self, descs: Descs) -> bool:
+        """Whether no tensor is empty, or larger than at the top, as one with a dim of `100 - length` is."""
+        own = self.pd.descs
+        return all(0 < size <= most for name in descs for size, most in zip(descs[name].dims, own[name].dims))
+
+
+def _plan_top(op: Op, attr: Attr, describe: Describe, dims: tuple[Dim, ...], *tops: int) -> TopPlan | None:
+    """The plan at these sizes, unless the problem is not valid there or the plan has no formulas in its Dims."""
+    sizes = {dim.name: top for dim, top in zip(dims, tops)}
+    try:
+        pd = describe(op.at(sizes), attr.at(sizes))
+    except (InvalidArgument, Unimplemented):
+        return None
+    # A planner may put a Dim of its own in place of one, to say that this very size is a multiple of something.
+    used = dims_of(*(formula for launch in pd.formulas for formula in (*launch.grid, *launch.scalars)))
+    return TopPlan(pd) if pd.formulas and set(used) <= set(dims) else None
+
+
+class ResizedDesc(PrimitiveDesc):
+    """A problem that runs on the kernels of a larger one. Only asking for its `chosen_plan` runs a planner."""
+
+    def __init__(self, top: TopPlan, op: Op, attr: Attr, descs: Descs, sizes: Mapping[str, int]) -> None:
+        vars(self).update(vars(top.pd))
+        self.op = op
+        self.attr = attr
+        self._question = Question(op, attr, *top.pd._question[2:])
+        self._adopt(top.pd._choice._replace(descs={**top.pd.descs, **descs}), None, None)
+        self._top = top
+        self._sizes = sizes
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self._top.pd.sources if self._is_resized else super().sources
+
+    def build(self) -> Executable:
+        if not self._is_resized:
+            return super().build()
+        return self._top.executable.resized([launch.at(self._sizes) for launch in self.formulas])
+
+    @property
+    def _is_resized(self) -> bool:
+        """It is not in a copy that `with_plan` has given a plan of its own."""
+        return self.formulas is self._top.pd.formulas
+
+    def _plan_again(self) -> Plan:
+        return self._dispatch()[1]
