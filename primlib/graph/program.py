@@ -29,7 +29,7 @@ from primlib.graph.runtime.ports import OwnPorts, check_apart, check_memories, p
 from primlib.graph.runtime.profile import Profile, StepTime
 from primlib.graph.runtime.runner import Runner
 from primlib.graph.runtime.schedule import desc_at
-from primlib.graph.runtime.sizes import sizes_text, typical_sizes
+from primlib.graph.runtime.sizes import checked_sizes, sizes_text, typical_sizes
 from primlib.graph.runtime.storage import MAX_BUFFER
 from primlib.graph.runtime.weights import PrivateWeights, Weights
 from primlib.layout import MemoryDesc
@@ -155,11 +155,27 @@ class Program:
         self._binding = None
         return self._ports.resize(key, MemoryDesc(shape, value.dtype))
 
-    def prepare(self) -> None:
-        """Plan for the sizes of the inputs that are set, allocate, and start the compiles, ahead of the run."""
+    def prepare(self, sizes: Mapping[str, int] | None = None, *, exact: bool = False) -> None:
+        """Plan, and wait for the compiles, so that a run need not. It also waits for trials of exact kernels.
+
+        `sizes` has the size of each Dim by its name. Without it, the sizes are those of the inputs that are set, and
+        the memory for the run is allocated too. `exact` gives these sizes kernels of their own from now on, which may
+        round differently.
+        """
+        check_type("exact", exact, bool)
         with self._lock:
-            self._check_inputs_are_set()
-            self._own_calls()
+            if sizes is None and self._runner.typical:
+                self._check_inputs_are_set()
+            if sizes is None:
+                binding = self._own_binding()
+            else:
+                binding = self._runner.binding(checked_sizes(self._graph, sizes))
+            if exact:
+                self._runner.make_exact(binding)
+            binding.wait_for_compiles()
+            binding.finish_trials()
+            if sizes is None:
+                self._own_calls()
 
     def execute(self, *, progress: Callable[[range], Iterable[int]] | None = None) -> None:
         """Run every step and wait, once. Nothing is allocated, unless the inputs have sizes that are new.
@@ -172,12 +188,11 @@ class Program:
             self._check_inputs_are_set()
             calls = self._own_calls()
             self._has_run = False
-            assert self._binding is not None
             try:
                 if progress is None:
-                    self._runner.run(self._stream, self._binding, calls)
+                    self._runner.run(self._stream, self._own_binding(), calls)
                 else:
-                    self._run_in_steps(self._binding, calls, progress(range(len(calls))))
+                    self._run_in_steps(self._own_binding(), calls, progress(range(len(calls))))
             finally:
                 self._stream.wait()
             self._check_guards()
@@ -197,13 +212,16 @@ class Program:
 
     def _own_calls(self) -> list[BoundCall]:
         """The calls that run the program on its own inputs and outputs, at the sizes of the inputs that are set."""
+        return self._runner.calls(self._own_binding(), self._ports.buffers)
+
+    def _own_binding(self) -> Binding:
         if self._binding is None:
             binding = self._binding_for({name: self._ports.tensors["input", name] for name in self._graph.inputs})
             self._has_run = False
             for name, desc in self._runner.outputs.items():
                 self._ports.resize(("output", name), desc_at(desc, binding.sizes))
             self._binding = binding
-        return self._runner.calls(self._binding, self._ports.buffers)
+        return self._binding
 
     def _binding_for(self, inputs: Mapping[str, Memory]) -> Binding:
         symbolic = {name: value for name, value in self._graph.inputs.items() if value.desc.is_symbolic}

@@ -7,14 +7,16 @@ import functools
 import shlex
 import threading
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from primlib.attr import PostSum
-from primlib.errors import DeviceError, OutOfMemory, Refused, Unimplemented, check_type
+from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Refused, Unimplemented, check_type
 from primlib.layout import MemoryDesc
 from primlib.planning import runtime_dims, slow_path
 from primlib.planning.arguments import ArgumentChecker, Memories
 from primlib.planning.dispatch import PrimitiveDesc
+from primlib.planning.takeover import OneSize, exact_twin
 from primlib.runtime import settings, verbose
 from primlib.runtime.backend import BoundExecutable, Executable, RefusedMidway, Timer
 from primlib.runtime.memory import Memory
@@ -58,7 +60,8 @@ class Primitive:
         self._has_logged = False
         self._sized = None
         if pd.op.is_symbolic:
-            self._sized = functools.lru_cache(MAX_SHAPES)(functools.partial(_sized_primitive, pd))
+            self._sized = functools.lru_cache(MAX_SHAPES)(functools.partial(_one_size, pd))
+        self._exact: dict[tuple[MemoryDesc, ...], Primitive] = {}  # for the sizes that `prepare` was asked to make so
 
     @property
     def executable(self) -> Executable:
@@ -79,10 +82,29 @@ class Primitive:
             error.impl = self.impl_name
             raise
 
-    def prepare(self) -> None:
-        """Wait for the compile. If the driver refuses a kernel, it is the first `execute` that falls back or raises."""
-        with contextlib.suppress(Refused):
-            _ = self.kernels
+    @property
+    def ready(self) -> bool:
+        """Whether the compile has ended. With named dims, it is the compile for the typical size."""
+        return self.executable.ready
+
+    def prepare(self, sizes: Mapping[str, int] | None = None, *, exact: bool = False) -> None:
+        """Wait for the compile. If the driver refuses a kernel, it is the first `execute` that falls back or raises.
+
+        With the `sizes` of named dims, it waits for the kernels of those sizes, and for their trial if one has begun.
+        `exact` gives them kernels of their own from now on, which may round differently.
+        """
+        if self._sized is None or sizes is None:
+            if check_type("exact", exact, bool) and self._sized is not None:
+                raise InvalidArgument("exact is True, but sizes is None; it must give the size of each Dim")
+            with contextlib.suppress(Refused):
+                _ = self.kernels
+            return
+        descs = tuple(desc.at(sizes).fixed() for desc in self.checker.descs.values())
+        size = self._sized(*descs)
+        if check_type("exact", exact, bool) and descs not in self._exact:
+            self._exact[descs] = exact_twin(size.primitive)
+        self._exact.get(descs, size.primitive).prepare()
+        size.finish_trial()
 
     def execute(self, stream: Stream, *, scratchpad: Memory | None = None, **memories: Any) -> None:
         """Enqueue on `stream`, with a memory for each of `pd.descs`. A single scale or zero point may be a number."""
@@ -98,7 +120,10 @@ class Primitive:
         if self._sized is None:
             return self
         self.checker.check_names(memories)
-        return self._sized(*[check_type(name, memories[name], Memory).desc for name in self.checker.descs])
+        descs = tuple(check_type(name, memories[name], Memory).desc for name in self.checker.descs)
+        if self._exact and descs in self._exact:
+            return self._exact[descs]
+        return self._sized(*descs).for_next_run()
 
     def enqueue_unchecked(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> None:
         """What `execute` does with arguments that have passed its checks."""
@@ -205,7 +230,7 @@ class Primitive:
             return f"{verbose.NO_ARGUMENTS}{type(self.pd.op).__name__}: {reason}"
 
 
-def _sized_primitive(pd: PrimitiveDesc, *passed: MemoryDesc) -> Primitive:
+def _one_size(pd: PrimitiveDesc, *passed: MemoryDesc) -> OneSize[Primitive]:
     """The primitive for one size of a problem with run-time dims. `passed` follows the order of `pd.descs`."""
     op, attr = runtime_dims.at_actual_size(pd.op, pd.attr, pd.descs, dict(zip(pd.descs, passed)))
-    return Primitive(PrimitiveDesc(pd.engine, op, attr, impl=pd.impl_name if pd.is_forced else None))
+    return OneSize(Primitive(PrimitiveDesc(pd.engine, op, attr, impl=pd.impl_name if pd.is_forced else None)))

@@ -71,6 +71,10 @@ class Executable(Protocol):
     def kernels(self) -> tuple[KernelInfo, ...]:
         """What the driver says of each kernel. This waits for the compile."""
 
+    @property
+    def ready(self) -> bool:
+        """Whether the compile of every kernel has ended. This does not wait."""
+
     def run(self, queue: Any, memories: Regions, timers: list[Timer] | None = None) -> None:
         """Enqueue the plan, and add a timer for each kernel to `timers`. It may raise `Refused`."""
 

@@ -62,6 +62,7 @@ class HostExecutable:
     plan: Plan[HostCall]
     sources: tuple[str, ...] = ()
     kernels: tuple[KernelInfo, ...] = ()
+    ready: bool = True
 
     def run(self, queue: HostQueue, memories: Regions, timers: list[Timer] | None = None) -> None:
         start = time.perf_counter()
@@ -71,7 +72,7 @@ class HostExecutable:
             elapsed_ms = (time.perf_counter() - start) * 1e3
             timers.append(Timer("numpy", lambda: elapsed_ms))
 
-    def resized(self, extents: Sequence[Any]) -> HostExecutable:
+    def resized(self, extents: Sequence[object]) -> HostExecutable:
         raise NotImplementedError("a plan for the host has no formulas")
 
     def bind(self, memories: Regions) -> BoundHostExecutable:

@@ -71,7 +71,7 @@ class PaddedOutput(NamedTuple):
 
 
 class LaunchFormulas(NamedTuple):
-    """A launch's grid and scalars as formulas of the problem's Dims. They hold wherever no tensor is larger or empty."""
+    """A launch's grid and scalars as formulas of Dims. They hold at sizes where no tensor is larger or empty."""
 
     grid: tuple[Size, ...]
     scalars: tuple[Size, ...]

@@ -105,6 +105,10 @@ class OpenCLExecutable:
         check_process()
         return tuple(kernel.info() for kernel in self._kernels)
 
+    @property
+    def ready(self) -> bool:
+        return all(kernel.program.is_done for kernel in self._kernels)
+
     def resized(self, extents: Sequence[tuple[tuple[int, ...], tuple[int, ...]]]) -> OpenCLExecutable:
         executable = copy.copy(self)
         executable._kernels = [kernel.resized(*extent) for kernel, extent in zip(self._kernels, extents, strict=True)]

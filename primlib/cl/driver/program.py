@@ -39,6 +39,7 @@ class KernelProgram:
     """
 
     def __init__(self, call: KernelCall, build: Callable[[], Build]) -> None:
+        self.is_done = False  # whether a build has ended, even in an error
         self._call = call
         self._make_build = build
         self._lock = threading.RLock()
@@ -51,7 +52,10 @@ class KernelProgram:
         """Build the program, or wait for the thread that is doing so."""
         with self._lock:
             if self._build is None:
-                self._build = self._make_build()
+                try:
+                    self._build = self._make_build()
+                finally:
+                    self.is_done = True
             return self._build
 
     def prepare(self) -> float | None:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from primlib.graph.runtime.arena import ArenaPlan, plan_arena
 from primlib.graph.runtime.schedule import Place, ScheduledStep, Sizes, Slot
 from primlib.layout import MemoryDesc
+from primlib.planning import takeover
 from primlib.planning.bound import BoundCall
 from primlib.planning.primitive import Primitive
+from primlib.planning.takeover import Trial
 from primlib.runtime.memory import Memory
 
 # A memory that slots lie in: the kind and the name of a slot, or "temporary" and the number of a buffer of the arena.
@@ -48,21 +50,56 @@ class Binding:
     ) -> None:
         self.sizes = sizes
         self.reason = reason
-        self.primitives = primitives
-        self.steps = [_with_scratch(step, primitive) for step, primitive in zip(steps, primitives)]
-        self.arena = plan_arena(self.steps, limit, like)
-        self.first_change = len(steps)  # the number of the first step that writes to the state
+        self._steps_without_scratch = steps
         self._lasting = lasting
-        self._arguments: defaultdict[MemoryKey, list[_StepArgument]] = defaultdict(list)
-        for number, step in enumerate(self.steps):
+        self._limit = limit
+        self._runs = 0
+        self._trials: dict[Primitive, Trial[Primitive]] = {}  # until their winners have taken over
+        self._set_up(primitives, like)
+
+    def _set_up(self, primitives: Sequence[Primitive], like: ArenaPlan | None) -> None:
+        """Lay out the arena for these primitives, and find where each argument lies."""
+        steps = [_with_scratch(step, primitive) for step, primitive in zip(self._steps_without_scratch, primitives)]
+        arena = plan_arena(steps, self._limit, like)
+        first_change = len(steps)
+        arguments: defaultdict[MemoryKey, list[_StepArgument]] = defaultdict(list)
+        for number, step in enumerate(steps):
             for name, place in step.places.items():
-                key, offset = self._locate(place)
-                self._arguments[key].append(_StepArgument(number, name, place.desc, offset))
-                if place.slot.kind == "state" and number < self.first_change and name in step.outputs:
-                    self.first_change = number
-        self._is_compiled = False
+                key, offset = _locate(place, arena)
+                arguments[key].append(_StepArgument(number, name, place.desc, offset))
+                if place.slot.kind == "state" and number < first_change and name in step.outputs:
+                    first_change = number
         self._calls: list[BoundCall] | None = None
         self._bound_to: Memories = {}
+        self._is_compiled = False
+        self.primitives = primitives
+        self.steps = steps
+        self.arena = arena
+        self._arguments = arguments
+        self.first_change = first_change  # the number of the first step that writes to the state
+
+    def count_run(self) -> None:
+        """Once these sizes have come back often enough, their exact kernels go on trial in the background."""
+        self._runs += 1
+        if self._runs == takeover.RUNS_BEFORE_TRIAL:
+            self._trials = {own: Trial(own) for own in dict.fromkeys(self.primitives) if takeover.wants_trial(own)}
+
+    def finish_trials(self) -> None:
+        for trial in self._trials.values():
+            trial.finish()
+
+    def adopt_winners(self) -> None:
+        """Let the exact kernels that have won take over, once all the trials are over."""
+        trials = self._trials
+        if trials and all(trial.is_over for trial in trials.values()):
+            self._trials = {}
+            self._set_up([trials[own].winner if own in trials else own for own in self.primitives], self.arena)
+
+    def make_exact(self) -> None:
+        """Give every step its exact kernels, with no trial."""
+        twins = {own: takeover.exact_twin(own) for own in dict.fromkeys(self.primitives)}
+        self._trials = {}
+        self._set_up([twins[own] for own in self.primitives], self.arena)
 
     def calls_on(self, memories: Memories) -> list[BoundCall]:
         """A call for each step, on these inputs, outputs and buffers of the arena.
@@ -94,15 +131,6 @@ class Binding:
         self._calls = None
         self._bound_to = {}
 
-    def _locate(self, place: Place) -> tuple[MemoryKey, int]:
-        """The memory that a place lies in, and its offset there."""
-        assert isinstance(place.offset, int)
-        slot = place.slot
-        if slot.kind != "temporary":
-            return (slot.kind, slot.name), place.offset
-        buffer, start = self.arena.positions[slot]
-        return ("temporary", buffer), start + place.offset
-
     def _views(self, memories: Memories) -> dict[int, dict[str, Memory]]:
         """The arguments that lie in these memories, by the number of the step."""
         views: defaultdict[int, dict[str, Memory]] = defaultdict(dict)
@@ -114,6 +142,16 @@ class Binding:
                     made[id(desc), offset] = memory if is_whole else memory.view(desc, offset)
                 views[step][name] = made[id(desc), offset]
         return views
+
+
+def _locate(place: Place, arena: ArenaPlan) -> tuple[MemoryKey, int]:
+    """The memory that a place lies in, and its offset there."""
+    assert isinstance(place.offset, int)
+    slot = place.slot
+    if slot.kind != "temporary":
+        return (slot.kind, slot.name), place.offset
+    buffer, start = arena.positions[slot]
+    return ("temporary", buffer), start + place.offset
 
 
 def _with_scratch(step: ScheduledStep, primitive: Primitive) -> ScheduledStep:

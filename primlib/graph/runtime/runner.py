@@ -68,6 +68,7 @@ class Runner:
         self._limit = min(max_buffer, self.engine.max_allocation or MAX_BUFFER)
         self._primitives = StepPrimitives(self.engine)
         self._last_stream: Stream | None = None
+        self._exact_sizes: set[frozenset[tuple[str, int]]] = set()
         self._largest_arena: ArenaPlan | None = None
         try:
             self._prepared = self._prepare(graph, typical)
@@ -87,8 +88,16 @@ class Runner:
         """The binding for these sizes. A new one plans every step, and starts the compiles that it needs."""
         return self.bindings.get(frozenset(sizes.items()), lambda: self._new_binding(sizes))
 
+    def make_exact(self, binding: Binding) -> None:
+        """Give the binding's sizes their exact kernels from now on, even after it has left the cache."""
+        key = frozenset(binding.sizes.items())
+        if key not in self._exact_sizes:
+            binding.make_exact()
+            self._exact_sizes.add(key)
+
     def calls(self, binding: Binding, ports: Memories) -> list[BoundCall]:
         """The binding's calls on these inputs and outputs, and on the arena, which grows if it must."""
+        binding.adopt_winners()
         memories = dict(ports)
         for number, nbytes in enumerate(binding.arena.buffers):
             memories["temporary", number] = self.arena.get(number, nbytes)
@@ -96,6 +105,7 @@ class Runner:
 
     def run(self, stream: Stream, binding: Binding, calls: list[BoundCall]) -> None:
         """Enqueue all of a binding's calls without waiting. An interrupt cannot come between two changes of state."""
+        binding.count_run()
         first_change = binding.first_change
         if first_change >= len(calls):
             self.enqueue(stream, calls)
@@ -149,6 +159,8 @@ class Runner:
         for kind, memories in named.items():
             lasting |= {(kind, name): memory for name, memory in memories.items()}
         binding = Binding(sizes, schedule.steps, primitives, lasting, self._limit, reason, self._largest_arena)
+        if frozenset(sizes.items()) in self._exact_sizes:
+            binding.make_exact()
         if self._largest_arena is None or binding.arena.nbytes > self._largest_arena.nbytes:
             self._largest_arena = binding.arena
         return binding

@@ -50,6 +50,16 @@ def typical_sizes(graph: Graph, given: Sizes) -> dict[str, int]:
     return sizes
 
 
+def checked_sizes(graph: Graph, sizes: Sizes) -> dict[str, int]:
+    """The sizes, if they name exactly the Dims of the graph, and keep to their limits."""
+    if not isinstance(sizes, Mapping):
+        raise InvalidArgument(f"sizes has type {type(sizes).__name__}; it must map the names of Dims to sizes")
+    dims = {dim.name: dim for dim in graph_dims(graph)}
+    if sizes.keys() != dims.keys():
+        raise InvalidArgument(f"sizes names {list(sizes)}; the program's Dims are {list(dims)}")
+    return {name: evaluate(dim, {name: check_int(f"sizes[{name!r}]", sizes[name], 0)}) for name, dim in dims.items()}
+
+
 def _default_size(dim: Dim) -> int:
     size = min(TYPICAL_SIZE, dim.max or TYPICAL_SIZE)
     return max(dim.multiple_of, size - size % dim.multiple_of)

@@ -1,0 +1,87 @@
+"""The plan at the top of a class of sizes serves the rest of the class, with no planner."""
+
+import functools
+import itertools
+
+import pytest
+
+import primlib as pl
+from primlib.planning import dispatch
+from primlib.planning.resizing import ResizedDesc, Resizer, top_of_class
+from tests.support import check
+
+D = pl.MemoryDesc
+B, L = pl.Dim("batch"), pl.Dim("length")
+HEADS = D((B, 2, L, 8), "f32", "acbd")
+RESIDUAL = pl.Attr([pl.PostBinary("add", D((B, L, 40)))])
+
+# name: (op, attr, whether the GPU's kernels have formulas too)
+PROBLEMS = {
+    "flat": (pl.EltwiseForward(D((B, L, 24)), algorithm="relu"), pl.Attr(), True),
+    "positions": (pl.Binary(D((B, L, 20)), D((1, L, 20)), algorithm="add"), pl.Attr(), True),
+    "mask": (pl.Binary(D((B, 3, L)), D((B, 1, L)), algorithm="add"), pl.Attr(), True),
+    "gather": (pl.Gather(D((3, 12)), D((B * L, 1), "s32")), pl.Attr(), True),
+    "norm": (pl.LayerNormForward(D((B, L, 40))), RESIDUAL, True),
+    "linear": (pl.Matmul(D((B, L, 600)), D((1, 600, 40), "f32", "any"), dst=D((B, L, 40))), RESIDUAL, False),
+    "attention": (pl.Attention(HEADS, HEADS, HEADS, D((B, 1, 1, L))), pl.Attr(), False),
+}
+SIZES = [(1, 4), (2, 4), (3, 7), (1, 128), (2, 131), (3, 255), (8, 64), (9, 70)]
+
+
+def resized(resizer, op, attr, batch, length):
+    sizes = {"batch": batch, "length": length}
+    return resizer.resized(op.at(sizes), attr.at(sizes), sizes)
+
+
+def resizer_for(engine, op, attr):
+    """A program pins the layouts first, and so does this."""
+    op = op.with_descs(pl.PrimitiveDesc(engine, op, attr).descs)
+    return Resizer(op, attr, functools.partial(pl.PrimitiveDesc, engine)), op
+
+
+@pytest.mark.parametrize(("op", "attr", "on_gpus"), PROBLEMS.values(), ids=PROBLEMS)
+def test_a_resized_plan_is_right_and_stays_in_bounds(opencl, op, attr, on_gpus):
+    resizer, op = resizer_for(opencl, op, attr)
+    for sizes in SIZES:
+        pd = resized(resizer, op, attr, *sizes)
+        if on_gpus or opencl.backend.device.family == "cpu":
+            assert isinstance(pd, ResizedDesc)
+        if pd is not None:
+            check(pd, rtol=1e-4, atol=1e-4)
+
+
+def test_a_resized_kernel_takes_unaligned_views(gpu_family):
+    op, attr, _ = PROBLEMS["flat"]
+    resizer, op = resizer_for(gpu_family, op, attr)
+    check(resized(resizer, op, attr, 2, 5), misalign=1)
+
+
+def test_a_class_is_planned_once(cpu_family, monkeypatch):
+    op, attr, _ = PROBLEMS["linear"]
+    resizer, op = resizer_for(cpu_family, op, attr)
+    pl.Primitive(resized(resizer, op, attr, 2, 5))
+    monkeypatch.delattr(dispatch, "_Dispatcher")
+    for sizes in itertools.product((2, 3), (4, 5, 6, 7)):
+        assert pl.Primitive(resized(resizer, op, attr, *sizes)).pd.descs["dst"].dims == (*sizes, 40)
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes"),
+    [
+        (PROBLEMS["flat"][0], (0, 5)),
+        (pl.EltwiseForward(D((B, 100 - L)), algorithm="relu"), (2, 5)),
+        (pl.EltwiseForward(D((B, L), strides=(7, 1)), algorithm="relu"), (2, 5)),
+        (pl.EltwiseForward(D((B, pl.Dim("length", max=8), 3), "f32", "aBc8b"), algorithm="relu"), (2, 8)),
+        (pl.SoftmaxForward(D((B, L)), axis=1), (2, 5)),
+        (pl.SoftmaxForward(D((B, L, 20)), D((B, L, 20), "f32", "cab"), axis=2), (2, 5)),
+    ],
+    ids=["empty", "shrinking", "view", "blocked", "varying rows", "strided rows"],
+)
+def test_what_the_formulas_do_not_cover_is_planned(cpu_family, op, sizes):
+    resizer = Resizer(op, pl.Attr(), functools.partial(pl.PrimitiveDesc, cpu_family))
+    assert resized(resizer, op, pl.Attr(), *sizes) is None
+
+
+def test_the_top_of_a_class_keeps_to_the_limits_of_its_dim():
+    assert [top_of_class(L, size) for size in (0, 1, 2, 3, 4, 100)] == [0, 1, 3, 3, 7, 127]
+    assert [top_of_class(pl.Dim("n", max=100, multiple_of=8), size) for size in (8, 16, 64)] == [8, 24, 96]
