@@ -166,10 +166,7 @@ class Program:
         with self._lock:
             if sizes is None and self._runner.typical:
                 self._check_inputs_are_set()
-            if sizes is None:
-                binding = self._own_binding()
-            else:
-                binding = self._runner.binding(checked_sizes(self._graph, sizes))
+            binding = self._own_binding() if sizes is None else self._runner.binding(checked_sizes(self._graph, sizes))
             if exact:
                 self._runner.make_exact(binding)
             binding.wait_for_compiles()

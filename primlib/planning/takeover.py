@@ -62,7 +62,7 @@ def exact_twin(primitive: AnyCompiled) -> AnyCompiled:
 
 
 def wants_trial(primitive: Compiled) -> bool:
-    """Whether a trial could tell anything. Rounding to a narrow type hides most of the differences that it looks for."""
+    """Whether a trial could tell anything. Rounding to a narrow type hides most differences in a sum."""
     pd = primitive.pd
     if pd.engine.backend.device is None or not pd.op.has_varying_dims or primitive.plan.origin == "fallback":
         return False
@@ -78,10 +78,13 @@ class Trial(Generic[AnyCompiled]):
         self.is_over = False
         self.winner = shared
         self._lock = threading.Lock()
+        self._process = os.getpid()
         _background.add(self)
 
     def finish(self) -> None:
         """Hold the trial now, or wait for the thread that is doing so. After a failure, the shared kernels stay."""
+        if os.getpid() != self._process:  # a forked child may have inherited the lock from a thread that it lacks
+            return
         with self._lock:
             if not self.is_over:
                 with contextlib.suppress(Error, MemoryError):

@@ -20,7 +20,7 @@ X, BIAS = RNG.normal(size=(2, 40, 50)).astype("f4")
 
 @pytest.fixture
 def trials(monkeypatch):
-    """Trials begin at the second run. Each times the shared kernel and then the exact one, and the list has the times."""
+    """Trials begin at the second run. The list has the times that they find for the shared and the exact kernel."""
     monkeypatch.setattr(takeover, "RUNS_BEFORE_TRIAL", 2)
     run, times = takeover._Contest._run, [2.0, 1.0]
 

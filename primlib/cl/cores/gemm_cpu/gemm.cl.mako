@@ -16,6 +16,7 @@ ${io.header(capture(summary, plan))}
 ${micro_kernel.define(kernel)}
 % endfor
 ${find_block(plan)}
+if (first_tile == end_tile) return;  // the grid may have been chosen for more rows
 % if plan.contraction.wide_zero_points:
 ${slow_path_for_large_zero_points(plan)}
 % endif

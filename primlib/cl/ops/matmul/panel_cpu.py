@@ -19,6 +19,7 @@ from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
 from primlib.cl.cores.gemm_cpu.varying import varying_plans
 from primlib.cl.device import Device
 from primlib.cl.ops.matmul import lowering
+from primlib.cl.ops.matmul.resizing import gemm_formulas
 from primlib.cl.plan import Plan
 from primlib.op import Descs
 from primlib.planning.implementation import implementation
@@ -47,7 +48,7 @@ def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     has_one_row = op.dst.size == op.dst.dims[-1] and not op.weights.varying
     if op.has_varying_dims and not has_one_row:
         contraction = replace(lowering.contraction(op, descs, attr, ANY_LENGTH), arithmetic=arithmetic)
-        return _varying_plans(descs, contraction, device)
+        return _varying_plans(op, descs, contraction, device)
     contraction = replace(lowering.contraction(op.fixed(), descs, attr), arithmetic=arithmetic)
     return _exact_plans(descs, replace(contraction, may_split=not op.has_varying_dims), device)
 
@@ -67,7 +68,7 @@ def _exact_plans(descs: Descs, contraction: Contraction, device: Device) -> Iter
         yield Plan(descs, gemm.launches, gemm.label)
 
 
-def _varying_plans(descs: Descs, contraction: Contraction, device: Device) -> Iterator[Plan]:
+def _varying_plans(op: Matmul, descs: Descs, contraction: Contraction, device: Device) -> Iterator[Plan]:
     """One source serves every size, but for a handful of rows by fixed weights."""
     others = tuple(axis for axis in contraction.varying if axis.name != "m")
     if not contraction.varies("m"):
@@ -81,7 +82,7 @@ def _varying_plans(descs: Descs, contraction: Contraction, device: Device) -> It
     tile = _choose_tile(device, rows, n, contraction.arithmetic)
     first = _preferred_blocking(contraction, tile, rows)
     for label, launches in varying_plans([contraction], tile, device, first, has_few_rows=rows < FEW_ROWS):
-        yield Plan(descs, launches, label)
+        yield Plan(descs, launches, label, formulas=gemm_formulas(op, launches, device))
 
 
 def _choose_tile(device: Device, m: int, n: int, arithmetic: Arithmetic) -> MicroTile:
