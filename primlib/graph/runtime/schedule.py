@@ -66,8 +66,11 @@ class PinnedChoice:
         if not self.is_symbolic:
             return self
         op = self.op.with_tensors({name: change(desc) for name, desc in self.op.descs.items()})
-        operands = {name: change(desc) for name, desc in self.attr.operands.items()}
-        return replace(self, op=op, attr=self.attr.with_operands(operands) if operands else self.attr)
+        operands = self.attr.operands
+        if not any(desc.is_symbolic for desc in operands.values()):
+            return replace(self, op=op)
+        attr = self.attr.with_operands({name: change(desc) for name, desc in operands.items()})
+        return replace(self, op=op, attr=attr)
 
 
 @dataclass(frozen=True)
