@@ -1,10 +1,11 @@
 """Resampling, forward and backward."""
 
 from primlib.cl.cores.elementwise.vector import vector_then_generic
+from primlib.cl.ops.resampling.lines_cpu import lines_cpu
 from primlib.cl.ops.resampling.planner import backward, forward
 from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
 
 IMPLEMENTATIONS = {
-    ResamplingForward: vector_then_generic("resampling", forward),
-    ResamplingBackward: vector_then_generic("resampling", backward),
+    ResamplingForward: [lines_cpu, *vector_then_generic("resampling", forward)],
+    ResamplingBackward: [lines_cpu, *vector_then_generic("resampling", backward)],
 }
