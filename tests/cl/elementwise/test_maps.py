@@ -104,7 +104,7 @@ def test_any_layouts(opencl, op):
 
 def test_the_vector_kernel_says_why_it_declines(opencl):
     entry = pl.dispatch(opencl, pl.Sum([D((5, 7)), D((5, 7), "f32", "ba")])).entries[0]
-    assert entry.reason.startswith("the layouts are 5x7:f32:ab and 5x7:f32:ba; needs a run")
+    assert entry.reason.startswith("the layouts are 5x7:f32:ab and 5x7:f32:ba; needs neighbours")
 
 
 @pytest.mark.parametrize("layout", ["abx", "axb"])
