@@ -56,10 +56,14 @@ def implementations(op: Op) -> Sequence[Implementation]:
     return [replace(each, planner=_decline_as_skipped) if each.name in skipped else each for each in found]
 
 
+def has_plugins() -> bool:
+    load_entry_points()
+    return bool(PLUGGED)
+
+
 def may_use_plugin(op: Op) -> bool:
     """Whether a plug-in could compute `op`, or another op that it is restated as."""
-    load_entry_points()
-    return bool(PLUGGED) if isinstance(op, Restatable) else type(op) in PLUGGED
+    return has_plugins() and (isinstance(op, Restatable) or type(op) in PLUGGED)
 
 
 def _decline_as_skipped(*problem: Any) -> NoReturn:

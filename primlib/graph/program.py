@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import statistics
 import threading
 import time
@@ -31,6 +32,7 @@ from primlib.graph.runtime.runner import Runner
 from primlib.graph.runtime.schedule import desc_at
 from primlib.graph.runtime.sizes import checked_sizes, sizes_text, typical_sizes
 from primlib.graph.runtime.storage import MAX_BUFFER
+from primlib.graph.runtime.stored import RestoredSchedule
 from primlib.graph.runtime.weights import PrivateWeights, Weights
 from primlib.layout import MemoryDesc
 from primlib.planning.bound import BoundCall
@@ -65,19 +67,37 @@ class Program:
         check_type("graph", graph, Graph)
         check_int("max_buffer", max_buffer, 1)
         weights = _weights_for(engine, weights)
-        self.engine = weights.engine
-        self.notes: list[str] = []  # lines that whoever built the graph wants the listing to show
         state = {} if state is None else state
-        _check_shared_state(graph, self.engine, state)
-        self._graph = graph.copy_into(OwnedGraph())
+        _check_shared_state(graph, weights.engine, state)
 
         optimized = graph.copy_into(OwnedGraph())
         sizes = typical_sizes(optimized, {} if typical is None else typical)
-        self._guards = integers.make_exact(optimized, self.engine)
-        if optimize:
-            run_passes(optimized)
-        self._runner = Runner(optimized, weights, state, sizes, max_buffer)
+        guards = _optimize(optimized, weights.engine, optimize)
+        self._start(graph.copy_into(OwnedGraph()), Runner(optimized, weights, state, sizes, max_buffer), guards)
 
+    @classmethod
+    def _restored(cls, ports: Graph, weights: Weights, typical: Mapping[str, int], stored: RestoredSchedule) -> Program:
+        """A program from the cache of programs. `ports` is a graph with nothing but its inputs and outputs."""
+
+        def optimized_graph() -> Graph:
+            graph = stored.make_graph()
+            _optimize(graph, weights.engine, runs_passes=True)
+            return graph
+
+        program = cls.__new__(cls)
+        runner = Runner(ports, weights, {}, typical, restored=stored._replace(make_graph=optimized_graph))
+        program._start(ports, runner, guards={}, make_graph=stored.make_graph)
+        return program
+
+    def _start(
+        self, graph: Graph, runner: Runner, guards: Mapping[str, str], make_graph: Callable[[], Graph] | None = None
+    ) -> None:
+        self.engine = runner.engine
+        self.notes: list[str] = []  # lines that whoever built the graph wants the listing to show
+        self._graph = graph
+        self._make_graph = make_graph or functools.partial(_copy_of, graph)  # with all its nodes
+        self._runner = runner
+        self._guards = guards
         self._lock = threading.RLock()
         self._stream = Stream(self.engine)
         self._ports = OwnPorts(self.engine, self._runner.release)
@@ -88,7 +108,7 @@ class Program:
         for name, value in graph.inputs.items():
             if not value.desc.is_symbolic:
                 self._ports.resize(("input", name), value.desc)
-        if not sizes:
+        if not runner.typical:
             self._own_calls()  # so that a run allocates nothing
 
     @property
@@ -348,7 +368,7 @@ class Program:
 
     def save(self, path: FilePath) -> None:
         """Save the graph as it was given, with the state as it is now."""
-        graph = self._graph.copy_into(OwnedGraph())
+        graph = self._make_graph()
         with self._lock:
             graph.initial = {x: self.state[name].to_numpy().reshape(x.dims) for name, x in graph.states.items()}
         saving.save(graph, path)
@@ -369,6 +389,18 @@ class Program:
         lines += self.notes
         lines.append(f"arena: {sum(buffers)} bytes in {len(buffers)} buffers, {self.live_size} live")
         return "\n".join(lines)
+
+
+def _optimize(graph: Graph, engine: Engine, runs_passes: bool) -> dict[str, str]:
+    """Rewrite the graph for the engine, and return its guards. See `integers.make_exact`."""
+    guards = integers.make_exact(graph, engine)
+    if runs_passes:
+        run_passes(graph)
+    return guards
+
+
+def _copy_of(graph: Graph) -> Graph:
+    return graph.copy_into(OwnedGraph())
 
 
 def _weights_for(engine: Engine | None, weights: Weights | None) -> Weights:

@@ -55,5 +55,10 @@ class CacheSlot(Protocol):
 
 
 class PlanCache(Protocol):
+    packings: object  # where `codec.decode` finds the classes of the back end's packed layouts
+
+    def identity_of_all_plans(self) -> str | None:
+        """What every answer depends on besides its question, or None if some answers must not be cached."""
+
     def slot(self, question: Question) -> CacheSlot | None:
         """The question's slot, or None if its answer must not be cached."""

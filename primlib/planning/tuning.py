@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import shutil
@@ -32,20 +33,29 @@ Devices = dict[str, dict[str, Any]]  # entries by device key, then by problem ke
 
 def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
     """The name of the implementation and the label of the plan that are stored for this problem, if any are."""
-    file = settings.tuning_file()
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    if not status.st_size:  # such as /dev/null
-        return None
-    entries = _cached(file, status.st_ino, status.st_mtime_ns, status.st_size).get(device_key(device))
+    entries = _entries(device)
     if not entries:
         return None
     match entries.get(problem_key(op, attr)):
         case {"impl": str(impl), "plan": str(plan)}:
             return current_name(impl), plan
     return None
+
+
+def digest(device: Any) -> str:
+    """A hash of all that is stored for the device, for the key of what dispatch has chosen for a whole program."""
+    return hashlib.sha256(json.dumps(_entries(device)).encode()).hexdigest()
+
+
+def _entries(device: Any) -> dict[str, Any]:
+    file = settings.tuning_file()
+    try:
+        status = file.stat()
+    except OSError:
+        return {}
+    if not status.st_size:  # such as /dev/null
+        return {}
+    return _cached(file, status.st_ino, status.st_mtime_ns, status.st_size).get(device_key(device), {})
 
 
 def store(device: Any, op: Op, attr: Attr, entry: Mapping[str, Any]) -> None:

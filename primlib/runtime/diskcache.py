@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from primlib.runtime import settings
@@ -21,7 +22,7 @@ class DiskCache:
 
     def __init__(self, name: str, limit: int = LIMIT, smallest: int | None = None) -> None:
         self.folder = settings.cache_folder() / name
-        self._limit = limit
+        self.limit = limit
         self._smallest = smallest or SMALLEST
         self._unchecked = limit  # bytes stored since the folder was last measured
 
@@ -40,20 +41,26 @@ class DiskCache:
         return payload
 
     def store(self, key: str, payload: bytes) -> None:
-        """Add an entry. It is written under another name and then renamed, so that a reader never sees half of it."""
         path = self._path(key)
+        self._write(path, [_checksum(path, payload) + payload])
+
+    def _write(self, path: Path, parts: Sequence[bytes | memoryview]) -> bool:
+        """Add a file. It is written under another name and then renamed, so that a reader never sees half of it."""
         partial = self.folder / f"{os.urandom(16).hex()}.partial"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(_checksum(path, payload) + payload)
+            with partial.open("wb") as file:
+                file.writelines(parts)
             partial.replace(path)
         except OSError:
             with contextlib.suppress(OSError):
                 partial.unlink()
-        self._unchecked += max(self._smallest, len(payload))
-        if self._unchecked > self._limit // 16:
+            return False
+        self._unchecked += max(self._smallest, sum(map(len, parts)))
+        if self._unchecked > self.limit // 16:
             self._unchecked = 0
             self._prune()
+        return True
 
     def _path(self, key: str) -> Path:
         return self.folder / hashlib.sha256(key.encode()).hexdigest()
@@ -69,7 +76,7 @@ class DiskCache:
         total = 0
         for _, size, path in sorted(files, reverse=True):
             total += size
-            if total > self._limit:
+            if total > self.limit:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
 

@@ -38,6 +38,8 @@ _CALL_FIELDS = [each.name for each in fields(KernelCall) if each.compare]
 class OpenCLPlanCache:
     """The plan cache of one device and kernel family."""
 
+    packings = packings
+
     def __init__(self, device: Device, compiler: Compiler) -> None:
         self.device = device
         self.compiler = compiler
@@ -61,6 +63,11 @@ class OpenCLPlanCache:
         if has_varying_dims and slot.choice is None:
             self._new_sizes += 1
         return slot
+
+    def identity_of_all_plans(self) -> str | None:
+        if not settings.caches_plans() or registry.has_plugins():
+            return None
+        return f"{self._identity} {settings.skipped_implementations()}"
 
     @functools.cached_property
     def _identity(self) -> str:

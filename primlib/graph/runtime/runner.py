@@ -22,6 +22,7 @@ from primlib.graph.runtime.primitives import StepPrimitives, UnsuitableChoice
 from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
 from primlib.graph.runtime.sizes import sizes_text
 from primlib.graph.runtime.storage import MAX_BUFFER, GrowingBuffers, side_by_side
+from primlib.graph.runtime.stored import RestoredSchedule
 from primlib.graph.runtime.weights import PrivateWeights, Weights
 from primlib.planning.bound import BoundCall, enqueue_all
 from primlib.planning.dispatch import PrimitiveDesc
@@ -46,7 +47,7 @@ class Runner:
     """Runs the nodes of a graph as they are. One thread at a time may use it.
 
     It adopts the memories in `shared_state`, and makes those of the other state. Its schedule is chosen at the sizes
-    `typical`, which has one for each Dim of the graph.
+    `typical`, which has one for each Dim of the graph. With `restored`, the graph need have no more than its outputs.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Runner:
         shared_state: Mapping[str, Memory],
         typical: Sizes,
         max_buffer: int = MAX_BUFFER,
+        restored: RestoredSchedule | None = None,
     ) -> None:
         self.engine = weights.engine
         self.typical = typical
@@ -70,6 +72,11 @@ class Runner:
         self._last_stream: Stream | None = None
         self._exact_sizes: set[frozenset[tuple[str, int]]] = set()
         self._largest_arena: ArenaPlan | None = None
+        self._graph: Graph | None = None
+        self._restored = restored
+        if restored is not None:
+            self._prepared = _PreparedSchedule(restored.schedule, restored.constants, restored.planned, [])
+            return
         try:
             self._prepared = self._prepare(graph, typical)
         except InvalidArgument as error:
@@ -79,6 +86,10 @@ class Runner:
             raise InvalidArgument(f"at the typical sizes {sizes_text(typical)}: {error}; {advice}") from None
         # Only a graph with Dims may be lowered again. Any other goes, and the constants that folding made go with it.
         self._graph = graph if typical else None
+
+    @property
+    def prepared(self) -> _PreparedSchedule:
+        return self._prepared
 
     @property
     def schedule(self) -> Schedule:
@@ -137,7 +148,9 @@ class Runner:
         try:
             return self._bind(self._prepared, sizes)
         except UnsuitableChoice as unsuitable:
-            assert self._graph is not None
+            if self._graph is None:
+                assert self._restored is not None
+                self._graph = self._restored.make_graph()
             return self._bind(self._prepare(self._graph, sizes), sizes, reason=str(unsuitable))
 
     def _bind(self, prepared: _PreparedSchedule, sizes: Sizes, reason: str = "") -> Binding:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -52,9 +52,21 @@ class Weights:
                 held[key] = self._memories[key] = memory
         return {slot.name: held[key] for slot, key in keys.items()}
 
+    def digests(self, memories: Sequence[Memory]) -> list[Hashable]:
+        """The hash by which each of these memories' constants is recognised."""
+        with self._lock:
+            found = {id(memory): identity for (identity, _), memory in self._memories.items()}
+        return [found[id(memory)] for memory in memories]
+
+    def adopt(self, digests: Sequence[Hashable], memories: Sequence[Memory]) -> None:
+        """Let later programs share memories that came from the disk, where they were stored with their `digests`."""
+        with self._lock:
+            for digest, memory in zip(digests, memories):
+                self._memories.setdefault((digest, memory.desc), memory)
+
     def _identity(self, value: Value, array: np.ndarray) -> Hashable:
         """What two constants of one descriptor have in common exactly when they are the same."""
-        return hashlib.sha256(array.ravel().view(np.uint8).data).digest()
+        return hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
 
 
 class PrivateWeights(Weights):

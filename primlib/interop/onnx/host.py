@@ -10,7 +10,8 @@ import numpy as np
 
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.operators.table import MAX_TABLE, check_table
-from primlib.interop.onnx.reading import SMALL_TENSOR, onnx
+from primlib.interop.onnx.reading import onnx
+from primlib.interop.onnx.size_arrays import SMALL_TENSOR
 from primlib.runtime import extras
 
 _GROWING = ("Expand", "OneHot", "Pad", "Tile")  # the values of their inputs decide the size of their result

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +15,10 @@ from primlib.dims import Dim, evaluate
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
-from primlib.interop.onnx.reading import read
+from primlib.interop.onnx.header import Port
 from primlib.interop.onnx.size_arrays import array_at
-from primlib.interop.onnx.survey import check_support, shaping_inputs
-from primlib.interop.onnx.translation import Translation
-from primlib.interop.onnx.types import numpy_type
+from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
-    InputDims,
     Variant,
     compile_variant,
     dim_name,
@@ -32,21 +30,6 @@ from primlib.runtime.engine import Engine
 
 MAX_PROGRAMS = 8  # variants that stay compiled
 MAX_SHAPING_INPUT = 64  # elements
-
-
-class Port(NamedTuple):
-    """An input or an output. A dim that is not fixed is its name in the model, or "?"."""
-
-    dims: tuple[int | str, ...]
-    dtype: np.dtype
-
-    @property
-    def is_fixed(self) -> bool:
-        return not any(isinstance(dim, str) for dim in self.dims)
-
-    def with_sizes(self, sizes: Mapping[Any, int]) -> Port:
-        """The port with these sizes in place of the dims of their names."""
-        return Port(tuple(sizes.get(dim, dim) for dim in self.dims), self.dtype)
 
 
 def load(
@@ -69,11 +52,8 @@ class Model:
         typical: Mapping[str, int] | None = None,
     ) -> None:  # fmt: skip
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
-        self._model, self._initializers = read(path)
-        graph = self._model.graph
-        check_support(graph, self._initializers)
-        inputs = [value for value in graph.input if value.name not in self._initializers]
-        ports = {value.name: _port(value) for value in inputs}
+        self._source = ModelSource(path, self.engine)
+        ports, outputs, self._shaping = self._source.header
         dims = _by_dynamic_dim("dims", dims, ports)
         self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
         fixed = {name: check_int(f"dims[{name!r}]", dims[name], 0) for name in dims.keys() - self._bounded.keys()}
@@ -82,11 +62,10 @@ class Model:
             dim = self._bounded.get(name) or Dim(dim_name(name))
             self._typical[dim.name] = check_int(f"typical[{name!r}]", size, 1)
         self.inputs = MappingProxyType({name: port.with_sizes(fixed) for name, port in ports.items()})
-        self.outputs = MappingProxyType({value.name: _port(value) for value in graph.output})
+        self.outputs = MappingProxyType(outputs)
         for name, port in self.inputs.items():
             if len(port.dims) > MAX_DIMS:
                 raise Unimplemented(f"{name!r} has {len(port.dims)} dims; the limit is {MAX_DIMS}")
-        self._shaping = shaping_inputs(graph) & self.inputs.keys()
         self._variants: list[Variant] = []  # the one that was used last comes first
         self._lock = threading.Lock()
         has_one_program = not self._shaping and all(port.is_fixed for port in self.inputs.values())
@@ -128,13 +107,18 @@ class Model:
     def _compile(self, arrays: Mapping[str, np.ndarray]) -> Variant:
         shaping = {name: arrays[name].copy() for name in self._shaping}
         declared = {name: port.dims for name, port in self.inputs.items() if name not in shaping}
-
-        def translate(dims: InputDims, example: Mapping[str, int]) -> Translation:
-            inputs = {name: (sizes, arrays[name].dtype) for name, sizes in dims.items()}
-            return Translation(self._model, self._initializers, inputs, shaping, example, self.engine.has_f64)
-
-        translation, notes = translate_narrowing(translate, general_dims(declared, self._bounded, arrays), arrays)
-        return compile_variant(translation, notes, self.engine, self._weights, self._typical)
+        dims = general_dims(declared, self._bounded, arrays)
+        translate = functools.partial(self._source.translate, shaping)
+        # Only the first variant is cached. A model that needs many would write its weights again for each.
+        stored = None if self._variants else self._source.stored
+        options = dims, self._typical
+        variant = stored.variant(options, arrays, self._weights, translate) if stored else None
+        if variant is None:
+            translation, notes = translate_narrowing(translate, dims, arrays)
+            variant = compile_variant(translation, notes, self.engine, self._weights, self._typical)
+            if stored:
+                stored.keep_variant(options, None if variant.is_general else arrays, self._weights, variant)
+        return variant
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """The inputs, checked, in the model's order and types."""
@@ -166,19 +150,6 @@ def _check_bounds(name: str, shape: Sequence[int], port: Port, bounded: Mapping[
                 evaluate(bounded[label], {bounded[label].name: size})
             except InvalidArgument as error:
                 raise InvalidArgument(f"{name!r} has shape {shape}: {error}") from None
-
-
-def _port(value: Any) -> Port:
-    tensor = value.type.tensor_type
-    if not isinstance(value.name, str) or not all(isinstance(dim.dim_param, str) for dim in tensor.shape.dim):
-        raise InvalidArgument(f"the name of {value.name!r}, or of one of its dims, is not UTF-8")
-    return Port(tuple(_size_or_name(dim) for dim in tensor.shape.dim), numpy_type(tensor.elem_type))
-
-
-def _size_or_name(dim: Any) -> int | str:
-    if dim.HasField("dim_value") and dim.dim_value >= 0:
-        return dim.dim_value
-    return dim.dim_param or "?"
 
 
 def _check_indices(name: str, indices: np.ndarray, size: int) -> None:

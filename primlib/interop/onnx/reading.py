@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from primlib.errors import InvalidArgument, Unimplemented
+from primlib.interop.onnx.size_arrays import SMALL_TENSOR
 from primlib.runtime import extras
 
 onnx = extras.load("onnx", extra="onnx")
@@ -21,25 +21,28 @@ OLDEST_OPSET = 13  # a model of an earlier one is converted to it
 NEWEST_OPSET = 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 MAX_MODEL_NODES = 200_000  # with its functions inlined
-SMALL_TENSOR = 64  # elements; ONNX's tools may need the values of such a tensor, as they do a shape's
 
 
-def read(source: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    """The model and its initializers, from a path or a ModelProto. Old opsets are converted, and functions inlined."""
-    is_file = isinstance(source, (str, os.PathLike))
+def read(source: Any, data: bytes | None) -> tuple[Any, dict[str, np.ndarray], bool]:
+    """The model, its initializers, and whether any lay in other files. Old opsets are converted, and functions inlined.
+
+    `source` is a ModelProto, or the path of a file whose bytes are `data`.
+    """
+    is_file = data is not None
     if not is_file and not isinstance(source, onnx.ModelProto):
         raise InvalidArgument(f"the model has type {type(source).__name__}; it must be a path or a ModelProto")
     try:
-        model = onnx.load(source, format="protobuf", load_external_data=False) if is_file else source
-        for tensor in _tensors(model):
-            if tensor.data_location == tensor.EXTERNAL:
+        model = onnx.load_model_from_string(data, format="protobuf") if is_file else source
+        external = [tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL]
+        for tensor in external:
+            if tensor.data_location == tensor.EXTERNAL:  # a function's tensor comes once for each call
                 _load_external(tensor, Path(source).parent if is_file else None)
         model, weights = _without_weights(model)
         onnx.checker.check_model(model)
         if model.functions:
             model = _inliner.inline_local_functions(model)
         model = _in_supported_opset(model)
-        return model, weights | {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
+        return model, weights | {tensor.name: array_of(tensor) for tensor in model.graph.initializer}, bool(external)
     except (_DecodeError, onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
         raise InvalidArgument(f"{source if is_file else 'the model'} is not a valid ONNX model: {error}") from None
 

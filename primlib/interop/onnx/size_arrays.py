@@ -17,7 +17,8 @@ import numpy as np
 from primlib.dims import Dim, Size, SymbolicSize, dims_of, evaluate
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.assumptions import Assumptions
-from primlib.interop.onnx.reading import SMALL_TENSOR
+
+SMALL_TENSOR = 64  # elements; ONNX's tools may need the values of such a tensor, as they do a shape's
 
 Array = np.ndarray
 

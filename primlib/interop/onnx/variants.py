@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from primlib.errors import InvalidArgument
 from primlib.graph import Program, Weights
 from primlib.graph.runtime.sizes import typical_sizes
 from primlib.interop.onnx.assumptions import NarrowedDim, condition_text
-from primlib.interop.onnx.translation import Translation
 from primlib.primitives.conv import ConvForward
 from primlib.runtime.engine import Engine
 
+if TYPE_CHECKING:  # a warm start does not import it
+    from primlib.interop.onnx.translation import Translation
+
 Arrays = Mapping[str, np.ndarray]
 InputDims = Mapping[str, tuple[Size, ...]]  # by the name of the input
-Translate = Callable[[InputDims, Mapping[str, int]], Translation]  # from the inputs' dims and an example of the sizes
+Translate = Callable[[InputDims, Mapping[str, int]], "Translation"]  # from the inputs' dims and an example of sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +35,27 @@ class Variant:
     shaping: Mapping[str, tuple[Any, bytes]]  # the shape and the bytes of the inputs whose values decide dims
     known_outputs: Arrays  # those that the host computed, which may be size arrays
     index_limits: tuple[tuple[str, Size], ...]  # the inputs that index an axis, each with its size
+    example: Mapping[str, int]  # the sizes that it was translated with
+    is_general: bool = False  # whether any other inputs that it serves would have led to the same program
 
     def sizes_for(self, arrays: Arrays) -> dict[str, int] | None:
         """The size of each Dim for these inputs, or None if the variant does not serve them."""
-        if any(_contents(arrays[name]) != values for name, values in self.shaping.items()):
-            return None
-        try:
-            sizes = solve(self.dims, {name: arrays[name].shape for name in self.dims})
-        except InvalidArgument:
-            return None
-        if 0 in sizes.values() or not _all_hold(self.conditions, sizes):
-            return None
-        return sizes
+        return served_sizes(self.dims, self.conditions, self.shaping, arrays)
+
+
+def served_sizes(
+    dims: InputDims, conditions: Iterable[Size], shaping: Mapping[str, tuple[Any, bytes]], arrays: Arrays
+) -> dict[str, int] | None:
+    """`Variant.sizes_for`, for a variant with these fields."""
+    if any(_contents(arrays[name]) != values for name, values in shaping.items()):
+        return None
+    try:
+        sizes = solve(dims, {name: arrays[name].shape for name in dims})
+    except InvalidArgument:
+        return None
+    if 0 in sizes.values() or not _all_hold(conditions, sizes):
+        return None
+    return sizes
 
 
 def dim_name(name: str) -> str:
@@ -101,12 +112,15 @@ def compile_variant(
     has_convolutions = any(isinstance(node.op, ConvForward) for node in graph.nodes)
     preferred = dict(at_hand) if has_convolutions else typical_sizes(graph, {})
     preferred |= {name: size for name, size in typical.items() if name in at_hand}
+    follows_example = has_convolutions and not at_hand.keys() <= typical.keys()
     try:
         is_served = _all_hold(conditions, preferred)
+        follows_example |= not is_served
         program = graph.compile(engine, weights=weights, typical=preferred if is_served else at_hand)
     except InvalidArgument:
         if preferred == at_hand:
             raise
+        follows_example = True
         program = graph.compile(engine, weights=weights, typical=at_hand)
     program.notes += notes
     program.notes += [f"{condition_text(size)} for {operator}" for size, operator in conditions.items()]
@@ -117,6 +131,8 @@ def compile_variant(
         {name: _contents(array) for name, array in translation.shaping.items()},
         translation.known_outputs,
         tuple(translation.index_limits),
+        translation.assumptions.example,
+        is_general=not (notes or translation.shaping or follows_example),
     )
 
 

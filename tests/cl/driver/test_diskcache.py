@@ -1,4 +1,3 @@
-import errno
 import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -53,11 +52,12 @@ def test_a_folder_that_cannot_be_made_is_a_miss(tmp_path, monkeypatch):
 
 
 def test_a_full_disk_is_a_miss_and_leaves_nothing(monkeypatch):
-    def write_a_part(path, data):
-        path.write_text("part")
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def open_on_a_full_disk(path, mode):
+        if "w" in mode:
+            path.touch()
+        return open("/dev/full" if "w" in mode else path, mode)
 
-    monkeypatch.setattr(Path, "write_bytes", write_a_part)
+    monkeypatch.setattr(Path, "open", open_on_a_full_disk)
     cache = DiskCache("things-v1")
     cache.store("a", b"payload")
     assert cache.load("a") is None and not list(cache.folder.iterdir())

@@ -1,0 +1,29 @@
+"""What a model says of its inputs and outputs, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Port(NamedTuple):
+    """An input or an output. A dim that is not fixed is its name in the model, or "?"."""
+
+    dims: tuple[int | str, ...]
+    dtype: np.dtype
+
+    @property
+    def is_fixed(self) -> bool:
+        return not any(isinstance(dim, str) for dim in self.dims)
+
+    def with_sizes(self, sizes: Mapping[Any, int]) -> Port:
+        """The port with these sizes in place of the dims of their names."""
+        return Port(tuple(sizes.get(dim, dim) for dim in self.dims), self.dtype)
+
+
+class Header(NamedTuple):
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    shaping: frozenset[str]  # the inputs whose values decide dims
