@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import primlib as pl
-from tools.comparison import page, results
+from tools.comparison import page, results, service
 from tools.comparison.overheads import execute_cost, import_cost
 from tools.comparison.results import BadResults, Result, Row
 from tools.comparison.sides import prepare_peers
@@ -18,11 +18,12 @@ from tools.comparison.suites import all_suites
 from tools.comparison.timing import best_times, fma_peak
 
 OVERHEADS = "python"  # the command line names it like a suite, but it is no row of the table
+SERVICE = "service"  # nor is this
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     suites = all_suites()
-    choices = [*suites, OVERHEADS]
+    choices = [*suites, OVERHEADS, SERVICE]
     parser = argparse.ArgumentParser("tools/compare", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(choices)} (default: the whole table)")
     parser.add_argument("--match", type=_pattern, default="", help="only problems whose name holds this expression")
@@ -77,6 +78,10 @@ def _measure(suites: Sequence[Suite], options: argparse.Namespace) -> Iterator[R
     if OVERHEADS in options.suites:
         print(f"\ncached execute: {execute_cost(engine, options.rounds) * 1e6:.1f} us")
         print(f"import primlib, after NumPy: {import_cost(options.rounds) * 1e3:.1f} ms")
+    if SERVICE in options.suites:
+        print()
+        for line in service.report(engine, options.rounds):
+            print(line, flush=True)
 
 
 def _measure_suite(engine: pl.Engine, suite: Suite, machine: str, options: argparse.Namespace) -> Iterator[Result]:
