@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from primlib import nn
-from primlib.cl.driver.opencl import describe, find_devices, usable_cores
+from primlib.cl.driver.opencl import distinct_gpus, usable_cores
 from primlib.errors import Error, InvalidArgument, check_int
 from primlib.graph.files import FilePath
 from primlib.layout import MemoryDesc
@@ -28,9 +28,9 @@ def engine(comm: Any = MPI.COMM_WORLD) -> Engine:
     rank = local.rank
     threads = max(1, min(usable_cores(), (os.cpu_count() or 1) // local.size))
     local.Free()
-    gpus = sum(not describe(handle).is_cpu for handle in find_devices(threads))
+    gpus = distinct_gpus(threads)
     if gpus and not settings.engine_kind():
-        return Engine("gpu", rank % gpus)
+        return Engine("gpu", gpus[rank % len(gpus)])
     return Engine(threads=threads)
 
 

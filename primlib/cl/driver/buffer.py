@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import threading
 import weakref
@@ -13,6 +14,7 @@ import numpy as np
 
 from primlib.cl.driver import opencl as driver
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
+from primlib.cl.driver.uploads import Uploads
 from primlib.errors import Error
 
 # Device buffers get ranges of their own, above every host address, so that one comparison finds any overlap.
@@ -27,10 +29,20 @@ class OpenCLQueue:
         properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
         try:
             # The device is named, because PoCL lists a sub-device as its parent in `context`.
-            self.handle = handle or cl.CommandQueue(context, device, properties)
+            self._handle = handle or cl.CommandQueue(context, device, properties)
+            self.uploads = _uploads_to(context, device) if queues_uploads(device) else None
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
-        weakref.finalize(keep_in_forks(self), _drain, self.handle)
+        self._awaited_upload = None
+        weakref.finalize(keep_in_forks(self), _drain, self._handle)
+
+    @property
+    def handle(self) -> Any:
+        """The command queue. What is given to it from now on starts after the copies to the device so far."""
+        if self.uploads is not None and (upload := self.uploads.last) is not self._awaited_upload:
+            cl.enqueue_barrier(self._handle, wait_for=[upload])
+            self._awaited_upload = upload
+        return self._handle
 
     def replay(self, executables: Sequence[Any]) -> None:
         """Launch the kernels of each `BoundKernels`. The queue is in order, so the last event stands for them all."""
@@ -75,6 +87,19 @@ class OpenCLQueue:
             raise translate(error, "waiting for a stream") from None
 
 
+def queues_uploads(device: Any) -> bool:
+    """A CPU device gains nothing from pinned memory, which would only add a copy."""
+    return bool(device.type & cl.device_type.GPU)
+
+
+@functools.cache
+def _uploads_to(context: Any, device: Any) -> Uploads:
+    handle = cl.CommandQueue(context, device)
+    uploads = Uploads(handle)
+    weakref.finalize(uploads, _drain, handle)
+    return uploads
+
+
 def is_complete(event: Any) -> bool:
     return event.command_execution_status == cl.command_execution_status.COMPLETE
 
@@ -97,7 +122,8 @@ class OpenCLBuffer:
     """The `nbytes` of the OpenCL buffer `handle` from byte `start` on.
 
     It remembers its last use on each queue, so that the host waits for no more than it must. Copies to and from the
-    host go through the queue `transfers`, and block.
+    host go through the queue `transfers`, and block. Only a write to a GPU is queued, unless the user's own OpenCL code
+    can reach the buffer, as that would not know to wait.
     """
 
     def __init__(self, transfers: OpenCLQueue, handle: Any, nbytes: int) -> None:
@@ -106,6 +132,7 @@ class OpenCLBuffer:
         self.start = 0
         self.address = next(_ADDRESSES)
         self.writable = True
+        self.is_with_user = False  # whether the user's own OpenCL code has `handle`
         self.host: np.ndarray | None = None
         self._transfers = transfers
         self._last_use: dict[OpenCLQueue, Any] = {}
@@ -140,7 +167,15 @@ class OpenCLBuffer:
         return data
 
     def write(self, offset: int, data: np.ndarray) -> None:
-        self._copy(self.handle, data, data.size, dst_offset=self.start + offset)
+        uploads = self._transfers.uploads
+        if uploads is None or self.is_with_user or not data.size:
+            self._copy(self.handle, data, data.size, dst_offset=self.start + offset)
+            return
+        self.wait()
+        try:
+            self.record(self._transfers, uploads.write(self.handle, self.start + offset, data))
+        except cl.Error as error:
+            raise translate(error, f"copying {data.size} bytes") from None
 
     def _copy(self, target: Any, source: Any, nbytes: int, **offset: int) -> None:
         self.wait()

@@ -23,7 +23,23 @@ os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # its caches crash on a folder 
 import pyopencl as cl
 
 # Drivers that are often installed without an .icd file. The loader ignores those that are missing.
-VENDOR_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so", "libigdrcl.so")
+VENDOR_LIBRARIES = (
+    "libnvidia-opencl.so.1",
+    "libamdocl64.so",
+    "/opt/rocm/lib/libamdocl64.so",
+    "libigdrcl.so",
+    "/usr/lib/x86_64-linux-gnu/intel-opencl/libigdrcl.so",  # Debian and Ubuntu
+    "/usr/lib64/intel-opencl/libigdrcl.so",  # Fedora
+    "/usr/local/lib/intel-opencl/libigdrcl.so",  # Intel's own packages
+)
+_INTEL_WHEEL_LIBRARIES = ("lib/libintelocl.so", "Library/bin/intelocl64.dll")  # in the Python environment
+_OTHERS_DRIVERS = (
+    "rusticl",
+    "Clover",
+    "OpenCLOn12",
+    "clvk",
+    pocl.PLATFORM,
+)  # not written by a GPU's maker
 INSTALL_HINT = "install your GPU vendor's OpenCL driver, or for a CPU: apt install pocl-opencl-icd"
 # A GPU's vendor goes by its name, as Arm and macOS report ids of their own. A layer over another API has only the id.
 _VENDOR_NAMES = {"nvidia": "nvidia", "amd": "amd|advanced micro", "intel": "intel", "arm": "arm", "apple": "apple"}
@@ -69,7 +85,7 @@ def keep_in_forks(owner: T) -> T:
 
 
 def find_devices(threads: int | None = None) -> tuple[Any, ...]:
-    """The usable devices, GPUs first and then CPUs.
+    """The usable devices, GPUs first and then CPUs, each with the best first.
 
     The first call loads the drivers, and sets them up for a process that will compute on `threads` threads.
     """
@@ -80,8 +96,30 @@ def find_devices(threads: int | None = None) -> tuple[Any, ...]:
             _loaded = True
             with pocl.offering_folder() as offer, _variables(driver_settings(threads) | offer):
                 found = dict.fromkeys(_list_devices())  # a library that is named twice gives the same handles twice
-            _devices = tuple(sorted(found, key=lambda device: not device.type & cl.device_type.GPU))
+            _devices = tuple(sorted(found, key=_preference))
         return _devices
+
+
+def _preference(device: Any) -> tuple[bool, bool, bool]:
+    """A key that sorts GPUs first: a card before an integrated GPU, and its maker's driver before another."""
+    if not device.type & cl.device_type.GPU:
+        return True, False, False
+    return False, bool(device.host_unified_memory), device.platform.name in _OTHERS_DRIVERS
+
+
+def distinct_gpus(threads: int | None = None) -> list[int]:
+    """The indices of the GPUs to share work among. Each appears once, and an integrated one only if there is no card.
+
+    Two drivers that list one vendor's GPUs are taken to list the same ones.
+    """
+    gpus = [device for device in find_devices(threads) if device.type & cl.device_type.GPU]
+    platforms: dict[str, Any] = {}  # the first for each vendor
+    indices = []
+    for index, device in enumerate(gpus):
+        is_first_listing = platforms.setdefault(_vendor(device), device.platform) == device.platform
+        if is_first_listing and device.host_unified_memory == gpus[0].host_unified_memory:
+            indices.append(index)
+    return indices
 
 
 def _list_devices() -> Iterator[Any]:
@@ -103,7 +141,8 @@ def driver_settings(threads: int | None) -> dict[str, str]:
     if not any(name in os.environ for name in _LOADER_SETTINGS):
         prefix = Path(sys.prefix)  # conda registers drivers here; Intel's wheel does too, but under a wrong path
         local = [icd.read_text().strip() for icd in sorted(prefix.glob("etc/OpenCL/vendors/*.icd"))]
-        settings["OCL_ICD_FILENAMES"] = os.pathsep.join([*VENDOR_LIBRARIES, *local, str(prefix / "lib/libintelocl.so")])
+        local += [str(prefix / library) for library in _INTEL_WHEEL_LIBRARIES]
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join([*VENDOR_LIBRARIES, *local])
     # PoCL pins its thread i to core i, which is faster only for a process that has the whole machine.
     has_siblings = any(os.environ.get(name, "1") != "1" for name in _RANK_COUNTS)
     uses_every_core = min(usable_cores(), threads or usable_cores()) == os.cpu_count()

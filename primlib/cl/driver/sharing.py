@@ -95,6 +95,7 @@ def array(of: Memory, on: Any = None) -> Any:
     buffer = of.buffer
     assert isinstance(buffer, OpenCLBuffer)
     _BUFFERS[buffer.handle.int_ptr] = buffer
+    buffer.is_with_user = True
     dtype = DTYPES[desc.dtype].numpy
     return Array(
         on or backend.transfers.handle,
@@ -134,6 +135,7 @@ def _memory_over(handle: Any, desc: MemoryDesc, offset: int) -> Memory:
     if buffer is None:
         kind = BorrowedBuffer if whole.flags & cl.mem_flags.USE_HOST_PTR else OpenCLBuffer
         buffer = kind(_backend(owner).transfers, whole, whole.size)
+        buffer.is_with_user = True
         buffer.writable = not whole.flags & cl.mem_flags.READ_ONLY
         buffer = _BUFFERS.setdefault(whole.int_ptr, buffer)
     start = handle.offset - buffer.start
