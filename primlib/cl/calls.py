@@ -117,7 +117,13 @@ def launches_to_run(plan: Plan[Launch], device: Device) -> list[Launch]:
         launches += _zero_padding(output, device)
         taken = output.launches_before
     launches += plan.launches[taken:]
-    return [launch for launch in launches if not launch.is_empty]
+    return [part for launch in launches if not launch.is_empty for part in _slices(launch)]
+
+
+def _slices(launch: Launch) -> list[Launch]:
+    from primlib.cl.watchdog import in_slices
+
+    return in_slices(launch) if launch.slices > 1 else [launch]
 
 
 def _zero_padding(output: PaddedOutput, device: Device) -> list[Launch]:

@@ -163,6 +163,8 @@ class Launch:
     _: KW_ONLY
     indices: Sequence[Index | int] = ()  # what the template prints, besides offsets, that may depend on a scalar
     source_key: Hashable = None  # if given, it is equal only for plans with which the template computes the same
+    slices: int = 1  # the launches that it runs as, one after another; see watchdog.py
+    sliced_dim: int | None = None  # of the grid, if this launch is one of those
 
     def __post_init__(self) -> None:
         indices = list(self.indices)

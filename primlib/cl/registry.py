@@ -88,7 +88,7 @@ def all_built_in() -> Lists:
 
 def _add_family(family: ModuleType) -> None:
     for kind, listed in family.IMPLEMENTATIONS.items():
-        BUILT_IN.setdefault(kind, [_within_parameter_limit(each) for each in listed])
+        BUILT_IN.setdefault(kind, [_within_gpu_limits(each) for each in listed])
 
 
 def _modules_of(package: ModuleType) -> list[ModuleType]:
@@ -96,11 +96,12 @@ def _modules_of(package: ModuleType) -> list[ModuleType]:
     return [importlib.import_module(f"{package.__name__}.{name}") for name in names]
 
 
-def _within_parameter_limit(implementation: Implementation) -> Implementation:
+def _within_gpu_limits(implementation: Implementation) -> Implementation:
     """The implementation, made to decline where post-ops bring more arguments than a GPU's kernel may have.
 
-    A CPU's driver states such a limit too, but has none.
+    A CPU's driver states such a limit too, but has none. A GPU's launches are also kept short.
     """
+    from primlib.cl.watchdog import with_short_launches
 
     def planner(op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
         limit = device.max_parameters
@@ -108,6 +109,7 @@ def _within_parameter_limit(implementation: Implementation) -> Implementation:
             if not device.is_cpu:
                 needed = max((launch.parameter_bytes for launch in plan.launches), default=0)
                 require(needed <= limit, f"a kernel has {needed} bytes of arguments; the device takes at most {limit}")
+                plan = with_short_launches(plan, op, device, implementation.is_generic)
             yield plan
 
     return replace(implementation, planner=planner)
