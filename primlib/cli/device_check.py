@@ -11,6 +11,7 @@ import json
 import platform
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from primlib.bench.parse.grammar import expand
 from primlib.bench.run.result import FAILURES, CaseResult
 from primlib.bench.run.runner import run_cases
 from primlib.bench.samples import command_lines, small_cases
+from primlib.bench.text import UsageError
 from primlib.cl import registry
 from primlib.cl.driver.probes import features
 from primlib.cl.profiles import profiles_json
@@ -30,9 +32,12 @@ MAX_FAULTS = 5  # that the report keeps of one problem
 MAX_REASON = 4000  # characters, as a reason may hold a whole build log
 
 
-def check_device(engine: Engine, seconds: float, path: Path) -> int:
+def check_device(engine_name: str, seconds: float, path: Path) -> int:
     """Run one problem on each implementation, and then further ones until `seconds` are over. Return the failures."""
     deadline = time.monotonic() + seconds
+    engine = Engine(engine_name)
+    if engine.backend.device is None:
+        raise UsageError(f"--engine={engine_name} is the reference itself; --check needs an OpenCL device")
     report = _Report(engine, path)
     print(f"Checking {engine.name}")
     report.save(running="the self-checks")
@@ -43,6 +48,7 @@ def check_device(engine: Engine, seconds: float, path: Path) -> int:
     further_cases = [case for line in command_lines() for case in expand(line.split())]
     further_cases = [case for case in _spread(further_cases) if _is_served(engine, case)]
     cases = [*first_cases, *further_cases]
+    cases = [replace(case, settings=replace(case.settings, engine=engine_name)) for case in cases]  # for its command
     results = run_cases(cases, engine)
     for number, case in enumerate(cases):
         if number >= len(first_cases) and time.monotonic() >= deadline:

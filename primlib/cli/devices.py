@@ -48,11 +48,8 @@ def _check(options: argparse.Namespace) -> int:
 
     if options.json:
         raise UsageError("--json does not go with --check, whose report holds the profile")
-    engine = Engine(options.engine or "opencl")
-    if engine.backend.device is None:
-        raise UsageError(f"--engine={options.engine} is the reference itself; --check needs an OpenCL device")
     seconds = CHECK_SECONDS if options.seconds is None else options.seconds
-    return int(check_device(engine, seconds, options.report or CHECK_REPORT) > 0)
+    return int(check_device(options.engine or "opencl", seconds, options.report or CHECK_REPORT) > 0)
 
 
 def _print_profiles() -> None:

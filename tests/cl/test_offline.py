@@ -46,3 +46,33 @@ def test_the_matrix_unit_kernel_assembles():
 def test_a_large_matmul_is_mostly_products():
     [found] = surveyed("sm_90", "--matmul 4096x4096:4096x4096")
     assert not found.spills and found.fma_share() > 0.75
+
+
+@pytest.mark.parametrize(
+    ("target", "problem"),
+    [
+        ("sm_86", "--conv --dir=FWD_I --stag=axb g96mb32ic96ih56oc96kh7ph3"),
+        ("gfx1100", "--conv --dir=FWD_I --stag=axb --dt=u8:s8:u8 g96mb32ic96ih56oc96kh7ph3"),
+        ("dg2", "--conv --dir=FWD_I --stag=axb --dt=f16 g96mb32ic96ih56oc96kh7ph3"),
+        ("dg2", "--lrn --dir=BWD_D mb32ic96ih56"),
+    ],
+)
+def test_a_stencil_fits_the_registers(target, problem):
+    assert [found.spills for found in surveyed(target, problem)] == [0]
+
+
+@pytest.mark.parametrize(
+    ("target", "swap", "load"), [("sm_86", "SHFL", "LDG"), ("gfx90a", "ds_bpermute", "global_load")]
+)
+def test_softmax_loads_its_row_once_and_swaps_in_sub_groups(target, swap, load):
+    [found] = surveyed(target, "--softmax 4096x1024")
+    assert not found.spills and swap in found.assembly
+    assert found.assembly.count(load) == 4
+
+
+def test_nvidia_divides_exactly():
+    require_toolchain("nvidia")
+    source = "kernel void divide(global float *x) { x[get_global_id(0)] /= x[0]; }"
+    target = TARGETS["sm_86"]
+    approximate = target.compiler(source, "-cl-std=CL1.2", target.architecture)
+    assert "FCHK" in target.compile_source(source).assembly and "FCHK" not in approximate.assembly

@@ -28,7 +28,7 @@ DEBIAN_PACKAGES = {
     "rusticl": "mesa-opencl-icd libllvmspirvlib15 libdrm2 libdrm-amdgpu1 libdrm-nouveau2 libdrm-radeon1 libelf1",
 }
 CONDA_PACKAGES = {"amd": "rocm-comgr=6.3.3 rocm-device-libs"}
-WHEELS = {"intel-cpu": "intel-opencl-rt intel-cmplr-lib-rt"}
+WHEELS = {"intel-cpu": "intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1"}
 DRIVER_LIBRARIES = {"rusticl": f"{DEBIAN_LIBRARIES}/libRusticlOpenCL.so.1", "intel-cpu": "lib/libintelocl.so"}
 
 

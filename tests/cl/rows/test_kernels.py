@@ -1,5 +1,7 @@
 """Each way through the core, against the reference. Many shapes cost little, since they share programs."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,9 @@ from hypothesis import given, settings
 import primlib as pl
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.verify import verify, verify_repeatable
+from primlib.cl.cores import sub_group
 from primlib.cl.cores.rows import strips
+from primlib.cl.profiles import PROFILES
 from tests import row_strategies
 from tests.cl.plans import variants
 from tests.support import check, run
@@ -135,3 +139,21 @@ def test_integers_past_24_bits_are_exact(opencl):
     src = np.full(100001, 255, "u1")
     op = pl.Reduction(pl.MemoryDesc(src.shape, "u8"), pl.MemoryDesc((1,), "s32"))
     assert run(pl.PrimitiveDesc(opencl, op), src=src)["dst"] == [25500255]
+
+
+def test_a_row_in_registers_agrees_with_the_plain_tree(gpu_family):
+    """A team of 256 has several sub-groups, and its members' last slots lie past the end of the row."""
+    pds = list(
+        variants(gpu_family, pl.SoftmaxForward(pl.MemoryDesc((37, 1031))), pl.Attr(), impl="cl:softmax:teams_gpu")
+    )
+    fast, plain = (pd.chosen_plan.launches[0].plan for pd in (pds[0], pds[-1]))
+    assert (fast.slots, fast.team_size, plain.slots, plain.sub_group) == (8, 256, 0, None)
+    assert fast.sub_group or not gpu_family.backend.device.is_cpu
+    check(pds[0], rtol=1e-6)
+    check(pds[-1], rtol=1e-6)
+
+
+def test_a_swap_that_fails_its_self_check_is_not_used():
+    device = dataclasses.replace(PROFILES["h100"], fault=lambda feature: f"{feature} broke")
+    assert sub_group.checked_sub_group(PROFILES["h100"]) and not sub_group.checked_sub_group(device)
+    assert "is wrong in" in sub_group.check_sub_group(device, lambda plan, inputs: np.zeros(plan.descs["dst"].dims))

@@ -1,0 +1,54 @@
+"""The kernels on two more drivers: Mesa's rusticl, which poses as a GPU, and Intel's runtime for CPUs."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import require_toolchain
+from tools.gpu.toolchains import DRIVERS, driver_variables
+
+
+def primlib_on(driver, arguments, **variables):
+    """The output of a command that must succeed, in a process that sees the driver alone."""
+    require_toolchain(driver)
+    engine, _ = DRIVERS[driver]
+    command, *rest = arguments.split()
+    environment = {name: value for name, value in os.environ.items() if name != "PRIMLIB_KERNELS"}
+    done = subprocess.run(
+        [sys.executable, "-m", "primlib", command, f"--engine={engine}", *rest],
+        env=environment | driver_variables(driver) | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def test_every_implementation_passes_on_rusticl(tmp_path):
+    primlib_on("rusticl", f"devices --check --seconds=0 --report={tmp_path}/report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    [device], check = report["devices"], report["check"]
+    assert device["driver"].startswith("rusticl") and not device["is_cpu"]
+    assert len(check["passed"]) >= 80
+    assert [name for name in check["declined"] if not name.endswith(("_cpu", "mma_gpu", "reorder:winograd"))] == []
+
+
+SAMPLE = """
+--matmul --dt=f32,u8:s8:u8 --attr-post-ops=gelu_erf 35x20:20x12
+--conv --stag=axb g8mb1ic8ih9oc8kh7ph3
+--softmax 5x1028
+--lnorm --flags=CH --dt=f16 5x24
+"""
+
+
+@pytest.mark.parametrize("family", ["gpu", "cpu"])
+def test_a_sample_passes_on_intels_runtime(family):
+    """With the GPU's kernels, softmax and the norm swap values by Intel's own sub-group function."""
+    sample = " --reset ".join(SAMPLE.strip().splitlines())
+    assert "tests:5 passed:5" in primlib_on("intel-cpu", f"bench {sample}", PRIMLIB_KERNELS=family)
+    if family == "gpu":
+        source = primlib_on("intel-cpu", "dispatch --source --softmax 5x1028", PRIMLIB_KERNELS=family)
+        assert "intel_sub_group_shuffle_xor" in source
