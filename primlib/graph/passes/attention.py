@@ -1,10 +1,13 @@
 """Finds attention that is written out as several operations, and puts the primitive in its place. The pattern is:
 
 products = query @ key^T                 a Matmul
-scores = scale * products + mask         an optional Map
+scores = scale * products + mask         an optional Map, or else where(visible, scale * products, a huge negative)
 weights = softmax(scores)                along the last axis, perhaps between reshapes
 weights = where(isnan(weights), 0, ...)  an optional Map, which PyTorch's export adds
 result = weights @ value                 a Matmul
+
+The primitive never lets through a NaN that the written graph masks. A `where` becomes its mask of truth values, which
+selects. Scores that are both selected and added to are left as they are written, because it has only one mask.
 """
 
 from __future__ import annotations
@@ -13,16 +16,21 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from primlib import expr as e
+from primlib.dtypes import DTYPES
 from primlib.expr import Expr
 from primlib.graph.ir import Graph, Node, Value
+from primlib.graph.ops import reductions
+from primlib.graph.ops.elementwise import elementwise
 from primlib.graph.ops.layers import apply
 from primlib.graph.ops.maps import add_map, formula_of
 from primlib.graph.ops.shapes import broadcast_dims, swap_axes
 from primlib.graph.passes.fusion import MAX_TERMS
 from primlib.graph.passes.matching import Matcher
 from primlib.graph.passes.rewriter import Rewriter
+from primlib.layout import MemoryDesc
 from primlib.primitives.attention import Attention
 from primlib.primitives.matmul import Matmul
+from primlib.primitives.reduction import Reduction
 from primlib.primitives.softmax import SoftmaxForward
 
 SWAMPING = -1e30  # a score that is added to a number below this does not change it
@@ -30,10 +38,11 @@ MAX_SCALE = 1e9  # of a factor that becomes the primitive's scale, and of its in
 
 
 class _Scoring(NamedTuple):
-    """The scores, as `scale * products + mask`."""
+    """The scores, as `scale * products + mask`, or as `where(mask, scale * products, hiding)` if `hiding` is set."""
 
     scale: float
     mask: Expr | None
+    hiding: float | None = None
 
 
 class _FoundAttention(NamedTuple):
@@ -41,6 +50,7 @@ class _FoundAttention(NamedTuple):
     transposed_key: Value
     scoring: _Scoring
     mask_inputs: Mapping[str, Value]  # the values that the variables of the mask name
+    has_nan_guard: bool
 
 
 def find_attention(graph: Graph) -> None:
@@ -58,6 +68,7 @@ def _match(matcher: Matcher, last: Node) -> _FoundAttention | None:
     if matcher.maker(last.result, Matmul) is not last or "bias" in last.inputs:
         return None
     weights = _before_nan_guard(matcher, last.inputs["src"])
+    has_nan_guard = weights is not last.inputs["src"]
     softmax = matcher.private_maker(matcher.before_reshapes(weights), SoftmaxForward)
     if softmax is None or softmax.op.parameters != {"algorithm": "softmax", "axis": softmax.result.desc.ndim - 1}:
         return None
@@ -72,12 +83,12 @@ def _match(matcher: Matcher, last: Node) -> _FoundAttention | None:
             continue
         scoring = _as_scoring(formula, e.variable(name))
         if scoring is not None and _suits_primitive(first, last, [scores, weights]):
-            return _FoundAttention(first.inputs["src"], first.inputs["weights"], scoring, inputs)
+            return _FoundAttention(first.inputs["src"], first.inputs["weights"], scoring, inputs, has_nan_guard)
     return None
 
 
 def _before_nan_guard(matcher: Matcher, weights: Value) -> Value:
-    """The weights ahead of a Map that turns NaN into 0. The primitive gives 0 for a wholly masked row by itself."""
+    """The weights ahead of a Map that turns NaN into 0."""
     guard = matcher.private_maker(weights)
     x = e.variable("src_0")
     is_nan = e.not_equal(x, x)
@@ -115,7 +126,7 @@ def _as_scoring(formula: Expr, products: Expr) -> _Scoring | None:
     inner = _as_scoring(formula.args[position], products)
     if inner is None:
         return None
-    if formula.op == "add":
+    if formula.op == "add" and inner.hiding is None:
         term = formula.args[1 - position]
         return _Scoring(inner.scale, term if inner.mask is None else inner.mask + term)
     if formula.op == "mul" or (formula.op == "div" and position == 0):
@@ -138,18 +149,48 @@ def _with_hidden_scores(inner: _Scoring, choice: Expr, position: int) -> _Scorin
     hiding = if_false if position == 1 else if_true
     if not (hiding.op == "constant" and hiding.number < SWAMPING):
         return None
-    kept = 0 if inner.mask is None else inner.mask
-    mask = e.where(condition, kept, hiding) if position == 1 else e.where(condition, hiding, kept)
-    return _Scoring(inner.scale, mask)
+    if inner.mask is not None and inner.hiding != hiding.number:
+        return None
+    visible = e.lift(condition) if position == 1 else e.lift(e.where(condition, 0, 1))
+    return _Scoring(inner.scale, visible if inner.mask is None else e.lift(inner.mask & visible), hiding.number)
 
 
 def _add_attention(found: _FoundAttention, last: Node) -> Value:
     query = found.query
-    inputs = {"query": query, "key": swap_axes(found.transposed_key, -1, -2), "value": last.inputs["weights"]}
-    mask = found.scoring.mask
+    value = last.inputs["weights"]
+    inputs = {"query": query, "key": swap_axes(found.transposed_key, -1, -2), "value": value}
+    scale, mask, hiding = found.scoring
     if mask is not None:
         dims = broadcast_dims((1,) * query.ndim, *(found.mask_inputs[name].dims for name in mask.variables()))
-        inputs["mask"] = add_map(mask, found.mask_inputs, Value(query.graph, dims, "f32"))
-    descs = {name: value.desc for name, value in inputs.items()}
-    op = Attention(**descs, dst=last.result.desc, scale=found.scoring.scale)  # type: ignore[arg-type]
-    return apply(op, None, **inputs)["dst"]
+        inputs["mask"] = add_map(mask, found.mask_inputs, Value(query.graph, dims, "f32" if hiding is None else "u8"))
+    descs = {name: x.desc for name, x in inputs.items()}
+    op = Attention(**descs, dst=last.result.desc, scale=scale)  # type: ignore[arg-type]
+    result = apply(op, None, **inputs)["dst"]
+    if hiding is not None and hiding >= DTYPES[query.dtype].lowest:
+        result = _with_even_weights_where_hidden(result, inputs["mask"], value)
+    return _with_zero_weights_where_nan(result, value) if found.has_nan_guard else result
+
+
+def _with_even_weights_where_hidden(result: Value, visible: Value, value: Value) -> Value:
+    """A query that sees no key has equal scores if a finite number hides them. It gets the mean of the values."""
+
+    def chosen(result: Expr, sees_a_key: Expr, total: Expr, keys: Expr) -> Expr:
+        return e.where(sees_a_key, result, total / e.maximum(keys, 1))
+
+    sees_a_key = reductions.max(visible, -1, keepdims=True)
+    return elementwise(chosen, result, sees_a_key, _sum_over_keys(value), value.dims[-2], dtype=result.dtype)
+
+
+def _with_zero_weights_where_nan(result: Value, value: Value) -> Value:
+    """A NaN in the result comes from the weights, which the guard makes 0, or from values that 0 times leaves NaN."""
+
+    def chosen(result: Expr, total: Expr) -> Expr:
+        return e.where(e.not_equal(result, result), total - total, result)
+
+    return elementwise(chosen, result, _sum_over_keys(value), dtype=result.dtype)
+
+
+def _sum_over_keys(value: Value) -> Value:
+    """The sum of the values, in f32. It is finite unless one of them is not."""
+    dst = MemoryDesc([*value.dims[:-2], 1, value.dims[-1]], "f32", "any")
+    return apply(Reduction(value.desc, dst, algorithm="sum", axes=[value.ndim - 2]), src=value)["dst"]
