@@ -11,11 +11,12 @@ answered as those sizes answer it:
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NoReturn
 
-from primlib.dims import Dim, Size, bounds, dims_of, evaluate, substitute
+from primlib.dims import Dim, Size, SymbolicSize, bounds, dims_of, evaluate, substitute
 
 MAX_MULTIPLE = 1024  # the largest `multiple_of` that narrowing tries
 
@@ -55,8 +56,26 @@ class Assumptions:
         holds = self.value(room) >= 0
         condition = room if holds else -room - 1
         if condition not in self.conditions and not _always_holds(condition):
-            self.conditions[condition] = self.operator
+            self._add(self._as_limit(condition))
         return holds
+
+    def _as_limit(self, condition: Size) -> Size:
+        """The condition as a least size of a Dim, if it is one: `length // 5 - 2` becomes `length - 10`."""
+        dim, *others = dims_of(condition)
+        if others or isinstance(condition - dim, int) or not _only_grows(condition):
+            return condition
+        sizes = range(0, self.example[dim.name] + 1, dim.multiple_of)
+        return dim - sizes[bisect.bisect_left(sizes, 0, key=lambda size: evaluate(condition, {dim.name: size}))]
+
+    def _add(self, condition: Size) -> None:
+        """Record a condition. Of two that differ only by a number, the stricter stays."""
+        for known in list(self.conditions):
+            slack = condition - known
+            if isinstance(slack, int) and slack >= 0:
+                return
+            if isinstance(slack, int):
+                del self.conditions[known]
+        self.conditions[condition] = self.operator
 
     def equal(self, a: Size, b: Size) -> bool:
         """Whether a == b. It returns True only if they are the same formula."""
@@ -115,6 +134,11 @@ class Assumptions:
         for multiple in range(2 * dim.multiple_of, MAX_MULTIPLE + 1, dim.multiple_of):
             if self.example[dim.name] % multiple == 0:
                 yield Dim(dim.name, dim.max, multiple)
+
+
+def _only_grows(size: Size) -> bool:
+    """Whether the size never falls when a Dim grows."""
+    return isinstance(size, SymbolicSize) and all(coefficient > 0 for product, coefficient in size.terms if product)
 
 
 def _always_holds(condition: Size) -> bool:

@@ -36,7 +36,8 @@ def reshape(context: Context, x: ArrayOrValue, shape: Array, *, allowzero: int =
     if -1 not in sizes:
         context.assume.equal(x.size, named)
     elif named:
-        context.assume.equal(x.size % named, 0)
+        varying = math.prod(size for size in sizes if isinstance(size, SymbolicSize))
+        context.assume.equal(x.size // varying % (named // varying), 0)
     return x.reshape(sizes)
 
 
