@@ -59,6 +59,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.reorder import Reorder
     from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
     from primlib.primitives.rotary import Rotary
+    from primlib.primitives.scan import CumulativeSum
     from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
     from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
     from primlib.primitives.sum import Sum
@@ -95,6 +96,7 @@ _OPS = {
     "reorder": ["Reorder"],
     "resampling": ["ResamplingBackward", "ResamplingForward"],
     "rotary": ["Rotary"],
+    "scan": ["CumulativeSum"],
     "shuffle": ["ShuffleBackward", "ShuffleForward"],
     "softmax": ["SoftmaxBackward", "SoftmaxForward"],
     "sum": ["Sum"],

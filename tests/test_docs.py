@@ -76,7 +76,7 @@ def test_links_and_extras(name):
 @pytest.mark.parametrize("name", PAGES)
 def test_source_files_exist(name):
     for path in re.findall(r"`((?:primlib|tests|tools|examples|cl|cpu|bench|graph)/[\w./-]*)`", prose(name)):
-        assert (ROOT / path).exists() or (ROOT / "primlib" / path).exists() or "cumsum" in path, path
+        assert (ROOT / path).exists() or (ROOT / "primlib" / path).exists(), path
 
 
 def test_the_support_table_is_fresh():

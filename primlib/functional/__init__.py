@@ -24,7 +24,7 @@ from primlib.functional.maps import (
     sum,
 )
 from primlib.functional.products import conv, deconv, inner_product, matmul
-from primlib.functional.rows import batch_norm, group_norm, layer_norm, log_softmax, reduce, rms_norm, softmax
+from primlib.functional.rows import batch_norm, cumsum, group_norm, layer_norm, log_softmax, reduce, rms_norm, softmax
 from primlib.functional.transformer import attention
 from primlib.functional.windows import lrn, pool
 
@@ -34,6 +34,7 @@ __all__ = [
     "binary",
     "concat",
     "conv",
+    "cumsum",
     "deconv",
     "eltwise",
     "gather",

@@ -1,4 +1,4 @@
-"""Reductions, softmax and normalization.
+"""Reductions, the cumulative sum, softmax and normalization.
 
 A norm takes `scale` and `shift` of rank 1, if any. Given a `variance`, and a `mean` unless it is RMS, it uses those.
 With `training=True` it returns the result and then the statistics that it computed.
@@ -13,6 +13,7 @@ from primlib.functional.call import Call
 from primlib.functional.tensors import Tensor
 from primlib.primitives.norm import STATISTICS, BatchNormForward, GroupNormForward, LayerNormForward, NormForward
 from primlib.primitives.reduction import Reduction
+from primlib.primitives.scan import CumulativeSum
 from primlib.primitives.softmax import SoftmaxForward
 
 
@@ -22,6 +23,11 @@ def reduce(x: Tensor, algorithm: str = "sum", axes: int | Sequence[int] | None =
     if axes is None and call.dst is None:
         axes = range(call.descs["src"].ndim)
     return call.run(algorithm=algorithm, axes=axes)
+
+
+def cumsum(x: Tensor, axis: int = -1, **options: Any) -> Any:
+    """Run `CumulativeSum` on x."""
+    return Call(CumulativeSum, options, src=x).run(axis=axis)
 
 
 def softmax(x: Tensor, axis: int = -1, **options: Any) -> Any:

@@ -22,6 +22,7 @@ from primlib.graph.ops.elementwise import broadcast, equal, fill, where
 from primlib.graph.ops.layers import apply, matmul
 from primlib.graph.ops.maps import add_map, formula_of, is_relu, known_formula
 from primlib.graph.ops.movement import flip, pad, update_region
+from primlib.graph.ops.reductions import cumsum
 from primlib.graph.ops.shapes import swap_axes
 from primlib.graph.views import ReshapeView, SliceView, TransposeView, Update
 from primlib.layout import MemoryDesc
@@ -32,6 +33,7 @@ from primlib.primitives.matmul import Matmul
 from primlib.primitives.pad import Pad
 from primlib.primitives.pool import PoolForward
 from primlib.primitives.reduction import Reduction
+from primlib.primitives.scan import CumulativeSum
 
 # What a rule returns, by the name of the input. A part may have more elements than its input, or another type.
 Gradients = dict[str, Value]
@@ -236,6 +238,10 @@ def _reduced(op: Reduction, x: Value, **changes: Any) -> Value:
     return apply(replace(op, **changes), src=x)["dst"]
 
 
+def _cumulative_sum(op: CumulativeSum, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    return {"src": cumsum(dy, op.axis, exclusive=op.exclusive, reverse=not op.reverse)}
+
+
 def _reshape(op: ReshapeView, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
     return {"src": dy.reshape(op.src.dims)}
 
@@ -279,6 +285,7 @@ def _part(x: Value, starts: Sequence[Any], dims: Sequence[Any], steps: Sequence[
 
 _RULES: dict[type[Op], Callable[..., Gradients]] = {
     Concat: _concat,
+    CumulativeSum: _cumulative_sum,
     EltwiseForward: _eltwise,
     Matmul: _matmul,
     Pad: _pad,

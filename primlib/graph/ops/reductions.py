@@ -1,13 +1,14 @@
-"""Reductions over any axes, by default all of them."""
+"""Reductions over any axes, by default all of them, and the cumulative sum."""
 
 from __future__ import annotations
 
 from primlib.dtypes import DTYPES
 from primlib.graph.ir import Value
 from primlib.graph.ops.elementwise import astype
-from primlib.graph.ops.shapes import Axes, check_axes, reshape
+from primlib.graph.ops.shapes import Axes, check_axes, check_axis, reshape
 from primlib.layout import MemoryDesc
 from primlib.primitives.reduction import Reduction
+from primlib.primitives.scan import CumulativeSum
 
 
 def sum(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
@@ -28,6 +29,12 @@ def min(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
 def max(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     """The greatest element along `axes`."""
     return _reduce(x, "max", axes, keepdims)
+
+
+def cumsum(x: Value, axis: int = -1, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """The running sums along `axis`. Those of integers are s32, or s64 if x is, and wrap around."""
+    op = CumulativeSum(x.desc, axis=check_axis(axis, x), exclusive=exclusive, reverse=reverse)
+    return x.graph.add(op, {"src": x}).result
 
 
 def _reduce(x: Value, algorithm: str, axes: Axes, keepdims: bool, type_for_integers: str | None = None) -> Value:
