@@ -48,12 +48,12 @@ def sliding(op, attr, device):
         return [n, channel, *position]
 
     def load(io, channel):
-        return io.load(src, src.at(place(channel)), 1, [plugin.Bound(0 * n + channel, channels)])
+        inside = plugin.Bound(0 * n + channel, channels)  # `0 * n` makes an index of a channel that is a plain int
+        return io.load(src, src.at(place(channel)), 1, [inside])
 
     before, after = op.window
     plan = {"before": before, "after": after, "size": before + 1 + after, "k": op.k, "scale": op.alpha / op.local_size}
     plan |= {"place": place, "load": load, "epilogue": epilogue}
-    pixels = op.src.size // channels
-    group = min(64, device.max_group)
+    pixels, group = op.src.size // channels, min(64, device.max_group)
     launch = plugin.Launch(BODY, plan, (src, *epilogue.tensors), (-(-pixels // group),), (group,), {"pixels": pixels})
     yield plugin.Plan(descs, (launch,))

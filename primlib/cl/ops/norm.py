@@ -215,7 +215,7 @@ def _statistics(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
     residual = Fold("residual", "sum", deviation, part_term=part_residual)
     squares = Fold("squares", "sum", deviation * deviation, part_term=part_squares)
 
-    error = residual.result / length
+    error = residual.result * (1 / length)  # every row shares this division
     correction = where(error * error < math.inf, error, 0)  # an infinite mean or variance must not turn into NaN
     variance = maximum(squares.result / length - correction * correction, 0)
     return [total, residual, squares], {"mean": rough_mean + correction, "variance": variance}
