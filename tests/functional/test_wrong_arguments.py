@@ -26,6 +26,7 @@ CALLS = {
     "binary": {"a": X, "b": values(5), "algorithm": "select", "condition": X > 2},
     "concat": {"tensors": [X, X], "axis": 1},
     "conv": SLIDING | {"semiring": "min_plus", "training": False},
+    "cumsum": {"x": X, "axis": 1, "exclusive": True, "reverse": False},
     "deconv": SLIDING,
     "eltwise": {"x": X, "algorithm": "clip", "alpha": 2, "beta": 3},
     "gather": {"x": X, "indices": np.array([2, 0]), "axis": 1},

@@ -202,6 +202,16 @@ def test_views_and_changes_in_place_act_as_in_pytorch(function, recwarn):
     torch.testing.assert_close(effects(compiled(function)), effects(function))
 
 
+def test_a_write_past_an_input_reaches_the_buffer_behind_it():
+    def function(x):
+        x.as_strided((4,), (1,), 2).mul_(3)
+        return x + 1
+
+    ours, theirs = torch.arange(8.0), torch.arange(8.0)
+    with pytest.warns(LeftToPyTorch, match="as_strided may reach past"):
+        torch.testing.assert_close((compiled(function)(ours[:4]), ours), (function(theirs[:4]), theirs))
+
+
 def test_gradients_stay_with_pytorch():
     model = nn.Linear(2, 1)
     with torch.enable_grad(), pytest.warns(LeftToPyTorch, match="it needs gradients"):

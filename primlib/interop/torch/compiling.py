@@ -83,6 +83,9 @@ class _CompiledModule:
         if written & returned:
             _report("the whole graph: it returns a view of an input that it changes")
             return self._module
+        if written and any("as_strided" in str(node.target) for node in nodes):  # the trace knows only the input's part
+            _report("the whole graph: it changes an input, and as_strided may reach past that input")
+            return self._module
         placeholders = dict(zip(positions, (node for node in nodes if node.op == "placeholder")))
         constants = {placeholders[position]: x.snapshot for position, x in self._watched.items()}
         left = convert(traced, constants, self._weights)

@@ -21,7 +21,6 @@ from primlib.primitives.reduction import Reduction
 
 Reducer = Callable[[Value, Sequence[int]], Value]  # it keeps the rank
 _NOT_WHOLE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
-MAX_CUMULATIVE = 4096  # elements along the axis of a CumSum, whose cost is their square
 
 
 def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
@@ -114,15 +113,4 @@ operator("ArgMin")(_position("min"))
 
 @operator("CumSum", host_inputs=[1])
 def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """The running sums, as a masked sum over a square, so that an infinity reaches only the sums that hold it."""
-    along = check_axis(axis.item(), x)
-    size = x.dims[along]
-    if not context.assume.at_most(size, MAX_CUMULATIVE):
-        raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_CUMULATIVE}")
-    places = context.positions(size, "f32")
-    terms, sums = places[None, :], places[:, None]
-    earlier, later = (sums, terms) if reverse else (terms, sums)
-    counted = earlier < later if exclusive else earlier <= later  # row i marks the terms of sum i
-    counted = counted.reshape([size, size, *[1] * (x.ndim - along - 1)])
-    rows = x.reshape([*x.dims[:along], 1, *x.dims[along:]])
-    return g.where(counted, rows.astype("s64") if context.has_integers else rows, 0).sum(along + 1)
+    return g.cumsum(x, axis.item(), exclusive=bool(exclusive), reverse=bool(reverse))
