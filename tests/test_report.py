@@ -16,6 +16,7 @@ from primlib.planning import slow_path
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import require, require_layouts, require_types
 from tests.cl.handwritten import plan
+from tests.processes import python
 
 AVX2_FILE = str(Path(__file__).parents[1] / "docs/avx2.json")
 H100 = profile_engine("h100")
@@ -154,3 +155,18 @@ def test_the_environment_keeps_winograd_out_of_a_process(monkeypatch):
     monkeypatch.setenv("PRIMLIB_WINOGRAD", "never")
     with pytest.raises(pl.InvalidArgument, match="PRIMLIB_WINOGRAD is 'never'; it must be one of 0, 1"):
         pl.Engine("cpu")
+
+
+def test_a_plan_from_the_disk_cache_warns_too(tmp_path):
+    code = """
+        import warnings
+        import primlib as pl
+        op = pl.EltwiseForward(pl.MemoryDesc((2**19,)), algorithm="relu")
+        with warnings.catch_warnings(record=True) as caught:
+            pd = pl.PrimitiveDesc(pl.Engine("opencl"), op)
+            is_cached = pd._chosen_plan is None
+            pl.Primitive(pd).prepare()
+        print(is_cached, *(warning.category.__name__ for warning in caught))
+    """
+    settings = {"PRIMLIB_CACHE_DIR": tmp_path, "PRIMLIB_PLAN_CACHE": "1", "PRIMLIB_SKIP_IMPL": "cl:eltwise:vector"}
+    assert [python(code, **settings) for _ in range(2)] == ["False PerformanceWarning", "True PerformanceWarning"]
