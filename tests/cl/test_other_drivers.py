@@ -36,6 +36,12 @@ def test_every_implementation_passes_on_rusticl(tmp_path):
     assert [name for name in check["declined"] if not name.endswith(("_cpu", "mma_gpu", "reorder:winograd"))] == []
 
 
+def test_a_window_of_over_80_tested_loads_is_right_on_rusticl():
+    """See MOST_BRANCHES."""
+    problem = "--pool --dir=FWD_I --alg=avg_p --tag=axb --impl=vector_gpu mb1ic1ih12oh12kh11ph5"
+    assert "tests:1 passed:1" in primlib_on("rusticl", f"bench {problem}")
+
+
 SAMPLE = """
 --matmul --dt=f32,u8:s8:u8 --attr-post-ops=gelu_erf 35x20:20x12
 --conv --stag=axb g8mb1ic8ih9oc8kh7ph3

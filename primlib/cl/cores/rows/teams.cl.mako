@@ -22,7 +22,7 @@
   % endif
 </%def>
 
-## Loads this member's part of the row, with all the loads in flight at once. A slot past the end repeats the last vector.
+## Loads this member's part of the row, with all loads in flight at once. A slot past the end repeats the last vector.
 ## Reads: member, team_size, column_end. Defines: row_vectors, kept_<input>, saved_terms.
 <%def name="keep_row()">
   const index_t row_vectors = column_end / ${plan.column_lanes};

@@ -15,12 +15,15 @@ import numpy as np
 from primlib.cl.codegen import printer
 from primlib.cl.cores.stencil.tile import element_bounds, place_name
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
-from primlib.cl.index import Bound, Index, condition, lanes
+from primlib.cl.index import Bound, Index, condition, lanes, var
 from primlib.cl.plan import Tensor
 from primlib.dtypes import DTYPES, convert
 from primlib.expr import Expr, Value, lift, variable
 
 FormulaAt = Callable[[list[Index]], Expr]  # gives a formula for the element at some coordinates
+
+# Mesa turns a run of loads under tests into nested branches, and llvmpipe ignores the tests past a depth of 80.
+MOST_BRANCHES = 64
 
 # What the source calls the result of an operation, unless the rule labels it. Others are named after their function.
 _RESULT_NAMES = {
@@ -53,6 +56,11 @@ class VectorLoad(NamedTuple):
     def floats(self) -> str:
         """The name of the vector once it is converted to floats."""
         return self.name if self.tensor.desc.dtype == "f32" else f"{self.name}_floats"
+
+    @property
+    def clamped_offset(self) -> Index:
+        """The offset in terms of the template's variable `<name>_vector`, which is 0 out of bounds."""
+        return var(f"{self.name}_vector") * self.width + lanes(self.width)
 
 
 @dataclass(frozen=True)
