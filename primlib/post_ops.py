@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -155,7 +156,9 @@ class PostFormula(PostOp):
 
     def with_operands(self, descs: Sequence[MemoryDesc]) -> PostOp:
         names = [name for name, _ in self.descs]
-        return PostFormula(self.formula, **dict(zip(names, descs)))
+        changed = copy.copy(self)  # the formula need not be checked again
+        object.__setattr__(changed, "descs", tuple(zip(names, descs)))
+        return changed
 
     def in_f32(self) -> PostOp:
         rounded = self.formula.in_f32()

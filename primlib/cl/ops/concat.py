@@ -1,4 +1,8 @@
-"""Concat is one copy for each source, into its own stretch of dst. Many such parts share a kernel."""
+"""Concat is one copy for each source, into its own stretch of dst. Many such parts share a kernel.
+
+A concat that needs several kernels gives them one source. Each names its parts from src_0 on, and takes their starts as
+launch arguments. Where the parts differ in size, it takes their sizes so too.
+"""
 
 from __future__ import annotations
 
@@ -19,31 +23,46 @@ from primlib.primitives.concat import Concat
 
 
 def describe(op: Concat, attr: Attr, descs: Descs, device: Device) -> Kernels:
+    names = [name for name in op.sources if not is_always_empty(descs[name])]
+    is_long = len(names) > _parts_per_kernel(descs)
+    if is_long and len({descs[name].dims[op.axis] for name in names}) > 1:
+        descs = {**descs, **{name: descs[name].with_varying({op.axis: None, **descs[name].varying}) for name in names}}
+    per_kernel = _parts_per_kernel(descs)
+    sizes = [size_with_factor(Tensor(name, descs[name]), op.axis) for name in names]
+
     parts = []
     start = 0
-    start_varies = False
-    start_factor = 0  # a number that the start is a multiple of at all sizes, which shows a vector's alignment
-    for name in op.sources:
-        if not is_always_empty(descs[name]):
-            offset = argument(f"start_of_{name}", start // start_factor) * start_factor if start_varies else start
-            parts.append(_copy(name, op.axis, offset, attr, descs))
-        size = size_with_factor(Tensor(name, descs[name]), op.axis)
+    start_varies = is_long
+    # A number that the start is a multiple of at all sizes, which shows a vector's alignment.
+    start_factor = (math.gcd(*map(common_factor, sizes)) or 1) if is_long else 0
+    for number, (name, size) in enumerate(zip(names, sizes)):
+        alias = f"src_{number % per_kernel}" if is_long else name
+        offset = argument(f"start_of_{alias}", start // start_factor) * start_factor if start_varies else start
+        parts.append(_copy(name, alias, op.axis, offset, attr, descs))
         start += value_of(size)
         start_varies |= isinstance(size, Index)
         start_factor = math.gcd(start_factor, common_factor(size))
-    per_kernel = max(1, max_tensors(descs.values()) // 3)  # a part has a source, its scale and a domain
     return [parts[first : first + per_kernel] for first in range(0, len(parts), per_kernel)]
 
 
-def _copy(name: str, axis: int, start: Index | int, attr: Attr, descs: Descs) -> Part:
-    """The part that copies the source `name` to dst, from the coordinate `start` of the axis on."""
+def _parts_per_kernel(descs: Descs) -> int:
+    return max(1, max_tensors(descs.values()) // 3)  # a part has a source, its scale and a domain
+
+
+def _copy(name: str, alias: str, axis: int, start: Index | int, attr: Attr, descs: Descs) -> Part:
+    """The part that copies the source `name` to dst, from the coordinate `start` on. Its kernel calls it `alias`."""
     dst = Tensor("dst", descs["dst"], writes=True)
     domain = descs[name].like(dst.desc)
     place = domain_coordinates(domain)
     place[axis] += start
-    own_scale = {name: attr.scales[name]} if name in attr.scales else {}
-    scaled = Epilogue.of({**descs, "dst": domain}, Attr(scales=own_scale), "dst", variable(name))
-    return Part(domain, replace(scaled, output=RemappedTensor.of(dst, place)), name=f"part_{name}")
+    own_descs = {alias: descs[name], "dst": domain}
+    scales = {}
+    if name in attr.scales:
+        own_descs[f"{alias}_scales"] = descs[f"{name}_scales"]
+        scales[alias] = attr.scales[name]
+    scaled = Epilogue.of(own_descs, Attr(scales=scales), "dst", variable(alias))
+    operands = tuple(replace(own, argument=own.name.replace(alias, name)) for own in scaled.operands)
+    return Part(domain, Epilogue(RemappedTensor.of(dst, place), scaled.formula, operands), name=f"part_{alias}")
 
 
 IMPLEMENTATIONS = {Concat: vector_then_generic("concat", describe)}

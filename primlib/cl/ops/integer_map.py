@@ -16,7 +16,8 @@ def describe(op: IntegerMap, attr: Attr, descs: Descs, device: Device) -> Kernel
     epilogue = flattened(Epilogue.of(descs, attr, "dst", op.formula, op=op))  # type: ignore[arg-type]
     limit = max_tensors(tensor.desc for tensor in epilogue.tensors)
     require(len(epilogue.tensors) <= limit, f"there are {len(epilogue.tensors)} tensors; needs at most {limit}")
-    return [[Part.of(epilogue, in_place=op.outputs[0].in_place, template="cores/elementwise/integers.cl.mako")]]
+    template = "cores/elementwise/integers.cl.mako"
+    return [[Part.of(epilogue, in_place=op.outputs[0].in_place, template=template, follows_dims=True)]]
 
 
 IMPLEMENTATIONS = {IntegerMap: vector_then_generic("integer_map", describe)}

@@ -127,6 +127,8 @@ class Schedule:
 
         def sized_place(place: Place) -> Place:
             slot, desc, offset = place
+            if not (slot.desc.is_symbolic or desc.is_symbolic) and isinstance(offset, int) and desc.size:
+                return place
             if slot not in slots:
                 is_fixed = not slot.desc.is_symbolic
                 slots[slot] = slot if is_fixed else Slot(varying_desc(slot.desc).fixed(), slot.kind, slot.name)

@@ -321,7 +321,7 @@ def launch_sweeps(sweeps: Sequence[ElementSweep], device: Device, group: int = 2
 
 
 def _source_key(sweeps: Sequence[ElementSweep]) -> Hashable:
-    """What lets the sizes of a varying domain share one rendering. Which loops merge can depend on the strides."""
-    if not any(sweep.part.domain.varying for sweep in sweeps):
+    """What lets varying sizes, or a long concat's kernels, share a rendering. Strides decide which loops merge."""
+    if len(sweeps) == 1 and not any(sweep.part.domain.varying for sweep in sweeps):
         return None
     return outline([(sweep, sweep.part.loops.levels) for sweep in sweeps])
