@@ -72,7 +72,7 @@ class _DigitOf:
 
 @dataclass(frozen=True)
 class _Operation:
-    """An operation that does not fold: "^", or "*", "/" or "%" by something that is not a constant."""
+    """An operation that does not fold: "^", "min", or "*", "/" or "%" by something other than a constant."""
 
     left: Index
     symbol: str
@@ -85,13 +85,14 @@ class _Operation:
         return math.inf
 
     def __str__(self) -> str:
+        if self.symbol == "min":
+            return f"min((index_t)({self.left}), (index_t)({self.right}))"
         binds_tighter = self.symbol == "^" or isinstance(self.right._atom, _Variable)
         right = self.right.operand if binds_tighter else f"({self.right})"
         return f"({self.left.operand} {self.symbol} {right})"
 
 
 _Atom = _Variable | _DigitOf | _Operation
-_OPERATORS = {"^": operator.xor, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
 
 
 @dataclass(frozen=True)
@@ -367,6 +368,16 @@ def lanes(width: int) -> Index:
 
 def as_index(value: Index | int) -> Index:
     return value if isinstance(value, Index) else Index(value)
+
+
+def minimum(left: Index, right: Index) -> Index:
+    """The lesser of two indices, neither of which is negative."""
+    if left.terms or right.terms:
+        return _index_of(_Operation(left, "min", right))
+    return Index(min(left.constant, right.constant))
+
+
+_OPERATORS = {"^": operator.xor, "*": operator.mul, "/": operator.floordiv, "%": operator.mod, "min": minimum}
 
 
 def unravel(number: Index, sizes: Sequence[Index | int]) -> list[Index]:

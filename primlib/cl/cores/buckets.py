@@ -39,7 +39,10 @@ class Buckets:
         size = desc.dims[dim]
         if dim not in desc.varying:
             return KnownSize(size, size)
-        unit = known_factor(desc, dim) if self.has_vectors else 1
+        return self.bucket_of(size, known_factor(desc, dim) if self.has_vectors else 1)
+
+    def bucket_of(self, size: int, unit: int = 1) -> KnownSize:
+        """What is known of a varying size that is a multiple of `unit`."""
         return KnownSize(unit, (self.small if size <= self.limit else self.large) + unit, varies=True)
 
 
@@ -48,6 +51,7 @@ LENGTHS = Buckets(limit=LONG, small=64, large=1024, has_vectors=True)  # the row
 ANY_LENGTH = Buckets(limit=0, small=1030, large=1030)
 MATRICES = Buckets(limit=0, small=8, large=8)  # a batch dim of a matmul
 IMAGES = Buckets(limit=3, small=2, large=32)  # the batch of a convolution
+LINES = Buckets(limit=1024, small=256, large=16384)  # the pixels of one image
 
 
 def varying_axes(**axes: Iterable[KnownSize]) -> tuple[VaryingAxis, ...]:

@@ -225,7 +225,8 @@ def direct_vector_launches(contraction: Contraction, device: Device, scratch: in
     lines = units * math.prod(loop.steps for loop in kernel.line_loops)
     grid = (min(lines, device.compute_units),)
     template = "cores/gemm_cpu/direct_vector.cl.mako"
-    return (Launch(template, kernel, kernel.contraction.tensors, grid, (1,), {"lines": lines, **scalars}), *combine)
+    tensors, indices = kernel.contraction.tensors, kernel.contraction.indices
+    return (Launch(template, kernel, tensors, grid, (1,), {"lines": lines, **scalars}, indices=indices), *combine)
 
 
 def plan_direct_vector(contraction: Contraction, max_lanes: int) -> DirectVectorKernel:

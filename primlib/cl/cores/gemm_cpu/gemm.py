@@ -193,6 +193,8 @@ def _choose_block(
         room_for_a = blocking.MAX_KC // 2 if packing.needs_flags(contraction) else blocking.MAX_KC
         max_steps = min(room_for_a, choice.b_block // min_nc)
         b_words = choice.b_block
+    if a_packing is APacking.IN_PLACE and rest > 1:  # the micro-kernel cannot take a step of the loop outside
+        max_steps = min(max_steps, covered(followed))
     terms = contraction.arithmetic.terms_per_step
     floats = contraction.arithmetic.word_bytes // 4  # the limits count floats, so they hold half as many doubles
     max_kc = max_steps if is_streamed else max_steps // floats
@@ -216,6 +218,7 @@ def _micro_kernel(
         return replace(kernel, a_stride=SQUARE)
     if a_packing is APacking.ROWS:
         return replace(kernel, flag_offset=packed_steps if packing.needs_flags(contraction) else 0)
+    k_loops = (*k_loops, Loop(1, 0))  # a block may be all of the loops, and one step of what lies outside them
     return replace(
         kernel,
         a_space="global",

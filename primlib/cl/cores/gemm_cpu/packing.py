@@ -15,6 +15,8 @@ from primlib.cl.cores.gemm_cpu.axes import ContiguousRun, Loop, covered, extent,
 from primlib.cl.cores.gemm_cpu.blocking import SQUARE, BlockingChoice, CacheBlock, MicroTile
 from primlib.cl.index import Index, ceil_div, lanes, var
 
+MIN_NEST = 48  # terms; a call of the micro-kernel for fewer would cost more than packing them
+
 
 class APacking(enum.Enum):
     """How the micro-kernel gets its rows of A."""
@@ -72,6 +74,8 @@ def choose_a_packing(
     """A is read in place if it is f32 or f64 and K is plain loops in it, unless long strides make a copy pay."""
     stride = abs(k_loops[0].stride)
     is_plain_nest = covered(k_loops) == extent(contraction, "k")
+    if contraction.a.offset.arguments and covered(k_loops) >= MIN_NEST:
+        is_plain_nest = True  # the loops outside have varying strides, and no block of K crosses them
     copy_pays = stride > choice.max_stride // 4 and ceil_div(contraction.n, tile.nr) > 2
     if contraction.a.is_plain_float and is_plain_nest and not copy_pays:
         return APacking.IN_PLACE
@@ -91,9 +95,10 @@ def b_stride_in_place(contraction: Contraction, tile: MicroTile, choice: Blockin
         return 0
     if contraction.n % tile.nr:
         # The micro-kernel reads the last panel whole, so that must end inside the tensor.
-        if b.tensors[0].desc.varying or contraction.varies("batch"):
+        if b.tensors[0].desc.varying:
             return 0
-        reach = panel.substitute(batch=var("batch", contraction.batches), k=var("k", extent(contraction, "k"))).high
+        batch = var("batch") if contraction.varies("batch") else var("batch", contraction.batches)
+        reach = panel.substitute(batch=batch, k=var("k", extent(contraction, "k"))).high
         if reach >= b.tensors[0].desc.span:
             return 0
     stride = panel.stride_along("k") if "k" in panel.variables else tile.nr

@@ -5,6 +5,7 @@ of the usual lowering. With one or two channels in a group a tile would be nearl
 runs instead. A padded image is usually first copied with its zeros, so that the micro-kernel can read it in place.
 
 The batch is a launch argument whether it varies or not, so every batch of a convolution runs the same programs.
+varying_cpu.py does the same for an image whose size varies.
 """
 
 from __future__ import annotations
@@ -26,9 +27,17 @@ from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_ve
 from primlib.cl.cores.gemm_cpu.prefetch import FEW_ROWS
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
-from primlib.cl.ops.conv import lowering
+from primlib.cl.ops.conv import lowering, varying_cpu
 from primlib.cl.ops.conv.padded_cpu import PaddedCopy, plan_padded_copy
-from primlib.cl.ops.conv.support import channels_last_if_open, for_any_batch, image_names, require_direct
+from primlib.cl.ops.conv.support import (
+    channels_last_if_open,
+    for_any_batch,
+    has_channels_last,
+    has_varying_image,
+    image_names,
+    require_direct,
+    varying_dims,
+)
 from primlib.cl.ops.conv.unreached import unreached_launches
 from primlib.cl.plan import Launch, Plan
 from primlib.dtypes import DTYPES
@@ -55,11 +64,13 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
         arithmetic = replace(arithmetic, accumulator="float", dot=None)
     descs = _choose_layouts(op, attr, device, is_depthwise)
 
-    op = _for_any_batch(op, descs)
+    op = _with_launch_arguments(op, descs)
     padded = None
     if not is_dequantized:
         padded = _choose_padded_copy(op, attr, device, arithmetic, is_depthwise)
-    contractions = [replace(own, arithmetic=arithmetic) for own in _lower(op, descs, attr, padded)]
+    contractions = [
+        replace(own, arithmetic=arithmetic) for own in _lower(op, descs, attr, device, padded, is_depthwise)
+    ]
     scratch = padded.copy.scratch_end if padded else 0
 
     before: list[Launch] = [padded.launch(device)] if padded else []
@@ -70,6 +81,10 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
         bias = lowering.with_varying_pixels(lowering.backward_bias(op, op.descs, attr), op)
         after += direct_vector_launches(replace(bias, arithmetic=arithmetic), device, scratch)
 
+    if has_varying_image(op):
+        for label, launches in varying_cpu.kernels(contractions, device, is_depthwise):
+            yield Plan(descs, (*before, *launches), label)
+        return
     if is_depthwise:
         kernels = [launch for own in contractions for launch in direct_vector_launches(own, device, scratch)]
         yield Plan(descs, (*before, *kernels, *after), "depthwise")
@@ -124,7 +139,7 @@ def _choose_layouts(op: ConvOp, attr: Attr, device: Device, is_depthwise: bool) 
 
     column_dim, summed_dim = (input_dim, output_dim) if isinstance(op, ConvBackwardData) else (output_dim, input_dim)
     a = resolve_layouts(op, attr, **images)[_operand_names(op)[0]]
-    k_dims = [*tap_dims, summed_dim] if inner_dim(a) == 1 else [summed_dim, *tap_dims]
+    k_dims = [*tap_dims, summed_dim] if inner_dim(a) == 1 or has_varying_image(op) else [summed_dim, *tap_dims]
     panel = blocking.choose_tile(device, 1, _columns(op)).nr
     if column_dim == 0 and op.groups > 1 and _columns(op) % panel:
         panel = _columns(op)  # or a panel would straddle two groups
@@ -132,8 +147,10 @@ def _choose_layouts(op: ConvOp, attr: Attr, device: Device, is_depthwise: bool) 
     return resolve_layouts(op, attr, **images, **{weights: panels})
 
 
-def _for_any_batch(op: ConvOp, descs: Descs) -> ConvOp:
-    """The op in its layouts. Its batch is varying if that leaves both images with constant strides."""
+def _with_launch_arguments(op: ConvOp, descs: Descs) -> ConvOp:
+    """The op in its layouts. With a fixed image, its batch is varying if that leaves the strides constant."""
+    if has_varying_image(op):
+        return op.with_descs(descs).with_varying(dict.fromkeys(image_names(op), varying_dims(op)))
     images = {name: for_any_batch(descs[name]) for name in image_names(op)}
     op = op.with_descs(descs).fixed()
     return op.with_tensors(images) if all(image.varying for image in images.values()) else op
@@ -152,17 +169,24 @@ def _choose_padded_copy(
     # A vector of channels lies wholly in or out of bounds, so one test serves it. Only the micro-kernel, which reads
     # floats in place, then gains from a copy.
     channels = image.dims[1] if is_depthwise else image.dims[1] // op.groups
-    if inner_dim(image) == 1 and channels >= 16 and (is_depthwise or arithmetic.dot):
+    if has_channels_last(image) and channels >= 16 and (is_depthwise or arithmetic.dot):
         return None
-    return plan_padded_copy(op, name, image.dtype if arithmetic.dot else arithmetic.float_dtype, device)
+    # The micro-kernel cannot step from plane to plane by a varying stride, so the copy also puts the channels last.
+    is_planar = image.dims[1] > 1 and not has_channels_last(image)
+    transposes = has_varying_image(op) and is_planar and not is_depthwise
+    return plan_padded_copy(op, name, image.dtype if arithmetic.dot else arithmetic.float_dtype, device, transposes)
 
 
-def _lower(op: ConvOp, descs: Descs, attr: Attr, padded: PaddedCopy | None) -> list[Contraction]:
+def _lower(
+    op: ConvOp, descs: Descs, attr: Attr, device: Device, padded: PaddedCopy | None, is_depthwise: bool
+) -> list[Contraction]:
     """The op's contractions, in which A is the image or its padded copy, and is read in the order of memory."""
     if padded:
         op = padded.restate(op)
     descs = {**descs, **op.descs}
-    if isinstance(op, ConvBackwardWeights):
+    if has_varying_image(op):
+        contractions = varying_cpu.lower(op, descs, attr, device, is_depthwise)
+    elif isinstance(op, ConvBackwardWeights):
         contractions = [in_order_of_a(lowering.backward_weights(op, descs, attr).transposed(), "m")]
     elif isinstance(op, ConvBackwardData):
         contractions = [in_order_of_a(phase, "k") for phase in lowering.backward_data(op, descs, attr)]
@@ -172,6 +196,8 @@ def _lower(op: ConvOp, descs: Descs, attr: Attr, padded: PaddedCopy | None) -> l
     if padded:
         copy = replace(padded.copy, writes=False)
         contractions = [replace(own, a=replace(own.a, tensor=copy)) for own in contractions]
+    if has_varying_image(op):
+        return contractions
     contractions = [lowering.with_varying_pixels(own, op) for own in contractions]
     # The addresses of split-K's partial sums hold M, and so would put the batch into the source.
     return [replace(own, may_split=not own.varies("m")) for own in contractions]

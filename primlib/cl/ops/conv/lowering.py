@@ -8,7 +8,7 @@
 The pixels are those of all images, the channels are those of one group, and each group is one GEMM of the batch.
 
 If the op's batch varies, so does the axis of the pixels, in units of one image, and the addresses leave the batch out.
-Every other size is in the addresses, whether it varies or not.
+So it is with the size of the image, except for backward weights. pixels.py has the ways to number the pixels.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.buckets import IMAGES, KnownSize, varying_axes
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
 from primlib.cl.index import Bound, Index, ceil_div, unravel
-from primlib.cl.ops.conv.support import has_varying_batch, image_names, with_varying_batch
+from primlib.cl.ops.conv.pixels import Numbering, Pixels, all_images
+from primlib.cl.ops.conv.support import has_varying_batch, image_names, with_varying_sizes
 from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -34,23 +35,25 @@ from primlib.primitives.window import Axis
 MAX_PHASES = 16  # each is a program of its own
 
 
-def forward(op: ConvForward, descs: Descs, attr: Attr) -> Contraction:
-    descs = with_varying_batch(op, descs)
-    image_size = [axis.output for axis in op.axes]
+def forward(
+    op: ConvForward, descs: Descs, attr: Attr, numbering: Numbering = all_images, channels_last: bool = False
+) -> Contraction:
+    """K follows the weights through memory, unless it is to have the channels innermost, with `channels_last`."""
+    descs = with_varying_sizes(op, descs, attr)
+    pixels = numbering(Tensor("dst", descs["dst"]), op.groups, _image_size("dst", descs))
+    group, image, outputs = pixels.group, pixels.image, pixels.positions
     terms = [op.group_inputs, *(axis.kernel for axis in op.axes)]
-    image, *outputs = _unravel_pixels(M, op, descs, image_size)
-    channel, *taps = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op))
-    inputs, bounds = input_positions(op, outputs, taps)
-    group = _group(op)
+    channel, *taps = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op), channels_last)
+    inputs, bounds = input_positions(op, outputs, taps, _image_size("src", descs))
     src = Operand.factor(op, descs, attr, "src", [image, group * op.group_inputs + channel, *inputs], bounds)
     weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(group, N, channel, taps))
-    sizes = Sizes(op.groups, op.batch * math.prod(image_size), op.group_outputs, math.prod(terms))
+    sizes = Sizes(pixels.batches, pixels.m, op.group_outputs, math.prod(terms))
     coordinates = (image, group * op.group_outputs + N, *outputs)
-    return _varying_with_op(Contraction.of(op, descs, attr, sizes, src, weights, coordinates), op)
+    return _varying_with(pixels, Contraction.of(op, descs, attr, sizes, src, weights, coordinates))
 
 
 def backward_weights(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contraction:
-    descs = with_varying_batch(op, descs)
+    descs = with_varying_sizes(op, descs, attr)
     image_size = [axis.output for axis in op.axes]
     terms = [op.group_inputs, *(axis.kernel for axis in op.axes)]
     image, *outputs = _unravel_pixels(K, op, descs, image_size)
@@ -67,7 +70,7 @@ def backward_weights(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contr
 
 def backward_bias(op: ConvBackwardWeights, descs: Descs, attr: Attr) -> Contraction:
     """diff_bias as a row of ones times diff_dst."""
-    descs = with_varying_batch(op, descs)
+    descs = with_varying_sizes(op, descs, attr)
     image_size = [axis.output for axis in op.axes]
     image, *outputs = _unravel_pixels(K, op, descs, image_size)
     diff_dst = Operand.factor(op, descs, attr, "diff_dst", [image, N, *outputs])
@@ -117,45 +120,62 @@ def phases(axis: Axis) -> list[Phase]:
     return found
 
 
-def backward_data(op: ConvBackwardData, descs: Descs, attr: Attr) -> list[Contraction]:
+def backward_data(
+    op: ConvBackwardData, descs: Descs, attr: Attr, numbering: Numbering = all_images, channels_last: bool = False
+) -> list[Contraction]:
     """One dense convolution for each combination of phases, so that strides cost no products with zero."""
     by_axis = [phases(axis) for axis in op.axes]
     count = math.prod(map(len, by_axis))
     require(0 < count <= MAX_PHASES, f"strides {op.strides} split the kernel into {count}; needs 1 to {MAX_PHASES}")
-    descs = with_varying_batch(op, descs)
-    return [_phase_contraction(op, descs, attr, combination) for combination in itertools.product(*by_axis)]
+    descs = with_varying_sizes(op, descs, attr)
+    combinations = itertools.product(*by_axis)
+    return [_phase_contraction(op, descs, attr, own, numbering, channels_last) for own in combinations]
 
 
-def _phase_contraction(op: ConvBackwardData, descs: Descs, attr: Attr, combination: Sequence[Phase]) -> Contraction:
-    image_size = [phase.size for phase in combination]
+def _phase_contraction(
+    op: ConvBackwardData,
+    descs: Descs,
+    attr: Attr,
+    combination: Sequence[Phase],
+    numbering: Numbering,
+    channels_last: bool,
+) -> Contraction:
+    whole_size = _image_size("diff_src", descs)
+    image_size = [ceil_div(size - phase.residue, phase.axis.stride) for phase, size in zip(combination, whole_size)]
+    pixels = numbering(Tensor("diff_src", descs["diff_src"]), op.groups, image_size)
+    group, image, positions = pixels.group, pixels.image, pixels.positions
     terms = [op.group_outputs, *(len(phase.taps) for phase in combination)]
-    image, *positions = _unravel_pixels(M, op, descs, image_size)
-    channel, *tap_numbers = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op) - 1)
+    channel, *tap_numbers = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op) - 1, channels_last)
     inputs, outputs, taps, bounds = [], [], [], []
-    for phase, position, tap_number in zip(combination, positions, tap_numbers):
+    for phase, position, tap_number, size in zip(combination, positions, tap_numbers, _image_size("diff_dst", descs)):
         output = phase.output(position, tap_number)
         inputs.append(position * phase.axis.stride + phase.residue)
         outputs.append(output)
         taps.append(tap_number * phase.taps.step + phase.taps.start)
         lowest, highest = phase.reach
         if lowest < 0 or highest >= phase.axis.output:
-            bounds.append(Bound(output, phase.axis.output))
-    group = _group(op)
+            bounds.append(Bound(output, size))
     diff_dst_at = [image, group * op.group_outputs + channel, *outputs]
     diff_dst = Operand.factor(op, descs, attr, "diff_dst", diff_dst_at, bounds)
     weights = Operand.factor(op, descs, attr, "weights", op.weights_coordinates(group, channel, N, taps))
-    sizes = Sizes(op.groups, op.batch * math.prod(image_size), op.group_inputs, math.prod(terms))
+    sizes = Sizes(pixels.batches, pixels.m, op.group_inputs, math.prod(terms))
     coordinates = (image, group * op.group_inputs + N, *inputs)
-    return _varying_with_op(Contraction.of(op, descs, attr, sizes, diff_dst, weights, coordinates), op)
+    return _varying_with(pixels, Contraction.of(op, descs, attr, sizes, diff_dst, weights, coordinates))
 
 
 def input_positions(
-    op: ConvOp, outputs: Sequence[Index], taps: Sequence[Index]
+    op: ConvOp, outputs: Sequence[Index], taps: Sequence[Index], sizes: Sequence[Index | int] = ()
 ) -> tuple[list[Index], tuple[Bound, ...]]:
-    """The pixel of src that `taps` read for the pixel `outputs`, and the bounds that keep it out of the padding."""
+    """The pixel of src that `taps` read for the pixel `outputs`, and the bounds that keep it out of the padding.
+
+    `sizes` are those of src's image, if any of them is a launch argument.
+    """
     inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
-    bounds = tuple(Bound(position, axis.input) for axis, position in zip(op.axes, inputs) if axis.is_padded)
-    return inputs, bounds
+    bounds = []
+    for axis, position, size in zip(op.axes, inputs, sizes or [axis.input for axis in op.axes]):
+        if axis.is_padded or (isinstance(size, Index) and axis.after > 0):
+            bounds.append(Bound(position, size))
+    return inputs, tuple(bounds)
 
 
 def with_varying_pixels(contraction: Contraction, op: ConvOp) -> Contraction:
@@ -172,14 +192,29 @@ def _varying_with_op(contraction: Contraction, op: ConvOp) -> Contraction:
     return with_varying_pixels(contraction, op) if has_varying_batch(op) else contraction
 
 
+def _varying_with(pixels: Pixels, contraction: Contraction) -> Contraction:
+    return replace(contraction, varying=pixels.varying, may_split=pixels.may_split)
+
+
+def _image_size(name: str, descs: Descs) -> list[Index | int]:
+    """The size of an argument along each spatial axis, as a kernel knows it."""
+    image = Tensor(name, descs[name])
+    return [image.size(dim) for dim in range(2, image.desc.ndim)]
+
+
 def _unravel_pixels(number: Index, op: ConvOp, descs: Descs, image_size: Sequence[int]) -> list[Index]:
     """The image and the position in it of the pixel with this number."""
     name = image_names(op)[0]
     return unravel(number, [Tensor(name, descs[name]).size(0), *image_size])
 
 
-def _unravel_filter(number: Index, sizes: Sequence[int], weights: MemoryDesc, channel_dim: int) -> list[Index]:
-    """A channel and the taps, numbered so that they follow the weights through memory."""
+def _unravel_filter(
+    number: Index, sizes: Sequence[int], weights: MemoryDesc, channel_dim: int, channels_last: bool = False
+) -> list[Index]:
+    """A channel and the taps, numbered with the channel innermost or else so that they follow the weights in memory."""
+    if channels_last:
+        *taps, channel = unravel(number, [*sizes[1:], sizes[0]])
+        return [channel, *taps]
     dims = [channel_dim, *range(weights.ndim - len(sizes) + 1, weights.ndim)]
     strides = [_neighbour_distance(weights, dim) for dim in dims]
     outermost_first = sorted(range(len(sizes)), key=lambda place: -strides[place])

@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from primlib.cl.cores.threads.walk import inner_dim
+from primlib.cl.codegen.runtime_dims import known_of
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, unravel, var
+from primlib.cl.index import Bound, Index, argument, unravel, value_of, var
 from primlib.cl.ops.conv.lowering import phases
+from primlib.cl.ops.conv.support import has_channels_last, has_varying_image
 from primlib.cl.plan import Launch, Tensor
 from primlib.layout import MemoryDesc
 from primlib.primitives.conv import ConvBackwardData, ConvOp
@@ -31,8 +32,9 @@ class PaddedCopy:
     copy: Tensor
     margins: tuple[Margin, ...]
     pixel: int  # the elements that a pixel has in a line
-    length: int  # the elements of a line
-    span: range  # the part of a line that comes from the source
+    length: Index | int  # the elements of a line
+    start: Index | int  # of the span, which is the part of a line that comes from the source
+    span: Index | int  # its elements
     width: int  # of the vectors in which the span is copied
 
     def restate(self, op: ConvOp) -> ConvOp:
@@ -47,8 +49,9 @@ class PaddedCopy:
 
     def source_coordinates(self, position: Index) -> list[Index]:
         """The coordinates in the source of the element at `position` in the span of the line numbered `line`."""
-        _, channels, *sizes = self.copy.desc.dims
-        image, channel, *padded_rows = unravel(var("line"), [self.copy.size(0), channels // self.pixel, *sizes[:-1]])
+        sizes = [self.copy.size(dim) for dim in range(self.copy.desc.ndim - 1)]
+        sizes[1] //= self.pixel
+        image, channel, *padded_rows = unravel(var("line"), sizes)
         rows = [row - margin.before for row, margin in zip(padded_rows, self.margins)]
         return [image, channel + position % self.pixel, *rows, position // self.pixel]
 
@@ -56,37 +59,59 @@ class PaddedCopy:
     def line_bounds(self) -> list[Bound]:
         """The bounds that fail for a line that is all padding."""
         rows = self.source_coordinates(Index())[2:-1]
-        return [Bound(row, size) for row, size in zip(rows, self.source.desc.dims[2:])]
+        return [Bound(row, self.source.size(dim)) for dim, row in enumerate(rows, 2)]
 
     def launch(self, device: Device) -> Launch:
-        lines = self.copy.desc.size // self.length
-        grid = (min(lines, device.compute_units),)
-        return Launch("ops/conv/padded_cpu.cl.mako", self, (self.source, self.copy), grid, (1,), {"lines": lines})
+        lines = self.copy.desc.size // value_of(self.length)
+        tensors = self.source, self.copy
+        indices = [self.length, self.start, self.span, *self.source_coordinates(Index())]
+        indices += [bound.limit for bound in self.line_bounds if isinstance(bound.limit, Index)]
+        befores = tuple(margin.before for margin in self.margins)
+        return Launch(
+            "ops/conv/padded_cpu.cl.mako",
+            self,
+            tensors,
+            grid=(min(lines, device.compute_units),),
+            group=(1,),
+            scalars={"lines": lines},
+            indices=indices,
+            source_key=(*map(known_of, tensors), *map(str, indices), befores, self.pixel, self.width),
+        )
 
 
-def plan_padded_copy(op: ConvOp, name: str, dtype: str, device: Device) -> PaddedCopy | None:
-    """The copy in `dtype` of the op's argument `name`, or None if that needs no padding, or far too much."""
+def plan_padded_copy(op: ConvOp, name: str, dtype: str, device: Device, transposes: bool = False) -> PaddedCopy | None:
+    """The copy in `dtype` of the op's argument `name`, or None if that needs no padding, or far too much.
+
+    With `transposes`, the copy has its channels last, and is made even without padding.
+    """
     image = op.descs[name]
     margin_of = _backward_margin if isinstance(op, ConvBackwardData) else _forward_margin
     margins = tuple(margin_of(axis) for axis in op.axes)
-    if all(margin.before <= 0 and margin.after <= 0 for margin in margins):
+    is_padded = any(margin.before > 0 or margin.after > 0 for margin in margins)
+    if has_varying_image(op) and not isinstance(op, ConvBackwardData):  # windows reach the padding at some sizes
+        is_padded = any(axis.before > 0 or axis.after > 0 for axis in op.axes)
+    if not is_padded and not transposes:
         return None
     images, channels, *sizes = image.dims
     padded_sizes = [margin.before + size + margin.after for size, margin in zip(sizes, margins)]
     if math.prod(padded_sizes) > 4 * math.prod(sizes) + 1024:
         return None
-    layout = "axb" if inner_dim(image) == 1 else "abx"
+    is_channels_last = transposes or has_channels_last(image)
+    layout = "axb" if is_channels_last else "abx"
     copy = MemoryDesc((images, channels, *padded_sizes), dtype, layout).with_varying(image.varying)
     if copy.nbytes > device.max_allocation // 2:
         return None
 
-    pixel = channels if inner_dim(copy) == 1 else 1
+    pixel = channels if is_channels_last else 1
     length = padded_sizes[-1] * pixel
     start = min(length, margins[-1].before * pixel)
-    span = range(start, max(start, length - max(0, margins[-1].after) * pixel))
-    width = min(device.lanes, 1 << (max(1, len(span)).bit_length() - 1))
-    source = Tensor(name, image)
-    return PaddedCopy(source, Tensor("padded", copy, writes=True, scratch=0), margins, pixel, length, span, width)
+    span = max(0, length - max(0, margins[-1].after) * pixel - start)
+    source, target = Tensor(name, image), Tensor("padded", copy, writes=True, scratch=0)
+    if has_varying_image(op):
+        arguments = argument("length", length), argument("start", start), argument("span", span)
+        return PaddedCopy(source, target, margins, pixel, *arguments, device.lanes)
+    width = min(device.lanes, 1 << (max(1, span).bit_length() - 1))
+    return PaddedCopy(source, target, margins, pixel, length, start, span, width)
 
 
 def _forward_margin(axis: Axis) -> Margin:

@@ -1,14 +1,16 @@
-"""What the direct convolutions of both kernel families need of a problem, and how they treat its batch."""
+"""What the direct convolutions of both kernel families need of a problem, and how they treat its sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
+from primlib.attr import Attr
+from primlib.cl.cores.threads.walk import inner_dim
 from primlib.dtypes import FLOATS
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
-from primlib.planning.require import require, require_types
-from primlib.primitives.conv import ConvOp
+from primlib.planning.require import require, require_types, varying_like
+from primlib.primitives.conv import ConvBackwardWeights, ConvOp
 
 
 def require_direct(op: ConvOp, types: Collection[str] = FLOATS) -> None:
@@ -38,10 +40,31 @@ def has_varying_batch(op: ConvOp) -> bool:
     return any(0 in op.descs[name].varying for name in image_names(op))
 
 
-def with_varying_batch(op: ConvOp, descs: Descs) -> Descs:
-    """`descs`, with the batch marked if the op's varies. No other size of a convolution is a launch argument."""
-    varying = [0] if has_varying_batch(op) else []
-    return {name: desc.with_varying(varying if name in image_names(op) else []) for name, desc in descs.items()}
+def has_varying_image(op: ConvOp) -> bool:
+    """Whether kernels take the size of the image as arguments."""
+    return any(dim > 1 for dim in varying_dims(op))
+
+
+def varying_dims(op: ConvOp) -> set[int]:
+    """The dims of both images that are launch arguments. The channels never are, nor backward weights' pixels."""
+    dims = {dim for name in image_names(op) for dim in op.descs[name].varying}
+    return dims & {0} if isinstance(op, ConvBackwardWeights) else dims - {1}
+
+
+def with_varying_sizes(op: ConvOp, descs: Descs, attr: Attr) -> Descs:
+    """`descs`, with the `varying_dims` marked in the images and in the post-ops' operands."""
+    dims = varying_dims(op)
+    marked = {name: desc.with_varying(dims if name in image_names(op) else ()) for name, desc in descs.items()}
+    for name, operand in attr.operands.items():
+        marked[name] = varying_like(descs[name].with_varying(operand.varying), marked[op.outputs[0].name])
+    return marked
+
+
+def has_channels_last(image: MemoryDesc) -> bool:
+    """Whether a pixel's channels lie side by side. If the image's size varies, the answer is the same at size 1."""
+    if any(dim > 1 for dim in image.varying) and not image.blocks:
+        return image.dims[1] > 1 and image.order[-1] == 1
+    return inner_dim(image) == 1
 
 
 def for_any_batch(image: MemoryDesc) -> MemoryDesc:

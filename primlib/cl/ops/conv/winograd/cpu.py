@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.codegen.runtime_dims import known_of
 from primlib.cl.cores.gemm_cpu.blocking import MicroTile, even_part
 from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL, MicroKernel
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, ceil_div, var
+from primlib.cl.ops.conv.support import varying_dims
 from primlib.cl.ops.conv.winograd import costs
 from primlib.cl.ops.conv.winograd.images import InputTransform, TiledImage
 from primlib.cl.ops.conv.winograd.products import micro_kernels, odd_lines, require_cpu, tallest_tile
@@ -42,6 +44,14 @@ class FusedWinograd:
     epilogue: Epilogue
     pixel_bounds: list[list[Bound]]  # for each pixel in a row of a tile, what keeps it inside the output
 
+    @property
+    def source_key(self) -> Hashable:
+        """All that the source depends on."""
+        tensors = tuple(map(known_of, (self.inputs.image.tensor, self.weights, *self.epilogue.tensors)))
+        sweeps = tuple((tiled.is_planar, tiled.sweep) for tiled in (self.inputs.image, self.output))
+        window = self.tiling.sizes, self.tiling.before, self.inputs.loaded
+        return tensors, sweeps, window, self.micro_kernels, self.epilogue.formula
+
 
 @implementation("cl:conv:winograd_cpu", takes=("packed",))
 def winograd_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
@@ -49,12 +59,13 @@ def winograd_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     require_winograd(op)
     columns = op.descs[op.outputs[0].name].dims[1]
     all_sizes = possible_sizes(op, tallest_tile(device, columns).nr, SIZES)
-    best_by_tile = sorted((ranked(Tiling.for_codegen(op, sizes), device)[0] for sizes in all_sizes), key=_time)
+    tilings = [Tiling.for_codegen(op, sizes, tuple(varying_dims(op) - {0})) for sizes in all_sizes]
+    best_by_tile = sorted((ranked(tiling, device)[0] for tiling in tilings), key=_time)
     if op.algorithm == "auto" and not op.descs["weights"].packing:
         costs.require_gain(best_by_tile[0].tiling, _time(best_by_tile[0]), device)
     tiles = 1 if is_packed(op) else CANDIDATE_TILES  # another tile would give packed weights another layout
     for best in best_by_tile[:tiles]:
-        for schedule in ranked(replace(best.tiling, batch=op.batch), device)[:CANDIDATE_SCHEDULES]:
+        for schedule in ranked(best.tiling.at_present_size(), device)[:CANDIDATE_SCHEDULES]:
             yield plan(schedule, attr, best.b_prefetches)
 
 
@@ -100,13 +111,24 @@ def plan(schedule: WinogradSchedule, attr: Attr, b_prefetches: int) -> Plan:
         "inputs_step": schedule.inputs_step,
         "sums_step": schedule.sums_step // tile.lanes,
     }
-    launch = Launch("ops/conv/winograd/cpu.cl.mako", kernel, tensors, tuple(schedule.threads), (1, 1), scalars)
+    launch = Launch(
+        "ops/conv/winograd/cpu.cl.mako",
+        kernel,
+        tensors,
+        tuple(schedule.threads),
+        (1, 1),
+        scalars,
+        indices=[image.size(2), image.size(3), *tiling.output_size],
+        source_key=kernel.source_key if tiling.op.has_varying_dims else None,
+    )
     return plan_that_fits(weights.descs, (*weights.launches, launch), str(schedule), schedule.device)
 
 
 def _pixel_bounds(tiling: Tiling) -> list[list[Bound]]:
     """Only the pixels that the last tile of a row lacks need a test."""
     size = tiling.sizes[1]
-    width = tiling.axes[1].output
+    width = tiling.output_size[1]
+    if not isinstance(width, int):
+        return [[Bound(var("left") + pixel, width)] if pixel else [] for pixel in range(size)]
     in_last_tile = width % size or size
     return [[Bound(var("left") + pixel, width)] if pixel >= in_last_tile else [] for pixel in range(min(size, width))]

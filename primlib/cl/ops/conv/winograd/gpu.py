@@ -15,7 +15,7 @@ from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, var
-from primlib.cl.ops.conv.support import has_varying_batch
+from primlib.cl.ops.conv.support import varying_dims
 from primlib.cl.ops.conv.winograd.scratch import plan_that_fits
 from primlib.cl.ops.conv.winograd.tiling import Tiling, require_winograd
 from primlib.cl.ops.conv.winograd.weights import WinogradWeights, is_packed, possible_sizes
@@ -102,7 +102,7 @@ def _choose_tiling(op: ConvOp, device: Device) -> Tiling:
     """The tiling with the least estimated time. The choice is the same for every size of a varying batch."""
     candidates = [Tiling.for_codegen(op, sizes) for sizes in possible_sizes(op, PANEL, SIZES)]
     fastest = min(candidates, key=lambda tiling: _clocks(tiling, device))
-    return replace(fastest, batch=op.batch)
+    return fastest.at_present_size()
 
 
 def _gemm_for_each_position(tiling: Tiling, inputs: Tensor, weights: Tensor, sums: Tensor) -> Contraction:
@@ -116,7 +116,7 @@ def _gemm_for_each_position(tiling: Tiling, inputs: Tensor, weights: Tensor, sum
 def _require_gain(tiling: Tiling, attr: Attr, device: Device) -> None:
     """Decline unless Winograd's algorithm is very likely to beat the direct one."""
     op = tiling.op
-    require(not has_varying_batch(op), "algorithm is auto, and the shape keeps changing; needs a fixed one")
+    require(not varying_dims(op), "algorithm is auto, and the shape keeps changing; needs a fixed one")
     is_f32 = op.descs[tiling.image].dtype == "f32" and attr.fpmath == "strict"
     require(is_f32, "algorithm is auto, and the factors may suit matrix units; needs f32 and fpmath strict")
     scratch = 4 * tiling.positions * tiling.tiles * (tiling.channels + tiling.columns)

@@ -43,13 +43,13 @@
   <%
     width = inputs.image.lanes
     above, before = inputs.before
-    _, channels, height, image_width = inputs.image.tensor.desc.dims
+    channels, height, image_width = map(inputs.image.tensor.size, (1, 2, 3))
   %>
   const index_t row = ${var("top") + var("i") - above}, wanted = ${var("left") - before};
   % if before > 0:
-  const index_t nearest = left < ${before} ? 0 : min(wanted, (index_t)${image_width - inputs.loaded});
+  const index_t nearest = left < ${before} ? 0 : min(wanted, (index_t)(${image_width - inputs.loaded}));
   % else:
-  const index_t nearest = min(wanted, (index_t)${image_width - inputs.loaded});
+  const index_t nearest = min(wanted, (index_t)(${image_width - inputs.loaded}));
   % endif
   % for j in range(inputs.line):
   x[${j}] = 0;

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.codegen.runtime_dims import with_varying_operands
 from primlib.cl.index import Index, argument, ceil_div, unravel
-from primlib.cl.ops.conv.support import for_any_batch, has_varying_batch
+from primlib.cl.ops.conv.support import for_any_batch, has_varying_batch, with_varying_sizes
 from primlib.cl.packings.winograd_matrices import MAGNITUDES, TAPS, Matrices, matrices
 from primlib.cl.plan import Tensor
 from primlib.dtypes import FLOATS
@@ -21,6 +23,7 @@ from primlib.primitives.window import Axis
 
 MAX_AMPLIFICATION = 400  # of the error's variance; F(6x6) has 2100, and comes too near the promised bound
 BATCH_BUCKET = 4  # stands for every size of a varying batch, so that all of them get one tile and one layout
+IMAGE_BUCKET = 60  # the same for the outputs along a varying axis; every tile divides it
 
 TileSizes = tuple[int, ...]  # the outputs in a tile, down and across
 SIZES: list[TileSizes] = [
@@ -53,11 +56,16 @@ class Tiling:
     op: ConvOp
     sizes: TileSizes
     batch: int
+    argument_dims: Collection[int] = ()  # the spatial dims whose sizes the kernel takes as launch arguments
+    is_bucket: bool = False  # whether those count as IMAGE_BUCKET
 
     @staticmethod
-    def for_codegen(op: ConvOp, sizes: TileSizes) -> Tiling:
-        """The tiling on which the source and the layouts may depend. A varying batch is at its bucket."""
-        return Tiling(op, sizes, BATCH_BUCKET if has_varying_batch(op) else op.batch)
+    def for_codegen(op: ConvOp, sizes: TileSizes, argument_dims: Collection[int] = ()) -> Tiling:
+        """The tiling on which the source and the layouts may depend. What varies is at its bucket."""
+        return Tiling(op, sizes, BATCH_BUCKET if has_varying_batch(op) else op.batch, argument_dims, is_bucket=True)
+
+    def at_present_size(self) -> Tiling:
+        return replace(self, batch=self.op.batch, is_bucket=False)
 
     @cached_property
     def is_flipped(self) -> bool:
@@ -87,12 +95,20 @@ class Tiling:
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
         """The window's two axes, from the image to the output."""
-        if not self.is_flipped:
-            return self.op.axes
-        return tuple(
-            replace(axis, input=axis.output, before=TAPS - 1 - axis.before, after=TAPS - 1 - axis.after)
-            for axis in self.op.axes
-        )
+        axes = []
+        for dim, axis in enumerate(self.op.axes, 2):
+            if self.is_flipped:
+                axis = replace(axis, input=axis.output, before=TAPS - 1 - axis.before, after=TAPS - 1 - axis.after)
+            if self.is_bucket and dim in self.argument_dims:
+                axis = replace(axis, input=axis.input - axis.output + IMAGE_BUCKET)
+            axes.append(axis)
+        return tuple(axes)
+
+    @cached_property
+    def output_size(self) -> list[Index | int]:
+        """The output's height and width, as a kernel knows them."""
+        output = Tensor(self.output, self.op.descs[self.output].with_varying(self.argument_dims))
+        return [output.size(2), output.size(3)]
 
     @property
     def before(self) -> tuple[int, ...]:
@@ -126,11 +142,16 @@ class Tiling:
 
     def origin(self, tile: Index) -> list[Index]:
         """The image, row and column of a tile's first output. They do not depend on the batch."""
-        image, down, across = unravel(tile, [argument("images", self.batch), *self.counts])
+        counts = [ceil_div(pixels, size) for pixels, size in zip(self.output_size, self.sizes)]
+        image, down, across = unravel(tile, [argument("images", self.batch), *counts])
         return [image, down * self.sizes[0], across * self.sizes[1]]
 
     def tensors(self, descs: Descs, attr: Attr) -> tuple[Tensor, Epilogue]:
-        """The image and the epilogue, with addresses that serve any batch."""
+        """The image and the epilogue, with addresses that serve any batch, and any size of the `argument_dims`."""
+        if self.argument_dims:
+            descs = with_varying_sizes(self.op, descs, attr)
+            epilogue = with_varying_operands(Epilogue.of(descs, attr, self.output, op=self.op))
+            return Tensor(self.image, descs[self.image]), epilogue
         epilogue = Epilogue.of(descs, attr, self.output, op=self.op)
         image = with_any_batch(Tensor(self.image, descs[self.image]))
         return image, replace(epilogue, output=with_any_batch(epilogue.output))

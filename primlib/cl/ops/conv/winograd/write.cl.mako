@@ -27,9 +27,15 @@
       ## Reads: y, i, and what `each_tile` defines. Defines: row.
       <%def name="store()">
         const index_t row = top + i;
-        if (row >= ${tiling.axes[0].output}) break;
+        if (row >= ${tiling.output_size[0]}) break;
         ${images.prefetch_row(kernel.output)}
-        % if kernel.output.is_planar:
+        % if kernel.output.is_planar and 3 in tiling.argument_dims:
+        if (left + ${tiling.sizes[1]} <= ${tiling.output_size[1]}) {
+          ${store_runs(kernel, tiling.sizes[1], tile.lanes)}
+        } else {
+          ${store_short_runs(kernel)}
+        }
+        % elif kernel.output.is_planar:
         ${store_in_planes(kernel)}
         % else:
         ${store_pixels(kernel)}
@@ -68,6 +74,19 @@
   % else:
   ${store_runs(kernel, rest, 1)}
   % endif
+</%def>
+
+## Stores the pixels that the last tile of a row of varying width has, an element at a time.
+## Reads: y, image, row, left, vector.
+<%def name="store_short_runs(kernel)">
+  <%
+    width = kernel.tile.lanes
+    coordinates = [var("image"), var("channel"), var("row"), var("left") + var("j")]
+  %>
+  for (index_t c = 0, channel = vector * ${width}; c < ${width} && channel < ${kernel.tiling.columns}; ++c, ++channel)
+  for (index_t j = 0; left + j < ${kernel.tiling.output_size[1]}; ++j) {
+    ${io.finish(kernel.epilogue, coordinates, f"((real *)y)[j * {width} + c]")}
+  }
 </%def>
 
 ## Transposes the first `count` pixels of `y` four at a time, and stores each channel's run of them.
