@@ -54,6 +54,16 @@ class OutOfMemory(Error, MemoryError):
 class Refused(DeviceError):
     """The driver lacks the registers, local memory or work-items for a kernel. A smaller plan may still run."""
 
+    group: int | None = None  # the work-items in one of its groups, if fewer might help
+
+
+class BuildFailed(DeviceError):
+    """The driver's compiler rejects one of primlib's own kernels, and not for its size. A simpler one may build."""
+
+
+class DriverWarning(RuntimeWarning):
+    """The driver failed, and primlib found another way. That points to a fault in one of the two."""
+
 
 class PerformanceWarning(UserWarning):
     """The result will be right, but may take many times longer than it need."""

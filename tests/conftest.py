@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """A kernel that does not build must fail its test, though a user would get the next implementation."""
+    config.addinivalue_line("filterwarnings", "error::primlib.errors.DriverWarning")
+
+
 @pytest.fixture(autouse=True)
 def without_compile_workers(request, monkeypatch):
     """The test processes keep every core busy as it is."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from primlib.attr import Attr
 from primlib.errors import DeviceError, Unimplemented, check_choice, check_type
@@ -165,16 +165,23 @@ class PrimitiveDesc:
 
     def variants(self) -> Iterator[PrimitiveDesc]:
         """This problem forced to each plan that takes its descriptors, from the chosen implementation down."""
-        backend = self.engine.backend
+        for implementation in self.implementations_from_own():
+            yield from self.variants_of(implementation, self.engine.backend.device)
+
+    def implementations_from_own(self) -> Sequence[Implementation]:
+        """The chosen implementation, and those that dispatch would ask after it."""
+        op, _ = runtime_dims.at_typical_size(self.op.with_descs(self.descs), self.attr)
+        implementations = self.engine.backend.implementations(op)
+        return implementations[[each.name for each in implementations].index(self.impl_name) :]
+
+    def variants_of(self, implementation: Implementation, device: Any) -> Iterator[PrimitiveDesc]:
+        """The variants that one implementation offers for this description of the device."""
         op, attr = runtime_dims.at_typical_size(self.op.with_descs(self.descs), self.attr)
-        implementations = backend.implementations(op)
-        first = [implementation.name for implementation in implementations].index(self.impl_name)
         descs = _as_in_memory(self._choice.descs)
-        for implementation in implementations[first:]:
-            with contextlib.suppress(Declined):
-                for plan in implementation.plans(op, attr, backend.device):
-                    if _as_in_memory(plan.descs) == descs and _is_allowed(plan, self.engine):
-                        yield self.with_plan(implementation, plan)
+        with contextlib.suppress(Declined):
+            for plan in implementation.plans(op, attr, device):
+                if _as_in_memory(plan.descs) == descs and _is_allowed(plan, self.engine):
+                    yield self.with_plan(implementation, plan)
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self.impl_name} {self.op.with_descs(self.descs)}>"

@@ -8,12 +8,22 @@ import shlex
 import threading
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from primlib.attr import PostSum
-from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Refused, Unimplemented, check_type
+from primlib.errors import (
+    BuildFailed,
+    DeviceError,
+    DriverWarning,
+    InvalidArgument,
+    OutOfMemory,
+    Refused,
+    Unimplemented,
+    check_type,
+    warn,
+)
 from primlib.layout import MemoryDesc
-from primlib.planning import runtime_dims, slow_path
+from primlib.planning import fallbacks, runtime_dims, slow_path
 from primlib.planning.arguments import ArgumentChecker, Memories
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.planning.takeover import OneSize, exact_twin
@@ -23,9 +33,6 @@ from primlib.runtime.memory import Memory
 from primlib.runtime.profiling import KernelInfo, PlanInfo
 from primlib.runtime.scratch import SCRATCHPAD
 from primlib.runtime.stream import Stream
-
-if TYPE_CHECKING:  # `import primlib` need not load it
-    from primlib.runtime.plan import Plan
 
 MAX_SHAPES = 256  # how many sizes a primitive with run-time dims keeps its plans for
 
@@ -54,7 +61,8 @@ class Primitive:
         self.checker = ArgumentChecker(pd)
         self._current = _CompiledPlan(pd.build(), pd.scratchpad_size)
         self._scratchpad_size = self._current.scratch  # what the caller's scratchpad is checked to have
-        self._fallbacks = (variant for variant in pd.variants() if variant.chosen_plan != pd.chosen_plan)
+        self._fallbacks = fallbacks.Fallbacks(pd)
+        self._may_spill = fallbacks.may_avoid_spills(pd)  # until the first run has looked
         self._fallback_lock = threading.Lock()
         self._is_verbose = settings.is_verbose("profile")
         self._has_logged = False
@@ -96,7 +104,7 @@ class Primitive:
         if self._sized is None or sizes is None:
             if check_type("exact", exact, bool) and self._sized is not None:
                 raise InvalidArgument("exact is True, but sizes is None; it must give the size of each Dim")
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(Refused, BuildFailed):
                 _ = self.kernels
             return
         descs = tuple(desc.at(sizes).fixed() for desc in self.checker.descs.values())
@@ -143,11 +151,10 @@ class Primitive:
             return None
         return executable.bind({**memories, SCRATCHPAD: scratchpad})
 
-    def _compile(self, plan: Plan) -> _CompiledPlan:
-        return _CompiledPlan(self.pd.engine.backend.build(plan), plan.scratch)
-
     def _enqueue(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> list[Timer] | None:
         """Enqueue the current plan, or the first fallback that runs. A profiling stream's timers are returned."""
+        if self._may_spill:
+            self._avoid_spills()
         with stream.lock:
             while True:
                 executable, scratch = self._current
@@ -163,8 +170,11 @@ class Primitive:
                     error.impl = self.impl_name
                     if not (self._may_start_again(error, memories) and self._fall_back(executable, error)):
                         raise
-                except MemoryError as error:  # NumPy's, as well as our own
-                    raise OutOfMemory(f"{self.impl_name}: {error}") from None
+                except MemoryError as error:  # NumPy's, or that of a driver that allocates at the first use
+                    if scratch and memories[SCRATCHPAD] is not scratchpad:
+                        stream.drop_scratchpad()
+                    if not (scratch and self._is_repeatable(memories) and self._fall_back(executable, error)):
+                        raise OutOfMemory(f"{self.impl_name}: {error}") from None
                 else:
                     if timers:
                         stream.keep_timers(self, timers)
@@ -181,7 +191,10 @@ class Primitive:
     def _may_start_again(self, error: DeviceError, memories: Memories) -> bool:
         """Whether another plan can follow this error. It cannot if half a plan has overwritten values that it needs."""
         if not isinstance(error, RefusedMidway):
-            return isinstance(error, Refused)
+            return isinstance(error, (Refused, BuildFailed))
+        return self._is_repeatable(memories)
+
+    def _is_repeatable(self, memories: Memories) -> bool:
         adds_to_output = any(isinstance(post_op, PostSum) for post_op in self.pd.attr.post_ops)
         return not adds_to_output and not self.checker.is_in_place(memories)
 
@@ -192,22 +205,36 @@ class Primitive:
         with self._fallback_lock:
             if self.executable is not refused:
                 return True
-            variant = next(self._fallbacks, None)
+            variant = self._fallbacks.after(refusal)
             if variant is None:
                 return False
-            if settings.is_verbose("dispatch"):
-                verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {variant.impl_name}: {refusal}")
-            self._current = self._compile(variant.chosen_plan)
-            self.impl_name = variant.impl_name
-            self.plan = PlanInfo(variant.plan.label, "fallback")
+            if isinstance(refusal, BuildFailed):
+                warn(f"{self.impl_name} falls back to a plan of {variant.impl_name}: {refusal}", DriverWarning)
+            self._switch_to(variant, variant.build(), str(refusal))
             slow_path.warn_of_fallback(variant, refusal)
             return True
+
+    def _avoid_spills(self) -> None:
+        """Move on to another plan of the implementation if this one spills registers and that one does not."""
+        with self._fallback_lock:
+            if self._may_spill:
+                with contextlib.suppress(DeviceError):  # the run meets it again
+                    if fallbacks.spills(self.executable) and (better := fallbacks.without_spills(self.pd)):
+                        self._switch_to(*better, "its kernel spills registers")
+                self._may_spill = False
+
+    def _switch_to(self, variant: PrimitiveDesc, executable: Executable, reason: str) -> None:
+        if settings.is_verbose("dispatch"):
+            verbose.log("dispatch", f"{self.impl_name} falls back to a plan of {variant.impl_name}: {reason}")
+        self._current = _CompiledPlan(executable, variant.scratchpad_size)
+        self.impl_name = variant.impl_name
+        self.plan = PlanInfo(variant.plan.label, "fallback")
 
     def _enqueue_and_log(self, stream: Stream, memories: Memories, scratchpad: Memory | None) -> None:
         """Run to the end, and print the line of PRIMLIB_VERBOSE=profile."""
         timed = stream if stream.is_profiling else stream.profiling_twin
         stream.wait()
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(Refused, BuildFailed):
             _ = self.kernels  # wait for the compile here, so that it is not counted twice
         start = time.perf_counter()
         timers = self._enqueue(timed, memories, scratchpad) or []

@@ -77,6 +77,10 @@ class Stream:
             self._scratch = Memory(MemoryDesc((nbytes,), "u8"), self.engine)
         return self._scratch
 
+    def drop_scratchpad(self) -> None:
+        """Let go of the scratch, after the driver has found at its first use that it does not fit."""
+        self._scratch = None
+
     @functools.cached_property
     def profiling_twin(self) -> Stream:
         """A stream that times its kernels. PRIMLIB_VERBOSE=profile runs on it in place of one that does not."""

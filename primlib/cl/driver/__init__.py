@@ -3,5 +3,6 @@
 The rest of `primlib.cl` only plans kernels and writes their source, so it works without a device.
 
 Read `backend` first, then `executable`, which launches a plan's kernels, then `compiler` and `program`, which build
-and cache them. `pocl`, `prelude` and `compiler_processes` only make PoCL's compiles faster and safer.
+and cache them. `plan_cache` keeps what dispatch chose. `pocl`, `pocl_unloading`, `prelude` and `compiler_processes`
+only make PoCL's compiles faster and safer.
 """

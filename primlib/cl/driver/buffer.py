@@ -61,6 +61,14 @@ class OpenCLQueue:
             if event is not None:
                 for buffer in used:
                     buffer.record(self, event)
+        self.flush()
+
+    def flush(self) -> None:
+        """Submit the queued work. Until then, a driver need not start it."""
+        try:
+            self.handle.flush()
+        except cl.Error as error:
+            raise translate(error, "submitting a stream's work") from None
 
     def marker(self) -> Any:
         """An event that completes with the work queued so far. It is submitted, so another queue may wait for it."""

@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import pocl, prelude
+from primlib.cl.driver import pocl, pocl_unloading, prelude
 from primlib.cl.driver.compiler_processes import CompilerProcesses
-from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, translate_refusal, usable_cores
-from primlib.cl.driver.program import Build, KernelProgram, start_thread
+from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, usable_cores
+from primlib.cl.driver.program import Build, KernelProgram, start_thread, translate_build_error
 from primlib.errors import DeviceError, Refused
 from primlib.runtime.diskcache import DiskCache
 
@@ -67,6 +67,7 @@ class Compiler:
         self._trims_prelude = self._is_pocl
         self._in_pocl_folder = self._is_pocl and pocl.folder is not None
         self._keeps_binaries = self._in_pocl_folder or not self._is_pocl  # otherwise PoCL's own cache has them
+        self._unloads = self._in_pocl_folder and pocl_unloading.is_needed(root)
         self._processes = None
         if self._is_pocl and self._max_workers > 1 and root in find_devices():
             self._processes = CompilerProcesses(find_devices().index(root))
@@ -92,7 +93,7 @@ class Compiler:
     def _key(self, call: KernelCall) -> _Key:
         specialisation = None
         if self._in_pocl_folder:
-            specialisation = max(call.global_size) >= pocl.WIDE, os.environ.get("POCL_WORK_GROUP_METHOD")
+            specialisation = pocl.is_wide(call.global_size), os.environ.get("POCL_WORK_GROUP_METHOD")
         return _Key(call.source, call.options, tuple(map(os.environ.get, _FORCED_OPTIONS)), specialisation)
 
     def _disk_key(self, key: _Key) -> str:
@@ -135,34 +136,49 @@ class Compiler:
         entry = self._disk.load(key)
         if entry == b"":  # PoCL's own cache has the code, so this is quick
             return Build(self._compile(call))
-        handle = self._load(key, call, entry)
-        if handle is not None:
-            return Build(handle)
+        build = self._load(key, call, entry)
+        if build is not None:
+            return build
 
         binary = self._compile_in_another_process(call)
-        handle = self._load(key, call, binary)
-        if handle is not None:
+        build = self._load(key, call, binary)
+        if build is not None:
             self._disk.store(key, binary)
-            return Build(handle, _ms_since(start))
+            build.compile_ms = _ms_since(start)
+            return build
+        return self._build_from_source(key, call)
 
-        handle = self._compile(call)
-        return Build(handle, _ms_since(start), functools.partial(self._store, key, call, handle))
+    def _build_from_source(self, key: str, call: KernelCall) -> Build:
+        start = time.perf_counter()
+        name = None
+        if self._unloads:
+            handle, name = pocl_unloading.build_under_new_name(functools.partial(self._compile, call))
+        else:
+            handle = self._compile(call)
+        return self._watched(Build(handle, _ms_since(start), functools.partial(self._store, key, call, handle)), name)
+
+    def _watched(self, build: Build, name: str | None) -> Build:
+        if self._unloads and name is not None:
+            pocl_unloading.unload_after(build, name)
+        return build
 
     def _store(self, key: str, call: KernelCall, handle: Any) -> None:
         if self._in_pocl_folder:
             pocl.skip_generic_code(call.name)
         self._disk.store(key, handle.binaries[0] if self._keeps_binaries else b"")
 
-    def _load(self, key: str, call: KernelCall, binary: bytes | None) -> Any:
+    def _load(self, key: str, call: KernelCall, binary: bytes | None) -> Build | None:
         """The program made from a binary, or None if there is no binary or the driver rejects it."""
         if not binary:
             return None
+        name = None
         if self._in_pocl_folder:
-            binary = pocl.renamed(binary, f"{id(self)} {key}")
+            binary, name = pocl.renamed(binary)
         try:
-            return cl.Program(self._context, self._context.devices, [binary]).build(call.options)
+            handle = cl.Program(self._context, self._context.devices, [binary]).build(call.options)
         except cl.Error:
             return None
+        return self._watched(Build(handle, from_source=functools.partial(self._build_from_source, key, call)), name)
 
     def _compile_in_another_process(self, call: KernelCall) -> bytes:
         """The binary. It is empty if too few programs wait to be worth a process, or if the process gave none."""
@@ -192,7 +208,7 @@ class Compiler:
             return handle.build(call.options)
         except cl.Error as error:
             log = build_log(handle, self._context)
-            raise translate_refusal(error, f"building {call.name}", call.source, log) from None
+            raise translate_build_error(error, f"building {call.name}", call, log) from None
 
 
 def _ms_since(start: float) -> float:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
+from primlib.cl.driver import pocl
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, elapsed_ms
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
-from primlib.errors import Refused
+from primlib.errors import BuildFailed, Refused
 from primlib.runtime.backend import RefusedMidway, Regions, Timer
 from primlib.runtime.profiling import KernelInfo
 from primlib.runtime.scratch import ALIGNMENT
@@ -40,6 +41,9 @@ class Kernel:
         kernel = copy.copy(self)
         kernel.call = self.call.resized(grid, scalars)
         kernel._unaligned = None
+        if pocl.is_wide(kernel.call.global_size) != pocl.is_wide(self.call.global_size):  # PoCL has code for each
+            kernel.program = self._compiler.program(kernel.call)
+            kernel.has_run = False
         return kernel
 
     def info(self) -> KernelInfo:
@@ -112,6 +116,7 @@ class OpenCLExecutable:
     def resized(self, extents: Sequence[tuple[tuple[int, ...], tuple[int, ...]]]) -> OpenCLExecutable:
         executable = copy.copy(self)
         executable._kernels = [kernel.resized(*extent) for kernel, extent in zip(self._kernels, extents, strict=True)]
+        executable._is_prepared = self._is_prepared and all(kernel.has_run for kernel in executable._kernels)
         return executable
 
     def run(self, queue: OpenCLQueue, memories: Regions, timers: list[Timer] | None = None) -> None:
@@ -123,12 +128,13 @@ class OpenCLExecutable:
         for position, kernel in enumerate(self._kernels):
             try:
                 kernel.enqueue(queue, memories, timers)
-            except Refused as refusal:
+            except (Refused, BuildFailed) as refusal:
                 if not any(earlier.call.writes_output for earlier in self._kernels[:position]):
                     raise
                 midway = RefusedMidway(*refusal.args)
                 vars(midway).update(vars(refusal))  # its code, source and log
                 raise midway from None
+        queue.flush()
 
     def bind(self, memories: Regions) -> BoundKernels | None:
         """Bind the kernels, if the driver has accepted a launch of each and its binary has gone to the cache."""

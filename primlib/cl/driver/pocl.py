@@ -8,7 +8,6 @@ to the disk cache like any other driver's.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 import os
 import re
@@ -16,7 +15,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from primlib.errors import DeviceError
@@ -27,8 +26,8 @@ WIDE = 65535  # work-items along one axis from which PoCL generates different co
 ROOM = 16 * 2**20  # bytes that must be free before a build
 MAP_LIMIT = Path("/proc/sys/vm/max_map_count")
 _PREFIX = "primlib-pocl-"
-_BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
-_GENERIC = "0-0-0"  # the folder of a kernel's code for any launch
+BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
+GENERIC = "0-0-0"  # the folder of a kernel's code for any launch
 
 # Where PoCL compiles. It is None if PoCL is absent, had started before, or was told by the user to keep its cache.
 folder: Path | None = None
@@ -55,8 +54,6 @@ def offering_folder() -> Iterator[dict[str, str]]:
 
 def _temporary_folder() -> Path | None:
     """A new folder on a disk that may hold code, with room if one has any. It is locked until the process ends."""
-    import fcntl
-
     parents = [settings.cache_folder(), Path("/dev/shm")]
     with contextlib.suppress(OSError):
         parents.insert(0, Path(tempfile.gettempdir()))
@@ -66,10 +63,31 @@ def _temporary_folder() -> Path | None:
             parent.mkdir(parents=True, exist_ok=True)
             if not os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
                 remove_abandoned(parent)
-                top = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
-                fcntl.flock(os.open(top, os.O_RDONLY), fcntl.LOCK_SH)
-                return Path(top)
+                top = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).resolve()
+                _lock_until_exit(top)
+                return top
     return None
+
+
+def _lock_until_exit(top: Path) -> None:
+    import fcntl
+
+    fcntl.flock(os.open(top, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def _restore_folder() -> None:
+    """Make the folder again if a cleaner of temporary files has removed it. PoCL would fail every build."""
+    assert folder
+    top = folder.parent
+    try:
+        if not folder.exists():
+            top.mkdir(0o700, parents=True, exist_ok=True)
+            _lock_until_exit(top)
+        if top.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"another user has taken {top}")
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise DeviceError(f"PoCL compiles in {folder}, which was removed and cannot be made again: {error}") from None
 
 
 def remove_abandoned(parent: Path) -> None:
@@ -98,10 +116,12 @@ def _free_bytes(path: Path) -> int:
 
 def check_room() -> None:
     """Refuse a build that would abort the process, as PoCL does if it cannot write a kernel's code or map it."""
+    if folder:
+        _restore_folder()
     free = _free_bytes(folder) if folder else ROOM
     if free < ROOM:
         raise DeviceError(f"PoCL compiles in {folder}, which has {free} bytes free; it needs {ROOM}, or another TMPDIR")
-    # PoCL 3.1 never unmaps a kernel. Counting the mappings is slow, so it starts only after many builds.
+    # Each loaded kernel takes a few mappings. Counting them is slow, so it starts only after many builds.
     with contextlib.suppress(OSError):
         limit = int(MAP_LIMIT.read_text())
         if next(_builds) >= limit // 8 and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.9 * limit:
@@ -118,17 +138,21 @@ def skip_generic_code(kernel: str) -> None:
     with _linking, contextlib.suppress(OSError):
         for name in os.listdir(folder):
             codes = f"{folder}/{name}/{kernel}"
-            if name.startswith(_BUILT) and os.path.isdir(codes) and not os.path.exists(f"{codes}/{_GENERIC}"):
+            if name.startswith(BUILT) and os.path.isdir(codes) and not os.path.exists(f"{codes}/{GENERIC}"):
                 with contextlib.suppress(OSError, StopIteration):
                     library = next(Path(codes).glob("*/*.so"))
-                    os.mkdir(f"{codes}/{_GENERIC}")
-                    os.link(library, f"{codes}/{_GENERIC}/{library.name}")
+                    os.mkdir(f"{codes}/{GENERIC}")
+                    shutil.copy(library, f"{codes}/{GENERIC}")  # a link would be loaded as the same library
 
 
-def renamed(binary: bytes, identity: str) -> bytes:
-    """The binary, with its folder named after `identity`.
+def is_wide(global_size: Sequence[int]) -> bool:
+    return max(global_size) >= WIDE
 
-    PoCL tells programs apart by that name. The one that it chose is random and short, so two could clash.
+
+def renamed(binary: bytes) -> tuple[bytes, str]:
+    """The binary with a new name for its folder, and that name.
+
+    PoCL tells programs apart by it. The one that it chose is short, so two could clash.
     """
-    name = "_" + hashlib.sha256(identity.encode()).hexdigest()[:15]
-    return re.sub(_BUILT.encode() + rb"\w{6}", name.encode(), binary, count=1)
+    name = "_" + os.urandom(8).hex()[:15]
+    return re.sub(BUILT.encode() + rb"\w{6}", name.encode(), binary, count=1), name

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import linecache
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,8 +16,17 @@ import numpy as np
 
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver.buffer import is_complete
-from primlib.cl.driver.opencl import build_log, cl, keep_in_forks, translate_refusal
-from primlib.errors import Refused
+from primlib.cl.driver.opencl import build_log, cl, keep_in_forks, translate, translate_refusal
+from primlib.errors import BuildFailed, DeviceError, Error, Refused
+
+MAX_SIGNATURES = 1024
+
+invoker: Any = importlib.import_module("pyopencl.invoker")  # only now: `opencl` sets pyopencl up
+# pyopencl generates and compiles two Python modules for each kernel object, which takes a millisecond. They depend only
+# on the kernel's name and parameters, but its own cache of them is off, as that is on the disk.
+invoker._generate_enqueue_and_set_args_module = functools.lru_cache(MAX_SIGNATURES)(
+    invoker._generate_enqueue_and_set_args_module
+)
 
 
 @dataclass
@@ -24,6 +36,7 @@ class Build:
     handle: Any
     compile_ms: float | None = None  # None if it came from a cache
     store: Callable[[], None] | None = None  # puts it in the disk cache; None once it is there
+    from_source: Callable[[], Build] | None = None  # builds it again, if it came from a stored binary
 
 
 class KernelProgram:
@@ -63,7 +76,17 @@ class KernelProgram:
         with self._lock:
             if self._kernel is not None:
                 return None
-            self._kernel = self.new_kernel()
+            build = self.built()
+            try:
+                kernel = self.new_kernel()
+            except DeviceError:
+                if build.from_source is None:
+                    raise
+                self._build = build.from_source()  # the driver took the binary, but finds no kernel in it
+                kernel = self.new_kernel()
+            self._check_local_memory(kernel)
+            self._check_group(kernel)
+            self._kernel = kernel
             return self.built().compile_ms
 
     def new_kernel(self) -> Any:
@@ -74,26 +97,50 @@ class KernelProgram:
         try:
             kernel = cl.Kernel(self.built().handle, call.name)
             kernel.set_scalar_arg_dtypes(tensor_types + scalar_types)
-            self._check_local_memory(kernel)
         except cl.Error as error:
-            raise translate_refusal(error, f"creating {call.name}", call.source, self.log) from None
+            raise translate_build_error(error, f"creating {call.name}", call, self.log) from None
         finally:
             _forget_generated_python()
         return kernel
 
     def _check_local_memory(self, kernel: Any) -> None:
-        """Refuse a kernel with too much local memory. A GPU's driver does so by itself, but PoCL aborts.
-
-        The group size is left to the launch: NVIDIA reports a limit of 256 for kernels that run with more.
-        """
+        """Refuse a kernel with too much local memory. A GPU's driver does so by itself, but PoCL aborts."""
         needed, _ = _memory(kernel)
         device = kernel.context.devices[0]
         if needed > device.local_mem_size and not device.type & cl.device_type.GPU:
-            refusal = Refused(
-                f"{self._call.name} needs {needed} bytes of local memory; the device has {device.local_mem_size}"
-            )
-            refusal.source = self._call.source
+            raise self._refusal(f"needs {needed} bytes of local memory; the device has {device.local_mem_size}")
+
+    def _check_group(self, kernel: Any) -> None:
+        """Refuse a group that the device allows but the kernel does not, as its registers leave no room for so many.
+
+        NVIDIA's driver is left to refuse the launch: it reports a limit of 256 for kernels that run with more.
+        """
+        device = kernel.context.devices[0]
+        group = math.prod(self._call.local_size)
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        if limit < group <= device.max_work_group_size and "cl_nv_device_attribute_query" not in device.extensions:
+            refusal = self._refusal(f"has groups of {group} work-items; the driver allows it {limit}")
+            refusal.group = group
             raise refusal
+
+    def _refusal(self, reason: str) -> Refused:
+        refusal = Refused(f"{self._call.name} {reason}")
+        refusal.source = self._call.source
+        return refusal
+
+    def _launch_error(self, error: Any, queue: Any) -> Error:
+        """The library's error for a failed launch.
+
+        NVIDIA's driver reports a lack of resources for a kernel that is too big, but also for every call after a fault
+        or a time-out. No other plan can help then.
+        """
+        doing = f"launching {self._call.name}"
+        if error.code == cl.status_code.OUT_OF_RESOURCES and not _responds(queue):
+            return translate(error, f"the device has failed, perhaps in an earlier kernel; {doing}")
+        result = translate_refusal(error, doing, self._call.source, self.log)
+        if isinstance(result, Refused):
+            result.group = math.prod(self._call.local_size)
+        return result
 
     def launch(self, queue: Any, global_size: tuple[int, ...], arguments: Sequence[Any]) -> Any:
         """Enqueue the prepared kernel, and return the launch's event."""
@@ -101,7 +148,7 @@ class KernelProgram:
             try:
                 event = self._kernel(queue, global_size, self._call.local_size, *arguments)
             except cl.Error as error:
-                raise translate_refusal(error, f"launching {self._call.name}", self._call.source, self.log) from None
+                raise self._launch_error(error, queue) from None
             if self._build and self._build.store:
                 if not self._launches:
                     start_thread(self._store_when_idle)
@@ -137,6 +184,26 @@ class KernelProgram:
     def log(self) -> str:
         handle = self.built().handle
         return build_log(handle, handle.context)
+
+
+def translate_build_error(error: Any, doing: str, call: KernelCall, log: str) -> Error:
+    """The library's error for a kernel that does not build. A plug-in's is for its author, and has no fallback."""
+    result = translate_refusal(error, doing, call.source, log)
+    if type(result) is not DeviceError or call.name.startswith("plugin_"):
+        return result
+    failure = BuildFailed(*result.args)
+    vars(failure).update(vars(result))  # its code, source and log
+    return failure
+
+
+def _responds(queue: Any) -> bool:
+    """Whether the device still takes the smallest of copies, on a queue of its own."""
+    try:
+        word = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+        cl.enqueue_copy(cl.CommandQueue(queue.context, queue.device), word, bytes(4)).wait()
+    except cl.Error:
+        return False
+    return True
 
 
 def start_thread(work: Callable[[], None]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
+from primlib.errors import OutOfMemory
 from primlib.layout import MemoryDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
@@ -28,7 +29,10 @@ def allocate(nbytes: int, engine: Engine) -> Memory:
     is_cpu_device = engine.backend.device is not None and engine.shares_host_memory
     if not is_cpu_device or not 0 < nbytes <= (engine.max_allocation or MAX_BUFFER) - PAGE:
         return Memory(MemoryDesc((nbytes,), "u8"), engine)
-    room = np.zeros(nbytes + PAGE, np.uint8)
+    try:
+        room = np.zeros(nbytes + PAGE, np.uint8)
+    except MemoryError as error:
+        raise OutOfMemory(f"allocating {nbytes} bytes for {engine.name}: {error}") from None
     start = -room.ctypes.data % PAGE
     return Memory.from_numpy(room[start : start + nbytes], engine, copy=False)
 

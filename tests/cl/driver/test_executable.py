@@ -73,8 +73,8 @@ def test_a_build_that_fails_for_resources_falls_back(primitive, log):
     assert doubling.impl_name == "last"
 
 
-def test_any_other_failed_build_is_an_error_with_the_log(primitive):
-    broken = primitive(first=[plan("dst[i] = no_such_name;")], last=[plan(DOUBLE)])
+def test_any_other_failed_build_without_a_fallback_is_an_error_with_the_log(primitive):
+    broken = primitive(impl="first", first=[plan("dst[i] = no_such_name;")], last=[plan(DOUBLE)])
     with pytest.raises(pl.DeviceError, match=r"(?s)building handwritten.*no_such_name") as caught:
         execute(broken)
     assert not isinstance(caught.value, Refused)

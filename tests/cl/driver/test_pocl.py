@@ -6,6 +6,7 @@ import pytest
 
 import primlib as pl
 from primlib.cl.driver import pocl as files
+from primlib.cl.driver import pocl_unloading
 from tests.processes import DOUBLED, finish, python, start
 
 RUN = """
@@ -67,3 +68,61 @@ def test_a_process_that_runs_out_of_mappings_gets_an_error(tmp_path, monkeypatch
     files.MAP_LIMIT.write_text("7")
     with pytest.raises(pl.DeviceError, match="used up this process's 7 mappings"):
         files.check_room()
+
+
+def test_a_folder_that_a_cleaner_removed_is_made_again(pocl, tmp_path):
+    code = """
+        import shutil
+        from primlib.cl.driver import pocl
+        engine = pl.Engine("opencl-cpu")
+        shutil.rmtree(pocl.folder.parent)
+        print(doubled(engine))
+    """
+    assert python(code, POCL_CACHE_DIR=None, PRIMLIB_CACHE_DIR=tmp_path) == DOUBLED
+
+
+def test_released_programs_are_unloaded_and_the_others_keep_running(pocl, tmp_path):
+    """Under as many keys, one binary stands for most of the programs. The first few are built from source."""
+    code = """
+        from dataclasses import replace
+        from primlib.cl.driver import compiler, pocl, pocl_unloading
+        from tests.cl.handwritten import VALUES, copy_op, execute, finish_compiling, launch, plan
+        compiler.MAX_PROGRAMS, pocl_unloading.SWEEP_EVERY = 2, 4
+        engine = pl.Engine("opencl-cpu")
+        pd, disk, primitives = pl.PrimitiveDesc(engine, copy_op()), engine.backend.compiler._disk, []
+        for number in range(400):
+            pd.chosen_plan = plan(replace(launch("dst[i] = 2 * src[i];"), options=f"-DNUMBER={number}"))
+            primitives[1:] = [pl.Primitive(pd)]
+            assert all((execute(primitive) == 2 * VALUES).all() for primitive in primitives)
+            finish_compiling()
+            if number == 2:
+                binary = next(disk.folder.iterdir()).read_bytes()[32:]
+                disk.load = lambda key: binary
+        libraries = {line.split(None, 5)[-1] for line in open("/proc/self/maps") if str(pocl.folder) in line}
+        print(len(libraries), len(list(pocl.folder.iterdir())))
+    """
+    loaded, folders = map(int, python(code, POCL_CACHE_DIR=None, PRIMLIB_CACHE_DIR=tmp_path).split())
+    assert loaded < 200 and folders < 30  # a PoCL that unloads by itself keeps 128
+
+
+def test_a_build_is_repeated_if_an_earlier_program_had_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "folder", tmp_path)
+    names = iter(["_UNCACHED_first", "_UNCACHED_first", "_UNCACHED_second"])
+    assert pocl_unloading.build_under_new_name(lambda: (tmp_path / next(names)).mkdir()) == (None, "_UNCACHED_first")
+    (tmp_path / "_UNCACHED_first").rmdir()
+    assert pocl_unloading.build_under_new_name(lambda: (tmp_path / next(names)).mkdir()) == (None, "_UNCACHED_second")
+
+
+def test_a_program_past_the_address_space_is_out_of_memory():
+    code = """
+        import resource
+        from primlib.graph.runtime import storage
+        engine = pl.Engine("opencl-cpu")
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**28 - 2**20, resource.RLIM_INFINITY))
+        try:
+            storage.allocate(2**28, engine)
+        except pl.OutOfMemory as error:
+            print(str(error)[:26])
+    """
+    assert python(code) == "allocating 268435456 bytes"
