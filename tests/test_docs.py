@@ -117,7 +117,8 @@ def test_environment_variables_are_the_codes():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "primlib").rglob("*.py"))
     read = set(re.findall(r'"(PRIMLIB_[A-Z_]+)"', source))
     assert set(re.findall(r"^\| `(PRIMLIB_\w+)`", TEXTS["runtime.md"], re.MULTILINE)) == read
-    assert set(re.findall(r"PRIMLIB_[A-Z_]+", "".join(TEXTS.values()))) == read | {"PRIMLIB_TEST_ROUNDS"}
+    of_the_tests = {"PRIMLIB_TEST_ROUNDS", "PRIMLIB_TOOLCHAINS", "PRIMLIB_REQUIRE_TOOLCHAINS"}
+    assert set(re.findall(r"PRIMLIB_[A-Z_]+", "".join(TEXTS.values()))) == read | of_the_tests
 
 
 def table_rows(name):

@@ -91,5 +91,12 @@ def _facts(device: Device) -> dict[str, object]:
         "largest group": f"{device.max_group} work-items",
         "local memory": f"{device.local_memory >> 10} KiB",
         "cache": f"{device.cache >> 10} KiB",
+        "sub-groups": " or ".join(map(str, device.sub_group_sizes)),
+        "f32 lacks": ", ".join(name for name, is_there in _arithmetic(device).items() if not is_there),
         "largest buffer": f"{device.max_allocation >> 20} MiB",
     }
+
+
+def _arithmetic(device: Device) -> dict[str, bool]:
+    """What the driver promises of f32, beyond what OpenCL asks."""
+    return {"exact division": device.has_exact_division, "fma": device.has_fma, "subnormals": device.has_subnormals}
