@@ -46,7 +46,7 @@ def test_a_long_sum_in_onnx_needs_no_square():
 
 @pytest.mark.parametrize(("dtype", "flags"), [("f32", {}), ("s32", BACKWARDS)])
 def test_the_fast_kernels_at_the_edges_of_their_tiles_and_parts(opencl, dtype, flags):
-    along = [(3, length) for length in (1, 15, 16, 17, 128, 1023, 1025, 4097)] + [(1, 300_001)]
+    along = [(3, length) for length in (1, 63, 64, 65, 128, 1023, 1025, 4097)] + [(1, 300_001)]
     for dims in [*along, (2, 1, 16), (2, 257, 35), (1, 9000, 16)]:
         pd = pl.PrimitiveDesc(opencl, pl.CumulativeSum(D(dims, dtype), axis=1, **flags))
         assert not pd.is_generic

@@ -3,9 +3,13 @@
 ## Finds the task's rows and its part of them, and sums the totals of the parts before that.
 ## Reads: task, rows, length, part_length, totals. Defines: row, part, begin, end, carry.
 <%def name="locate_task()">
+  % if plan.totals:
   const index_t row = task % rows, part = task / rows;
   const index_t begin = part * part_length;
   const index_t end = min(begin + part_length, length);
+  % else:
+  const index_t row = task, begin = 0, end = length;
+  % endif
   ${plan.sums(io, plan.row_lanes)} carry = 0;
   % if plan.totals and not plan.stores_totals:
   for (index_t earlier = 0; earlier < part; ++earlier) {

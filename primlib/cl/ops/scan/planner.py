@@ -21,11 +21,13 @@ from primlib.primitives.scan import CumulativeSum
 
 CPU_WIDTH = 16  # elements in a vector, which is a cache line of f32
 CPU_SHORTEST_PART = 2**16  # elements; a shorter part is not worth a second launch
+CPU_SHORTEST_ROW = 64  # that is worth a work-group of its own, and vectors along it
 GPU_WIDTH = 4
 GPU_GROUP = 256
 GPU_ITEMS_PER_UNIT = 1024  # as many work-items as keep a compute unit busy
 GPU_SHORTEST_ROW = 128  # that is worth a work-group of its own
 GPU_TILES_PER_PART = 16  # at least
+ROWS_PER_GROUP = 64  # where a work-item takes a whole row
 MAX_PARTS = 256  # each part adds up the totals of all those before it
 _TYPES = ("f64", "s64")
 
@@ -35,13 +37,19 @@ def vector_cpu(op: CumulativeSum, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("cpu")
     descs = resolve_layouts(op, attr)
     outer, length, inner = _three_sizes(op, descs)
+    if inner == 1 and length < CPU_SHORTEST_ROW:
+        offset = var("row") * var("length") + _position(op, var("step"))
+        src, dst = Tensor("src", descs["src"]), Tensor("dst", descs["dst"], writes=True)
+        yield Plan(descs, (_item_for_each_row(op, src, dst, (offset, offset), device),))
+        return
     if inner == 1:
         kernel = _along(op, CPU_WIDTH, team=1)
     else:
         kernel = _across(op, width=min(CPU_WIDTH, 2 ** (inner.bit_length() - 1)))
     rows = outer * ceil_div(inner, kernel.row_lanes)
     parts = min(ceil_div(device.compute_units, rows), length * kernel.row_lanes // CPU_SHORTEST_PART)
-    yield Plan(descs, _launches(kernel, descs, rows, length, inner, parts, group=1))
+    group = min(ROWS_PER_GROUP, device.max_group) if length < CPU_SHORTEST_ROW else 1
+    yield Plan(descs, _launches(kernel, descs, rows, length, inner, parts, group))
 
 
 @implementation("cl:scan:tiled_gpu", takes=_TYPES)
@@ -69,13 +77,19 @@ def generic(op: CumulativeSum, attr: Attr, device: Device) -> Iterator[Plan]:
         return
     place = unravel(var("row"), [dst.size(dim) for dim in range(dst.desc.ndim) if dim != op.axis] or [1])
     place = [*place[: op.axis], _position(op, var("step")), *place[op.axis : dst.desc.ndim - 1]]
-    kernel = replace(_kernel(op, src.at(place), dst.at(place), width=1), dst=dst)
+    yield Plan(descs, (_item_for_each_row(op, src, dst, (src.at(place), dst.at(place)), device),))
+
+
+def _item_for_each_row(
+    op: CumulativeSum, src: Tensor, dst: Tensor, offsets: tuple[Index, Index], device: Device
+) -> Launch:
+    """The launch in which a work-item takes a whole row, one element at a time. `offsets` are those in src and dst."""
+    kernel = replace(_kernel(op, *offsets, width=1), dst=dst)
     length = dst.desc.dims[op.axis]
     rows = dst.desc.size // length
-    group = min(GPU_GROUP // 4, device.max_group)
-    scalars = {"tasks": rows, "rows": rows, "length": length, "part_length": length}
-    launch = Launch(kernel.template, kernel, (src, dst), (ceil_div(rows, group),), (group,), scalars, indices=place)
-    yield Plan(descs, (launch,))
+    group = min(ROWS_PER_GROUP, device.max_group)
+    scalars = {"tasks": rows, "length": length}
+    return Launch(kernel.template, kernel, (src, dst), (ceil_div(rows, group),), (group,), scalars, indices=offsets)
 
 
 def _three_sizes(op: CumulativeSum, descs: Descs) -> tuple[int, int, int]:
