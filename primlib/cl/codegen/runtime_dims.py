@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
+from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.plan import MAX_KNOWN_FACTOR, Tensor, known_factor
 from primlib.dims import Dim
 from primlib.layout import MemoryDesc
+from primlib.op import Descs
 from primlib.planning.require import varying_like
 
 LONG = 128  # only longer dims get a second source for multiples of MAX_KNOWN_FACTOR
@@ -34,6 +36,14 @@ def known_of(tensor: Tensor) -> Hashable:
     sizes = tuple(-known_factor(desc, dim) if dim in varying else size for dim, size in enumerate(desc.dims))
     strides = tuple(str(tensor.stride(dim)) for dim in range(desc.ndim))
     return tensor.name, tensor.groups, desc.dtype, sizes, strides, desc.blocks
+
+
+def with_marked_dims(descs: Descs, attr: Attr, names: Collection[str], dims: Collection[int], output: str) -> Descs:
+    """`descs`, with `dims` varying in the named tensors, and in the post-ops' operands that span them in `output`."""
+    marked = {name: desc.with_varying(dims if name in names else ()) for name, desc in descs.items()}
+    for name, operand in attr.operands.items():
+        marked[name] = varying_like(descs[name].with_varying(operand.varying), marked[output])
+    return marked
 
 
 def following(tensor: Tensor, model: MemoryDesc) -> Tensor:

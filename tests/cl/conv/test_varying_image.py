@@ -84,7 +84,9 @@ def test_a_cpu_needs_few_sources(cpu_family, problem, most):
     assert len(sources_for_all_sizes(cpu_family, problem)) <= most
 
 
-@pytest.mark.parametrize("problem, most", [(audio, 2), (planar_stem, 2), (upsampling, 4)])
+@pytest.mark.parametrize(
+    "problem, most", [(audio, 2), (planar_stem, 2), (upsampling, 4), (depthwise, 1), (planar_depthwise, 1)]
+)
 def test_a_gpu_needs_few_sources(gpu_family, problem, most):
     assert len(sources_for_all_sizes(gpu_family, problem)) <= most
 

@@ -226,7 +226,10 @@ def direct_vector_launches(contraction: Contraction, device: Device, scratch: in
     grid = (min(lines, device.compute_units),)
     template = "cores/gemm_cpu/direct_vector.cl.mako"
     tensors, indices = kernel.contraction.tensors, kernel.contraction.indices
-    return (Launch(template, kernel, tensors, grid, (1,), {"lines": lines, **scalars}, indices=indices), *combine)
+    launch = Launch(template, kernel, tensors, grid, (1,), {"lines": lines, **scalars}, indices=indices)
+    if contraction.varies("m"):  # the kernel follows from one unit of M
+        launch = replace(launch, source_key=(contraction.known, device.lanes))
+    return (launch, *combine)
 
 
 def plan_direct_vector(contraction: Contraction, max_lanes: int) -> DirectVectorKernel:

@@ -30,6 +30,8 @@ On a CPU, the rule runs once for a whole vector of outputs along the innermost d
             compute it without tests, as if no input were NaN; if none was, go on to the next tile
         compute it with tests, by code that is specialised for each edge along the innermost dim
 
+The size of an image may be varying. Tiles are then chosen for a large image, and the bounds are launch arguments.
+
 Read `stencil.py` first, then `tile.py` and `scalar_code.py` with `gpu.py`, and then `vector_code.py` with `cpu.py`.
 `taps.py` has the geometry of windows, and `cl/ops/lrn/rules.py` is a short pair of rules.
 """

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from primlib.cl.codegen.emitter import Emitter
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.stencil.stencil import Stencil, batch_size
-from primlib.cl.cores.stencil.tile import StencilTile, place_name
+from primlib.cl.cores.stencil.tile import StencilTile, at_bucket, place_name
 from primlib.cl.cores.stencil.vector_code import VectorCode
 from primlib.cl.cores.threads.threads import LINE_BYTES, exceeds_cache, launch_threads, streaming
 from primlib.cl.cores.threads.walk import inner_dim
@@ -56,18 +56,18 @@ class CpuStencilKernel:
     short_dim: int | None
 
     @property
-    def steps(self) -> int:
-        return self.tile.counts[self.step_dim]
+    def steps(self) -> Index | int:
+        return self.tile.count(self.step_dim)
 
     @property
     def items(self) -> int:
-        return math.prod(self.tile.counts[dim] for dim in self.row_dims) * self.steps
+        return math.prod(self.tile.counts[dim] for dim in (*self.row_dims, self.step_dim))
 
     @property
     def outer_positions(self) -> dict[str, Index]:
         """The tile's variables that follow from `row` and `step`."""
         names = self.tile.variables
-        sizes = [batch_size(self.stencil.epilogues[0].output), *(self.tile.counts[dim] for dim in self.row_dims[1:])]
+        sizes = [batch_size(self.stencil.epilogues[0].output), *map(self.tile.count, self.row_dims[1:])]
         positions = {names[dim]: position for dim, position in zip(self.row_dims, unravel(var("row"), sizes))}
         return positions | {names[self.step_dim]: var("step")}
 
@@ -84,20 +84,41 @@ class CpuStencilKernel:
         count = self.tile.counts[self.tile.vector_dim]
         # A speculative tile may be stored twice, which would be wrong if the epilogue read the output.
         code = self._unroll(io, is_speculative=not self.stencil.epilogues[0].reads_output)
+        is_varying = self.tile.varies(self.tile.vector_dim)
+        if is_varying:
+            in_interior = code.interior_bounds
+        else:
+            in_interior = [Bound(var(name, count) - code.interior.start, len(code.interior))]
         if code.interior:
-            in_interior = Bound(var(name, count) - code.interior.start, len(code.interior))
             if condition(code.assumed_bounds) or code.no_nan_test():
                 title = "The fast path, for a tile that touches no edge and meets no NaN."
-                applies = condition([in_interior, *code.assumed_bounds])
+                applies = condition([*in_interior, *code.assumed_bounds])
                 yield CodePath(title, applies, code.statements, code.no_nan_test())
                 statements = self._unroll(io).statements
             else:
                 statements = code.statements
-            yield CodePath(f"A tile in the interior along {name}.", condition([in_interior]), statements)
+            yield CodePath(f"A tile in the interior along {name}.", condition(in_interior), statements)
+        if is_varying:
+            yield CodePath(f"An edge along {name}, an element at a time.", "", self._by_elements(io))
+            return
         for edge in range(count):
             if edge not in code.interior:
                 applies = f"{name} == {edge}" if count > 1 else ""
                 yield CodePath(f"The edge where {name} is {edge}.", applies, self._unroll(io, edge).statements)
+
+    def _by_elements(self, io: Emitter) -> list[str]:
+        """The code for any tile, as a loop along the vectors' dim over tiles that are one element wide."""
+        tile = self.tile
+        dim, name = tile.vector_dim, tile.variables[tile.vector_dim]
+        extents = tuple(1 if each == dim else extent for each, extent in enumerate(tile.extents))
+        narrow = replace(self, tile=replace(tile, extents=extents, width=1))
+        return [
+            f"const index_t first = {name} * {tile.extents[dim]};",
+            f"const index_t end = min(first + {tile.extents[dim]}, {self.stencil.epilogues[0].output.size(dim)});",
+            f"for (index_t {name} = first; {name} < end; ++{name}) {{",
+            *narrow._unroll(io).statements,
+            "}",
+        ]
 
     def _unroll(self, io: Emitter, edge: int | None = None, is_speculative: bool = False) -> VectorCode:
         """The code for a tile of the interior, or for the one at position `edge` along the vectors' dim."""
@@ -109,7 +130,7 @@ class CpuStencilKernel:
             if vector[tile.vector_dim].low >= tile.desc.dims[tile.vector_dim]:
                 continue
             code.comment(f"The outputs from {place_name(vector)}.")
-            shared_bounds, lane_bounds = code.element_bounds(tile.desc.dims, vector)
+            shared_bounds, lane_bounds = code.element_bounds(self.stencil.epilogues[0].output, vector)
             for epilogue, value in zip(self.stencil.epilogues, self._results(code, vector)):
                 code.statements.append(_store(io, epilogue, vector, value, tile.width, shared_bounds + lane_bounds))
         return code
@@ -161,7 +182,7 @@ def cpu_launches(
     `reach` says, for each dim, how far from its ends an output can be and still read past them. `periods` has a value
     for each spatial dim. `wanted_extents` asks for a larger tile, in which outputs share work, and is met if it can be.
     """
-    output = stencil.output
+    output = at_bucket(stencil.output)
     vector_dim = inner_dim(output)
     require(output.digits and vector_dim != 0, f"the output is {output}; needs an innermost dim other than the batch")
     periods = [1, 1, *periods] if periods else [1] * output.ndim
@@ -181,8 +202,11 @@ def cpu_launches(
         stencil = replace(stencil, epilogues=tuple(epilogues))
     dims = [dim for dim in output.order if dim != 0 and tile.counts[dim] > 1] or [1]
     short_dim = dims.pop() if len(dims) > 1 and tile.counts[dims[-1]] <= SHORT_DIM else None
+    tile = tile.over(stencil.output)
     kernel = CpuStencilKernel(stencil, tile, periods[vector_dim], (0, *dims[:-1]), dims[-1], short_dim)
-    return launch_threads("cores/stencil/cpu.cl.mako", kernel, tensors, kernel.items, device)
+    *before, launch = launch_threads("cores/stencil/cpu.cl.mako", kernel, tensors, kernel.items, device)
+    streams = tuple(epilogue.output.streams for epilogue in stencil.epilogues)
+    return (*before, stencil.with_sizes(launch, tile, streams))
 
 
 def _tile(
@@ -223,5 +247,5 @@ def _store(io: Emitter, epilogue: Epilogue, vector: list[Index], value: str, wid
     """The statement that stores a vector. The whole numbers of pooling's workspace need no rounding."""
     output = epilogue.output
     if output.name == "workspace" and not DTYPES[output.desc.dtype].is_float:
-        return io.finish_integers(epilogue, vector, f"convert_int{width}({value})", width, bounds)
+        return io.finish_integers(epilogue, vector, f"convert_{io.vector('int', width)}({value})", width, bounds)
     return io.finish(epilogue, vector, value, width, bounds)

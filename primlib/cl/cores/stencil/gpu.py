@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primlib.cl.codegen.epilogue import Epilogue
@@ -49,7 +49,7 @@ class GpuStencilKernel:
             for element in elements:
                 code.comment(f"The output at {place_name(element)}.")
                 results_by_lane.append([code.emit(result) for result in stencil.rule(stencil.op, code, element)])
-            bounds = element_bounds(self.tile.desc, elements[0])
+            bounds = element_bounds(stencil.epilogues[0].output, elements[0])
             for epilogue, values in zip(stencil.epilogues, zip(*results_by_lane)):
                 stores.append(VectorStore(epilogue, vector, values, bounds))
         return code, stores
@@ -71,7 +71,9 @@ def gpu_plans(stencil: Stencil, tiles: Iterable[StencilTile], descs: Descs, devi
 def gpu_plan(kernel: GpuStencilKernel, descs: Descs, device: Device) -> Plan:
     has_loop = kernel.window_rows > 1
     template = "cores/stencil/gpu_rows.cl.mako" if has_loop else "cores/stencil/gpu.cl.mako"
+    kernel = replace(kernel, tile=kernel.tile.over(kernel.stencil.output))
     launch = kernel.tile.walk.launch(template, kernel, kernel.stencil.tensors, device, group=GROUP)
+    launch = kernel.stencil.with_sizes(launch, kernel.tile, kernel.window_rows)
     return Plan(descs, (launch,), tile_label(kernel.tile, has_loop))
 
 

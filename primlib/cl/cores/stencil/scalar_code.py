@@ -16,9 +16,10 @@ from primlib.cl.codegen import printer
 from primlib.cl.cores.stencil.tile import element_bounds, place_name
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.index import Bound, Index, condition, lanes, var
-from primlib.cl.plan import Tensor
+from primlib.cl.plan import Tensor, known_factor
 from primlib.dtypes import DTYPES, convert
 from primlib.expr import Expr, Value, lift, variable
+from primlib.layout import MemoryDesc
 
 FormulaAt = Callable[[list[Index]], Expr]  # gives a formula for the element at some coordinates
 
@@ -93,7 +94,7 @@ class ScalarCode:
 
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0) -> Expr:
         """An element of an image tensor, or `fill` if the coordinates lie outside it."""
-        bounds = element_bounds(self._tensors[name].desc, coordinates)
+        bounds = element_bounds(self._tensors[name], coordinates)
         return self.read_within(name, coordinates, bounds, place_name(coordinates), fill)
 
     def read_within(
@@ -105,13 +106,17 @@ class ScalarCode:
         tensor = self._tensors[name]
         offset = tensor.at(coordinates)
         widest = VECTOR_BYTES // DTYPES[tensor.desc.dtype].size
-        alignment = math.gcd(widest, tensor.desc.span, *(factor for _, factor in offset.terms))
+        alignment = math.gcd(widest, _factor_of_span(tensor.desc), *(factor for _, factor in offset.terms))
         lane = offset.constant % alignment
         needed_bounds = tuple(bound for bound in bounds if condition([bound]))
         elements = self._elements.setdefault(_AlignedVector(tensor, offset - lane, needed_bounds, fill), {})
         if lane not in elements:
             elements[lane] = self._unique(f"{name}_{place}")
         return variable(elements[lane])
+
+    def size(self, name: str, dim: int) -> Index | int:
+        """The size of an input's dim, for a bound."""
+        return self._tensors[name].size(dim)
 
     def label(self, name: str, formula: Expr) -> Expr:
         """Say what the source should call a formula's result, and return the formula."""
@@ -214,6 +219,15 @@ class ScalarCode:
 def sum_of(terms: Iterable[Expr]) -> Expr:
     """The sum from left to right. Unlike `sum`, it does not start by adding the first term to 0."""
     return functools.reduce(operator.add, list(terms) or [lift(0)])
+
+
+def _factor_of_span(desc: MemoryDesc) -> int:
+    """A number that divides a tensor's span. If the tensor is dense, it is the same at all varying sizes."""
+    return (
+        math.gcd(desc.span, math.prod(known_factor(desc, dim) for dim in range(desc.ndim)))
+        if desc.varying
+        else desc.span
+    )
 
 
 def _as_stored(value: float, dtype: str) -> str:

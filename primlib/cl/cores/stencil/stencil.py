@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.codegen.runtime_dims import known_of, with_marked_dims
 from primlib.cl.cores.stencil.scalar_code import ScalarCode
+from primlib.cl.cores.stencil.tile import StencilTile
 from primlib.cl.index import Index
-from primlib.cl.plan import Tensor
+from primlib.cl.outline import outline
+from primlib.cl.plan import Launch, Tensor
 from primlib.expr import Expr
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
@@ -36,6 +40,25 @@ class Stencil:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (*self.inputs, *(tensor for epilogue in self.epilogues for tensor in epilogue.tensors))
+
+    def with_sizes(self, launch: Launch, tile: StencilTile, *decisions: Hashable) -> Launch:
+        """The stencil's launch, with what varies as its scalars. Its source follows from the tile and `decisions`."""
+        if not self.output.varying:
+            return launch
+        sizes = [tensor.size(dim) for tensor in self.tensors for dim in tensor.desc.varying]
+        counts = [tile.count(dim) for dim in self.output.varying]
+        problem = type(self.op), tuple(self.op.parameters.items()), outline(self.rule)
+        formulas = tuple(epilogue.formula for epilogue in self.epilogues)
+        shape = tile.order, tile.extents, tile.width
+        key = problem, formulas, tuple(map(known_of, self.tensors)), shape, decisions
+        return replace(launch, indices=[*sizes, *counts], source_key=key)
+
+
+def with_varying_images(op: Op, attr: Attr, descs: Descs) -> Descs:
+    """A forward op's `descs`, with the batch and the spatial dims marked in all its images if they vary in one."""
+    images = [name for name in ("src", "dst", "workspace") if name in descs]
+    dims = {dim for name in images for dim in op.descs[name].varying} - {1}
+    return with_marked_dims(descs, attr, images, dims, output="dst")
 
 
 def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:

@@ -38,6 +38,11 @@ def periods(axes: Sequence[Axis]) -> list[int]:
     return [1 if is_global(axis) else axis.stride for axis in axes]
 
 
+def may_reach_padding(axis: Axis, size: Index | int) -> bool:
+    """Whether a tap can fall outside an input of this size. If the size varies, that is whether it can at any size."""
+    return axis.is_padded or (isinstance(size, Index) and axis.after > 0)
+
+
 def is_global(axis: Axis) -> bool:
     """Whether one window covers the axis exactly."""
     return axis.kernel == axis.input and axis.dilation == 1 and axis.before == 0 and axis.output == 1

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from primlib.cl.cores.buckets import ANY_LENGTH
 from primlib.cl.cores.threads.walk import Walk, inner_dim
-from primlib.cl.index import Bound, Index, ceil_div, lanes, var
+from primlib.cl.index import Bound, Index, argument, ceil_div, common_factor, counter, lanes, unravel, var
+from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
 
@@ -19,11 +21,21 @@ class StencilTile:
     """`extents` elements along each dim of `desc`, in vectors of `width` along its innermost dim.
 
     A tile lies within one image. The kernel has a variable for each dim, such as `tile_h`, that counts tiles along it.
+    If the image's size varies, `desc` is `at_bucket`, and the tile is put `over` each actual tensor.
     """
 
     desc: MemoryDesc
     extents: tuple[int, ...]
     width: int
+    actual_dims: tuple[int, ...] = ()  # if they differ from those of `desc`
+
+    def over(self, desc: MemoryDesc) -> StencilTile:
+        """The same tile, in a tensor of these dims."""
+        return replace(self, actual_dims=desc.dims)
+
+    def varies(self, dim: int) -> bool:
+        """Whether the number of tiles along a dim of the image is a launch argument."""
+        return dim > 0 and dim in self.desc.varying
 
     @property
     def size(self) -> int:
@@ -36,7 +48,12 @@ class StencilTile:
     @cached_property
     def counts(self) -> tuple[int, ...]:
         """The number of tiles along each dim."""
-        return tuple(map(ceil_div, self.desc.dims, self.extents))
+        return tuple(map(ceil_div, self.actual_dims or self.desc.dims, self.extents))
+
+    def count(self, dim: int) -> Index | int:
+        """The number of tiles along a dim, as a kernel knows it."""
+        count = self.counts[dim]
+        return argument(f"tiles_{dim_letters(self.desc.ndim)[dim]}", count) if dim in self.desc.varying else count
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -47,7 +64,10 @@ class StencilTile:
     @property
     def walk(self) -> Walk:
         """The walk that gives each tile a work-item."""
-        return Walk.over(MemoryDesc(self.counts, layout=format_tag(self.order, ())))
+        if not self.desc.varying:
+            return Walk.over(MemoryDesc(self.counts, layout=format_tag(self.order, ())))
+        places = dict(zip(self.order, unravel(var("item"), [self.count(dim) for dim in self.order])))
+        return Walk(1, math.prod(self.counts), tuple(places[dim] for dim in range(self.desc.ndim)), (), ())
 
     @property
     def label(self) -> str:
@@ -73,7 +93,7 @@ class StencilTile:
     def position(self) -> list[Index]:
         """Which tile this is along each dim. The batch has no upper limit, so that the source is the same for all."""
         image, *others = self.variables
-        return [var(image), *map(var, others, self.counts[1:])]
+        return [var(image), *(counter(name, self.count(dim)) for dim, name in enumerate(others, 1))]
 
     def vectors(self) -> Iterator[list[Index]]:
         """The coordinates of each vector of the tile, in terms of the tile's position and the lane."""
@@ -83,6 +103,14 @@ class StencilTile:
             coordinates = [start + distance for start, distance in zip(origin, within)]
             coordinates[self.vector_dim] += lanes(self.width)
             yield coordinates
+
+
+def at_bucket(desc: MemoryDesc) -> MemoryDesc:
+    """The descriptor for which to choose a tile. Each varying size of its image is large, and nothing divides it."""
+    if not desc.varying.keys() - {0}:
+        return desc
+    image = [ANY_LENGTH.of(desc, dim).bucket for dim in range(1, desc.ndim)]
+    return MemoryDesc((desc.dims[0], *image), desc.dtype).like(desc).with_varying(desc.varying)
 
 
 def dim_letters(ndim: int) -> str:
@@ -97,13 +125,14 @@ def place_name(coordinates: Sequence[Index]) -> str:
     return "_".join(parts).replace("-", "m")
 
 
-def element_bounds(desc: MemoryDesc, coordinates: Sequence[Index]) -> list[Bound]:
+def element_bounds(tensor: Tensor, coordinates: Sequence[Index]) -> list[Bound]:
     """The bounds within which an element exists, rounded so that all the elements of an aligned vector share them.
 
     The batch has no bound, since no tile crosses from one image into the next.
     """
     bounds = []
-    for coordinate, size in zip(coordinates[1:], desc.dims[1:]):
-        alignment = math.gcd(size, *(factor for _, factor in coordinate.terms))
+    for dim, coordinate in enumerate(coordinates[1:], 1):
+        size = tensor.size(dim)
+        alignment = math.gcd(common_factor(size), *(factor for _, factor in coordinate.terms))
         bounds.append(Bound(coordinate - coordinate.constant % alignment, size))
     return bounds

@@ -10,7 +10,7 @@ from primlib.cl.codegen.emitter import Emitter
 from primlib.cl.codegen.swizzle import Lane, swizzle
 from primlib.cl.cores.stencil.scalar_code import FormulaAt, ScalarCode, sum_of
 from primlib.cl.cores.stencil.tile import StencilTile, place_name
-from primlib.cl.index import LANE, Bound, Index, ceil_div, condition, lanes
+from primlib.cl.index import LANE, Bound, Index, ceil_div, common_factor, condition, lanes
 from primlib.cl.plan import Tensor
 from primlib.expr import Expr, Value, lift, variable, where
 
@@ -22,6 +22,7 @@ class VectorCode(ScalarCode):
 
     A bound that would need such a test narrows `interior` instead. That is the range of tiles, along the vectors' dim,
     for which the code is right. Each other tile gets code of its own, in which its position is a constant.
+    If that dim's size varies, the code is right where the `interior_bounds` hold instead.
 
     Speculative code has no tests at all, and may ignore NaN. It is right only where `assumed_bounds` hold, and if
     `no_nan_test` holds afterwards.
@@ -31,6 +32,7 @@ class VectorCode(ScalarCode):
         super().__init__(tensors)
         self.width = tile.width
         self.interior = range(tile.counts[tile.vector_dim])
+        self.interior_bounds: list[Bound] = []
         self.assumed_bounds: list[Bound] = []
         self._io = io
         self._floats = printer.vector("float", tile.width)
@@ -43,7 +45,7 @@ class VectorCode(ScalarCode):
 
     def read(self, name: str, coordinates: Sequence[Index], fill: float = 0.0) -> Expr:
         tensor = self._tensors[name]
-        shared_bounds, lane_bounds = self.element_bounds(tensor.desc.dims, coordinates)
+        shared_bounds, lane_bounds = self.element_bounds(tensor, coordinates)
         used_lanes = [lane for lane in range(self.width) if not condition(bound.at(lane) for bound in lane_bounds)]
         test = condition(shared_bounds)
         if not used_lanes or test == "false":
@@ -120,9 +122,9 @@ class VectorCode(ScalarCode):
             return ""
         return "!" + self._io.any(f"{self._nan_check} != {self._nan_check}", self.width)
 
-    def element_bounds(self, dims: Sequence[int], coordinates: Sequence[Index]) -> tuple[list[Bound], list[Bound]]:
+    def element_bounds(self, tensor: Tensor, coordinates: Sequence[Index]) -> tuple[list[Bound], list[Bound]]:
         """The bounds within which an element exists: those that all lanes share, and those on the lane alone."""
-        return self._sort_bounds(map(Bound, coordinates[1:], dims[1:]))
+        return self._sort_bounds(Bound(place, tensor.size(dim)) for dim, place in enumerate(coordinates[1:], 1))
 
     def shuffle(self, name: str, picks: Iterable[Lane]) -> Expr:
         """The vector that is made of these lanes of other vectors."""
@@ -133,14 +135,16 @@ class VectorCode(ScalarCode):
         shared_bounds = []
         lane_bounds = []
         for value, limit in bounds:
-            assert isinstance(limit, int)
+            assert not isinstance(limit, str)
             first = value.at(0)
             last = value.at(self.width - 1)
-            is_aligned = first.is_multiple_of(self.width) and limit % self.width == 0
+            is_aligned = first.is_multiple_of(self.width) and common_factor(limit) % self.width == 0
             if value.variables == {LANE}:
                 lane_bounds.append(Bound(value, limit))
             elif first == last or (value.is_contiguous(self.width) and is_aligned):
                 shared_bounds.append(Bound(first, limit))
+            elif isinstance(limit, Index):
+                self.interior_bounds += [Bound(first, limit), Bound(last, limit)]
             else:
                 self._narrow_interior(first, last, limit)
         if self._is_speculative and condition(shared_bounds) != "false":

@@ -10,6 +10,7 @@ from functools import partial
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.codegen.quantized import Dequantization
+from primlib.cl.codegen.runtime_dims import with_varying_operands
 from primlib.cl.cores.stencil import window_rows
 from primlib.cl.cores.stencil.gpu import (
     BYTE_TYPES,
@@ -28,14 +29,13 @@ from primlib.cl.cores.stencil.gpu_tiles import (
     window_shapes,
 )
 from primlib.cl.cores.stencil.scalar_code import ScalarCode
-from primlib.cl.cores.stencil.stencil import Stencil, inputs_of
+from primlib.cl.cores.stencil.stencil import Stencil, inputs_of, with_varying_images
 from primlib.cl.cores.stencil.taps import WindowTap, periods, taps_of_input, taps_of_output
-from primlib.cl.cores.stencil.tile import StencilTile, element_bounds, place_name
-from primlib.cl.cores.threads.walk import inner_dim
+from primlib.cl.cores.stencil.tile import StencilTile, at_bucket, element_bounds, place_name
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div
 from primlib.cl.ops.conv.depthwise_weights import kernel_taps, weight_gradient_launches
-from primlib.cl.ops.conv.support import require_direct
+from primlib.cl.ops.conv.support import has_channels_last, require_direct
 from primlib.cl.plan import Plan, Tensor
 from primlib.expr import Expr, lift
 from primlib.layout import MemoryDesc
@@ -76,7 +76,7 @@ class DepthwiseRule:
 
     def _read(self, code: ScalarCode, coordinates: list[Index], in_window: list[Bound]) -> Expr:
         """An element of the image, less its zero point. It is 0 in the padding, and for a tap past the window."""
-        bounds = [*element_bounds(self.image.desc, coordinates), *in_window]
+        bounds = [*element_bounds(self.image, coordinates), *in_window]
         value = code.read_within(self.image.name, coordinates, bounds, place_name(coordinates))
         if self.zero_points is None:
             return value
@@ -89,10 +89,11 @@ class DepthwiseRule:
 def forward_depthwise(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
     descs = _require_depthwise(op, attr, device, FLOAT_TYPES + BYTE_TYPES)
     zero_points = _require_exact_integers(op, attr, descs)
-    epilogue = Epilogue.of(descs, attr, op=op, dequantizes=True)
+    descs = with_varying_images(op, attr, descs)
+    epilogue = with_varying_operands(Epilogue.of(descs, attr, op=op, dequantizes=True))
     src, weights = inputs_of(descs, "src", "weights")
     inputs = (src, weights, zero_points) if zero_points else (src, weights)
-    for tile, by_rows in _ranked_tiles(op, descs["dst"], inputs_under, device):
+    for tile, by_rows in _ranked_tiles(op, at_bucket(descs["dst"]), inputs_under, device):
         rule = DepthwiseRule(src, window_rows.row_taps_of_output if by_rows else taps_of_output, zero_points)
         rows = window_rows.rows_of_output(op.axes) if by_rows else 1
         yield gpu_plan(GpuStencilKernel(Stencil(op, rule, inputs, (epilogue,)), tile, rows), descs, device)
@@ -152,7 +153,7 @@ def _require_depthwise(op: ConvOp, attr: Attr, device: Device, types: Collection
     require_gpu_stencil(op, device, (*types, "s32"))
     descs = resolve_layouts(op, attr)
     _, weights, dst = op.roles
-    if inner_dim(descs[dst]) != 1:
+    if not has_channels_last(descs[dst].with_varying(op.descs[dst].varying)):
         return descs
     channels_last = format_tag((*range(1, descs[weights].ndim), 0), ())
     return resolve_layouts(op, attr, **{weights: channels_last})

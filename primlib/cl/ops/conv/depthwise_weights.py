@@ -72,7 +72,7 @@ class DepthwisePartialSums:
             if self.op.diff_bias:
                 inputs.append(lift(1))
             # Past the edge the gradient reads as 0, but the product must be skipped too, since src may be infinite.
-            bounds = element_bounds(self.tile.desc, element)
+            bounds = element_bounds(Tensor("diff_dst", self.tile.desc), element)
             for tap, value in enumerate(inputs):
                 if (channel, tap) not in accumulators:
                     accumulators[channel, tap] = self._accumulator(channel, tap)

@@ -22,6 +22,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.buckets import IMAGES, KnownSize, varying_axes
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
+from primlib.cl.cores.stencil.taps import may_reach_padding
 from primlib.cl.index import Bound, Index, ceil_div, unravel
 from primlib.cl.ops.conv.pixels import Numbering, Pixels, all_images
 from primlib.cl.ops.conv.support import has_varying_batch, image_names, with_varying_sizes
@@ -173,7 +174,7 @@ def input_positions(
     inputs = [axis.source(output, tap) for axis, output, tap in zip(op.axes, outputs, taps)]
     bounds = []
     for axis, position, size in zip(op.axes, inputs, sizes or [axis.input for axis in op.axes]):
-        if axis.is_padded or (isinstance(size, Index) and axis.after > 0):
+        if may_reach_padding(axis, size):
             bounds.append(Bound(position, size))
     return inputs, tuple(bounds)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from primlib.attr import Attr
+from primlib.cl.codegen.runtime_dims import with_marked_dims
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.dtypes import FLOATS
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
-from primlib.planning.require import require, require_types, varying_like
+from primlib.planning.require import require, require_types
 from primlib.primitives.conv import ConvBackwardWeights, ConvOp
 
 
@@ -53,11 +54,7 @@ def varying_dims(op: ConvOp) -> set[int]:
 
 def with_varying_sizes(op: ConvOp, descs: Descs, attr: Attr) -> Descs:
     """`descs`, with the `varying_dims` marked in the images and in the post-ops' operands."""
-    dims = varying_dims(op)
-    marked = {name: desc.with_varying(dims if name in image_names(op) else ()) for name, desc in descs.items()}
-    for name, operand in attr.operands.items():
-        marked[name] = varying_like(descs[name].with_varying(operand.varying), marked[op.outputs[0].name])
-    return marked
+    return with_marked_dims(descs, attr, image_names(op), varying_dims(op), op.outputs[0].name)
 
 
 def has_channels_last(image: MemoryDesc) -> bool:

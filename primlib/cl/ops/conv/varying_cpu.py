@@ -42,7 +42,7 @@ def kernels(
 ) -> Iterator[tuple[str, Sequence[Launch]]]:
     """The label and the launches of each way to compute the contractions, the best first."""
     if is_depthwise:
-        yield "depthwise", [_direct_vector_launch(contraction, device) for contraction in contractions]
+        yield "depthwise", [launch for own in contractions for launch in direct_vector_launches(own, device)]
         return
     tile = choose_tile(device, MANY_ROWS, contractions[0].n, spare=spare_registers(contractions[0].arithmetic))
     yield from varying_plans(contractions, tile, device)
@@ -52,11 +52,6 @@ def _strip_length(op: ConvOp, attr: Attr, device: Device) -> int:
     if any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
         return 1  # where strips overlap, the old output would be added twice
     return STRIP if has_channels_last(op.descs[op.outputs[0].name]) else device.lanes
-
-
-def _direct_vector_launch(contraction: Contraction, device: Device) -> Launch:
-    [launch] = direct_vector_launches(contraction, device)
-    return replace(launch, source_key=(contraction.known, device.lanes))
 
 
 def _with_flat_output(contraction: Contraction) -> Contraction:

@@ -12,7 +12,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.stencil.scalar_code import ScalarCode, sum_of
 from primlib.cl.cores.stencil.stencil import Rule, Stencil, inputs_of
-from primlib.cl.cores.stencil.taps import is_global, taps_of_input, taps_of_output
+from primlib.cl.cores.stencil.taps import is_global, may_reach_padding, taps_of_input, taps_of_output
 from primlib.cl.index import Bound, Index, ceil_div
 from primlib.cl.ops.pool.generic import tap_number
 from primlib.cl.plan import Tensor
@@ -20,7 +20,6 @@ from primlib.expr import Expr, equal, lift, not_equal, where
 from primlib.op import Descs
 from primlib.planning.require import require
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
-from primlib.primitives.window import Axis
 
 
 def require_no_empty_maximum(op: PoolForward) -> None:
@@ -38,7 +37,9 @@ def require_countable_taps(op: Pool) -> None:
 
 
 def is_global_pooling(op: Pool) -> bool:
-    """Whether one window covers the whole image."""
+    """Whether one window covers the whole image. If the image's size varies, that is chance and does not count."""
+    if isinstance(op, PoolForward) and any(dim > 1 for dim in op.src.varying):
+        return False
     return all(is_global(axis) for axis in op.axes)
 
 
@@ -128,26 +129,30 @@ def _read_window(op: PoolForward, code: ScalarCode, element: list[Index], fill: 
 def _first_tap_inside(op: PoolForward, code: ScalarCode, output: Sequence[Index]) -> Expr:
     """The number of the first tap of an output's window that is not padding."""
     number = lift(0)
-    for axis, position in zip(op.axes, output):
+    for axis, size, position in zip(op.axes, _image_size(op, code), output):
         first = lift(axis.kernel - 1)
         for step in reversed(range(axis.kernel - 1)):
-            first = code.select([_inside_image(axis, position, step)], step, first)
+            first = code.select([Bound(axis.source(position, step), size)], step, first)
         number = first if number == lift(0) else number * axis.kernel + first
     return code.label("first_tap", number)
 
 
 def _divisor(op: Pool, code: ScalarCode, output: Sequence[Index]) -> Expr:
     """The number of taps that an average counts in an output's window."""
-    if op.algorithm == "avg_include_padding" or not any(axis.is_padded for axis in op.axes):
+    sizes = _image_size(op, code)
+    if op.algorithm == "avg_include_padding" or not any(map(may_reach_padding, op.axes, sizes)):
         return lift(op.taps)
     counts = []
-    for axis, position in zip(op.axes, output):
-        is_inside = [code.select([_inside_image(axis, position, step)], 1, 0) for step in range(axis.kernel)]
+    for axis, size, position in zip(op.axes, sizes, output):
+        is_inside = [code.select([Bound(axis.source(position, step), size)], 1, 0) for step in range(axis.kernel)]
         counts.append(code.label("taps_inside", sum_of(is_inside)))
     count = functools.reduce(operator.mul, counts)
     # The gradient also divides the zeros of windows past the edge, which may count no tap.
     return code.label("divisor", where(count < 1, 1, count))
 
 
-def _inside_image(axis: Axis, output: Index, step: int) -> Bound:
-    return Bound(axis.source(output, step), axis.input)
+def _image_size(op: Pool, code: ScalarCode) -> list[Index | int]:
+    """The size of the image under the windows, as the kernel knows it. Only that of a forward op may vary."""
+    if isinstance(op, PoolForward):
+        return [code.size("src", dim) for dim in range(2, op.src.ndim)]
+    return [axis.input for axis in op.axes]

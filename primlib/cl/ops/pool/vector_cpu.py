@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from primlib.attr import Attr
 from primlib.cl.cores.stencil.cpu import FLOATS_IN_LINE, cpu_launches, require_cpu_stencil
-from primlib.cl.cores.stencil.stencil import with_flat_images
+from primlib.cl.cores.stencil.stencil import with_flat_images, with_varying_images
 from primlib.cl.cores.stencil.taps import is_global, periods
+from primlib.cl.cores.stencil.tile import at_bucket
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import rules
@@ -28,12 +29,14 @@ def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     rules.require_no_empty_maximum(op)
     rules.require_countable_taps(op)
     descs = resolve_layouts(op, attr)
-    stencil = rules.forward_stencil(op, attr, descs)
     if rules.is_global_pooling(op):
+        stencil = rules.forward_stencil(op, attr, descs)
         yield Plan(descs, global_pool_launches(op, stencil.inputs[0], stencil.epilogues, device), "global")
-    else:
-        extents = _wanted_extents(op, descs["src"])
-        yield Plan(descs, cpu_launches(stencil, device, op.taps, _reach(op), wanted_extents=extents))
+        return
+    descs = with_varying_images(op, attr, descs)
+    stencil = rules.forward_stencil(op, attr, descs)
+    extents = _wanted_extents(op, at_bucket(descs["src"]))
+    yield Plan(descs, cpu_launches(stencil, device, op.taps, _reach(op), wanted_extents=extents))
 
 
 @implementation("cl:pool:vector_cpu")

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from primlib.attr import Attr
 from primlib.cl.cores.stencil.gpu import BYTE_TYPES, FLOAT_TYPES, gpu_plans, require_gpu_stencil
 from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, inputs_under, outputs_over, window_shapes
+from primlib.cl.cores.stencil.stencil import with_varying_images
 from primlib.cl.cores.stencil.taps import periods
-from primlib.cl.cores.stencil.tile import StencilTile
+from primlib.cl.cores.stencil.tile import StencilTile, at_bucket
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import global_gpu, rules
 from primlib.cl.plan import Plan
@@ -29,7 +30,8 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     if _is_global_average(op):
         yield from global_gpu.forward_plans(op, attr, descs, device)
         return
-    dst = descs["dst"]
+    descs = with_varying_images(op, attr, descs)
+    dst = at_bucket(descs["dst"])
     windows_overlap = any(axis.extent > axis.stride for axis in op.axes)
 
     def live_values(tile: StencilTile) -> int:
