@@ -20,7 +20,7 @@ from primlib import __version__
 from primlib.bench.text import printable
 from primlib.errors import Error
 
-COMMANDS = ("devices", "bench", "dispatch", "tune", "run")
+COMMANDS = ("devices", "bench", "dispatch", "tune", "run", "compile")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,6 +97,10 @@ def _import_command(name: str) -> ModuleType:
         from primlib.cli import tune
 
         return tune
+    if name == "compile":
+        from primlib.cli import compile
+
+        return compile
     from primlib.cli import run
 
     return run

@@ -35,7 +35,7 @@ from primlib.graph.runtime.storage import MAX_BUFFER
 from primlib.graph.runtime.stored import RestoredSchedule
 from primlib.graph.runtime.weights import PrivateWeights, Weights
 from primlib.layout import MemoryDesc
-from primlib.planning.bound import BoundCall
+from primlib.planning.bound import BoundCall, bind_all
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
@@ -98,6 +98,7 @@ class Program:
         self._make_graph = make_graph or functools.partial(_copy_of, graph)  # with all its nodes
         self._runner = runner
         self._guards = guards
+        self._is_first_run = True
         self._lock = threading.RLock()
         self._stream = Stream(self.engine)
         self._ports = OwnPorts(self.engine, self._runner.release)
@@ -212,6 +213,9 @@ class Program:
                     self._run_in_steps(self._own_binding(), calls, progress(range(len(calls))))
             finally:
                 self._stream.wait()
+            if self._is_first_run:  # later sizes may never come again, so they wait for their second run
+                self._is_first_run = False
+                bind_all(calls)
             self._check_guards()
             self._has_run = True
 

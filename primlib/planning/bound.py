@@ -78,6 +78,13 @@ class BoundCall:
         self._has_run = True
 
 
+def bind_all(calls: Iterable[BoundCall]) -> None:
+    """Set calls that have run up for replay now. Otherwise their next run does that, and is slower than later ones."""
+    for call in calls:
+        if call._bound is None:
+            call._bind()
+
+
 def enqueue_all(stream: Stream, calls: Iterable[BoundCall]) -> None:
     """Enqueue the calls in order, without waiting.
 

@@ -104,6 +104,7 @@ class Primitive:
         if self._sized is None or sizes is None:
             if check_type("exact", exact, bool) and self._sized is not None:
                 raise InvalidArgument("exact is True, but sizes is None; it must give the size of each Dim")
+            self._avoid_spills()
             with contextlib.suppress(Refused, BuildFailed):
                 _ = self.kernels
             return

@@ -20,6 +20,7 @@ from primlib.dtypes import DTYPES
 from primlib.errors import Error
 from primlib.layout import MemoryDesc
 from primlib.planning.dispatch import PrimitiveDesc
+from primlib.runtime import settings
 from primlib.runtime.backend import Executable, Timer
 from primlib.runtime.memory import Memory
 from primlib.runtime.profiling import PlanInfo
@@ -66,7 +67,7 @@ def wants_trial(primitive: Compiled) -> bool:
     pd = primitive.pd
     if pd.engine.backend.device is None or not pd.op.has_varying_dims or primitive.plan.origin == "fallback":
         return False
-    if sum(desc.nbytes for desc in pd.descs.values()) > MAX_TRIAL_BYTES:
+    if sum(desc.nbytes for desc in pd.descs.values()) > MAX_TRIAL_BYTES or not settings.may_compile_ahead():
         return False
     return pd.descs[pd.op.outputs[0].name].dtype in ("f32", "f64")
 

@@ -90,13 +90,21 @@ class Compiler:
                 self._recent.popitem(last=False)
             return program
 
+    def programs(self) -> list[tuple[_Key, KernelProgram]]:
+        """All the programs that are in memory, in the order in which they were first asked for."""
+        with self._lock:
+            return list(self._alive.items())
+
+    def has_on_disk(self, disk_key: str) -> bool:
+        return bool(self._disk.load(disk_key))
+
     def _key(self, call: KernelCall) -> _Key:
         specialisation = None
         if self._in_pocl_folder:
             specialisation = pocl.is_wide(call.global_size), os.environ.get("POCL_WORK_GROUP_METHOD")
         return _Key(call.source, call.options, tuple(map(os.environ.get, _FORCED_OPTIONS)), specialisation)
 
-    def _disk_key(self, key: _Key) -> str:
+    def disk_key(self, key: _Key) -> str:
         common = repr((self.driver_identity, key.options, list(key.forced_options), key.source))
         return common if key.specialisation is None else common + repr(key.specialisation)
 
@@ -132,7 +140,7 @@ class Compiler:
             return Build(self._compile(call))
 
         start = time.perf_counter()
-        key = self._disk_key(memory_key)
+        key = self.disk_key(memory_key)
         entry = self._disk.load(key)
         if entry == b"":  # PoCL's own cache has the code, so this is quick
             return Build(self._compile(call))

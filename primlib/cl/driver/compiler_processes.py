@@ -15,10 +15,9 @@ import sys
 import threading
 from typing import Any
 
-import numpy as np
-
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver import pocl
+from primlib.cl.driver.dry_run import launch_on_zeros
 from primlib.cl.driver.opencl import cl, find_devices
 
 MAX_BYTES = 256 * 2**20  # larger problems are not worth their memory in every process
@@ -106,25 +105,8 @@ def serve(device_index: int) -> None:
 
 def _build_and_launch(call: KernelCall, queue: Any) -> bytes:
     program = cl.Program(queue.context, call.source).build(call.options)
-    arguments = []
-    for nbytes in call.tensor_bytes:
-        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(1, nbytes))
-        cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, buffer.size)
-        arguments += [buffer, np.uint64(0)]
-    arguments += list(np.array(call.scalars, call.scalar_type))
-    cl.Kernel(program, call.name)(queue, _corner(call), call.local_size, *arguments).wait()
+    launch_on_zeros(program, call, queue)
     if not pocl.folder:
         return b""
     pocl.skip_generic_code(call.name)
     return program.binaries[0]
-
-
-def _corner(call: KernelCall) -> tuple[int, ...]:
-    """The smallest global size for which PoCL generates the same code as for the call's.
-
-    That is one work-group along each axis, or just enough of them to be wide where the call is.
-    """
-    sizes = []
-    for items, group in zip(call.global_size, call.local_size):
-        sizes.append(group if items < pocl.WIDE else pocl.WIDE + -pocl.WIDE % group)
-    return tuple(sizes)

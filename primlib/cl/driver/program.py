@@ -15,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
+from primlib.cl.driver import pocl
 from primlib.cl.driver.buffer import is_complete
+from primlib.cl.driver.dry_run import launch_on_zeros
 from primlib.cl.driver.opencl import build_log, cl, keep_in_forks, translate, translate_refusal
 from primlib.errors import BuildFailed, DeviceError, Error, Refused
 
@@ -166,6 +168,23 @@ class KernelProgram:
                 with contextlib.suppress(cl.Error):  # a binary that the driver withholds is only a later miss
                     store()
             return build.store is None
+
+    def store_now(self, queue: Any) -> None:
+        """Store the build whether or not it has run. `queue` is for the launch that PoCL needs first."""
+        with self._lock:
+            self.prepare()
+            build = self.built()
+            if build.store is None:
+                return
+            try:
+                for event in self._launches.values():
+                    event.wait()
+                if not self._launches and queue.device.platform.name == pocl.PLATFORM:
+                    launch_on_zeros(build.handle, self._call, queue)
+                build.store()
+            except cl.Error as error:
+                raise self._launch_error(error, queue) from None
+            build.store = None
 
     def _store_when_idle(self) -> None:
         with contextlib.suppress(cl.Error):

@@ -67,6 +67,8 @@ class Model:
             if len(port.dims) > MAX_DIMS:
                 raise Unimplemented(f"{name!r} has {len(port.dims)} dims; the limit is {MAX_DIMS}")
         self._variants: list[Variant] = []  # the one that was used last comes first
+        self._first_variant_serves_all = False  # whether to store it for later processes with any first input
+        self._has_stored_variant = False
         self._lock = threading.Lock()
         has_one_program = not self._shaping and all(port.is_fixed for port in self.inputs.values())
         self._weights = None if has_one_program else Weights(self.engine)
@@ -113,11 +115,14 @@ class Model:
         stored = None if self._variants else self._source.stored
         options = dims, self._typical
         variant = stored.variant(options, arrays, self._weights, translate) if stored else None
-        if variant is None:
-            translation, notes = translate_narrowing(translate, dims, arrays)
-            variant = compile_variant(translation, notes, self.engine, self._weights, self._typical)
-            if stored:
-                stored.keep_variant(options, None if variant.is_general else arrays, self._weights, variant)
+        if variant is not None:
+            self._has_stored_variant = True
+            return variant
+        translation, notes = translate_narrowing(translate, dims, arrays)
+        variant = compile_variant(translation, notes, self.engine, self._weights, self._typical)
+        if stored:
+            first_inputs = None if variant.is_general or self._first_variant_serves_all else arrays
+            self._has_stored_variant = stored.keep_variant(options, first_inputs, self._weights, variant)
         return variant
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:

@@ -56,14 +56,17 @@ class StoredModel:
         decode = functools.partial(_restore_variant, arrays, weights, translate)
         return self._read(_variant_key(options), decode) or self._read(_variant_key(options, arrays), decode)
 
-    def keep_variant(self, options: Any, arrays: Arrays | None, weights: Weights | None, variant: Variant) -> None:
-        """Store a variant for processes whose first inputs have the shapes of `arrays`, or with None for all."""
+    def keep_variant(self, options: Any, arrays: Arrays | None, weights: Weights | None, variant: Variant) -> bool:
+        """Store a variant for processes whose first inputs have the shapes of `arrays`, or with None for all.
+
+        The result is False if the variant cannot be stored.
+        """
         cache = ProgramCache.of(self._engine)
         if cache is None or any(array.size > MAX_KNOWN_OUTPUT for array in variant.known_outputs.values()):
-            return
+            return False
         program = cache.store(variant.program, weights)
         if program is None:
-            return
+            return False
         data = {
             "program": program,
             "sizes": codec.encode([variant.dims, variant.conditions, variant.index_limits, variant.example]),
@@ -71,6 +74,7 @@ class StoredModel:
             "known_outputs": {name: _encode_array(array) for name, array in variant.known_outputs.items()},
         }
         cache.write(f"{self._hash} {_variant_key(options, arrays)}", data)
+        return True
 
 
 def _variant_key(options: Any, arrays: Arrays | None = None) -> str:
