@@ -77,15 +77,15 @@ def sources_for_all_sizes(engine, problem):
 
 @pytest.mark.parametrize(
     "problem, most",
-    [(audio, 2), (planar_stem, 2), (grouped, 2), (integers, 1), (depthwise, 2), (planar_depthwise, 3), (upsampling, 3)],
+    [(audio, 2), (planar_stem, 2), (grouped, 2), (integers, 1), (depthwise, 2), (planar_depthwise, 3), (upsampling, 2)],
 )
 def test_a_cpu_needs_few_sources(cpu_family, problem, most):
-    """A padded copy is a source of its own, and so is each phase of a stride, and a line shorter than a strip."""
+    """A padded copy is a source of its own, and so is a line shorter than a strip."""
     assert len(sources_for_all_sizes(cpu_family, problem)) <= most
 
 
 @pytest.mark.parametrize(
-    "problem, most", [(audio, 2), (planar_stem, 2), (upsampling, 4), (depthwise, 1), (planar_depthwise, 1)]
+    "problem, most", [(audio, 2), (planar_stem, 2), (upsampling, 2), (depthwise, 1), (planar_depthwise, 1)]
 )
 def test_a_gpu_needs_few_sources(gpu_family, problem, most):
     assert len(sources_for_all_sizes(gpu_family, problem)) <= most

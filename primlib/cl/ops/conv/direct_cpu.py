@@ -39,6 +39,7 @@ from primlib.cl.ops.conv.support import (
     varying_dims,
 )
 from primlib.cl.ops.conv.unreached import unreached_launches
+from primlib.cl.outline import outline
 from primlib.cl.plan import Launch, Plan
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
@@ -48,6 +49,7 @@ from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvF
 from primlib.tags import format_tag
 
 EXACT_TERMS = 256  # products of two bytes that an f32 sums exactly
+SIZED_FIELDS = ("contraction", "threads", "combine")  # those of a `CpuGemm` that follow the batch
 LINE_TILE_ROWS = range(7, 17)  # the heights that a tile of one vector may take in order to divide a line of pixels
 
 
@@ -64,6 +66,7 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
         arithmetic = replace(arithmetic, accumulator="float", dot=None)
     descs = _choose_layouts(op, attr, device, is_depthwise)
 
+    is_keyed = op.has_varying_dims
     op = _with_launch_arguments(op, descs)
     padded = None
     if not is_dequantized:
@@ -95,7 +98,7 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
 
     # Backward weights packs its rows again for each block of columns, so it prefers wide blocks.
     for gemms in distinct_plans(plan, first=[blocking.WIDE] if isinstance(op, ConvBackwardWeights) else []):
-        kernels = [launch for gemm in gemms for launch in gemm.launches]
+        kernels = [launch for gemm in gemms for launch in _launches(gemm, is_keyed)]
         yield Plan(descs, (*before, *kernels, *after), gemms[0].label)
 
 
@@ -214,6 +217,15 @@ def _plan_gemm(contraction: Contraction, device: Device, choice: BlockingChoice,
         if gemm.micro_kernel.row_offsets:
             return gemm
     return plan_gemm(contraction, tile, device, choice, has_few_rows=rows < FEW_ROWS, scratch=scratch)
+
+
+def _launches(gemm: CpuGemm, is_keyed: bool) -> tuple[Launch, ...]:
+    """The GEMM's launches. With `is_keyed`, its kernel is rendered only for the first batch."""
+    kernel, *combine = gemm.launches
+    if is_keyed:
+        decisions = {name: value for name, value in vars(gemm).items() if name not in SIZED_FIELDS}
+        kernel = replace(kernel, source_key=(gemm.contraction.known, outline(decisions)))
+    return (kernel, *combine)
 
 
 def _tile_that_divides_a_line(contraction: Contraction, tile: MicroTile, device: Device) -> MicroTile | None:

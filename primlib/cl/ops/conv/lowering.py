@@ -17,13 +17,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.buckets import IMAGES, KnownSize, varying_axes
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
 from primlib.cl.cores.stencil.taps import may_reach_padding
-from primlib.cl.index import Bound, Index, ceil_div, unravel
+from primlib.cl.index import Bound, Index, argument, ceil_div, unravel
 from primlib.cl.ops.conv.pixels import Numbering, Pixels, all_images
 from primlib.cl.ops.conv.support import has_varying_batch, image_names, with_varying_sizes
 from primlib.cl.plan import Tensor
@@ -33,7 +34,7 @@ from primlib.planning.require import require
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
 from primlib.primitives.window import Axis
 
-MAX_PHASES = 16  # each is a program of its own
+MAX_PHASES = 16  # each is a launch, and for a fixed image a program of its own
 
 
 def forward(
@@ -96,18 +97,50 @@ class Phase:
         """How many inputs the phase has."""
         return ceil_div(self.axis.input - self.residue, self.axis.stride)
 
-    def output(self, position: Index, tap: Index) -> Index:
-        """The output that the phase's tap number `tap` links to its input number `position`."""
-        axis = self.axis
-        first = (self.residue - axis.source(0, self.taps.start)) // axis.stride
-        return position + first - tap * (self.taps.step * axis.dilation // axis.stride)
+    @property
+    def first_output(self) -> int:
+        """The output that the phase's first tap links to its first input. Each later input has the next output."""
+        first: int = (self.residue - self.axis.source(0, self.taps.start)) // self.axis.stride
+        return first
+
+    @property
+    def output_step(self) -> int:
+        """How much lower the output is for each later tap."""
+        return self.taps.step * self.axis.dilation // self.axis.stride
 
     @property
     def reach(self) -> tuple[int, int]:
         """The lowest and the highest output that the phase reads. Either may lie outside diff_dst."""
-        lowest = self.output(Index(0), Index(len(self.taps) - 1))
-        highest = self.output(Index(self.size - 1), Index(0))
-        return lowest.constant, highest.constant
+        return self.first_output - (len(self.taps) - 1) * self.output_step, self.first_output + self.size - 1
+
+    @property
+    def reads_padding(self) -> bool:
+        lowest, highest = self.reach
+        return lowest < 0 or highest >= self.axis.output
+
+
+class KnownPhase(NamedTuple):
+    """What a kernel knows of a `Phase`."""
+
+    size: Index | int
+    residue: Index | int
+    first_tap: Index | int
+    first_output: Index | int
+    reads_padding: bool
+
+
+def _known_phase(phase: Phase, dim: int, descs: Descs) -> KnownPhase:
+    """Along a varying axis it is all launch arguments, so that phases with as many taps share a program."""
+    if dim not in descs["diff_src"].varying:
+        return KnownPhase(phase.size, phase.residue, phase.taps.start, phase.first_output, phase.reads_padding)
+    lift = phase.axis.extent  # an argument cannot be negative
+    return KnownPhase(
+        argument(f"phase_size{dim}", phase.size),
+        argument(f"residue{dim}", phase.residue),
+        argument(f"first_tap{dim}", phase.taps.start),
+        argument(f"first_output{dim}", phase.first_output + lift) - lift,
+        any(other.reads_padding for other in phases(phase.axis)),
+    )
 
 
 def phases(axis: Axis) -> list[Phase]:
@@ -141,20 +174,20 @@ def _phase_contraction(
     numbering: Numbering,
     channels_last: bool,
 ) -> Contraction:
-    whole_size = _image_size("diff_src", descs)
-    image_size = [ceil_div(size - phase.residue, phase.axis.stride) for phase, size in zip(combination, whole_size)]
+    output_size = _image_size("diff_dst", descs)
+    known = [_known_phase(phase, dim, descs) for dim, phase in enumerate(combination, 2)]
+    image_size = [phase.size for phase in known]
     pixels = numbering(Tensor("diff_src", descs["diff_src"]), op.groups, image_size)
     group, image, positions = pixels.group, pixels.image, pixels.positions
     terms = [op.group_outputs, *(len(phase.taps) for phase in combination)]
     channel, *tap_numbers = _unravel_filter(K, terms, descs["weights"], _input_channel_dim(op) - 1, channels_last)
     inputs, outputs, taps, bounds = [], [], [], []
-    for phase, position, tap_number, size in zip(combination, positions, tap_numbers, _image_size("diff_dst", descs)):
-        output = phase.output(position, tap_number)
-        inputs.append(position * phase.axis.stride + phase.residue)
+    for phase, own, position, tap_number, size in zip(combination, known, positions, tap_numbers, output_size):
+        output = own.first_output + position - tap_number * phase.output_step
+        inputs.append(position * phase.axis.stride + own.residue)
         outputs.append(output)
-        taps.append(tap_number * phase.taps.step + phase.taps.start)
-        lowest, highest = phase.reach
-        if lowest < 0 or highest >= phase.axis.output:
+        taps.append(tap_number * phase.taps.step + own.first_tap)
+        if own.reads_padding:
             bounds.append(Bound(output, size))
     diff_dst_at = [image, group * op.group_outputs + channel, *outputs]
     diff_dst = Operand.factor(op, descs, attr, "diff_dst", diff_dst_at, bounds)
