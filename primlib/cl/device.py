@@ -39,6 +39,14 @@ class Device:
     local_is_global: bool = False  # whether local memory is ordinary memory, so that staging data there gains nothing
 
     @property
+    def values_that_fit(self) -> int:
+        """How many floats a GPU's work-item can hold without spilling. Addresses and temporaries take the rest.
+
+        NVIDIA and AMD give a work-item up to 255 and 256 registers, and Intel 128.
+        """
+        return 160 if self.vendor in ("nvidia", "amd") else 80
+
+    @property
     def build_options(self) -> str:
         """What every kernel is built with here, besides its own options."""
         options = []
@@ -46,6 +54,8 @@ class Device:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if not self.has_fma and not self.is_cpu:
             options.append("-Dfma=mad")
+        if self.is_cpu and self.driver.startswith("Intel"):  # its compiler hides the target, which templates ask for
+            options.append("-D__x86_64__")
         return " ".join(options)
 
     def why_unsupported(self, feature: str) -> str:

@@ -35,7 +35,7 @@ def with_short_launches(plan: Plan, op: Op, device: Device, is_generic: bool) ->
     for launch in plan.launches:
         that_fill_the_device = math.prod(launch.grid) // (GROUPS_PER_UNIT * device.compute_units)
         launches.append(replace(launch, slices=max(1, min(wanted, that_fill_the_device, max(launch.grid)))))
-    return replace(plan, launches=tuple(launches))
+    return replace(plan, launches=tuple(launches), formulas=None)  # each size is sliced anew
 
 
 def in_slices(launch: Launch) -> list[Launch]:

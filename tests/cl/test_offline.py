@@ -54,10 +54,11 @@ def test_a_large_matmul_is_mostly_products():
         ("sm_86", "--conv --dir=FWD_I --stag=axb g96mb32ic96ih56oc96kh7ph3"),
         ("gfx1100", "--conv --dir=FWD_I --stag=axb --dt=u8:s8:u8 g96mb32ic96ih56oc96kh7ph3"),
         ("dg2", "--conv --dir=FWD_I --stag=axb --dt=f16 g96mb32ic96ih56oc96kh7ph3"),
+        ("dg2", "--attention 32x1024x128:32x1024x128:32x1024x128"),
         ("dg2", "--lrn --dir=BWD_D mb32ic96ih56"),
     ],
 )
-def test_a_stencil_fits_the_registers(target, problem):
+def test_a_kernel_fits_the_registers(target, problem):
     assert [found.spills for found in surveyed(target, problem)] == [0]
 
 

@@ -65,6 +65,7 @@ def test_the_problems_reach_every_implementation_and_template(plans, sources):
     assert missed == {
         "codegen/convert.cl.mako",
         "codegen/kernel.cl.mako",
+        "cores/sub_group_probe.cl.mako",
         "driver/local_probe.cl.mako",
         "driver/roofs.cl.mako",
     }

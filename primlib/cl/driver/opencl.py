@@ -187,7 +187,7 @@ def describe(device: Any) -> Device:
         max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_memory=device.local_mem_size,
         max_allocation=device.max_mem_alloc_size,
-        cache=device.global_mem_cache_size,
+        cache=_last_level_cache(device),
         lanes=lanes,
         vector_registers=_vector_registers(lanes) if is_cpu else 0,
         compute_capability=capability,
@@ -202,6 +202,15 @@ def describe(device: Any) -> Device:
         has_subnormals=bool(f32_config & cl.device_fp_config.DENORM),
         local_is_global=not is_cpu and device.local_mem_type == cl.device_local_mem_type.GLOBAL,
     )
+
+
+def _last_level_cache(device: Any) -> int:
+    """Intel's runtime for CPUs reports a core's own cache, so Linux is asked for the shared one."""
+    sizes = [device.global_mem_cache_size]
+    if device.type == cl.device_type.CPU and device.platform.name.startswith("Intel"):
+        listed = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        sizes += [int(size.read_text().strip().removesuffix("K")) * 1024 for size in listed]
+    return max(sizes)
 
 
 def _vendor(device: Any) -> str:

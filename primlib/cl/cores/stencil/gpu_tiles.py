@@ -16,9 +16,6 @@ from primlib.planning.require import require
 from primlib.primitives.window import Axis
 
 MAX_TERMS = 1100  # a tile with more terms than this takes too long to compile
-# The values that a work-item can hold without spilling. Addresses and temporaries take the other registers.
-VALUES_THAT_FIT = {"nvidia": 160, "amd": 160}  # of 255 and 256 registers
-VALUES_THAT_FIT_ELSEWHERE = 80  # of the 128 registers that Intel has at its narrowest
 ENOUGH_LANES = 4  # vectors that are shorter than this cost more in loads than a larger tile saves
 
 LiveValues = Callable[[StencilTile], int]  # how many inputs and results a work-item holds at once
@@ -91,7 +88,7 @@ def fitting_tiles(
     tiles = []
     for shape in shapes:
         tile = _fitted(desc, shape, periods)
-        while tile.width > 1 and live_values(tile) > values_that_fit(device):
+        while tile.width > 1 and live_values(tile) > device.values_that_fit:
             shape = shape._replace(vector_bytes=shape.vector_bytes // 2)
             tile = _fitted(desc, shape, periods)
         tiles.append(tile)
@@ -105,13 +102,9 @@ def fitting_tiles(
     return [smallest]
 
 
-def values_that_fit(device: Device) -> int:
-    return VALUES_THAT_FIT.get(device.vendor, VALUES_THAT_FIT_ELSEWHERE)
-
-
 def tile_rank(tile: StencilTile, live_values: int, device: Device) -> tuple[int, int]:
     """A key that sorts the tiles that do not spill first, and among those the ones whose vectors are long enough."""
-    return max(live_values, values_that_fit(device)), -min(tile.width, ENOUGH_LANES)
+    return max(live_values, device.values_that_fit), -min(tile.width, ENOUGH_LANES)
 
 
 def inputs_under(tile: StencilTile, axes: Sequence[Axis]) -> int:

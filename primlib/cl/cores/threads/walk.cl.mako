@@ -28,3 +28,14 @@
   #pragma unroll
   for (index_t ${name} = 0; ${name} < ${count}; ++${name})\
 </%def>
+
+## Prints the caller's body `count` times. Intel's compiler may ignore the hint of `unrolled`, but cannot undo this.
+## Reads: nothing. Defines: the constant `name`, for the body.
+<%def name="repeated(name, count)">
+  % for number in range(count):
+  {
+    const index_t ${name} = ${number};
+    ${caller.body()}
+  }
+  % endfor
+</%def>

@@ -26,9 +26,9 @@
 <%def name="multiply_keys()">
   float4 scores[${plan.member_keys}] = {0};
   for (index_t d = 0; d < ${head.depth}; ++d) {
-    ${walk.unrolled("j", plan.member_keys)} {
+    <%walk:repeated name="j" count="${plan.member_keys}">
       scores[j] = fma(queries[d][team], (float4)(passing[j * ${members} + member][d]), scores[j]);
-    }
+    </%walk:repeated>
   }
 </%def>
 
@@ -36,7 +36,7 @@
 ## Reads: scores, first, member, quartet, head. Defines: run_largest.
 <%def name="mask_scores()">
   float4 run_largest = -INFINITY;
-  ${walk.unrolled("j", plan.member_keys)} {
+  <%walk:repeated name="j" count="${plan.member_keys}">
     const index_t k = first + j * ${members} + member;
     int4 is_seen;
   % for lane in range(4):
@@ -45,7 +45,7 @@
     const float4 masked = ${softmax.score(head, "scores[j]", plan.rows, var("k"), 4, plan.score_bounds)};
     scores[j] = is_seen ? masked : (float4)(-INFINITY);
     run_largest = fmax(run_largest, scores[j]);
-  }
+  </%walk:repeated>
 </%def>
 
 ## Raises the running maximum, rescales what was summed so far, and shares the run's weights with the team.
@@ -56,14 +56,14 @@
   }
   ${softmax.update_maximum(head, "largest", "run_largest", 4)}
   total *= rescale;
-  ${walk.unrolled("j", plan.member_keys)} {
+  <%walk:repeated name="j" count="${plan.member_keys}">
     const float4 key_weight = ${softmax.weight(head, "scores[j] - base", 4)};
     weights[j * ${members} + member][team] = key_weight;
     total += key_weight;
-  }
-  ${walk.unrolled("c", plan.columns)} {
+  </%walk:repeated>
+  <%walk:repeated name="c" count="${plan.columns}">
     sums[c] *= rescale;
-  }
+  </%walk:repeated>
   barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
 
@@ -71,9 +71,9 @@
 ## Reads: weights, passing, sums, team, member.
 <%def name="multiply_values()">
   for (index_t i = 0; i < ${plan.run}; ++i) {
-    ${walk.unrolled("c", plan.columns)} {
+    <%walk:repeated name="c" count="${plan.columns}">
       sums[c] = fma(weights[i][team], (float4)(passing[i][c * ${members} + member]), sums[c]);
-    }
+    </%walk:repeated>
   }
 </%def>
 
@@ -86,10 +86,10 @@
   ${walk.unrolled("m", members)} {
     total += votes[m][team];
   }
-  ${walk.unrolled("c", plan.columns)} {
+  <%walk:repeated name="c" count="${plan.columns}">
     const float4 result = ${softmax.normalized("sums[c]", "total", 4)};
     ${io.store(dst, head.at(dst, plan.rows, plan.own_column), "result", 4, plan.result_bounds)}
-  }
+  </%walk:repeated>
 </%def>
 
 local float4 queries[${head.depth}][${plan.teams}];

@@ -21,6 +21,7 @@ from primlib.primitives.attention import Attention
 
 BLOCKS = ((16, 8, 64), (16, 8, 32), (8, 16, 32), (4, 16, 32), (1, 32, 32), (2, 16, 16))  # teams, members and keys
 MAX_COLUMNS = 16  # for a work-item, each of which takes 4 registers
+SOFTMAX_VALUES = 4  # of a query: its largest score so far and in this run, its total, and its rescaling
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,11 @@ class QueryBlock:
         return is_small and self.columns <= MAX_COLUMNS
 
     @property
+    def live_values(self) -> int:
+        """The floats that a work-item holds: for each of its four queries the sums, scores and running softmax."""
+        return 4 * (self.columns + self.member_keys + SOFTMAX_VALUES)
+
+    @property
     def is_half_empty(self) -> bool:
         """Whether a block with fewer teams would do, because half of this one's rows lie past the last query."""
         return self.teams > 1 and self.queries >= 2 * self.head.queries
@@ -104,7 +110,7 @@ def attention_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     fitting = [block for block in candidates if block.fits(device)]
     limits = f"{device.max_group} work-items and {device.local_memory} bytes of local memory"
     require(fitting, f"keys have {head.depth} elements and values {head.columns}; no block of them fits {limits}")
-    for block in sorted(fitting, key=lambda block: block.is_half_empty):
+    for block in sorted(fitting, key=lambda block: (block.live_values > device.values_that_fit, block.is_half_empty)):
         blocks = ceil_div(head.queries, block.queries)
         launch = Launch(
             "ops/attention/tiled_gpu.cl.mako",
