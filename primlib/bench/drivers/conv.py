@@ -87,6 +87,8 @@ class ConvDriver(_WindowDriver):
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=f32,bf16 --stag=abx,axb g20mb3ic20ih12oc20kh3ph1"),
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=f32,bf16 --stag=abx,axb g18mb2ic18ih13oc18kh3sh2ph1"),
         larger("--dir=FWD_B,BWD_D,BWD_WB --stag=axb g4mb{n}ic4ih4oc4kh3ph1"),
+        larger("--dir=FWD_B,BWD_D,BWD_WB --stag=axb g4mb{n}ic4ih8oc4kh7ph3"),
+        larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 g12mb2ic12ih9oc12kh3ph1"),
         # Winograd's algorithm.
         small("--alg=wino --dir=FWD_B,BWD_WB --stag=abx --dtag=abx mb1ic3ih2iw9oc2kh3kw3ph1pw1"),
         small("--alg=wino --dir=BWD_D --stag=axb --dtag=axb mb2ic2ih2oc9kh3ph1"),

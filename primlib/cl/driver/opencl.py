@@ -42,7 +42,13 @@ _OTHERS_DRIVERS = (
 )  # not written by a GPU's maker
 INSTALL_HINT = "install your GPU vendor's OpenCL driver, or for a CPU: apt install pocl-opencl-icd"
 # A GPU's vendor goes by its name, as Arm and macOS report ids of their own. A layer over another API has only the id.
-_VENDOR_NAMES = {"nvidia": "nvidia", "amd": "amd|advanced micro", "intel": "intel", "arm": "arm", "apple": "apple"}
+_VENDOR_NAMES = {
+    "nvidia": "nvidia",
+    "amd": "amd|advanced micro",
+    "intel": "intel",
+    "arm": "arm|qualcomm",  # an Adreno is a phone's GPU too, and gets Mali's small tiles
+    "apple": "apple",
+}
 _PCI_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x13B5: "arm"}
 _SUB_GROUP_SIZES_INTEL = 0x4108
 _LOADER_SETTINGS = ("OCL_ICD_FILENAMES", "OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")

@@ -41,6 +41,7 @@ def test_a_card_comes_first_and_counts_once(monkeypatch):
     ("name", "number", "vendor"),
     [
         ("ARM", 0xA8670000, "arm"),
+        ("QUALCOMM", 0x5143, "arm"),
         ("AMD", 0x1021C00, "amd"),
         ("Intel Inc.", 0x1024500, "intel"),
         ("Apple", 0x1027F00, "apple"),
