@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class AttentionDriver(Driver):
     name = "attention"
     op_class = Attention
     example = "12x32x64:12x128x64:12x128x64"
-    options = (
+    options: ClassVar[tuple[Option, ...]] = (
         DT,
         Option("mdt", "f32", dtype),  # the mask's type
         TAG,

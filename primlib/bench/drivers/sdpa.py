@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from string import ascii_lowercase
+
 from primlib.bench.drivers.attention import AttentionDriver
 from primlib.bench.notation.options import Option, Values, choice, direction, dtype, fields, tag
 from primlib.bench.notation.problems import ParsedProblem, parse_dims
@@ -56,7 +58,8 @@ def _mask(values: Values, scores: tuple[int, ...]) -> MemoryDesc | None:
 def _transposed(key: MemoryDesc) -> MemoryDesc:
     """Describe the same memory with the last two dims exchanged."""
     *batch, depth, keys = key.dims
-    second_last, last = "abcdefghijkl"[key.ndim - 2 : key.ndim]
+    second_last = ascii_lowercase[key.ndim - 2]
+    last = ascii_lowercase[key.ndim - 1]
     layout = str(key.layout)
     if layout != "any":
         letters = second_last + last + second_last.upper() + last.upper()

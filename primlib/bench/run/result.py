@@ -49,7 +49,7 @@ class CaseResult:
     def stop(self, error: Exception) -> None:
         """End the case with the status and the reason that the error calls for."""
         self.status = next((status for kind, status in _STATUS_OF_ERROR.items() if isinstance(error, kind)), "FAILED")
-        self.reason = " ".join(str(error).split())
+        self.reason = " | ".join(" ".join(line.split()) for line in str(error).splitlines() if line.strip())
         if isinstance(error, Unimplemented) and error.report:
             reasons = {entry.name: entry.reason for entry in error.report.entries if entry.reason}
             asked_for = matching(list(reasons), self.case.settings.impl) or list(reasons)
