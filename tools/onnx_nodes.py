@@ -18,15 +18,14 @@ import primlib as pl
 from primlib.interop.onnx import backend
 from primlib.interop.onnx.operators import OPERATORS
 
-SUPPORTED = {*OPERATORS, "Constant", "Shape", "Size"}
+SUPPORTED = {*OPERATORS, "Constant", "If", "Shape", "Size"}
 
 
 def cases() -> list[Any]:
-    """The node tests whose operators are all supported."""
+    """All the node tests."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        every = collect_testcases(None)
-    return [case for case in every if all(node.op_type in SUPPORTED for node in case.model.graph.node)]
+        return collect_testcases(None)
 
 
 def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:

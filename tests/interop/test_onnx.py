@@ -48,9 +48,11 @@ def tokens(batch, length):
 
 
 def test_onnx_node_tests_pass_or_are_refused():
-    outcomes = {case.name: onnx_nodes.outcome(case, REFERENCE) for case in onnx_nodes.cases()}
+    """Most of the tests that spell out a function body are left out, because they are long and alike."""
+    cases = [case for number, case in enumerate(onnx_nodes.cases()) if "_expanded" not in case.name or number % 5 == 0]
+    outcomes = {case.name: onnx_nodes.outcome(case, REFERENCE) for case in cases}
     assert {name: reason for name, (status, reason) in outcomes.items() if status == "wrong"} == {}
-    assert collections.Counter(status for status, _ in outcomes.values())["passed"] > 700
+    assert collections.Counter(status for status, _ in outcomes.values())["passed"] > 1150
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -212,16 +214,20 @@ def test_everything_unsupported_is_listed_at_once():
         helper.make_node("Det", ["x"], ["a"]),
         helper.make_node("Det", ["a"], ["b"]),
         helper.make_node("Magic", ["b"], ["c"], domain="acme"),
-        helper.make_node("RandomUniform", [], ["noise"], shape=[1]),
-        helper.make_node("Resize", ["c", "", "scales"], ["y"], mode="cubic"),
+        helper.make_node("SimplifiedLayerNormalization", ["x"], ["normalized"]),
+        helper.make_node("Softmax", ["x"], ["soft"]),
+        helper.make_node("Cast", ["soft"], ["dims"], to=TensorProto.INT64),
+        helper.make_node("Expand", ["x", "dims"], ["expanded"]),
+        helper.make_node("Resize", ["c", "", "scales"], ["y"], mode="area"),
     ]
     with pytest.raises(pl.Unimplemented) as caught:
         load(make(nodes, {"x": port, "s": (TensorProto.STRING, [1])}, {"y": port}, scales=np.ones(3, "f4")), REFERENCE)
     assert [line.strip() for line in str(caught.value).splitlines()[1:]] == [
         "'s' has the type string",
         "operator Det (2 nodes)",
-        "operator RandomUniform",
-        "operator Resize with mode='cubic'",
+        "operator Expand with dims or a choice that the model computes from its data",
+        "operator Resize with mode='area'",
+        "operator SimplifiedLayerNormalization",
         "operator acme.Magic",
     ]
 
@@ -265,6 +271,35 @@ def test_weights_outside_the_folder_are_refused(lookup, location):
         load(lookup, REFERENCE)
     with pytest.raises(pl.InvalidArgument, match="is loaded by its path"):
         load(proto, REFERENCE)
+
+
+def test_weights_in_a_hubs_cache_load(lookup, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for number, link in enumerate([lookup, lookup.with_name("w.bin")]):
+        link.rename(tmp_path / f"blobs/{number}")
+        link.symlink_to(f"../blobs/{number}")
+    assert load(lookup, REFERENCE).run({"ids": [2]})["file"].tolist() == [7]
+    proto = onnx.load(lookup, load_external_data=False)
+    proto.graph.initializer[0].external_data[0].value = "../blobs/1"
+    lookup.write_bytes(proto.SerializeToString())
+    with pytest.raises(pl.InvalidArgument, match="it must stay inside the model's folder"):
+        load(lookup, REFERENCE)
+
+
+@pytest.mark.parametrize("size", [2, 100])
+def test_an_initializer_that_is_an_input_is_a_default(size, tmp_path):
+    port, x = (TensorProto.FLOAT, [size]), np.arange(size, dtype="f4")
+    nodes = [helper.make_node("Mul", ["x", "gain"], ["a"]), helper.make_node("Add", ["a", "shift"], ["b"])]
+    nodes.append(helper.make_node("Reshape", ["b", "dims"], ["y"]))
+    inputs = {"x": port, "gain": port, "dims": (TensorProto.INT64, [2])}
+    proto = make(nodes, inputs, {"y": (TensorProto.FLOAT, ["m", "n"])}, gain=x, shift=x, dims=[1, -1])
+    onnx.save(proto, tmp_path / "m.onnx")
+    for model in [load(tmp_path / "m.onnx", REFERENCE) for _ in range(2)]:
+        assert (list(model.inputs), list(model.optional_inputs)) == (["x"], ["gain", "dims"])
+        for given, want in ({"gain": -x}, [x - x * x]), ({}, [x + x * x]), ({"dims": [-1, 1]}, (x + x * x)[:, None]):
+            np.testing.assert_array_equal(model.run({"x": x, **given})["y"], want)
+        with pytest.raises(pl.InvalidArgument, match="the inputs given are"):
+            model.run({"x": x, "shift": x})
 
 
 @pytest.mark.parametrize("name, size", [("m.onnx", 0), ("m.onnx", 40), ("w.bin", 5)])

@@ -46,6 +46,10 @@ def notes_of_programs(proto, runs, engine=REFERENCE):
         "z = Squeeze(zero) e = Squeeze(n) o = Squeeze(one) r = Range(z, e, o) f = Cast<to = 1>(r) y = Add(x, f)",
         "f = Cast<to = 1>(n) r = Sqrt(f) y = Div(x, r)",
         "y = Tile(x, shape)",
+        'y = Einsum<equation = "bi,bj->ij">(x, x)',
+        "e = EyeLike<k = 1>(x) h = Hardmax(x) y = Sub(e, h)",
+        "i = ArgMax<axis = 1, keepdims = 0>(x) v = Constant<value_floats = [1.0, 5.0]>() y = OneHot(i, n, v)",
+        "y = MeanVarianceNormalization<axes = [1]>(x)",
         'p = Concat<axis = 0>(zero, two, zero, three) y = Pad<mode = "reflect">(x, p)',
         "rest = Sub(n, one) s = Concat<axis = 0>(one, rest) first, y = Split<axis = 1>(x, s)",
         "last = Sub(n, one) y = Gather<axis = 1>(x, last)",
@@ -69,6 +73,14 @@ def test_an_output_that_is_a_shape():
 def test_a_slice_that_is_cut_short_gets_a_program_of_its_own():
     notes = notes_of_programs(parse("y = Slice(x, zero, three, one)"), [[(2, 5)], [(1, 2)], [(4, 3)], [(3, 1)]])
     assert notes == [["length >= 3 for Slice 'y'"], ["length <= 2 for Slice 'y'"]]
+
+
+def test_a_branch_is_chosen_by_the_sizes():
+    body = """is_long = Greater(n, three) y = If(is_long) <
+        then_branch = t () => (float[?, ?] r) <float k = {2}> { r = Mul(x, k) },
+        else_branch = e () => (float[?, ?] r) <float k = {3}> { r = Add(x, k) }>"""
+    notes = notes_of_programs(parse(body), [[(2, 5)], [(1, 2)], [(4, 4)], [(3, 3)]])
+    assert notes == [["length >= 4 for Greater 'is_long'"], ["length <= 3 for Greater 'is_long'"]]
 
 
 def test_only_the_dim_that_an_operator_needs_is_fixed():

@@ -58,7 +58,7 @@ def _pool_rounding_up(
     if any(isinstance(size, SymbolicSize) for size in image):
         raise NeedsFixedSize(f"x has dims {x.dims}; ceil_mode needs an image of a fixed size", dims_of(*image))
     declared = window_axes(image, per_axis("kernel", kernel, len(image)), strides, dilation, padding)
-    axes = [_with_partial_window(axis) for axis in declared]
+    axes = [with_partial_window(axis) for axis in declared]
     overhangs = [axis.after - own.after for axis, own in zip(axes, declared)]
     if algorithm == "avg_include_padding" and any(overhang > 0 for overhang in overhangs):
         if any(axis.dilation > 1 for axis in axes):
@@ -70,7 +70,7 @@ def _pool_rounding_up(
     return pool(x, algorithm, kernel, **window_options(axes), **options)
 
 
-def _with_partial_window(axis: Axis) -> Axis:
+def with_partial_window(axis: Axis) -> Axis:
     """The axis, padded for a last partial window. A last window that would start after the image is dropped."""
     overhang = -(axis.before + axis.input + axis.after - axis.extent) % axis.stride
     longer = replace(axis, after=axis.after + overhang)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+MAX_SHAPING_INPUT = 64  # elements, of an input whose values decide dims
+
 
 class Port(NamedTuple):
     """An input or an output. A dim that is not fixed is its name in the model, or "?"."""
@@ -27,3 +29,4 @@ class Header(NamedTuple):
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     shaping: frozenset[str]  # the inputs whose values decide dims
+    optional_inputs: Mapping[str, Port]  # those for which an initializer gives a default

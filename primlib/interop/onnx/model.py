@@ -15,7 +15,7 @@ from primlib.dims import Dim, evaluate
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
-from primlib.interop.onnx.header import Port
+from primlib.interop.onnx.header import MAX_SHAPING_INPUT, Port
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
@@ -29,7 +29,6 @@ from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 
 MAX_PROGRAMS = 8  # variants that stay compiled
-MAX_SHAPING_INPUT = 64  # elements
 
 
 def load(
@@ -53,7 +52,7 @@ class Model:
     ) -> None:  # fmt: skip
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
         self._source = ModelSource(path, self.engine)
-        ports, outputs, self._shaping = self._source.header
+        ports, outputs, self._shaping, optional_ports = self._source.header
         dims = _by_dynamic_dim("dims", dims, ports)
         self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
         fixed = {name: check_int(f"dims[{name!r}]", dims[name], 0) for name in dims.keys() - self._bounded.keys()}
@@ -63,6 +62,8 @@ class Model:
             self._typical[dim.name] = check_int(f"typical[{name!r}]", size, 1)
         self.inputs = MappingProxyType({name: port.with_sizes(fixed) for name, port in ports.items()})
         self.outputs = MappingProxyType(outputs)
+        self.optional_inputs = MappingProxyType({name: port.with_sizes(fixed) for name, port in optional_ports.items()})
+        self._ports = {**self.inputs, **self.optional_inputs}
         for name, port in self.inputs.items():
             if len(port.dims) > MAX_DIMS:
                 raise Unimplemented(f"{name!r} has {len(port.dims)} dims; the limit is {MAX_DIMS}")
@@ -70,7 +71,7 @@ class Model:
         self._first_variant_serves_all = False  # whether to store it for later processes with any first input
         self._has_stored_variant = False
         self._lock = threading.Lock()
-        has_one_program = not self._shaping and all(port.is_fixed for port in self.inputs.values())
+        has_one_program = self._shaping.isdisjoint(self.inputs) and all(port.is_fixed for port in self.inputs.values())
         self._weights = None if has_one_program else Weights(self.engine)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
@@ -107,12 +108,12 @@ class Model:
         return variant, sizes
 
     def _compile(self, arrays: Mapping[str, np.ndarray]) -> Variant:
-        shaping = {name: arrays[name].copy() for name in self._shaping}
-        declared = {name: port.dims for name, port in self.inputs.items() if name not in shaping}
+        shaping = {name: arrays[name].copy() for name in self._shaping & arrays.keys()}
+        declared = {name: self._ports[name].dims for name in arrays if name not in shaping}
         dims = general_dims(declared, self._bounded, arrays)
         translate = functools.partial(self._source.translate, shaping)
         # Only the first variant is cached. A model that needs many would write its weights again for each.
-        stored = None if self._variants else self._source.stored
+        stored = None if self._variants or len(arrays) > len(self.inputs) else self._source.stored
         options = dims, self._typical
         variant = stored.variant(options, arrays, self._weights, translate) if stored else None
         if variant is not None:
@@ -127,13 +128,14 @@ class Model:
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """The inputs, checked, in the model's order and types."""
-        if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
+        if not isinstance(inputs, Mapping) or not self.inputs.keys() <= inputs.keys() <= self._ports.keys():
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgument(f"the inputs given are {given}; the model needs a dict of {list(self.inputs)}")
-        arrays = {name: _typed(name, as_array(inputs[name]), port) for name, port in self.inputs.items()}
-        for name, port in self.inputs.items():
+        ports = {name: port for name, port in self._ports.items() if name in inputs}
+        arrays = {name: _typed(name, as_array(inputs[name]), port) for name, port in ports.items()}
+        for name, port in ports.items():
             _check_bounds(name, arrays[name].shape, port, self._bounded)
-        for name in self._shaping:
+        for name in self._shaping & arrays.keys():
             if arrays[name].size > MAX_SHAPING_INPUT:
                 rule = f"dims may depend only on inputs of at most {MAX_SHAPING_INPUT}"
                 raise Unimplemented(f"{name!r} has {arrays[name].size} elements; {rule}")

@@ -9,23 +9,28 @@ import numpy as np
 
 from primlib.dims import Size
 from primlib.errors import InvalidArgument
+from primlib.interop.onnx.bodies import with_bodies
 from primlib.interop.onnx.header import Header, Port
-from primlib.interop.onnx.reading import read
+from primlib.interop.onnx.reading import STUB, read
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
-from primlib.interop.onnx.types import numpy_type
+from primlib.interop.onnx.types import TYPES, numpy_type
 
 
 class ParsedModel:
     """The model in `source`, which is a ModelProto, or the path of a file whose bytes are `data`."""
 
     def __init__(self, source: Any, data: bytes | None) -> None:
-        self._model, self._initializers, self.has_external_data = read(source, data)
+        model, self._initializers, self.has_external_data = read(source, data)
+        self._model = with_bodies(model, self._initializers)
         graph = self._model.graph
         check_support(graph, self._initializers)
         inputs = {value.name: _port(value) for value in graph.input if value.name not in self._initializers}
         outputs = {value.name: _port(value) for value in graph.output}
-        self.header = Header(inputs, outputs, frozenset(shaping_inputs(graph) & inputs.keys()))
+        defaulted = [value for value in graph.input if value.name in self._initializers and value.doc_string != STUB]
+        optional = {value.name: _port(value) for value in defaulted if value.type.tensor_type.elem_type in TYPES}
+        self._ports = inputs | optional
+        self.header = Header(inputs, outputs, frozenset(shaping_inputs(graph) & self._ports.keys()), optional)
 
     def translate(
         self,
@@ -34,7 +39,7 @@ class ParsedModel:
         example: Mapping[str, int],
         has_f64: bool,
     ) -> Translation:
-        inputs = {name: (sizes, self.header.inputs[name].dtype) for name, sizes in dims.items()}
+        inputs = {name: (sizes, self._ports[name].dtype) for name, sizes in dims.items()}
         return Translation(self._model, self._initializers, inputs, shaping, example, has_f64)
 
 

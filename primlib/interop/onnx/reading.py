@@ -14,12 +14,14 @@ from primlib.interop.onnx.size_arrays import SMALL_TENSOR
 from primlib.runtime import extras
 
 onnx = extras.load("onnx", extra="onnx")
-_inliner = extras.load("onnx.inliner", extra="onnx")
+inliner = extras.load("onnx.inliner", extra="onnx")
 _DecodeError = extras.load("google.protobuf.message", extra="onnx").DecodeError
 
 OLDEST_OPSET = 13  # a model of an earlier one is converted to it
 NEWEST_OPSET = 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
+UNKNOWN_DOMAIN = "primlib.unknown"  # see `_set_unknown_operators_aside`
+STUB = "stands for an initializer"  # the doc string of an input that the model's own file does not have
 MAX_MODEL_NODES = 200_000  # with its functions inlined
 
 
@@ -36,11 +38,12 @@ def read(source: Any, data: bytes | None) -> tuple[Any, dict[str, np.ndarray], b
         external = [tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL]
         for tensor in external:
             if tensor.data_location == tensor.EXTERNAL:  # a function's tensor comes once for each call
-                _load_external(tensor, Path(source).parent if is_file else None)
+                _load_external(tensor, Path(source) if is_file else None)
         model, weights = _without_weights(model)
+        _set_unknown_operators_aside(model)
         onnx.checker.check_model(model)
         if model.functions:
-            model = _inliner.inline_local_functions(model)
+            model = inliner.inline_local_functions(model)
         model = _in_supported_opset(model)
         return model, weights | {tensor.name: array_of(tensor) for tensor in model.graph.initializer}, bool(external)
     except (_DecodeError, onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
@@ -56,7 +59,8 @@ def _without_weights(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
     helper = onnx.helper
     weights = {x.name: array_of(x) for x in graph.initializer if math.prod(x.dims) > SMALL_TENSOR}
     stubbed = weights.keys() - {value.name for value in graph.input}
-    stubs = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in graph.initializer if x.name in stubbed]
+    large = [x for x in graph.initializer if x.name in stubbed]
+    stubs = [helper.make_tensor_value_info(x.name, x.data_type, x.dims, doc_string=STUB) for x in large]
     light = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
     light.graph.name = graph.name
     for field in "node", "input", "output", "value_info", "sparse_initializer":
@@ -64,6 +68,19 @@ def _without_weights(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
     light.graph.input.extend(stubs)
     light.graph.initializer.extend(x for x in graph.initializer if x.name not in weights)
     return light, weights
+
+
+def _set_unknown_operators_aside(model: Any) -> None:
+    """Give a domain of their own to the operators that a runtime has added to ONNX's, which the checker would refuse.
+
+    They are then listed with everything else that is unsupported.
+    """
+    nodes = [node for node in model.graph.node if node.domain in DOMAINS and isinstance(node.op_type, str)]
+    unknown = [node for node in nodes if node.op_type and not onnx.defs.has(node.op_type)]
+    for node in unknown:
+        node.domain = UNKNOWN_DOMAIN
+    if unknown:
+        model.opset_import.append(onnx.helper.make_opsetid(UNKNOWN_DOMAIN, 1))
 
 
 def opset_of(model: Any) -> int:
@@ -118,14 +135,27 @@ def _tensors(model: Any) -> Iterator[Any]:
             pending += attribute.graphs
 
 
-def _load_external(tensor: Any, folder: Path | None) -> None:
-    """Read a tensor's values from the file that it names, which must lie in the model's `folder`."""
-    for location in [entry.value for entry in tensor.external_data if entry.key == "location"] or [""]:
-        if folder is None:
-            raise InvalidArgument(
-                f"{tensor.name!r} lies in {location!r}; a model with such files is loaded by its path"
-            )
-        if not (folder / location).resolve().is_relative_to(folder.resolve()):
-            raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; it must stay inside the model's folder")
-    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+def _load_external(tensor: Any, model_path: Path | None) -> None:
+    """Read a tensor's values from the file that it names."""
+    locations = [entry for entry in tensor.external_data if entry.key == "location"]
+    location = locations[-1].value if locations else ""
+    if model_path is None:
+        raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; a model with such files is loaded by its path")
+    file = (model_path.parent / location).resolve()
+    if not _belongs_to_model(file, Path(location), model_path):
+        raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; it must stay inside the model's folder")
+    for entry in locations:
+        entry.value = file.name
+    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
     tensor.data_location = tensor.DEFAULT
+
+
+def _belongs_to_model(file: Path, location: Path, model_path: Path) -> bool:
+    """Whether the `file` that a `location` leads to is inside the model's folder.
+
+    In a hub's cache, the model and its data are both links into one other folder. That counts too.
+    """
+    if file.is_relative_to(model_path.parent.resolve()):
+        return True
+    is_named_inside = not location.is_absolute() and ".." not in location.parts
+    return is_named_inside and file.parent == model_path.resolve().parent

@@ -145,6 +145,6 @@ def compute(kind: str, inputs: list[Any], attributes: dict[str, Any], dtype: np.
     """
     if any(x is not None and x.size > SMALL_TENSOR for x in inputs):
         return None
-    if kind == "Cast":
+    if kind in ("Cast", "CastLike"):
         return _cast(assume, inputs[0], dtype)
     return _OPERATORS[kind](assume, *inputs, **attributes) if kind in _OPERATORS else None

@@ -98,15 +98,15 @@ def _encode_header(header: Header) -> Any:
     def ports(named: Mapping[str, Port]) -> Any:
         return {name: [port.dims, port.dtype.name] for name, port in named.items()}
 
-    return [ports(header.inputs), ports(header.outputs), sorted(header.shaping)]
+    return [ports(header.inputs), ports(header.outputs), sorted(header.shaping), ports(header.optional_inputs)]
 
 
 def _decode_header(data: Any) -> Header:
     def ports(named: Mapping[str, Any]) -> dict[str, Port]:
         return {name: Port(tuple(dims), np.dtype(dtype)) for name, (dims, dtype) in named.items()}
 
-    inputs, outputs, shaping = data
-    return Header(ports(inputs), ports(outputs), frozenset(shaping))
+    inputs, outputs, shaping, optional_inputs = data
+    return Header(ports(inputs), ports(outputs), frozenset(shaping), ports(optional_inputs))
 
 
 def _encode_array(array: np.ndarray) -> Any:

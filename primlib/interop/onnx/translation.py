@@ -15,17 +15,20 @@ import numpy as np
 
 from primlib import dims as symbolic
 from primlib.dims import Dim, Size
+from primlib.dtypes import DTYPES
 from primlib.errors import Error, InvalidArgument, NeedsFixedSize, OutOfMemory, Unimplemented
+from primlib.expr import bitwise_and
 from primlib.graph.ir import OwnedGraph, Value
+from primlib.graph.ops.elementwise import wrapping
 from primlib.interop.onnx import size_arrays
 from primlib.interop.onnx.assumptions import Assumptions, NarrowedDim
 from primlib.interop.onnx.host import evaluate
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
-from primlib.interop.onnx.reading import array_of, opset_of
+from primlib.interop.onnx.reading import array_of, onnx, opset_of
 from primlib.interop.onnx.size_arrays import dims_in, is_size_array, simplified
-from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, without_omitted
-from primlib.interop.onnx.types import numpy_type, result_types, storage_of
+from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, branches, without_omitted
+from primlib.interop.onnx.types import chosen_type, result_types, storage_of
 
 Arrays = Mapping[str, np.ndarray]
 _REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")  # they keep all elements
@@ -54,7 +57,7 @@ class Translation:
         known = {**weights, **shaping}
         self._tensors: dict[str, ArrayOrValue] = dict(known)
         self._types: dict[str, Any] = {name: x.dtype for name, x in known.items()}
-        self._constants: dict[int, Value] = {}  # by the id of an array that `_tensors` keeps alive
+        self._constants: dict[int, tuple[np.ndarray, Value]] = {}  # by the id of the array
         self._input_behind: dict[Value, str] = {}  # for a value that has just the elements of an input, that input
         self._dims_behind: dict[str, set[Dim]] = {}  # for a tensor that would be a constant if these Dims were fixed
 
@@ -88,9 +91,12 @@ class Translation:
         self.assumptions.operator = _title(node)
         try:
             with self.graph.scope(node.name or node.op_type):
-                self._translate_or_fix(node, inputs)
+                if node.op_type == "If":
+                    self._add_branch(node, inputs[0])
+                else:
+                    self._translate_or_fix(node, inputs)
         except NarrowedDim as narrowed:
-            narrowed.cause = _title(node)
+            narrowed.cause = narrowed.cause or _title(node)
             raise
         except MemoryError as error:
             raise OutOfMemory(f"{_describe(node, inputs)}: {error}") from None
@@ -98,6 +104,25 @@ class Translation:
             raise type(error)(f"{_describe(node, inputs)}: {error}") from None
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise InvalidArgument(f"{_describe(node, inputs)}: {error}") from None
+
+    def _add_branch(self, node: Any, condition: ArrayOrValue) -> None:
+        """Translate the branch that an If takes, in the place of the If."""
+        branch = branches(node)[bool(self._known(node.input[0], condition).item())]
+        for tensor in branch.initializer:
+            array = array_of(tensor)
+            self._define_array(tensor.name, array, array.dtype)
+        for inner in branch.node:
+            self._add_node(inner)
+        for result, name in zip(branch.output, node.output, strict=True):
+            self._add_node(onnx.helper.make_node("Identity", [result.name], [name]))
+
+    def _known(self, name: str, x: Any) -> Any:
+        """An input that must be known now. If it is computed from Dims, one of those gets fixed."""
+        if isinstance(x, Value) and name in self._dims_behind:
+            self.assumptions.fix_one_of(self._dims_behind[name])
+        if isinstance(x, Value):
+            raise Unimplemented(f"{name!r} decides dims, but is computed at run time")
+        return x
 
     def _translate_or_fix(self, node: Any, inputs: Sequence[Any]) -> None:
         """Translate a node, or fix a Dim if that fails. An error is thus reported only for sizes that are real."""
@@ -118,10 +143,9 @@ class Translation:
         context.outputs = len(without_omitted(node.output))
         options = attributes(node)
         declared = result_types(node.op_type, context.opset, context.types)
-        if node.op_type == "Cast" and not _is_constant(inputs[0]):
-            declared = [numpy_type(options["to"])]
-        if node.op_type == "ConstantOfShape" and "value" in options:
-            declared = [array_of(options["value"]).dtype]
+        if not (node.op_type == "Cast" and _is_constant(inputs[0])):  # the host takes types that programs do not
+            chosen = chosen_type(node.op_type, options, context.types)
+            declared = declared if chosen is None else [chosen]
         types = itertools.chain(declared, itertools.repeat(declared[-1]))  # the last output may be variadic
         for name, dtype, result in zip(node.output, types, self._results(node, inputs, options, declared[0])):
             if not name:
@@ -136,6 +160,7 @@ class Translation:
             array = simplified(array, dtype)
         self._tensors[name] = array
         self._types[name] = dtype if dims_in(array) else array.dtype
+        self._dims_behind.pop(name, None)  # two branches may use one name
         if dims_in(array):
             self._dims_behind[name] = set(dims_in(array))
 
@@ -143,7 +168,8 @@ class Translation:
         for size in result.dims:  # so that no operator need think of a symbolic dim that is 0
             if not self.assumptions.at_most(1, size):
                 self.assumptions.fixed(size)
-        value = result.astype(storage_of(dtype))
+        value = _stored_as(result, dtype, may_overflow=node.op_type not in _REARRANGING)
+        self._dims_behind.pop(name, None)
         self._tensors[name] = value
         self._types[name] = dtype
         first = self._tensors.get(node.input[0]) if node.input else None
@@ -176,6 +202,9 @@ class Translation:
             return np.array(dims if kind == "Shape" else math.prod(dims), object)
         if kind == "Constant" and "value" in options:
             return array_of(options["value"])
+        if kind == "CastLike" and _is_constant(inputs[0]):
+            cast = onnx.helper.make_node("Cast", ["x"], ["y"], to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+            return evaluate(cast, self._context.opset, {"x": inputs[0]})
         if any(isinstance(x, Value) for x in inputs):
             return None
         if not all(map(_is_constant, inputs)):
@@ -189,10 +218,7 @@ class Translation:
         arguments = []
         for position, (name, x) in enumerate(zip(names, inputs)):
             if position in operator.host_inputs:
-                if isinstance(x, Value) and name in self._dims_behind:
-                    self.assumptions.fix_one_of(self._dims_behind[name])
-                if isinstance(x, Value):
-                    raise Unimplemented(f"{name!r} decides dims, but is computed at run time")
+                x = self._known(name, x)
             elif dims_in(x):
                 x = self._context.value_of_array(x, self._types[name])
             elif isinstance(x, np.ndarray):
@@ -202,8 +228,18 @@ class Translation:
 
     def _constant(self, array: np.ndarray) -> Value:
         if id(array) not in self._constants:
-            self._constants[id(array)] = self.graph.constant(array, storage_of(array.dtype))
-        return self._constants[id(array)]
+            self._constants[id(array)] = array, self.graph.constant(array, storage_of(array.dtype))
+        return self._constants[id(array)][1]
+
+
+def _stored_as(x: Value, dtype: np.dtype, may_overflow: bool) -> Value:
+    """x in the type that stores `dtype`. Where that has more bits, such as s32 for int16, x is wrapped around."""
+    storage = storage_of(dtype)
+    if DTYPES[storage].size == dtype.itemsize or not may_overflow:
+        return x.astype(storage)
+    lowest = int(np.iinfo(dtype).min)
+    mask = 2 ** (8 * dtype.itemsize) - 1
+    return wrapping(lambda x: bitwise_and(x - lowest, mask) + lowest, x.astype(storage), dtype=storage)
 
 
 def _is_constant(x: Any) -> bool:

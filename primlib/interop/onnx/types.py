@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ _STORAGE = {
     "DOUBLE": "f64",
     "INT64": "s64",
     "INT32": "s32",
+    "UINT32": "s64",
+    "INT16": "s32",
+    "UINT16": "s32",
     "INT8": "s8",
     "UINT8": "u8",
     "BOOL": "u8",
@@ -44,6 +47,16 @@ def storage_of(dtype: np.dtype) -> str:
     element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
     numpy_type(element_type)  # which refuses an unsupported one
     return TYPES[element_type]
+
+
+def chosen_type(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> np.dtype | None:
+    """The type of a node's result, if its attributes choose that."""
+    if kind == "ConstantOfShape" and "value" in attributes:
+        return numpy_type(attributes["value"].data_type)
+    for name in "to", "dtype", "output_datatype":
+        if name in attributes:
+            return numpy_type(attributes[name])
+    return inputs[0] if kind in ("EyeLike", "RandomNormalLike", "RandomUniformLike") else None
 
 
 def result_types(kind: str, opset: int, inputs: Sequence[np.dtype | None]) -> list[Any]:

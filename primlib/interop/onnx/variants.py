@@ -47,6 +47,8 @@ def served_sizes(
     dims: InputDims, conditions: Iterable[Size], shaping: Mapping[str, tuple[Any, bytes]], arrays: Arrays
 ) -> dict[str, int] | None:
     """`Variant.sizes_for`, for a variant with these fields."""
+    if arrays.keys() != dims.keys() | shaping.keys():
+        return None
     if any(_contents(arrays[name]) != values for name, values in shaping.items()):
         return None
     try:

@@ -1,9 +1,21 @@
 """ONNX's operators as graph operations. Importing a module here enters its operators in the table."""
 
-from primlib.interop.onnx.operators import elementwise, layers, movement, reductions, windows  # noqa: F401
+from primlib.interop.onnx.operators import (  # noqa: F401
+    einsum,
+    elementwise,
+    grid_sample,
+    indexing,
+    layers,
+    movement,
+    noise,
+    reductions,
+    resize,
+    signals,
+    windows,
+)
 from primlib.interop.onnx.operators.table import OPERATORS, Context
 
 __all__ = ["ON_CONSTANTS", "OPERATORS", "Context"]
 
 # These are supported only where their inputs are known before the run, as in the arithmetic of shapes.
-ON_CONSTANTS = ("Constant", "Compress", "EyeLike", "NonZero", "OneHot", "ScatterElements", "ScatterND")
+ON_CONSTANTS = ("Constant", "Compress", "NonZero", "MelWeightMatrix", "ScatterElements", "ScatterND")

@@ -182,6 +182,16 @@ def thresholded_relu(context: Context, x: Value, *, alpha: float = 1.0) -> Value
     return context.map(lambda x: where(x > alpha, x, 0), x)
 
 
+@operator("Shrink")
+def shrink(context: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    def shrunk(x: Expr) -> Expr:
+        return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
+
+    if context.has_integers:
+        raise Unimplemented(f"the input is {context.types[0]}; only floats are supported")
+    return context.map(shrunk, x)
+
+
 @operator("Elu")
 def elu(context: Context, x: Value, *, alpha: float = 1.0) -> Value:
     return g.eltwise(x, "elu", alpha)

@@ -60,6 +60,13 @@ def lrn(context: Context, x: Value, *, size: int, alpha: float = 1e-4, beta: flo
     return g.lrn(x, local_size=size, alpha=alpha, beta=beta, k=bias, window=((size - 1) // 2, size // 2))
 
 
+@layer("LpNormalization", p=[1, 2])
+def unit_norm(context: Context, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    wide = x if x.dtype == "f64" else x.astype("f32")
+    norm = abs(wide).sum(axis, keepdims=True) if p == 1 else g.sqrt((wide * wide).sum(axis, keepdims=True))
+    return g.elementwise(lambda x, norm: e.where(e.equal(norm, 0), 0, x / norm), x, norm, dtype=x.dtype)
+
+
 @layer("BatchNormalization", training_mode=[0])
 def batch_norm(
     context: Context, x: Value, scale: Value, shift: Value, mean: Value, variance: Value, *, epsilon: float = 1e-5,

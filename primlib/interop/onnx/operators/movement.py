@@ -1,4 +1,4 @@
-"""Operators that move, select or make elements."""
+"""Operators that move or make elements."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ from primlib.interop.onnx.reading import array_of
 from primlib.interop.onnx.size_arrays import is_size_array
 from primlib.interop.onnx.types import storage_of
 from primlib.primitives.axis import with_size
-from primlib.primitives.gather import Gather
 
 Array = np.ndarray
 
@@ -169,55 +168,6 @@ def tile(context: Context, x: Value, repeats: Array) -> Value:
             copies = g.broadcast(x.reshape([outer, 1, inner]), [outer, count, inner])
             x = copies.reshape(with_size(x.dims, axis, size * count))
     return x
-
-
-def _from_zero(context: Context, indices: Value, size: Size) -> Value:
-    """The indices with `size` added to the negative ones. Constant indices are checked here, and inputs at each run."""
-    known = context.graph.constants.get(indices)
-    if known is None:
-        context.indexings.append((indices, size))
-    elif known.size:
-        lowest, highest = int(known.min()), int(known.max())
-        if not context.assume.at_most(max(-lowest, highest + 1), size):
-            raise InvalidArgument(f"indices has values from {lowest} to {highest}; the axis has {size}")
-        if lowest >= 0:
-            return indices
-    return g.elementwise(lambda i, size: where(i < 0, i + size, i), indices, size, dtype="s64")
-
-
-@operator("Gather")
-def gather(context: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    axis = check_axis(axis, x)
-    known = context.graph.constants.get(indices)
-    positions = _from_zero(context, indices, x.dims[axis])
-    if known is not None and not known.ndim:
-        return along(x, {axis: int(known)})
-    return g.gather(x, positions, axis)
-
-
-@operator("GatherElements")
-def gather_elements(context: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    axis = check_axis(axis, x)
-    others = {dim: size for dim, size in enumerate(indices.dims) if dim != axis}
-    x = along(x, {dim: slice(context.assume.clamp(size, 0, x.dims[dim])) for dim, size in others.items()})
-    indices = _from_zero(context, indices, x.dims[axis])
-    return g.apply(Gather(x.desc, indices.desc, axis=axis), src=x, indices=indices)["dst"]
-
-
-@operator("GatherND", batch_dims=[0])
-def gather_nd(context: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    depth = check_int("the last dim of indices", context.assume.fixed(indices.dims[-1]), 1, x.ndim)
-    known = context.graph.constants.get(indices)
-    flat = g.fill(context.graph, indices.dims[:-1], 0, "s64")
-    for axis, size in enumerate(x.dims[:depth]):
-        column = indices[..., axis] if known is None else context.graph.constant(known[..., axis], indices.dtype)
-        flat = g.elementwise(_next_digit, flat, _from_zero(context, column, size), size, dtype="s64")
-    return g.gather(x.reshape([math.prod(x.dims[:depth]), *x.dims[depth:]]), flat)
-
-
-def _next_digit(flat: Expr, index: Expr, size: Expr) -> Expr:
-    """The position in a flattened tensor, with one more axis. It is -1 once an index has been out of range."""
-    return where((flat < 0) | (index < 0) | (index >= size), -1, flat * size + index)
 
 
 @operator("Pad", host_inputs=[1, 2, 3], mode=("constant", "edge", "reflect", "wrap"))

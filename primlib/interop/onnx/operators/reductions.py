@@ -88,7 +88,7 @@ for _kind in _REDUCERS:
     operator(_kind, host_inputs=[1], on_constants="never" if "Log" in _kind else "evaluator")(_reduction(_kind))
 
 
-def _position(algorithm: str) -> Callable[..., Value]:
+def position_finder(algorithm: str) -> Callable[..., Value]:
     """The function that finds where the "max" or the "min" lies: the first or last place that holds it, or a NaN."""
 
     def find(context: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
@@ -107,8 +107,8 @@ def _position(algorithm: str) -> Callable[..., Value]:
     return find
 
 
-operator("ArgMax")(_position("max"))
-operator("ArgMin")(_position("min"))
+operator("ArgMax")(position_finder("max"))
+operator("ArgMin")(position_finder("min"))
 
 
 @operator("CumSum", host_inputs=[1])
