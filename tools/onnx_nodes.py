@@ -42,8 +42,8 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
     except Exception as error:
         if not _is_sound(case):
             return "unsound", "ONNX's own evaluator fails it too"
-        if isinstance(error, AssertionError) and _rounds_as_onnx_runtime(case, prepared):
-            return "rounded", "its f16 results miss the expected ones, but are within the tolerance of ONNX Runtime's"
+        if "Not equal to tolerance" in str(error) and _agrees_with_finer_results(case, prepared):
+            return "rounded", "the expected values have rounding errors; it passes against more precise ones"
         return "wrong", " ".join(f"{type(error).__name__}: {error}".split())
     return "passed", ""
 
@@ -56,15 +56,17 @@ def _is_sound(case: Any) -> bool:
     return all(np.allclose(got, _array(want), case.rtol, case.atol, True) for got, want in zip(results, outputs))
 
 
-def _rounds_as_onnx_runtime(case: Any, prepared: Any) -> bool:
-    """Whether the results are f16, and pass the test's tolerance, which is about one ulp, against ONNX Runtime's."""
-    inputs, outputs = ([*map(_array, arrays)] for arrays in case.data_sets[0])
-    if any(want.dtype != np.float16 for want in outputs):
-        return False
-    session = onnxruntime.InferenceSession(case.model.SerializeToString())
-    results = session.run(None, dict(zip((value.name for value in case.model.graph.input), inputs)))
-    pairs = zip(prepared.run(inputs), results)
-    return all(np.allclose(got.astype("f8"), peer.astype("f8"), case.rtol, case.atol) for got, peer in pairs)
+def _agrees_with_finer_results(case: Any, prepared: Any) -> bool:
+    """Whether the test passes against results in more bits: ONNX Runtime's for f16, or else the evaluator's in f64."""
+    names = [value.name for value in case.model.graph.input]
+    inputs = dict(zip(names, map(_array, case.data_sets[0][0])))
+    if any(x.dtype == np.float16 for x in inputs.values()):
+        finer = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, inputs)
+    else:
+        wide = {name: x.astype("f8") if x.dtype == np.float32 else x for name, x in inputs.items()}
+        finer = ReferenceEvaluator(case.model).run(None, wide)
+    pairs = [(got.astype("f8"), want.astype("f8")) for got, want in zip(prepared.run(inputs), finer)]
+    return all(got.shape == want.shape and np.allclose(got, want, case.rtol, case.atol) for got, want in pairs)
 
 
 def _array(value: Any) -> np.ndarray:
