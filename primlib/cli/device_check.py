@@ -49,12 +49,17 @@ def check_device(engine_name: str, seconds: float, path: Path) -> int:
     further_cases = [case for case in _spread(further_cases) if _is_served(engine, case)]
     cases = [*first_cases, *further_cases]
     cases = [replace(case, settings=replace(case.settings, engine=engine_name)) for case in cases]  # for its command
-    results = run_cases(cases, engine)
-    for number, case in enumerate(cases):
-        if number >= len(first_cases) and time.monotonic() >= deadline:
-            break
+
+    def in_time() -> Iterator[Case]:
+        for number, case in enumerate(cases):
+            if number < len(first_cases) or time.monotonic() < deadline:
+                yield case
+
+    results = run_cases(in_time(), engine)  # it reads ahead, to compile in the background
+    for case in in_time():
         report.save(running=case.repro)  # if the driver ends the process, the report says where
-        report.add(next(results))
+        if result := next(results, None):
+            report.add(result)
     report.save(running=None)
     print(report.summary())
     return len(report.failures)
