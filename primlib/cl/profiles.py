@@ -142,11 +142,12 @@ class SourceListing:
 
     sources: tuple[str, ...]
     kernels: tuple[KernelInfo, ...] = ()
+    ready: bool = True
 
     def run(self, *args: object, **kwargs: object) -> NoReturn:
         raise DeviceError("a device profile can plan and print kernels, but not run them")
 
-    bind = run
+    bind = resized = run
 
 
 class ProfileBackend:

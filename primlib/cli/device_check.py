@@ -10,6 +10,7 @@ import importlib.metadata
 import json
 import platform
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +39,7 @@ def check_device(engine_name: str, seconds: float, path: Path) -> int:
     engine = Engine(engine_name)
     if engine.backend.device is None:
         raise UsageError(f"--engine={engine_name} is the reference itself; --check needs an OpenCL device")
+    warnings.filterwarnings("ignore", "a large problem runs on a generic kernel")  # speed is not what is checked
     report = _Report(engine, path)
     print(f"Checking {engine.name}")
     report.save(running="the self-checks")

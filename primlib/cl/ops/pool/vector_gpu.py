@@ -13,6 +13,7 @@ from primlib.cl.cores.stencil.tile import StencilTile, at_bucket
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import global_gpu, rules
 from primlib.cl.plan import Plan
+from primlib.op import Descs
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.pool import Pool, PoolBackward, PoolForward
@@ -26,7 +27,7 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     if op.src.dtype in BYTE_TYPES:
         require(op.taps <= MAX_BYTE_TAPS, f"a window has {op.taps} integers; needs at most {MAX_BYTE_TAPS}")
     rules.require_no_empty_maximum(op)
-    descs = resolve_layouts(op, attr)
+    descs: Descs = resolve_layouts(op, attr)
     if _is_global_average(op):
         yield from global_gpu.forward_plans(op, attr, descs, device)
         return
