@@ -61,7 +61,7 @@ class Device:
     def why_unsupported(self, feature: str) -> str:
         """Why a feature that the driver does not advertise fails here, or "" if it works.
 
-        The features are "mma:TYPE", "dot:TYPES", "local:BYTES" and "shuffle".
+        The features are "mma:TYPE", "unit:TYPE", "dot:TYPES", "local:BYTES" and "shuffle".
         The first question about one runs its probe.
         """
         return self.fault(feature)

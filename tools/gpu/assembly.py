@@ -19,7 +19,7 @@ def products(instructions: list[str]) -> int:
 
 
 def main_loop(assembly: str) -> list[str]:
-    """The instructions of the loop with the most products, with the loops around it.
+    """The instructions of the loop that is richest in products, with the loops around it.
 
     If no loop has a product, they are those of the whole kernel.
     """
@@ -36,7 +36,12 @@ def main_loop(assembly: str) -> list[str]:
         if is_branched_back_to and not any(start in loop for loop in loops):
             loops.append(_reached(start, successors) & _reached(start, predecessors))
     bodies = [[instructions[index] for index in sorted(loop)] for loop in loops]
-    return max(filter(products, bodies), key=products, default=instructions)
+    return max(filter(products, bodies), key=_claim, default=instructions)
+
+
+def _claim(loop: list[str]) -> tuple[int, float]:
+    """A loop's claim to be the main one. A long epilogue has many products too, but they lie far apart."""
+    return sum(bool(MATRIX_OR_DOT.search(line)) for line in loop), products(loop) ** 2 / len(loop)
 
 
 def _parse(assembly: str) -> tuple[list[str], dict[str, int]]:

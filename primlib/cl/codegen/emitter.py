@@ -51,6 +51,7 @@ class Emitter:
         self.aligned = aligned
         self.functions: dict[str, str] = {}  # the source of each helper function, by its name
         self.header_lines: list[str] = []
+        self.attributes: list[str] = []  # of the kernel, besides the size of its work-group
         self._real = real
         self._conversion = conversion
         self._formula_names: dict[Expr, str] = {}
@@ -69,6 +70,12 @@ class Emitter:
     def define(self, name: str, text: str) -> str:
         """Put a template's own function ahead of the kernel, once, and print nothing."""
         self.functions.setdefault(name, text)
+        return ""
+
+    def kernel_attribute(self, text: str) -> str:
+        """Give the kernel an attribute, such as `intel_reqd_sub_group_size(8)`, and print nothing."""
+        if text not in self.attributes:
+            self.attributes.append(text)
         return ""
 
     # Types, values and tests.

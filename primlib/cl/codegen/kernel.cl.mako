@@ -16,6 +16,9 @@ ${function}
 % endfor
 
 kernel __attribute__((reqd_work_group_size(${group})))
+% for attribute in attributes:
+__attribute__((${attribute}))
+% endfor
 void ${name}(
 ${",\n".join(parameters)}
 ) {

@@ -85,6 +85,7 @@ def _render(launch: Launch, aligned: bool) -> str:
         real_widths=_real_widths(body, *io.functions.values()),
         functions=io.functions.values(),
         group=", ".join(map(str, (*launch.group, 1, 1)[:3])),
+        attributes=io.attributes,
         name=kernel_name(launch),
         parameters=parameters,
         pointer_types={name: f"{_address_space(tensor)} {io.storage(tensor)} *" for name, tensor in tensors.items()},

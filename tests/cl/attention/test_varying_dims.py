@@ -71,7 +71,7 @@ def test_the_exact_kernel_gives_the_same_bits(cpu_family, keys):
     np.testing.assert_array_equal(run(varying, **arrays)["dst"], run(exact, **arrays)["dst"])
 
 
-@pytest.mark.parametrize("impl, dtype", [("tiled_gpu", "f32")])
+@pytest.mark.parametrize("impl, dtype", [("tiled_gpu", "f32"), ("mma_gpu", "f16"), ("staged_gpu", "f16")])
 def test_a_gpu_kernel_takes_the_sizes(gpu_family, impl, dtype):
     found = set()
     for sizes in (1, 63, 65), (2, 64, 1), (3, 65, 64), (1, 130, 129):
@@ -81,7 +81,7 @@ def test_a_gpu_kernel_takes_the_sizes(gpu_family, impl, dtype):
     assert len(found) == 1
 
 
-@pytest.mark.parametrize("dtype, most", [("f32", 4)])
+@pytest.mark.parametrize("dtype, most", [("f32", 6), ("f16", 8)])
 def test_a_large_gpu_needs_few_sources(dtype, most):
     engine = profile_engine("h100")
     sizes = [(batch, length, length) for batch in (1, 5, 16) for length in (1, 2, 5, 9, 17, 33, 70, 130, 300)]

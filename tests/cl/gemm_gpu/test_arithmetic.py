@@ -68,6 +68,13 @@ def test_a_semiring_skips_padding_and_tails(gpu_family, monkeypatch, vendor, lay
     assert dst[0, 0, 0, 0] == -np.inf and np.isnan(dst[1, 0, 1, 1]) and dst[0].max() < 0
 
 
+@pytest.mark.parametrize("label", ["4x4x4 in registers", "32x32x32/16x32 in 4 slices"])
+def test_the_other_kinds_of_tile_skip_padding_too(gpu_family, label):
+    op = pl.ConvForward(D((2, 3, 4, 4)), D((5, 3, 2, 2)), padding=2, semiring=LOPSIDED)
+    pd = next(own for own in tiled(gpu_family, op).variants() if own.plan.label == label)
+    check(pd, src=-np.random.default_rng(0).integers(9, 20, op.src.dims))
+
+
 def test_split_sums_merge_with_the_semiring(gpu_family):
     op, rng = pl.Matmul(D((5, 4099)), D((4099, 12)), semiring="min_plus"), np.random.default_rng(0)
     check(tiled(gpu_family, op, split=True), src=rng.integers(9, 10**6, op.src.dims))
@@ -77,11 +84,11 @@ def test_split_sums_merge_with_the_semiring(gpu_family):
     ("dtype", "semiring", "attr", "reason"),
     [
         ("f16", "min_plus", pl.Attr(), "semiring is min_plus"),
-        ("f16", None, pl.Attr(scales={"weights": Q(1)}), "weights_scales must be applied to each term"),
-        ("f8_e5m2", None, pl.Attr(), "needs f16, bf16, tf32 or 8-bit integers"),
+        ("f16", None, pl.Attr(scales={"weights": Q(1)}), "weights_scales would round the terms to f16"),
+        ("s4", None, pl.Attr(), "needs f16 or bf16, or two 8-bit integers"),
     ],
 )
 def test_matrix_units_decline(gpu_family, dtype, semiring, attr, reason):
-    op = pl.Matmul(D((8, 8), dtype), D((8, 8), dtype), semiring=semiring)
+    op = pl.Matmul(D((8, 8), dtype), D((8, 8), dtype), dst=D((8, 8)), semiring=semiring)
     entries = {entry.name: entry for entry in pl.dispatch(gpu_family, op, attr).entries}
     assert reason in entries["cl:matmul:mma_gpu"].reason and entries["cl:matmul:tiled_gpu"].status == "chosen"

@@ -14,7 +14,8 @@ def kernels(dtype, fpmath, layout, size=1024):
     desc = pl.MemoryDesc((size, size), dtype, layout)
     impl = "cl:matmul:tiled_gpu" if fpmath == "strict" else "cl:matmul:mma_gpu"
     found = variants(profile_engine("h100"), pl.Matmul(desc, desc), pl.Attr(fpmath=fpmath), impl=impl)
-    return {kernel.tile: kernel for kernel in (pd.chosen_plan.launches[0].plan for pd in found)}
+    every = (pd.chosen_plan.launches[0].plan for pd in found)
+    return {kernel.tile: kernel for kernel in every if kernel.local_bytes}
 
 
 def conflicts(offset, element_size, width):

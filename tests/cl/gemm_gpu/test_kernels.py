@@ -63,9 +63,37 @@ def test_random_problems(gpu_family, dtypes, variant, data):
 @pytest.mark.parametrize("tile", FMA_CLASSES["nvidia"].tiles, ids=str)
 def test_every_fma_tile(as_nvidia, tile):
     layouts = ("ab", "ba") if tile.k == 16 else ("ba", "ab")
-    op = pl.Matmul(D((tile.m + 12, 52), "f32", layouts[0]), D((52, tile.n + 20), "f32", layouts[1]))
+    op = pl.Matmul(D((tile.m + 12, 76), "f32", layouts[0]), D((76, tile.n + 20), "f32", layouts[1]))
     pd = describe(as_nvidia, op, pl.Attr([pl.PostSum(2)] * (tile.m <= 32)), "tiled")
     check(next(other for other in alternatives(pd) if kernel_of(other).tile == tile))
+
+
+@pytest.mark.parametrize("label", ["32x32x16/16x32", "32x32x32/16x32 in 4 slices", "8x4x4 in registers"])
+def test_a_long_epilogue_takes_every_sum_once(as_nvidia, label):
+    op = pl.Matmul(D((35, 40)), D((40, 37)), D((1, 37)))
+    pd = describe(as_nvidia, op, pl.Attr([pl.PostSum(2), pl.PostEltwise("gelu_erf")]), "tiled")
+    check(next(other for other in alternatives(pd) if other.plan.label == label), rtol=1e-5, atol=1e-6)
+
+
+def test_narrow_groups_need_no_local_memory(gpu_family):
+    def resnext(batch, size):
+        return pl.ConvForward(
+            D((batch, 32, size, size), "f32", "any"), D((32, 4, 3, 3), "f32", "any"), groups=8, padding=1
+        )
+
+    assert "in registers" in pl.PrimitiveDesc(profile_engine("h100"), resnext(32, 56)).plan.label
+    pd = describe(gpu_family, resnext(2, 5), pl.Attr(), "tiled")
+    check(next(other for other in alternatives(pd) if other.plan.label == "8x4x4 in registers"))
+
+
+def test_a_gpu_whose_local_memory_is_ordinary_memory_stages_nothing():
+    pd = pl.PrimitiveDesc(profile_engine("mali-g610"), pl.Matmul(D((512, 512)), D((512, 512))))
+    assert {kernel_of(other).local_bytes for other in alternatives(pd)} == {0}
+
+
+def test_intels_vector_engines_do_not_count_as_whole_compute_units():
+    op = pl.ConvForward(D((32, 256, 14, 14), "f32", "any"), D((256, 256, 3, 3), "f32", "any"), algorithm="direct")
+    assert "split" not in pl.PrimitiveDesc(profile_engine("a770"), op).plan.label
 
 
 def test_nvidia_has_every_tile():
@@ -135,7 +163,7 @@ def test_the_self_check_catches_a_wrong_fragment_layout(gpu_family, monkeypatch)
     assert probes.probe(gpu_family.backend, "mma:f16") == ""
     right = TensorCore.block_origin
     monkeypatch.setattr(TensorCore, "block_origin", lambda unit, name, i: right(unit, name, i % 2 * 2 + i // 2))
-    assert "disagrees with the plain kernel" in probes.probe(gpu_family.backend, "mma:f16")
+    assert "is wrong in" in probes.probe(gpu_family.backend, "mma:f16")
 
 
 def test_the_self_check_survives_a_compiler_error(gpu_family, monkeypatch):

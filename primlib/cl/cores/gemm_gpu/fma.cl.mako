@@ -87,11 +87,11 @@
 
 ## Reads term `k` of the current local buffer into the set of factors number `k % 2`.
 ## The lanes are assigned one by one: with vstore4, AMD's compiler keeps the factors in memory.
-## Reads: k, a_tile, a_first and a, or the same for b. Defines: a_four0 and so on.
+## Reads: k, slice, a_tile, a_first and a, or the same for b. Defines: a_four0 and so on.
 <%def name="read_factors(operand)">
   % for vector in range(operand.vectors):
     <%
-      offset = operand.place(vector * operand.spacing, var("k", plan.depth))
+      offset = operand.place(vector * operand.spacing, plan.term)
       four = f"{operand.name}_four{vector}"
       address = f"{operand.name}_tile + {operand.name}_first + {offset.operand}"
     %>
@@ -141,27 +141,34 @@
   }
 </%def>
 
-## One pass over the work-item's outputs, four columns at a time.
-## Reads: sums, tile_m, tile_n, a_first, b_first, batch, split.
-<%def name="finish(phase)">
-  ${walk.unrolled("i", a.factors)} {
-    ${walk.unrolled("j", b.vectors)} {
-      const index_t m = tile_m * ${tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
-      const index_t column = (tile_n * ${tile.n} + b_first + j * ${b.spacing}) / 4;
-      ${number}4 sum = vload4(j, sums[i]);
-  % if plan.sums_floats:
-      // Without this addition, four sums need adjacent registers, whose banks clash with the factors' in the loop.
-      sum += 0.0f;
-  % endif
-      ${core.finish(phase, 4)}
-  % if phase == "load":
-      vstore4(sum, j, sums[i]);
-  % endif
+## Adds the other slices' sums to those of slice 0, in a fixed order. Only that slice goes on.
+## Reads: sums, thread, slice. Defines: slice_sums, own.
+<%def name="merge_slices()">
+  <%
+    threads = tile.threads // tile.slices
+    cell = f"[i * {b.factors} + j][own]"
+  %>
+  local ${number} slice_sums[${tile.slices - 1}][${a.factors * b.factors}][${threads}];
+  const index_t own = thread % ${threads};
+  if (slice > 0) {
+    ${walk.unrolled("i", a.factors)}
+    ${walk.unrolled("j", b.factors)} slice_sums[slice - 1]${cell} = sums[i][j];
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (slice > 0) return;
+  for (index_t other = 0; other < ${tile.slices - 1}; ++other) {
+    ${walk.unrolled("i", a.factors)}
+    ${walk.unrolled("j", b.factors)} {
+      sums[i][j] = ${arithmetic.merge(summing, "sums[i][j]", f"slice_sums[other]{cell}")};
     }
   }
 </%def>
 
 ${core.locate([a.loader, b.loader])}
+% if tile.slices > 1:
+// Each slice of the warps multiplies its own ${plan.slice_depth} terms of every step.
+const index_t slice = thread / ${tile.threads // tile.slices};
+% endif
 ${declare(a)}
 ${declare(b)}
 ${number} sums[${a.factors}][${b.factors}] = {0};
@@ -179,14 +186,18 @@ for (index_t step = first; step < last; ++step) {
   ${fetch("step + 1")}
   barrier(CLK_LOCAL_MEM_FENCE);
   // Each turn reads the factors of term k while it multiplies those of the term before.
-  ${walk.unrolled("k", plan.depth)} {
+  ${walk.unrolled("k", plan.slice_depth)} {
     ${read_factors(a)}
     ${read_factors(b)}
     ${multiply("(k + 1) % 2")}
   }
 }
 ${multiply(1)}
+% if tile.slices > 1:
+${merge_slices()}
+% endif
 // The sums go through the epilogue to the output.
-% for phase in plan.output_phases:
-${finish(phase)}
-% endfor
+<%core:finish_sums rows="${a.factors}" vectors="${b.vectors}">
+  const index_t m = tile_m * ${tile.m} + a_first + i / 4 * ${a.spacing} + i % 4;
+  const index_t column = (tile_n * ${tile.n} + b_first + j * ${b.spacing}) / 4;
+</%core:finish_sums>

@@ -9,7 +9,7 @@ from primlib.cl.cores.gemm_gpu.kernel import TileKernel
 from primlib.cl.cores.gemm_gpu.loader import Loader
 from primlib.cl.cores.gemm_gpu.tensor_core import MEMBER
 from primlib.cl.device import BANKS
-from primlib.cl.index import Index
+from primlib.cl.index import Index, var
 
 # A warp is 4 x 8 work-items in Z-order. Neighbours then share an address in both operands, which halves the cost of a
 # 16-byte read of local memory on NVIDIA's hardware.
@@ -83,11 +83,17 @@ class FmaKernel(TileKernel):
         return loops[::-1] if self.marked == "b" else loops
 
     @property
-    def sums_floats(self) -> bool:
-        """Whether the accumulators are ordinary sums of floats."""
-        return not self.problem.arithmetic.semiring and not self.problem.arithmetic.is_integer
+    def slice_depth(self) -> int:
+        """How many terms of a step one slice multiplies."""
+        return self.depth // self.tile.slices
+
+    @property
+    def term(self) -> Index:
+        """The term of the step that a work-item reads in its turn `k`."""
+        return var("slice", self.tile.slices) * self.slice_depth + var("k", self.slice_depth)
 
     @property
     def local_bytes(self) -> int:
-        """Two buffers of each operand."""
-        return 2 * 4 * sum(operand.size for operand in self.operands)
+        """Two buffers of each operand, and the sums of all slices but the first."""
+        buffers = 2 * sum(operand.size for operand in self.operands)
+        return 4 * (buffers + (self.tile.slices - 1) * self.tile.m * self.tile.n)

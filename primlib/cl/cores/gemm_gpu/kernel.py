@@ -1,4 +1,4 @@
-"""What the two variants of the GPU's GEMM share: a work-group's place in the problem, its loaders and its output."""
+"""What the variants of the GPU's GEMM share: a work-group's place in the problem, its loaders and its output."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.loader import Loader, plan_loader
 from primlib.cl.cores.gemm_gpu.tiles import GpuTile
 from primlib.cl.index import Bound, Index, lanes, var
+
+SHORT_FORMULA = 24  # nodes
+# Each of these takes dozens of instructions.
+LONG_FUNCTIONS = frozenset({"exp", "expm1", "log", "log1p", "tanh", "pow", "sin", "cos"})
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,19 @@ class TileKernel:
         raise NotImplementedError
 
     @property
+    def options(self) -> str:
+        """What the compiler needs to be told for this kernel."""
+        return ""
+
+    @property
     def tile_order(self) -> tuple[str, str]:
         """Work-groups run along the shorter side first, so that the larger operand is read from memory once."""
         return ("n", "m") if self.problem.n <= self.problem.m else ("m", "n")
+
+    @property
+    def warp(self) -> Index:
+        """The number of a work-item's warp in its slice."""
+        return var("thread", self.tile.threads) // self.tile.members % self.tile.warps
 
     @property
     def warp_origin(self) -> dict[str, Index]:
@@ -40,6 +54,16 @@ class TileKernel:
         warp = var("warp", tile.warps)
         warps_across = tile.n // tile.warp_n
         return {"m": warp // warps_across * tile.warp_m, "n": warp % warps_across * tile.warp_n}
+
+    @property
+    def sums_floats(self) -> bool:
+        """Whether the accumulators are ordinary sums of floats."""
+        return not self.problem.arithmetic.semiring and not self.problem.arithmetic.is_integer
+
+    @property
+    def has_long_epilogue(self) -> bool:
+        operations = [node.op for node in self.problem.epilogue.formula.nodes()]
+        return len(operations) > SHORT_FORMULA or not LONG_FUNCTIONS.isdisjoint(operations)
 
     @property
     def output_phases(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from primlib.cl.codegen.emitter import is_whole
@@ -36,12 +37,15 @@ class Loader:
 
 
 def plan_loader(
-    operand: Operand, axis: str, size: tuple[int, int], tile: tuple[int, int], threads: int, widest: int
+    operand: Operand, axis: str, size: tuple[int, int], tile: tuple[int, int], threads: int, widest: int, run: int = 1
 ) -> Loader:
-    """`size` and `tile` are (rows, k), of the matrix and of one step. No vector has more than `widest` elements."""
+    """`size` and `tile` are (rows, k), of the matrix and of one step. No vector has more than `widest` elements.
+
+    Each work-item takes the same place in `run` neighbouring lines, with copies that follow one another.
+    """
     all_rows, all_terms = size
     rows, depth = tile
-    widest = min(widest, rows * depth // threads)
+    widest = min(widest, rows * depth // (threads * run))
 
     # The copies follow the direction in which the operand is closer to contiguous. A *line* runs that way.
     along_k = pitch(operand.offset, "k", all_terms) < pitch(operand.offset, axis, all_rows)
@@ -59,9 +63,9 @@ def plan_loader(
     thread = var("thread", threads)
     copies = []
     clamped = {}
-    for first_line in range(0, lines, threads // across):
-        for start in range(0, line_length, across * width):
-            line = thread // across + first_line
+    for first_line in range(0, lines, threads // across * run):
+        for start, in_run in itertools.product(range(0, line_length, across * width), range(run)):
+            line = thread // across * run + first_line + in_run
             position = thread % across * width + start
             row, k = (line, position) if along_k else (position, line)
             source_row = var(f"tile_{axis}") * rows + row

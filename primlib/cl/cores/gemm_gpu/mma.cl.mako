@@ -56,28 +56,12 @@ as_uint((${io.vector(element, len(offsets))})(${", ".join(elements)}))\
 ## Takes the 16 rows of accumulators `sums[i]` through the warp's slab and the epilogue, to the output.
 ## Reads: sums, slab, member, tile_m, tile_n.
 <%def name="store_rows(i)">
-  <% vector = io.vector(number, plan.store_width) %>
   ${walk.unrolled("j", columns)} {
-    local ${number} *pair = slab + member / 4 * ${plan.slab_pitch} + member % 4 * 2 + j * 8;
+    local ${number} *pair = slab + member / 4 * ${plan.slab.pitch} + member % 4 * 2 + j * 8;
     *(local ${number}2 *)pair = sums[${i}][j].lo;
-    *(local ${number}2 *)(pair + 8 * ${plan.slab_pitch}) = sums[${i}][j].hi;
+    *(local ${number}2 *)(pair + 8 * ${plan.slab.pitch}) = sums[${i}][j].hi;
   }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  % for phase in plan.output_phases:
-  #pragma unroll 8
-  for (index_t round = 0; round < ${plan.slab_rounds}; ++round) {
-    const index_t at = (round * 32 + member) * ${plan.store_width};
-    const index_t down = at / ${tile.warp_n}, along = at % ${tile.warp_n};
-    const index_t m = ${var("tile_m") * tile.m + a.first_row + 16 * i} + down;
-    const index_t column = (${var("tile_n") * tile.n + b.first_row} + along) / ${plan.store_width};
-    local ${vector} *cell = (local ${vector} *)(slab + down * ${plan.slab_pitch} + along);
-    ${vector} sum = *cell;
-    ${core.finish(phase, plan.store_width)}
-    % if phase == "load":
-    *cell = sum;
-    % endif
-  }
-  % endfor
+  ${core.empty_slab(a.first_row + 16 * i, b.first_row, unroll=8)}
 </%def>
 
 ${core.locate([a.loader, b.loader])}
@@ -116,7 +100,7 @@ for (index_t step = first; step < last; ++step) {
 }
 ${unit.await_copies(0)}
 // The sums leave through local memory, 16 rows of each warp at a time, so that they are stored in whole rows.
-local ${number} *slab = (local ${number} *)stages + warp * 16 * ${plan.slab_pitch};
+local ${number} *slab = (local ${number} *)stages + warp * ${plan.slab.size};
 % for i in range(rows):
 ${store_rows(i)}
   % if not loop.last:

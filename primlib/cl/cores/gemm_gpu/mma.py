@@ -1,5 +1,6 @@
-"""The GPU's GEMM on matrix units. Tiles keep their storage type in local memory, and warps multiply fragments of them.
+"""The GPU's GEMM on NVIDIA's tensor cores, for factors that they multiply as they are stored.
 
+Tiles are copied straight to local memory, several steps ahead, and warps multiply fragments of them.
 tensor_core.py says what a fragment is.
 """
 
@@ -8,16 +9,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from primlib.cl.codegen.emitter import is_whole
 from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
 from primlib.cl.cores.gemm_gpu.loader import Copy, Loader
+from primlib.cl.cores.gemm_gpu.slab import Slab
 from primlib.cl.cores.gemm_gpu.tensor_core import FRAGMENT_ROWS, MEMBER, TensorCore
-from primlib.cl.cores.gemm_gpu.tiles import WARP, GpuTile
+from primlib.cl.cores.gemm_gpu.tiles import GpuTile
 from primlib.cl.index import Index, as_index
-from primlib.planning.require import require
-
-SLAB_SKEW = 8  # accumulators after each row of a slab, so that its rows start in different banks
 
 
 @dataclass(frozen=True)
@@ -82,8 +80,6 @@ class MmaKernel(TileKernel):
     @staticmethod
     def of(problem: Contraction, tile: GpuTile, unit: TensorCore) -> MmaKernel:
         """`unit` has the types of the factors in the op's order, which orienting the problem may have swapped."""
-        early = [tensor.name for tensor in problem.inputs if tensor.name.endswith(("_scales", "_zero_points"))]
-        require(not early, f"{' and '.join(early)} must be applied to each term; needs factors as they are stored")
         if problem.arithmetic.is_swapped:
             unit = replace(unit, a_type=unit.b_type, b_type=unit.a_type)
         return MmaKernel(problem, tile, unit)
@@ -120,24 +116,11 @@ class MmaKernel(TileKernel):
         """The copies are spread among the instructions of all the parts of a step but the last."""
         return self.copies[part :: self.parts - 1]
 
-    @property
-    def slab_pitch(self) -> int:
-        """A warp's results leave through a *slab* of local memory, 16 rows at a time, to be stored in whole rows."""
-        return self.tile.warp_n + SLAB_SKEW
-
     @cached_property
-    def store_width(self) -> int:
-        """How many neighbouring outputs one work-item stores at once."""
-        coordinates, bounds = self.output(4)
-        return 4 if is_whole(self.problem.epilogue.output.at(coordinates), 4, bounds) else 1
-
-    @property
-    def slab_rounds(self) -> int:
-        """How many stores of each member empty a slab."""
-        return FRAGMENT_ROWS * self.tile.warp_n // (WARP * self.store_width)
+    def slab(self) -> Slab:
+        return Slab.of(self, FRAGMENT_ROWS)
 
     @property
     def local_bytes(self) -> int:
         stages = self.tile.stages * self.stage_size * self.unit.element_size
-        slabs = self.tile.warps * FRAGMENT_ROWS * self.slab_pitch * 4
-        return max(stages, slabs)
+        return max(stages, self.slab.group_bytes)

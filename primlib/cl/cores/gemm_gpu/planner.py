@@ -1,38 +1,32 @@
-"""Plans for contractions on the GPU's GEMM, with multiply-adds or with matrix units."""
+"""Plans for contractions on any variant of the GPU's GEMM. variants.py chooses the variant."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from primlib.attr import Attr
 from primlib.cl.cores.contraction import Contraction
-from primlib.cl.cores.gemm_gpu.fma import FmaKernel
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
-from primlib.cl.cores.gemm_gpu.mma import MmaKernel
 from primlib.cl.cores.gemm_gpu.schedule import GemmSchedule, rank
 from primlib.cl.cores.gemm_gpu.split_k import PartialSums
-from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore
-from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS, DeviceClass, GpuTile
+from primlib.cl.cores.gemm_gpu.tiles import DeviceClass, GpuTile
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan, scalars_in
-from primlib.dtypes import DTYPES, FLOATS, INT4
-from primlib.layout import MemoryDesc
+from primlib.dtypes import DTYPES
 from primlib.op import Descs
 from primlib.planning.require import require
 
-FACTOR_TYPES = (*FLOATS, "s8", "u8", *INT4)
 REGISTER_FILE = 65536  # of each of NVIDIA's compute units
 
 
 @dataclass(frozen=True)
 class Core:
-    """One of the two GEMM kernels with its table of tiles, on a device that can run it."""
+    """One variant of the GEMM with its table of tiles, on a device that can run it."""
 
     device: Device
     table: DeviceClass
     kernel: Callable[[Contraction, GpuTile], TileKernel]
+    prefers_k: bool = False  # whether it reads a factor fastest if the terms of a sum lie side by side
 
     def choices(self, problem: Contraction) -> Iterator[tuple[str, tuple[Launch, ...]]]:
         """A label and the launches for each way to compute `problem`, best first."""
@@ -42,33 +36,15 @@ class Core:
             _require_room(problem)
         limits = f"{device.max_group} work-items and {device.local_memory} bytes of local memory"
         no_tile = f"the device allows {limits}; no tile fits"
-        tiles = [tile for tile in self.table.tiles if tile.threads <= device.max_group]
+        tiles = [tile for tile in self.table.tiles if tile.group_size <= device.max_group]
         require(tiles, no_tile)
         kernels = [self.kernel(problem.for_codegen, tile) for tile in tiles]
         found = False
-        for schedule in rank(kernels, device, self.table.rate):
+        for schedule in rank(kernels, device, self.table):
             if device.has_local_memory(schedule.kernel.local_bytes):
                 found = True
                 yield str(schedule), _launches(schedule, problem, device)
         require(found, no_tile)
-
-
-def fma_core(device: Device) -> Core:
-    """The GEMM on multiply-adds, which every device runs."""
-    return Core(device, FMA_CLASSES[device.vendor], partial(FmaKernel, zigzag=device.vendor == "nvidia"))
-
-
-def mma_core(device: Device, attr: Attr, **factors: MemoryDesc) -> Core:
-    """The GEMM on matrix units, if the device's take both factors. A CPU emulates them, so that tests reach this."""
-    types = [desc.dtype for desc in factors.values()]
-    named = " and ".join(f"{name} is {desc.dtype}" for name, desc in factors.items())
-    if not set(types) <= {"s8", "u8"}:
-        require(types[0] == types[1], f"{named}; needs one type")
-        require(types[0] in ("f16", "bf16", "f32"), f"{named}; needs f16, bf16, tf32 or 8-bit integers")
-    if types[0] == "f32":
-        require(attr.fpmath != "strict", f"{named}, and fpmath is strict; needs f16, bf16 or tf32")
-        types = ["tf32", "tf32"]
-    return Core(device, MMA_CLASS, partial(MmaKernel.of, unit=TensorCore.of(device, *types)))
 
 
 def plans(descs: Descs, parts: Sequence[tuple[Core, Contraction]], before: tuple[Launch, ...] = ()) -> Iterator[Plan]:
@@ -105,6 +81,7 @@ def _gemm_launch(kernel: TileKernel, sized: GemmSchedule, device: Device) -> Lau
     sizes = sized.kernel.problem
     tiles_m, tiles_n = sized.tiles
     scalars = {
+        "batches": sizes.batches,
         "m_size": sizes.m,
         "n_size": sizes.n,
         "k_size": sizes.k,
@@ -120,9 +97,9 @@ def _gemm_launch(kernel: TileKernel, sized: GemmSchedule, device: Device) -> Lau
         kernel,
         problem.tensors,
         grid=(sized.groups,),
-        group=(kernel.tile.threads,),
+        group=(kernel.tile.group_size,),
         scalars=scalars,
-        options=_register_limit(kernel.tile, device),
+        options=kernel.options or _register_limit(kernel.tile, device),
         ordered=tuple(tensor.name for tensor in (*problem.inputs, problem.epilogue.output)),
     )
 
@@ -131,5 +108,5 @@ def _register_limit(tile: GpuTile, device: Device) -> str:
     """The option that keeps NVIDIA's compiler to as many registers as let `tile.resident` work-groups run at once."""
     if not device.compute_capability:
         return ""
-    share = REGISTER_FILE // (tile.threads * tile.resident)
+    share = REGISTER_FILE // (tile.group_size * tile.resident)
     return f"-cl-nv-maxrregcount={min(255, share // 8 * 8)}"

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
+from primlib.cl.cores.gemm_gpu.tiles import DeviceClass
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 
@@ -50,7 +51,7 @@ class GemmSchedule:
     @property
     def groups(self) -> int:
         tiles_m, tiles_n = self.tiles
-        return tiles_m * tiles_n * self.splits * self.kernel.problem.batches
+        return ceil_div(tiles_m * tiles_n * self.splits * self.kernel.problem.batches, self.kernel.tile.per_group)
 
     @property
     def partial_sums(self) -> int:
@@ -64,19 +65,22 @@ class GemmSchedule:
 
     @property
     def tile_area(self) -> int:
-        return self.kernel.tile.m * self.kernel.tile.n
-
-    def clocks(self, device: Device, rate: int) -> float:
-        """The estimated time, on compute units that each start `rate` multiply-adds in a clock."""
+        """How many outputs one work-group computes."""
         tile = self.kernel.tile
-        groups_per_unit = ceil_div(self.groups, device.compute_units)
+        return tile.m * tile.n * tile.per_group
+
+    def clocks(self, device: Device, table: DeviceClass) -> float:
+        """The estimated time."""
+        tile = self.kernel.tile
+        units = ceil_div(device.compute_units, table.engines)
+        groups_per_unit = ceil_div(self.groups, units)
         waves = ceil_div(groups_per_unit, tile.resident)
-        threads_at_once = min(groups_per_unit, tile.resident) * tile.threads
+        threads_at_once = min(groups_per_unit, tile.resident) * tile.group_size
         occupancy = min(1, threads_at_once / SATURATION) ** 0.5
-        clocks_per_output = self.split_steps * tile.k / (rate * tile.speed * occupancy) + STORE_CLOCKS
+        clocks_per_output = self.split_steps * tile.k / (table.rate * tile.speed * occupancy) + STORE_CLOCKS
         total = groups_per_unit * self.tile_area * clocks_per_output + waves * START_CLOCKS
         if self.splits > 1:  # each partial sum is written and read once
-            total += LAUNCH_CLOCKS + self.partial_sums * 2 * STORE_CLOCKS / device.compute_units
+            total += LAUNCH_CLOCKS + self.partial_sums * 2 * STORE_CLOCKS / units
         return total
 
     def __str__(self) -> str:
@@ -85,7 +89,7 @@ class GemmSchedule:
         return f"{self.kernel.tile} split {self.splits}"
 
 
-def rank(kernels: list[TileKernel], device: Device, rate: int) -> list[GemmSchedule]:
+def rank(kernels: list[TileKernel], device: Device, table: DeviceClass) -> list[GemmSchedule]:
     """The schedules in the order in which to try them.
 
     The best one is first. The best of each other tile follows, smaller tiles first, because they are the fallback when
@@ -93,7 +97,7 @@ def rank(kernels: list[TileKernel], device: Device, rate: int) -> list[GemmSched
     """
 
     def cost(schedule: GemmSchedule) -> float:
-        return schedule.clocks(device, rate)
+        return schedule.clocks(device, table)
 
     by_tile = [sorted(_possible_splits(kernel, device), key=cost) for kernel in kernels]
     by_tile.sort(key=lambda schedules: cost(schedules[0]))

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from primlib.cl.cores.gemm_gpu.matrix_unit import find_matrix_unit
 from primlib.cl.cores.gemm_gpu.tiles import WARP
 from primlib.cl.device import Device
 from primlib.cl.index import Index, var
@@ -23,6 +24,12 @@ CHUNK_BYTES = 16  # one row of a block, and the widest copy
 FRAGMENT_ROWS = 16
 
 _ELEMENT_SIZES = {"tf32": 4, "f16": 2, "bf16": 2, "s8": 1, "u8": 1}
+
+
+def has_tensor_cores(device: Device) -> bool:
+    """Whether the device's matrix unit is NVIDIA's, or imitates it."""
+    unit = find_matrix_unit(device, "f16")
+    return unit is not None and unit.kind == "mma"
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,8 @@ class TensorCore:
     @staticmethod
     def of(device: Device, a_type: str, b_type: str) -> TensorCore:
         """Declines unless the instruction passes its self-check on the device."""
-        native = device.compute_capability >= 80
-        require(native or device.is_cpu, f"the device is {device.name}; needs NVIDIA's compute capability 8.0 or later")
-        unit = TensorCore(a_type, b_type, native)
+        require(has_tensor_cores(device), f"the device is {device.name}; needs NVIDIA's, from Ampere on")
+        unit = TensorCore(a_type, b_type, native=not device.is_cpu)
         reason = device.why_unsupported("mma:s8" if unit.is_integer else f"mma:{a_type}")
         require(not reason, reason)
         return unit

@@ -19,6 +19,9 @@ class GpuTile:
     speed: float  # the share of the class's `rate` that a full compute unit reaches
     resident: int  # work-groups that fit one compute unit
     stages: int = 2  # buffers in local memory
+    members: int = WARP  # of a warp
+    slices: int = 1  # sets of warps that each take a part of every step, and add their sums at the end
+    per_group: int = 1  # tiles that one work-group computes, if each needs only one work-item
 
     @property
     def warps(self) -> int:
@@ -26,11 +29,20 @@ class GpuTile:
 
     @property
     def threads(self) -> int:
-        return self.warps * WARP
+        """How many work-items compute one tile."""
+        return self.warps * self.members * self.slices
+
+    @property
+    def group_size(self) -> int:
+        return self.threads * self.per_group
 
     def __str__(self) -> str:
         """For example 128x256x64/64x64/3s: the tile, a warp's share of it, and the stages if there are over two."""
+        if self.per_group > 1:
+            return f"{self.m}x{self.n}x{self.k} in registers"
         shape = f"{self.m}x{self.n}x{self.k}/{self.warp_m}x{self.warp_n}"
+        if self.slices > 1:
+            return f"{shape} in {self.slices} slices"
         return f"{shape}/{self.stages}s" if self.stages > 2 else shape
 
 
@@ -38,16 +50,34 @@ class GpuTile:
 class DeviceClass:
     """The tiles to choose from on one vendor's devices."""
 
-    rate: int  # multiply-adds that one compute unit starts in a clock
+    rate: int  # multiply-adds that one compute unit, or its `engines` together, start in a clock
     tiles: tuple[GpuTile, ...]
+    engines: int = 1  # how many of the compute units that the driver reports share one work-group and its local memory
 
 
+def _in_registers(m: int, n: int, k: int, speed: float) -> GpuTile:
+    return GpuTile(m, n, k, warp_m=m, warp_n=n, speed=speed, resident=8, members=1, per_group=64)
+
+
+_REGISTERS = (
+    _in_registers(8, 4, 4, speed=0.18),
+    _in_registers(4, 8, 4, speed=0.18),
+    _in_registers(4, 4, 4, speed=0.14),
+    _in_registers(1, 4, 8, speed=0.03),
+)
+_SLICED = (
+    GpuTile(64, 64, 16, warp_m=32, warp_n=32, speed=0.5, resident=2, slices=2),
+    GpuTile(32, 32, 32, warp_m=16, warp_n=32, speed=0.33, resident=2, slices=4),
+    GpuTile(16, 32, 64, warp_m=16, warp_n=32, speed=0.25, resident=2, slices=8),
+)
 _SMALL = (
     GpuTile(64, 64, 16, warp_m=32, warp_n=32, speed=0.55, resident=4),
     GpuTile(32, 64, 16, warp_m=16, warp_n=32, speed=0.4, resident=6),
     GpuTile(64, 32, 16, warp_m=16, warp_n=32, speed=0.4, resident=6),
     GpuTile(32, 32, 16, warp_m=16, warp_n=32, speed=0.35, resident=8),
     GpuTile(16, 32, 8, warp_m=16, warp_n=32, speed=0.25, resident=16),
+    *_SLICED,
+    *_REGISTERS,
 )
 _LARGE = (
     GpuTile(128, 128, 8, warp_m=32, warp_n=64, speed=0.7, resident=2),
@@ -63,8 +93,11 @@ _HUGE = (  # 16 x 8 sums for each work-item, which takes all of its 255 register
 FMA_CLASSES = {
     "nvidia": DeviceClass(128, _HUGE + _LARGE + _SMALL),
     "amd": DeviceClass(64, _LARGE + _SMALL),
-    "intel": DeviceClass(8, _SMALL),  # a compute unit is one vector engine, whose registers an 8x8 tile can overflow
+    "amd_rdna": DeviceClass(128, _LARGE + _SMALL),  # the driver reports a pair of units as one
+    "intel": DeviceClass(128, _SMALL, engines=16),  # 8 x 8 sums can overflow a work-item's registers
     "arm": DeviceClass(32, _SMALL[1:]),
+    "qualcomm": DeviceClass(32, _SMALL[1:]),
+    "no_local_memory": DeviceClass(32, _REGISTERS),
     "apple": DeviceClass(128, _SMALL),
     "unknown": DeviceClass(64, _SMALL),
 }
@@ -80,4 +113,46 @@ MMA_CLASS = DeviceClass(
         GpuTile(64, 64, 64, warp_m=32, warp_n=32, speed=0.28, resident=4, stages=3),
         GpuTile(32, 32, 32, warp_m=16, warp_n=32, speed=0.12, resident=8, stages=3),
     ),
+)
+
+_STAGED_32 = (
+    GpuTile(128, 128, 32, warp_m=64, warp_n=32, speed=0.4, resident=2),
+    GpuTile(64, 64, 32, warp_m=32, warp_n=32, speed=0.25, resident=4),
+    GpuTile(16, 64, 64, warp_m=16, warp_n=16, speed=0.08, resident=4),
+    GpuTile(32, 32, 32, warp_m=16, warp_n=32, speed=0.1, resident=8),
+)
+_STAGED_64 = (
+    GpuTile(128, 128, 32, warp_m=64, warp_n=64, speed=0.55, resident=2, members=64),
+    GpuTile(128, 64, 32, warp_m=64, warp_n=32, speed=0.45, resident=3, members=64),
+    GpuTile(64, 64, 32, warp_m=32, warp_n=32, speed=0.35, resident=4, members=64),
+    GpuTile(16, 64, 64, warp_m=16, warp_n=16, speed=0.12, resident=4, members=64),
+    GpuTile(32, 32, 32, warp_m=16, warp_n=32, speed=0.15, resident=8, members=64),
+)
+_STAGED_16 = (
+    GpuTile(128, 128, 32, warp_m=32, warp_n=32, speed=0.35, resident=2, members=16),
+    GpuTile(64, 64, 32, warp_m=16, warp_n=32, speed=0.25, resident=4, members=16),
+    GpuTile(16, 32, 32, warp_m=8, warp_n=16, speed=0.1, resident=8, members=16),
+)
+_STAGED_8 = (
+    GpuTile(128, 128, 32, warp_m=32, warp_n=16, speed=0.35, resident=2, members=8),
+    GpuTile(64, 32, 32, warp_m=16, warp_n=16, speed=0.25, resident=4, members=8),
+    GpuTile(16, 32, 32, warp_m=8, warp_n=8, speed=0.1, resident=8, members=8),
+)
+
+# The tiles of the staged variant, by the kind of its matrix unit and the members of a warp.
+STAGED_CLASSES = {
+    ("mma", 32): DeviceClass(2048, _STAGED_32),
+    ("mfma", 64): DeviceClass(512, _STAGED_64),
+    ("mfma_cdna3", 64): DeviceClass(1024, _STAGED_64),
+    ("wmma", 32): DeviceClass(512, _STAGED_32),
+    ("wmma_rdna4", 32): DeviceClass(1024, _STAGED_32),
+    ("dpas", 8): DeviceClass(1024, _STAGED_8, engines=16),
+    ("dpas", 16): DeviceClass(1024, _STAGED_16, engines=8),
+}
+
+# The tiles of the staged variant on dot products. The first has too many sums for the registers of Intel's GPUs.
+DOT_TILES = (
+    GpuTile(128, 128, 16, warp_m=32, warp_n=64, speed=0.7, resident=1),
+    GpuTile(64, 64, 16, warp_m=16, warp_n=32, speed=0.5, resident=2),
+    GpuTile(16, 32, 16, warp_m=8, warp_n=32, speed=0.25, resident=8),
 )

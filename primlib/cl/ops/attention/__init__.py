@@ -3,7 +3,8 @@
 from primlib.cl.ops.attention.generic import attention_ref
 from primlib.cl.ops.attention.mma_gpu import attention_mma
 from primlib.cl.ops.attention.panel_cpu import attention_cpu
+from primlib.cl.ops.attention.staged_gpu import attention_staged
 from primlib.cl.ops.attention.tiled_gpu import attention_gpu
 from primlib.primitives.attention import Attention
 
-IMPLEMENTATIONS = {Attention: [attention_mma, attention_gpu, attention_cpu, attention_ref]}
+IMPLEMENTATIONS = {Attention: [attention_mma, attention_staged, attention_gpu, attention_cpu, attention_ref]}

@@ -1,7 +1,9 @@
 ## Attention on matrix units. A work-group holds a block of queries, and passes blocks of keys and values by them.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
+<%namespace name="split_keys" file="/ops/attention/split_keys.cl.mako"/>
 <%namespace name="unit" file="/cores/gemm_gpu/tensor_core.cl.mako"/>
-<%! from primlib.cl.ops.attention.mma_gpu import CHUNK, PAIR, WEIGHT_EXPONENT %>
+<%! from primlib.cl.ops.attention.mma_gpu import CHUNK, PAIR %>
+<%! from primlib.cl.ops.attention.split_keys import WEIGHT_EXPONENT %>
 <%
   tile = plan.tile
   down = plan.row_fragments
@@ -42,16 +44,6 @@
   % for i in range(down):
   ${unit.load_fragment(f"{fragments}[{i}]", "query_tile", plan.line("query", i, part), transposed=False)}
   % endfor
-</%def>
-
-## How many keys a row sees.
-## Reads: keys.
-<%def name="visible(row)">\
-% if plan.op.causal:
-(index_t)clamp((long)((${row}) / ${plan.rows.sharing}) + ${plan.op.first_visible}, 0L, (long)keys)\
-% else:
-keys\
-% endif
 </%def>
 
 ## A loop over the work-item's two rows of each fragment. They are `.lo` and `.hi` of each accumulator.
@@ -173,9 +165,9 @@ static inline float4 leading_bits(float4 weights) {
     % endif
   </%self:each_score></%self:each_row>
   % endif
-  if (first + ${tile.keys} > ${visible("first_row")}) {
+  if (first + ${tile.keys} > ${split_keys.visible("first_row")}) {
     <%self:each_row>
-    const index_t seen = ${visible("row")};
+    const index_t seen = ${split_keys.visible("row")};
     <%self:each_score>
     score = k < seen ? score : -INFINITY;
     </%self:each_score>
@@ -271,16 +263,8 @@ ${unit.declare(down, plan.widest_product, tile.threads)}
 local float exchange[${tile.threads}];
 % endif
 const index_t thread = get_local_id(0), warp = thread / 32, member = thread % 32;
-const index_t group = get_group_id(0), split = group % splits;
-% if plan.op.causal:
-// Later rows see more keys, so the last block of every head starts first.
-const index_t heads = get_num_groups(0) / splits / blocks;
-const index_t head = group / splits % heads, block = blocks - 1 - group / splits / heads;
-% else:
-const index_t head = group / splits / blocks, block = group / splits % blocks;
-% endif
-const index_t first_row = block * ${tile.rows}, own_row = first_row + warp * ${tile.warp_rows} + member / 4;
-const index_t start = split * split_keys, end = min(start + split_keys, ${visible(f"first_row + {tile.rows - 1}")});
+${split_keys.locate(tile.rows)}
+const index_t own_row = first_row + warp * ${tile.warp_rows} + member / 4;
 ${fetch(query, "query_tile")}
 ${fetch_block("start", 0)}
 uint4 queries[${plan.depth_fragments}][${down}];

@@ -1,4 +1,4 @@
-"""Attention on matrix units, with an online softmax (the FlashAttention algorithm).
+"""Attention on NVIDIA's tensor cores, with an online softmax (the FlashAttention algorithm).
 
 A work-group holds a block of rows, which are queries, and passes blocks of keys and values by them:
 
@@ -9,8 +9,7 @@ A work-group holds a block of rows, which are queries, and passes blocks of keys
     dst = sums / total of the weights
 
 The scores never leave the registers, because the accumulators of the first product lie in a warp exactly as the second
-product wants its A operand. Query heads that share their keys are rows of the same block, so they read them once. When
-there are too few blocks of rows to fill the device, the keys are split among work-groups, and a second kernel merges.
+product wants its A operand. split_keys.py says how rows are numbered, and when the keys are split.
 """
 
 from __future__ import annotations
@@ -22,25 +21,19 @@ from dataclasses import dataclass, replace
 from primlib.attr import Attr
 from primlib.cl.cores.gemm_gpu.tensor_core import FRAGMENT_ROWS, TensorCore
 from primlib.cl.cores.gemm_gpu.tiles import WARP
-from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
-from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
+from primlib.cl.index import Bound, Index, ceil_div, lanes, var
+from primlib.cl.ops.attention.head import Head
+from primlib.cl.ops.attention.split_keys import EXACT_PIECES, AttentionRows, KeySplit
+from primlib.cl.plan import Plan, Tensor
 from primlib.expr import Expr, variable
-from primlib.layout import MemoryDesc
 from primlib.planning.implementation import implementation
-from primlib.planning.require import require, require_elements, require_types, resolve_layouts
+from primlib.planning.require import require, require_elements, require_types
 from primlib.primitives.attention import Attention
 
 CHUNK = 8  # elements in 16 bytes
 PAIR = var("pair") * 2 + lanes(2)  # the two columns of dst that a work-item holds of one accumulator's row
 MAX_REGISTERS = 200  # for a work-item's sums, scores and held queries; the rest of its 255 hold addresses and fragments
-WARPS_PER_UNIT = 6  # how many warps keep a compute unit's share of the memory bus busy
-MIN_SPLIT_KEYS = 128  # a shorter split would spend more on its partial sums than on its keys
-# Weights are at most 1. They are scaled by this power of two, so that small ones do not vanish in f16.
-WEIGHT_EXPONENT = 12
-# How many 16-bit numbers it takes to hold a weight about as exactly as one f32 does.
-EXACT_PIECES = {"f16": 2, "bf16": 3}
 
 
 @dataclass(frozen=True)
@@ -86,56 +79,35 @@ class RowCopy:
 
 
 @dataclass(frozen=True)
-class AttentionRows:
-    """How rows are numbered. A *head* is one head of keys, and its rows are the queries of all its query heads."""
-
-    op: Attention
-
-    @property
-    def sharing(self) -> int:
-        """How many query heads share a head of keys."""
-        return self.op.sharing[-1] if self.op.sharing else 1
-
-    @property
-    def heads(self) -> int:
-        return math.prod(self.op.query.dims[:-2]) // self.sharing
-
-    @property
-    def count(self) -> int:
-        """How many rows one head has. The query heads vary fastest, so that a block's causal edge is short."""
-        return self.op.query.dims[-2] * self.sharing
-
-    def of_query(self, row: Index, column: Index) -> list[Index]:
-        """The coordinates of an element of query, mask or dst, for the variable `head`."""
-        batch = self._batch()
-        if batch:
-            batch[-1] = batch[-1] * self.sharing + row % self.sharing
-        return [*batch, row // self.sharing, column]
-
-    def of_key(self, key: Index, column: Index) -> list[Index]:
-        """The coordinates of an element of key or value, for the variable `head`."""
-        return [*self._batch(), key, column]
-
-    def _batch(self) -> list[Index]:
-        sizes = list(self.op.query.dims[:-2])
-        if sizes:
-            sizes[-1] //= self.sharing
-        return unravel(var("head"), sizes)
-
-
-@dataclass(frozen=True)
 class MmaAttention:
     """What mma_gpu.cl.mako needs. Each work-item works on rows `member / 4` and `member / 4 + 8` of each fragment."""
 
-    op: Attention
+    problem: Head
     unit: TensorCore
     tile: AttentionTile
     pieces: int  # how many 16-bit numbers stand for one weight
     is_split: bool = False  # whether the results go to scratch, for the merging kernel
+    template = "ops/attention/mma_gpu.cl.mako"
+
+    @property
+    def op(self) -> Attention:
+        return self.problem.op
 
     @property
     def rows(self) -> AttentionRows:
-        return AttentionRows(self.op)
+        return AttentionRows(self.problem)
+
+    @property
+    def tile_rows(self) -> int:
+        return self.tile.rows
+
+    @property
+    def tile_keys(self) -> int:
+        return self.tile.keys
+
+    @property
+    def threads(self) -> int:
+        return self.tile.threads
 
     @property
     def row_fragments(self) -> int:
@@ -197,8 +169,7 @@ class MmaAttention:
 
     @property
     def mask(self) -> Tensor:
-        assert self.op.mask
-        return Tensor("mask", self.op.mask)
+        return Tensor("mask", self.problem.descs["mask"])
 
     @property
     def pair_bounds(self) -> list[Bound]:
@@ -251,14 +222,6 @@ class MmaAttention:
         return FRAGMENT_ROWS * (self.column_fragments if name == "value" else self.depth_fragments)
 
 
-@dataclass(frozen=True)
-class SplitMerge:
-    """What merge_gpu.cl.mako needs. One work-item merges the splits of one element of dst."""
-
-    rows: AttentionRows
-    exponent_factor: float
-
-
 @implementation("cl:attention:mma_gpu")
 def attention_mma(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
@@ -267,18 +230,17 @@ def attention_mma(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     require_types(op, [dtype], "key", "value")
     require_elements(op)
     unit = TensorCore.of(device, dtype, dtype)
-    op = op.fixed()
-    descs = resolve_layouts(op, attr)
+    problem = Head.of(op, attr)
     pieces = 1 if op.may_round_weights(attr.fpmath) else EXACT_PIECES[dtype]
-    kernels = [MmaAttention(op.with_descs(descs), unit, tile, pieces) for tile in TILES]
+    kernels = [MmaAttention(problem, unit, tile, pieces) for tile in TILES]
     kernels.sort(key=lambda kernel: _is_too_tall(kernel, device))
     found = False
     for kernel in kernels:
         if _fits(kernel, device):
             found = True
-            splits = _splits(kernel, device)
-            label = f"{kernel.tile} split {splits}" if splits > 1 else str(kernel.tile)
-            yield Plan(descs, _launches(kernel, descs, splits, device), label)
+            split = KeySplit.of(kernel, device)
+            launches = split.launches(replace(kernel, is_split=split.count > 1), device)
+            yield Plan(problem.descs, launches, split.label(kernel.tile))
     require(found, f"keys have {op.key.dims[-1]} elements and values {op.value.dims[-1]}; no tile of them fits")
 
 
@@ -295,47 +257,3 @@ def _is_too_tall(kernel: MmaAttention, device: Device) -> bool:
         return False
     leaves_units_idle = tile.rows > 64 and rows.heads * ceil_div(rows.count, tile.rows) < device.compute_units
     return 2 * rows.count <= tile.rows or leaves_units_idle
-
-
-def _splits(kernel: MmaAttention, device: Device) -> int:
-    """How many work-groups share the keys of one block of rows."""
-    warps = kernel.rows.heads * ceil_div(kernel.rows.count, kernel.tile.rows) * kernel.tile.warps
-    wanted = WARPS_PER_UNIT * device.compute_units // warps
-    return max(1, min(wanted, kernel.op.key.dims[-2] // MIN_SPLIT_KEYS))
-
-
-def _launches(kernel: MmaAttention, descs: dict[str, MemoryDesc], splits: int, device: Device) -> tuple[Launch, ...]:
-    rows, tile, keys = kernel.rows, kernel.tile, kernel.op.key.dims[-2]
-    inputs = tuple(Tensor(name, desc) for name, desc in descs.items() if name != "dst")
-    dst = Tensor("dst", descs["dst"], writes=True)
-    blocks = ceil_div(rows.count, tile.rows)
-    split_keys = ceil_div(ceil_div(keys, tile.keys), splits) * tile.keys
-    splits = ceil_div(keys, split_keys)
-    scalars = {"rows": rows.count, "blocks": blocks, "keys": keys, "splits": splits, "split_keys": split_keys}
-
-    def attend(outputs: tuple[Tensor, ...]) -> Launch:
-        tensors = (*inputs, *outputs)
-        return Launch(
-            "ops/attention/mma_gpu.cl.mako",
-            replace(kernel, is_split=splits > 1),
-            tensors,
-            grid=(rows.heads * blocks * splits,),
-            group=(tile.threads,),
-            scalars=scalars,
-            options="-cl-nv-maxrregcount=255" if device.compute_capability else "",
-            ordered=tuple(tensor.name for tensor in tensors),
-        )
-
-    if splits == 1:
-        return (attend((dst,)),)
-    count, columns = rows.heads * rows.count * splits, dst.desc.dims[-1]
-    partial = in_scratch({"partial_sums": (count, columns), "peaks": (count,), "totals": (count,)}).values()
-    merge = Walk.over(MemoryDesc((dst.desc.size,))).launch(
-        "ops/attention/merge_gpu.cl.mako",
-        SplitMerge(rows, kernel.exponent_factor),
-        (*(replace(tensor, writes=False) for tensor in partial), dst),
-        device,
-        {"rows": rows.count, "splits": splits},
-        group=128,
-    )
-    return attend(tuple(partial)), merge

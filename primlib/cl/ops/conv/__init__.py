@@ -4,17 +4,18 @@ from primlib.cl.ops.conv.columns import columns_cpu, columns_gpu
 from primlib.cl.ops.conv.depthwise_gpu import backward_data_depthwise, backward_weights_depthwise, forward_depthwise
 from primlib.cl.ops.conv.direct_cpu import direct_cpu
 from primlib.cl.ops.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
-from primlib.cl.ops.conv.implicit_gpu import conv_mma, conv_tiled
+from primlib.cl.ops.conv.implicit_gpu import conv_dot, conv_mma, conv_tiled
 from primlib.cl.ops.conv.winograd.cpu import winograd_cpu
 from primlib.cl.ops.conv.winograd.gpu import winograd_gpu
 from primlib.cl.ops.conv.winograd.gradient import winograd_gradient_cpu
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
 
-_AS_GEMM = [conv_mma, conv_tiled, direct_cpu]  # these take all three directions
+_AS_GEMM = [conv_mma, conv_dot, conv_tiled, direct_cpu]
+_AS_FLOAT_GEMM = [conv_mma, conv_tiled, direct_cpu]  # a gradient of weights has no integer factors
 _AS_COLUMNS = [columns_gpu, columns_cpu]
 
 IMPLEMENTATIONS = {
     ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, *_AS_GEMM, forward_ref],
     ConvBackwardData: [winograd_cpu, winograd_gpu, backward_data_depthwise, *_AS_COLUMNS, *_AS_GEMM, backward_data_ref],
-    ConvBackwardWeights: [winograd_gradient_cpu, backward_weights_depthwise, *_AS_GEMM, backward_weights_ref],
+    ConvBackwardWeights: [winograd_gradient_cpu, backward_weights_depthwise, *_AS_FLOAT_GEMM, backward_weights_ref],
 }

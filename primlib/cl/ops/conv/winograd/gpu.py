@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes
-from primlib.cl.cores.gemm_gpu.planner import fma_core
 from primlib.cl.cores.gemm_gpu.schedule import LAUNCH_CLOCKS
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES
+from primlib.cl.cores.gemm_gpu.variants import fma_core
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, var
