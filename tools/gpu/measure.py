@@ -15,6 +15,7 @@ import primlib as pl
 from primlib.bench.check.reference import load
 from primlib.bench.parse.case import Case
 from primlib.bench.run.verify import Verifier
+from tools.gpu.fit import model_terms
 
 BURST = 0.003  # seconds
 ROUNDS = 7
@@ -74,6 +75,8 @@ def time_plans(engine: pl.Engine, case: Case, limit: int, with_peers: bool, alon
     if (fastest := min(sweep, key=sweep.__getitem__)) is not primitives[0]:
         row["faults"] += _faults(verifier, fastest)
     row["sweep_ms"] = {primitive.pd.chosen_plan.label: seconds * 1e3 for primitive, seconds in sweep.items()}
+    terms = [(model_terms(primitive.pd), seconds) for primitive, seconds in sweep.items()]
+    row["model"] = [own | {"ms": seconds * 1e3} for own, seconds in terms if own]
     row["ms"] = {name: statistics.median(times[name] for times in rounds) * 1e3 for name in sides}
     return row
 

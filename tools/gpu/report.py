@@ -17,6 +17,7 @@ import primlib as pl
 from primlib.bench.parse.case import Case
 from primlib.cl.driver.opencl import VENDOR_LIBRARIES, describe, find_devices
 from tools.gpu import measure
+from tools.gpu.fit import fit_report
 from tools.gpu.suites import SMALL, SUITES, cases, implementations
 from tools.gpu.table import table
 
@@ -32,12 +33,14 @@ def main() -> int:
     deadline = time.monotonic() + options.minutes * 60
     drivers = _drivers()
     print(json.dumps(drivers, indent=2), flush=True)
-    device = pl.Engine(options.engine).backend.device
+    engine = pl.Engine(options.engine)
+    device = engine.backend.device
     facts = {field.name: getattr(device, field.name) for field in dataclasses.fields(device) if field.compare}
     suites = {"given": "\n".join(options.problems)} if options.problems else SMALL if device.is_cpu else SUITES
     jobs = [(name, case.repro) for name in options.suites or suites for case in cases(suites[name])]
     report = {"format": FORMAT, "drivers": drivers, "device": facts, "rows": [], "unfinished": len(jobs)}
     report["implementations"] = implementations()
+    report["megahertz"] = engine.backend.context.devices[0].max_clock_frequency
     _save(report, options.out)
     # Workers compile and compute references side by side, and take turns to time. A CPU device needs all its cores.
     workers, spawn = 1 if device.is_cpu else options.jobs, multiprocessing.get_context("spawn")
@@ -51,6 +54,7 @@ def main() -> int:
             row = results.next(max(0, deadline - time.monotonic()))
             report["rows"] = sorted([*report["rows"], row], key=lambda row: row["number"])
             report["unfinished"] -= 1
+            report["fit"] = fit_report(report)
             _save(report, options.out)
     print(table(report))
     return int(report["unfinished"] > 0 or any(row["faults"] for row in report["rows"]))

@@ -73,6 +73,7 @@ TIMED = {
     "int8": """
 --matmul --dt=s8:s8:s32 --wtag=ba 4096x4096:4096x4096
 --conv --dir=FWD_I --dt=u8:s8:u8 mb32ic256ih14oc256kh3ph1
+--matmul --impl=dot_gpu --dt=s8:s8:s32 --wtag=ba 4096x4096:4096x4096
 """,
     "runtime-dims": """
 --matmul --stag=ab --wtag=ab --dtag=ab --runtime_dims_masks=3:3 4096x4096:4096x4096 4001x4001:4001x4001

@@ -16,10 +16,18 @@ def table(report: dict[str, Any]) -> str:
         lines += ["", f"## {suite}", ""]
         lines += [HEADER, *map(_line, timed), ""] if timed else []
         lines += [_summary(rows), *(f"- FAULT `{row['problem']}`: {fault}" for row in rows for fault in row["faults"])]
+    lines += _fitted_model(report["fit"]) if report.get("fit") else []
     checked = {name for row in report["rows"] for name in row.get("checked", ())}
     missed = ", ".join(name for name in report["implementations"] if name not in checked) or "none"
     lines += ["", f"Implementations that the verify suite did not check: {missed}."] if checked else []
     return "\n".join([*lines, "", f"{report['unfinished']} problems were not reached.\n"])
+
+
+def _fitted_model(fit: dict[str, Any]) -> list[str]:
+    summary = f"Fitted to {fit['samples']} plans, with a median error of {fit['median_error']:.0%}."
+    values = {f"speed of {tile}": speed for tile, speed in fit["speeds"].items()} | fit["constants"]
+    rows = [f"| {name} | {value:.3g} |" for name, value in values.items()]
+    return ["", "## The cost model", "", summary, "", "| constant | value |", "|---|---|", *rows]
 
 
 def _ratios(row: dict[str, Any]) -> dict[str, float]:

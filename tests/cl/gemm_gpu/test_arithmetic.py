@@ -85,7 +85,6 @@ def test_split_sums_merge_with_the_semiring(gpu_family):
     [
         ("f16", "min_plus", pl.Attr(), "semiring is min_plus"),
         ("f16", None, pl.Attr(scales={"weights": Q(1)}), "weights_scales would round the terms to f16"),
-        ("s4", None, pl.Attr(), "needs f16 or bf16, or two 8-bit integers"),
     ],
 )
 def test_matrix_units_decline(gpu_family, dtype, semiring, attr, reason):

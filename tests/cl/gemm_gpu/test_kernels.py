@@ -83,7 +83,7 @@ def test_narrow_groups_need_no_local_memory(gpu_family):
 
     assert "in registers" in pl.PrimitiveDesc(profile_engine("h100"), resnext(32, 56)).plan.label
     pd = describe(gpu_family, resnext(2, 5), pl.Attr(), "tiled")
-    check(next(other for other in alternatives(pd) if other.plan.label == "8x4x4 in registers"))
+    check(next(other for other in alternatives(pd) if str(kernel_of(other).tile) == "8x4x4 in registers"))
 
 
 def test_a_gpu_whose_local_memory_is_ordinary_memory_stages_nothing():
@@ -94,6 +94,20 @@ def test_a_gpu_whose_local_memory_is_ordinary_memory_stages_nothing():
 def test_intels_vector_engines_do_not_count_as_whole_compute_units():
     op = pl.ConvForward(D((32, 256, 14, 14), "f32", "any"), D((256, 256, 3, 3), "f32", "any"), algorithm="direct")
     assert "split" not in pl.PrimitiveDesc(profile_engine("a770"), op).plan.label
+
+
+@pytest.mark.parametrize("layout", ["ab", "ba"])
+@pytest.mark.parametrize("profile", ["h100", "mi210", "rx7900", "a770"])
+def test_the_copies_of_every_tile_cover_it_once(profile, layout):
+    for types, variant in ("f32 f32", "tiled"), ("bf16 s8", "mma"), ("u8 s8", "mma"), ("u8 s8", "dot"):
+        op = pl.Matmul(*(D((256, 256), dtype, layout) for dtype in types.split()), dst=D((256, 256)))
+        pd = describe(profile_engine(profile), op, pl.Attr(), variant)
+        for kernel in {kernel_of(other).tile: kernel_of(other) for other in alternatives(pd)}.values():
+            for loader in [operand.loader for operand in kernel.operands] if kernel.local_bytes else []:
+                rows, terms = (1, loader.width) if loader.along_k else (loader.width, 1)
+                assert max(copy.row.high for copy in loader.copies) + rows == loader.rows
+                assert max(copy.k.high for copy in loader.copies) + terms == kernel.depth
+                assert len(loader.copies) * loader.width * kernel.tile.threads == loader.rows * kernel.depth
 
 
 def test_nvidia_has_every_tile():
@@ -175,8 +189,9 @@ def test_a_failed_self_check_is_the_reason_to_decline():
     engine = pl.Engine.from_backend(
         ProfileBackend(dataclasses.replace(PROFILES["h100"], fault=lambda feature: f"{feature} broke"))
     )
-    first, second, *_ = pl.dispatch(engine, pl.Matmul(D((64, 64), "f16"), D((64, 64), "f16"))).entries
-    assert (first.status, first.reason, second.status) == ("declined", "mma:f16 broke", "chosen")
+    op = pl.Matmul(D((64, 64), "f16"), D((64, 64), "f16"))
+    entries = {entry.name: entry for entry in pl.dispatch(engine, op).entries}
+    assert entries["cl:matmul:mma_gpu"].reason == "mma:f16 broke" and entries["cl:matmul:tiled_gpu"].status == "chosen"
 
 
 def test_the_local_memory_probe(gpu_family):
@@ -225,11 +240,13 @@ def test_batch_sizes_share_a_program():
         pl.ConvForward(
             D((2, 16, 5, 5), "u8", "any"), D((24, 16, 3, 3), "s8", "any"), dst=D((2, 24, 3, 3), "s32", "any")
         ),
+        pl.DeconvForward(D((2, 16, 3, 3), "u8"), D((24, 16, 3, 3), "s8"), dst=D((2, 24, 5, 5), "s32")),
     ],
-    ids=["along k", "transposed", "convolution"],
+    ids=["along k", "transposed", "convolution", "deconvolution"],
 )
 def test_bytes_on_matrix_units_are_exact(gpu_family, op):
-    pd = describe(gpu_family, op, pl.Attr(), "mma")
+    pd = pl.PrimitiveDesc(gpu_family, op)
+    assert pd.impl_name.endswith(":mma_gpu")
     rng = np.random.default_rng(0)
     arrays = {}
     for name in ("src", "weights"):

@@ -94,7 +94,7 @@ def test_narrow_weights_are_dequantized_on_their_way(gpu_family, dtype, layout, 
 def test_a_stem_gets_a_fourth_channel(gpu_family):
     op = pl.ConvForward(D((2, 3, 9, 9), "f16", "any"), D((16, 3, 3, 3), "f16", "any"), strides=2, padding=1)
     pd = pl.PrimitiveDesc(gpu_family, op, impl="cl:conv:mma_gpu")
-    assert [operand.loader.width for operand in pd.chosen_plan.launches[0].plan.operands][0] >= 4
+    assert pd.chosen_plan.launches[0].plan.operands[0].loader.width >= 4
     check(pd)
 
 

@@ -45,7 +45,7 @@ class FmaOperand:
         its own banks.
         """
         loader = self.loader
-        skew = BANKS // loader.across if loader.along_k else 0
+        skew = max(4, BANKS // loader.across) if loader.along_k else 0  # a multiple of 4 keeps the vectors aligned
         return Index() + k * loader.rows + k // loader.width * skew + row
 
 

@@ -60,6 +60,9 @@ def plan_loader(
         across = min(rows // width, 64, threads)
         row_lanes, k_lanes = lanes(width), Index()
 
+    across = max(across, threads * run // lines)  # or there would be more work-items down the tile than it has lines
+    assert across * width <= line_length, "the tile has fewer elements than the work-items need"
+
     thread = var("thread", threads)
     copies = []
     clamped = {}

@@ -79,9 +79,10 @@ class MmaKernel(TileKernel):
 
     @staticmethod
     def of(problem: Contraction, tile: GpuTile, unit: TensorCore) -> MmaKernel:
-        """`unit` has the types of the factors in the op's order, which orienting the problem may have swapped."""
-        if problem.arithmetic.is_swapped:
-            unit = replace(unit, a_type=unit.b_type, b_type=unit.a_type)
+        """Bytes may be signed in one factor only, so the unit takes its types from the problem as it is oriented."""
+        if unit.is_integer:
+            a_type, b_type = (operand.tensors[0].desc.dtype for operand in (problem.a, problem.b))
+            unit = replace(unit, a_type=a_type, b_type=b_type)
         return MmaKernel(problem, tile, unit)
 
     @property

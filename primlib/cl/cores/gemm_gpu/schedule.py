@@ -8,6 +8,7 @@ estimates how many clocks the busiest compute unit needs under each choice.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
 from primlib.cl.cores.gemm_gpu.tiles import DeviceClass
@@ -23,6 +24,15 @@ START_CLOCKS = 1500  # for a work-group to fill its pipeline
 STORE_CLOCKS = 0.1  # for one compute unit to store one output
 LAUNCH_CLOCKS = 6000
 SATURATION = 256  # work-items that keep a compute unit busy
+
+
+class UnitWork(NamedTuple):
+    """The terms of the cost model. `tools/gpu-report` fits a tile's speed and the constants above to them."""
+
+    product_clocks: float  # at the full rate of the compute unit
+    stores: float
+    waves: int  # of work-groups that run at once
+    further_launches: int
 
 
 @dataclass(frozen=True)
@@ -69,19 +79,26 @@ class GemmSchedule:
         tile = self.kernel.tile
         return tile.m * tile.n * tile.per_group
 
-    def clocks(self, device: Device, table: DeviceClass) -> float:
-        """The estimated time."""
+    def work(self, device: Device, table: DeviceClass) -> UnitWork:
+        """What the busiest compute unit has to do."""
         tile = self.kernel.tile
         units = ceil_div(device.compute_units, table.engines)
         groups_per_unit = ceil_div(self.groups, units)
-        waves = ceil_div(groups_per_unit, tile.resident)
+        outputs = groups_per_unit * self.tile_area
         threads_at_once = min(groups_per_unit, tile.resident) * tile.group_size
         occupancy = min(1, threads_at_once / SATURATION) ** 0.5
-        clocks_per_output = self.split_steps * tile.k / (table.rate * tile.speed * occupancy) + STORE_CLOCKS
-        total = groups_per_unit * self.tile_area * clocks_per_output + waves * START_CLOCKS
-        if self.splits > 1:  # each partial sum is written and read once
-            total += LAUNCH_CLOCKS + self.partial_sums * 2 * STORE_CLOCKS / units
-        return total
+        return UnitWork(
+            product_clocks=outputs * self.split_steps * tile.k / (table.rate * occupancy),
+            stores=outputs + 2 * self.partial_sums / units,  # each partial sum is written and read once
+            waves=ceil_div(groups_per_unit, tile.resident),
+            further_launches=int(self.splits > 1),
+        )
+
+    def clocks(self, device: Device, table: DeviceClass) -> float:
+        """The estimated time."""
+        work = self.work(device, table)
+        overheads = work.stores * STORE_CLOCKS + work.waves * START_CLOCKS + work.further_launches * LAUNCH_CLOCKS
+        return work.product_clocks / self.kernel.tile.speed + overheads
 
     def __str__(self) -> str:
         if self.splits == 1:

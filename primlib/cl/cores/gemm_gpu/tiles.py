@@ -68,7 +68,7 @@ _REGISTERS = (
 _SLICED = (
     GpuTile(64, 64, 16, warp_m=32, warp_n=32, speed=0.5, resident=2, slices=2),
     GpuTile(32, 32, 32, warp_m=16, warp_n=32, speed=0.33, resident=2, slices=4),
-    GpuTile(16, 32, 64, warp_m=16, warp_n=32, speed=0.25, resident=2, slices=8),
+    GpuTile(16, 32, 32, warp_m=16, warp_n=32, speed=0.25, resident=4, slices=4),
 )
 _SMALL = (
     GpuTile(64, 64, 16, warp_m=32, warp_n=32, speed=0.55, resident=4),

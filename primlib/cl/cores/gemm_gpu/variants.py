@@ -10,7 +10,7 @@ from primlib.cl.codegen.quantized import Dequantization
 from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.fma import FmaKernel
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
-from primlib.cl.cores.gemm_gpu.matrix_unit import BYTE_TYPES, dot_product_unit, matrix_unit
+from primlib.cl.cores.gemm_gpu.matrix_unit import BYTE_TYPES, MatrixUnit, dot_product_unit, matrix_unit
 from primlib.cl.cores.gemm_gpu.mma import MmaKernel
 from primlib.cl.cores.gemm_gpu.planner import Core
 from primlib.cl.cores.gemm_gpu.registers import RegisterKernel
@@ -41,9 +41,7 @@ def dot_core(device: Device, op: Op, attr: Attr, *factors: str) -> Core:
     """The GEMM on four-way dot products, for the op's arguments named `factors`."""
     require_types(op, BYTE_TYPES, *factors)
     _require_late_scales(_dequantizations(op, attr, factors))
-    tiles = DOT_TILES if device.vendor in ("nvidia", "amd") else DOT_TILES[1:]
-    table = replace(_fma_class(device), tiles=tiles)
-    return Core(device, table, partial(StagedKernel.of, unit=dot_product_unit(device)), prefers_k=True)
+    return _staged(device, dot_product_unit(device))
 
 
 def mma_core(device: Device, op: Op, attr: Attr, *factors: str) -> Core:
@@ -70,7 +68,22 @@ def mma_core(device: Device, op: Op, attr: Attr, *factors: str) -> Core:
         return _pipelined(device, *types)
     unit = matrix_unit(device, unit_type)
     unit.require_subnormals(attr.fpmath)
-    return Core(device, STAGED_CLASSES[unit.kind, unit.members], partial(StagedKernel.of, unit=unit), prefers_k=True)
+    return _staged(device, unit)
+
+
+def class_of(kernel: TileKernel, device: Device) -> DeviceClass:
+    """The table from which a kernel's tile was chosen."""
+    if isinstance(kernel, StagedKernel):
+        return _staged(device, kernel.unit).table
+    return MMA_CLASS if isinstance(kernel, MmaKernel) else _fma_class(device)
+
+
+def _staged(device: Device, unit: MatrixUnit) -> Core:
+    if unit.is_dot:
+        table = replace(_fma_class(device), tiles=DOT_TILES if device.vendor in ("nvidia", "amd") else DOT_TILES[1:])
+    else:
+        table = STAGED_CLASSES[unit.kind, unit.members]
+    return Core(device, table, partial(StagedKernel.of, unit=unit), prefers_k=True)
 
 
 def _fma_class(device: Device) -> DeviceClass:

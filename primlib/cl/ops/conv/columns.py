@@ -25,7 +25,8 @@ from primlib.cl.cores.gemm_cpu import blocking
 from primlib.cl.cores.gemm_cpu.axes import is_contiguous
 from primlib.cl.cores.gemm_cpu.gemm import CpuGemm, distinct_plans, plan_gemm
 from primlib.cl.cores.gemm_cpu.instructions import choose_arithmetic, require_vectors, spare_registers, with_lanes_of
-from primlib.cl.cores.gemm_gpu.planner import FACTOR_TYPES, Core, fma_core, mma_core
+from primlib.cl.cores.gemm_gpu.planner import Core
+from primlib.cl.cores.gemm_gpu.variants import FACTOR_TYPES, fma_core, mma_core
 from primlib.cl.cores.summation import Summation
 from primlib.cl.cores.threads.walk import Walk, inner_dim
 from primlib.cl.device import Device
@@ -90,7 +91,7 @@ def _gpu_core(op: ConvBackwardData, attr: Attr, device: Device) -> Core:
     if attr.quants:
         return fma_core(device)
     try:
-        return mma_core(device, attr, **factors(op))
+        return mma_core(device, op, attr, *factors(op))
     except Declined:
         return fma_core(device)
 
