@@ -39,6 +39,7 @@ class AttentionDriver(Driver):
         small("--dt=f16 --causal=top_left {n}x2x7x8:{n}x1x19x8:{n}x1x19x3", n=1),
         larger("--dt=f32,f16 --causal=false,bottom_right 2x4x70x24:2x2x131x24:2x2x131x20:1x1x70x131"),
         larger("--dt=f16,bf16 --causal=false,top_left 1x3x200x64:1x3x333x64:1x3x333x64"),
+        larger("--dt=f32,f16 1x2x1x16:1x1x{n}x16:1x1x{n}x16", n=700),
         larger("--dt=f16,bf16 --attr-fpmath=strict,any 2x8x1x128:2x2x1500x128:2x2x1500x128"),
     )
 

@@ -43,7 +43,8 @@ class MatmulDriver(Driver):
         # Integers.
         larger("--dt=u8:s8:s8,s8:s8:s32 --attr-zero-points=,src:common:2 70x200:200x72 9x4099:4099x12"),
         larger("--dt=u8:s8:f32,s8:u8:s32 --stag=ab,ba --wtag=ab,ba 296x208:208x288"),
-        larger("--dt=f16:s4:f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72"),
+        larger("--dt=f16:s4:f16 --attr-fpmath=strict,f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72"),
+        small("--dt=u8:s8:s32 --attr-zero-points=src:common:2 5x40:40x9"),
         # Each of M, N and K can grow.
         larger("--dt=f16 {n}x24:24x20 --dt=u8:s8:s8 8x24:24x{n} --dt=f32 --wtag=ba 2x{n}:{n}x17", n=37),
         # Run-time dims.

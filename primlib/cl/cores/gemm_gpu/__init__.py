@@ -18,10 +18,13 @@ write partial sums to scratch, and a second kernel adds those in a fixed order.
 
 | file | holds |
 |---|---|
+| variants.py | which variant takes which factors |
 | tiles.py | the tile shapes for each class of device |
 | schedule.py | the cost model that picks a tile and a split |
 | planner.py | the way from a `Contraction` to launches |
-| kernel.py, loader.py | what both variants share: a tile's place, and the copies from global memory |
+| kernel.py, loader.py, slab.py | what the variants share: a tile's place, the copies from global memory, and the stores |
 | fma.py | the variant on ordinary multiply-adds, which is the loop above |
-| mma.py, tensor_core.py | the variant on NVIDIA's matrix units |
+| registers.py | the same without local memory, for narrow products |
+| staged.py, staging.py, local_tile.py, matrix_unit.py | the variant on any vendor's matrix units, and on dot products |
+| mma.py, tensor_core.py | the pipelined variant on NVIDIA's tensor cores |
 """
