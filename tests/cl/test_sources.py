@@ -17,7 +17,7 @@ from primlib.cl.profiles import PROFILES, ProfileBackend
 
 ROOMY = {"max_allocation": 2**50}
 DEVICES = [
-    replace(PROFILES["mi210"], is_cpu=True, **ROOMY),  # for the matrix units in portable C
+    replace(PROFILES["mi210"], is_cpu=True, architecture="", **ROOMY),  # for the matrix units in portable C
     replace(PROFILES["mi210"], is_cpu=True, family="cpu", compute_units=4, lanes=8, vector_registers=16, **ROOMY),
 ]
 # The generic target of OpenCL C 1.2, without half or double. Narrowing an index to 32 bits is an error.

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import primlib as pl
 from primlib.cl.cores.gemm_gpu import mma
 from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore
-from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, MMA_CLASS
+from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES
+from primlib.cl.cores.gemm_gpu.unit_tiles import MMA_CLASS
 from primlib.cl.driver import probes
 from primlib.cl.driver.executable import Kernel
 from primlib.cl.index import var

@@ -19,10 +19,10 @@ write partial sums to scratch, and a second kernel adds those in a fixed order.
 | file | holds |
 |---|---|
 | variants.py | which variant takes which factors |
-| tiles.py | the tile shapes for each class of device |
+| tiles.py, unit_tiles.py | the tile shapes for each class of device |
 | schedule.py | the cost model that picks a tile and a split |
 | planner.py | the way from a `Contraction` to launches |
-| kernel.py, loader.py, slab.py | what the variants share: a tile's place, the copies from global memory, and the stores |
+| kernel.py, loader.py, slab.py | what the variants share: a tile's place, its loads and its stores |
 | fma.py | the variant on ordinary multiply-adds, which is the loop above |
 | registers.py | the same without local memory, for narrow products |
 | staged.py, staging.py, local_tile.py, matrix_unit.py | the variant on any vendor's matrix units, and on dot products |

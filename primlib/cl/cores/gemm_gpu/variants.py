@@ -16,7 +16,8 @@ from primlib.cl.cores.gemm_gpu.planner import Core
 from primlib.cl.cores.gemm_gpu.registers import RegisterKernel
 from primlib.cl.cores.gemm_gpu.staged import StagedKernel
 from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore, has_tensor_cores
-from primlib.cl.cores.gemm_gpu.tiles import DOT_TILES, FMA_CLASSES, MMA_CLASS, STAGED_CLASSES, DeviceClass, GpuTile
+from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, DeviceClass, GpuTile
+from primlib.cl.cores.gemm_gpu.unit_tiles import DOT_TILES, MMA_CLASS, STAGED_CLASSES
 from primlib.cl.device import Device
 from primlib.dtypes import FLOATS, INT4
 from primlib.op import Op
