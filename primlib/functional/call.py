@@ -9,7 +9,7 @@ from typing import Any
 
 from primlib.attr import Attr
 from primlib.errors import InvalidArgument, check_type
-from primlib.functional.dynamic_dims import varying_dims
+from primlib.functional.dynamic_dims import varying_dims, varying_in_layer
 from primlib.functional.options import sort_options
 from primlib.functional.tensors import Tensor, as_opencl_array, naming, upload, with_opencl_arrays_shared
 from primlib.layout import MemoryDesc
@@ -197,8 +197,7 @@ def _reorder(engine: Engine, src: MemoryDesc, dst: MemoryDesc, varying: tuple[in
 @functools.lru_cache(CACHE_SIZE)
 def _primitive(engine: Engine, op: Op, attr: Attr, is_dst_free: bool) -> Primitive:
     """Return the primitive for a call. `is_dst_free` says that the caller has asked for no layout of the result."""
-    # A layer's batch varies without a name. That tells a planner that the weights arrive with each call.
-    op = op.with_varying({"src": [0], "dst": [0]} if isinstance(op, Weighted) else varying_dims(op))
+    op = op.with_varying(varying_in_layer(op) if isinstance(op, Weighted) else varying_dims(op))
     has_fixed_weights = isinstance(op, (Weighted, Matmul)) and not op.descs["weights"].varying
     if has_fixed_weights:
         return Primitive(_with_fewest_reorders(engine, op, attr, is_dst_free))

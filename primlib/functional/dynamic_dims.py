@@ -40,6 +40,19 @@ def varying_dims(op: Op) -> dict[str, dict[int, Dim]]:
     return changing
 
 
+def varying_in_layer(op: Op) -> dict[str, dict[int, Dim | None]]:
+    """Return the varying dims of an op with weights: the batch, and the image if it changes while the weights do not.
+
+    The batch varies without a name. That tells a planner that the weights arrive with each call.
+    """
+    changing = varying_dims(op)
+    varying: dict[str, dict[int, Dim | None]] = {"src": {0: None}, "dst": {0: None}}
+    if not changing["weights"]:
+        for name, dims in varying.items():
+            dims.update({dim: symbol for dim, symbol in changing[name].items() if dim >= 2})
+    return varying
+
+
 def _smallest_repeated_difference(shape: Shape, earlier_shapes: set[Shape]) -> tuple[tuple[int, ...], list[Shape]]:
     """Return the fewest positions in which `shape` differs from enough earlier shapes, and those shapes."""
     by_difference = defaultdict(list)

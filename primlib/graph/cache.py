@@ -1,4 +1,4 @@
-"""The one cache by shape: programs keep their bindings in it, and front ends their programs."""
+"""The cache in which front ends keep their programs, by shape."""
 
 from __future__ import annotations
 

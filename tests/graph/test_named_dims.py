@@ -33,6 +33,7 @@ def numpy_softmax(x):
 def test_an_attention_block_runs_at_five_sizes_on_one_copy_of_its_weights(engine):
     weights, g = RNG.normal(0, WIDTH**-0.5, (4, WIDTH, WIDTH)).astype("f4"), graph.Graph()
     g.output("y", attention_block(g.input("x", (BATCH, LENGTH, WIDTH)), weights, graph.softmax, graph.sqrt))
+    g.compile(engine)  # the first use of a kernel may allocate for a self-check
     with allocations(engine) as packed:
         program = g.compile(engine)
     with allocations(engine) as grown:
@@ -160,7 +161,7 @@ def test_the_arena_only_grows_and_old_sizes_still_run(monkeypatch):
         np.testing.assert_array_equal(program.run({"x": x})["y"], 2 * x[:, ::-1])
         arena_sizes.append(program.arena_size)
     assert arena_sizes[0] == arena_sizes[1] < arena_sizes[2] == arena_sizes[-1] == program.live_size
-    assert [binding.sizes for binding in program._runner.bindings.values()] == [{"_x_0": n} for n in (20, 30, 10)]
+    assert [binding.sizes for binding in program._runner.bindings.values()] == [{"_x_0": n} for n in (100, 10, 1000, 20, 30)]
     with allocations(CPU) as sizes:
         program.run({"x": np.zeros((500, 2))})
     assert sizes == []

@@ -3,6 +3,7 @@ import pytest
 
 import primlib as pl
 from primlib import graph
+from primlib.graph.runtime.recent import RecentItems
 from primlib.graph.runtime.storage import side_by_side
 
 
@@ -27,3 +28,10 @@ def test_constants_lie_apart_in_buffers_within_the_limit(engine, limit, buffers)
         memory.write(np.full(memory.desc.dims, number))
     assert [set(memory.to_numpy()) for memory in memories] == [{number} for number in range(5)]
     assert len({memory.buffer for memory in memories}) == buffers
+
+
+def test_sizes_that_come_once_do_not_push_out_those_that_come_back():
+    recent, made = RecentItems(8), []
+    for key in [*range(8), *range(8), *range(100, 200), *range(8)]:
+        assert recent.get(key, lambda key=key: made.append(key) or [key]) == [key]
+    assert made == [*range(8), *range(4), *range(100, 200)] and len(recent.values()) == 12

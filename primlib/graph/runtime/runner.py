@@ -12,13 +12,13 @@ import numpy as np
 from primlib.cpu.arrays import evaluate
 from primlib.dtypes import convert
 from primlib.errors import InvalidArgument
-from primlib.graph.cache import ShapeCache
 from primlib.graph.ir import Graph
 from primlib.graph.runtime.arena import ArenaPlan
 from primlib.graph.runtime.binding import Binding, Memories, MemoryKey
 from primlib.graph.runtime.interrupts import interrupts_held
 from primlib.graph.runtime.lowering import lower
 from primlib.graph.runtime.primitives import StepPrimitives, UnsuitableChoice
+from primlib.graph.runtime.recent import RecentItems
 from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
 from primlib.graph.runtime.sizes import sizes_text
 from primlib.graph.runtime.storage import MAX_BUFFER, GrowingBuffers, side_by_side
@@ -31,7 +31,7 @@ from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 
-MAX_BINDINGS = 32  # sets of sizes that a program keeps planned
+MAX_BINDINGS = 32  # sets of sizes that have come back, and that a program keeps planned
 
 
 class _PreparedSchedule(NamedTuple):
@@ -63,7 +63,7 @@ class Runner:
         self.typical = typical
         self.outputs = {name: value.desc for name, value in graph.outputs.items()}
         self.state = {name: shared_state.get(name) or _initial_state(graph, name, self.engine) for name in graph.states}
-        self.bindings = ShapeCache[Binding](MAX_BINDINGS)
+        self.bindings = RecentItems[Binding](MAX_BINDINGS)
         self.release = functools.partial(_release_all, self.bindings)
         self.arena = GrowingBuffers(self.engine, self.release)
         self._weights = weights
@@ -198,7 +198,7 @@ def _initial_state(graph: Graph, name: str, engine: Engine) -> Memory:
     return Memory.from_numpy(np.broadcast_to(graph.initial[value], value.desc.dims), engine, value.desc)
 
 
-def _release_all(bindings: ShapeCache[Binding]) -> None:
+def _release_all(bindings: RecentItems[Binding]) -> None:
     for binding in bindings.values():
         binding.release()
 
