@@ -50,7 +50,7 @@ class Program:
     `state` gives memories, by name, to use as the graph's state with the values that they hold, so that programs can
     share it. Programs that are given the same `weights` hold equal constants once. `typical` gives the sizes of Dims,
     by name, for which implementations and layouts are chosen. `optimize=False` leaves out folding and fusion.
-    `max_buffer` caps each of the arena's buffers, in bytes.
+    `max_buffer` caps each of the arena's buffers, in bytes. With `exact`, each set of sizes gets kernels of its own.
     """
 
     def __init__(
@@ -63,7 +63,9 @@ class Program:
         max_buffer: int = MAX_BUFFER,
         weights: Weights | None = None,
         typical: Mapping[str, int] | None = None,
+        exact: bool = False,
     ) -> None:
+        check_type("exact", exact, bool)
         check_type("graph", graph, Graph)
         check_int("max_buffer", max_buffer, 1)
         weights = _weights_for(engine, weights)
@@ -73,7 +75,8 @@ class Program:
         optimized = graph.copy_into(OwnedGraph())
         sizes = typical_sizes(optimized, {} if typical is None else typical)
         guards = _optimize(optimized, weights.engine, optimize)
-        self._start(graph.copy_into(OwnedGraph()), Runner(optimized, weights, state, sizes, max_buffer), guards)
+        runner = Runner(optimized, weights, state, sizes, max_buffer, exact=exact)
+        self._start(graph.copy_into(OwnedGraph()), runner, guards)
 
     @classmethod
     def _restored(cls, ports: Graph, weights: Weights, typical: Mapping[str, int], stored: RestoredSchedule) -> Program:

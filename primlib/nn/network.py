@@ -128,10 +128,11 @@ class Network:
         trace = Trace(graph, training, graph.state)
         return trace, self._forward(trace, graph.input(SAMPLES_INPUT, (batch, *self.dims)))
 
-    def compile(self, graph: Graph, more_state: Mapping[str, Memory] | None = None) -> Program:
+    def compile(self, graph: Graph, more_state: Mapping[str, Memory] | None = None, *, exact: bool = False) -> Program:
         """Compile a traced graph, with the network's tensors and `more_state` as its state."""
         memories = {**self.tensors, **(more_state or {})}
-        return graph.compile(self.engine, state={name: memories[name] for name in graph.states if name in memories})
+        state = {name: memories[name] for name in graph.states if name in memories}
+        return graph.compile(self.engine, state=state, exact=exact)
 
     def inputs_for(self, program: Program, x: np.ndarray, step: int = 0) -> dict[str, ArrayLike]:
         """The inputs of a traced model: the samples, and if it draws random numbers, what decides them."""

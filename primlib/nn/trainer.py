@@ -212,7 +212,7 @@ class Trainer:
 
     def _compile(self, loss_graph: Graph) -> Program:
         gradients = {f"{_GRADIENTS}/{name}": memory for name, memory in self.gradients.items()}
-        return self.network.compile(loss_graph, gradients)
+        return self.network.compile(loss_graph, gradients, exact=True)  # training keeps to one or two batch sizes
 
     def _compile_update(self) -> Program:
         """The program that applies the optimizer to all the parameters, as one flat tensor."""

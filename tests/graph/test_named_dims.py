@@ -161,7 +161,9 @@ def test_the_arena_only_grows_and_old_sizes_still_run(monkeypatch):
         np.testing.assert_array_equal(program.run({"x": x})["y"], 2 * x[:, ::-1])
         arena_sizes.append(program.arena_size)
     assert arena_sizes[0] == arena_sizes[1] < arena_sizes[2] == arena_sizes[-1] == program.live_size
-    assert [binding.sizes for binding in program._runner.bindings.values()] == [{"_x_0": n} for n in (100, 10, 1000, 20, 30)]
+    assert [binding.sizes for binding in program._runner.bindings.values()] == [
+        {"_x_0": n} for n in (100, 10, 1000, 20, 30)
+    ]
     with allocations(CPU) as sizes:
         program.run({"x": np.zeros((500, 2))})
     assert sizes == []

@@ -36,10 +36,10 @@ def scalar_names(executable):
     return [line.split()[-1] for line in executable.sources[-1].splitlines() if line.startswith("  index_t ")]
 
 
-def adding(engine):
+def adding(engine, **options):
     g = graph.Graph()
     g.output("y", g.input("x", (ROWS, LENGTH)) + g.input("bias", (1, LENGTH)))
-    return g.compile(engine)
+    return g.compile(engine, **options)
 
 
 def is_exact(program):
@@ -141,3 +141,9 @@ if not os.fork():
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert python(source).strip() == "7"
+
+
+def test_an_exact_program_has_no_varying_dims(cpu_family):
+    program = adding(cpu_family, exact=True)
+    np.testing.assert_array_equal(program.run({"x": X, "bias": BIAS[:1]})["y"], X + BIAS[:1])
+    assert is_exact(program) == [True]

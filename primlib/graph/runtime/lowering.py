@@ -45,13 +45,14 @@ class Lowered(NamedTuple):
     planned: Mapping[PinnedChoice, PrimitiveDesc]  # of the steps with fixed sizes, which need not be planned again
 
 
-def lower(graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes) -> Lowered:
+def lower(graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes, exact: bool = False) -> Lowered:
     """The schedule for a graph whose state has these layouts. Nothing is compiled or allocated."""
-    return _Lowering(graph, engine, state_descs, typical).run()
+    return _Lowering(graph, engine, state_descs, typical, exact).run()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes) -> None:
+    def __init__(self, graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes, exact: bool) -> None:
+        self._is_exact = exact  # whether each size gets kernels of its own
         self._graph = graph
         self._typical = typical
         self._dispatch = functools.cache(functools.partial(PrimitiveDesc, engine))
@@ -156,6 +157,8 @@ class _Lowering:
 
     def _choose(self, node: Node) -> PrimitiveDesc:
         op, attr = node.op.at(self._typical), node.attr.at(self._typical)
+        if self._is_exact:
+            op, attr = op.fixed(), attr.fixed()
         if isinstance(op, Reorder):  # it takes no layout of "any"
             source = self._origin(node.inputs["src"])
             return self._dispatch(Reorder(source.desc, node.result.desc).at(self._typical), attr)

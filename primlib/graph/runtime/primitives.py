@@ -39,6 +39,8 @@ class StepPrimitives:
 
         With `may_refuse`, it raises UnsuitableChoice rather than give a slow primitive that other layouts avoid.
         """
+        if not choice.op.has_varying_dims:
+            return self._shared(choice, lambda: self._plan(choice, may_refuse))
         resizer = self._resizers.get(general)
         if resizer is None:
             describe = functools.partial(_describe, self._engine, general)

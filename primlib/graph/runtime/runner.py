@@ -48,6 +48,7 @@ class Runner:
 
     It adopts the memories in `shared_state`, and makes those of the other state. Its schedule is chosen at the sizes
     `typical`, which has one for each Dim of the graph. With `restored`, the graph need have no more than its outputs.
+    With `exact`, no dim is `varying` for the planners.
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class Runner:
         typical: Sizes,
         max_buffer: int = MAX_BUFFER,
         restored: RestoredSchedule | None = None,
+        exact: bool = False,
     ) -> None:
+        self._is_exact = exact
         self.engine = weights.engine
         self.typical = typical
         self.outputs = {name: value.desc for name, value in graph.outputs.items()}
@@ -137,7 +140,7 @@ class Runner:
     def _prepare(self, graph: Graph, typical: Sizes) -> _PreparedSchedule:
         """Lower the graph, pack its constants, and start to compile the steps whose sizes are fixed."""
         state_descs = {name: memory.desc for name, memory in self.state.items()}
-        schedule, constants, planned = lower(graph, self.engine, state_descs, typical)
+        schedule, constants, planned = lower(graph, self.engine, state_descs, typical, self._is_exact)
         fixed = [step.choice for step in schedule.steps if not step.choice.is_symbolic]
         with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
             packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
@@ -155,7 +158,7 @@ class Runner:
 
     def _bind(self, prepared: _PreparedSchedule, sizes: Sizes, reason: str = "") -> Binding:
         try:
-            schedule = prepared.schedule.at(sizes)
+            schedule = prepared.schedule.at(sizes, self._is_exact)
         except InvalidArgument as error:
             raise InvalidArgument(f"the program cannot run at {sizes_text(sizes)}: {error}") from None
         found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share

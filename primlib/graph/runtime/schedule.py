@@ -105,10 +105,10 @@ class Schedule:
     numbers: Mapping[str, SizeFormula]  # what each slot of kind "number" holds, by the slot's name
     symbolic_slices: tuple[tuple[SliceView, str], ...]  # each with its scope; they may fit at some sizes only
 
-    def at(self, sizes: Sizes) -> Schedule:
+    def at(self, sizes: Sizes, exact: bool = False) -> Schedule:
         """The schedule with integers throughout. It raises if the graph makes no sense at these sizes.
 
-        In the steps' problems, the dims that were symbolic are `varying`, so that all sizes share their kernels.
+        Unless `exact`, the dims that were symbolic are `varying` in the steps' problems, so that sizes share kernels.
         """
         if not sizes:
             return self
@@ -120,9 +120,9 @@ class Schedule:
         choices: dict[int, PinnedChoice] = {}
         slots: dict[Slot, Slot] = {}
 
-        def varying_desc(desc: MemoryDesc) -> MemoryDesc:
+        def sized_desc(desc: MemoryDesc) -> MemoryDesc:
             if id(desc) not in descs:
-                descs[id(desc)] = desc.at(sizes)
+                descs[id(desc)] = desc_at(desc, sizes) if exact else desc.at(sizes)
             return descs[id(desc)]
 
         def sized_place(place: Place) -> Place:
@@ -131,8 +131,8 @@ class Schedule:
                 return place
             if slot not in slots:
                 is_fixed = not slot.desc.is_symbolic
-                slots[slot] = slot if is_fixed else Slot(varying_desc(slot.desc).fixed(), slot.kind, slot.name)
-            sized = varying_desc(desc).fixed()
+                slots[slot] = slot if is_fixed else Slot(sized_desc(slot.desc).fixed(), slot.kind, slot.name)
+            sized = sized_desc(desc).fixed()
             return Place(slots[slot], sized, evaluate(offset, sizes) if offset != 0 and sized.size else 0)
 
         steps = []
@@ -140,7 +140,7 @@ class Schedule:
             try:
                 places = {name: sized_place(place) for name, place in step.places.items()}
                 if id(step.choice) not in choices:
-                    choices[id(step.choice)] = step.choice.with_descs(varying_desc)
+                    choices[id(step.choice)] = step.choice.with_descs(sized_desc)
             except InvalidArgument:
                 with naming_scope(step.scope):
                     raise
