@@ -38,7 +38,7 @@ def test_every_implementation_passes_on_rusticl(tmp_path):
 
 def test_a_window_of_over_80_tested_loads_is_right_on_rusticl():
     """See MOST_BRANCHES."""
-    problem = "--pool --dir=FWD_I --alg=avg_p --tag=axb --impl=vector_gpu mb1ic1ih12oh12kh11ph5"
+    problem = "--pool --dir=FWD_I --alg=avg_np --tag=axb --impl=vector_gpu mb1ic1ih12oh12kh11ph5"
     assert "tests:1 passed:1" in primlib_on("rusticl", f"bench {problem}")
 
 

@@ -48,3 +48,16 @@ def test_integers(gpu_family, dtype, layout, algorithm):
     values = np.random.default_rng(0).choice([-128, -127, -3] if dtype == "s8" else [0, 1, 254, 255], src.dims)
     values[0] = values.min()  # the padding must not win against the lowest value
     check(pl.PrimitiveDesc(gpu_family, op, impl="cl:pool:vector_gpu"), src=values)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "algorithm"), [("f32", "axb", "max"), ("s8", "abx", "avg_include_padding")]
+)
+def test_a_large_window_is_taken_a_row_at_a_time(gpu_family, dtype, layout, algorithm):
+    src = pl.MemoryDesc((1, 4, 14, 12), dtype, layout)
+    pd = pl.PrimitiveDesc(gpu_family, pl.PoolForward(src, algorithm=algorithm, kernel=(13, 9), strides=1, padding=4))
+    assert (pd.impl_name, pd.chosen_plan.label.endswith("/rows")) == (IMPL, True)
+    values = np.random.default_rng(0).integers(-128, 0, src.dims).astype("f4" if dtype == "f32" else "i1")
+    if dtype == "f32":
+        values[0, 1, 0, 0] = np.nan
+    check(pd, src=values)

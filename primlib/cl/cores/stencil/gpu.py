@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,12 +14,24 @@ from primlib.cl.cores.stencil.tile import StencilTile, element_bounds, place_nam
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index
 from primlib.cl.plan import Plan
+from primlib.expr import Expr, maximum, variable
 from primlib.op import Descs, Op
 from primlib.planning.require import require_elements, require_types
 
 FLOAT_TYPES = ("f32", "f16", "bf16")
 BYTE_TYPES = ("s8", "u8")  # these become floats too
 GROUP = 128  # work-items; a tile takes many registers, and small groups fill a compute unit more evenly
+
+
+class RowMerge(NamedTuple):
+    """How the results for the rows of a window become one."""
+
+    identity: float
+    formula: Expr  # over `total` and `row`
+
+
+SUM = RowMerge(0.0, variable("total") + variable("row"))
+MAXIMUM = RowMerge(-math.inf, maximum(variable("total"), variable("row")))
 
 
 class VectorStore(NamedTuple):
@@ -36,7 +49,8 @@ class GpuStencilKernel:
 
     stencil: Stencil
     tile: StencilTile
-    window_rows: int = 1  # if there are more, an output is the sum of the rule's results for each `window_row`
+    window_rows: int = 1  # if there are more, an output merges the rule's results for each `window_row`
+    merge: RowMerge = SUM
 
     def unroll(self) -> tuple[ScalarCode, list[VectorStore]]:
         """Run the rule for each element of the tile. Only rendering calls this, so that planning stays quick."""

@@ -1,4 +1,4 @@
-## A work-item sums a stencil's window for one tile of outputs, a row of the window at a time.
+## A work-item applies a stencil to one tile of outputs, a row of the window at a time.
 ## Only the inputs of that row are in registers at once.
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%namespace name="scalar" file="/cores/stencil/scalar_code.cl.mako"/>
@@ -9,13 +9,14 @@
 ${walk.begin()}
 ${scalar.locate_tile(plan.tile)}
 % for number in range(len(stores)):
-${floats} total_${number} = 0.0f;
+${floats} total_${number} = ${io.literal(plan.merge.identity)};
 % endfor
 #pragma unroll 1
 for (index_t window_row = 0; window_row < ${plan.window_rows}; ++window_row) {
   ${scalar.compute(code)}
   % for number, store in enumerate(stores):
-  total_${number} += ${io.vector_of(floats, store.values)};
+  <% row = io.vector_of(floats, store.values) %>
+  total_${number} = ${io.apply("merge_row", plan.merge.formula, plan.tile.width, total=f"total_{number}", row=row)};
   % endfor
 }
 // The stores.

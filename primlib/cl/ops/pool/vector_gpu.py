@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from primlib.attr import Attr
-from primlib.cl.cores.stencil.gpu import BYTE_TYPES, FLOAT_TYPES, gpu_plans, require_gpu_stencil
-from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, inputs_under, outputs_over, window_shapes
+from primlib.cl.cores.stencil.gpu import (
+    BYTE_TYPES,
+    FLOAT_TYPES,
+    GpuStencilKernel,
+    gpu_plan,
+    gpu_plans,
+    require_gpu_stencil,
+)
+from primlib.cl.cores.stencil.gpu_tiles import fitting_tiles, inputs_under, outputs_over, tile_rank, window_shapes
 from primlib.cl.cores.stencil.stencil import with_varying_images
 from primlib.cl.cores.stencil.taps import periods
 from primlib.cl.cores.stencil.tile import StencilTile, at_bucket
 from primlib.cl.device import Device
-from primlib.cl.ops.pool import global_gpu, rules
+from primlib.cl.ops.pool import global_gpu, rows_gpu, rules
 from primlib.cl.plan import Plan
 from primlib.op import Descs
 from primlib.planning.implementation import implementation
@@ -39,7 +46,13 @@ def pool_forward_gpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
         return inputs_under(tile, op.axes) + len(op.outputs) * tile.size
 
     tiles = fitting_tiles(dst, window_shapes(dst, windows_overlap), op.taps, live_values, device)
-    yield from gpu_plans(rules.forward_stencil(op, attr, descs), tiles, descs, device)
+    stencil = rules.forward_stencil(op, attr, descs)
+    ranked = [(tile_rank(tile, live_values(tile), device), GpuStencilKernel(stencil, tile)) for tile in tiles]
+    if rows_gpu.can_take_rows(op):
+        for kernel in rows_gpu.row_kernels(op, attr, descs, dst, device):
+            ranked.append((tile_rank(kernel.tile, rows_gpu.row_live_values(op, kernel.tile), device), kernel))
+    for _, kernel in sorted(ranked, key=lambda entry: entry[0]):
+        yield gpu_plan(kernel, descs, device)
 
 
 @implementation("cl:pool:vector_gpu")
