@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import primlib as pl
-from tools.comparison import page, results, service
+from tools.comparison import page, results, service, varying
 from tools.comparison.overheads import execute_cost, import_cost
 from tools.comparison.results import BadResults, Result, Row
 from tools.comparison.sides import prepare_peers
@@ -19,11 +19,12 @@ from tools.comparison.timing import best_times, fma_peak
 
 OVERHEADS = "python"  # the command line names it like a suite, but it is no row of the table
 SERVICE = "service"  # nor is this
+VARYING = "varying"  # nor this
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     suites = all_suites()
-    choices = [*suites, OVERHEADS, SERVICE]
+    choices = [*suites, OVERHEADS, SERVICE, VARYING]
     parser = argparse.ArgumentParser("tools/compare", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(choices)} (default: the whole table)")
     parser.add_argument("--match", type=_pattern, default="", help="only problems whose name holds this expression")
@@ -81,6 +82,10 @@ def _measure(suites: Sequence[Suite], options: argparse.Namespace) -> Iterator[R
     if SERVICE in options.suites:
         print()
         for line in service.report(engine, options.rounds):
+            print(line, flush=True)
+    if VARYING in options.suites:
+        print()
+        for line in varying.report(engine, options.rounds):
             print(line, flush=True)
 
 

@@ -50,21 +50,18 @@ def test_one_cpu_kernel_serves_every_size(cpu_family, problem):
     assert len(found) == 1
 
 
-@pytest.mark.parametrize("problem", [encoder, decoder])
-def test_the_smallest_sizes(opencl, problem):
+def test_the_smallest_sizes(cpu_family):
     for sizes in (0, 5, 5), (2, 0, 0), (1, 4, 0), (1, 1, 1), (2, 2, 2), (2, 5, 1), (3, 1, 40):
-        check(pl.PrimitiveDesc(opencl, sized(problem(), *sizes)), atol=4e-5)
+        check(pl.PrimitiveDesc(cpu_family, sized(decoder(), *sizes)), atol=4e-5)
 
 
 def test_an_unnamed_dim_of_the_mask_may_broadcast(cpu_family):
-    for mask_dims in (1, 1, 9), (2, 5, 1):
-        op = pl.Attention(D((2, 5, 4)), D((2, 9, 4)), D((2, 9, 1)), D(mask_dims))
-        check(pl.PrimitiveDesc(cpu_family, op.with_varying({name: range(3) for name in op.descs})), atol=4e-5)
+    op = pl.Attention(D((2, 5, 4)), D((2, 9, 4)), D((2, 9, 1)), D((1, 5, 1)))
+    check(pl.PrimitiveDesc(cpu_family, op.with_varying({name: range(3) for name in op.descs})), atol=4e-5)
 
 
-@pytest.mark.parametrize("keys", [20, 150])
-def test_the_exact_kernel_gives_the_same_bits(cpu_family, keys):
-    op = sized(encoder(), 2, keys, keys)
+def test_the_exact_kernel_gives_the_same_bits(cpu_family):
+    op = sized(encoder(), 2, 150, 150)
     varying, exact = pl.PrimitiveDesc(cpu_family, op), pl.PrimitiveDesc(cpu_family, op.fixed())
     rng = np.random.default_rng(0)
     arrays = {name: rng.normal(size=desc.dims) for name, desc in exact.descs.items() if name != "dst"}

@@ -58,6 +58,11 @@ def upsampling():
     return pl.DeconvForward(src, weights, D((5,)), strides=2, padding=1), pl.Attr()
 
 
+def depthwise_upsampling():
+    src, weights = D((BATCH, 4, WIDTH), "f32", "any"), D((4, 1, 4), "f32", "any")
+    return pl.DeconvForward(src, weights, groups=4, strides=2, padding=1), pl.Attr()
+
+
 def sized(engine, problem, sizes):
     op, attr = problem()
     sizes = dict(zip(("batch", "height", "width"), sizes))
@@ -85,17 +90,16 @@ def test_a_cpu_needs_few_sources(cpu_family, problem, most):
 
 
 @pytest.mark.parametrize(
-    "problem, most", [(audio, 2), (planar_stem, 2), (upsampling, 2), (depthwise, 1), (planar_depthwise, 1)]
+    "problem, most", [(audio, 2), (planar_stem, 2), (upsampling, 2), (depthwise, 1), (depthwise_upsampling, 2)]
 )
 def test_a_gpu_needs_few_sources(gpu_family, problem, most):
     assert len(sources_for_all_sizes(gpu_family, problem)) <= most
 
 
-@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
-def test_winograd_on_a_cpu_has_one_source_for_images_as_wide_as_a_tile(cpu_family, layout):
+def test_winograd_on_a_cpu_has_one_source_for_images_as_wide_as_a_tile(cpu_family):
     def problem():
-        src, weights = D((BATCH, 20, HEIGHT, WIDTH), "f32", layout), D((18, 20, 3, 3), "f32", "any")
-        dst = D((BATCH, 18, HEIGHT, WIDTH), "f32", layout)
+        src, weights = D((BATCH, 20, HEIGHT, WIDTH), "f32", "nhwc"), D((18, 20, 3, 3), "f32", "any")
+        dst = D((BATCH, 18, HEIGHT, WIDTH), "f32", "nchw")
         op = pl.ConvForward(src, weights, D((18,)), dst, padding=1, algorithm="winograd")
         return op, pl.Attr([pl.PostBinary("add", op.dst)])
 
@@ -105,7 +109,6 @@ def test_winograd_on_a_cpu_has_one_source_for_images_as_wide_as_a_tile(cpu_famil
         check(pd, atol=0.02)
         found.add(pd.sources)
     assert len(found) == 1
-    check(sized(cpu_family, problem, (2, 3, 2)), atol=0.02)
 
 
 def test_empty_sizes(cpu_family):

@@ -28,6 +28,7 @@ SHORT_DIM = 16  # a dim with no more tiles than this is not worth dividing among
 # On a CPU, a term is one tap of one vector of outputs.
 GROWTH_TERMS = 16  # a tile grows to a whole cache line if it then has no more terms than this
 STREAMING_GROWTH_TERMS = 32  # the same for an output so large that its stores bypass the cache
+NARROW = 4  # the lanes of the vectors that are tried at the end of a row whose length varies
 MAX_TERMS = 700  # in the interior and all the edges together; more would take too long to compile
 
 
@@ -99,24 +100,34 @@ class CpuStencilKernel:
                 statements = code.statements
             yield CodePath(f"A tile in the interior along {name}.", condition(in_interior), statements)
         if is_varying:
-            yield CodePath(f"An edge along {name}, an element at a time.", "", self._by_elements(io))
+            if any(bound.value.low < 0 for bound in in_interior):
+                start = self._unroll(io, edge=0)
+                applies = condition([Bound(var(name), 1), *start.interior_bounds])
+                yield CodePath(f"The edge where {name} is 0, in a long row.", applies, start.statements)
+            yield CodePath(f"Any other edge along {name}, in narrower tiles.", "", self._in_narrower_tiles(io))
             return
         for edge in range(count):
             if edge not in code.interior:
                 applies = f"{name} == {edge}" if count > 1 else ""
                 yield CodePath(f"The edge where {name} is {edge}.", applies, self._unroll(io, edge).statements)
 
-    def _by_elements(self, io: Emitter) -> list[str]:
-        """The code for any tile, as a loop along the vectors' dim over tiles that are one element wide."""
+    def _in_narrower_tiles(self, io: Emitter) -> list[str]:
+        """The code for any tile of a varying row: a loop over narrow vectors, or at an edge over their elements."""
         tile = self.tile
         dim, name = tile.vector_dim, tile.variables[tile.vector_dim]
-        extents = tuple(1 if each == dim else extent for each, extent in enumerate(tile.extents))
-        narrow = replace(self, tile=replace(tile, extents=extents, width=1))
+        width = NARROW if tile.width > NARROW else 1
+        extents = tuple(width if each == dim else extent for each, extent in enumerate(tile.extents))
+        narrow = replace(self, tile=replace(tile, extents=extents, width=width))
+        code = narrow._unroll(io)
+        body = code.statements
+        if width > 1:
+            body = [f"if ({io.test(code.interior_bounds)}) {{", *body, "} else {", *narrow._in_narrower_tiles(io), "}"]
+        parts = tile.extents[dim] // width
+        all_parts = ceil_div(self.stencil.epilogues[0].output.size(dim), width)
         return [
-            f"const index_t first = {name} * {tile.extents[dim]};",
-            f"const index_t end = min(first + {tile.extents[dim]}, {self.stencil.epilogues[0].output.size(dim)});",
+            f"const index_t first = {name} * {parts}, end = min(first + {parts}, {all_parts});",
             f"for (index_t {name} = first; {name} < end; ++{name}) {{",
-            *narrow._unroll(io).statements,
+            *body,
             "}",
         ]
 
@@ -228,6 +239,8 @@ def _tile(
 
 def _copies_of_code(tile: StencilTile, reach: int) -> int:
     """How often the kernel has the tile's code, at most: for the interior, for each edge, and for a last short tile."""
+    if tile.varies(tile.vector_dim):
+        return 4  # the interior, the start of a row, narrow vectors and single elements
     size = tile.desc.dims[tile.vector_dim]
     extent = tile.extents[tile.vector_dim]
     edges = 2 * ceil_div(reach, extent)

@@ -11,6 +11,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.codegen.runtime_dims import known_of, with_marked_dims
 from primlib.cl.cores.stencil.scalar_code import ScalarCode
+from primlib.cl.cores.stencil.taps import is_global
 from primlib.cl.cores.stencil.tile import StencilTile
 from primlib.cl.index import Index
 from primlib.cl.outline import outline
@@ -48,17 +49,18 @@ class Stencil:
         sizes = [tensor.size(dim) for tensor in self.tensors for dim in tensor.desc.varying]
         counts = [tile.count(dim) for dim in self.output.varying]
         problem = type(self.op), tuple(self.op.parameters.items()), outline(self.rule)
+        covers_axis = tuple(map(is_global, getattr(self.op, "axes", ())))
         formulas = tuple(epilogue.formula for epilogue in self.epilogues)
         shape = tile.order, tile.extents, tile.width
-        key = problem, formulas, tuple(map(known_of, self.tensors)), shape, decisions
+        key = problem, covers_axis, formulas, tuple(map(known_of, self.tensors)), shape, decisions
         return replace(launch, indices=[*sizes, *counts], source_key=key)
 
 
 def with_varying_images(op: Op, attr: Attr, descs: Descs) -> Descs:
-    """A forward op's `descs`, with the batch and the spatial dims marked in all its images if they vary in one."""
-    images = [name for name in ("src", "dst", "workspace") if name in descs]
+    """`descs`, with the batch and the spatial dims marked in all the images if they vary in one."""
+    images = [name for name in ("src", "dst", "diff_src", "diff_dst", "workspace") if name in descs]
     dims = {dim for name in images for dim in op.descs[name].varying} - {1}
-    return with_marked_dims(descs, attr, images, dims, output="dst")
+    return with_marked_dims(descs, attr, images, dims, op.outputs[0].name)
 
 
 def inputs_of(descs: Descs, *names: str) -> tuple[Tensor, ...]:

@@ -139,7 +139,11 @@ class VectorCode(ScalarCode):
             first = value.at(0)
             last = value.at(self.width - 1)
             is_aligned = first.is_multiple_of(self.width) and common_factor(limit) % self.width == 0
-            if value.variables == {LANE}:
+            if value.variables == {LANE} and isinstance(limit, Index):  # the start of a row whose end is yet unknown
+                last_inside = Index(max(0, last.constant))
+                self.interior_bounds.append(Bound(last_inside, limit))
+                lane_bounds.append(Bound(value, last_inside.constant + 1))
+            elif value.variables == {LANE}:
                 lane_bounds.append(Bound(value, limit))
             elif first == last or (value.is_contiguous(self.width) and is_aligned):
                 shared_bounds.append(Bound(first, limit))

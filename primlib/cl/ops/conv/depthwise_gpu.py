@@ -101,10 +101,10 @@ def forward_depthwise(op: ConvForward, attr: Attr, device: Device) -> Iterator[P
 
 @implementation("cl:conv:depthwise_gpu")
 def backward_data_depthwise(op: ConvBackwardData, attr: Attr, device: Device) -> Iterator[Plan]:
-    descs = _require_depthwise(op, attr, device)
-    epilogue = Epilogue.of(descs, attr, "diff_src")
+    descs = with_varying_images(op, attr, _require_depthwise(op, attr, device))
+    epilogue = with_varying_operands(Epilogue.of(descs, attr, "diff_src"))
     inputs = inputs_of(descs, "diff_dst", "weights")
-    for tile, by_rows in _ranked_tiles(op, descs["diff_src"], outputs_over, device):
+    for tile, by_rows in _ranked_tiles(op, at_bucket(descs["diff_src"]), outputs_over, device):
         rule = DepthwiseRule(inputs[0], window_rows.row_taps_of_input if by_rows else taps_of_input)
         rows = window_rows.rows_of_input(op.axes) if by_rows else 1
         yield gpu_plan(GpuStencilKernel(Stencil(op, rule, inputs, (epilogue,)), tile, rows), descs, device)
