@@ -38,7 +38,9 @@ def known_of(tensor: Tensor) -> Hashable:
     return tensor.name, tensor.groups, desc.dtype, sizes, strides, desc.blocks
 
 
-def with_marked_dims(descs: Descs, attr: Attr, names: Collection[str], dims: Collection[int], output: str) -> Descs:
+def with_marked_dims(
+    descs: Descs, attr: Attr, names: Collection[str], dims: Collection[int], output: str
+) -> dict[str, MemoryDesc]:
     """`descs`, with `dims` varying in the named tensors, and in the post-ops' operands that span them in `output`."""
     marked = {name: desc.with_varying(dims if name in names else ()) for name, desc in descs.items()}
     for name, operand in attr.operands.items():

@@ -48,7 +48,7 @@ class Stencil:
             return launch
         sizes = [tensor.size(dim) for tensor in self.tensors for dim in tensor.desc.varying]
         counts = [tile.count(dim) for dim in self.output.varying]
-        problem = type(self.op), tuple(self.op.parameters.items()), outline(self.rule)
+        problem: Hashable = (type(self.op), tuple(self.op.parameters.items()), outline(self.rule))
         covers_axis = tuple(map(is_global, getattr(self.op, "axes", ())))
         formulas = tuple(epilogue.formula for epilogue in self.epilogues)
         shape = tile.order, tile.extents, tile.width
@@ -56,7 +56,7 @@ class Stencil:
         return replace(launch, indices=[*sizes, *counts], source_key=key)
 
 
-def with_varying_images(op: Op, attr: Attr, descs: Descs) -> Descs:
+def with_varying_images(op: Op, attr: Attr, descs: Descs) -> dict[str, MemoryDesc]:
     """`descs`, with the batch and the spatial dims marked in all the images if they vary in one."""
     images = [name for name in ("src", "dst", "diff_src", "diff_dst", "workspace") if name in descs]
     dims = {dim for name in images for dim in op.descs[name].varying} - {1}

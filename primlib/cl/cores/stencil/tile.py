@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from primlib.cl.cores.buckets import ANY_LENGTH
 from primlib.cl.cores.threads.walk import Walk, inner_dim
 from primlib.cl.index import Bound, Index, argument, ceil_div, common_factor, counter, lanes, unravel, var
 from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
+
+SIZE_BUCKET = 1031  # a prime, which stands for every size along a varying axis
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def at_bucket(desc: MemoryDesc) -> MemoryDesc:
     """The descriptor for which to choose a tile. Each varying size of its image is large, and nothing divides it."""
     if not desc.varying.keys() - {0}:
         return desc
-    image = [ANY_LENGTH.of(desc, dim).bucket for dim in range(1, desc.ndim)]
+    image = [SIZE_BUCKET if dim in desc.varying else desc.dims[dim] for dim in range(1, desc.ndim)]
     return MemoryDesc((desc.dims[0], *image), desc.dtype).like(desc).with_varying(desc.varying)
 
 
