@@ -115,12 +115,14 @@ class KernelProgram:
     def _check_group(self, kernel: Any) -> None:
         """Refuse a group that the device allows but the kernel does not, as its registers leave no room for so many.
 
-        NVIDIA's driver is left to refuse the launch: it reports a limit of 256 for kernels that run with more.
+        Two drivers are left to refuse the launch, as they report a limit that kernels run above: NVIDIA's 256, and
+        rusticl's the size of a sub-group.
         """
         device = kernel.context.devices[0]
         group = math.prod(self._call.local_size)
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        if limit < group <= device.max_work_group_size and "cl_nv_device_attribute_query" not in device.extensions:
+        understates = "cl_nv_device_attribute_query" in device.extensions or device.platform.name == "rusticl"
+        if limit < group <= device.max_work_group_size and not understates:
             refusal = self._refusal(f"has groups of {group} work-items; the driver allows it {limit}")
             refusal.group = group
             raise refusal
