@@ -32,7 +32,8 @@ class RotaryDriver(Driver):
     )
     samples = (
         typical("--dt={dt} --tag={tag} {n}x{c}x{h}x{w}:{oc}x{ow}:{n}x1x{h}"),
-        small("--interleaved=false,true {n}x3x19:20x8:{n}x3"),
+        small("{n}x3x19:20x8:{n}x3"),
+        small("--interleaved=true {n}x3x11:20x4:{n}x3"),  # Oclgrind loses track of 8 lanes that a swizzle widens to 16
         small("--dt=f16 --interleaved=true 2x3x12:1x3x6"),
         larger("--dt=f32,bf16 --tag=acbd --interleaved=false,true {n}x4x33x80:100x32:{n}x1x33"),
     )

@@ -21,7 +21,7 @@ class ScanDriver(Driver):
     options = (SDT, DDT, STAG, DTAG, AXIS, Option("exclusive", "false", boolean), Option("reverse", "false", boolean))
     samples = (
         typical("--sdt={dt} --ddt={dt} --stag={tag} {n}x{c}x{h}x{w}"),
-        small("{n}x37x19 {n}x1031 {n}x7"),
+        small("{n}x37x19 {n}x1031 {n}x3x7"),
         small("--sdt=u8 --ddt=s32 --exclusive=true --reverse=true 3x37x19 2x1031"),
         larger("--sdt=f32,f16 --reverse=false,true 1x140001 2x4099x37"),
     )

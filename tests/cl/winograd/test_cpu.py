@@ -63,8 +63,9 @@ def test_planes_past_the_last_whole_vector_are_not_written(cpu_family, lanes, re
 
 
 def test_every_candidate_plan_shares_one_program(cpu_family):
+    """How many candidates there are depends on the processor: 3 with AVX-512, and more with narrower vectors."""
     found = variants(cpu_family, conv(3, 134, 80, 12), impl=IMPL)
-    assert len(found) >= 4 and len({pl.Primitive(pd).source for pd in found}) == 1
+    assert len(found) >= 3 and len({pl.Primitive(pd).source for pd in found}) == 1
     assert all(error(pd) < BOUND for pd in [*found, planned(cpu_family, found[0].op, compute_units=7)])
 
 
