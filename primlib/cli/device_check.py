@@ -6,6 +6,7 @@ The report is a device profile with one more key, "check". So `--device-profile=
 from __future__ import annotations
 
 import collections
+import contextlib
 import importlib.metadata
 import json
 import platform
@@ -20,6 +21,7 @@ from primlib.bench.parse.case import Case
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.result import FAILURES, CaseResult
 from primlib.bench.run.runner import run_cases
+from primlib.bench.run.verify import Verifier
 from primlib.bench.samples import command_lines, small_cases
 from primlib.bench.text import UsageError
 from primlib.cl import registry
@@ -27,6 +29,7 @@ from primlib.cl.driver.probes import features
 from primlib.cl.profiles import profiles_json
 from primlib.errors import Error
 from primlib.planning.dispatch import dispatch
+from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.runtime.engine import Engine
 
 MAX_FAULTS = 5  # that the report keeps of one problem
@@ -61,10 +64,26 @@ def check_device(engine_name: str, seconds: float, path: Path) -> int:
     for case in in_time():
         report.save(running=case.repro)  # if the driver ends the process, the report says where
         if result := next(results, None):
-            report.add(result)
+            report.add(_with_fallbacks(result, engine))
     report.save(running=None)
     print(report.summary())
     return len(report.failures)
+
+
+def _with_fallbacks(result: CaseResult, engine: Engine) -> CaseResult:
+    """The result, or a better one from the implementation's other plans, which a user would get after a refusal.
+
+    A forced implementation does not fall back, and some drivers refuse a first plan as a matter of course.
+    """
+    if result.status != "FAILED" or not result.verdict.ok or not result.impl:
+        return result
+    case = result.case
+    with contextlib.suppress(Error):
+        primitive = Primitive(PrimitiveDesc(engine, case.op, case.attr, prefer=result.impl))
+        verdict = Verifier(primitive.pd, case.inplace, case.given).check(primitive)
+        if primitive.impl_name == result.impl:
+            return replace(result, status="PASSED" if verdict.ok else "FAILED", verdict=verdict)
+    return result
 
 
 def one_case_each(engine: Engine) -> tuple[list[Case], dict[str, str]]:

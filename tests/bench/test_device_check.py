@@ -8,8 +8,10 @@ import pytest
 from primlib.bench.parse.grammar import expand
 from primlib.bench.run.verify import Verdict, Verifier
 from primlib.cl import registry
+from primlib.cl.driver.program import KernelProgram
 from primlib.cl.profiles import profile_engine
 from primlib.cli import device_check
+from primlib.errors import Refused
 
 SAVED = Path(__file__).with_name("saved") / "check-v1.json"
 
@@ -45,6 +47,23 @@ def test_a_wrong_result_fails_with_the_command_that_repeats_it(check, monkeypatc
         status == 1 and "primlib bench --eltwise --engine=opencl --impl=cl:eltwise:vector 3x7x5\n  dst[0] is 1" in out
     )
     assert [failure["implementation"] for failure in report["failures"]] == ["cl:eltwise:vector", "cl:eltwise:ref"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("largest_group", "status"), [(128, 0), (0, 1)])
+def test_a_refusal_fails_only_if_no_smaller_plan_runs(check, monkeypatch, largest_group, status):
+    real = KernelProgram.launch
+
+    def launch(program, *arguments):
+        if (group := program._call.local_size[0]) > largest_group:
+            refusal = Refused("too many work-items")
+            refusal.group = group if largest_group else 0
+            raise refusal
+        return real(program, *arguments)
+
+    monkeypatch.setenv("PRIMLIB_KERNELS", "gpu")
+    monkeypatch.setattr(KernelProgram, "launch", launch)
+    assert check("--seconds=0")[0] == status
 
 
 def test_the_report_of_an_interrupted_check_says_where_it_was(check, monkeypatch):
