@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
     from primlib.primitives.deconv import DeconvBackwardData, DeconvBackwardWeights, DeconvForward
     from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
-    from primlib.primitives.gather import Gather, GatherBackward
+    from primlib.primitives.gather import Gather, GatherBackward, Scatter
     from primlib.primitives.inner_product import (
         InnerProductBackwardData,
         InnerProductBackwardWeights,
@@ -74,7 +74,7 @@ _OPS = {
     "conv": ["ConvBackwardData", "ConvBackwardWeights", "ConvForward"],
     "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
     "eltwise": ["EltwiseBackward", "EltwiseForward"],
-    "gather": ["Gather", "GatherBackward"],
+    "gather": ["Gather", "GatherBackward", "Scatter"],
     "inner_product": ["InnerProductBackwardData", "InnerProductBackwardWeights", "InnerProductForward"],
     "integer_map": ["IntegerMap"],
     "lrn": ["LrnBackward", "LrnForward"],

@@ -1,4 +1,4 @@
-"""Gather and its gradient. Both add one slice after the last along the axis, for the indices that are out of range."""
+"""Gather, its gradient, and scatter. Each adds one slice at the end of the axis, for the indices out of range."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from primlib.cpu.arrays import Arrays
 from primlib.primitives.axis import with_size
-from primlib.primitives.gather import Gather, GatherBackward
+from primlib.primitives.gather import Gather, GatherBackward, Scatter
+
+_MERGES = {"sum": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def forward(op: Gather, arrays: Arrays) -> Arrays:
@@ -21,6 +23,16 @@ def backward(op: GatherBackward, arrays: Arrays) -> Arrays:
     return {"diff_src": np.delete(sums, -1, op.axis)}
 
 
+def scatter(op: Scatter, arrays: Arrays) -> Arrays:
+    dst = np.insert(arrays["src"], op.src.dims[op.axis], 0, op.axis)
+    coordinates = _coordinates(arrays["indices"], op.src.dims, op.axis)
+    if op.algorithm == "replace":
+        dst[coordinates] = arrays["updates"]  # the last of equal indices wins
+    else:
+        _MERGES[op.algorithm].at(dst, coordinates, arrays["updates"])
+    return {"dst": np.delete(dst, -1, op.axis)}
+
+
 def _coordinates(indices: np.ndarray, dims: tuple[int, ...], axis: int) -> tuple[np.ndarray, ...]:
     """Return the coordinates in src of each element of dst."""
     is_valid = (indices >= 0) & (indices < dims[axis])
@@ -28,4 +40,4 @@ def _coordinates(indices: np.ndarray, dims: tuple[int, ...], axis: int) -> tuple
     return with_size(np.indices(dims, sparse=True), axis, along_axis)
 
 
-REFERENCES = {Gather: forward, GatherBackward: backward}
+REFERENCES = {Gather: forward, GatherBackward: backward, Scatter: scatter}

@@ -1,18 +1,30 @@
-"""Elements chosen by indices along an axis, and the gradient of that."""
+"""Elements chosen by indices along an axis: reading them, the gradient of that, and writing them."""
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 
-from primlib.errors import InvalidArgument
+from primlib.errors import InvalidArgument, check_choice
+from primlib.expr import Expr, maximum, minimum, variable
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 from primlib.primitives.axis import check_axis, infer_copy, with_size
 
+_OLD = variable("dst")
+_NEW = variable("updates")
+# What a scatter stores, by its algorithm.
+MERGES = {
+    "replace": _NEW,
+    "sum": _OLD + _NEW,
+    "mul": _OLD * _NEW,
+    "max": maximum(_OLD, _NEW),
+    "min": minimum(_OLD, _NEW),
+}
+
 
 @dataclass(frozen=True)
 class Indexed(Op):
-    """What both directions of a gather share."""
+    """What a gather, its gradient and a scatter share."""
 
     _: KW_ONLY
     axis: int = 0
@@ -32,7 +44,12 @@ class Indexed(Op):
 
 
 @dataclass(frozen=True)
-class Gather(Indexed):
+class Gathering(Indexed):
+    """A gather in either direction."""
+
+
+@dataclass(frozen=True)
+class Gather(Gathering):
     """dst[i, j, k] = src[i, indices[i, j, k], k] for axis 1, or 0 if that index is negative or too large.
 
     `indices` has the rank of src, and broadcasts along the other axes.
@@ -56,7 +73,7 @@ class Gather(Indexed):
 
 
 @dataclass(frozen=True)
-class GatherBackward(Indexed):
+class GatherBackward(Gathering):
     """Each element of diff_src is the sum of the diff_dst that it was gathered into, in the order of the indices."""
 
     diff_src: MemoryDesc
@@ -74,3 +91,39 @@ class GatherBackward(Indexed):
         self.infer("diff_dst", self._gathered_dims(self.diff_src, axis), self.diff_src.dtype)
         self.check_floats("diff_src", "diff_dst")
         return {"axis": axis}
+
+
+@dataclass(frozen=True)
+class Scatter(Indexed):
+    """dst is src, after dst[i, indices[i, j, k], k] = updates[i, j, k] for axis 1, in the order of j.
+
+    `updates` has the dims that a gather would give. An index that is negative or too large is skipped. An `algorithm`
+    other than "replace" merges each update with what is there.
+    """
+
+    src: MemoryDesc
+    indices: MemoryDesc
+    updates: MemoryDesc = INFERRED
+    dst: MemoryDesc = INFERRED
+    _: KW_ONLY
+    algorithm: str = "replace"
+
+    arguments = (
+        Input("src", like=("dst",)),
+        Input("indices"),
+        Input("updates", optional=True, like=("src",)),
+        Output("dst", optional=True, like=("src",)),
+    )
+
+    def validate(self) -> Changes:
+        axis = check_axis(self.axis, self.src)
+        infer_copy(self, "updates", self._gathered_dims(self.src, axis), "src")
+        infer_copy(self, "dst", self.src.sizes, "src")
+        if check_choice("algorithm", self.algorithm, MERGES) != "replace" and self.src.dtype not in ("f32", "f64"):
+            raise InvalidArgument(f"src is {self.src.dtype}; a scatter with {self.algorithm} needs f32 or f64")
+        return {"axis": axis}
+
+    @property
+    def merge(self) -> Expr:
+        """The formula of what is stored, over the variables `dst` and `updates`."""
+        return MERGES[self.algorithm]

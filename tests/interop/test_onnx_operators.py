@@ -15,6 +15,11 @@ REFERENCE = pl.Engine("cpu")
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def the_same_numbers_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*dims):
     return RNG.normal(size=dims).astype("f4")
 
@@ -83,6 +88,46 @@ def test_types_that_are_stored_in_more_bits_wrap_around():
         x = np.array([np.iinfo(dtype).max, np.iinfo(dtype).min, 7], dtype)
         check("Add", x, x[::-1] + x)
         check("Cast", np.array([-1, 2**40 + 70000]), to=onnx.helper.np_dtype_to_tensor_dtype(x.dtype))
+
+
+def test_scatters_with_repeated_and_negative_indices(engine):
+    x, indices = normal(5, 4, 18), RNG.integers(-4, 4, (3, 6, 18))
+    check("ScatterElements", x, indices, normal(3, 6, 18), axis=1, reduction="add", engine=engine)
+    longs = RNG.integers(-(2**62), 2**62, (5, 4, 18))
+    check("ScatterND", longs, np.array([[[0, 1], [-1, -2], [0, 1]]]), longs[:1, :3] + 1, engine=engine)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_top_k_with_ties(dtype):
+    x = RNG.integers(0, 5, (3, 9, 2)).astype(dtype) + (2**60 if dtype == "i8" else 0)
+    for largest in 0, 1:
+        check("TopK", x, [4], axis=1, largest=largest, outputs=2)
+
+
+def integers(dtype, *dims, bits=8):
+    low = -(2 ** (bits - 1)) if dtype == "i1" else 0
+    return RNG.integers(low, low + 2**bits, dims).astype(dtype)
+
+
+def test_integer_products_with_zero_points(engine):
+    """The weights have 7 bits, because ONNX Runtime saturates 16-bit sums on some processors."""
+    a, b = integers("u1", 2, 5, 33), integers("i1", 33, 18, bits=7)
+    check("MatMulInteger", a, b, np.uint8(131), integers("i1", 18, bits=4), engine=engine)
+    x, weights, scales = integers("u1", 1, 4, 6, 5), integers("i1", 6, 2, 3, 3, bits=7), np.float32(RNG.random(6) / 99)
+    inputs = x, np.float32(0.3), np.uint8(7), weights, scales, np.zeros(6, "i1"), np.float32(0.7), np.uint8(99)
+    check("QLinearConv", *inputs, np.int32([900, -500] * 3), group=2, pads=[1, 1, 1, 1], engine=engine)
+
+
+def test_a_dynamically_quantized_layer_is_one_integer_product():
+    text = """<ir_version: 10, opset_import: ["" : 21]> g (float[n, 2] x) => (float[n, 2] y)
+        <int8[2, 2] w = {1, -2, 3, 40}, float step = {0.5}, float[2] bias = {1, 2}> {
+        q, scale, zero = DynamicQuantizeLinear(x) sums = MatMulInteger(q, w, zero) reals = Cast<to = 1>(sums)
+        both = Mul(scale, step) scaled = Mul(reals, both) y = Add(scaled, bias) }"""
+    proto = onnx.parser.parse_model(text)
+    model, session = load(proto, REFERENCE), onnxruntime.InferenceSession(proto.SerializeToString())
+    for x in normal(5, 2), abs(normal(3, 2)), np.zeros((1, 2), "f4"):
+        np.testing.assert_allclose(model.run({"x": x})["y"], session.run(None, {"x": x})[0], 1e-5, 1e-5)
+    assert "'y' [n]x2:f32:ab = Matmul+PostFormula" in str(model.program({"x": x}))
 
 
 def test_new_formulas_on_opencl(cpu_family):

@@ -13,12 +13,12 @@ from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options, spell_tag
 from primlib.bench.notation.tensors import tensor
 from primlib.layout import MemoryDesc
-from primlib.primitives.gather import Gather, GatherBackward, Indexed
+from primlib.primitives.gather import Gather, GatherBackward, Gathering
 
 
 class GatherDriver(ExactDriver):
     name = "gather"
-    op_class = Indexed
+    op_class = Gathering
     example = "100x64:8x1"
     tensor_count = 2
     options = (DIRECTION, DT, TAG, Option("axis", "0", integer))
@@ -29,23 +29,23 @@ class GatherDriver(ExactDriver):
         larger("--dir=FWD_D,BWD_D --dt=f16 {n}x20:{n}x1", n=7),
     )
 
-    def op(self, problem: ParsedProblem, values: Values) -> Indexed:
+    def op(self, problem: ParsedProblem, values: Values) -> Gathering:
         data_dims, index_dims = problem.tensors
         kind = GatherBackward if values["dir"] == "BWD_D" else Gather
         return kind(tensor(data_dims, values["dt"], values["tag"]), MemoryDesc(index_dims, "s32"), axis=values["axis"])
 
-    def spell(self, op: Indexed) -> list[str]:
+    def spell(self, op: Gathering) -> list[str]:
         data, indices, _ = op.descs.values()
         direction = "BWD_D" if isinstance(op, GatherBackward) else "FWD_D"
         options = spell_options(dir=direction, dt=data.dtype, tag=spell_tag(data), axis=op.axis)
         return [*options, spell_dims(data.dims, indices.dims)]
 
-    def fill(self, op: Indexed, rng: np.random.Generator) -> Arrays:
+    def fill(self, op: Gathering, rng: np.random.Generator) -> Arrays:
         """A few indices are out of range."""
         data, indices, _ = op.descs.values()
         arrays = super().fill(op, rng)
         arrays["indices"] = integers(rng, indices, -1, data.dims[op.axis])
         return arrays
 
-    def tolerance(self, op: Indexed, name: str, expected: np.ndarray) -> Tolerance:
+    def tolerance(self, op: Gathering, name: str, expected: np.ndarray) -> Tolerance:
         return exact_and_sparse(expected)

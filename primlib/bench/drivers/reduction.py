@@ -37,6 +37,7 @@ class ReductionDriver(Driver):
         small("--attr-post-ops=sum 3x37:3x1 37x5:1x5 --alg=max 2x1500:1x1"),
         larger("--sdt=f32,f16 --alg=sum,max --attr-post-ops=sum 37x1028:37x1 1031x36:1x36 2x70001:1x1"),
         larger("{n}x37:1x37", n=9),
+        small("--sdt=s8 --ddt=s64 {n}x17:1x17", n=3),
     )
 
     def why_invalid(self, problem: ParsedProblem, values: Values) -> str:

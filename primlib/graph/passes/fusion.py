@@ -11,7 +11,10 @@ from primlib.expr import Expr
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.maps import formula_of, is_relu, is_truth_value, known_formula
 from primlib.graph.passes.rewriter import Rewriter
+from primlib.layout import MemoryDesc
+from primlib.primitives.conv import ConvForward
 from primlib.primitives.map import Map
+from primlib.primitives.matmul import Matmul
 
 MAX_INPUTS = 12  # of one kernel; OpenCL promises only 1024 bytes of arguments
 MAX_TERMS = 200  # operations in one formula, which bounds the time to compile it
@@ -104,9 +107,10 @@ def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str) ->
     """Fuse the Map `node` into the producer of its input `fed`, and return whether that was possible."""
     x = node.inputs[fed]
     producer = rewriter.maker(x)
-    if producer is None or readers[x] != [node] or x.desc != node.result.desc:
+    if producer is None or readers[x] != [node] or not _takes_post_op(producer, x):
         return False
-    if not (_takes_post_op(producer, x) and _may_skip_store(producer, [node])):
+    keeps_type = x.desc == node.result.desc and _may_skip_store(producer, [node])
+    if not keeps_type and not _converts_integer_sums(producer, node):
         return False
 
     # The Map moves up to the producer if its other inputs are ready there. Otherwise the producer moves down, which
@@ -119,7 +123,7 @@ def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str) ->
     rewriter.remove(goes)
     with rewriter.replacing(stays, producer.scope):
         formula = known_formula(node).substitute(**{fed: e.variable("value")})
-        fused = _add_with_post_op(rewriter.graph, producer, formula, others)
+        fused = _add_with_post_op(rewriter.graph, producer, formula, others, node.result.dtype)
         for name, value in fused.outputs.items():
             rewriter.redefine(node.result if name == "dst" else producer.outputs[name], value)
     return True
@@ -133,10 +137,22 @@ def _takes_post_op(node: Node, value: Value) -> bool:
     return has_room and not is_quantized and node.outputs.get("dst") is value and formula_of(node) is None
 
 
-def _add_with_post_op(graph: Graph, producer: Node, formula: Expr, operands: Mapping[str, Value]) -> Node:
+def _converts_integer_sums(producer: Node, reader: Node) -> bool:
+    """Whether the reader takes the plain s32 sums of an integer product as f32, which is how a post-op gets them."""
+    if not isinstance(producer.op, (Matmul, ConvForward)) or producer.attr.post_ops or producer.attr.scales:
+        return False
+    is_integer = {x.dtype for x in producer.inputs.values()} <= {"s8", "u8"} and producer.result.dtype == "s32"
+    in_f32 = _types_of([reader]).isdisjoint(["f64"]) and reader.result.dtype in ("f32", "s8", "u8")
+    return is_integer and in_f32 and producer.result.dims == reader.result.dims
+
+
+def _add_with_post_op(graph: Graph, producer: Node, formula: Expr, operands: Mapping[str, Value], dtype: str) -> Node:
     """Append the producer again, with a formula over "value" and `operands` as its last post-op."""
+    op = producer.op
+    if producer.outputs["dst"].dtype != dtype:
+        op = op.with_tensors({"dst": MemoryDesc(producer.result.desc.dims, dtype, "any")})
     if formula.op == "variable":
-        return graph.add(producer.op, producer.inputs, producer.attr)
+        return graph.add(op, producer.inputs, producer.attr)
     descs = {}
     for name, value in operands.items():
         is_full_size = value.size == producer.outputs["dst"].size
@@ -144,7 +160,7 @@ def _add_with_post_op(graph: Graph, producer: Node, formula: Expr, operands: Map
     post_ops = producer.attr.post_ops
     attr = replace(producer.attr, post_ops=[*post_ops, PostFormula(formula, **descs)])
     added_inputs = {f"post_op_{len(post_ops)}_{name}": value for name, value in operands.items()}
-    return graph.add(producer.op, {**producer.inputs, **added_inputs}, attr)
+    return graph.add(op, {**producer.inputs, **added_inputs}, attr)
 
 
 def order_inputs(graph: Graph) -> None:

@@ -28,6 +28,7 @@ _STORAGE = {
 TYPES = {getattr(onnx.TensorProto, name): dtype for name, dtype in _STORAGE.items()}
 # An output whose type no input decides gets the first of these that its schema allows.
 _DEFAULTS: dict[str, np.dtype] = {"float": np.dtype("f4"), "int64": np.dtype("i8"), "bool": np.dtype(bool)}
+_DEFAULTS |= {"int32": np.dtype("i4"), "uint8": np.dtype("u1")}
 
 
 def type_name(element_type: int) -> str:
@@ -53,9 +54,13 @@ def chosen_type(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any])
     """The type of a node's result, if its attributes choose that."""
     if kind == "ConstantOfShape" and "value" in attributes:
         return numpy_type(attributes["value"].data_type)
-    for name in "to", "dtype", "output_datatype":
-        if name in attributes:
+    for name in "to", "dtype", "output_datatype", "output_dtype":
+        if attributes.get(name):
             return numpy_type(attributes[name])
+    if kind == "QuantizeLinear":
+        return inputs[2] if len(inputs) > 2 else np.dtype("u1")
+    if kind == "DequantizeLinear":
+        return inputs[1]
     return inputs[0] if kind in ("EyeLike", "RandomNormalLike", "RandomUniformLike") else None
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from primlib.cl.cores.elementwise.part import Part, RemappedTensor
+from primlib.cl.cores.elementwise.part import LOOKED_UP, Part, RemappedTensor
 from primlib.cl.cores.threads.threads import streaming
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, common_factor, counter, lanes, product, unravel, value_of, var
@@ -286,7 +286,8 @@ class ThreadSweep(SweepByRows):
         """The offset in the output that a vector's step asks the cache for, if the store would wait for its line."""
         if self.width < MIN_PREFETCH_WIDTH or part.output.streams or part.epilogue.reads_output:
             return None
-        return part.output.at(self.vector.coordinates).at(0) + PREFETCH_DISTANCE
+        offset = part.output.at(self.vector.coordinates).at(0)
+        return None if offset.variables & LOOKED_UP.variables else offset + PREFETCH_DISTANCE
 
 
 def launch_sweeps(sweeps: Sequence[ElementSweep], device: Device, group: int = 256) -> Launch:

@@ -1,4 +1,4 @@
-"""Describes gather, and its gradient without atomics. Here a *row* is all the elements at one index of the axis."""
+"""Describes gather, its gradient and scatter, without atomics. A *row* is all the elements at one index of the axis."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from primlib.attr import Attr
-from primlib.cl.codegen.epilogue import VALUE, Epilogue, broadcast_to
+from primlib.cl.codegen.epilogue import Epilogue, broadcast_to
 from primlib.cl.cores.elementwise.formula import unrounded_scratch
 from primlib.cl.cores.elementwise.part import (
     LOOKED_UP,
@@ -21,11 +21,11 @@ from primlib.cl.cores.threads.loops import is_broadcast
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, var
 from primlib.cl.plan import Tensor
-from primlib.expr import lift, variable
+from primlib.expr import Expr, lift, variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.primitives.axis import with_size
-from primlib.primitives.gather import Gather, GatherBackward
+from primlib.primitives.gather import Gather, GatherBackward, Indexed, Scatter
 
 WORK_ITEMS_PER_UNIT = 2048  # as many as keep a GPU's compute unit busy
 
@@ -59,15 +59,26 @@ def backward(op: GatherBackward, attr: Attr, descs: Descs, device: Device) -> Ke
 
     clear = Part.of(flattened(Epilogue(sums, lift(0))))
     indices = broadcast_to(Tensor("indices", descs["indices"]), diff_dst.desc)
-    scatter = _scatter(op, indices, diff_dst, sums, device)
+    adding = _merging(op, indices, diff_dst, sums, variable(sums.name) + variable("diff_dst"), device)
     if sums is diff_src:
-        return [[clear], [scatter]]
+        return [[clear], [adding]]
     rounding = Epilogue(diff_src, variable("sums"), (replace(sums, writes=False),))
-    return [[clear], [scatter], [Part.of(flattened(rounding))]]
+    return [[clear], [adding], [Part.of(flattened(rounding))]]
 
 
-def _scatter(op: GatherBackward, indices: Tensor, diff_dst: Tensor, sums: Tensor, device: Device) -> Part:
-    """Each row of the sums has one owner, which goes through all the indices in order and adds those of its rows."""
+def scatter(op: Scatter, attr: Attr, descs: Descs, device: Device) -> Kernels:
+    """A copy of src, and then the updates."""
+    dst = Tensor("dst", descs["dst"], writes=True)
+    updates = Tensor("updates", descs["updates"])
+    if not dst.desc.size:
+        return []
+    copy = Part.of(flattened(copy_between(Tensor("src", descs["src"]), dst)))
+    indices = broadcast_to(Tensor("indices", descs["indices"]), updates.desc)
+    return [[copy], [_merging(op, indices, updates, dst, op.merge, device)]]
+
+
+def _merging(op: Indexed, indices: Tensor, terms: Tensor, sums: Tensor, merge: Expr, device: Device) -> Part:
+    """Each row of the sums has one owner, which goes through all the indices in order and merges those of its rows."""
     rows = sums.desc.dims[op.axis]
     owners = device.compute_units
     if device.family == "gpu":
@@ -80,12 +91,12 @@ def _scatter(op: GatherBackward, indices: Tensor, diff_dst: Tensor, sums: Tensor
         domain = domain.with_varying({**sums.desc.varying, op.axis: None})
         scalars["owners"] = owners
     term = with_size(domain_coordinates(domain), op.axis, var("term"))
-    row = with_size(domain_coordinates(domain), op.axis, var("index"))
+    row = with_size(domain_coordinates(domain), op.axis, LOOKED_UP)
     return Part(
         domain,
-        Epilogue(RemappedTensor.of(sums, row), variable(sums.name) + VALUE),
+        Epilogue(RemappedTensor.of(sums, row), merge, (RemappedTensor.of(terms, term),)),
         template="ops/gather/scatter.cl.mako",
-        inputs=(RemappedTensor.of(indices, term), RemappedTensor.of(diff_dst, term)),
+        inputs=(RemappedTensor.of(indices, term),),
         template_args=RowOwners(op.axis, var("owners") if domain.varying else owners),
         uniform_dims=_uniform_dims(indices, op.axis),
         scalars=scalars,

@@ -8,6 +8,7 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     layers,
     movement,
     noise,
+    quantization,
     reductions,
     resize,
     signals,
@@ -18,4 +19,4 @@ from primlib.interop.onnx.operators.table import OPERATORS, Context
 __all__ = ["ON_CONSTANTS", "OPERATORS", "Context"]
 
 # These are supported only where their inputs are known before the run, as in the arithmetic of shapes.
-ON_CONSTANTS = ("Constant", "Compress", "NonZero", "MelWeightMatrix", "ScatterElements", "ScatterND")
+ON_CONSTANTS = ("Constant", "Compress", "NonZero", "MelWeightMatrix")

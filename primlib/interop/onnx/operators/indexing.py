@@ -8,8 +8,8 @@ import numpy as np
 
 import primlib.graph as g
 from primlib.dims import Size
-from primlib.errors import InvalidArgument, check_int
-from primlib.expr import Expr, where
+from primlib.errors import InvalidArgument, Unimplemented, check_int
+from primlib.expr import Expr, equal, not_equal, where
 from primlib.graph import Value
 from primlib.graph.ops.movement import along
 from primlib.graph.ops.shapes import check_axis
@@ -17,7 +17,10 @@ from primlib.interop.onnx.operators.elementwise import truncated
 from primlib.interop.onnx.operators.reductions import position_finder
 from primlib.interop.onnx.operators.table import Context, layer, operator
 from primlib.primitives.axis import with_size
-from primlib.primitives.gather import Gather
+from primlib.primitives.gather import Gather, Scatter
+
+MAX_RANKED = 4096  # elements along the axis of a TopK, whose cost is their square
+_SCATTERS = {"none": "replace", "add": "sum", "mul": "mul", "max": "max", "min": "min"}  # by ONNX's reduction
 
 
 def _from_zero(context: Context, indices: Value, size: Size) -> Value:
@@ -55,6 +58,11 @@ def gather_elements(context: Context, x: Value, indices: Value, *, axis: int = 0
 
 @operator("GatherND")
 def gather_nd(context: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return g.gather(*_as_rows(context, x, indices, batch_dims))
+
+
+def _as_rows(context: Context, x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
+    """x with the axes that `indices` has coordinates for joined into one, and the indices along that axis."""
     depth = check_int("the last dim of indices", context.assume.fixed(indices.dims[-1]), 1, x.ndim)
     batches = check_int("batch_dims", batch_dims, 0, min(x.ndim - depth, indices.ndim - 1))
     context.assume.match(x.dims[:batches], indices.dims[:batches])
@@ -65,12 +73,72 @@ def gather_nd(context: Context, x: Value, indices: Value, *, batch_dims: int = 0
         column = indices[..., axis] if known is None else context.graph.constant(known[..., axis], indices.dtype)
         flat = g.elementwise(next_digit, flat, _from_zero(context, column, size), size, dtype="s64")
     indexed = batches + depth
-    return g.gather(x.reshape([math.prod(x.dims[:indexed]), *x.dims[indexed:]]), flat)
+    return x.reshape([math.prod(x.dims[:indexed]), *x.dims[indexed:]]), flat
 
 
 def next_digit(flat: Expr, index: Expr, size: Expr) -> Expr:
     """The position in a flattened tensor, with one more axis. It is -1 once an index has been out of range."""
     return where((flat < 0) | (index < 0) | (index >= size), -1, flat * size + index)
+
+
+@operator("ScatterElements", reduction=_SCATTERS)
+def scatter_elements(
+    context: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    axis = check_axis(axis, x)
+    context.assume.match(indices.dims, updates.dims)
+    others = {dim: size for dim, size in enumerate(indices.dims) if dim != axis}
+    ends = {dim: context.assume.clamp(size, 0, x.dims[dim]) for dim, size in others.items()}
+    region = tuple(slice(ends.get(dim)) for dim in range(x.ndim))
+    part = _scattered(context, x[region], _from_zero(context, indices, x.dims[axis]), updates, axis, reduction)
+    return part if part.dims == x.dims else g.update(x, region, part)
+
+
+@operator("ScatterND", reduction=_SCATTERS)
+def scatter_nd(context: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    rows, flat = _as_rows(context, x, indices)
+    context.assume.match(updates.dims, flat.dims + rows.dims[1:])
+    column = flat.reshape([flat.size, *[1] * (rows.ndim - 1)])
+    return _scattered(context, rows, column, updates.reshape([flat.size, *rows.dims[1:]]), 0, reduction).reshape(x.dims)
+
+
+def _scattered(context: Context, x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+    if reduction != "none" and context.has_integers:
+        raise Unimplemented(f"the data is {context.types[0]}; a reduction of {reduction!r} needs floats")
+    if reduction != "none" and x.dtype != "f64":
+        x, updates = x.astype("f32"), updates.astype("f32")
+    op = Scatter(x.desc, indices.desc, updates.desc, axis=axis, algorithm=_SCATTERS[reduction])
+    return g.apply(op, src=x, indices=indices, updates=updates)["dst"]
+
+
+@layer("TopK", host_inputs=[1], outputs=2)
+def top_k(
+    context: Context, x: Value, k: np.ndarray, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    """Each element counts those that come before it, and that rank is where its position is scattered to."""
+    axis = check_axis(axis, x)
+    size = x.dims[axis]
+    count = k.item()
+    if not (context.assume.at_most(0, count) and context.assume.at_most(count, size)):
+        raise InvalidArgument(f"K is {count}; it must be from 0 to the axis's {size}")
+    if not context.assume.at_most(size, MAX_RANKED):
+        raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_RANKED}")
+
+    def precedes(other: Expr, own: Expr, is_earlier: Expr) -> Expr:
+        """A NaN counts as the largest number."""
+        low, high = (own, other) if largest else (other, own)
+        is_ordered = (low < high) | (not_equal(high, high) & equal(low, low))
+        is_tied = equal(low, high) | (not_equal(low, low) & not_equal(high, high))
+        return is_ordered | (is_tied & is_earlier)
+
+    own = x.reshape([*x.dims[: axis + 1], 1, *x.dims[axis + 1 :]])
+    other = x.reshape([*x.dims[:axis], 1, *x.dims[axis:]])
+    is_earlier = _counting_along(context, size, axis + 1, own.ndim) < _counting_along(context, size, axis, own.ndim)
+    ranks = g.elementwise(precedes, other, own, is_earlier, dtype="u8").sum(axis + 1)
+    places = g.broadcast(_counting_along(context, size, axis, x.ndim), x.dims)
+    unset = g.fill(context.graph, with_size(x.dims, axis, count), 0, "s64")
+    order = _scattered(context, unset, ranks, places, axis, "none")
+    return [_taken_along(x, order, axis), order]
 
 
 def _counting_along(context: Context, size: Size, axis: int, ndim: int) -> Value:

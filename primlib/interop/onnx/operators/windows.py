@@ -17,7 +17,7 @@ Sizes = Sequence[int]
 AUTO_PAD = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def _axes(
+def window_axes_of(
     context: Context, x: Value, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str
 ) -> list[Axis]:
     """The window's spatial axes, from ONNX's attributes. An empty attribute has its default."""
@@ -56,7 +56,7 @@ def conv(
     context: Context, x: Value, weights: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
     dilations: Sizes = (), group: int = 1, kernel_shape: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Value:  # fmt: skip
-    axes = _axes(context, x, _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    axes = window_axes_of(context, x, _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad)
     return g.conv(x, weights, bias, groups=group, **window_options(axes))
 
 
@@ -67,7 +67,7 @@ def conv_transpose(
     output_padding: Sizes = (), output_shape: Sizes = (),
 ) -> Value:  # fmt: skip
     kernel = _kernel(weights, kernel_shape)
-    axes = _axes(context, x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else (), "NOTSET")
+    axes = window_axes_of(context, x, kernel, strides, dilations, pads if auto_pad == "NOTSET" else (), "NOTSET")
     image = output_shape[-len(axes) :]
     if not image and auto_pad.startswith("SAME"):
         image = [axis.input * axis.stride for axis in axes]
@@ -84,7 +84,7 @@ def max_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), storage_order: int = 0,
 ) -> Value:  # fmt: skip
-    axes = _axes(context, x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = window_axes_of(context, x, kernel_shape, strides, dilations, pads, auto_pad)
     rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
     return g.pool(x, "max", kernel_shape, ceil_mode=rounds_up, **window_options(axes))
 
@@ -94,7 +94,7 @@ def average_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), count_include_pad: int = 0,
 ) -> Value:  # fmt: skip
-    axes = _axes(context, x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = window_axes_of(context, x, kernel_shape, strides, dilations, pads, auto_pad)
     rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
     algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
     return g.pool(x, algorithm, kernel_shape, ceil_mode=rounds_up, **window_options(axes))
@@ -115,7 +115,7 @@ def norm_pool(
     context: Context, x: Value, *, kernel_shape: Sizes, p: int = 2, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (),
 ) -> Value:  # fmt: skip
-    axes = _axes(context, x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = window_axes_of(context, x, kernel_shape, strides, dilations, pads, auto_pad)
     if ceil_mode and auto_pad == "NOTSET":
         axes = [with_partial_window(axis) for axis in axes]
     means = g.pool(_powers(x, p), "avg_include_padding", kernel_shape, **window_options(axes))
