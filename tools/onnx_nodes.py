@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import copy
 import re
 import sys
 import warnings
@@ -65,20 +64,12 @@ def _agrees_with_finer_results(case: Any, prepared: Any) -> bool:
         finer = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, inputs)
     else:
         wide = {name: x.astype("f8") if x.dtype == np.float32 else x for name, x in inputs.items()}
-        finer = ReferenceEvaluator(_with_f64_constants(case.model)).run(None, wide)
+        try:
+            finer = ReferenceEvaluator(case.model).run(None, wide)
+        except (TypeError, RuntimeError):  # the model has constants in f32
+            return False
     pairs = [(got.astype("f8"), want.astype("f8")) for got, want in zip(prepared.run(inputs), finer)]
     return all(got.shape == want.shape and np.allclose(got, want, case.rtol, case.atol) for got, want in pairs)
-
-
-def _with_f64_constants(model: Any) -> Any:
-    """A copy of the model whose Constant nodes, and whose casts, give f64 in place of f32."""
-    wide = copy.deepcopy(model)
-    for attribute in (attribute for node in wide.graph.node for attribute in node.attribute):
-        if attribute.t.data_type == onnx.TensorProto.FLOAT:
-            attribute.t.CopyFrom(onnx.numpy_helper.from_array(_array(attribute.t).astype("f8")))
-        if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT:
-            attribute.i = onnx.TensorProto.DOUBLE
-    return wide
 
 
 def _array(value: Any) -> np.ndarray:
