@@ -57,6 +57,9 @@ class CacheSlot(Protocol):
 class PlanCache(Protocol):
     packings: object  # where `codec.decode` finds the classes of the back end's packed layouts
 
+    def expect_compiles(self) -> None:
+        """Note that new problems are on their way, so that the compiler can get ready in the background."""
+
     def identity_of_all_plans(self) -> str | None:
         """What every answer depends on besides its question, or None if some answers must not be cached."""
 

@@ -21,7 +21,7 @@ LATER_PROCESS = """
     from primlib.interop.onnx import load
     from primlib.planning.takeover import RUNS_BEFORE_TRIAL
     compiled = []
-    Compiler._compile = Compiler._compile_in_another_process = lambda self, call: compiled.append(call)
+    Compiler._compile = Compiler._build_in_backlog = lambda self, *arguments: compiled.append(arguments)
     model = load(os.environ["MODEL"], pl.Engine("opencl-cpu"))
     for length in [5, 3, 4, 6, *[5] * 2 * RUNS_BEFORE_TRIAL]:
         y = model.run({"x": np.ones((1, 4, length), "f4")})["y"]

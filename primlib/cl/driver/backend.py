@@ -131,7 +131,7 @@ def backend_in(context: Any) -> OpenCLBackend:
             if len(context.devices) != 1:
                 raise InvalidArgument(f"context has {len(context.devices)} devices; it needs exactly 1")
             handle = context.devices[0]
-            _opened[context] = _OpenDevice(handle, context, Compiler(context, _root_device(handle)))
+            _opened[context] = _OpenDevice(handle, context, Compiler(context, _root_device(handle), handle))
         return _backend(_opened[context])
 
 
@@ -164,5 +164,5 @@ def _open_device(root: Any, threads: int | None) -> _OpenDevice:
     except cl.Error as error:
         limit = f" with {threads} threads" if threads else ""
         raise translate(error, f"opening {root.name}{limit}") from None
-    _opened[context] = _OpenDevice(handle, context, Compiler(context, root))
+    _opened[context] = _OpenDevice(handle, context, Compiler(context, root, handle))
     return _opened[context]

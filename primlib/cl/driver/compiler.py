@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import pocl, pocl_unloading, prelude
+from primlib.cl.driver import dry_run, outlining, pocl, pocl_unloading, prelude
 from primlib.cl.driver.compiler_processes import CompilerProcesses
 from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, usable_cores
 from primlib.cl.driver.program import Build, KernelProgram, start_thread, translate_build_error
@@ -26,6 +26,7 @@ MAX_PROGRAMS = 512  # kept in memory, besides those that primitives hold
 MAX_SOURCE = 4 * 2**20  # characters of one kernel
 MAX_WORKERS = 8
 MIN_QUEUE_FOR_PROCESSES = 5  # waiting programs from which it pays to start other processes
+_EMPTY_KERNEL = "kernel void nothing(void) {}"
 _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they join every build
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -41,15 +42,16 @@ class _Key(NamedTuple):
 
 
 class Compiler:
-    """Builds programs for `context`, whose device is `root` or a part of it.
+    """Builds programs for `context`, whose `device` is `root` or a part of it.
 
     A program is looked for in memory, then on disk, and is otherwise compiled. Worker threads do that in the
-    background. PoCL compiles one program at a time in a process, so a long queue goes to other processes.
+    background. PoCL compiles one program at a time in a process, so a long queue is shared with other processes.
     """
 
-    def __init__(self, context: Any, root: Any) -> None:
+    def __init__(self, context: Any, root: Any, device: Any = None) -> None:
         platform = root.platform
         self._context = context
+        self._device = device or root
         self.driver_identity = platform.name, platform.version, root.name, root.version, root.driver_version
         self._device_options = describe(root).build_options
         self._disk = DiskCache(FORMAT)
@@ -68,7 +70,10 @@ class Compiler:
         self._in_pocl_folder = self._is_pocl and pocl.folder is not None
         self._keeps_binaries = self._in_pocl_folder or not self._is_pocl  # otherwise PoCL's own cache has them
         self._unloads = self._in_pocl_folder and pocl_unloading.is_needed(root)
+        self._is_warm = False
         self._processes = None
+        self._compilers = threading.Semaphore(self._max_workers)  # this process and the others
+        self._own_compiler = threading.Lock()
         if self._is_pocl and self._max_workers > 1 and root in find_devices():
             self._processes = CompilerProcesses(find_devices().index(root))
 
@@ -139,7 +144,6 @@ class Compiler:
         if self._is_simulated or includes_header:
             return Build(self._compile(call))
 
-        start = time.perf_counter()
         key = self.disk_key(memory_key)
         entry = self._disk.load(key)
         if entry == b"":  # PoCL's own cache has the code, so this is quick
@@ -148,13 +152,43 @@ class Compiler:
         if build is not None:
             return build
 
-        binary = self._compile_in_another_process(call)
+        if self._has_backlog() and dry_run.is_cheap(self._for_quick_build(call) or call):
+            return self._build_in_backlog(key, call)
+        return self._build_from_source(key, call)
+
+    def _has_backlog(self) -> bool:
+        processes = self._processes
+        return processes is not None and (processes.running or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES)
+
+    def _build_in_backlog(self, key: str, call: KernelCall) -> Build:
+        """Build the program and generate its code: here, or in another process if this one is busy with another."""
+        with self._compilers:
+            start = time.perf_counter()
+            if self._own_compiler.acquire(blocking=False):
+                try:
+                    build = self._build_with_code(key, call)
+                finally:
+                    self._own_compiler.release()
+            else:
+                build = self._build_in_another_process(key, call) or self._build_from_source(key, call)
+            build.compile_ms = _ms_since(start)
+            return build
+
+    def _build_with_code(self, key: str, call: KernelCall) -> Build:
+        build = self._build_from_source(key, call)
+        with contextlib.suppress(cl.Error):  # the first real launch meets it again
+            if dry_run.generate_code(build.handle, call, cl.CommandQueue(self._context, self._device)):
+                self._store(key, call, build.handle)
+                build.store = None
+        return build
+
+    def _build_in_another_process(self, key: str, call: KernelCall) -> Build | None:
+        assert self._processes
+        binary = self._processes.compile(self._for_quick_build(call) or call)
         build = self._load(key, call, binary)
         if build is not None:
             self._disk.store(key, binary)
-            build.compile_ms = _ms_since(start)
-            return build
-        return self._build_from_source(key, call)
+        return build
 
     def _build_from_source(self, key: str, call: KernelCall) -> Build:
         start = time.perf_counter()
@@ -181,33 +215,41 @@ class Compiler:
             return None
         name = None
         if self._in_pocl_folder:
-            binary, name = pocl.renamed(binary)
+            binary, name = pocl.renamed(pocl.with_bitcode_hidden(binary) if self._unloads else binary)
         try:
             handle = cl.Program(self._context, self._context.devices, [binary]).build(call.options)
         except cl.Error:
             return None
         return self._watched(Build(handle, from_source=functools.partial(self._build_from_source, key, call)), name)
 
-    def _compile_in_another_process(self, call: KernelCall) -> bytes:
-        """The binary. It is empty if too few programs wait to be worth a process, or if the process gave none."""
-        if self._processes and (self._processes.running or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES):
-            return self._processes.compile(self._with_short_prelude(call) or call)
-        return b""
+    def warm_up(self) -> None:
+        """Make PoCL read its library of built-in functions in the background. Its first build would wait for that."""
 
-    def _with_short_prelude(self, call: KernelCall) -> KernelCall | None:
-        source = prelude.with_prelude(call.source) if self._trims_prelude else None
+        def build_nothing() -> None:
+            with contextlib.suppress(cl.Error, DeviceError):
+                pocl.check_room()
+                source = prelude.with_prelude(_EMPTY_KERNEL)
+                if source is not None:
+                    pocl_unloading.build_under_new_name(lambda: cl.Program(self._context, source).build(prelude.OPTION))
+
+        if self._in_pocl_folder and self._max_workers > 1 and not self._is_warm:
+            self._is_warm = start_thread(build_nothing)
+
+    def _for_quick_build(self, call: KernelCall) -> KernelCall | None:
+        """The call with a source that PoCL compiles sooner, or None if it has to be built as it is."""
+        source = prelude.with_prelude(outlining.outlined(call)) if self._trims_prelude else None
         if source is None:
             return None
         return replace(call, source=source, options=f"{call.options} {prelude.OPTION}")
 
     def _compile(self, call: KernelCall) -> Any:
-        trimmed = self._with_short_prelude(call)
-        if trimmed is None:
+        quick = self._for_quick_build(call)
+        if quick is None:
             return self._compile_as_is(call)
         with contextlib.suppress(DeviceError):  # an error that counts comes from the source as it was written
-            return self._compile_as_is(trimmed)
+            return self._compile_as_is(quick)
         handle = self._compile_as_is(call)
-        self._trims_prelude = False  # the source is sound, so the short prelude was at fault
+        self._trims_prelude = False  # the source is sound, so rewriting it was at fault
         return handle
 
     def _compile_as_is(self, call: KernelCall) -> Any:

@@ -1,8 +1,8 @@
 """Compiling for PoCL in other processes.
 
 PoCL compiles one program at a time in a process, whatever the threads and contexts, and generates a kernel's code only
-at its first launch. So a child process builds a program, launches a corner of its grid on zeros, and hands back the
-binary. Where PoCL keeps its own cache, the code is found there instead. A child that fails costs only time.
+at its first launch. So a child process builds a program, launches it for a dry run, and hands back the binary.
+Where PoCL keeps its own cache, the code is found there instead. A child that fails costs only time.
 """
 
 from __future__ import annotations
@@ -16,11 +16,9 @@ import threading
 from typing import Any
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import pocl
-from primlib.cl.driver.dry_run import launch_on_zeros
+from primlib.cl.driver import dry_run, pocl
 from primlib.cl.driver.opencl import cl, find_devices
 
-MAX_BYTES = 256 * 2**20  # larger problems are not worth their memory in every process
 _MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
@@ -35,8 +33,6 @@ class CompilerProcesses:
 
     def compile(self, call: KernelCall) -> bytes:
         """The binary of the call's program, or no bytes if a child could not give one."""
-        if sum(call.tensor_bytes) > MAX_BYTES:
-            return b""
         try:
             return self._ask(self._take_process(), call)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -105,8 +101,7 @@ def serve(device_index: int) -> None:
 
 def _build_and_launch(call: KernelCall, queue: Any) -> bytes:
     program = cl.Program(queue.context, call.source).build(call.options)
-    launch_on_zeros(program, call, queue)
-    if not pocl.folder:
+    if not dry_run.generate_code(program, call, queue) or not pocl.folder:
         return b""
     pocl.skip_generic_code(call.name)
     return program.binaries[0]

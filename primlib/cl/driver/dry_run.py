@@ -7,27 +7,31 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import pocl
+from primlib.cl.driver import outlining
 from primlib.cl.driver.opencl import cl
 
+MAX_BYTES = 256 * 2**20  # of tensors; more are not worth their memory in every process
 
-def launch_on_zeros(program: Any, call: KernelCall, queue: Any) -> None:
-    """Run a corner of the call's grid on buffers of zeros, and wait for it."""
+
+def is_cheap(call: KernelCall) -> bool:
+    return outlining.BODY in call.source or sum(call.tensor_bytes) <= MAX_BYTES
+
+
+def generate_code(program: Any, call: KernelCall, queue: Any) -> bool:
+    """Launch the kernel, and wait for it. An outlined one is told to do nothing, and any other runs on zeros.
+
+    The grid is the call's own. With fewer work-groups, a kernel would take larger shares than it has room for.
+    The result is False if there was no launch, as PoCL aborts one that needs more local memory than it has.
+    """
+    kernel = cl.Kernel(program, call.name)
+    if kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device) > queue.device.local_mem_size:
+        return False
+    is_outlined = outlining.BODY in program.get_info(cl.program_info.SOURCE)
     arguments = []
     for nbytes in call.tensor_bytes:
-        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(1, nbytes))
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1 if is_outlined else max(1, nbytes))
         cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, buffer.size)
-        arguments += [buffer, np.uint64(0)]
+        arguments += [buffer, np.uint64(outlining.SKIP if is_outlined else 0)]
     arguments += list(np.array(call.scalars, call.scalar_type))
-    cl.Kernel(program, call.name)(queue, _corner(call), call.local_size, *arguments).wait()
-
-
-def _corner(call: KernelCall) -> tuple[int, ...]:
-    """The smallest global size for which PoCL generates the same code as for the call's.
-
-    That is one work-group along each axis, or just enough of them to be wide where the call is.
-    """
-    sizes = []
-    for items, group in zip(call.global_size, call.local_size):
-        sizes.append(group if items < pocl.WIDE else pocl.WIDE + -pocl.WIDE % group)
-    return tuple(sizes)
+    kernel(queue, call.global_size, call.local_size, *arguments).wait()
+    return True

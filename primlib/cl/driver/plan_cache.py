@@ -69,6 +69,9 @@ class OpenCLPlanCache:
             return None
         return f"{self._identity} {settings.skipped_implementations()}"
 
+    def expect_compiles(self) -> None:
+        self.compiler.warm_up()
+
     @functools.cached_property
     def _identity(self) -> str:
         return f"{fingerprint.of_sources()} {self.device} {self.compiler.driver_identity}"

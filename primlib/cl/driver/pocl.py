@@ -24,6 +24,8 @@ from primlib.runtime import settings
 PLATFORM = "Portable Computing Language"
 WIDE = 65535  # work-items along one axis from which PoCL generates different code
 ROOM = 16 * 2**20  # bytes that must be free before a build
+RAM_DISK = Path("/dev/shm")
+RAM_DISK_ROOM = 512 * 2**20  # bytes that must be free there for it to come first
 MAP_LIMIT = Path("/proc/sys/vm/max_map_count")
 _PREFIX = "primlib-pocl-"
 BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
@@ -54,9 +56,11 @@ def offering_folder() -> Iterator[dict[str, str]]:
 
 def _temporary_folder() -> Path | None:
     """A new folder on a disk that may hold code, with room if one has any. It is locked until the process ends."""
-    parents = [settings.cache_folder(), Path("/dev/shm")]
+    parents = [settings.cache_folder(), RAM_DISK]
     with contextlib.suppress(OSError):
         parents.insert(0, Path(tempfile.gettempdir()))
+    if not os.environ.get("TMPDIR") and RAM_DISK.is_dir() and _free_bytes(RAM_DISK) >= RAM_DISK_ROOM:
+        parents.insert(0, RAM_DISK)  # PoCL waits for the disk after each file that it writes
     roomy_first = sorted(parents, key=lambda parent: _free_bytes(parent) < ROOM)
     for parent in roomy_first:
         with contextlib.suppress(OSError):
@@ -121,10 +125,12 @@ def check_room() -> None:
     free = _free_bytes(folder) if folder else ROOM
     if free < ROOM:
         raise DeviceError(f"PoCL compiles in {folder}, which has {free} bytes free; it needs {ROOM}, or another TMPDIR")
-    # Each loaded kernel takes a few mappings. Counting them is slow, so it starts only after many builds.
+    # Each loaded kernel takes a few mappings. Counting them is slow, so it is done seldom, and only after many builds.
     with contextlib.suppress(OSError):
         limit = int(MAP_LIMIT.read_text())
-        if next(_builds) >= limit // 8 and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.9 * limit:
+        builds = next(_builds)
+        is_due = builds >= limit // 8 and builds % (1 + limit // 1000) == 0
+        if is_due and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.9 * limit:
             raise DeviceError(f"PoCL's kernels have nearly used up this process's {limit} mappings; raise {MAP_LIMIT}")
 
 
@@ -146,7 +152,16 @@ def skip_generic_code(kernel: str) -> None:
 
 
 def is_wide(global_size: Sequence[int]) -> bool:
-    return max(global_size) >= WIDE
+    """Whether PoCL generates the code for wide grids. Version 3.1 overlooks the third axis."""
+    return max(global_size[:2]) >= WIDE
+
+
+def with_bitcode_hidden(binary: bytes) -> bytes:
+    """A binary in which PoCL 3.1 does not find the program's LLVM bitcode. Parsing that is most of the time of a load.
+
+    PoCL needs the bitcode only for a launch that the binary has no code for, and the cache's key rules that out.
+    """
+    return binary.replace(b"/program.bc", b"/program.no", 1)
 
 
 def renamed(binary: bytes) -> tuple[bytes, str]:

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import pocl
+from primlib.cl.driver import dry_run, pocl
 from primlib.cl.driver.buffer import is_complete
-from primlib.cl.driver.dry_run import launch_on_zeros
 from primlib.cl.driver.opencl import build_log, cl, keep_in_forks, translate, translate_refusal
 from primlib.errors import BuildFailed, DeviceError, Error, Refused
 
@@ -182,7 +181,7 @@ class KernelProgram:
                 for event in self._launches.values():
                     event.wait()
                 if not self._launches and queue.device.platform.name == pocl.PLATFORM:
-                    launch_on_zeros(build.handle, self._call, queue)
+                    dry_run.generate_code(build.handle, self._call, queue)
                 build.store()
             except cl.Error as error:
                 raise self._launch_error(error, queue) from None

@@ -32,6 +32,8 @@ class ModelSource:
             self.stored = StoredModel(self._data, engine)
         header = self.stored.header() if self.stored else None
         if header is None:
+            if self.stored:
+                engine.backend.plan_cache.expect_compiles()
             parsed = self._parse()
             header = parsed.header
             if parsed.has_external_data:

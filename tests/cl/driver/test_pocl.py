@@ -57,6 +57,7 @@ def test_the_folder_is_where_there_is_room_and_stays_while_its_process_lives(tmp
 
 def test_a_folder_that_no_driver_takes_is_removed(tmp_path, monkeypatch):
     monkeypatch.setenv("POCL_CACHE_DIR", "")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with files.offering_folder() as offer:
         assert offer["POCL_CACHE_DIR"].startswith(str(*tmp_path.iterdir()))
