@@ -233,7 +233,8 @@ class _Dispatcher:
             check_choice("impl", impl, names)
         if prefer is not None:
             check_choice("prefer", prefer, names)
-        self._tuned_impl, self._tuned_label = tuned or (None, None)
+        self._tuned_impl = current_name(tuned[0]) if tuned else None
+        self._tuned_label = tuned[1] if tuned else None
         self._answers: dict[int, Entry] = {}  # by position in the list
         self.chosen = self._choose(names, impl, prefer)
 

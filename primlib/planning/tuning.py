@@ -22,7 +22,6 @@ from primlib.attr import Attr
 from primlib.codec import problem_key
 from primlib.errors import InvalidArgument
 from primlib.op import Op
-from primlib.planning.selection import current_name
 from primlib.runtime import settings
 
 FORMAT = {"format": "primlib tuning", "version": 1}
@@ -38,7 +37,7 @@ def lookup(device: Any, op: Op, attr: Attr) -> tuple[str, str] | None:
         return None
     match entries.get(problem_key(op, attr)):
         case {"impl": str(impl), "plan": str(plan)}:
-            return current_name(impl), plan
+            return impl, plan
     return None
 
 

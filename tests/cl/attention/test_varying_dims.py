@@ -21,10 +21,10 @@ def encoder(dtype="f32"):
 
 
 def decoder(dtype="f32"):
-    """Shared and transposed keys, values that all the batch shares, a whole mask, and rows that fill no vector."""
+    """Shared keys, transposed keys, values and output, a whole mask, and rows that fill no vector."""
     query, key = D((BATCH, 4, QUERIES, 13), dtype), D((1, 2, KEYS, 13), dtype, "abdc")
-    mask, dst = D((BATCH, 1, QUERIES, KEYS), "u8"), D((BATCH, 4, QUERIES, 11))
-    return pl.Attention(query, key, D((1, 2, KEYS, 11), dtype), mask, dst, causal="bottom_right")
+    mask, dst = D((BATCH, 1, QUERIES, KEYS), "u8"), D((BATCH, 4, QUERIES, 11), "f32", "abdc")
+    return pl.Attention(query, key, D((1, 2, KEYS, 11), dtype, "abdc"), mask, dst, causal="bottom_right")
 
 
 def sized(op, batch, queries, keys):

@@ -48,7 +48,7 @@ class Stencil:
             return launch
         sizes = [tensor.size(dim) for tensor in self.tensors for dim in tensor.desc.varying]
         counts = [tile.count(dim) for dim in self.output.varying]
-        problem: Hashable = (type(self.op), tuple(self.op.parameters.items()), outline(self.rule))
+        problem = type(self.op).__name__, tuple(self.op.parameters.items()), outline(self.rule)
         covers_axis = tuple(map(is_global, getattr(self.op, "axes", ())))
         formulas = tuple(epilogue.formula for epilogue in self.epilogues)
         shape = tile.order, tile.extents, tile.width

@@ -119,6 +119,10 @@ class Head:
         """All that a source can know of the problem."""
         return tuple(map(known_of, self.tensors)), tuple(self.sharing), self.op.causal, repr(self.op.scale)
 
+    def is_transposed(self, tensor: Tensor) -> bool:
+        """Whether the rows of a head's matrix lie side by side in `tensor`."""
+        return self.at(tensor, var("row"), Index()).stride_along("row") == 1
+
     def at(self, tensor: Tensor, row: Index, column: Index) -> Index:
         """The offset of an element of this head's matrix in `tensor`. Several query heads may share keys and values."""
         batch = unravel(var("head"), self.query_sizes[:-1])

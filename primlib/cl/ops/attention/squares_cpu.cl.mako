@@ -1,4 +1,5 @@
 ## Copies between a head's matrix in memory and its transpose in a private array, in squares of 8 by 8 floats.
+## A matrix that is stored as its transpose is copied in plain vectors.
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 
 ## array[c][r] = tensor[first_row + r][first_column + c], for `rows` rows, rounded up to 8, and `columns` columns.
@@ -8,6 +9,13 @@
   for (index_t r = 0; r < ${rows}; r += 8) {
     float *to = (float *)${array} + r;
     index_t c = 0;
+    % if head.is_transposed(tensor):
+    for (; c < ${columns} && ${first_row} + r + 8 <= ${end_row}; ++c) {
+      const index_t row = ${first_row} + r, column = ${first_column} + c;
+      const float8 eight = ${io.load(tensor, head.at(tensor, var("row") + lanes(8), var("column")), 8)};
+      *(${vectors.unaligned("float", 8)} *)(to + c * ${pitch}) = eight;
+    }
+    % else:
     for (; c + 8 <= ${columns}; c += 8) {
       float8 square[8];
       #pragma unroll
@@ -19,6 +27,7 @@
       #pragma unroll
       for (index_t i = 0; i < 8; ++i) *(${vectors.unaligned("float", 8)} *)(to + (c + i) * ${pitch}) = square[i];
     }
+    % endif
     #pragma unroll 1
     for (; c < ${columns}; ++c)
     for (index_t i = 0; i < 8; ++i) {
@@ -31,10 +40,18 @@
 ## tensor[first_row + r][c] = array[c][r], for the rows up to `end_row` and for all columns.
 ## Reads: head, the variables that the arguments name.
 <%def name="store(head, tensor, array, pitch, first_row, end_row)">
-  <% whole = head.columns // 8 * 8 %>
+  <% whole = 0 if head.is_transposed(tensor) else head.columns // 8 * 8 %>
   for (index_t start = ${first_row}; start < ${end_row}; start += 8) {
     const float *from = (const float *)${array} + (start - ${first_row});
-    % if whole:
+    % if head.is_transposed(tensor):
+    if (start + 8 <= ${end_row}) {
+      for (index_t c = 0; c < ${head.columns}; ++c) {
+        const float8 eight = *(const ${vectors.unaligned("float", 8)} *)(from + c * ${pitch});
+        ${io.store(tensor, head.at(tensor, var("start") + lanes(8), var("c")), "eight", 8)}
+      }
+      continue;
+    }
+    % elif whole:
     for (index_t part = 0; part < ${head.columns // 8}; ++part) {
       float8 square[8];
       #pragma unroll
