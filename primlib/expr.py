@@ -61,6 +61,7 @@ _TAKE_CONDITIONS = {"and": 2, "or": 2, "where": 1}  # how many of its first argu
 ARITY = {
     **dict.fromkeys(_LEAVES, 0),
     **dict.fromkeys(_UNARY + _TRIGONOMETRIC, 1),
+    "to_f32": 1,  # rounds to f32, where a formula computes in more
     **dict.fromkeys(_ARITHMETIC + _CONDITIONS + ONLY_ON_INTEGERS, 2),
     "where": 3,
 }

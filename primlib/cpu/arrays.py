@@ -42,6 +42,7 @@ OPERATIONS: Operations = {
     "fmod": np.fmod,
     "floor": np.floor,
     "rint": np.rint,
+    "to_f32": lambda x: np.float64(np.float32(x)),
     "lt": np.less,
     "le": np.less_equal,
     "eq": np.equal,

@@ -59,6 +59,8 @@ def function(name: str, formula: Expr, width: int, scalar: str = "float") -> str
         elif node.op == "constant":
             number = literal(node.number, scalar)
             texts[node] = number if width == 1 else f"({real})({number})"
+        elif node.op == "to_f32":
+            texts[node] = f"convert_{real}(convert_{vector('float', width)}({texts[node.args[0]]}))"
         elif node is formula:
             texts[node] = operation(node.op, [texts[arg] for arg in node.args])
         else:

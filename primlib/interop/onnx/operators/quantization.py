@@ -41,11 +41,8 @@ def _quantized(x: Value, scale: Value, zero_point: Value | int, dtype: np.dtype)
     limits = np.iinfo(dtype)
 
     def nearest(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        """ONNX divides in f32. Where that gives a tie, the NumPy engine's f64 must see one too."""
-        steps = x / scale
-        half = e.floor(steps) + 0.5
-        is_tie = abs(steps - half) < abs(steps) * 2**-24
-        return e.clamp(e.rint(e.where(is_tie, half, steps)) + zero_point, limits.min, limits.max)
+        """ONNX divides in f32, which decides what is a tie. The NumPy engine would otherwise divide in f64."""
+        return e.clamp(e.rint(e.call("to_f32", x / scale)) + zero_point, limits.min, limits.max)
 
     return g.elementwise(nearest, x, scale, zero_point, dtype=storage_of(dtype))
 
