@@ -4,14 +4,20 @@ import functools
 import itertools
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import primlib as pl
+from primlib.cl.profiles import ProfileBackend, profile_engine
 from primlib.planning import dispatch
 from primlib.planning.resizing import ResizedDesc, Resizer, top_of_class
+from tests.cl.elementwise.test_varying_dims import CPU
 from tests.support import check
 
 D = pl.MemoryDesc
 B, L = pl.Dim("batch"), pl.Dim("length")
+EVEN = pl.Dim("even", multiple_of=8)
+PROFILE_ENGINES = [pl.Engine.from_backend(ProfileBackend(CPU)), profile_engine("h100")]
 HEADS = D((B, 2, L, 8), "f32", "acbd")
 RESIDUAL = pl.Attr([pl.PostBinary("add", D((B, L, 40)))])
 
@@ -85,3 +91,38 @@ def test_what_the_formulas_do_not_cover_is_planned(cpu_family, op, sizes):
 def test_the_top_of_a_class_keeps_to_the_limits_of_its_dim():
     assert [top_of_class(L, size) for size in (0, 1, 2, 3, 4, 100)] == [0, 1, 3, 3, 7, 127]
     assert [top_of_class(pl.Dim("n", max=100, multiple_of=8), size) for size in (8, 16, 64)] == [8, 24, 96]
+
+
+@st.composite
+def problems(draw):
+    """A map or a row problem in any layouts, with operands that broadcast in any dims."""
+    dims = draw(st.lists(st.sampled_from([B, L, L + 1, EVEN, 1, 3, 20]), min_size=2, max_size=3))
+    layouts = st.sampled_from([None, None, "axb", "bax", "aBx8b"])
+    layout = draw(layouts)
+    src = D(dims, "f32", layout)
+    operand = D([draw(st.sampled_from([size, 1])) for size in dims], "f32", draw(st.just(layout) | layouts))
+    attr = pl.Attr([pl.PostBinary("mul", operand)])
+    ops = [pl.Binary(src, operand, src, algorithm="add"), pl.SoftmaxForward(src, src, axis=-1)]
+    return draw(st.sampled_from([*ops, pl.LayerNormForward(src), pl.Reorder(src, D(dims, "f16", layout))])), attr
+
+
+@settings(max_examples=80)
+@given(problems(), st.lists(st.integers(1, 20), min_size=3, max_size=3), st.sampled_from(PROFILE_ENGINES))
+def test_formulas_give_the_scalars_that_a_planner_would(problem, numbers, engine):
+    """Only the shares of the threads may differ, as those are chosen for the top of the class."""
+    op, attr = problem
+    resizer, op = resizer_for(engine, op, attr)
+    sizes = {"batch": numbers[0], "length": numbers[1], "even": 8 * (1 + numbers[2] % 3)}
+    pd = resizer.resized(op.at(sizes), attr.at(sizes), sizes)
+    if pd is None:
+        return
+    planned = pl.PrimitiveDesc(engine, op.at(sizes), attr.at(sizes))
+    assert pd.sources == planned.sources
+    [launch], [formulas] = planned.chosen_plan.launches, pd.formulas
+    grid, scalars = formulas.at(sizes)
+    found = dict(zip(launch.scalars, scalars, strict=True))
+    if "tasks_per_thread" in found:
+        assert found["tasks_per_thread"] * grid[0] >= found["tasks"]
+        found["tasks_per_thread"] = launch.scalars["tasks_per_thread"]
+    assert found == launch.scalars
+    assert grid == launch.grid or launch.group == (1,)
