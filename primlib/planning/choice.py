@@ -57,7 +57,7 @@ class CacheSlot(Protocol):
 class PlanCache(Protocol):
     packings: object  # where `codec.decode` finds the classes of the back end's packed layouts
 
-    def expect_compiles(self) -> None:
+    def expect_compiles(self, are_many: bool) -> None:
         """Note that new problems are on their way, so that the compiler can get ready in the background."""
 
     def identity_of_all_plans(self) -> str | None:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from io import BufferedReader
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from primlib.runtime.diskcache import DiskCache
 
-CHUNK = 4 * 2**20  # bytes that one thread hashes at a time
-HASHING_THREADS = 4
+CHUNK = 4 * 2**20  # bytes that one thread reads and hashes at a time
+THREADS = 4
 
 
 class ArrayCache(DiskCache):
@@ -37,9 +39,18 @@ class ArrayCache(DiskCache):
     def load_into(self, key: str, arrays: Sequence[np.ndarray]) -> bool:
         """Fill arrays of bytes that are as long as those stored. The result is False if the entry is not sound."""
         path = self._path(key)
-        try:
+        chunks = list(_chunks(arrays))
+        starts = itertools.accumulate(map(len, chunks), initial=0)
+
+        def fill(chunk: memoryview, start: int) -> memoryview:
             with path.open("rb") as file:
-                is_sound = _hash_chunks(_filled(file, _chunks(arrays))) == key
+                file.seek(start)
+                if file.readinto(chunk) != len(chunk):
+                    raise OSError(f"{path} is truncated")
+            return chunk
+
+        try:
+            is_sound = _hash_in_threads(fill, chunks, starts) == key
         except OSError:
             return False
         with contextlib.suppress(OSError):
@@ -48,8 +59,22 @@ class ArrayCache(DiskCache):
 
 
 def hash_of(arrays: Iterable[np.ndarray]) -> str:
-    """A hash of arrays of bytes, which several threads compute."""
-    return _hash_chunks(_chunks(arrays))
+    """A hash of arrays of bytes."""
+    return _hash_in_threads(lambda chunk: chunk, _chunks(arrays))
+
+
+def read_with_hash(path: Path) -> tuple[list[bytes], str]:
+    """The bytes of a regular file, in chunks, and a hash of them."""
+    starts = range(0, path.stat().st_size, CHUNK)
+    chunks = [b""] * len(starts)
+
+    def read(start: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(start)
+            chunks[start // CHUNK] = file.read(CHUNK)
+        return chunks[start // CHUNK]
+
+    return chunks, _hash_in_threads(read, starts)
 
 
 def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[memoryview]:
@@ -58,14 +83,8 @@ def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[memoryview]:
             yield array[start : start + CHUNK].data
 
 
-def _filled(file: BufferedReader, chunks: Iterable[memoryview]) -> Iterator[memoryview]:
-    for chunk in chunks:
-        if file.readinto(chunk) != len(chunk):
-            raise OSError("the entry is truncated")
-        yield chunk
-
-
-def _hash_chunks(chunks: Iterable[memoryview]) -> str:
-    with ThreadPoolExecutor(HASHING_THREADS) as pool:
-        digests = pool.map(lambda chunk: hashlib.sha256(chunk).digest(), chunks)
+def _hash_in_threads(get_chunk: Callable[..., bytes | memoryview], *arguments: Iterable[Any]) -> str:
+    """The hash of the chunks that `map(get_chunk, *arguments)` gives. Several threads get and hash them."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        digests = pool.map(lambda *own: hashlib.sha256(get_chunk(*own)).digest(), *arguments)
         return hashlib.sha256(b"".join(digests)).hexdigest()

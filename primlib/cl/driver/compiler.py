@@ -26,7 +26,6 @@ MAX_PROGRAMS = 512  # kept in memory, besides those that primitives hold
 MAX_SOURCE = 4 * 2**20  # characters of one kernel
 MAX_WORKERS = 8
 MIN_QUEUE_FOR_PROCESSES = 5  # waiting programs from which it pays to start other processes
-_EMPTY_KERNEL = "kernel void nothing(void) {}"
 _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they join every build
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -222,18 +221,18 @@ class Compiler:
             return None
         return self._watched(Build(handle, from_source=functools.partial(self._build_from_source, key, call)), name)
 
-    def warm_up(self) -> None:
-        """Make PoCL read its library of built-in functions in the background. Its first build would wait for that."""
+    def warm_up(self, with_process: bool) -> None:
+        """Make PoCL get ready for its first build in the background, and if asked in one other process too."""
 
-        def build_nothing() -> None:
+        def warm_up_here() -> None:
             with contextlib.suppress(cl.Error, DeviceError):
                 pocl.check_room()
-                source = prelude.with_prelude(_EMPTY_KERNEL)
-                if source is not None:
-                    pocl_unloading.build_under_new_name(lambda: cl.Program(self._context, source).build(prelude.OPTION))
+                pocl_unloading.build_under_new_name(functools.partial(dry_run.build_nothing, self._context))
+                if with_process and self._processes:
+                    self._processes.start_spare()
 
         if self._in_pocl_folder and self._max_workers > 1 and not self._is_warm:
-            self._is_warm = start_thread(build_nothing)
+            self._is_warm = start_thread(warm_up_here)
 
     def _for_quick_build(self, call: KernelCall) -> KernelCall | None:
         """The call with a source that PoCL compiles sooner, or None if it has to be built as it is."""

@@ -19,6 +19,7 @@ from primlib.cl.calls import KernelCall
 from primlib.cl.driver import dry_run, pocl
 from primlib.cl.driver.opencl import cl, find_devices
 
+SPARE_SECONDS = 30
 _MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
@@ -30,6 +31,7 @@ class CompilerProcesses:
         self._idle: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
         self.running = False
+        self._spare: subprocess.Popen[bytes] | None = None  # started ahead of need; `stop` leaves it
 
     def compile(self, call: KernelCall) -> bytes:
         """The binary of the call's program, or no bytes if a child could not give one."""
@@ -41,7 +43,24 @@ class CompilerProcesses:
     def _take_process(self) -> subprocess.Popen[bytes]:
         with self._lock:
             self.running = True
-            return self._idle.pop() if self._idle else self._start()
+            if self._idle:
+                return self._idle.pop()
+            spare, self._spare = self._spare, None
+            return spare or self._start()
+
+    def start_spare(self) -> None:
+        """Start a process for the first call that needs one. It is ended if none comes soon."""
+        with self._lock, contextlib.suppress(OSError, RuntimeError):
+            if not self.running and self._spare is None and threading.main_thread().is_alive():
+                threading.Thread(target=self._end_spare_later, name="primlib-spare", daemon=False).start()
+                self._spare = self._start()
+
+    def _end_spare_later(self) -> None:
+        threading.main_thread().join(SPARE_SECONDS)
+        with self._lock:
+            if self._spare is not None:
+                _end(self._spare)
+                self._spare = None
 
     def _ask(self, process: subprocess.Popen[bytes], call: KernelCall) -> bytes:
         """Send the call and read the answer. The process is kept for the next call only if it answered."""
@@ -88,6 +107,7 @@ def serve(device_index: int) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a kernel may print
     queue = cl.CommandQueue(cl.Context([find_devices()[device_index]]))
+    dry_run.build_nothing(queue.context)
     with contextlib.suppress(EOFError):
         while True:
             call = pickle.load(sys.stdin.buffer)

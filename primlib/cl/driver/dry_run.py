@@ -1,4 +1,4 @@
-"""A launch whose only purpose is to make PoCL generate a kernel's code, which it does at the first launch."""
+"""Builds and launches whose only purpose is to make PoCL do now what it would put off until the first real one."""
 
 from __future__ import annotations
 
@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import outlining
+from primlib.cl.driver import outlining, prelude
 from primlib.cl.driver.opencl import cl
 
 MAX_BYTES = 256 * 2**20  # of tensors; more are not worth their memory in every process
+
+
+def build_nothing(context: Any) -> Any:
+    """Build an empty kernel. PoCL's first build is slow, as it reads the library of built-in functions."""
+    source = "kernel void nothing(void) {}"
+    quick = prelude.with_prelude(source)
+    return cl.Program(context, quick or source).build(prelude.OPTION if quick else "")
 
 
 def is_cheap(call: KernelCall) -> bool:
@@ -18,7 +25,7 @@ def is_cheap(call: KernelCall) -> bool:
 
 
 def generate_code(program: Any, call: KernelCall, queue: Any) -> bool:
-    """Launch the kernel, and wait for it. An outlined one is told to do nothing, and any other runs on zeros.
+    """Make PoCL generate a kernel's code by launching it. An outlined one does nothing, and any other runs on zeros.
 
     The grid is the call's own. With fewer work-groups, a kernel would take larger shares than it has room for.
     The result is False if there was no launch, as PoCL aborts one that needs more local memory than it has.

@@ -69,8 +69,8 @@ class OpenCLPlanCache:
             return None
         return f"{self._identity} {settings.skipped_implementations()}"
 
-    def expect_compiles(self) -> None:
-        self.compiler.warm_up()
+    def expect_compiles(self, are_many: bool) -> None:
+        self.compiler.warm_up(with_process=are_many)
 
     @functools.cached_property
     def _identity(self) -> str:

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any
 from primlib.graph.program_cache import ProgramCache
 from primlib.interop.onnx.stored import StoredModel
 from primlib.interop.onnx.variants import Arrays, InputDims
+from primlib.runtime.arraycache import read_with_hash
 from primlib.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from primlib.interop.onnx.parsed import ParsedModel
     from primlib.interop.onnx.translation import Translation
+
+LARGE_FILE = 2**22  # bytes; such a model is taken to need many kernels
 
 
 class ModelSource:
@@ -24,16 +27,21 @@ class ModelSource:
     def __init__(self, source: Any, engine: Engine) -> None:
         self._source = source
         self._has_f64 = engine.has_f64
-        self._data = Path(source).read_bytes() if isinstance(source, (str, os.PathLike)) else None
+        self._chunks: list[bytes] | None = None  # of a file
         self._parsed: ParsedModel | None = None
         self._lock = threading.Lock()
         self.stored: StoredModel | None = None
-        if self._data is not None and ProgramCache.of(engine) is not None:
-            self.stored = StoredModel(self._data, engine)
+        if isinstance(source, (str, os.PathLike)):
+            path = Path(source)
+            if path.is_file() and ProgramCache.of(engine) is not None:
+                self._chunks, file_hash = read_with_hash(path)
+                self.stored = StoredModel(file_hash, engine)
+            else:
+                self._chunks = [path.read_bytes()]
         header = self.stored.header() if self.stored else None
         if header is None:
-            if self.stored:
-                engine.backend.plan_cache.expect_compiles()
+            if self.stored and self._chunks:
+                engine.backend.plan_cache.expect_compiles(are_many=sum(map(len, self._chunks)) >= LARGE_FILE)
             parsed = self._parse()
             header = parsed.header
             if parsed.has_external_data:
@@ -51,6 +59,7 @@ class ModelSource:
 
         with self._lock:
             if self._parsed is None:
-                self._parsed = ParsedModel(self._source, self._data)
-                self._source = self._data = None
+                data = None if self._chunks is None else b"".join(self._chunks)
+                self._parsed = ParsedModel(self._source, data)
+                self._source = self._chunks = None
             return self._parsed

@@ -15,7 +15,6 @@ from primlib.graph.program_cache import ProgramCache
 from primlib.interop.onnx.header import Header, Port
 from primlib.interop.onnx.size_arrays import is_size_array
 from primlib.interop.onnx.variants import Arrays, Translate, Variant, served_sizes
-from primlib.runtime.arraycache import hash_of
 from primlib.runtime.diskcache import MALFORMED
 from primlib.runtime.engine import Engine
 
@@ -29,8 +28,8 @@ class StoredModel:
     input, so that the cache never changes what a process computes.
     """
 
-    def __init__(self, file: bytes, engine: Engine) -> None:
-        self._hash = hash_of([np.frombuffer(file, np.uint8)])
+    def __init__(self, file_hash: str, engine: Engine) -> None:
+        self._hash = file_hash
         self._engine = engine
 
     def _read(self, key: str, decode: Callable[[ProgramCache, Any], Any]) -> Any:
