@@ -32,7 +32,7 @@ from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.runtime.engine import Engine
 
-MAX_FAULTS = 5  # that the report keeps of one problem
+MAX_LISTED = 5  # faults of one problem, or reasons of one implementation
 MAX_REASON = 4000  # characters, as a reason may hold a whole build log
 
 
@@ -50,8 +50,7 @@ def check_device(engine_name: str, seconds: float, path: Path) -> int:
         engine.backend.device.why_unsupported(feature)
 
     first_cases, report.declined = one_case_each(engine)
-    further_cases = [case for line in command_lines() for case in expand(line.split())]
-    further_cases = [case for case in _spread(further_cases) if _is_served(engine, case)]
+    further_cases = [case for case in _spread(_all_cases()) if _is_served(engine, case)]
     cases = [*first_cases, *further_cases]
     cases = [replace(case, settings=replace(case.settings, engine=engine_name)) for case in cases]  # for its command
 
@@ -86,19 +85,28 @@ def _with_fallbacks(result: CaseResult, engine: Engine) -> CaseResult:
     return result
 
 
-def one_case_each(engine: Engine) -> tuple[list[Case], dict[str, str]]:
-    """A small case for each implementation that takes one, and for each of the others why it declines."""
+def one_case_each(engine: Engine) -> tuple[list[Case], dict[str, list[str]]]:
+    """A case for each implementation that takes one, small if possible, and the reasons of those that take none."""
     cases: dict[str, Case] = {}
+    reasons: dict[str, list[str]] = {}
     built_in = registry.all_built_in()
-    declined = {f"{kind.__name__} {each.name}": "no sample" for kind in built_in for each in built_in[kind]}
-    for case in small_cases():
+    for kind, listed in built_in.items():
+        reasons |= {f"{kind.__name__} {each.name}": [] for each in listed}
+    for case in [*small_cases(), *_all_cases()]:
+        if type(case.op) not in built_in:  # it is restated as another op, whose kernels it runs
+            continue
         for entry in dispatch(engine, case.op, case.attr).entries:
             name = f"{type(case.op).__name__} {entry.name}"
             if entry.status == "declined":
-                declined[name] = entry.reason
+                reasons.setdefault(name, []).append(entry.reason)
             else:
                 cases.setdefault(name, case.forced_to(entry.name))
-    return list(cases.values()), {name: reason for name, reason in declined.items() if name not in cases}
+    declined = {name: list(dict.fromkeys(own))[:MAX_LISTED] for name, own in reasons.items() if name not in cases}
+    return list(cases.values()), declined
+
+
+def _all_cases() -> list[Case]:
+    return [case for line in command_lines() for case in expand(line.split())]
 
 
 def _spread(cases: list[Case]) -> Iterator[Case]:
@@ -123,7 +131,7 @@ class _Report:
     """What the check has found so far."""
 
     def __init__(self, engine: Engine, path: Path) -> None:
-        self.declined: dict[str, str] = {}
+        self.declined: dict[str, list[str]] = {}
         self.failures: list[dict[str, Any]] = []
         self._passed: collections.Counter[str] = collections.Counter()  # problems, by op and implementation
         self._engine = engine
@@ -133,7 +141,7 @@ class _Report:
 
     def add(self, result: CaseResult) -> None:
         if result.status in FAILURES:
-            faults = result.verdict.faults[:MAX_FAULTS] or [result.reason[:MAX_REASON]]
+            faults = result.verdict.faults[:MAX_LISTED] or [result.reason[:MAX_REASON]]
             self.failures.append({"command": result.case.command, "implementation": result.impl, "faults": faults})
             print(f"FAILED {result.case.command}\n  {faults[0]}", flush=True)
         elif result.status != "SKIPPED":

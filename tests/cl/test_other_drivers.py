@@ -33,7 +33,11 @@ def test_every_implementation_passes_on_rusticl(tmp_path):
     [device], check = report["devices"], report["check"]
     assert device["driver"].startswith("rusticl") and not device["is_cpu"]
     assert len(check["passed"]) >= 80
-    assert [name for name in check["declined"] if not name.endswith(("_cpu", "mma_gpu", "reorder:winograd"))] == []
+    needs_other_hardware = ("_cpu", "mma_gpu", "dot_gpu")
+    # The reorder into Winograd's layout runs with the convolutions.
+    assert [name for name in check["declined"] if not name.endswith(needs_other_hardware)] == [
+        "Reorder cl:reorder:winograd"
+    ]
 
 
 def test_a_window_of_over_80_tested_loads_is_right_on_rusticl():
