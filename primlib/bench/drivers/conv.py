@@ -83,6 +83,7 @@ class ConvDriver(_WindowDriver):
         small("--dt=u8:s8:s32 mb{n}ic4ih3oc4kh2 --dir=BWD_D --dt=s32:s8:u8 mb{n}ic4ih3oc4kh2", n=1),
         larger("--dt=f16,u8:s8:u8 mb2ic3ih20oc16oh10kh7sh2ph3 --dt=f32 g8mb4ic32ih14oc32kh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc mb3ic32ih9oc40kh3ph1"),
+        small("--dir=BWD_D --stag=axb mb{n}ic2ih10oc3kh5sh5", n=1),  # too many phases for a launch each
         # Depthwise.
         small("--skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g4mb2ic4ih8oc4kh3ph1"),
         small("--skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g5mb1ic5ih7oc5kh3sh2ph1"),
