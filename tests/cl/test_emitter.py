@@ -5,7 +5,9 @@ import pytest
 
 import primlib as pl
 from primlib import plugin
+from primlib.cl.codegen import printer
 from primlib.cl.codegen.emitter import Emitter
+from primlib.cl.codegen.fast_math import lowered
 from primlib.cl.codegen.printer import literal
 from primlib.cl.codegen.render import render
 from primlib.cl.index import lanes, var
@@ -79,3 +81,8 @@ ${io.header("One more line.")}"""
     source = render(Launch(plugin.template("described", text), 6, (Tensor("x", D((1,))),), (1,), (1,)), False)
     assert source.startswith("// Does nothing.\n// Tile: 6 rows\n// in registers.\n// One more line.\n\ntypedef")
     assert source.count("Tile") == 1
+
+
+def test_a_negated_negative_number_is_no_decrement():
+    formula = lowered(variable("x") * variable("y") - -1)
+    assert "--" not in printer.function("f", formula, 1) and "= 1.0f;" in printer.function("f", formula, 1)

@@ -75,6 +75,8 @@ def operation(op: str, args: list[str]) -> str:
     """One operation of a formula, on arguments that are names or literals."""
     if op in _INFIX:
         return f" {_INFIX[op]} ".join(args)
+    if op == "neg" and args[0].startswith("-"):  # two signs in a row would be C's decrement
+        return args[0].removeprefix("-")
     if op in _FORMS:
         return _FORMS[op].format(*args)
     return f"{op}({', '.join(args)})"

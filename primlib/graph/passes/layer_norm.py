@@ -6,6 +6,8 @@ The pattern is this, in f32 and along the last axis:
     deviation = sqrt(mean(centred * centred) + epsilon)
     result = f(centred / deviation)
 
+RMS normalization is found too. It has `mean(x * x)` under the root, and may multiply by `1 / deviation`.
+
 The rest of the last formula, f, stays a Map, which a later pass makes the primitive's post-op.
 """
 
@@ -30,6 +32,7 @@ class _FoundLayerNorm(NamedTuple):
     x: Value
     epsilon: float
     quotient: Expr  # the term of the last formula that the primitive computes
+    rms: bool
 
 
 def find_layer_norms(graph: Graph) -> None:
@@ -40,7 +43,7 @@ def find_layer_norms(graph: Graph) -> None:
             if found is None:
                 continue
             with rewriter.replacing(node):
-                inputs = {**node.inputs, "normalized": layer_norm(found.x, epsilon=found.epsilon)}
+                inputs = {**node.inputs, "normalized": layer_norm(found.x, epsilon=found.epsilon, rms=found.rms)}
                 rest = replace_terms(known_formula(node), {found.quotient: e.variable("normalized")})
                 rewriter.redefine(node.result, add_map(rest, inputs, node.result))
 
@@ -51,13 +54,15 @@ def _match(matcher: Matcher, last: Node) -> _FoundLayerNorm | None:
     if formula is None or any(value.dtype != "f32" for value in (*last.inputs.values(), last.result)):
         return None
     for term in formula.nodes():
-        if term.op != "div" or not _reads_inputs_directly(term):
+        if term.op not in ("div", "mul") or not _reads_inputs_directly(term):
             continue
-        centred, deviation = (last.inputs[arg.text] for arg in term.args)
-        x = _before_centring(matcher, centred)
-        epsilon = _epsilon_of(matcher, deviation, centred)
-        if x is not None and epsilon is not None and x.dims == last.result.dims:
-            return _FoundLayerNorm(x, epsilon, term)
+        first, second = (last.inputs[arg.text] for arg in term.args)
+        is_inverse = term.op == "mul"
+        for numerator, deviation in [(first, second), (second, first)] if is_inverse else [(first, second)]:
+            epsilon = _epsilon_of(matcher, deviation, numerator, is_inverse)
+            if epsilon is not None and numerator.ndim > 1 and numerator.dims == last.result.dims:
+                x = _before_centring(matcher, numerator)
+                return _FoundLayerNorm(numerator if x is None else x, epsilon, term, rms=x is None)
     return None
 
 
@@ -81,12 +86,17 @@ def _before_centring(matcher: Matcher, centred: Value) -> Value | None:
     return x if x.ndim > 1 and _before_row_mean(matcher, mean) is x else None
 
 
-def _epsilon_of(matcher: Matcher, deviation: Value, centred: Value) -> float | None:
-    """The epsilon for which `deviation` is sqrt(mean(centred * centred) + epsilon)."""
-    root = _map_behind(matcher, deviation, "sqrt")
-    if root is None:
+def _epsilon_of(matcher: Matcher, deviation: Value, centred: Value, is_inverse: bool) -> float | None:
+    """The epsilon for which `deviation` is sqrt(mean(centred * centred) + epsilon), or is 1 over that."""
+    root = _map_behind(matcher, deviation, "div" if is_inverse else "sqrt")
+    if root is None or deviation.dtype != "f32":
         return None
-    (radicand,) = known_formula(root).args
+    formula = known_formula(root)
+    if is_inverse:
+        one, formula = formula.args
+        if one is not e.lift(1) or formula.op != "sqrt":
+            return None
+    (radicand,) = formula.args
     if radicand.op != "add":
         return None
     variance, epsilon = radicand.args

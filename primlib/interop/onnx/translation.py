@@ -105,7 +105,7 @@ class Translation:
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise InvalidArgument(f"{_describe(node, inputs)}: {error}") from None
 
-    def _add_branch(self, node: Any, condition: ArrayOrValue) -> None:
+    def _add_branch(self, node: Any, condition: Any) -> None:
         """Translate the branch that an If takes, in the place of the If."""
         branch = branches(node)[bool(self._known(node.input[0], condition).item())]
         for tensor in branch.initializer:

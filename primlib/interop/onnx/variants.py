@@ -90,10 +90,10 @@ def general_dims(declared: Mapping[str, tuple[int | str, ...]], chosen: Mapping[
 
 def translate_narrowing(translate: Translate, dims: InputDims, arrays: Arrays) -> tuple[Translation, list[str]]:
     """The translation for the widest family of shapes around those of `arrays`, and a note on each narrowed Dim."""
-    example = {}
+    example: dict[str, int] = {}
     for name, sizes in dims.items():
         example |= {dim.name: size for dim, size in zip(sizes, arrays[name].shape) if isinstance(dim, Dim)}
-    notes = []
+    notes: list[str] = []
     while True:
         try:
             return translate(dims, example), notes

@@ -29,7 +29,7 @@ class _Sampling(NamedTuple):
     aligns_corners: bool
     neighbour: int
 
-    def index(self, coordinate: Expr, size: Expr) -> Expr:
+    def element(self, coordinate: Expr, size: Expr) -> Expr:
         """The element that the neighbour reads, or -1 for one of the padding's zeros."""
         place = self._place(coordinate, size)
         index = e.rint(place) if self.mode == "nearest" else e.floor(place) + self.neighbour
@@ -73,7 +73,7 @@ def grid_sample(
     for axis, size in enumerate(image):
         coordinate = places[..., len(image) - 1 - axis]  # the grid lists the last axis first
         samplings = [_Sampling(mode, padding_mode, bool(align_corners), each) for each in _NEIGHBOURS[mode]]
-        indices = [g.elementwise(each.index, coordinate, size, dtype="s64") for each in samplings]
+        indices = [g.elementwise(each.element, coordinate, size, dtype="s64") for each in samplings]
         weights = [g.elementwise(each.weight, coordinate, size) for each in samplings]
         axes.append(list(zip(indices, weights)))
 

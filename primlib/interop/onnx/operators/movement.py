@@ -119,7 +119,7 @@ def slice_(context: Context, x: Any, starts: Array, ends: Array, axes: Any = Non
     strides = [1] * len(chosen) if steps is None else steps.tolist()
     ranges = zip(chosen, starts.tolist(), ends.tolist(), strides, strict=True)
     slices = {}
-    backwards = {}
+    backwards: dict[int, slice] = {}
     for axis, start, end, step in ranges:
         slices[axis] = _taken(context, dims_of(x)[axis], start, end, context.assume.fixed(step))
         backwards |= {axis: slice(None, None, -1)} if step < 0 else {}
