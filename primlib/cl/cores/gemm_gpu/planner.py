@@ -11,6 +11,7 @@ from primlib.cl.cores.gemm_gpu.schedule import GemmSchedule, rank
 from primlib.cl.cores.gemm_gpu.split_k import PartialSums
 from primlib.cl.cores.gemm_gpu.tiles import DeviceClass, GpuTile
 from primlib.cl.device import Device
+from primlib.cl.outline import outline_without
 from primlib.cl.plan import Launch, Plan, scalars_in
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
@@ -101,6 +102,7 @@ def _gemm_launch(kernel: TileKernel, sized: GemmSchedule, device: Device) -> Lau
         scalars=scalars,
         options=kernel.options or _register_limit(kernel.tile, device),
         ordered=tuple(tensor.name for tensor in (*problem.inputs, problem.epilogue.output)),
+        source_key=(problem.known, outline_without(kernel, "problem")) if problem.varying else None,
     )
 
 

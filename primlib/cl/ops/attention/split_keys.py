@@ -13,6 +13,7 @@ from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, unravel, var
 from primlib.cl.ops.attention.head import Head
+from primlib.cl.outline import outline_without
 from primlib.cl.plan import Launch, Tensor, in_scratch, scalars_in
 from primlib.layout import MemoryDesc
 
@@ -120,6 +121,7 @@ class KeySplit:
         dst = Tensor("dst", problem.descs["dst"], writes=True)
         blocks = ceil_div(rows.count, kernel.tile_rows)
         shared = {"rows": rows.count, "splits": self.count, **scalars_in(*problem.indices)}
+        key = problem.source_key, rows.sharing, outline_without(kernel, "problem")
 
         def attend(outputs: tuple[Tensor, ...]) -> Launch:
             tensors = (*inputs, *outputs)
@@ -132,6 +134,7 @@ class KeySplit:
                 scalars={**shared, "blocks": blocks, "keys": problem.keys, "split_keys": self.keys},
                 options="-cl-nv-maxrregcount=255" if device.compute_capability else options,
                 ordered=tuple(tensor.name for tensor in tensors),
+                source_key=key if problem.op.has_varying_dims else None,
             )
 
         if self.count == 1:

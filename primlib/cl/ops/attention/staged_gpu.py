@@ -183,11 +183,14 @@ def attention_staged(op: Attention, attr: Attr, device: Device) -> Iterator[Plan
     is_one_piece = why_no_unit or op.may_round_weights(attr.fpmath)
     pieces = 1 if is_one_piece else EXACT_PIECES[unit.a_type]
     kernels = [StagedAttention(problem, unit, *tile, pieces) for tile in TILES]
+    needs_split = f"{why_no_unit}, or few queries and many keys"
+    # This is asked twice, because finding the tiles that fit takes far longer.
+    require(not why_no_unit or any(KeySplit.of(kernel, device).count > 1 for kernel in kernels), needs_split)
     kernels = [kernel for kernel in kernels if kernel.fits(device)]
     require(kernels, f"keys have {op.key.dims[-1]} elements and values {op.value.dims[-1]}; no tile of them fits")
     kernels.sort(key=lambda kernel: kernel.tile_rows > max(16, 2 * kernel.rows.count - 1))  # half empty ones go last
     splits = [KeySplit.of(kernel, device) for kernel in kernels]
-    require(not why_no_unit or splits[0].count > 1, f"{why_no_unit}, or few queries and many keys")
+    require(not why_no_unit or splits[0].count > 1, needs_split)
     for kernel, split in zip(kernels, splits):
         launches = split.launches(replace(kernel, is_split=split.count > 1), device, unit.options)
         yield Plan(problem.descs, launches, split.label(kernel))

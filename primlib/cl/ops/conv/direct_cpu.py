@@ -39,7 +39,7 @@ from primlib.cl.ops.conv.support import (
     varying_dims,
 )
 from primlib.cl.ops.conv.unreached import unreached_launches
-from primlib.cl.outline import outline
+from primlib.cl.outline import outline_without
 from primlib.cl.plan import Launch, Plan
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
@@ -49,7 +49,6 @@ from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvF
 from primlib.tags import format_tag
 
 EXACT_TERMS = 256  # products of two bytes that an f32 sums exactly
-SIZED_FIELDS = ("contraction", "threads", "combine")  # those of a `CpuGemm` that follow the batch
 LINE_TILE_ROWS = range(7, 17)  # the heights that a tile of one vector may take in order to divide a line of pixels
 
 
@@ -223,8 +222,8 @@ def _launches(gemm: CpuGemm, is_keyed: bool) -> tuple[Launch, ...]:
     """The GEMM's launches. With `is_keyed`, its kernel is rendered only for the first batch."""
     kernel, *combine = gemm.launches
     if is_keyed:
-        decisions = {name: value for name, value in vars(gemm).items() if name not in SIZED_FIELDS}
-        kernel = replace(kernel, source_key=(gemm.contraction.known, outline(decisions)))
+        decisions = outline_without(gemm, "contraction", "threads", "combine")
+        kernel = replace(kernel, source_key=(gemm.contraction.known, decisions))
     return (kernel, *combine)
 
 
