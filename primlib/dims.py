@@ -14,6 +14,7 @@ wherever Python needs an int, `NeedsFixedSize` is raised.
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
@@ -24,6 +25,7 @@ from primlib.errors import InvalidArgument, NeedsFixedSize, check_int, check_typ
 
 Size: TypeAlias = "int | SymbolicSize"
 MAX_SIZE = 2**60
+MAX_REMEMBERED = 1024  # sums and products; a model computes the same few again and again
 
 
 class _Count(NamedTuple):
@@ -54,15 +56,16 @@ def _operator(function: Callable[[Size, Size], Any], reflected: bool = False) ->
     """Return the method for a binary operator. It leaves operands that are not sizes to their own class."""
 
     def method(self: SymbolicSize, other: Any) -> Any:
-        if isinstance(other, numbers.Integral):
+        if not isinstance(other, SymbolicSize):
+            if type(other) is not int and not isinstance(other, numbers.Integral):
+                return NotImplemented
             other = int(other)
-        elif not isinstance(other, SymbolicSize):
-            return NotImplemented
         return function(other, self) if reflected else function(self, other)
 
     return method
 
 
+@functools.lru_cache(MAX_REMEMBERED)
 def _add(a: Size, b: Size) -> Size:
     return _from_terms([*_terms_of(a), *_terms_of(b)])
 
@@ -71,6 +74,7 @@ def _subtract(a: Size, b: Size) -> Size:
     return a + -b
 
 
+@functools.lru_cache(MAX_REMEMBERED)
 def _multiply(a: Size, b: Size) -> Size:
     terms = []
     for left, left_coefficient in _terms_of(a):
@@ -371,7 +375,8 @@ def substitute(size: Size, sizes: Mapping[str, Size]) -> Size:
         if count.name not in sizes:
             return _from_terms([((count,), 1)])
         value = sizes[count.name]
-        if not isinstance(value, SymbolicSize):
+        is_plainly_valid = type(value) is int and 0 <= value <= count.limit and value <= MAX_SIZE
+        if not is_plainly_valid and not isinstance(value, SymbolicSize):
             value = check_int(count.name, value, 0, min(count.limit, MAX_SIZE))
         if count.multiple_of == 1:
             return value
@@ -384,6 +389,8 @@ def substitute(size: Size, sizes: Mapping[str, Size]) -> Size:
 
 def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
     """Return the size's value, given the size of each of its dims by name."""
+    if type(size) is int:
+        return size
     value = substitute(size, sizes)
     if isinstance(value, SymbolicSize):
         missing = dims_of(value)

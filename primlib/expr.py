@@ -6,6 +6,7 @@ and a condition holds if it is not 0.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import numbers
 import os
@@ -234,6 +235,7 @@ def _check_operation(op: str, args: tuple[Value, ...]) -> None:
         raise InvalidArgument(f"there is no operation {op!r} of {len(args)} arguments")
 
 
+@functools.lru_cache(64)  # an op is validated again at each of its sizes
 def check_formulas(what: str, *formulas: Expr, of_integers: bool = False) -> None:
     """Refuse a user's formulas if they are too large, or were put together by hand from unknown operations."""
     nodes = [node for formula in formulas for node in formula.nodes()]

@@ -362,8 +362,17 @@ class MemoryDesc:
         dims = [evaluate(size, sizes) for size in self.dims]
         if min(dims) < 0:
             raise InvalidArgument(f"{self} has dims {tuple(dims)} at sizes {dict(sizes)}; none may be negative")
+        if self.spelling and not self.is_any and not self.blocks and 0 < math.prod(dims) <= MAX_ELEMENTS:
+            return self._dense_at(tuple(dims))
         strides = None if self.spelling else [evaluate(stride, sizes) for stride in self.block_strides]
         return self.at_dims(dims, strides)
+
+    def _dense_at(self, dims: tuple[int, ...]) -> MemoryDesc:
+        """What `at_dims` gives for a dense layout, without the checks. Each new size of a program asks for dozens."""
+        varying = tuple((dim, size) for dim, size in enumerate(self.dims) if not isinstance(size, int))
+        desc = self._with(dims=dims, is_symbolic=False, _varying=varying)
+        vars(desc).update(block_strides=desc._dense_strides(), spelling=self.spelling)
+        return desc
 
     def at_dims(self, dims: Sequence[int], strides: Sequence[int] | None = None) -> MemoryDesc:
         """Return this descriptor with each symbolic dim and stride taken from those given, without checking limits."""

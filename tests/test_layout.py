@@ -233,3 +233,11 @@ def test_it_is_frozen():
 def test_bad_descriptors(arguments, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         M(*arguments)
+
+
+@pytest.mark.parametrize("layout", [None, "bca", "aBc4b", "any"])
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_a_descriptor_at_sizes_is_the_one_at_those_dims(layout, rows):
+    desc = pl.MemoryDesc((pl.Dim("rows"), 3, pl.Dim("rows") + 1), "f16", layout)
+    got, want = desc.at({"rows": rows}), desc.at_dims((rows, 3, rows + 1))
+    assert got.__getstate__() == want.__getstate__() and got.spelling == want.spelling

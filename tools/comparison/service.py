@@ -1,7 +1,7 @@
 """An embedding service: all-MiniLM-L6-v2 from ONNX, with another batch and length in nearly every request.
 
 Each side is a new process (see `server`), and the sides take turns with each request. primlib's disk caches lie in a
-temporary folder. They start empty, and are then warmed by *other* random requests than those that are timed.
+temporary folder. The first process finds them empty. The timed one follows it with *other* random requests.
 """
 
 from __future__ import annotations
