@@ -1,7 +1,7 @@
 """New sizes without planning. One plan serves a whole class of sizes, if it has formulas for its launches.
 
-The sizes of a Dim fall into the classes 1, 2 to 3, 4 to 7, and so on. A matmul on `batch * length` rows that meets
-batch=5 and length=40 is planned at the *top* of those classes, which is batch=7 and length=63. That plan says that
+The sizes of a Dim fall into the classes 1, 2, 3 to 4, 5 to 8, and so on. A matmul on `batch * length` rows that meets
+batch=5 and length=40 is planned at the *top* of those classes, which is batch=8 and length=64. That plan says that
 its scalar `m_size` is `batch * length`. Every size of the classes then only has to evaluate the formula.
 
 The top is the largest size, so its scratch and its index type suffice for the others. And it does not depend on which
@@ -29,7 +29,7 @@ Describe = Callable[[Op, Attr], PrimitiveDesc]
 
 def top_of_class(dim: Dim, size: int) -> int:
     """The largest size in the class of `size` that the Dim allows."""
-    count = 2 ** (size // dim.multiple_of).bit_length() - 1
+    count = 2 ** max(0, size // dim.multiple_of - 1).bit_length()
     if dim.max is not None:
         count = min(count, dim.max // dim.multiple_of)
     return count * dim.multiple_of

@@ -31,7 +31,7 @@ PROBLEMS = {
     "linear": (pl.Matmul(D((B, L, 600)), D((1, 600, 40), "f32", "any"), dst=D((B, L, 40))), RESIDUAL, False),
     "attention": (pl.Attention(HEADS, HEADS, HEADS, D((B, 1, 1, L))), pl.Attr(), False),
 }
-SIZES = [(1, 4), (2, 4), (3, 7), (1, 128), (2, 131), (3, 255), (8, 64), (9, 70)]
+SIZES = [(1, 3), (2, 5), (3, 7), (1, 128), (2, 129), (3, 255), (5, 33), (9, 70)]
 
 
 def resized(resizer, op, attr, batch, length):
@@ -65,9 +65,9 @@ def test_a_resized_kernel_takes_unaligned_views(gpu_family):
 def test_a_class_is_planned_once(cpu_family, monkeypatch):
     op, attr, _ = PROBLEMS["linear"]
     resizer, op = resizer_for(cpu_family, op, attr)
-    pl.Primitive(resized(resizer, op, attr, 2, 5))
+    pl.Primitive(resized(resizer, op, attr, 3, 5))
     monkeypatch.delattr(dispatch, "_Dispatcher")
-    for sizes in itertools.product((2, 3), (4, 5, 6, 7)):
+    for sizes in itertools.product((3, 4), (5, 6, 7, 8)):
         assert pl.Primitive(resized(resizer, op, attr, *sizes)).pd.descs["dst"].dims == (*sizes, 40)
 
 
@@ -89,8 +89,8 @@ def test_what_the_formulas_do_not_cover_is_planned(cpu_family, op, sizes):
 
 
 def test_the_top_of_a_class_keeps_to_the_limits_of_its_dim():
-    assert [top_of_class(L, size) for size in (0, 1, 2, 3, 4, 100)] == [0, 1, 3, 3, 7, 127]
-    assert [top_of_class(pl.Dim("n", max=100, multiple_of=8), size) for size in (8, 16, 64)] == [8, 24, 96]
+    assert [top_of_class(L, size) for size in (0, 1, 2, 3, 4, 100)] == [1, 1, 2, 4, 4, 128]
+    assert [top_of_class(pl.Dim("n", max=100, multiple_of=8), size) for size in (8, 24, 72)] == [8, 32, 96]
 
 
 @st.composite
