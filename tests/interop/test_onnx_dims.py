@@ -65,6 +65,14 @@ def test_a_causal_mask_at_changing_sizes_on_opencl(cpu_family):
     assert len(notes_of_programs(parse(body), [[shape] for shape in GROWING], cpu_family)) == 1
 
 
+def test_buckets_of_positions_see_each_rounding_to_f32(engine):
+    """In f64, log(2) over the f32 nearest to log(16) falls just short of a quarter."""
+    body = """o = Squeeze(one) e = Squeeze(n) r = Range(o, e, o) f = Cast<to = 1>(r) l = Log(f)
+        base = Constant<value_float = 2.7725887>() four = Constant<value_float = 4.0>()
+        share = Div(l, base) scaled = Mul(share, four) y = Cast<to = 7>(scaled)"""
+    assert len(notes_of_programs(parse(body, output="int64[?] y"), [[(1, 40)], [(1, 300)]], engine)) == 1
+
+
 def test_an_output_that_is_a_shape():
     proto = parse("y = Concat<axis = 0>(n, three, b)", output="int64[3] y")
     assert notes_of_programs(proto, [[shape] for shape in GROWING]) == [[]]

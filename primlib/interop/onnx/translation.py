@@ -17,9 +17,9 @@ from primlib import dims as symbolic
 from primlib.dims import Dim, Size
 from primlib.dtypes import DTYPES
 from primlib.errors import Error, InvalidArgument, NeedsFixedSize, OutOfMemory, Unimplemented
-from primlib.expr import bitwise_and
+from primlib.expr import bitwise_and, call
 from primlib.graph.ir import OwnedGraph, Value
-from primlib.graph.ops.elementwise import wrapping
+from primlib.graph.ops.elementwise import elementwise, wrapping
 from primlib.interop.onnx import size_arrays
 from primlib.interop.onnx.assumptions import Assumptions, NarrowedDim
 from primlib.interop.onnx.host import evaluate
@@ -32,6 +32,7 @@ from primlib.interop.onnx.types import chosen_type, result_types, storage_of
 
 Arrays = Mapping[str, np.ndarray]
 _REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")  # they keep all elements
+_ROUNDING = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Reciprocal")
 _INPUTS_IN_ERRORS = 6  # how many of a node's inputs an error gives the dims of
 
 
@@ -178,6 +179,9 @@ class Translation:
         varying = [each for each in node.input if each and not _is_constant(self._tensors[each])]
         if varying and all(each in self._dims_behind for each in varying):
             self._dims_behind[name] = set().union(*(self._dims_behind[each] for each in varying))
+            # A model may cut these into buckets, as T5 does the logarithms of distances. Then each rounding counts.
+            if value.dtype == "f32" and node.op_type in _ROUNDING:
+                self._tensors[name] = elementwise(lambda x: call("to_f32", x), value)
 
     def _results(
         self, node: Any, inputs: Sequence[Any], options: dict[str, Any], dtype: np.dtype
