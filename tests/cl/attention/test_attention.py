@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import primlib as pl
 from primlib.cl.profiles import PROFILES, profile_engine
+from primlib.runtime.scratch import ALIGNMENT
 from tests import strategies
 from tests.support import check, run
 
@@ -80,11 +81,18 @@ def test_no_keys_give_zero(engine):
 def test_the_scores_are_never_stored(profile, queries, depth):
     op = pl.Attention(M((1, 8, queries, depth)), M((1, 2, 4096, depth)), M((1, 2, 4096, depth)))
     pd = pl.PrimitiveDesc(profile_engine(profile), op)
-    assert (pd.impl_name, pd.scratchpad_size) == ("cl:attention:tiled_gpu", 0)
+    _, _, splits = pd.plan.label.partition(" split ")
+    if not splits:
+        assert (pd.impl_name, pd.scratchpad_size) == ("cl:attention:tiled_gpu", 0)
+        return
+    # Work-groups share the keys of one query, and each leaves a row of sums, a peak and a total for each head.
+    assert (pd.impl_name, queries) == ("cl:attention:staged_gpu", 1)
+    assert pd.scratchpad_size == pytest.approx(4 * int(splits) * 8 * (depth + 2), abs=2 * ALIGNMENT)
 
 
 def test_the_tiled_kernel_says_why_it_declines():
-    entry = pl.dispatch(profile_engine("h100"), pl.Attention(M((9, 2048)), M((9, 2048)), M((9, 8)))).entries[1]
+    report = pl.dispatch(profile_engine("h100"), pl.Attention(M((9, 2048)), M((9, 2048)), M((9, 8))))
+    [entry] = [entry for entry in report.entries if entry.name == "cl:attention:tiled_gpu"]
     assert entry.reason.startswith("keys have 2048 elements and values 8; no block of them fits")
 
 

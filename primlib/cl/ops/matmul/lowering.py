@@ -10,7 +10,6 @@ number apart, so dims that follow one another in every tensor count as one, as t
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from primlib.attr import Attr
 from primlib.cl.codegen.quantized import Dequantization
@@ -18,8 +17,8 @@ from primlib.cl.codegen.runtime_dims import following, with_size_factors
 from primlib.cl.cores.arithmetic import Arithmetic
 from primlib.cl.cores.buckets import LENGTHS, MATRICES, Buckets, varying_axes
 from primlib.cl.cores.contraction import BATCH, Contraction, K, M, N, Operand, Sizes, product_epilogue
-from primlib.cl.cores.threads.loops import are_one_run, is_broadcast
-from primlib.cl.index import Index, product, unravel
+from primlib.cl.index import Index
+from primlib.cl.ops.matmul.runs import coordinates_in, find_runs
 from primlib.cl.plan import Tensor
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -38,7 +37,8 @@ def contraction(op: Matmul, descs: Descs, attr: Attr, lengths: Buckets = LENGTHS
     epilogue = product_epilogue(op, descs, attr)
     quantization = [following(own, src) for own in Dequantization.of(op, descs, attr, "src").tensors]
     with_rows = [Tensor("src", src), *quantization, *epilogue.tensors]
-    places = _places(BATCH, [[dim] for dim in batch_dims], dst) | _places(M, _runs(m_dims, with_rows, dst), dst)
+    places = coordinates_in(BATCH, [[dim] for dim in batch_dims], dst)
+    places |= coordinates_in(M, find_runs(m_dims, with_rows, dst), dst)
     *batch, row = (places.get(dim, Index()) for dim in range(column_dim))
 
     a = Operand.factor(op, descs, attr, "src", [*batch, row, K])
@@ -72,28 +72,6 @@ def _with_varying_dims(op: Matmul, descs: Descs, attr: Attr, lengths: Buckets) -
         broadcast = [dim for dim in range(desc.ndim - 2) if desc.dims[dim] < op.dst.dims[dim]]
         marked[name] = desc.with_varying({dim: size for dim, size in desc.varying.items() if dim not in broadcast})
     return marked
-
-
-def _runs(dims: Sequence[int], tensors: Sequence[Tensor], dst: MemoryDesc) -> list[list[int]]:
-    """The dims in groups that follow one another in all the tensors. Fixed sizes fold away, and need no groups."""
-    if not dst.varying:
-        return [[dim] for dim in dims]
-    runs: list[list[int]] = []
-    for dim in dims:
-        if is_broadcast(dst, dim):
-            continue
-        if runs and all(are_one_run(tensor, dst, runs[-1][-1], dim) for tensor in tensors):
-            runs[-1].append(dim)
-        else:
-            runs.append([dim])
-    return runs
-
-
-def _places(number: Index, runs: Sequence[Sequence[int]], dst: MemoryDesc) -> dict[int, Index]:
-    """The coordinates that a number stands for. The last dim of each run takes the coordinate of all of it."""
-    output = Tensor("dst", dst)
-    sizes = [product(output.size(dim) for dim in run) for run in runs]
-    return {run[-1]: place for run, place in zip(runs, unravel(number, sizes))}
 
 
 def _dims_that_join_the_rows(src: MemoryDesc, weights: MemoryDesc) -> list[int]:
