@@ -6,7 +6,7 @@ The code generator is imported on first use, because a process whose calls all c
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -114,7 +114,8 @@ def launches_to_run(plan: Plan[Launch], device: Device) -> list[Launch]:
     taken = 0
     for output in plan.padded_outputs:
         launches += plan.launches[taken : output.launches_before]
-        launches += _zero_padding(output, device)
+        if not _is_filled(output, plan.launches[: output.launches_before]):
+            launches += _zero_padding(output, device)
         taken = output.launches_before
     launches += plan.launches[taken:]
     return [part for launch in launches if not launch.is_empty for part in _slices(launch)]
@@ -124,6 +125,13 @@ def _slices(launch: Launch) -> list[Launch]:
     from primlib.cl.watchdog import in_slices
 
     return in_slices(launch) if launch.slices > 1 else [launch]
+
+
+def _is_filled(output: PaddedOutput, launches: Sequence[Launch]) -> bool:
+    """Whether the last of the launches that write a padded output leaves zeros in its padding."""
+    writes = [tensor for launch in launches for tensor in launch.tensors if tensor.writes]
+    own = [tensor for tensor in writes if tensor.location == output.location]
+    return bool(own) and own[-1].fills_padding
 
 
 def _zero_padding(output: PaddedOutput, device: Device) -> list[Launch]:

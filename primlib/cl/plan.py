@@ -42,6 +42,7 @@ class Tensor:
     _: KW_ONLY
     argument: str | None = None  # the argument of `execute`, if it has another name than the tensor
     offset: int = 0  # the tensor starts this many bytes into its argument, or behind `scratch`
+    fills_padding: bool = False  # whether the kernel writes the zeros of a blocked layout's padding itself
     launch_arguments = ("scratch", "argument", "offset")  # see `outline`
 
     def at(self, coordinates: Sequence[Index | int]) -> Index:

@@ -23,6 +23,7 @@ from primlib import primitives
 from primlib.attr import Attr
 from primlib.cl import ops
 from primlib.cl.device import Device
+from primlib.cl.relaid import with_relaid
 from primlib.errors import InvalidArgument
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -38,6 +39,7 @@ ENTRY_POINTS = "primlib.plugins"
 Lists = dict[type[Op], list[Implementation]]  # each in the order in which dispatch asks them
 BUILT_IN: Lists = {}  # of the families that have been loaded
 PLUGGED: Lists = {}
+RELAID_FAMILIES = ("binary", "norm", "shuffle", "sum")  # some of their layouts have no fast kernel
 
 _loading_plugins = threading.RLock()
 _plugins_are_loaded = False
@@ -88,6 +90,8 @@ def all_built_in() -> Lists:
 
 def _add_family(family: ModuleType) -> None:
     for kind, listed in family.IMPLEMENTATIONS.items():
+        if kind.family in RELAID_FAMILIES:
+            listed = with_relaid(listed, implementations)
         BUILT_IN.setdefault(kind, [_within_gpu_limits(each) for each in listed])
 
 

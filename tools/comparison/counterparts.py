@@ -20,7 +20,7 @@ from tools.comparison.suite import Contest
 TYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 # Each side rounds its 16-bit results on its own, and PyTorch rounds some partial sums too.
 TOLERANCES = {"f64": 1e-6, "f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
-ELTWISE = {"relu": torch.relu, "gelu_erf": functional.gelu, "tanh": torch.tanh, "logistic": torch.sigmoid}
+ELTWISE = {"relu": torch.relu, "gelu_erf": functional.gelu, "tanh_use_dst_for_bwd": torch.tanh}
 BINARY = {"add": torch.add, "mul": torch.mul}
 REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 LINEAR_MODES = {3: "linear", 4: "bilinear", 5: "trilinear"}

@@ -207,6 +207,11 @@ class Emitter:
         if width == 1 or is_whole(offset, width, bounds):
             return self.guard(bounds) + self._write_whole(tensor, offset.at(0), value, width)
         lines = ["{", f"const {self.storage(tensor, width)} parts = {value};"]
+        if tensor.fills_padding:  # the lanes out of bounds are padding
+            tests = [self.test(_at(bounds, lane)) for lane in range(width)]
+            choices = [f"({test}) ? {part} : 0" for test, part in zip(tests, self.components("parts", width))]
+            kept = self.vector_of(self.storage(tensor, width), choices, f"({self.storage(tensor)})({{}})")
+            return "\n".join([*lines, self._write_whole(tensor, offset.at(0), kept, width), "}"])
         for lane, part in enumerate(self.components("parts", width)):
             if condition(_at(bounds, lane)) != "false":
                 lines.append(self.write(tensor, offset.at(lane), part, 1, _at(bounds, lane)))

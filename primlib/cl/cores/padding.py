@@ -1,4 +1,4 @@
-"""Writes the zeros in a blocked layout's padding. Kernels leave it alone, so each padded dim gets one more launch."""
+"""Writes the zeros in a blocked layout's padding. Most kernels leave it alone, so each padded dim gets a launch."""
 
 from __future__ import annotations
 
@@ -9,18 +9,32 @@ from typing import NamedTuple
 from primlib.cl.cores.threads.loops import LoopNest
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.index import Index, argument, unravel, var
+from primlib.cl.index import Index, argument, lanes, unravel, var
 from primlib.cl.plan import Launch, Tensor, scalars_in
 from primlib.dtypes import INT4
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
 
+MAX_RUN = 64
 
-class PaddingElement(NamedTuple):
-    """The element that a work-item of padding.cl.mako sets to 0."""
+
+class PaddingRun(NamedTuple):
+    """The neighbouring elements that a work-item of padding.cl.mako sets to 0."""
 
     tensor: Tensor
     offset: Index
+    length: int
+
+    @property
+    def vectors(self) -> list[tuple[Index, int]]:
+        """The offset and the width of each of the fewest vectors that cover the run."""
+        vectors = []
+        done = 0
+        while done < self.length:
+            width = min(16, 1 << ((self.length - done).bit_length() - 1))
+            vectors.append((self.offset + done + lanes(width), width))
+            done += width
+        return vectors
 
 
 def zero_padding(output: Tensor, device: Device) -> Iterator[Launch]:
@@ -40,10 +54,19 @@ def _zero_slab(padded: Tensor, dim: int, start: int, device: Device) -> Launch:
     desc = padded.desc
     dims = [*desc.dims]
     dims[dim] -= start
+    run = dims[dim] if _is_one_run(desc, dim) else 1
+    dims[dim] //= run
     slab = Tensor("slab", MemoryDesc(dims, layout=format_tag(desc.order, ())).with_varying(list(desc.varying)))
     loops = LoopNest.over(slab)
     coordinates = list(loops.coordinates(unravel(var("item"), loops.sizes)))
     coordinates[dim] += argument("start", start) if dim in desc.varying else start
     offset = padded.at(coordinates)
+    zeros = PaddingRun(padded, offset, run)
     walk = Walk(1, loops.count, tuple(coordinates), (), ())
-    return walk.launch("cores/padding.cl.mako", PaddingElement(padded, offset), (padded,), device, scalars_in(offset))
+    return walk.launch("cores/padding.cl.mako", zeros, (padded,), device, scalars_in(offset))
+
+
+def _is_one_run(desc: MemoryDesc, dim: int) -> bool:
+    """Whether a dim's padding is the end of the innermost block, and the same at every size."""
+    block = desc.block_size(dim)
+    return desc.blocks[-1] == (dim, block) and block <= MAX_RUN and dim not in desc.varying

@@ -23,7 +23,9 @@ def describe(op: Shuffle, attr: Attr, descs: Descs, device: Device) -> Kernels:
     place = domain_coordinates(target.desc)
     position = place[op.axis]
     place[op.axis] = position % rows * columns + position // rows
-    return [[Part.of(copy_between(RemappedTensor.of(source, place), target))]]
+    # A CPU gathers the lanes from the few cache lines that hold a pixel's channels.
+    may_gather = (source_name,) if device.family == "cpu" and source.desc.order == target.desc.order else ()
+    return [[Part.of(copy_between(RemappedTensor.of(source, place), target), may_gather=may_gather)]]
 
 
 IMPLEMENTATIONS = dict.fromkeys((ShuffleForward, ShuffleBackward), vector_then_generic("shuffle", describe))

@@ -80,16 +80,39 @@ def test_every_group_size(gpu_family):
         check(pd)
 
 
+def test_groups_that_straddle_blocks_take_the_generic_kernel_or_reorders(cpu_family):
+    verify_line(cpu_family, "--gnorm --flags=CH --tag=aBx8b g4mb2ic12iw5", ":ref")
+    verify_line(cpu_family, "--gnorm --flags=CH --tag=aBx8b --inplace=true g4mb2ic12iw1400", ":relaid_cpu")
+
+
 @pytest.mark.parametrize(
     "line",
     [
-        "--gnorm --flags=CH --tag=aBx8b g4mb2ic12iw5",
+        "--bnorm --flags=CH --tag=aBx8b mb2ic21iw1500",
+        "--softmax --dir=FWD_D,BWD_D --stag=aBx16b --dtag=aBx16b 2x24x3",
+        "--reduction --alg=max --stag=aBx8b --dtag=abx 3x11x5:3x11x1",
         "--bnorm --flags=CHA --dir=BWD_DW --tag=aBx16b mb2ic17iw3",
         "--softmax --stag=aBx8b --dtag=aBx16b --ddt=bf16 1x4001x2",
     ],
 )
-def test_blocks_that_do_not_nest_take_the_generic_kernel(cpu_family, line):
-    verify_line(cpu_family, line, ":ref")
+def test_padded_blocks_are_taken_whole(cpu_family, line):
+    verify_line(cpu_family, line, ":strips_cpu")
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        pl.SoftmaxForward(pl.MemoryDesc((2, 24, 3), layout="aBx16b"), axis=1),
+        pl.BatchNormForward(pl.MemoryDesc((2, 21, 3), layout="aBx8b"), shift=pl.MemoryDesc((21,)), training=True),
+        pl.EltwiseForward(pl.MemoryDesc((2, 21, 3), layout="aBx16b"), algorithm="exp"),
+        pl.Reorder(pl.MemoryDesc((2, 21, 9)), pl.MemoryDesc((2, 21, 9), layout="aBx16b")),
+    ],
+    ids=lambda op: op.family,
+)
+def test_a_kernel_that_fills_the_padding_needs_no_launch_for_that(cpu_family, op):
+    pd = pl.PrimitiveDesc(cpu_family, op)
+    assert len(pd.sources) == 1
+    check(pd, rtol=1e-5, atol=1e-5)
 
 
 @settings(max_examples=5)

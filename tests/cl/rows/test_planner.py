@@ -59,7 +59,7 @@ def test_offsets_past_31_bits(device, generic):
 
 def test_reasons():
     with pytest.raises(Declined, match="blocks of 16, which do not fill 17; use a layout without blocks"):
-        plan(pl.SoftmaxForward(D((2, 17, 3), layout="aBc16b")), CPU)
+        plan(pl.SoftmaxForward(D((2, 17, 3), layout="aBc16b")), GPU)
     with pytest.raises(Declined, match="at least one element"):
         plan(pl.SoftmaxForward(D((2, 0))), GPU)
 

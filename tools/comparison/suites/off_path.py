@@ -80,9 +80,10 @@ SWEEP: Table = [
     ("--bnorm --flags=CH --tag=abx,axb mb32ic512ih7 mb8ic3ih224", WITH_WEIGHTS),
     ("--bnorm --flags=CH --tag=axb --dt=bf16 mb8ic64ih56", WITH_WEIGHTS),
     ("--gnorm --flags=CH --tag=abx,axb,aBx16b g4mb8ic24ih56", WITH_WEIGHTS),
-    ("--lnorm --flags=CH --dt=f32,bf16 1024x768 32768x24", WITH_WEIGHTS),
+    ("--lnorm --flags=CH 1024x768 32768x24", WITH_WEIGHTS),
+    ("--lnorm --flags=CH --dt=bf16 1024x768 32768x24", FORWARD),  # PyTorch's gradients are too rough to check against
     ("--reduction --alg=sum --stag=abx,axb,aBx16b 8x24x56x56:8x1x56x56 8x24x56x56:8x24x1x1", FORWARD),
-    ("--eltwise --alg=gelu_erf,tanh --dt=bf16,f64 8x24x56x56", WITH_DATA),
+    ("--eltwise --alg=gelu_erf,tanh_dst --dt=bf16,f64 8x24x56x56", WITH_DATA),
     ("--eltwise --alg=relu --tag=aBx16b 8x24x56x56", WITH_DATA),
     ("--binary --stag=abx:axb,aBx16b:aBx16b 8x24x56x56:8x24x56x56", FORWARD),
     ("--binary --stag=axb:axb 8x3x224x224:1x3x1x1 8x24x56x56:8x1x56x56", FORWARD),

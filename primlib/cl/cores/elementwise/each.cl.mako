@@ -182,13 +182,15 @@
 ## The body for one step, unless the whole step lies in a layout's padding.
 ## Reads: the variables in the step's coordinates.
 <%def name="visit(part, step, body)">
-  % if io.condition(step.shared_bounds):
-  if (${io.condition(step.shared_bounds)}) {
-    ${body(part, step)}
+  % for case in step.cases():
+  % if io.condition(case.shared_bounds):
+  if (${io.condition(case.shared_bounds)}) {
+    ${body(part, case)}
   }
   % else:
-  ${body(part, step)}
+  ${body(part, case)}
   % endif
+  % endfor
 </%def>
 
 ## Reads one of `indices`. One that is negative, or too long for index_t, comes out at least as large as `rows`.

@@ -33,6 +33,28 @@ class SweepStep(NamedTuple):
     shared_bounds: tuple[Bound, ...]  # these exclude a layout's padding, for all lanes at once
     bounds: tuple[Bound, ...]  # and these lane by lane
 
+    def cases(self) -> list[SweepStep]:
+        """The step as cases that exclude each other, so that no lane needs a test of its own.
+
+        Along a padded dim, a vector lies wholly inside, or wholly in the padding, or is the one in which the dim ends.
+        """
+        if len(self.bounds) != 1:
+            return [self]
+        [(place, size)] = self.bounds
+        start, width = place.at(0), self.width
+        if not isinstance(size, int) or not place.is_contiguous(width) or not start.is_multiple_of(width):
+            return [self]
+        whole, rest = divmod(size, width)
+        cases = []
+        if whole:
+            is_inside = Bound(start, whole * width)
+            cases.append(self._replace(shared_bounds=(*self.shared_bounds, is_inside), bounds=()))
+        if rest:
+            is_last = Bound(start - whole * width, 1)
+            first_lanes = Bound(lanes(width), rest)
+            cases.append(self._replace(shared_bounds=(*self.shared_bounds, is_last), bounds=(first_lanes,)))
+        return cases
+
 
 @dataclass(frozen=True)
 class ElementSweep:

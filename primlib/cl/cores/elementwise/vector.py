@@ -85,7 +85,20 @@ def _group_sizes(device: Device) -> list[int]:
 
 
 def _best_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementSweep:
-    return _gpu_sweep(part, op) if device.family == "gpu" else _cpu_sweep(part, op, device, may_stream)
+    return _gpu_sweep(part, op) if device.family == "gpu" else _filling(_cpu_sweep(part, op, device, may_stream))
+
+
+def _filling(sweep: ElementSweep) -> ElementSweep:
+    """The sweep that also writes the zeros of its output's padding, if each of its vectors is one block."""
+    output = sweep.part.output
+    desc = output.desc
+    is_own_domain = desc == sweep.part.domain and not isinstance(output, RemappedTensor) and not desc.varying
+    if not is_own_domain or desc.padded_dims == desc.dims or [size for _, size in desc.blocks] != [sweep.width]:
+        return sweep
+    if not output.at(sweep.vector.coordinates).is_contiguous(sweep.width):
+        return sweep
+    epilogue = replace(sweep.part.epilogue, output=replace(output, fills_padding=True))
+    return replace(sweep, part=replace(sweep.part, epilogue=epilogue))
 
 
 def _gpu_sweep(part: Part, op: Op) -> ElementSweep:

@@ -91,7 +91,11 @@
   Strips of up to ${plan.most_vectors} vectors of ${plan.width} rows, folded in blocks of ${plan.block} columns.
 </%block>
 <%strips:each_task>
+  % if plan.is_one_vector:
+  const index_t row_begin = 0, row_end = ${plan.width};
+  % else:
   ${rows.chunk_range("row")}
+  % endif
   const index_t vectors = (row_end - row_begin - 1) / ${plan.width} + 1;
   % for fold_pass in plan.schedule.passes:
   ${fold_strip(fold_pass)}

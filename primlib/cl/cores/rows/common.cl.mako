@@ -23,16 +23,25 @@
   ${chunk_range("segment")}
   ${chunk_range("column")}
   % else:
-  % if plan.segment_axes:
+  % if plan.fixed_segments:
+  const index_t segment_begin = 0, segment_end = ${plan.fixed_segments};
+  % elif plan.segment_axes:
   const index_t segment_begin = 0, segment_end = segments;
   % endif
+  % if plan.fixed_columns:
+  const index_t column_begin = 0, column_end = ${plan.fixed_columns};
+  % else:
   const index_t column_begin = 0, column_end = columns;
+  % endif
   % endif
 </%def>
 
 ## Runs the caller's body for each segment of the task.
 ## Reads: segment_begin, segment_end. Defines: segment_<n>.
 <%def name="each_segment()">
+  % if plan.fixed_segments:
+  #pragma unroll
+  % endif
   % if plan.segment_axes:
   for (index_t segment = segment_begin; segment < segment_end; ++segment)
   % endif

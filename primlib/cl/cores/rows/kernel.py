@@ -6,6 +6,7 @@ with the same formulas and order of axes share a program.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +16,9 @@ from primlib.cl.codegen.swizzle import swizzle
 from primlib.cl.cores.rows.layout import RowAxis, RowLayout
 from primlib.cl.cores.rows.partition import RowSplit
 from primlib.cl.cores.rows.passes import SAVED_TERM, PassSchedule
-from primlib.cl.cores.rows.problem import ROW_LENGTH, Fold, RowWork
-from primlib.cl.index import Index, argument, var
+from primlib.cl.cores.rows.problem import PLACE, ROW_LENGTH, Fold, RowWork
+from primlib.cl.cores.rows.whole_blocks import ShortTensor
+from primlib.cl.index import Bound, Index, argument, lanes, var
 from primlib.cl.outline import outline
 from primlib.cl.plan import Launch, Tensor
 from primlib.expr import Expr, variable
@@ -62,6 +64,20 @@ class RowKernel:
         return 1
 
     @property
+    def fixed_columns(self) -> int:
+        """The number of columns in a segment if the source shows it, and otherwise 0."""
+        return 0
+
+    @property
+    def fixed_segments(self) -> int:
+        """The same for the number of segments in a row."""
+        return 0
+
+    def is_full_size(self, tensor: Tensor) -> bool:
+        """Whether a tensor has an element, or padding, for each element of each row."""
+        return math.prod(tensor.desc.padded_dims) >= self.layout.all_rows * self.layout.row_length
+
+    @property
     def saved_term(self) -> str | None:
         """The C lvalue in which the current term can wait for the map, if the task has room for its terms."""
         return None
@@ -92,6 +108,8 @@ class RowKernel:
             is_empty = tensor.desc.size == 0  # it has no element that could be loaded ahead of a loop
             if is_empty or self.layout.varies_within_a_row(tensor.name):
                 varying.append(tensor.name)
+        if self.layout.varies_within_a_row(PLACE.text):
+            varying.append(PLACE.text)
         return PassSchedule.of(self.work, varying, can_save_terms=self.saved_term is not None)
 
     @property
@@ -130,20 +148,33 @@ class RowKernel:
             outer_axes = {"row": self.layout.kept[-1], **self.batch_axes, **self.segment_axes}
         first_with_strides: dict[tuple[int, ...], str] = {}
         offsets = {}
-        for tensor in self.work.used_tensors:
-            lane_stride = self.layout.vector_axis.stride(tensor.name)
-            strides = {name: axis.stride(tensor.name) for name, axis in outer_axes.items()}
-            owner = first_with_strides.setdefault((lane_stride, *strides.values()), tensor.name)
-            offset = self.layout.extra_offsets.get(tensor.name, Index()).substitute(row=self.row, column=self.column)
+        for tensor in self._addressed:
+            lane_stride = self.layout.vector_axis.stride(tensor)
+            strides = {name: axis.stride(tensor) for name, axis in outer_axes.items()}
+            owner = first_with_strides.setdefault((lane_stride, *strides.values()), tensor)
+            offset = self.layout.extra_offsets.get(tensor, Index()).substitute(row=self.row, column=self.column)
             offset += along_vector * lane_stride
             for name, stride in strides.items():
-                if stride:
+                if stride and tensor == PLACE.text:  # a block's size, with which the masks of whole blocks fold away
+                    offset += var(name) * stride
+                elif stride:
                     factor = self.alignment if lane_stride and stride % self.alignment == 0 else 1
                     offset += var(name) * argument(f"{name}_stride_of_{owner}", stride // factor) * factor
-            if self.split and tensor.name in self.work.per_row:
+            if self.split and tensor in self.work.per_row:
                 offset += var("part") * argument("all_rows", self.layout.all_rows)
-            offsets[tensor.name] = offset
+            offsets[tensor] = offset
         return offsets
+
+    @property
+    def _addressed(self) -> list[str]:
+        """The names that have offsets: the tensors, and PLACE if a formula or a bound reads it."""
+        tensors = self.work.used_tensors
+        names = [tensor.name for tensor in tensors]
+        reads_place = PLACE.text in self.work.variables or any(isinstance(each, ShortTensor) for each in tensors)
+        return [*names, PLACE.text] if reads_place else names
+
+    def _bounds(self, tensor: Tensor) -> list[Bound]:
+        return [Bound(self.offsets[PLACE.text], tensor.limit)] if isinstance(tensor, ShortTensor) else []
 
     def evaluate(self, io: Emitter, name: str, formula: Expr, width: int) -> str:
         """The C expression of a formula at the current position. `name` says what the formula computes."""
@@ -164,7 +195,7 @@ class RowKernel:
         """The C statement that stores `value` in an output at the current position."""
         output = self.work.tensors[name]
         offset = self.offsets[name]
-        store = io.store(output, offset, value, width)
+        store = io.store(output, offset, value, width, self._bounds(output))
         if not output.streams:
             return store
         inputs = [tensor for tensor in self.work.used_tensors if not tensor.writes]
@@ -173,7 +204,7 @@ class RowKernel:
             return store
         # In place, a store that bypasses the cache would evict the line that was just read.
         is_in_place = " || ".join(f"{name} == {alias}" for alias in aliases)
-        cached_store = io.store(replace(output, streams=False), offset, value, width)
+        cached_store = io.store(replace(output, streams=False), offset, value, width, self._bounds(output))
         return f"if ({is_in_place}) {cached_store}\nelse {store}"
 
     def launch(self, template: str, groups: int, group: int, own_sizes: Sequence[Index]) -> Launch:
@@ -187,12 +218,11 @@ class RowKernel:
         """What lets problems that differ only in their sizes share one rendering."""
         if any(tensor.streams for tensor in tensors):  # their stores compare the tensors' layouts
             return None
-        elements = self.layout.all_rows * self.layout.row_length
         facts = [
-            (tensor.desc.size == 0, tensor.desc.size >= elements, self.layout.varies_within_a_row(tensor.name))
+            (tensor.desc.size == 0, self.is_full_size(tensor), self.layout.varies_within_a_row(tensor.name))
             for tensor in tensors
         ]
-        return outline((self, self.offsets, facts))
+        return outline((self, self.offsets, facts, self.fixed_segments, [self._bounds(tensor) for tensor in tensors]))
 
     def _common_sizes(self) -> list[Index]:
         """The launch arguments that common.cl.mako and the formulas read."""
@@ -213,9 +243,19 @@ class RowKernel:
             return self.saved_term
         is_folded_here = any(fold.name == name for fold in self.work.folds)
         if name in self.work.tensors and not is_folded_here:
-            return io.load(self.work.tensors[name], self.offsets[name], width)
+            tensor = self.work.tensors[name]
+            return io.load(tensor, self.offsets[name], width, self._bounds(tensor))
+        if name == PLACE.text:
+            return _as_floats(io, self.offsets[name], width)
         value = f"(real)({_LENGTHS_IN_C[name]})" if name in _LENGTHS_IN_C else self.row_value(name)
         return value if width == 1 else f"({io.real(width)})({value})"
+
+
+def _as_floats(io: Emitter, index: Index, width: int) -> str:
+    """The C expression of an index in each lane. If it grows with the lane, only the first lane's is converted."""
+    if width > 1 and index.is_contiguous(width):
+        return f"({io.number(index.at(0), width)} + {io.number(lanes(width), width)})"
+    return io.number(index, width)
 
 
 def _sizes(axes: Mapping[str, RowAxis]) -> dict[str, Index]:

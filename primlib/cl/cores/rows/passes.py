@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from primlib.cl.codegen.printer import TESTS
-from primlib.cl.cores.rows.problem import Fold, RowWork
+from primlib.cl.cores.rows.problem import PLACE, Fold, RowWork
 from primlib.expr import Expr, call, variable
 
 SAVED_TERM = variable("saved_term")  # in the map, the term that a pass computed for the same element
@@ -52,7 +52,7 @@ class PassSchedule:
 
         saved = _fold_worth_saving(work) if can_save_terms else None
         if saved:
-            hoister.read_back(saved.term, SAVED_TERM)
+            hoister.read_back(_unmasked(saved.term), SAVED_TERM)
         outputs = {name: hoister.hoist(formula) for name, formula in work.per_element.items()}
         return PassSchedule(tuple(passes), hoister.take_constants(), outputs, saved.name if saved else None)
 
@@ -60,9 +60,16 @@ class PassSchedule:
 def _fold_worth_saving(work: RowWork) -> Fold | None:
     """The first fold whose term the map needs too, and is an exponential, which costs more than a store and a load."""
     for fold in work.folds:
-        if fold.term.op == "exp" and any(fold.term in formula.nodes() for formula in work.per_element.values()):
+        term = _unmasked(fold.term)
+        if term.op == "exp" and any(term in formula.nodes() for formula in work.per_element.values()):
             return fold
     return None
+
+
+def _unmasked(term: Expr) -> Expr:
+    """A term without the test that keeps a layout's padding out of the fold."""
+    is_masked = term.op == "where" and term.args[0].variables() == [PLACE.text]
+    return term.args[1] if is_masked else term
 
 
 class _Hoister:

@@ -14,6 +14,7 @@ from primlib.expr import Expr, maximum, minimum, variable, where
 from primlib.op import Descs, Op
 
 ROW_LENGTH = variable("row_length")  # in a formula, the number of elements in a row
+PLACE = variable("place")  # in a formula, the coordinate along a padded dim; see whole_blocks.py
 
 _A = variable("a")
 _B = variable("b")

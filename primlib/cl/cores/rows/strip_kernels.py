@@ -15,6 +15,7 @@ from primlib.cl.plan import Tensor
 FULL_WIDTH = 16  # the floats in the widest vector: a cache line, and two chains of sums on a CPU with 8 lanes
 WIDEST_STRIP = 512  # rows
 SAVED_TERMS = 2**14  # how many terms a task can save for the map
+MAX_UNROLLED_SEGMENTS = 4  # of one vector each
 PREFETCH_DISTANCE = 1024  # the elements by which prefetches run ahead of a sequential read
 
 
@@ -27,6 +28,7 @@ class StripKernel(RowKernel):
     can_save_terms: bool
     is_aligned: bool  # whether every vector starts at a multiple of its width, and the source should show it
     is_sequential: bool  # whether the problem is large, and the tasks go through its memory in order
+    is_one_vector: bool  # whether the vector axis is one block of a layout, which the source then takes as one vector
 
     template: ClassVar[str]
 
@@ -60,12 +62,11 @@ class StripKernel(RowKernel):
 
         Only the first loop reads from memory. The later ones work in cache, so they ask for what is needed next.
         """
-        if self.width < FULL_WIDTH:
+        if self.width < FULL_WIDTH or (self.is_one_vector and self.layout.is_column_major):  # that is one plain stream
             return []
         passes = len(self.schedule.passes)
         last_loop = passes + 1 if self.work.per_element else passes
-        elements = self.layout.all_rows * self.layout.row_length
-        full_size = [tensor for tensor in self.work.used_tensors if tensor.desc.size >= elements]
+        full_size = [tensor for tensor in self.work.used_tensors if self.is_full_size(tensor)]
         inputs = [tensor for tensor in full_size if not tensor.writes]
         outputs = [tensor for tensor in full_size if tensor.writes and not tensor.streams]
 
@@ -92,6 +93,15 @@ class RowMajorKernel(StripKernel):
     template = "cores/rows/row_major.cl.mako"
 
     @property
+    def fixed_columns(self) -> int:
+        return self.width if self.is_one_vector else 0
+
+    @property
+    def fixed_segments(self) -> int:
+        is_short = self.is_one_vector and 1 < self.layout.segments <= MAX_UNROLLED_SEGMENTS
+        return self.layout.segments if is_short else 0
+
+    @property
     def row_digit(self) -> tuple[str, Index]:
         return "row", argument("rows", self.layout.rows)
 
@@ -107,7 +117,11 @@ class RowMajorKernel(StripKernel):
     @property
     def saved_term(self) -> str | None:
         """The index is rounded up, so that a last vector that overlaps the one before it has a place of its own."""
-        return f"saved_terms[(column + {self.width - 1}) / {self.width}]" if self.can_save_terms else None
+        if not self.can_save_terms:
+            return None
+        if self.segment_axes:  # each is one vector
+            return "saved_terms[segment]"
+        return f"saved_terms[(column + {self.width - 1}) / {self.width}]"
 
     def lane_numbers(self, io: Emitter) -> str:
         """The C expression of the vector 0, 1, 2 and so on."""
@@ -119,7 +133,6 @@ class ColumnMajorKernel(StripKernel):
     """A task is a strip of rows, one in each lane. The rows' values are in private arrays, indexed by `vector`."""
 
     template = "cores/rows/column_major.cl.mako"
-    block = 4  # how many columns are folded in registers before the next vector of rows has its turn
     recent_blocks = 16  # how many blocks are merged with each other before they join the rest of the row
 
     @property
@@ -131,8 +144,15 @@ class ColumnMajorKernel(StripKernel):
         return self.strips.arguments("row")
 
     @property
+    def block(self) -> int:
+        """How many columns are folded in registers before the next vector of rows has its turn."""
+        return 16 if self.is_one_vector else 4
+
+    @property
     def most_vectors(self) -> int:
         """The length of the private arrays. The last strip takes the rest of the rows, which can add a vector."""
+        if self.is_one_vector:
+            return 1
         if self.width < FULL_WIDTH:  # narrow vectors are used only for fewer rows than a full one holds
             return FULL_WIDTH // self.width
         return WIDEST_STRIP // self.width + 1

@@ -91,20 +91,28 @@ class StripPlanner:
         is_large = self.has_fixed_sizes and _nbytes(work) >= WORTHWHILE
         has_whole_vectors = layout.vector_axis.size % FULL_WIDTH == 0
         streams = has_whole_vectors and bool(work.per_element) and exceeds_cache(work.used_tensors, self.device)
+        is_one_vector = self._is_one_vector(work, layout, split)
         kind = ColumnMajorKernel if layout.is_column_major else RowMajorKernel
         kernel = kind(
             _with_streaming_stores(work) if streams else work,
             layout,
             split,
-            _vector_width(layout),
+            layout.vector_axis.size if is_one_vector else _vector_width(layout),
             strips,
             next_task_distance=argument("next_task_distance", _next_task_distance(work, layout, strips, split)),
-            can_save_terms=_can_save_terms(layout, strips),
+            can_save_terms=_can_save_terms(layout, strips, is_one_vector),
             is_aligned=streams or (has_whole_vectors and is_large and layout.is_column_major),
             is_sequential=is_large and _is_sequential(layout, strips),
+            is_one_vector=is_one_vector,
         )
         sizes = [argument("tasks", tasks), argument("tasks_per_thread", tasks_per_thread), kernel.next_task_distance]
         return kernel.launch(kernel.template, ceil_div(tasks, tasks_per_thread), 1, sizes + kernel.row_sizes)
+
+    def _is_one_vector(self, work: RowWork, layout: RowLayout, split: RowSplit | None) -> bool:
+        """Whether vectors lie along a block of a layout such as aBx16b. Loops over it would cost most of the time."""
+        blocks = {size for tensor in work.used_tensors for _, size in tensor.desc.blocks}
+        splits_the_block = split is not None and not layout.is_column_major
+        return self.has_fixed_sizes and layout.vector_axis.size in blocks & {4, 8, 16} and not splits_the_block
 
     def _stays_in_cache(self, work: RowWork, layout: RowLayout, task_size: int) -> bool:
         """Whether a task of so many elements on every core fills at most half of the cache."""
@@ -133,8 +141,10 @@ def _strips(layout: RowLayout, row_length: int) -> Partition:
     return Partition.of(layout.rows, ceil_div(layout.rows, widest), _vector_width(layout))
 
 
-def _can_save_terms(layout: RowLayout, strips: Partition) -> bool:
+def _can_save_terms(layout: RowLayout, strips: Partition, is_one_vector: bool) -> bool:
     """Whether the terms of the largest task fit the kernel's array for them."""
+    if is_one_vector and not layout.is_column_major:
+        return layout.row_length <= SAVED_TERMS
     rows = strips.chunk_size
     if strips.size > strips.chunk_size * strips.chunks:  # the last strip has one more vector
         rows += _vector_width(layout)

@@ -96,7 +96,9 @@ const index_t steps = ${plan.steps};
       ${prefetch(tile)}
       % if has_no_padding:
       if (!(${has_no_padding})) {
-        ${turn(tile, checks_padding=True)}
+        ${io.guard(plan.has_elements(tile))}{
+          ${turn(tile, checks_padding=True)}
+        }
         continue;
       }
       % endif

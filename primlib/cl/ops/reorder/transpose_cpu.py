@@ -137,6 +137,7 @@ class CpuTranspose:
         """The tile's vectors along y."""
         inside = [Bound(lanes(tile.width), tile.height)]
         y = tile.y + lanes(tile.width)
+        checks_padding = checks_padding and not self.transposition.dst.fills_padding  # the rows have zeros there
         return [self._vector(tile.x + column, y, inside, checks_padding) for column in range(tile.length)]
 
     def has_no_padding(self, tile: TransposeTile) -> list[Bound]:
@@ -149,6 +150,12 @@ class CpuTranspose:
             for bound in self.transposition.outside_padding(coordinates):
                 bounds += [bound.at(lane) for lane in range(tile.length)]
         return bounds
+
+    def has_elements(self, tile: TransposeTile) -> list[Bound]:
+        """The bounds that fail for a tile that lies wholly in a layout's padding, and so has nothing to write."""
+        if self.transposition.dst.fills_padding:
+            return []
+        return self.transposition.outside_padding(self.transposition.coordinates(tile.x, tile.y))
 
     def src_lines_to_prefetch(self, tile: TransposeTile) -> list[Index]:
         """The offsets of the lines of src that are needed soon: further along a long block, or at the next step."""
@@ -183,6 +190,10 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     descs = with_varying_dims(op, attr, resolve_layouts(op, attr))
     transposition = Transposition.of(descs, attr)
 
+    if _can_fill_padding(transposition):
+        output = replace(transposition.dst, fills_padding=True)
+        transposition = replace(transposition, epilogue=replace(transposition.epilogue, output=output))
+
     # Stores that are scattered over many lines suffer from a full cache sooner than a few streams do.
     is_scattered = min(assumed(transposition.x_length), assumed(transposition.y_length)) > HEIGHT
     is_large = exceeds_cache(transposition.tensors, device, share=0.5 if is_scattered else 1)
@@ -205,6 +216,13 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
             *others, kernel = launches
             launches = (*others, replace(kernel, source_key=(transposition.source_key, plan.block)))
         yield Plan(descs, launches, f"{plan.block * QUAD}x{HEIGHT}")
+
+
+def _can_fill_padding(transposition: Transposition) -> bool:
+    """Whether the tiles of a plain copy cover dst's padding, and no more."""
+    src, dst = transposition.src.desc, transposition.dst.desc
+    is_padded_block = len(dst.blocks) == 1 and list(transposition.padded_extents) == [dst.blocks[0][0]]
+    return transposition.is_copy and is_padded_block and not src.is_blocked and not dst.varying and not src.varying
 
 
 def _even_block(x_length: int, block_length: int) -> int:
