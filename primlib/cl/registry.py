@@ -39,7 +39,6 @@ ENTRY_POINTS = "primlib.plugins"
 Lists = dict[type[Op], list[Implementation]]  # each in the order in which dispatch asks them
 BUILT_IN: Lists = {}  # of the families that have been loaded
 PLUGGED: Lists = {}
-RELAID_FAMILIES = ("binary", "norm", "shuffle", "sum")  # some of their layouts have no fast kernel
 
 _loading_plugins = threading.RLock()
 _plugins_are_loaded = False
@@ -90,8 +89,7 @@ def all_built_in() -> Lists:
 
 def _add_family(family: ModuleType) -> None:
     for kind, listed in family.IMPLEMENTATIONS.items():
-        if kind.family in RELAID_FAMILIES:
-            listed = with_relaid(listed, implementations)
+        listed = with_relaid(listed, implementations)
         BUILT_IN.setdefault(kind, [_within_gpu_limits(each) for each in listed])
 
 

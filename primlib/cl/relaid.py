@@ -18,20 +18,24 @@ from primlib.planning.implementation import Implementation, Lookup, best_plan
 from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.reorder import Reorder
 
+RELAID = ("cl:binary:ref", "cl:gnorm:ref")  # the generic kernels that common layouts reach
 MIN_ELEMENTS = 2**15  # with fewer, the generic kernel ends before the reorders have been launched
 
 
 def with_relaid(listed: Sequence[Implementation], lookup: Lookup) -> list[Implementation]:
-    """A list that ends with its generic implementation, with `cl:<name>:relaid_cpu` ahead of that."""
+    """An op's implementations, with `cl:<name>:relaid_cpu` ahead of the last if that is one of RELAID."""
     *fast, generic = listed
+    if generic.name not in RELAID:
+        return list(listed)
     name = generic.name.rpartition(":")[0] + ":relaid_cpu"
     return [*fast, Implementation(name, partial(_plans, fast, lookup), takes=("f64",)), generic]
 
 
 def _plans(fast: Sequence[Implementation], lookup: Lookup, op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("cpu")
+    require(not op.has_varying_dims, "a dim varies; needs fixed sizes")
     descs = resolve_layouts(op, attr)
-    op = op.with_descs(descs).fixed()
+    op = op.with_descs(descs)
     largest = max(op.descs.values(), key=lambda desc: desc.size)
     require(largest.size >= MIN_ELEMENTS, f"the tensors have {largest.size} elements; needs {MIN_ELEMENTS} to gain")
     require(not attr.post_ops, "there are post-ops; needs none")

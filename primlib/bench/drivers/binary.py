@@ -30,6 +30,7 @@ class BinaryDriver(Driver):
         small("--stag=aBx8b:abx --alg=sub --attr-post-ops=sum 2x11x3:2x1x3"),
         larger("--stag=abx:abx --alg=add,select 2x3x196:1x3x1 --stag=aBx8b:abx --alg=sub 2x11x3:2x1x3"),
         larger("--alg=add {n}x3x20:1x3x1"),
+        larger("--stag=abx:axb {n}x3x20:{n}x3x20"),
     )
 
     def parse(self, text: str, mb: int) -> ParsedProblem:

@@ -84,6 +84,7 @@ class ConvDriver(_WindowDriver):
         larger("--dt=f16,u8:s8:u8 mb2ic3ih20oc16oh10kh7sh2ph3 --dt=f32 g8mb4ic32ih14oc32kh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc mb3ic32ih9oc40kh3ph1"),
         small("--dir=BWD_D --stag=axb mb{n}ic2ih10oc3kh5sh5", n=1),  # too many phases for a launch each
+        larger("--dir=BWD_D --stag=abx mb{n}ic2ih12oc3kh7sh5"),
         # Depthwise.
         small("--skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g4mb2ic4ih8oc4kh3ph1"),
         small("--skip-impl=tiled_gpu --dir=FWD_B,BWD_D,BWD_WB --stag=abx,axb g5mb1ic5ih7oc5kh3sh2ph1"),
@@ -91,6 +92,7 @@ class ConvDriver(_WindowDriver):
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=f32,bf16 --stag=abx,axb g18mb2ic18ih13oc18kh3sh2ph1"),
         larger("--dir=FWD_B,BWD_D,BWD_WB --stag=axb g4mb{n}ic4ih4oc4kh3ph1"),
         larger("--dir=FWD_B,BWD_D,BWD_WB --stag=axb g4mb{n}ic4ih8oc4kh7ph3"),
+        larger("--dir=FWD_B,BWD_D --stag=axb --wtag=abx g4mb{n}ic4ih4oc4kh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 g12mb2ic12ih9oc12kh3ph1"),
         # Winograd's algorithm.
         small("--alg=wino --dir=FWD_B,BWD_WB --stag=abx --dtag=abx mb1ic3ih2iw9oc2kh3kw3ph1pw1"),

@@ -207,6 +207,7 @@ class GroupNormDriver(NormDriver):
         small("--flags=CH --dir=FWD_D,BWD_DW --tag=axb g2mb2ic6iw3 --dir=FWD_D g8mb1ic16iw16"),
         larger("--flags=CH --dir=FWD_D,BWD_DW --tag=abx,axb g6mb2ic18iw20"),
         larger("--dir=FWD_D,BWD_D g2mb{n}ic6iw3"),
+        larger("--dir=FWD_D,BWD_D --tag=aBx8b g4mb{n}ic12iw3"),
     )
 
     def parse(self, text: str, mb: int) -> ParsedProblem:

@@ -1,6 +1,15 @@
 ## A `DotProduct` as C: each lane of `total` gains the dot product of the narrow elements in that lane of `a` and `b`.
 ## No intermediate value has fewer than 32 bits, so nothing saturates.
-<%! PMADDWD_FEATURES = {4: "__SSE2__", 8: "__AVX2__", 16: "__AVX512BW__"} %>
+<%!
+  PMADDWD_FEATURES = {4: "__SSE2__", 8: "__AVX2__", 16: "__AVX512BW__"}
+  # Each kind's instruction. It takes the unsigned bytes first, which is the last operand but one in this syntax.
+  INSTRUCTIONS = {
+      "bf16": "vdpbf16ps %2, %1, %0",
+      "s16": "vpdpwssd %2, %1, %0",
+      "u8s8": "vpdpbusd %2, %1, %0",
+      "s8u8": "vpdpbusd %1, %2, %0",
+  }
+%>
 
 ## One step, as an expression.
 ## Reads: nothing.
@@ -37,13 +46,22 @@ static inline ${sums} dot_product(${sums} total, ${words} a, ${words} b) {
   % endif
   % if dot.kind == "bf16":
   ## The operands of the built-in function differ between versions of clang.
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+  __asm__("${INSTRUCTIONS[dot.kind]}" : "+v"(total) : "v"(a), "v"(b));
   % elif dot.kind == "s16":
   total = __builtin_ia32_vpdpwssd${32 * width}(total, a, b);
   % elif dot.kind == "u8s8":
   total = __builtin_ia32_vpdpbusd${32 * width}(total, a, b);
   % else:
   total = __builtin_ia32_vpdpbusd${32 * width}(total, b, a);  // it takes the unsigned bytes first
+  % endif
+  return total;
+  #elif defined(__AVX512VL__)
+  ## A compiler takes a processor newer than itself for the oldest with AVX-512, but its assembler has the instruction.
+  % if dot.is_probe:
+  ${ask_processor(dot)}
+  if (has_instruction) __asm__ volatile("${INSTRUCTIONS[dot.kind]}" : "+v"(total) : "v"(a), "v"(b));
+  % else:
+  __asm__("${INSTRUCTIONS[dot.kind]}" : "+v"(total) : "v"(a), "v"(b));
   % endif
   return total;
   #else
@@ -53,6 +71,18 @@ static inline ${sums} dot_product(${sums} total, ${words} a, ${words} b) {
   ${portable(dot, width)}
   % endif
   #endif
+</%def>
+
+## Reads the processor's own flag for the instruction: AVX512_BF16 or AVX512_VNNI, in leaf 7 of CPUID.
+## Reads: nothing. Defines: eax, ebx, ecx, edx, has_instruction.
+<%def name="ask_processor(dot)">
+  uint eax = 7, ebx, ecx = ${int(dot.kind == "bf16")}, edx;
+  __asm__ volatile("cpuid" : "+a"(eax), "=b"(ebx), "+c"(ecx), "=d"(edx));
+  % if dot.kind == "bf16":
+  const bool has_instruction = eax >> 5 & 1;
+  % else:
+  const bool has_instruction = ecx >> 11 & 1;
+  % endif
 </%def>
 
 ## The body for any processor.

@@ -48,3 +48,9 @@ def test_gpu_family(op):
 @pytest.mark.parametrize("family", ["cpu", "gpu"])
 def test_windows_that_tile_the_image_need_no_columns(family):
     assert pl.PrimitiveDesc(opencl_engine(family), PATCHES).chosen_plan.scratch == 0
+
+
+def test_a_large_image_with_few_channels_takes_columns_for_few_phases():
+    pd = pl.PrimitiveDesc(opencl_engine("cpu"), deconv((1, 4, 3000), (3, 4, 6), "abx", strides=4, padding=1))
+    assert pd.impl_name == "cl:deconv:conv:columns_cpu"
+    check(pd)

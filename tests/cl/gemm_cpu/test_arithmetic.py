@@ -149,3 +149,10 @@ def test_nan_survives_a_minimum_wherever_it_stands(cpu_family):
     pd = planned(cpu_family, dataclasses.replace(matmul(13, 1203, 137), semiring="min_plus"))
     dst = check(pd, src=src, weights=weights)["dst"]
     assert np.isnan(dst[:6]).all() and np.isnan(dst[6:]).sum() == 1 and np.isnan(dst[6, 9])
+
+
+@pytest.mark.parametrize("types", [("u8", "s8", "s32"), ("bf16", "bf16", "f32")])
+def test_transposed_weights_are_packed_a_word_at_a_time(cpu_family, types):
+    src_type, weights_type, dst_type = types
+    src, weights = pl.MemoryDesc((7, 75), src_type), pl.MemoryDesc((75, 21), weights_type, "ba")
+    check(pl.PrimitiveDesc(cpu_family, pl.Matmul(src, weights, dst=pl.MemoryDesc((7, 21), dst_type))))

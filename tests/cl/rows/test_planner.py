@@ -19,7 +19,8 @@ CPU = dataclasses.replace(GPU, family="cpu", is_cpu=True, lanes=8, compute_units
 
 
 def plan(op, device, generic=False):
-    implementation = built_in(type(op))[2 if generic else device.family == "cpu"]
+    suffix = ":ref" if generic else f"_{device.family}"
+    implementation = next(each for each in built_in(type(op)) if each.name.endswith(suffix))
     return next(iter(implementation.plans(op, pl.Attr(), device)))
 
 

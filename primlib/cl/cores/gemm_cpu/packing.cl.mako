@@ -48,6 +48,11 @@
       ${square_along_k(gemm.arithmetic, copy)}
       continue;
     }
+    % elif copy.load is SquareLoad.WORDS_ALONG_K:
+    if ((step + ${SQUARE}) * ${gemm.arithmetic.terms_per_step} <= kc) {
+      ${square_of_words(gemm.arithmetic, copy)}
+      continue;
+    }
     % elif copy.load is not SquareLoad.SCALARS:
     if (${is_inside(gemm.arithmetic, copy)}${vectors.and_in_one_run(copy.run, "start")}) {
       % if copy.load is SquareLoad.ACROSS:
@@ -110,6 +115,24 @@
   ${vectors.transpose(arithmetic.word)}
   #pragma unroll
   for (index_t i = 0; i < 8; ++i) *(${arithmetic.word}8 *)(to + i * ${copy.pitch}) = square[i];
+</%def>
+
+## The same for a dot product. Eight words of a row or column are two vectors of its narrow elements.
+## Reads: start, step, first_k, to, m_size or n_size, batch. Defines: k, square.
+<%def name="square_of_words(arithmetic, copy)">
+  <% tensor, offset, half = copy.operand.tensor, copy.operand.offset, 4 * arithmetic.terms_per_step %>
+  const index_t k = first_k + step * ${arithmetic.terms_per_step};
+  int8 square[8];
+  #pragma unroll
+  for (index_t i = 0; i < 8; ++i) {
+    const index_t ${copy.axis} = min(start + i, ${copy.axis}_size - 1);
+    const int4 low = as_int4(${io.read(tensor, offset + lanes(half), half)});
+    const int4 high = as_int4(${io.read(tensor, offset + half + lanes(half), half)});
+    square[i] = (int8)(low.s0, low.s1, low.s2, low.s3, high.s0, high.s1, high.s2, high.s3);
+  }
+  ${vectors.transpose("int")}
+  #pragma unroll
+  for (index_t i = 0; i < 8; ++i) *(int8 *)(to + i * ${copy.pitch}) = square[i];
 </%def>
 
 ## Copies any square, an element at a time. Rows or columns past the end repeat the last.

@@ -32,6 +32,7 @@ class SquareLoad(enum.Enum):
     ACROSS = enum.auto()  # a vector across the rows or columns for each step
     EVERY_OTHER = enum.auto()  # the same from every other element, as a stride of 2 leaves the pixels of NCHW
     ALONG_K = enum.auto()  # a vector along K for each row or column, and then a transpose
+    WORDS_ALONG_K = enum.auto()  # the same for a dot product, whose words lie in memory as the micro-kernel takes them
     SCALARS = enum.auto()  # an element at a time
 
 
@@ -163,4 +164,8 @@ def _choose_load(
         along = find_run(operand.offset, "k", extent(contraction, "k"), SQUARE, is_aligned)
         if along:
             return SquareLoad.ALONG_K, along
+    dot = contraction.arithmetic.dot
+    is_plain = len(operand.parts) == 1 and not operand.bounds and operand.offset.stride_along("k") == 1
+    if width == SQUARE and dot and dot.kind != "s16" and is_plain:
+        return SquareLoad.WORDS_ALONG_K, None
     return SquareLoad.SCALARS, None

@@ -43,12 +43,17 @@ from primlib.planning.require import Declined, require, require_elements, resolv
 from primlib.primitives.conv import ConvBackwardData
 from primlib.tags import format_tag
 
+LARGE_IMAGES = 2**15  # elements
+FEW_CHANNELS = 4
+MAX_OVERLAP = 4  # windows over one pixel, where the phases would do too
+
 
 @implementation("cl:conv:columns_cpu", takes=("f64",))
 def columns_cpu(op: ConvBackwardData, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_direct(op, DTYPES)
-    _require_many_phases(op)
+    if not _has_slow_phases_on_cpu(op, attr):
+        _require_many_phases(op)
     arithmetic = choose_arithmetic(op, attr, device, "diff_dst", "weights")
     device = with_lanes_of(arithmetic, device)
     columns = Columns.of(op, attr, arithmetic)
@@ -94,6 +99,20 @@ def _gpu_core(op: ConvBackwardData, attr: Attr, device: Device) -> Core:
         return mma_core(device, op, attr, *factors(op))
     except Declined:
         return fma_core(device)
+
+
+def _has_slow_phases_on_cpu(op: ConvBackwardData, attr: Attr) -> bool:
+    """Whether a large problem is better off with columns though its phases are few.
+
+    A phase has the channels along its lanes. That wastes most of them if the channels are few, and in NCHW a stride
+    makes it store them one by one.
+    """
+    if op.groups > 1 or op.has_varying_dims or op.diff_src.size < LARGE_IMAGES or len(phases(op.axes[-1])) < 2:
+        return False
+    overlap = math.prod(axis.kernel / axis.stride for axis in op.axes)
+    image = resolve_layouts(op, attr, **channels_last_if_open(op))["diff_src"]
+    is_awkward = op.group_inputs <= FEW_CHANNELS or inner_dim(image) != 1
+    return is_awkward and overlap <= MAX_OVERLAP and not image.is_blocked
 
 
 def _require_many_phases(op: ConvBackwardData) -> None:

@@ -39,6 +39,8 @@ def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)
     arithmetic = choose_arithmetic(op, attr, device, "src", "weights")
+    if not arithmetic.is_integer and _has_handful_of_rows(op):
+        arithmetic = replace(arithmetic, dot=None)  # pairing up bf16 weights would cost more than it saves
     device = with_lanes_of(arithmetic, device)
     if op.weights.varying:  # the weights are new in each call, and nobody would pack them
         descs = resolve_layouts(op, attr)
@@ -51,6 +53,12 @@ def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
         return _varying_plans(op, descs, contraction, device)
     contraction = replace(lowering.contraction(op.fixed(), descs, attr), arithmetic=arithmetic)
     return _exact_plans(descs, replace(contraction, may_split=not op.has_varying_dims), device)
+
+
+def _has_handful_of_rows(op: Matmul) -> bool:
+    """Whether the problem has so few rows that reading the weights takes all the time, and a source of its own."""
+    rows = op.dst.size // op.dst.dims[-1]
+    return not op.weights.varying and rows <= (1 if op.has_varying_dims else HANDFUL)
 
 
 def _exact_plans(descs: Descs, contraction: Contraction, device: Device) -> Iterator[Plan]:

@@ -60,7 +60,7 @@ static inline real linear_weight(ulong output, ulong input, ulong outputs, ulong
   <% axis = plan.axis %>
   for (index_t i = 0; i < ${plan.chunk}; ++i) {
     const index_t x = min(first_x + i, last_x);
-    first[i] = ${axis.first(var("x"))} - origin;
+    first[i] = (uint)(${axis.first(var("x"))} - origin);
     for (index_t tap = 0; tap < ${axis.taps}; ++tap) {
       const index_t source = origin + first[i] + tap - ${axis.taps};
       ((real *)&weights[i / ${plan.width}][tap])[i % ${plan.width}] = ${axis.weight("x", "source")};
