@@ -3,7 +3,13 @@
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 <% axis, width = plan.axis, plan.width %>
 ${io.header(f"Chunks of {plan.chunk} targets, in vectors of {width}. Each target has {axis.taps} taps along its line.")}
-${io.define("weights", weight_functions())}
+% for each in (*plan.outer_axes, axis):
+% if each.is_linear:
+${io.define("linear_weight", linear_weight())}
+% else:
+${io.define("nearest_weight", nearest_weight())}
+% endif
+% endfor
 ${affinity.thread()}
 const index_t first_line = thread * lines / get_num_groups(0), end_line = (thread + 1) * lines / get_num_groups(0);
 ${io.real(width)} weights[${plan.chunk // width}][${axis.taps}];
@@ -39,13 +45,16 @@ for (index_t first_x = 0; first_x < ${axis.targets}; first_x += ${plan.chunk}) {
 }
 
 ## The weight of an input in an output, which is 0 if either lies outside its axis.
-## Reads: nothing. Defines: nearest_weight, linear_weight.
-<%def name="weight_functions()" filter="trim" buffered="True">
+## Reads: nothing. Defines: nearest_weight.
+<%def name="nearest_weight()" filter="trim" buffered="True">
 static inline real nearest_weight(ulong output, ulong input, ulong outputs, ulong inputs) {
   return output < outputs && (2 * output + 1) * inputs / (2 * outputs) == input;
 }
+</%def>
 
-// It falls with their distance, after the output's position has been clamped between the first and the last input.
+## The same for a blend. It falls with their distance, once the output lies between the first and the last input.
+## Reads: nothing. Defines: linear_weight.
+<%def name="linear_weight()" filter="trim" buffered="True">
 static inline real linear_weight(ulong output, ulong input, ulong outputs, ulong inputs) {
   if (output >= outputs || input >= inputs) return 0;
   const ulong unit = 2 * outputs;
