@@ -24,7 +24,7 @@ _PLAIN = {int, bool, str, type(None), Expr}
 
 def outline(part: Any) -> Hashable:
     """The outline of a plan, or of any part of one."""
-    kind = type(part)
+    kind: Any = type(part)
     if kind in _PLAIN:
         return part
     if kind in (Index, float):  # as text, in which 0.0 and -0.0 differ
@@ -35,7 +35,7 @@ def outline(part: Any) -> Hashable:
         return tuple(map(outline, part))
     if isinstance(part, Mapping):
         return tuple((name, outline(value)) for name, value in part.items())
-    if is_dataclass(kind):
+    if is_dataclass(part):
         return kind.__name__, *[outline(getattr(part, name)) for name in _printed_fields(kind)]
     return part
 
