@@ -26,6 +26,10 @@ class DiskCache:
         self._smallest = smallest or SMALLEST
         self._unchecked = limit  # bytes stored since the folder was last measured
 
+    def has(self, key: str) -> bool:
+        """Whether there is an entry. It may still be damaged."""
+        return os.path.exists(self._path(key))
+
     def load(self, key: str) -> bytes | None:
         """The payload that was stored under `key`, or None if it is missing or damaged."""
         path = self._path(key)

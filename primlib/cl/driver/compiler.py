@@ -18,7 +18,7 @@ from primlib.cl.driver import dry_run, outlining, pocl, pocl_unloading, prelude
 from primlib.cl.driver.compiler_processes import CompilerProcesses
 from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, usable_cores
 from primlib.cl.driver.program import Build, KernelProgram, start_thread, translate_build_error
-from primlib.errors import DeviceError, Refused
+from primlib.errors import DeviceError, Error, Refused
 from primlib.runtime.diskcache import DiskCache
 
 FORMAT = "programs-v1"  # an entry is the driver's binary, or empty for a program that was left to PoCL's own cache
@@ -81,18 +81,25 @@ class Compiler:
         if self._device_options:
             call = replace(call, options=f"{call.options} {self._device_options}")
         key = self._key(call)
+        loads_at_once = False
         with self._lock:
             program = self._alive.get(key)
             if program is None:
                 call = call.without_launch()
                 program = KernelProgram(call, functools.partial(self._build, key, call))
                 self._alive[key] = program
-                self._schedule(program)
+                # PoCL loads a binary in less time than it takes to pass Python's lock to a worker and back.
+                loads_at_once = self._unloads and self._disk.has(self.disk_key(key))
+                if not loads_at_once:
+                    self._schedule(program)
             self._recent[key] = program
             self._recent.move_to_end(key)
             if len(self._recent) > MAX_PROGRAMS:
                 self._recent.popitem(last=False)
-            return program
+        if loads_at_once:
+            with contextlib.suppress(Error):  # the first launch meets it again
+                program.built()
+        return program
 
     def programs(self) -> list[tuple[_Key, KernelProgram]]:
         """All the programs that are in memory, in the order in which they were first asked for."""

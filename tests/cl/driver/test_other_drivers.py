@@ -143,7 +143,7 @@ def test_a_stored_binary_without_its_kernel_is_replaced(primitive, monkeypatch, 
     def restart():
         backend.compiler = compiler.Compiler(backend.context, backend.handle)
         backend.compiler._keeps_binaries = True
-        backend.compiler._disk = SimpleNamespace(load=stored.get, store=stored.__setitem__)
+        backend.compiler._disk = SimpleNamespace(has=stored.get, load=stored.get, store=stored.__setitem__)
         assert_array_equal(execute(primitive(only=[plan(DOUBLE)])), 2 * VALUES)
         finish_compiling()
         [binary] = stored.values()
