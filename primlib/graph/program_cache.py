@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
@@ -93,10 +94,12 @@ class ProgramCache:
         """The program that `store` gave this data for. It raises one of MALFORMED if that is not possible."""
         engine = self._engine
         namespaces = primlib, SimpleNamespace(SliceView=SliceView), engine.backend.plan_cache.packings
-        schedule, planned = decode_schedule(data["schedule"], engine, namespaces)
         descs = codec.decode(data["descs"], *namespaces)
         memories = side_by_side(descs, engine, engine.max_allocation or MAX_BUFFER)
-        self._fill(memories, data["weights"])
+        with ThreadPoolExecutor(1) as reader:
+            filled = reader.submit(self._fill, memories, data["weights"])
+            schedule, planned = decode_schedule(data["schedule"], engine, namespaces)
+        filled.result()
         if weights is not None:
             weights.adopt(data["digests"], memories)
         constants = {name: memories[number] for name, number in data["constants"].items()}
