@@ -25,9 +25,9 @@ MAX_WINDOW_ELEMENTS = 8192  # of one window along the line; the array holds at l
 
 
 class Covering(NamedTuple):
-    """The windows that cover one position of an axis, as functions of a counter that runs up to `count`."""
+    """The windows that cover one position of an axis, as functions of a counter that runs up to `windows`."""
 
-    count: int
+    windows: int
     output: Index
     tap: Index
     bounds: tuple[Bound, ...]  # these fail where there is no such window, or where it has a gap at the position
@@ -98,7 +98,7 @@ class LineSums:
 
     @property
     def covering_counts(self) -> dict[str, int]:
-        return {name: covering.count for name, covering in self.coverings.items()}
+        return {name: covering.windows for name, covering in self.coverings.items()}
 
     @property
     def covering_bounds(self) -> list[Bound]:

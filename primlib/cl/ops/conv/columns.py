@@ -190,7 +190,7 @@ class Columns:
         image, channel, *inputs = walk.coordinates
         names = [f"window{number}" for number in range(len(inputs))]
         coverings = [Covering.of(axis, position, name) for axis, position, name in zip(self.op.axes, inputs, names)]
-        loops = {name: covering.count for name, covering in zip(names, coverings)}
+        loops = {name: covering.windows for name, covering in zip(names, coverings)}
         outputs = [covering.output for covering in coverings]
         taps = [covering.tap for covering in coverings]
         bounds = [bound for covering in coverings for bound in covering.bounds]
