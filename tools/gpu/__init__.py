@@ -1,1 +1,1 @@
-"""The code behind tools/gpu-report and tools/gpu-offline."""
+"""The code behind tools/gpu-report, tools/gpu-offline and tools/toolchains."""
