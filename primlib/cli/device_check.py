@@ -43,7 +43,7 @@ def check_device(engine_name: str, seconds: float, path: Path) -> int:
     if engine.backend.device is None:
         raise UsageError(f"--engine={engine_name} is the reference itself; --check needs an OpenCL device")
     warnings.filterwarnings("ignore", "a large problem runs on a generic kernel")  # speed is not what is checked
-    report = _Report(engine, path)
+    report = _CheckReport(engine, path)
     print(f"Checking {engine.name}")
     report.save(running="the self-checks")
     for feature in features(engine.backend.device):
@@ -127,7 +127,7 @@ def _is_served(engine: Engine, case: Case) -> bool:
     return True
 
 
-class _Report:
+class _CheckReport:
     """What the check has found so far."""
 
     def __init__(self, engine: Engine, path: Path) -> None:

@@ -128,7 +128,7 @@ def main() -> int:
     if options.action == "run":
         if not options.command:
             parser.error("run needs a command")
-        return subprocess.run(options.command, env=os.environ | driver_variables(options.driver)).returncode
+        os.execvpe(options.command[0], options.command, os.environ | driver_variables(options.driver))
     for name in options.names:
         if name not in NAMES:
             parser.error(f"NAME is {name!r}; it must be one of {', '.join(NAMES)}")
