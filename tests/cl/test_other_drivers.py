@@ -40,10 +40,11 @@ def test_every_implementation_passes_on_rusticl(tmp_path):
     ]
 
 
-def test_a_window_of_over_80_tested_loads_is_right_on_rusticl():
-    """See MOST_BRANCHES."""
-    problem = "--pool --dir=FWD_I --alg=avg_np --tag=axb --impl=vector_gpu mb1ic1ih12oh12kh11ph5"
-    assert "tests:1 passed:1" in primlib_on("rusticl", f"bench {problem}")
+def test_the_kernels_avoid_two_faults_of_llvmpipe():
+    """It loses count of over 80 tested loads, and it crashes on an s8 that is clamped by comparisons."""
+    window = "--pool --dir=FWD_I --alg=avg_np --tag=axb --impl=vector_gpu mb1ic1ih12oh12kh11ph5"
+    clamp = "--reorder --sdt=s4 --ddt=s8 --dtag=acb 2x6x5"
+    assert "tests:2 passed:2" in primlib_on("rusticl", f"bench {window} --reset {clamp}")
 
 
 SAMPLE = """

@@ -72,8 +72,12 @@ static inline ${spec.storage}${n} ${spec.name}(${spec.real}${n} value) {
   value = value != value ? (${spec.real}${n})(0.0f) : value;
   % if dtype.bits < 32:
   const ${spec.real}${n} low = ${dtype.lowest}, high = ${dtype.highest};
+  #if defined(__x86_64__) || defined(__aarch64__)
   value = value > low ? value : low;
   value = value < high ? value : high;
+  #else
+  value = fmin(fmax(value, low), high);  // llvmpipe's LLVM 15 crashes on the comparisons if the value was an s8
+  #endif
   % endif
   % if dtype.bits < 32 and spec.real == "float":
   // Adding 1.5 * 2^23 rounds a small float to an integer, in a tenth of the instructions of PoCL's conversion.
