@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,7 @@ from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 
 MAX_BINDINGS = 32  # sets of sizes that have come back, and that a program keeps planned
+SLOW_TO_PACK = 2**24  # bytes of constants, from which the kernels for the typical sizes compile in the meantime
 
 
 class _PreparedSchedule(NamedTuple):
@@ -40,7 +42,7 @@ class _PreparedSchedule(NamedTuple):
     schedule: Schedule
     constants: Mapping[str, Memory]
     planned: Mapping[PinnedChoice, PrimitiveDesc]
-    fixed_primitives: list[Primitive]  # held so that every binding finds them
+    primitives: list[Primitive]  # held so that every binding finds them
 
 
 class Runner:
@@ -145,6 +147,10 @@ class Runner:
         with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
             packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
             primitives = [self._primitives.fixed(choice, planned) for choice in fixed]
+            if typical and sum(slot.desc.nbytes for slot in constants) >= SLOW_TO_PACK:
+                with contextlib.suppress(InvalidArgument, UnsuitableChoice):  # a run at these sizes deals with them
+                    sized = schedule.at(typical, self._is_exact)
+                    primitives += self._primitives_for(schedule, sized, planned, typical, may_refuse=True)
         return _PreparedSchedule(schedule, packed.result(), planned, primitives)
 
     def _new_binding(self, sizes: Sizes) -> Binding:
@@ -161,15 +167,7 @@ class Runner:
             schedule = prepared.schedule.at(sizes, self._is_exact)
         except InvalidArgument as error:
             raise InvalidArgument(f"the program cannot run at {sizes_text(sizes)}: {error}") from None
-        found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share
-        for general, step in zip(prepared.schedule.steps, schedule.steps):
-            if id(step.choice) in found:
-                continue
-            if general.choice.is_symbolic:
-                found[id(step.choice)] = self._primitives.sized(general.choice, step.choice, sizes, not reason)
-            else:
-                found[id(step.choice)] = self._primitives.fixed(step.choice, prepared.planned)
-        primitives = [found[id(step.choice)] for step in schedule.steps]
+        primitives = self._primitives_for(prepared.schedule, schedule, prepared.planned, sizes, may_refuse=not reason)
         lasting: dict[MemoryKey, Memory] = {}
         named = {"state": self.state, "constant": prepared.constants, "number": self._numbers(schedule)}
         for kind, memories in named.items():
@@ -180,6 +178,25 @@ class Runner:
         if self._largest_arena is None or binding.arena.nbytes > self._largest_arena.nbytes:
             self._largest_arena = binding.arena
         return binding
+
+    def _primitives_for(
+        self,
+        general: Schedule,
+        sized: Schedule,
+        planned: Mapping[PinnedChoice, PrimitiveDesc],
+        sizes: Sizes,
+        may_refuse: bool,
+    ) -> list[Primitive]:
+        """A primitive for each step of `sized`, which is `general` at these sizes. Their compiles start."""
+        found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share
+        for general_step, step in zip(general.steps, sized.steps):
+            if id(step.choice) in found:
+                continue
+            if general_step.choice.is_symbolic:
+                found[id(step.choice)] = self._primitives.sized(general_step.choice, step.choice, sizes, may_refuse)
+            else:
+                found[id(step.choice)] = self._primitives.fixed(step.choice, planned)
+        return [found[id(step.choice)] for step in sized.steps]
 
     def _numbers(self, schedule: Schedule) -> dict[str, Memory]:
         """A memory for each of a sized schedule's numbers."""
