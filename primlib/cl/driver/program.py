@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import linecache
 import math
 import threading
@@ -22,12 +21,19 @@ from primlib.errors import BuildFailed, DeviceError, Error, Refused
 
 MAX_SIGNATURES = 1024
 
-invoker: Any = importlib.import_module("pyopencl.invoker")  # only now: `opencl` sets pyopencl up
-# pyopencl generates and compiles two Python modules for each kernel object, which takes a millisecond. They depend only
-# on the kernel's name and parameters, but its own cache of them is off, as that is on the disk.
-invoker._generate_enqueue_and_set_args_module = functools.lru_cache(MAX_SIGNATURES)(
-    invoker._generate_enqueue_and_set_args_module
-)
+
+def _remember_generated_python() -> None:
+    """Make pyopencl generate its Python for a kernel once for each name and parameters, and not twice for each object.
+
+    That takes a millisecond each time, and pyopencl's own cache of it is off, as that is on the disk.
+    """
+    from pyopencl import invoker  # only now, as `opencl` sets pyopencl up
+
+    generate = invoker._generate_enqueue_and_set_args_module
+    invoker._generate_enqueue_and_set_args_module = functools.lru_cache(MAX_SIGNATURES)(generate)
+
+
+_remember_generated_python()
 
 
 @dataclass
