@@ -10,6 +10,7 @@ from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 from primlib.primitives.axis import check_axis, infer_copy, with_size
 
+_MERGED_TYPES = ("f32", "f64", "s64")  # others would be rounded after each update
 _OLD = variable("dst")
 _NEW = variable("updates")
 # What a scatter stores, by its algorithm.
@@ -119,8 +120,8 @@ class Scatter(Indexed):
         axis = check_axis(self.axis, self.src)
         infer_copy(self, "updates", self._gathered_dims(self.src, axis), "src")
         infer_copy(self, "dst", self.src.sizes, "src")
-        if check_choice("algorithm", self.algorithm, MERGES) != "replace" and self.src.dtype not in ("f32", "f64"):
-            raise InvalidArgument(f"src is {self.src.dtype}; a scatter with {self.algorithm} needs f32 or f64")
+        if check_choice("algorithm", self.algorithm, MERGES) != "replace" and self.src.dtype not in _MERGED_TYPES:
+            raise InvalidArgument(f"src is {self.src.dtype}; a scatter with {self.algorithm} needs f32, f64 or s64")
         return {"axis": axis}
 
     @property

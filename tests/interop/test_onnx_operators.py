@@ -95,6 +95,7 @@ def test_scatters_with_repeated_and_negative_indices(engine):
     check("ScatterElements", x, indices, normal(3, 6, 18), axis=1, reduction="add", engine=engine)
     longs = RNG.integers(-(2**62), 2**62, (5, 4, 18))
     check("ScatterND", longs, np.array([[[0, 1], [-1, -2], [0, 1]]]), longs[:1, :3] + 1, engine=engine)
+    check("ScatterND", longs, np.array([[1], [1]]), longs[:2] // 3, reduction="max", engine=engine)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i8"])

@@ -3,7 +3,10 @@
 ##   <%sweep:each sweeps="${plan}" args="part, step">
 ##     ${sweep.finish(part, step)}
 ##   </%sweep:each>
-<%! from primlib.cl.cores.elementwise.sweep import PIECE %>
+<%!
+  from primlib.cl.codegen import integers
+  from primlib.cl.cores.elementwise.sweep import PIECE
+%>
 <%namespace name="affinity" file="/cores/threads/affinity.cl.mako"/>
 
 ## Runs the caller's body for each vector and each leftover element of each sweep. The body takes a part and a step.
@@ -209,14 +212,26 @@
   ${io.write(part.output, part.output.at(step.coordinates), bits, step.width, step.bounds)}
 </%def>
 
+## Computes the part's formula in 64-bit integers, and stores the low bits.
+## Reads: the variables in the step's coordinates.
+<%def name="finish_in_integers(part, step)">
+  <%
+    values = {}
+    for tensor in part.epilogue.tensors:
+        values[tensor.name] = integers.load(io, tensor, tensor.at(step.coordinates), step.width, step.bounds)
+    result = integers.apply(io, part.epilogue.formula, step.width, values)
+  %>
+  ${write(part, step, integers.low_bits(part.output, result, step.width))}
+</%def>
+
 ## Takes `value` through the part's epilogue and stores it. A copy or a constant is stored bit for bit.
 ## Reads: the variables in the step's coordinates.
 <%def name="finish(part, step, value='')">
   % if part.copied:
   ${write(part, step, io.read(part.copied, part.copied.at(step.coordinates), step.width, step.bounds))}
   % elif part.converted:
-  <% integers = io.read(part.converted, part.converted.at(step.coordinates), step.width, step.bounds) %>
-  ${write(part, step, f"convert_{io.storage(part.output, step.width)}_sat({integers})")}
+  <% stored = io.read(part.converted, part.converted.at(step.coordinates), step.width, step.bounds) %>
+  ${write(part, step, f"convert_{io.storage(part.output, step.width)}_sat({stored})")}
   % elif part.is_fill:
   ${write(part, step, f"({io.storage(part.output, step.width)})(as_{io.storage(part.output)}({part.fill_bits}))")}
   % else:

@@ -5,7 +5,11 @@
   for (index_t term = 0; term < terms; ++term) {
     ${sweep.read_index(indices, step)}
     if (index < rows && index % ${owners.number} == ${step.coordinates[owners.axis]}) {  // the row is this owner's
+  % if part.output.desc.dtype == "s64":
+      ${sweep.finish_in_integers(part, step)}
+  % else:
       ${sweep.finish(part, step)}
+  % endif
     }
   }
 </%sweep:each>

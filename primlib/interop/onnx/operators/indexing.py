@@ -103,12 +103,16 @@ def scatter_nd(context: Context, x: Value, indices: Value, updates: Value, *, re
 
 
 def _scattered(context: Context, x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
-    if reduction != "none" and context.has_integers:
-        raise Unimplemented(f"the data is {context.types[0]}; a reduction of {reduction!r} needs floats")
-    if reduction != "none" and x.dtype != "f64":
-        x, updates = x.astype("f32"), updates.astype("f32")
+    dtype = x.dtype
+    if reduction != "none" and dtype != "f64":
+        wide = "s64" if context.has_integers else "f32"
+        x, updates = x.astype(wide), updates.astype(wide)
     op = Scatter(x.desc, indices.desc, updates.desc, axis=axis, algorithm=_SCATTERS[reduction])
-    return g.apply(op, src=x, indices=indices, updates=updates)["dst"]
+    result = g.apply(op, src=x, indices=indices, updates=updates)["dst"]
+    if result.dtype == dtype:
+        return result
+    is_bool = context.types[0].kind == "b"
+    return g.not_equal(result, 0) if is_bool else context.map(lambda x: x, result, dtype=dtype)
 
 
 @layer("TopK", host_inputs=[1], outputs=2)
