@@ -46,6 +46,9 @@ class StripPlanner:
         strips = _strips(layout, layout.row_length)
         tasks = layout.batch * strips.chunks
         task_size = min(strips.chunk_size, strips.size) * layout.row_length
+        is_one_stream = layout.is_column_major and self._is_one_vector(work, layout, None)
+        if is_one_stream and tasks % self.device.compute_units == 0 and self._stays_in_cache(work, layout, task_size):
+            return RowSplit.of(layout, 1, 1)  # the cores get equal shares as it is
         parts = 1
         if layout.is_column_major and layout.row_length > LONGEST_STRIP:
             parts = max(ceil_div(task_size, LARGEST_PART), ceil_div(layout.row_length, LONGEST_STRIP))
