@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import os
 import re
+import struct
 import sys
 import threading
 import weakref
@@ -234,7 +235,7 @@ def _sub_group_sizes(device: Any, extensions: tuple[str, ...]) -> tuple[int, ...
         if "cl_amd_device_attribute_query" in extensions:
             return (device.wavefront_width_amd,)
         if "cl_intel_required_subgroup_size" in extensions:
-            return tuple(memoryview(_raw_info(device, _SUB_GROUP_SIZES_INTEL)).cast("N"))
+            return tuple(size for (size,) in struct.iter_unpack("N", _raw_info(device, _SUB_GROUP_SIZES_INTEL)))
     return ()
 
 
