@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import shlex
 import threading
 import time
 from collections.abc import Mapping
@@ -18,7 +17,6 @@ from primlib.errors import (
     InvalidArgument,
     OutOfMemory,
     Refused,
-    Unimplemented,
     check_type,
     warn,
 )
@@ -26,6 +24,7 @@ from primlib.layout import MemoryDesc
 from primlib.planning import fallbacks, runtime_dims, slow_path
 from primlib.planning.arguments import ArgumentChecker, Memories
 from primlib.planning.dispatch import PrimitiveDesc
+from primlib.planning.profile_log import TimedRun, log_run
 from primlib.planning.takeover import OneSize, exact_twin
 from primlib.runtime import settings, verbose
 from primlib.runtime.backend import BoundExecutable, Executable, RefusedMidway, Timer
@@ -246,16 +245,8 @@ class Primitive:
             timed.timings()  # nobody else would take these timers from the twin
         compile_times = [] if self._has_logged else [kernel.compile_ms for kernel in self.kernels if kernel.compile_ms]
         self._has_logged = True
-        # PoCL generates a kernel's code at its first launch, so the host's wait beyond the kernels is compile time too.
-        compiling = f"compiled in {sum(compile_times) + host_ms - device_ms:.0f} ms" if compile_times else "cache hit"
-        measured = f"{self.impl_name}, plan {self.plan}, {compiling}, device {device_ms:.4f} ms"
-        verbose.log("profile", measured + self._problem_for_bench(memories))
-
-    def _problem_for_bench(self, memories: Memories) -> str:
-        try:
-            return verbose.ARGUMENTS + shlex.join(self.pd.bench_args(inplace=self.checker.is_in_place(memories)))
-        except Unimplemented as reason:
-            return f"{verbose.NO_ARGUMENTS}{type(self.pd.op).__name__}: {reason}"
+        run = TimedRun(self.impl_name, self.plan, compile_times, host_ms, device_ms)
+        log_run(run, self.pd, self.checker.is_in_place(memories))
 
 
 def _one_size(pd: PrimitiveDesc, *passed: MemoryDesc) -> OneSize[Primitive]:
