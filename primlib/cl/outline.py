@@ -42,8 +42,9 @@ def outline(part: Any) -> Hashable:
 
 def outline_without(plan: Any, *names: str) -> Hashable:
     """The outline of a dataclass but for these fields, which the caller puts into the key in a form of its own."""
-    kept = [name for name in _printed_fields(type(plan)) if name not in names]
-    return type(plan).__name__, *[outline(getattr(plan, name)) for name in kept]
+    kind: Any = type(plan)
+    kept = [name for name in _printed_fields(kind) if name not in names]
+    return kind.__name__, *[outline(getattr(plan, name)) for name in kept]
 
 
 @functools.cache
