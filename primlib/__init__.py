@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from primlib import expr
-from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Quant
+from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
 from primlib.dims import Dim
 from primlib.errors import (
     DeviceError,
@@ -123,6 +123,7 @@ __all__ = [
     "PostSum",
     "Primitive",
     "PrimitiveDesc",
+    "Prologue",
     "Quant",
     "Semiring",
     "Stream",

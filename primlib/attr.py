@@ -1,4 +1,4 @@
-"""Attributes: what a primitive does besides its own maths, which is quantization and post-ops."""
+"""Attributes: what a primitive does besides its own maths, which is quantization, a prologue and post-ops."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from primlib.errors import InvalidArgument, check_choice
+from primlib.dtypes import FLOATS
+from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.expr import Expr, check_formulas, variable
 from primlib.layout import MemoryDesc
 from primlib.post_ops import PostBinary, PostEltwise, PostFormula, PostOp, PostPrelu, PostSum
+from primlib.prologue import Prologue
 from primlib.quant import Quant, Quants
 
-__all__ = ["Attr", "PostBinary", "PostEltwise", "PostFormula", "PostOp", "PostPrelu", "PostSum", "Quant"]
+__all__ = ["Attr", "PostBinary", "PostEltwise", "PostFormula", "PostOp", "PostPrelu", "PostSum", "Prologue", "Quant"]
 
 MAX_POST_OPS = 32
 FPMATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
+ADDED_LATER = {"saved_only_if_set": True}  # so that earlier releases read a file that does not use the field
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Attr:
 
     A stored input x stands for (x - zero point) * scale. The op's result goes through `post_ops` in order, unrounded,
     and is stored as value / scale + zero point. Any `fpmath` but "strict" lets f32 products use tf32.
+
+    A product's src first goes through the `prologue`. With `dynamic_scales`, it is then rounded to s8 in groups of so
+    many neighbours along its last dim, each with a scale that the primitive finds.
     """
 
     post_ops: Sequence[PostOp] = ()
@@ -31,6 +37,8 @@ class Attr:
     scales: Mapping[str, Quant] = field(default_factory=dict)
     zero_points: Mapping[str, Quant] = field(default_factory=dict)
     fpmath: str = "strict"
+    prologue: Prologue | None = field(default=None, metadata=ADDED_LATER)
+    dynamic_scales: int | None = field(default=None, metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
         if not isinstance(self.post_ops, (list, tuple)) or not all(isinstance(op, PostOp) for op in self.post_ops):
@@ -40,6 +48,10 @@ class Attr:
             raise InvalidArgument(f"post_ops has {len(self.post_ops)} entries; the limit is {MAX_POST_OPS}")
         check_formulas("post_ops", *(op.formula for op in self.post_ops if isinstance(op, PostFormula)))
         check_choice("fpmath", self.fpmath, FPMATH_MODES)
+        if self.prologue is not None:
+            check_type("prologue", self.prologue, Prologue)
+        if self.dynamic_scales is not None:
+            object.__setattr__(self, "dynamic_scales", check_int("dynamic_scales", self.dynamic_scales, 1))
         object.__setattr__(self, "scales", Quants("scales", self.scales))
         object.__setattr__(self, "zero_points", Quants("zero_points", self.zero_points))
         object.__setattr__(self, "post_ops", tuple(self.post_ops))
@@ -47,10 +59,43 @@ class Attr:
     @property
     def changes_values(self) -> bool:
         """Whether what is stored can differ from the op's own result."""
-        return bool(self.post_ops or self.scales or self.zero_points)
+        return bool(self.post_ops or self.scales or self.zero_points or self.prepares_src)
+
+    @property
+    def prepares_src(self) -> bool:
+        """Whether src goes through a prologue or is rounded before it is multiplied."""
+        return bool(self.prologue or self.dynamic_scales)
+
+    def check_prepared_src(self, op: object, descs: Mapping[str, MemoryDesc], is_taken: bool) -> None:
+        """Refuse a prologue or dynamic scales that the op does not take, or not on tensors of these types."""
+        if not self.prepares_src:
+            return
+        what = "a prologue" if self.prologue else "dynamic scales"
+        if not is_taken:
+            raise InvalidArgument(f"attr has {what}; {op} takes none, but a matmul or a 2D inner product does")
+        if any(desc.dtype == "f64" for desc in descs.values()) or "src" in self.scales or "src" in self.zero_points:
+            raise InvalidArgument(f"attr has {what}; no tensor may then be f64, nor src have scales or zero points")
+        for name, desc in {"src": descs["src"], **self.prologue_operands}.items():
+            if desc.dtype not in FLOATS or desc.packing:
+                raise InvalidArgument(f"{name} is {desc}; with {what} it needs floats of at most 32 bits, not packed")
+
+    def features(self) -> dict[str, str]:
+        """Return what an implementation must say that it takes, as `Op.features` does."""
+        if not self.prepares_src:
+            return {}
+        return {"prologue": "attr has a prologue or dynamic scales; needs src as it is stored"}
 
     @property
     def operands(self) -> dict[str, MemoryDesc]:
+        """The execute-time arguments that the prologue and the post-ops add."""
+        return self.prologue_operands | self.post_op_operands
+
+    @property
+    def prologue_operands(self) -> dict[str, MemoryDesc]:
+        return self.prologue.operands if self.prologue else {}
+
+    @property
+    def post_op_operands(self) -> dict[str, MemoryDesc]:
         """The execute-time arguments that the post-ops add."""
         operands = {}
         for index, post_op in enumerate(self.post_ops):
@@ -73,12 +118,13 @@ class Attr:
         return arguments
 
     def with_operands(self, descs: Mapping[str, MemoryDesc]) -> Attr:
-        """Return the same attributes, with each post-op's operands as `descs` has them."""
+        """Return the same attributes, with their operands as `descs` has them."""
         post_ops = []
         for index, post_op in enumerate(self.post_ops):
             operands = [descs[f"post_op_{index}{suffix}"] for suffix in post_op.operands]
             post_ops.append(post_op.with_operands(operands))
-        return replace(self, post_ops=post_ops)
+        prologue = self.prologue and self.prologue.with_operands([descs[name] for name in self.prologue.operands])
+        return replace(self, post_ops=post_ops, prologue=prologue)
 
     def with_leading_post_op(self, post_op: PostOp) -> Attr:
         """Return the attributes with a post-op of the library's own in front. It does not count towards the limit."""
@@ -98,7 +144,9 @@ class Attr:
 
     def in_f32(self) -> Attr:
         """Return the attributes with the constants that an f32 kernel sees."""
-        return self._with_post_ops(tuple(post_op.in_f32() for post_op in self.post_ops))
+        attr = self._with_post_ops(tuple(post_op.in_f32() for post_op in self.post_ops))
+        object.__setattr__(attr, "prologue", self.prologue and self.prologue.in_f32())
+        return attr
 
     def _with_post_ops(self, post_ops: tuple[PostOp, ...]) -> Attr:
         """Return a copy with other post-ops, which is not validated again."""

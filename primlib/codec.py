@@ -16,7 +16,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Quant
+from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
 from primlib.dims import SymbolicSize, size_from_json, size_to_json
 from primlib.errors import Error, InvalidArgument, check_type
 from primlib.expr import Expr
@@ -61,6 +61,8 @@ def _encode_fields(item: Any, layouts: bool) -> dict[str, Any]:
     for field in dataclasses.fields(item):
         if field.init and field.compare:
             value = getattr(item, field.name)
+            if value is None and field.metadata.get("saved_only_if_set"):
+                continue
             parts[field.name] = value.name if _is_built_in_semiring(value) else encode(value, layouts)
     # A workspace is no argument of the constructor, but a backward op may have taken its layout from the hint.
     if layouts and isinstance(item, Op) and "workspace" in item.descs:
@@ -117,6 +119,9 @@ def _decode(data: Any, namespaces: Sequence[object]) -> Any:
         return arguments
     if kind == "PostFormula":
         return PostFormula(arguments["formula"], **dict(arguments["descs"]))
+    if kind == "Prologue":
+        step = arguments.pop("step")
+        return Prologue(step.formula, **arguments, **dict(step.descs))
     if kind in _CLASSES:
         return _CLASSES[kind](**arguments)
     workspace = arguments.pop("workspace", None)

@@ -58,6 +58,7 @@ class Op:
     family: ClassVar[str] = ""  # the name of its module in primitives/, cpu/, cl/ops/ and bench/drivers/
     arguments: ClassVar[tuple[Input, ...]]
     takes_post_ops: ClassVar[bool] = False
+    takes_prologue: ClassVar[bool] = False  # and dynamic scales
     takes_scales: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
     takes_zero_points: ClassVar[tuple[str, ...]] = ()  # the arguments that may have zero points
     takes_int4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be s4 or u4
@@ -85,7 +86,9 @@ class Op:
         if isinstance(argument, Output) and desc.overlaps_itself:
             raise InvalidArgument(f"{argument.name} is {desc}; an output's elements must not overlap")
         if desc.dtype in INT4 and argument.name not in self.takes_int4:
-            raise InvalidArgument(f"{argument.name} is {desc}; only reorders and matmul weights have 4 bits")
+            raise InvalidArgument(
+                f"{argument.name} is {desc}; only a reorder, a gather's src and a product's weights have 4 bits"
+            )
         if desc.dtype == "s64" and not self.takes_s64:
             raise InvalidArgument(f"{argument.name} is s64; {type(self).__name__} needs integers of at most 32 bits")
 
@@ -258,16 +261,19 @@ class Op:
         """Refuse attributes that this op does not take, or that do not fit its tensors."""
         dst = self.descs[self.outputs[0].name]
         self._check_post_ops(attr, dst)
+        attr.check_prepared_src(self, self.descs, self.takes_prologue)
+        for name, desc in attr.prologue_operands.items():
+            check_broadcast(name, desc, self.descs["src"].dims, "src")
         self._check_quants("scales", attr.scales, self.takes_scales, dst)
         self._check_quants("zero_points", attr.zero_points, self.takes_zero_points, dst)
 
     def _check_post_ops(self, attr: Attr, dst: MemoryDesc) -> None:
         if attr.post_ops and not self.takes_post_ops:
             raise InvalidArgument(f"attr has {len(attr.post_ops)} post-ops; {type(self).__name__} takes none")
-        if attr.post_ops and "s64" in (dst.dtype, *(desc.dtype for desc in attr.operands.values())):
+        if attr.post_ops and "s64" in (dst.dtype, *(desc.dtype for desc in attr.post_op_operands.values())):
             raise InvalidArgument("dst or an operand of a post-op is s64; post-ops need at most 32-bit integers")
         _check_count("attr", len(attr.operands))
-        for name, desc in attr.operands.items():
+        for name, desc in attr.post_op_operands.items():
             check_broadcast(name, desc, dst.dims)
             if desc.packing:
                 raise InvalidArgument(f"{name} is {desc}; a post-op cannot read a packed layout")

@@ -11,6 +11,7 @@ import numpy as np
 from primlib.attr import Attr
 from primlib.cpu.arrays import Arrays, Reference, evaluate
 from primlib.cpu.kernels import reference_of
+from primlib.cpu.prologue import prepared_src
 from primlib.dtypes import INTEGERS, convert
 from primlib.errors import OutOfMemory
 from primlib.expr import Expr, variable
@@ -24,6 +25,8 @@ from primlib.runtime.host import HostBackend, host_plan
 from primlib.runtime.hostdata import check_fits_host, pack, unpack
 from primlib.runtime.plan import Plan
 
+TAKES = ("int4_output", "s64", "prologue")  # besides what every generic implementation does
+
 
 class ReferenceBackend(HostBackend):
     name = "cpu (NumPy reference)"
@@ -36,7 +39,7 @@ class ReferenceBackend(HostBackend):
         if reference is None:
             return []
         planner = functools.partial(_plans, reference)
-        return [Implementation(f"cpu:{op.short_name}:ref", planner, takes=("int4_output", "s64"), is_generic=True)]
+        return [Implementation(f"cpu:{op.short_name}:ref", planner, takes=TAKES, is_generic=True)]
 
 
 BACKEND = ReferenceBackend()
@@ -93,6 +96,8 @@ class ReferenceCall:
         if not self.op.scales_result:
             for name in self.op.descs.keys() - outputs:
                 inputs[name] = evaluate(self.attr.dequantized(name), arrays)
+        if self.attr.prepares_src:
+            inputs["src"] = prepared_src(self.attr, arrays)
         results = self.reference(self.op, inputs)
         if self.attr.changes_values:
             results[outputs[0]] = evaluate(epilogue, {**arrays, "value": results[outputs[0]]})

@@ -30,7 +30,7 @@ def sort_options(kind: type[Op], options: Mapping[str, Any]) -> CallOptions:
     quantization = {}
     parameters = {}
     for name, value in options.items():
-        if name.startswith("post_op_"):
+        if name.startswith(("post_op_", "prologue_")):
             operands[name] = value
         elif name.endswith(("_scales", "_zero_points")):
             quantization[name] = value

@@ -21,8 +21,8 @@ class Implementation:
     """A planner and its name.
 
     `planner(op, attr, device)` raises `Declined`, or yields plans with equal descs, the best first. It compiles and
-    allocates nothing. It is shown a problem with a feature (see `Op.features`) only if it `takes` that feature, so
-    that a new feature cannot make an old kernel wrong.
+    allocates nothing. It is shown a problem with a feature (see `Op.features` and `Attr.features`) only if it `takes`
+    that feature, so that a new feature cannot make an old kernel wrong.
 
     A generic implementation is written to take every problem rather than to be fast. It stands last in its list.
     """
@@ -35,7 +35,7 @@ class Implementation:
 
     def plans(self, op: Op, attr: Attr, device: Any) -> Iterable[Plan]:
         """The planner's plans. `Declined` may come from this call, or from the iteration over its result."""
-        features = op.features()
+        features = op.features() | attr.features()
         for feature, reason in features.items():
             require(feature in self.takes or (self.is_generic and feature in GENERIC_FEATURES), reason)
             if feature == "f64" and device is not None:

@@ -112,6 +112,10 @@ def problem_in_short(op: Op, attr: Attr) -> str:
     """The op with its tensors, the parameters that are not at their defaults, and the attributes."""
     defaults = {each.name: each.default for each in dataclasses.fields(op)}
     parameters = {name: value for name, value in op.parameters.items() if not _is_default(value, defaults[name])}
+    if attr.prologue:
+        parameters["prologue"] = attr.prologue
+    if attr.dynamic_scales:
+        parameters["dynamic_scales"] = attr.dynamic_scales
     if attr.post_ops:
         parameters["post_ops"] = "+".join(map(_post_op_name, attr.post_ops))
     if attr.scales:

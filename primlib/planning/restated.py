@@ -25,7 +25,13 @@ from primlib.primitives.views import View
 from primlib.quant import Transposed
 from primlib.runtime.plan import Plan
 
-FEATURES = ("f64", "semiring", "packed")  # these are passed on for the inner implementation to judge
+FEATURES = (
+    "f64",
+    "semiring",
+    "packed",
+    "int4",
+    "prologue",
+)  # these are passed on for the inner implementation to judge
 
 Views = Mapping[str, tuple[str, View]]  # for each outer argument: its inner name, and the view that gives its dims
 
@@ -104,7 +110,9 @@ def _with_post_op_views(views: Views, attr: Attr) -> Views:
     """Add the post-ops' operands, which are viewed as dst is. A bias that becomes a post-op moves them back by one."""
     shift = 1 if _bias_is_post_op(views) else 0
     extended = dict(views)
-    for name in attr.operands:
+    for name in attr.prologue_operands:  # these are viewed as src is
+        extended[name] = name, views["src"][1]
+    for name in attr.post_op_operands:
         position, underscore, suffix = name.removeprefix("post_op_").partition("_")
         _, dst_view = views["dst"]
         extended[name] = f"post_op_{int(position) + shift}{underscore}{suffix}", dst_view
@@ -162,14 +170,24 @@ def _inner_quants(kind: str, quants: Mapping[str, Quant], views: Views) -> dict[
     """The scales or zero points, with their masks over the inner dims. Their values keep their order in memory."""
     inner: dict[str, Quant] = {}
     for name, quant in quants.items():
-        require(not quant.groups, f"the {kind} of {name} have groups {quant.groups}; needs none")
         _, view = views[name]
         order = view.masked(quant.mask)
         if order is None:
             raise Declined(f"the {kind} of {name} have mask {quant.mask}; needs all or none of the dims that merge")
         mask = sum(1 << dim for dim in order)
-        inner[_quantized_name(views, name)] = Transposed(mask, order, dtype=quant.dtype)
+        groups = _inner_groups(f"the {kind} of {name}", quant, view)
+        inner[_quantized_name(views, name)] = Transposed(mask, order, dtype=quant.dtype, groups=groups)
     return inner
+
+
+def _inner_groups(what: str, quant: Quant, view: View) -> list[int]:
+    """The groups over the inner dims. A dim that has groups must stay whole."""
+    groups = [1] * len(view.after)
+    for letters, size in zip(view.before, quant.group_sizes(len(view.before))):
+        if size > 1:
+            require(letters in view.after, f"{what} have groups {quant.groups}; needs none on a dim that merges")
+            groups[view.after.index(letters)] = size
+    return groups
 
 
 def _bias_gradient(diff_dst: MemoryDesc, diff_bias: MemoryDesc, lookup: Lookup, device: Any) -> Plan:

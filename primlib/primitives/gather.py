@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 
+from primlib.attr import Attr
+from primlib.dtypes import FLOATS, INT4
 from primlib.errors import InvalidArgument, check_choice
 from primlib.expr import Expr, maximum, minimum, variable
 from primlib.layout import MemoryDesc
@@ -53,7 +55,8 @@ class Gathering(Indexed):
 class Gather(Gathering):
     """dst[i, j, k] = src[i, indices[i, j, k], k] for axis 1, or 0 if that index is negative or too large.
 
-    `indices` has the rank of src, and broadcasts along the other axes.
+    `indices` has the rank of src, and broadcasts along the other axes. A src of 4 or 8 bits may be quantized:
+    it may have scales and zero points, and a dst of floats. With 4 bits, dst is f32 unless it is given.
     """
 
     src: MemoryDesc
@@ -61,11 +64,27 @@ class Gather(Gathering):
     dst: MemoryDesc = INFERRED
 
     arguments = (Input("src", like=("dst",)), Input("indices"), Output("dst", optional=True, like=("src",)))
+    takes_int4 = ("src",)
+    takes_scales = ("src",)
+    takes_zero_points = ("src",)
 
     def validate(self) -> Changes:
         axis = check_axis(self.axis, self.src)
-        infer_copy(self, "dst", self._gathered_dims(self.src, axis), "src")
+        dims = self._gathered_dims(self.src, axis)
+        is_widened = self.src.dtype in ("s8", "u8") and self.dst is not None and self.dst.dtype in FLOATS
+        if is_widened or self.src.dtype in INT4:
+            self.infer("dst", dims, "f32")
+            self.check_floats("dst")
+        else:
+            infer_copy(self, "dst", dims, "src")
         return {"axis": axis}
+
+    def check_attr(self, attr: Attr) -> None:
+        super().check_attr(attr)
+        if attr.quants and self.src.dtype == self.dst.dtype:
+            raise InvalidArgument(
+                f"src and dst are both {self.src.dtype}; scales and zero points need 4 or 8 bits, and a dst of floats"
+            )
 
     def backward(self, kind: str) -> Op:
         if kind != "data":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from primlib.dims import estimate
+from primlib.dtypes import INT4
 from primlib.errors import InvalidArgument
 from primlib.op import Input, Output
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
@@ -34,6 +35,8 @@ class InnerProduct(Weighted, Restatable):
         summed = "cdhw"[: len(self.src_dims) - 1]
         src, weights, dst = self.roles
         letters = {src: f"n{summed}", weights: f"o{summed}", dst: "no"}
+        if self.descs[weights].dtype in INT4:  # no convolution has such weights
+            return [self._as_matmul(letters, summed)]
         return [self._as_matmul(letters, summed), self._as_conv(letters)]
 
     def _as_matmul(self, letters: dict[str, str], summed: str) -> Restatement:
@@ -104,3 +107,9 @@ class InnerProductForward(InnerProduct, Forward):
     in_matmul: ClassVar = {"src": ("src", "nk"), "weights": ("weights", "ko"), "dst": ("dst", "no")}
     backward_data_op = InnerProductBackwardData
     backward_weights_op = InnerProductBackwardWeights
+    takes_int4 = ("weights",)
+
+    @property
+    def takes_prologue(self) -> bool:  # type: ignore[override]
+        """Whether the rows of src lie along its last dim."""
+        return self.src.ndim == 2

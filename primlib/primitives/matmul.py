@@ -28,6 +28,7 @@ class Matmul(Op):
     family = "matmul"
     arguments = (Input("src"), Input("weights"), Input("bias", optional=True), Output("dst", optional=True))
     takes_post_ops = True
+    takes_prologue = True
     takes_scales = ("src", "weights", "dst")
     takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)

@@ -29,7 +29,7 @@ class Restatement:
 
     def op(self, descs: Descs) -> Op:
         """The inner op, from descriptors under their inner names."""
-        tensors = {name: desc for name, desc in descs.items() if not name.startswith("post_op_")}
+        tensors = {name: desc for name, desc in descs.items() if not name.startswith(("post_op_", "prologue_"))}
         return self.kind(**tensors, **self.parameters)
 
 

@@ -45,6 +45,20 @@ class MatmulDriver(Driver):
         larger("--dt=u8:s8:f32,s8:u8:s32 --stag=ab,ba --wtag=ab,ba 296x208:208x288"),
         larger("--dt=f16:s4:f16 --attr-fpmath=strict,f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72"),
         small("--dt=u8:s8:s32 --attr-zero-points=src:common:2 5x40:40x9"),
+        # Few rows, prologues and dynamic scales.
+        small(
+            "--dt=f32:s4:f32 --attr-scales=wei:per_ocic:f16:16x1+src:dynamic_fp:f32:1x16"
+            " --attr-prologue=rms 3x48:48x{n}",
+            n=21,
+        ),
+        small(
+            "--dt=f32:f16:f32 --attr-prologue=gate 1x40:40x21 --dt=f32 --wtag=ab --attr-prologue=layer {n}x21:21x5",
+            n=18,
+        ),
+        larger(
+            "--dt=f32:u4:f32,f16:s8:f16 --attr-scales=wei:per_ocic:f16:32x1,wei:per_oc+src:dynamic_fp:f32:1x32"
+            " --attr-zero-points=wei:per_ocic:u4:32x1 1x576:576x200"
+        ),
         # Each of M, N and K can grow.
         larger("--dt=f16 {n}x24:24x20 --dt=u8:s8:s8 8x24:24x{n} --dt=f32 --wtag=ba 2x{n}:{n}x17", n=37),
         # Run-time dims.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from primlib.attr import FPMATH_MODES, Attr, PostBinary, PostEltwise, PostOp, PostPrelu, PostSum, Quant
+from primlib.attr import FPMATH_MODES, Attr, PostBinary, PostEltwise, PostOp, PostPrelu, PostSum, Prologue, Quant
 from primlib.bench.notation import options as parse
 from primlib.bench.notation.options import Option, Parser, Values, choice
 from primlib.bench.notation.spelling import UNSPELLABLE, spell_tag
@@ -117,6 +117,16 @@ def _parse_fpmath(text: str) -> tuple[Any, ...]:
     return mode, *_parse_fields(mode, given, (parse.boolean, "false"))
 
 
+def _parse_prologue(text: str) -> tuple[Any, ...]:
+    """Read rms[:EPSILON], layer[:EPSILON] or gate."""
+    if not text:
+        return ()
+    name, *given = text.split(":")
+    name = choice(("rms", "layer", "gate"))(name)
+    expected = [] if name == "gate" else [(parse.number, "1e-5")]
+    return name, *_parse_fields(name, given, *expected)
+
+
 def _parse_dropout(text: str) -> tuple[Any, ...]:
     given = text.split(":") if text else []
     expected = (parse.number, "0"), (parse.natural, "0"), (str, "any"), (parse.natural, "0"), (parse.boolean, "false")
@@ -128,6 +138,7 @@ ATTRIBUTES = (
     Option("attr-zero-points", "", _parse_quants),
     Option("attr-precomputed-reductions", "", _parse_quants, missing_feature="precomputed reductions"),
     Option("attr-post-ops", "", _parse_post_ops),
+    Option("attr-prologue", "", _parse_prologue),  # benchdnn does not have it
     Option("attr-fpmath", "strict", _parse_fpmath),
     Option("attr-acc-mode", "strict", choice(("strict", "relaxed", "any", "f32", "f16", "s32"))),
     Option("attr-dropout", "", _parse_dropout, missing_feature="dropout masks"),
@@ -146,19 +157,50 @@ def make_attr(values: Values, op: Op) -> Attr:
     if values["attr-acc-mode"] in ("f16", "s32"):
         raise Unimplemented(f"accumulation in {values['attr-acc-mode']} is not implemented")
     fpmath, _ = values["attr-fpmath"]  # integer weights under a float src are dequantized, whatever the second field
+    dynamic = [link for link in values["attr-scales"] if _is_dynamic_src(link)]
+    scales = [link for link in values["attr-scales"] if link not in dynamic]
     return Attr(
         [_make_post_op(link, op) for link in values["attr-post-ops"]],
-        scales={_argument_name(link, op): _make_quant(link, op) for link in values["attr-scales"]},
+        scales={_argument_name(link, op): _make_quant(link, op) for link in scales},
         zero_points={_argument_name(link, op): _make_quant(link, op) for link in values["attr-zero-points"]},
         fpmath=fpmath,
+        prologue=_make_prologue(values["attr-prologue"], op) if values["attr-prologue"] else None,
+        dynamic_scales=_dynamic_group(dynamic[-1]) if dynamic else None,
     )
+
+
+def _is_dynamic_src(link: QuantLink) -> bool:
+    return link.argument == "src" and link.mask == "dynamic_fp"
+
+
+def _dynamic_group(link: QuantLink) -> int:
+    *others, group = link.groups
+    if link.dtype not in (None, "f32") or any(size != 1 for size in others):
+        raise Unimplemented(
+            "dynamic scales of src are implemented in f32 and within a row, as in src:dynamic_fp:f32:1x32"
+        )
+    return group
+
+
+def _make_prologue(link: tuple[Any, ...], op: Op) -> Prologue:
+    """A norm has an f32 factor for each column, and a gate a tensor like src."""
+    if "src" not in op.descs:
+        raise InvalidArgument(f"attr has a prologue; {type(op).__name__} has no src")
+    return _usual_prologue(op.descs["src"], *link)
+
+
+def _usual_prologue(src: MemoryDesc, name: str, *epsilon: float) -> Prologue:
+    if name == "gate":
+        return Prologue.gate(MemoryDesc(src.dims, src.dtype))
+    row = MemoryDesc(broadcast_shape(src.dims, 1 << (src.ndim - 1)))
+    return Prologue.rms_norm(row, *epsilon) if name == "rms" else Prologue.layer_norm(row, row, *epsilon)
 
 
 def given_values(values: Values, op: Op) -> dict[str, float]:
     """Return the scales and zero points whose single value the options spell out, by their argument's name."""
     given = {}
     for option, suffix in ("attr-scales", "scales"), ("attr-zero-points", "zero_points"):
-        last_links = {_argument_name(link, op): link for link in values[option]}
+        last_links = {_argument_name(link, op): link for link in values[option] if not _is_dynamic_src(link)}
         for name, link in last_links.items():
             if not _make_quant(link, op).mask:
                 given[f"{name}_{suffix}"] = link.value
@@ -176,7 +218,7 @@ def _argument_name(link: QuantLink, op: Op) -> str:
 
 def _make_quant(link: QuantLink, op: Op) -> Quant:
     if link.mask in ("mx", "dynamic_fp"):
-        raise Unimplemented("mx and dynamic scales are not implemented")
+        raise Unimplemented("mx scales, and dynamic scales of any tensor but src, are not implemented")
     name = _argument_name(link, op)
     if name not in op.descs:
         raise InvalidArgument(f"scales or zero points name {link.argument}; {type(op).__name__} has no such argument")
@@ -228,13 +270,25 @@ def _make_post_op(link: PostOpLink, op: Op) -> PostOp:
 
 def spell_attr(attr: Attr) -> list[str]:
     """Return the options that give `attr` back."""
+    scales = [_spell_quant(name, quant) for name, quant in attr.scales.items()]
+    if attr.dynamic_scales:
+        scales.append(f"src:dynamic_fp:f32:1x{attr.dynamic_scales}")
     texts = {
-        "attr-scales": "+".join(_spell_quant(name, quant) for name, quant in attr.scales.items()),
+        "attr-scales": "+".join(scales),
+        "attr-prologue": _spell_prologue(attr.prologue) if attr.prologue else "",
         "attr-zero-points": "+".join(_spell_quant(name, quant) for name, quant in attr.zero_points.items()),
         "attr-post-ops": "+".join(map(_spell_post_op, attr.post_ops)),
         "attr-fpmath": attr.fpmath,
     }
     return [f"--{name}={text}" for name, text in texts.items() if text not in ("", "strict")]
+
+
+def _spell_prologue(prologue: Prologue) -> str:
+    link = (prologue.norm, prologue.epsilon) if prologue.norm else ("gate",)
+    usual = _usual_prologue(MemoryDesc((1,)), *link)
+    if usual.formula is not prologue.formula or usual.operands.keys() != prologue.operands.keys():
+        raise Unimplemented(UNSPELLABLE)
+    return ":".join(map(str, link))
 
 
 def _spell_quant(name: str, quant: Quant) -> str:

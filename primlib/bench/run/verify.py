@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from primlib.attr import Attr, PostSum
-from primlib.bench.check.compare import EPSILON, Tolerance, describe_wrong, wrong_elements
+from primlib.bench.check.compare import EPSILON, Tolerance, describe_wrong, largest, wrong_elements
 from primlib.bench.check.data import Arrays, nonzero_integers, quantization
 from primlib.bench.check.reference import apply_epilogue, reference
 from primlib.bench.drivers import driver_of
@@ -21,6 +21,8 @@ from primlib.runtime.hostdata import pack, unpack
 
 TIE = 9e-6  # an integer result this close to a half may round either way
 WINOGRAD_ERROR = 2e-5  # the error that Winograd's algorithm may make, as a share of the largest sum
+PREPARED_ERROR = 4e-6  # the same share, for a src that went through a prologue or dynamic scales
+LEVEL_ERROR = 2**-7  # and for both, where a rounding error of the prologue can break a tie between levels the other way
 MIN_ELEMENTS_TO_DOUBT = 10  # a smaller output may well be mostly zeros
 
 Given = Mapping[str, float]  # the single scales and zero points that the command line gives, by argument
@@ -129,7 +131,16 @@ class Verifier:
         if error := driver.fpmath_error(self._op, self._attr.fpmath):
             after_rounding = error + tolerance.relative  # the result is then rounded to its own type
             tolerance = dataclasses.replace(tolerance, absolute=tolerance.absolute + after_rounding)
+        if self._attr.prepares_src:
+            tolerance = self._after_preparation(tolerance, name)
         return tolerance.widened(self._attr, self._op.descs[name].dtype)
+
+    def _after_preparation(self, tolerance: Tolerance, name: str) -> Tolerance:
+        """A prepared src has no small integers left, so its sums round."""
+        may_take_other_level = self._attr.prologue and self._attr.dynamic_scales
+        error = (LEVEL_ERROR if may_take_other_level else PREPARED_ERROR) * largest(self.expected[name])
+        relative = max(tolerance.relative, EPSILON[self._op.descs[name].dtype])
+        return dataclasses.replace(tolerance, relative=relative, absolute=tolerance.absolute + error, allow_ties=True)
 
     def _may_tie(self, name: str, tolerance: Tolerance) -> bool:
         return name == "dst" and tolerance.allow_ties and not DTYPES[self._op.descs[name].dtype].is_float

@@ -13,6 +13,7 @@ from primlib.errors import InvalidArgument, check_int
 from primlib.formulas import LEFT_OUT
 from primlib.graph.ir import Graph, Value, graph_of, operands
 from primlib.graph.ops.elementwise import Operand
+from primlib.graph.ops.quantized import QuantizedValue
 from primlib.graph.ops.shapes import reshape, with_rank
 from primlib.layout import MemoryDesc
 from primlib.op import Op
@@ -51,13 +52,17 @@ def apply_kind(kind: type[Op], options: Mapping[str, Any], **tensors: Operand | 
     return apply(op, options.get("attr"), **inputs)
 
 
-def linear(x: Operand, weights: Operand, bias: Operand | None = None, **options: Any) -> Value:
-    """The inner product: x is (N, IC, ...), and weights are (OC, IC, ...)."""
+def linear(x: Operand, weights: Operand | QuantizedValue, bias: Operand | None = None, **options: Any) -> Value:
+    """The inner product: x is (N, IC, ...), and weights are (OC, IC, ...). By quantized weights, x is (..., IC)."""
+    if isinstance(weights, QuantizedValue):
+        return weights.T.product(x, bias, **options)
     return apply_kind(InnerProductForward, options, src=x, weights=weights, bias=bias)["dst"]
 
 
-def matmul(a: Operand, b: Operand, **options: Any) -> Value:
+def matmul(a: Operand, b: Operand | QuantizedValue, **options: Any) -> Value:
     """`a @ b`, with NumPy's rules for vectors and batches."""
+    if isinstance(b, QuantizedValue):
+        return b.product(a, **options)
     a, b = operands(a, b)
     if not (a.ndim and b.ndim):
         raise InvalidArgument(f"a has dims {a.dims} and b {b.dims}; each needs at least one")

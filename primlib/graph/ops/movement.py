@@ -15,6 +15,7 @@ from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph.ir import Value, operands
 from primlib.graph.ops.elementwise import Operand, astype, broadcast, fill, result_type
 from primlib.graph.ops.indexing import select
+from primlib.graph.ops.quantized import QuantizedValue
 from primlib.graph.ops.shapes import Axes, check_axes, check_axis, reshape
 from primlib.graph.views import SliceView, Update
 from primlib.layout import MemoryDesc
@@ -53,8 +54,12 @@ def update_region(x: Value, region: SliceView, patch: Value) -> Value:
     return x.graph.add(op, {"src": x, "patch": patch}, scalar=not x.dims).result
 
 
-def gather(x: Value, indices: Value | ArrayLike, axis: int = 0) -> Value:
+def gather(x: Value | QuantizedValue, indices: Value | ArrayLike, axis: int = 0) -> Value:
     """NumPy's `take`: the dims of `indices` replace `axis`. An index that is negative or too large gives 0."""
+    if isinstance(x, QuantizedValue):
+        if axis not in (0, -2):
+            raise InvalidArgument(f"axis is {axis!r}; a gather takes whole rows of {x}, along axis 0")
+        return x.rows(indices)
     x, indices = operands(x, indices)
     axis = check_axis(axis, x)
     if indices.dtype not in INTEGERS:

@@ -139,6 +139,10 @@
   % endfor
 </%def>
 
+## Puts the unit's function ahead of the kernel, and prints nothing.
+## Reads: nothing.
+<%def name="define(unit)">${io.define("multiply_blocks", capture(_function, unit))}</%def>
+
 ## The function around a vendor's def.
 ## Reads: nothing. Defines: multiply_blocks.
 <%def name="_function(unit)">
@@ -165,7 +169,7 @@ static inline ${unit.sums_type} multiply_blocks(${unit.a.c_type} a, ${unit.b.c_t
 ## Reads: a_blocks, b_blocks, warp, member.
 <%def name="multiply(sums, a, b, rows, columns)">
   % if plan.unit.native or plan.unit.is_dot:
-  ${io.define("multiply_blocks", capture(_function, plan.unit))}\
+  ${define(plan.unit)}\
     % for i in range(rows):
       % for j in range(columns):
   ${sums}[${i}][${j}] = multiply_blocks(${a}[${i}], ${b}[${j}], ${sums}[${i}][${j}]);

@@ -24,6 +24,7 @@ from primlib.cl.plan import Tensor
 from primlib.expr import Expr, lift, variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
+from primlib.planning.require import require
 from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather, GatherBackward, Indexed, Scatter
 
@@ -39,6 +40,7 @@ class RowOwners(NamedTuple):
 
 def forward(op: Gather, attr: Attr, descs: Descs, device: Device) -> Kernels:
     """A copy from the row of src that the indices name."""
+    require(op.src.dtype == op.dst.dtype, f"src is {op.src.dtype} and dst {op.dst.dtype}; needs one type")
     dst = Tensor("dst", descs["dst"], writes=True)
     indices = broadcast_to(Tensor("indices", descs["indices"]), dst.desc)
     row = with_size(domain_coordinates(dst.desc), op.axis, LOOKED_UP)

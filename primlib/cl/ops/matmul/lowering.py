@@ -36,7 +36,8 @@ def contraction(op: Matmul, descs: Descs, attr: Attr, lengths: Buckets = LENGTHS
 
     epilogue = product_epilogue(op, descs, attr)
     quantization = [following(own, src) for own in Dequantization.of(op, descs, attr, "src").tensors]
-    with_rows = [Tensor("src", src), *quantization, *epilogue.tensors]
+    prologue = [following(Tensor(name, descs[name]), src) for name in attr.prologue_operands]
+    with_rows = [Tensor("src", src), *quantization, *prologue, *epilogue.tensors]
     places = coordinates_in(BATCH, [[dim] for dim in batch_dims], dst)
     places |= coordinates_in(M, find_runs(m_dims, with_rows, dst), dst)
     *batch, row = (places.get(dim, Index()) for dim in range(column_dim))

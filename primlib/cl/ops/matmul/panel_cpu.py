@@ -101,6 +101,11 @@ def _choose_tile(device: Device, m: int, n: int, arithmetic: Arithmetic) -> Micr
     return blocking.choose_tile(device, m, n, spare=spare)
 
 
+def panel_layout(op: Matmul, device: Device) -> str:
+    """The layout that weights of "any" get if the sums are of floats."""
+    return _panel_layout(op.weights.ndim, _choose_tile(device, 1, op.dst.dims[-1], Arithmetic()).nr)
+
+
 def _panel_layout(ndim: int, nr: int) -> str:
     """The tag of weights that are packed as panels of `nr` columns, such as "Ba16b"."""
     *batch, k, n = range(ndim)

@@ -1,0 +1,148 @@
+## Loading and unpacking weights on a CPU. Each lane of a vector belongs to one column.
+<%!
+  # The instructions for each width, and the macro that says that the compiler has them.
+  X86 = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
+  VNNI = {4: "defined(__AVX512VNNI__) || defined(__AVXVNNI__)", 16: "defined(__AVX512VNNI__)"}
+  VNNI[8] = VNNI[4]
+%>
+
+## Asks for the weights of a later step.
+## Reads: words.
+<%def name="prefetch_words()">
+  #if defined(__x86_64__) || defined(__aarch64__)
+  % for distance in plan.prefetches:
+  __builtin_prefetch(words + ${distance});
+  % endfor
+  #endif
+</%def>
+
+## The words of vector `v` of the current step.
+## Reads: words.
+<%def name="word(v)" filter="trim" buffered="True">
+  <% kind = io.vector("uint", plan.lanes) %>
+  ${io.define("unaligned_words", f"typedef {kind} unaligned_words __attribute__((aligned(1)));")}
+  *(global const unaligned_words *)(words + ${4 * plan.lanes * v})
+</%def>
+
+## Four elements of each word as bytes: all that it has, or else its low or its high nibbles.
+## Reads: nothing.
+<%def name="bytes_of(word, part)" filter="trim" buffered="True">
+  % if plan.weights.bits == 8:
+  as_int${plan.lanes}(${word})
+  % else:
+  as_int${plan.lanes}(${word} >> ${4 * part} & 0x0f0f0f0fu)
+  % endif
+</%def>
+
+## Term number `term` of vector `v` of the current step, as floats.
+## Reads: word<vector>, or panel, run and step.
+<%def name="as_float(v, term)" filter="trim" buffered="True">
+  <% bits = plan.weights.bits %>
+  % if not plan.weights.is_integer:
+  ${io.load(weights, plan.float_weights(v), plan.lanes)}
+  % elif plan.looks_up:
+  ${io.define("look_up", look_up_function())}
+  look_up(word${v} >> ${4 * term})
+  % elif plan.weights.is_signed:
+  convert_float${plan.lanes}(as_int${plan.lanes}(word${v} << ${32 - bits - bits * term}) >> ${32 - bits})
+  % else:
+  convert_float${plan.lanes}(as_int${plan.lanes}(word${v} >> ${bits * term} & ${2**bits - 1}))
+  % endif
+</%def>
+
+## The function that finds what the low 4 bits of each lane stand for.
+## Reads: nothing. Defines: look_up.
+<%def name="look_up_function()" filter="trim" buffered="True">
+static inline float${plan.lanes} look_up(uint${plan.lanes} bits) {
+  const float16 table = ${io.vector_of("float16", plan.weights.table)};
+  #if defined(__AVX512F__) && ${plan.lanes} == 16
+  return __builtin_ia32_permvarsf512(table, as_int16(bits));
+  #else
+  return shuffle(table, bits);
+  #endif
+}
+</%def>
+
+## The scales or zero points of the current run for vector `v` of the panel, as floats.
+## Reads: run, panel.
+<%def name="of_run(operand, v)" filter="trim" buffered="True">
+  <% name = operand.tensor.name %>
+  ${io.define(f"load_{name}", of_run_function(operand))}
+  load_${name}(${name}, run, panel * ${plan.vectors} + ${v})
+</%def>
+
+## The function that `of_run` calls. It also asks for the values of the next panel.
+## Reads: nothing. Defines: load_<tensor>.
+<%def name="of_run_function(operand)" filter="trim" buffered="True">
+<%
+  tensor, n, width = operand.tensor, plan.contraction.n, plan.lanes
+  columns = var("vector") * width + lanes(width)
+  offset = operand.offset.substitute(k=var("run", plan.runs) * plan.run, n=columns)
+  next_panel = offset.at(0).substitute(vector=var("vector") + plan.vectors)
+%>
+static inline ${io.real(width)} load_${tensor.name}(global const ${io.storage(tensor)} *${tensor.name},
+index_t run, index_t vector) {
+  ${io.prefetch(tensor, next_panel // plan.elements_in_byte(tensor))}
+  % if n % plan.columns:
+  if (vector >= ${n // width}) return ${io.load(tensor, offset, width, [Bound(columns, n)])};
+  % endif
+  return ${io.load(tensor, offset, width)};
+}
+</%def>
+
+## The sums `dot`, with the products of each lane's four unsigned `bytes` and four signed `levels` added.
+## Reads: nothing.
+<%def name="dot_product(dot, bytes, levels)" filter="trim" buffered="True">
+  ${io.define("add_products", dot_functions())}
+  add_products(${dot}, ${bytes}, ${levels})
+</%def>
+
+## The function that `dot_product` calls, and one that turns its sums into ints.
+## Without VNNI, x86 multiplies bytes into pairs of 16 bits. Those hold a whole run of
+## nibbles, and are widened once. A byte would saturate them, so its two nibbles are multiplied apart.
+## Reads: nothing. Defines: add_products, widened.
+<%def name="dot_functions()" filter="trim" buffered="True">
+<% ints, size = io.vector("int", plan.lanes), 32 * plan.lanes %>
+% if plan.has_vnni:
+#if ${VNNI[plan.lanes]}
+static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
+  return __builtin_ia32_vpdpbusd${size}(dot, bytes, levels);
+}
+static inline ${ints} widened(${ints} dot) { return dot; }
+% else:
+#if defined(${X86[plan.lanes]})
+typedef char chars __attribute__((vector_size(${size // 8})));
+typedef short shorts __attribute__((vector_size(${size // 8})));
+static inline shorts pairs_of(${ints} nibbles, ${ints} levels) {
+  return __builtin_ia32_pmaddubsw${size}((chars)nibbles, (chars)levels);
+}
+static inline ${ints} joined(shorts pairs, int factor) {
+  return as_${ints}(__builtin_ia32_pmaddwd${size}(pairs, (shorts)(${ints})(factor * 0x10001)));
+}
+static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
+  % if plan.weights.bits == 4:
+  dot = as_${ints}((shorts)dot + pairs_of(bytes, levels));
+  % else:
+  dot += joined(pairs_of(bytes & 0x0f0f0f0f, levels), 1) + joined(pairs_of(bytes >> 4 & 0x0f0f0f0f, levels), 16);
+  % endif
+  % if plan.lanes < 16:
+  __asm__("" : "+x"(dot));  // or the compiler reorders the additions, and runs out of registers
+  % endif
+  return dot;
+}
+  % if plan.weights.bits == 4:
+static inline ${ints} widened(${ints} dot) { return joined((shorts)dot, 1); }
+  % else:
+static inline ${ints} widened(${ints} dot) { return dot; }
+  % endif
+% endif
+#else
+static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
+  % for shift in range(0, 32, 8):
+  dot += (bytes >> ${shift} & 255) * (levels << ${24 - shift} >> 24);
+  % endfor
+  return dot;
+}
+static inline ${ints} widened(${ints} dot) { return dot; }
+#endif
+</%def>
