@@ -33,7 +33,7 @@ from primlib.primitives.attention import Attention
 
 CHUNK = 8  # elements in 16 bytes
 PAIR = var("pair") * 2 + lanes(2)  # the two columns of dst that a work-item holds of one accumulator's row
-MAX_REGISTERS = 200  # for a work-item's sums, scores and held queries; the rest of its 255 hold addresses and fragments
+MAX_REGISTERS = 184  # for a work-item's sums, scores and held queries; the rest of its 255 hold addresses and fragments
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class MmaAttention:
     @property
     def holds_queries(self) -> bool:
         """Whether the queries' fragments stay in registers, or are read from local memory at every step."""
-        return self.accumulators + 4 * self.row_fragments * self.depth_fragments <= MAX_REGISTERS - 24
+        return self.accumulators + 4 * self.row_fragments * self.depth_fragments <= MAX_REGISTERS - 8
 
     @property
     def scales_late(self) -> bool:
