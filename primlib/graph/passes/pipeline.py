@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from primlib.graph.ir import Graph
-from primlib.graph.passes import attention, folding, fusion, integers, layer_norm
+from primlib.graph.passes import attention, folding, fusion, integers, layer_norm, prologues
 
 PASSES = (
     folding.drop_dead_nodes,
@@ -17,6 +17,7 @@ PASSES = (
     layer_norm.find_layer_norms,
     folding.drop_dead_nodes,
     fusion.fuse_post_ops,
+    prologues.fuse_prologues,
     fusion.order_inputs,
     folding.drop_dead_nodes,
 )

@@ -34,7 +34,8 @@ def _line(step: ScheduledStep, numbers: dict[Slot, int]) -> str:
         if name not in step.outputs and name != "scratchpad":
             arguments.append(f"{name}={_place_text(place, numbers)}")
     results = [f"{_place_text(step.places[name], numbers)} {step.places[name].desc}" for name in step.outputs]
-    kind = "+".join(type(part).__name__ for part in (choice.op, *choice.attr.post_ops))
+    parts = choice.attr.prologue, choice.op, *choice.attr.post_ops
+    kind = "+".join(type(part).__name__ for part in parts if part is not None)
     scope = f" in {step.scope!r}" if step.scope else ""
     return f"{', '.join(results)} = {kind}({', '.join(arguments)})  # {choice.implementation}{scope}"
 

@@ -156,7 +156,9 @@ class _Lowering:
     # Choices, which are made at the typical sizes
 
     def _choose(self, node: Node) -> PrimitiveDesc:
-        op, attr = node.op.at(self._typical), node.attr.at(self._typical)
+        in_place = {name: self._origin(node.inputs[name]).desc for name in node.attr.prologue_operands}
+        attr = node.attr.with_operands(node.attr.operands | in_place) if in_place else node.attr
+        op, attr = node.op.at(self._typical), attr.at(self._typical)
         if self._is_exact:
             op, attr = op.fixed(), attr.fixed()
         if isinstance(op, Reorder):  # it takes no layout of "any"
