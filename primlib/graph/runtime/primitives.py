@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from primlib.attr import Attr
 from primlib.errors import Unimplemented
-from primlib.graph.runtime.schedule import PinnedChoice, Sizes
+from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
 from primlib.op import Op
 from primlib.planning.dispatch import PrimitiveDesc, dispatch
 from primlib.planning.primitive import Primitive
@@ -29,6 +29,25 @@ class StepPrimitives:
         self._engine = engine
         self._primitives = weakref.WeakValueDictionary[PinnedChoice, Primitive]()
         self._resizers: dict[PinnedChoice, Resizer] = {}
+
+    def for_steps(
+        self,
+        general: Schedule,
+        sized: Schedule,
+        planned: Mapping[PinnedChoice, PrimitiveDesc],
+        sizes: Sizes,
+        may_refuse: bool,
+    ) -> list[Primitive]:
+        """A primitive for each step of `sized`, which is `general` at these sizes. Their compiles start."""
+        found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share
+        for general_step, step in zip(general.steps, sized.steps):
+            if id(step.choice) in found:
+                continue
+            if general_step.choice.is_symbolic:
+                found[id(step.choice)] = self.sized(general_step.choice, step.choice, sizes, may_refuse)
+            else:
+                found[id(step.choice)] = self.fixed(step.choice, planned)
+        return [found[id(step.choice)] for step in sized.steps]
 
     def fixed(self, choice: PinnedChoice, planned: Mapping[PinnedChoice, PrimitiveDesc]) -> Primitive:
         """The primitive for a choice that has no Dims. `planned` has the descriptors that lowering made already."""

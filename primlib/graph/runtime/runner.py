@@ -101,7 +101,7 @@ class Runner:
         return self._prepared.schedule
 
     def binding(self, sizes: Sizes) -> Binding:
-        """The binding for these sizes. A new one plans every step, and starts the compiles that it needs."""
+        """The binding for these sizes. A new one starts the compiles that it needs."""
         return self.bindings.get(frozenset(sizes.items()), lambda: self._new_binding(sizes))
 
     def make_exact(self, binding: Binding) -> None:
@@ -150,7 +150,7 @@ class Runner:
             if typical and sum(slot.desc.nbytes for slot in constants) >= SLOW_TO_PACK:
                 with contextlib.suppress(InvalidArgument, UnsuitableChoice):  # a run at these sizes deals with them
                     sized = schedule.at(typical, self._is_exact)
-                    primitives += self._primitives_for(schedule, sized, planned, typical, may_refuse=True)
+                    primitives += self._primitives.for_steps(schedule, sized, planned, typical, may_refuse=True)
         return _PreparedSchedule(schedule, packed.result(), planned, primitives)
 
     def _new_binding(self, sizes: Sizes) -> Binding:
@@ -167,7 +167,9 @@ class Runner:
             schedule = prepared.schedule.at(sizes, self._is_exact)
         except InvalidArgument as error:
             raise InvalidArgument(f"the program cannot run at {sizes_text(sizes)}: {error}") from None
-        primitives = self._primitives_for(prepared.schedule, schedule, prepared.planned, sizes, may_refuse=not reason)
+        primitives = self._primitives.for_steps(
+            prepared.schedule, schedule, prepared.planned, sizes, may_refuse=not reason
+        )
         lasting: dict[MemoryKey, Memory] = {}
         named = {"state": self.state, "constant": prepared.constants, "number": self._numbers(schedule)}
         for kind, memories in named.items():
@@ -178,25 +180,6 @@ class Runner:
         if self._largest_arena is None or binding.arena.nbytes > self._largest_arena.nbytes:
             self._largest_arena = binding.arena
         return binding
-
-    def _primitives_for(
-        self,
-        general: Schedule,
-        sized: Schedule,
-        planned: Mapping[PinnedChoice, PrimitiveDesc],
-        sizes: Sizes,
-        may_refuse: bool,
-    ) -> list[Primitive]:
-        """A primitive for each step of `sized`, which is `general` at these sizes. Their compiles start."""
-        found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share
-        for general_step, step in zip(general.steps, sized.steps):
-            if id(step.choice) in found:
-                continue
-            if general_step.choice.is_symbolic:
-                found[id(step.choice)] = self._primitives.sized(general_step.choice, step.choice, sizes, may_refuse)
-            else:
-                found[id(step.choice)] = self._primitives.fixed(step.choice, planned)
-        return [found[id(step.choice)] for step in sized.steps]
 
     def _numbers(self, schedule: Schedule) -> dict[str, Memory]:
         """A memory for each of a sized schedule's numbers."""
