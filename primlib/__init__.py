@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib import functional, graph, nn, plugin
     from primlib.primitives.attention import Attention
     from primlib.primitives.binary import Binary
+    from primlib.primitives.cached_attention import CachedAttention
     from primlib.primitives.concat import Concat
     from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
     from primlib.primitives.deconv import DeconvBackwardData, DeconvBackwardWeights, DeconvForward
@@ -63,6 +64,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
     from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
     from primlib.primitives.sum import Sum
+    from primlib.primitives.top_k import TopK
 
 __version__ = "0.1.0"
 
@@ -70,6 +72,7 @@ __version__ = "0.1.0"
 _OPS = {
     "attention": ["Attention"],
     "binary": ["Binary"],
+    "cached_attention": ["CachedAttention"],
     "concat": ["Concat"],
     "conv": ["ConvBackwardData", "ConvBackwardWeights", "ConvForward"],
     "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
@@ -100,6 +103,7 @@ _OPS = {
     "shuffle": ["ShuffleBackward", "ShuffleForward"],
     "softmax": ["SoftmaxBackward", "SoftmaxForward"],
     "sum": ["Sum"],
+    "top_k": ["TopK"],
 }
 _FAMILY_OF = {name: family for family, names in _OPS.items() for name in names}
 _SUBPACKAGES = ("functional", "graph", "nn", "plugin")

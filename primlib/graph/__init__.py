@@ -14,6 +14,7 @@ a small program.
 from primlib.graph import methods  # noqa: F401
 from primlib.graph.autodiff import gradients
 from primlib.graph.ir import Graph, Value
+from primlib.graph.ops.decoding import cached_attention, top_k
 from primlib.graph.ops.elementwise import (
     abs,
     add,
@@ -60,10 +61,10 @@ from primlib.graph.saving import load
 
 __all__ = [
     "Graph", "Profile", "Program", "QuantizedValue", "Value", "Weights", "abs", "add", "apply", "astype", "attention",
-    "batch_norm", "broadcast", "concat", "conv", "copy", "cos", "cumsum", "deconv", "dilate", "div", "elementwise",
-    "eltwise", "equal", "exp", "fill", "flip", "gather", "gradients", "greater", "greater_equal", "group_norm",
-    "layer_norm", "less", "less_equal", "linear", "load", "log", "log_softmax", "logical_and", "logical_not",
-    "logical_or", "lrn", "matmul", "max", "maximum", "mean", "min", "minimum", "mul", "neg", "not_equal", "outer",
-    "pad", "pool", "pow", "quantize", "quantized", "random", "relu", "reshape", "rms_norm", "sin", "slice", "softmax",
-    "sqrt", "sub", "sum", "transpose", "update", "where",
+    "batch_norm", "broadcast", "cached_attention", "concat", "conv", "copy", "cos", "cumsum", "deconv", "dilate", "div",
+    "elementwise", "eltwise", "equal", "exp", "fill", "flip", "gather", "gradients", "greater", "greater_equal",
+    "group_norm", "layer_norm", "less", "less_equal", "linear", "load", "log", "log_softmax", "logical_and",
+    "logical_not", "logical_or", "lrn", "matmul", "max", "maximum", "mean", "min", "minimum", "mul", "neg", "not_equal",
+    "outer", "pad", "pool", "pow", "quantize", "quantized", "random", "relu", "reshape", "rms_norm", "sin", "slice",
+    "softmax", "sqrt", "sub", "sum", "top_k", "transpose", "update", "where",
 ]  # fmt: skip

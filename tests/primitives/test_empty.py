@@ -33,6 +33,8 @@ def expected(op, name, arrays):
         return arrays["state"] + [0, 1]
     if name == "dst" and "bias" in arrays:
         return arrays["bias"].reshape(-1, 1) if isinstance(op, pl.DeconvForward) else arrays["bias"]
+    if name in ("next_key_cache", "next_value_cache"):  # after no new tokens
+        return arrays[name.removeprefix("next_")]
     if name == "diff_bias":
         return np.einsum(arrays["diff_dst"], range(op.diff_dst.ndim), [1])
     if isinstance(op, pl.Attention):  # of queries and keys without depth: every score is the mask's
