@@ -169,7 +169,7 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
   ${call(kernel)}
 </%def>
 
-## The call itself.
+## The call itself. The micro-kernel's own `steps` counts the turns of its outermost loop, each of `inner_steps` steps.
 ## Reads: tile_sums, first_k, begin_k, steps, the micro-kernel's arguments.
 <%def name="call(kernel)" filter="trim">
   ${kernel.name}(tile_sums, first_k > begin_k, steps / ${kernel.inner_steps}, ${", ".join(kernel.arguments)});

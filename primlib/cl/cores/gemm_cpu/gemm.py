@@ -87,7 +87,7 @@ def plan_gemm(
     # 1. Read A and B in place if they suit the micro-kernel, and pack them if not.
     k_loops = _k_loops(contraction)
     a_packing = packing.choose_a_packing(contraction, tile, k_loops, choice)
-    b_stride = packing.b_stride_in_place(contraction, tile, choice)
+    b_stride = packing.b_stride_in_place(contraction, tile, choice)  # 0 if B must be packed
     is_streamed = b_stride > max(tile.nr, choice.max_stride)
 
     # 2. Size the blocks for the caches.

@@ -57,6 +57,7 @@
 </%def>
 
 ${core.locate([a.loader, b.loader])}
+## Each operand has one buffer, so a step needs two barriers. After the loop, the slabs reuse this memory.
 local ${element} shared[${plan.local_bytes // plan.unit.element_size}] __attribute__((aligned(64)));
 local ${element} *a_tile = shared, *b_tile = shared + ${a.local.size};
 ${unit.declare(tile.warps, rows, columns)}

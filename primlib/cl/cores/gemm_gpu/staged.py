@@ -32,6 +32,7 @@ class StagedKernel(TileKernel):
 
     @property
     def depth(self) -> int:
+        """The terms in one step. `tile.k` counts 16-bit terms, so a step of 8-bit terms has twice as many."""
         return self.tile.k * 2 // self.unit.element_size
 
     @property
@@ -55,6 +56,7 @@ class StagedKernel(TileKernel):
 
     @property
     def shifted(self) -> StagedOperand | None:
+        """The operand for whose constant offset the sums must be corrected. There is at most one."""
         return next((operand for operand in self.operands if operand.is_shifted), None)
 
     @property
