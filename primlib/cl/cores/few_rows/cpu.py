@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from primlib.cl.cores.contraction import Contraction
+from primlib.cl.cores.contraction import Contraction, Operand
 from primlib.cl.cores.few_rows.activations import Activations
 from primlib.cl.cores.few_rows.product import RowsByWeights
 from primlib.cl.cores.few_rows.weights import StoredWeights
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, round_up, var
-from primlib.cl.plan import Launch, Tensor
+from primlib.cl.plan import Launch
 from primlib.dtypes import INT4
 from primlib.planning.require import require
 
 LINE = 64  # bytes in a cache line
-PREFETCH_DISTANCE = 2048  # bytes of weights
+PREFETCH_DISTANCE = 4096  # bytes of weights
 MAX_PREPARED = 320 * 1024  # bytes of prepared rows on a thread's stack
 BLOCK_ROWS = 32  # the rows that a work-group prepares, if there is room
 TASKS_PER_CORE = 4  # so that a thread that starts late holds up nobody
@@ -92,9 +92,12 @@ class FewRowsCpu:
         """How many steps are written out in one turn of a run's loop."""
         return 4 if self.uses_levels or height == 1 else 1
 
-    @staticmethod
-    def elements_in_byte(tensor: Tensor) -> int:
-        return 2 if tensor.desc.dtype in INT4 else 1
+    def later_values(self, operand: Operand) -> Index:
+        """Where the scales or zero points of `vector` lie some runs after `run`, which may be in a later panel."""
+        later = var("run", self.runs) + ceil_div(2 * PREFETCH_DISTANCE, self.steps_in_run * self.step_bytes)
+        first_column = var("vector") * self.lanes + later // self.runs * self.columns
+        offset = operand.offset.substitute(k=later % self.runs * self.run, n=first_column)
+        return offset // 2 if operand.tensors[0].desc.dtype in INT4 else offset  # a pointer counts whole bytes
 
     def chains(self, height: int) -> int:
         """How many sums each output of a tile has. A small tile needs several, to cover an instruction's latency."""

@@ -71,18 +71,17 @@ static inline float${plan.lanes} look_up(uint${plan.lanes} bits) {
   load_${name}(${name}, run, panel * ${plan.vectors} + ${v})
 </%def>
 
-## The function that `of_run` calls. It also asks for the values of the next panel.
+## The function that `of_run` calls. It also asks for the values of a later run.
 ## Reads: nothing. Defines: load_<tensor>.
 <%def name="of_run_function(operand)" filter="trim" buffered="True">
 <%
   tensor, n, width = operand.tensor, plan.contraction.n, plan.lanes
   columns = var("vector") * width + lanes(width)
   offset = operand.offset.substitute(k=var("run", plan.runs) * plan.run, n=columns)
-  next_panel = offset.at(0).substitute(vector=var("vector") + plan.vectors)
 %>
 static inline ${io.real(width)} load_${tensor.name}(global const ${io.storage(tensor)} *${tensor.name},
 index_t run, index_t vector) {
-  ${io.prefetch(tensor, next_panel // plan.elements_in_byte(tensor))}
+  ${io.prefetch(tensor, plan.later_values(operand))}
   % if n % plan.columns:
   if (vector >= ${n // width}) return ${io.load(tensor, offset, width, [Bound(columns, n)])};
   % endif
