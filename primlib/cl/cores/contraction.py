@@ -99,10 +99,6 @@ class Operand:
         is_float = self.tensor is not None and self.tensor.desc.dtype in ("f32", "f64")
         return is_float and not self.bounds and not self.zero_points and not self.scales
 
-    @property
-    def is_plain_f32(self) -> bool:
-        return self.is_plain_float and self.tensors[0].desc.dtype == "f32"
-
     def substitute(self, **values: Index) -> Operand:
         """The operand with `values` in place of the variables that they name."""
         bounds = tuple(bound.substitute(**values) for bound in self.bounds)

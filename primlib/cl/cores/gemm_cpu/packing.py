@@ -133,7 +133,8 @@ def has_every_other_row(contraction: Contraction) -> bool:
     """Whether A's rows are every other element of lines that are long enough for a square."""
     size = extent(contraction, "m")
     nest = loops([contraction.a.offset], "m", size)
-    return bool(nest) and nest[0].stride == 2 and SQUARE <= nest[0].size < size and contraction.a.is_plain_f32
+    is_plain_f32 = contraction.a.is_plain_float and contraction.a.tensors[0].desc.dtype == "f32"
+    return bool(nest) and nest[0].stride == 2 and SQUARE <= nest[0].size < size and is_plain_f32
 
 
 def _row_copy(contraction: Contraction, tile: MicroTile, segment: Loop) -> CopyByRows:
