@@ -50,7 +50,7 @@ def asked(monkeypatch):
 
 @pytest.fixture
 def uncompiled(opencl, monkeypatch):
-    monkeypatch.setattr(opencl.backend.compiler, "program", lambda call: None)
+    monkeypatch.setattr(opencl.backend.compiler, "_schedule", lambda program: None)  # so only a self-check builds
     return opencl
 
 
