@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 
 from primlib.bench.driver import Driver, Sample
@@ -65,11 +65,11 @@ def huge_cases() -> Iterator[Case]:
                 yield from sample_cases(driver, sample, HUGE)
 
 
-def command_lines() -> list[str]:
+def command_lines(drivers: Mapping[str, Driver] = COMMAND_LINE_DRIVERS) -> list[str]:
     """Return the arguments of `primlib bench` for each small and larger sample. Together they check a real device."""
     return [
         f"--{driver.name} {sample.arguments.format(n=sample.n)}"
-        for driver in COMMAND_LINE_DRIVERS.values()
+        for driver in drivers.values()
         for sample in driver.samples
         if sample.kind != "typical"
     ]

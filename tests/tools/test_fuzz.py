@@ -1,3 +1,5 @@
+from multiprocessing.connection import Connection
+
 import pytest
 
 import primlib as pl
@@ -17,7 +19,7 @@ from primlib import plugin
 from primlib.cl import registry
 from tools.fuzzing.check import engine
 
-reorder_ref = registry.built_in(pl.Reorder)[-1]
+[reorder_ref] = [each for each in registry.built_in(pl.Reorder) if each.name == "cl:reorder:ref"]
 
 def plant(name, planner):
     def on_gpus(op, attr, device):
@@ -122,7 +124,19 @@ def test_planted_faults_are_found_and_a_crash_ends_nothing(tmp_path, monkeypatch
 
 def test_a_hang_is_a_finding(tmp_path, monkeypatch, copy):
     monkeypatch.setenv("PRIMLIB_SKIP_IMPL", "cl:")
-    lines = ['plant("idle", idle)', 'plant("hang", unless_dispatched(lambda: time.sleep(1000)))']
+    asleep, poll = tmp_path / "asleep", Connection.poll
+
+    def poll_until_asleep(pipe, timeout):
+        """On a busy machine sound work takes over a second too, so the time runs out only during the planted hang."""
+        while not poll(pipe, timeout):
+            if asleep.exists():
+                asleep.rmdir()
+                return False
+        return True
+
+    monkeypatch.setattr(Connection, "poll", poll_until_asleep)
+    hang = f"lambda: (os.mkdir({str(asleep)!r}), time.sleep(1000))"
+    lines = ['plant("idle", idle)', f'plant("hang", unless_dispatched({hang}))']
     status, faults = planted(tmp_path, copy, lines, "--timeout=1")
     assert (status, faults["hang"]) == (1, "it hung for 1 s")
-    assert "idle" in faults
+    assert "still hold the NaN" in faults["idle"]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
+from primlib.bench.drivers import DRIVERS
 from primlib.bench.parse.case import Case
 from primlib.bench.parse.grammar import expand
 from primlib.bench.samples import command_lines
 from primlib.cl.registry import all_built_in
 
 # Small problems with tails. Every implementation that takes one is checked against the reference.
-VERIFY = "\n".join(command_lines())
+VERIFY = "\n".join(command_lines(DRIVERS))
 
 TIMED = {
     "matmul": """
@@ -96,10 +98,16 @@ SUITES = {"verify": VERIFY, **TIMED}
 
 
 def implementations() -> list[str]:
-    """Those that a GPU runs. Two have no bench arguments, and share their kernels with eltwise and with Winograd."""
+    """Those that a GPU runs. Winograd's reorder has no problem of its own, and runs with each of its convolutions."""
     names = (f"{kind.__name__} {each.name}" for kind, listed in all_built_in().items() for each in listed)
-    return [name for name in names if not re.search("_cpu$|cl:map:|cl:reorder:winograd", name)]
+    return [name for name in names if not re.search("_cpu$|cl:reorder:winograd", name)]
 
 
 def cases(lines: str) -> list[Case]:
-    return [case for line in lines.strip().splitlines() for case in expand(line.split())]
+    return [case for line in lines.strip().splitlines() for case in _cases_of(line.split())]
+
+
+def _cases_of(words: list[str]) -> Iterator[Case]:
+    """The first word may also name a driver that `primlib bench` has no flag for, such as --integer_map."""
+    driver = DRIVERS.get(words[0].removeprefix("--"))
+    return expand(words[1:], driver) if driver and not driver.example else expand(words)

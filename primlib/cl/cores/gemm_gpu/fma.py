@@ -58,6 +58,9 @@ class FmaKernel(TileKernel):
     absent = "0x7fc0dead"
     template = "cores/gemm_gpu/fma.cl.mako"
 
+    def __post_init__(self) -> None:
+        assert self.slice_depth % 2 == 0, "two sets of factors take turns, and each step must end on the second"
+
     @cached_property
     def operands(self) -> tuple[FmaOperand, FmaOperand]:
         a_loader, b_loader = self.loaders(widest=4)
