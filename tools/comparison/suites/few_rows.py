@@ -37,7 +37,7 @@ kernel void read_all(global const uint16 *data, ulong share, global uint16 *sums
   data += get_global_id(0) * share;
   uint16 sum = 0;
   for (ulong i = 0; i < share; ++i) {
-    __builtin_prefetch(data + i + 32);
+    __builtin_prefetch(data + i + 64);
     sum += data[i];
   }
   sums[get_global_id(0)] = sum;
@@ -141,15 +141,14 @@ def readers(engine: pl.Engine, nbytes: int) -> list[Side]:
     assert isinstance(backend, OpenCLBackend)
     threads = backend.device.compute_units
     share = nbytes // (64 * threads)
-    data = pl.Memory.from_numpy(np.ones(16 * share * threads, np.float32), engine)
-    values = torch.from_numpy(data.to_numpy(copy=False))
-    source = cl.Buffer(backend.context, cl.mem_flags.USE_HOST_PTR, hostbuf=values.numpy())
+    values = np.ones(16 * share * threads, np.float32)
+    source = cl.Buffer(backend.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
     sums = cl.Buffer(backend.context, cl.mem_flags.WRITE_ONLY, 64 * threads)
     kernel = cl.Kernel(cl.Program(backend.context, READ_SOURCE).build(), "read_all")
     queue = cl.CommandQueue(backend.context, backend.handle)
     return [
         Side("a reading kernel", lambda: kernel(queue, (threads,), (1,), source, np.uint64(share), sums), queue.finish),
-        Side("torch.sum", values.sum, output=lambda _: data),
+        Side("torch.sum", torch.from_numpy(values).sum),
     ]
 
 
