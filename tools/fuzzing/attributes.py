@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import primlib as pl
 from primlib.attr import FPMATH_MODES, PostOp
+from primlib.cl.cores.few_rows.weights import INTEGER_TYPES
 from primlib.formulas import BINARY, ELTWISE
 from primlib.op import Op
 from primlib.primitives.weighted import Weighted
@@ -26,6 +27,10 @@ STEPS_THAT_KEEP_ERRORS_SMALL = ("sum", "relu", "abs", "clip", "tanh", "logistic"
 
 
 def attributes(draw: Draw, op: Op) -> pl.Attr:
+    if isinstance(op, pl.Gather) and op.src.dtype == op.dst.dtype:
+        return pl.Attr()
+    if _suits_few_rows(op) and draw.chance(0.6):
+        return _for_few_rows(draw, op)
     post_ops = [_post_op(draw, op, name) for name in _post_op_names(draw, op)]
     first_tensor = next(iter(op.descs.values()))
     is_quantized = draw.chance(0.2 if is_float(first_tensor) else 0.7)
@@ -37,6 +42,31 @@ def attributes(draw: Draw, op: Op) -> pl.Attr:
             zero_points = _quants(draw, op, op.takes_zero_points, ZERO_POINT_TYPES)
     fpmath = draw.pick(FPMATH_MODES) if isinstance(op, PRODUCTS) and draw.chance(0.3) else "strict"
     return pl.Attr(post_ops, scales=scales, zero_points=zero_points, fpmath=fpmath)
+
+
+def _suits_few_rows(op: Op) -> bool:
+    """Whether the op is a matmul that may have a prologue, and whose integer weights may be packed."""
+    if not isinstance(op, pl.Matmul) or op.features().keys() - {"int4"} or op.weights.varying:
+        return False
+    return is_float(op.src) and op.dst.dtype == "f32" and op.weights.is_any and op.weights.dtype in INTEGER_TYPES
+
+
+def _for_few_rows(draw: Draw, op: Op) -> pl.Attr:
+    """Draw the attributes of a language model's products."""
+    src = op.descs["src"]
+
+    def grouped(types: Sequence[str]) -> dict[str, pl.Quant]:
+        groups = draw.pick([8, 16, 24, 32, 128]), draw.pick([1, 1, 1, 4])
+        return {"weights": pl.Quant(3 << (src.ndim - 2), dtype=draw.pick(types), groups=groups)}
+
+    row = pl.MemoryDesc((*[1] * (src.ndim - 1), src.dims[-1]))
+    gate = pl.Prologue.gate(src.with_layout(None))
+    return pl.Attr(
+        scales=grouped(SCALE_TYPES),
+        zero_points=grouped(ZERO_POINT_TYPES) if draw.chance(0.5) else {},
+        prologue=draw.pick([None, None, pl.Prologue.rms_norm(row), pl.Prologue.layer_norm(row, row), gate]),
+        dynamic_scales=draw.pick([None, None, None, 5, 16, 32, 64, 1000]),
+    )
 
 
 def is_winograd(op: Op) -> bool:

@@ -260,13 +260,16 @@ def gather(draw: Draw) -> Op:
     is_forward = draw.chance(0.5)
     axis = _axis(draw, dims)
     count = draw.size(20)
-    src = draw.tensor(dims, TYPES if is_forward else FLOATS)
+    is_copy = is_forward and draw.chance(0.6)
+    dst_types = ("f32", "f16", "bf16") if is_forward else FLOATS
+    source_types = ("s8", "u8", *INT4) if is_forward else FLOATS
+    src = draw.tensor(dims, TYPES if is_copy else source_types)
     index_dims = draw.broadcast(dims)
     if draw.chance(0.5):  # whole rows, as an embedding takes them
         axis = 0
         index_dims = [1] * len(dims)
     indices = draw.tensor(_with_size(index_dims, axis, count), ["s32"])
-    dst = draw.tensor(_with_size(dims, axis, count), [src.dtype] if is_forward else FLOATS)
+    dst = draw.tensor(_with_size(dims, axis, count), [src.dtype] if is_copy else dst_types)
     kind = pl.Gather if is_forward else pl.GatherBackward
     return kind(src, indices, dst, axis=axis)
 

@@ -28,6 +28,7 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (20, "conv", products.conv),
     (8, "conv", products.depthwise),
     (22, "matmul", products.matmul),
+    (5, "matmul", products.few_rows),
     (8, "conv", products.winograd),
     (6, "deconv", products.deconv),
     (6, "ip", products.inner_product),

@@ -205,6 +205,15 @@ def matmul(draw: Draw) -> Op:
     return _with_varying_dims(draw, op) if draw.chance(0.25) else op
 
 
+def few_rows(draw: Draw) -> Op:
+    """A few rows of floats by narrow weights, whose layout is left to the implementation."""
+    k = draw.pick([8 * draw.size(40, 1), 32 * draw.size(12, 1), draw.size(300, 1)])
+    n = draw.size(130, 1)
+    src = draw.source((draw.batch(4), k), ["f32", "f16", "bf16"])
+    weights = pl.MemoryDesc((k, n), draw.pick([*INT4, *INT4, "s8", "u8", "f16"]), "any")
+    return pl.Matmul(src, weights, dst=draw.tensor((src.dims[0], n), ["f32"]))
+
+
 def _with_varying_dims(draw: Draw, op: pl.Matmul) -> Op:
     """Return the op as planners see it, at one of its sizes, if it was declared with some dims of None."""
     *batch, m, n, k = (draw.chance(0.6) for _ in range(op.src.ndim + 1))

@@ -52,7 +52,7 @@ class MatmulDriver(Driver):
             n=21,
         ),
         small(
-            "--dt=f32:f16:f32 --attr-prologue=gate 1x40:40x21 --dt=f32 --wtag=ab --attr-prologue=layer {n}x21:21x5",
+            "--dt=f32:f16:f32 --attr-prologue=gate 1x40:40x{n} --dt=f32 --wtag=ab --attr-prologue=layer {n}x21:21x5",
             n=18,
         ),
         larger(

@@ -128,7 +128,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
     const ${ints} levels${r} = ((const int *)quads[row + ${r}])[run * ${plan.run // 4} + step * ${parts} + ${part}];
       % for v in range(plan.vectors):
     <% dot = f"dot{r}_{v}_{part % plan.chains(height)}" %>
-    ${dot} = ${unpack.dot_product(dot, f"bytes{v}", f"levels{r}")};
+    ${dot} = ${unpack.with_products(dot, f"bytes{v}", f"levels{r}")};
       % endfor
     % endfor
   }
@@ -173,7 +173,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
   %>
   {
     % if plan.uses_levels:
-    ${floats} sum = convert_${floats}(${" + ".join(map("widened({})".format, chains))});
+    ${floats} sum = convert_${floats}(${" + ".join(map(unpack.as_ints, chains))});
       % if b.zero_points:
     sum = fma(zero${v} + ${plan.weights.excess}, (${floats})(-run_sums[row + ${r}][run]), sum);
       % elif plan.weights.excess:

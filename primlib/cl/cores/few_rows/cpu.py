@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from primlib.cl.cores.arithmetic import Arithmetic, DotProduct
 from primlib.cl.cores.contraction import Contraction, Operand
 from primlib.cl.cores.few_rows.activations import Activations
 from primlib.cl.cores.few_rows.product import RowsByWeights
@@ -14,6 +15,7 @@ from primlib.cl.plan import Launch
 from primlib.dtypes import INT4
 from primlib.planning.require import require
 
+VNNI = Arithmetic("int", dot=DotProduct("u8s8", is_native=True))  # unsigned weights times signed levels
 LINE = 64  # bytes in a cache line
 PREFETCH_DISTANCE = 4096  # bytes of weights
 MAX_PREPARED = 320 * 1024  # bytes of prepared rows on a thread's stack

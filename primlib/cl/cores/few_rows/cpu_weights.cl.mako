@@ -1,9 +1,9 @@
 ## Loading and unpacking weights on a CPU. Each lane of a vector belongs to one column.
+<%namespace name="dot_product" file="/cores/dot_product.cl.mako"/>
 <%!
-  # The instructions for each width, and the macro that says that the compiler has them.
-  X86 = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
-  VNNI = {4: "defined(__AVX512VNNI__) || defined(__AVXVNNI__)", 16: "defined(__AVX512VNNI__)"}
-  VNNI[8] = VNNI[4]
+  from primlib.cl.cores.few_rows.cpu import VNNI
+
+  PMADDUBSW_FEATURES = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
 %>
 
 ## Asks for the weights of a later step.
@@ -91,25 +91,32 @@ index_t run, index_t vector) {
 
 ## The sums `dot`, with the products of each lane's four unsigned `bytes` and four signed `levels` added.
 ## Reads: nothing.
-<%def name="dot_product(dot, bytes, levels)" filter="trim" buffered="True">
+<%def name="with_products(dot, bytes, levels)" filter="trim" buffered="True">
+  % if plan.has_vnni:
+  ${dot_product.call(VNNI, dot, bytes, levels, plan.lanes)}
+  % else:
   ${io.define("add_products", dot_functions())}
   add_products(${dot}, ${bytes}, ${levels})
+  % endif
 </%def>
 
-## The function that `dot_product` calls, and one that turns its sums into ints.
+## The sums of `with_products` as ints.
+## Reads: nothing.
+<%def name="as_ints(dot)" filter="trim" buffered="True">
+  % if plan.has_vnni:
+  ${dot}
+  % else:
+  widened(${dot})
+  % endif
+</%def>
+
+## The functions behind those two.
 ## Without VNNI, x86 multiplies bytes into pairs of 16 bits. Those hold a whole run of
 ## nibbles, and are widened once. A byte would saturate them, so its two nibbles are multiplied apart.
 ## Reads: nothing. Defines: add_products, widened.
 <%def name="dot_functions()" filter="trim" buffered="True">
 <% ints, size = io.vector("int", plan.lanes), 32 * plan.lanes %>
-% if plan.has_vnni:
-#if ${VNNI[plan.lanes]}
-static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
-  return __builtin_ia32_vpdpbusd${size}(dot, bytes, levels);
-}
-static inline ${ints} widened(${ints} dot) { return dot; }
-% else:
-#if defined(${X86[plan.lanes]})
+#if defined(${PMADDUBSW_FEATURES[plan.lanes]})
 typedef char chars __attribute__((vector_size(${size // 8})));
 typedef short shorts __attribute__((vector_size(${size // 8})));
 static inline shorts pairs_of(${ints} nibbles, ${ints} levels) {
@@ -134,7 +141,6 @@ static inline ${ints} widened(${ints} dot) { return joined((shorts)dot, 1); }
   % else:
 static inline ${ints} widened(${ints} dot) { return dot; }
   % endif
-% endif
 #else
 static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
   % for shift in range(0, 32, 8):
