@@ -214,7 +214,7 @@ def test_everything_unsupported_is_listed_at_once():
         helper.make_node("Det", ["x"], ["a"]),
         helper.make_node("Det", ["a"], ["b"]),
         helper.make_node("Magic", ["b"], ["c"], domain="acme"),
-        helper.make_node("SimplifiedLayerNormalization", ["x"], ["normalized"]),
+        helper.make_node("MemcpyToHost", ["x"], ["normalized"]),
         helper.make_node("Softmax", ["x"], ["soft"]),
         helper.make_node("Cast", ["soft"], ["dims"], to=TensorProto.INT64),
         helper.make_node("Expand", ["x", "dims"], ["expanded"]),
@@ -226,8 +226,8 @@ def test_everything_unsupported_is_listed_at_once():
         "'s' has the type string",
         "operator Det (2 nodes)",
         "operator Expand with dims or a choice that the model computes from its data",
+        "operator MemcpyToHost",
         "operator Resize with mode='area'",
-        "operator SimplifiedLayerNormalization",
         "operator acme.Magic",
     ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from primlib.dims import Dim, evaluate
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
-from primlib.graph import Program, Weights
+from primlib.graph import Graph, Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
 from primlib.interop.onnx.header import MAX_SHAPING_INPUT, Port
+from primlib.interop.onnx.on_device import run_on_memories, stand_in
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
@@ -27,20 +28,25 @@ from primlib.interop.onnx.variants import (
 )
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
+from primlib.runtime.stream import Stream
 
 MAX_PROGRAMS = 8  # variants that stay compiled
 
 
 def load(
     path: Any, engine: Engine | None = None, *, dims: Mapping[str, int | Dim] | None = None,
-    typical: Mapping[str, int] | None = None,
+    typical: Mapping[str, int] | None = None, cache: int | None = None,
 ) -> Model:  # fmt: skip
     """Read a model from a file or a ModelProto. Everything in it that is unsupported is listed in one error.
 
     `dims` and `typical` go by the model's names for its dynamic dims. `dims` fixes one with an int, or bounds it with a
     `Dim`. `typical` gives the sizes for which implementations and layouts are chosen.
+
+    With `cache`, a language model keeps that many tokens' keys and values on the device, and has no inputs or outputs
+    for them.
     """
-    return Model(path, engine, dims=dims, typical=typical)
+    return Model(path, engine, dims=dims, typical=typical, cache=cache)
 
 
 class Model:
@@ -48,10 +54,10 @@ class Model:
 
     def __init__(
         self, path: Any, engine: Engine | None = None, *, dims: Mapping[str, int | Dim] | None = None,
-        typical: Mapping[str, int] | None = None,
+        typical: Mapping[str, int] | None = None, cache: int | None = None,
     ) -> None:  # fmt: skip
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
-        self._source = ModelSource(path, self.engine)
+        self._source = ModelSource(path, self.engine, None if cache is None else check_int("cache", cache, 1))
         ports, outputs, self._shaping, optional_ports = self._source.header
         dims = _by_dynamic_dim("dims", dims, ports)
         self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
@@ -71,23 +77,40 @@ class Model:
         self._first_variant_serves_all = False  # whether to store it for later processes with any first input
         self._has_stored_variant = False
         self._lock = threading.Lock()
+        self._keeps_cache = cache is not None
+        self._cache: dict[str, Memory] = {}
         has_one_program = self._shaping.isdisjoint(self.inputs) and all(port.is_fixed for port in self.inputs.values())
         self._weights = None if has_one_program else Weights(self.engine)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """Run the model, and return every output in the model's own type."""
+    def run(self, inputs: Mapping[str, ArrayLike | Memory], on_device: Collection[str] = ()) -> dict[str, Any]:
+        """Run the model, and return every output in the model's own type.
+
+        The outputs that `on_device` names are memories, which a later run takes as inputs without a copy.
+        """
+        if isinstance(on_device, str) or not isinstance(on_device, Collection):
+            raise InvalidArgument(f"on_device is {on_device!r}; it must list names of outputs")
+        kept = {check_name("output", name, self.outputs) for name in on_device}
         arrays = self._arrays(inputs)
+        memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
         variant, sizes = self._variant_for(arrays)
         program = variant.program
         for name, size in variant.index_limits:
-            _check_indices(name, arrays[name], evaluate(size, sizes))
-        given = {name: arrays[name] for name in program.inputs}
-        results = program.run(given)
-        known = {name: array_at(array, sizes) for name, array in variant.known_outputs.items()}
-        results |= known
-        return {name: results[name].astype(port.dtype, copy=name in known) for name, port in self.outputs.items()}
+            _check_indices(name, memories[name].to_numpy() if name in memories else arrays[name], evaluate(size, sizes))
+        given = {name: memories.get(name, arrays[name]) for name in program.inputs}
+        results = run_on_memories(program, self._stream, given, kept) if memories or kept else program.run(given)
+        for name, array in variant.known_outputs.items():
+            known = array_at(array, sizes).astype(self.outputs[name].dtype)
+            results[name] = Memory.from_numpy(np.atleast_1d(known), self.engine) if name in kept else known
+        return {
+            name: results[name] if name in kept else results[name].astype(port.dtype, copy=False)
+            for name, port in self.outputs.items()
+        }
 
-    def program(self, inputs: Mapping[str, ArrayLike]) -> Program:
+    @functools.cached_property
+    def _stream(self) -> Stream:
+        return Stream(self.engine)
+
+    def program(self, inputs: Mapping[str, ArrayLike | Memory]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
         variant, _ = self._variant_for(self._arrays(inputs))
         return variant.program
@@ -120,19 +143,31 @@ class Model:
             self._has_stored_variant = True
             return variant
         translation, notes = translate_narrowing(translate, dims, arrays)
-        variant = compile_variant(translation, notes, self.engine, self._weights, self._typical)
+        state = self._cache_for(translation.graph) if self._keeps_cache else {}
+        variant = compile_variant(translation, notes, self.engine, self._weights, self._typical, state)
         if stored:
             first_inputs = None if variant.is_general or self._first_variant_serves_all else arrays
             self._has_stored_variant = stored.keep_variant(options, first_inputs, self._weights, variant)
         return variant
 
-    def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    def _cache_for(self, graph: Graph) -> dict[str, Memory]:
+        """The memories of the kept keys and values. The first program decides their batch."""
+        for name, value in graph.states.items():
+            if name not in self._cache:
+                zeros = np.broadcast_to(graph.initial[value], value.dims)
+                self._cache[name] = Memory.from_numpy(zeros, self.engine, value.desc)
+            held = self._cache[name].desc.dims
+            if held != value.dims:
+                raise InvalidArgument(f"the inputs need dims {value.dims} for {name!r}; the kept cache has {held}")
+        return {name: self._cache[name] for name in graph.states}
+
+    def _arrays(self, inputs: Mapping[str, ArrayLike | Memory]) -> dict[str, np.ndarray]:
         """The inputs, checked, in the model's order and types."""
         if not isinstance(inputs, Mapping) or not self.inputs.keys() <= inputs.keys() <= self._ports.keys():
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgument(f"the inputs given are {given}; the model needs a dict of {list(self.inputs)}")
         ports = {name: port for name, port in self._ports.items() if name in inputs}
-        arrays = {name: _typed(name, as_array(inputs[name]), port) for name, port in ports.items()}
+        arrays = {name: _typed(name, self._as_array(name, inputs[name]), port) for name, port in ports.items()}
         for name, port in ports.items():
             _check_bounds(name, arrays[name].shape, port, self._bounded)
         for name in self._shaping & arrays.keys():
@@ -140,6 +175,13 @@ class Model:
                 rule = f"dims may depend only on inputs of at most {MAX_SHAPING_INPUT}"
                 raise Unimplemented(f"{name!r} has {arrays[name].size} elements; {rule}")
         return arrays
+
+    def _as_array(self, name: str, given: ArrayLike | Memory) -> np.ndarray:
+        """An input as an array. A memory is read only if its values decide dims."""
+        if not isinstance(given, Memory):
+            return as_array(given)
+        array = stand_in(given, self._ports[name])
+        return given.to_numpy().reshape(array.shape) if name in self._shaping else array
 
 
 def _by_dynamic_dim(argument: str, given: Any, ports: Mapping[str, Port]) -> Mapping[str, Any]:

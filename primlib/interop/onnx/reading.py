@@ -73,7 +73,7 @@ def _without_weights(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
 def _set_unknown_operators_aside(model: Any) -> None:
     """Give a domain of their own to the operators that a runtime has added to ONNX's, which the checker would refuse.
 
-    They are then listed with everything else that is unsupported.
+    Those that the table lacks are then listed with everything else that is unsupported.
     """
     nodes = [node for node in model.graph.node if node.domain in DOMAINS and isinstance(node.op_type, str)]
     unknown = [node for node in nodes if node.op_type and not onnx.defs.has(node.op_type)]
@@ -81,6 +81,11 @@ def _set_unknown_operators_aside(model: Any) -> None:
         node.domain = UNKNOWN_DOMAIN
     if unknown:
         model.opset_import.append(onnx.helper.make_opsetid(UNKNOWN_DOMAIN, 1))
+
+
+def kind_of(node: Any) -> str:
+    """The name of a node's operator. One of another domain than ONNX's has that in front: `com.microsoft.Gelu`."""
+    return node.op_type if node.domain in (*DOMAINS, UNKNOWN_DOMAIN) else f"{node.domain}.{node.op_type}"
 
 
 def opset_of(model: Any) -> int:

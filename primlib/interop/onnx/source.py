@@ -24,8 +24,9 @@ LARGE_FILE = 2**22  # bytes; such a model is taken to need many kernels
 class ModelSource:
     """A file's bytes are read at once, so it may change or go afterwards. Only a model in a single file is cached."""
 
-    def __init__(self, source: Any, engine: Engine) -> None:
+    def __init__(self, source: Any, engine: Engine, cache: int | None = None) -> None:
         self._source = source
+        self._cache = cache  # see `ParsedModel`; a program with state is not stored
         self._has_f64 = engine.has_f64
         self._chunks: list[bytes] | None = None  # of a file
         self._parsed: ParsedModel | None = None
@@ -33,7 +34,7 @@ class ModelSource:
         self.stored: StoredModel | None = None
         if isinstance(source, (str, os.PathLike)):
             path = Path(source)
-            if path.is_file() and ProgramCache.of(engine) is not None:
+            if cache is None and path.is_file() and ProgramCache.of(engine) is not None:
                 self._chunks, file_hash = read_with_hash(path)
                 self.stored = StoredModel(file_hash, engine)
             else:
@@ -60,6 +61,6 @@ class ModelSource:
         with self._lock:
             if self._parsed is None:
                 data = None if self._chunks is None else b"".join(self._chunks)
-                self._parsed = ParsedModel(self._source, data)
+                self._parsed = ParsedModel(self._source, data, self._cache)
                 self._source = self._chunks = None
             return self._parsed

@@ -10,7 +10,7 @@ from typing import Any
 from primlib.errors import Unimplemented
 from primlib.interop.onnx.header import MAX_SHAPING_INPUT
 from primlib.interop.onnx.operators import ON_CONSTANTS, OPERATORS
-from primlib.interop.onnx.reading import DOMAINS, UNKNOWN_DOMAIN, onnx
+from primlib.interop.onnx.reading import DOMAINS, kind_of, onnx
 from primlib.interop.onnx.types import TYPES, type_name
 
 SHAPE_OPERATORS = ("Shape", "Size")  # their results follow from their input's dims alone
@@ -47,7 +47,7 @@ def _host_inputs(node: Any) -> list[str]:
     """The inputs that must be known while the node is translated."""
     if node.op_type == "If":
         return list(node.input)
-    positions = OPERATORS[node.op_type].host_inputs if node.op_type in OPERATORS else ()
+    positions = OPERATORS[kind_of(node)].host_inputs if kind_of(node) in OPERATORS else ()
     return [name for position, name in enumerate(node.input) if position in positions]
 
 
@@ -117,16 +117,16 @@ def _runs_on_host(node: Any, on_host: set[str]) -> bool:
         return True
     if not on_host.issuperset(_values_read(node)):
         return False
-    if node.op_type in OPERATORS:
-        return OPERATORS[node.op_type].on_constants != "never"
+    if kind_of(node) in OPERATORS:
+        return OPERATORS[kind_of(node)].on_constants != "never"
     return node.op_type in ON_CONSTANTS
 
 
 def _faults_of(node: Any, runs_on_host: bool, used: Collection[str]) -> list[str]:
     """What is unsupported about one node. `used` names the values that something reads."""
-    kind = node.op_type
-    if node.domain not in DOMAINS:
-        return [kind if node.domain == UNKNOWN_DOMAIN else f"{node.domain}.{kind}"]
+    kind = kind_of(node)
+    if node.domain not in DOMAINS and kind not in OPERATORS:
+        return [kind]
     if kind == "If":
         return []
     if any(attribute.type == attribute.SPARSE_TENSOR for attribute in node.attribute):

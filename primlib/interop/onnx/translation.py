@@ -25,7 +25,7 @@ from primlib.interop.onnx.assumptions import Assumptions, NarrowedDim
 from primlib.interop.onnx.host import evaluate
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
-from primlib.interop.onnx.reading import array_of, onnx, opset_of
+from primlib.interop.onnx.reading import DOMAINS, array_of, kind_of, onnx, opset_of
 from primlib.interop.onnx.size_arrays import dims_in, is_size_array, simplified
 from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, branches, without_omitted
 from primlib.interop.onnx.types import chosen_type, result_types, storage_of
@@ -143,7 +143,8 @@ class Translation:
         context.types = [self._types.get(name) for name in without_omitted(node.input)]
         context.outputs = len(without_omitted(node.output))
         options = attributes(node)
-        declared = result_types(node.op_type, context.opset, context.types)
+        # ONNX has no schema for a runtime's own operators. Their results are floats, which are stored in their type.
+        declared = result_types(node.op_type, context.opset, context.types) if node.domain in DOMAINS else [None]
         if not (node.op_type == "Cast" and _is_constant(inputs[0])):  # the host takes types that programs do not
             chosen = chosen_type(node.op_type, options, context.types)
             declared = declared if chosen is None else [chosen]
@@ -152,7 +153,7 @@ class Translation:
             if not name:
                 continue
             if isinstance(result, Value):
-                self._define_value(name, result, dtype, node)
+                self._define_value(name, result, DTYPES[result.dtype].numpy if dtype is None else dtype, node)
             else:
                 self._define_array(name, np.asarray(result), dtype)
 
@@ -189,7 +190,7 @@ class Translation:
         """The node's outputs, from the host if it can compute them, and else from the operator's function."""
         results = self._on_host(node, inputs, options, dtype)
         if results is None:
-            operator = OPERATORS.get(node.op_type)
+            operator = OPERATORS.get(kind_of(node))
             if operator is None or any(operator.faults(len(inputs), 1, options)):
                 raise Unimplemented("this form of the operator is supported only on constants")
             has_values = any(isinstance(x, Value) for x in inputs)
@@ -200,7 +201,7 @@ class Translation:
 
     def _on_host(self, node: Any, inputs: Sequence[Any], options: dict[str, Any], dtype: np.dtype) -> Any:
         """The node's results from dims alone, from the arithmetic of sizes, or from ONNX's evaluator, or else None."""
-        kind = node.op_type
+        kind = kind_of(node)
         if kind in SHAPE_OPERATORS:
             dims = dims_of(inputs[0])[options.get("start") : options.get("end")]
             return np.array(dims if kind == "Shape" else math.prod(dims), object)

@@ -16,6 +16,7 @@ from primlib.graph.runtime.sizes import typical_sizes
 from primlib.interop.onnx.assumptions import NarrowedDim, condition_text
 from primlib.primitives.conv import ConvForward
 from primlib.runtime.engine import Engine
+from primlib.runtime.memory import Memory
 
 if TYPE_CHECKING:  # a warm start does not import it
     from primlib.interop.onnx.translation import Translation
@@ -104,9 +105,13 @@ def translate_narrowing(translate: Translate, dims: InputDims, arrays: Arrays) -
 
 
 def compile_variant(
-    translation: Translation, notes: list[str], engine: Engine, weights: Weights | None, typical: Mapping[str, int]
-) -> Variant:
-    """Compile a translation. `typical` has the sizes that the user wants implementations chosen for, if any."""
+    translation: Translation, notes: list[str], engine: Engine, weights: Weights | None, typical: Mapping[str, int],
+    state: Mapping[str, Memory],
+) -> Variant:  # fmt: skip
+    """Compile a translation. `typical` has the sizes that the user wants implementations chosen for, if any.
+
+    `state` has the memories of a cache that the model's programs share.
+    """
     graph = translation.graph
     conditions = translation.assumptions.conditions
     at_hand = {dim.name: translation.assumptions.example[dim.name] for dim in graph.input_dims}
@@ -118,12 +123,12 @@ def compile_variant(
     try:
         is_served = _all_hold(conditions, preferred)
         follows_example |= not is_served
-        program = graph.compile(engine, weights=weights, typical=preferred if is_served else at_hand)
+        program = graph.compile(engine, weights=weights, state=state, typical=preferred if is_served else at_hand)
     except InvalidArgument:
         if preferred == at_hand:
             raise
         follows_example = True
-        program = graph.compile(engine, weights=weights, typical=at_hand)
+        program = graph.compile(engine, weights=weights, state=state, typical=at_hand)
     program.notes += notes
     program.notes += [f"{condition_text(size)} for {operator}" for size, operator in conditions.items()]
     return Variant(

@@ -1,16 +1,21 @@
 """ONNX's operators as graph operations. Importing a module here enters its operators in the table."""
 
 from primlib.interop.onnx.operators import (  # noqa: F401
+    attention,
     einsum,
     elementwise,
+    fused_layers,
     grid_sample,
+    grouped_attention,
     indexing,
     layers,
     movement,
     noise,
     quantization,
+    quantized_weights,
     reductions,
     resize,
+    rotary,
     signals,
     windows,
 )

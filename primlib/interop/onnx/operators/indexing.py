@@ -8,8 +8,8 @@ import numpy as np
 
 import primlib.graph as g
 from primlib.dims import Size
-from primlib.errors import InvalidArgument, Unimplemented, check_int
-from primlib.expr import Expr, equal, not_equal, where
+from primlib.errors import InvalidArgument, check_int
+from primlib.expr import Expr, where
 from primlib.graph import Value
 from primlib.graph.ops.movement import along
 from primlib.graph.ops.shapes import check_axis
@@ -19,7 +19,6 @@ from primlib.interop.onnx.operators.table import Context, layer, operator
 from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather, Scatter
 
-MAX_RANKED = 4096  # elements along the axis of a TopK, whose cost is their square
 _SCATTERS = {"none": "replace", "add": "sum", "mul": "mul", "max": "max", "min": "min"}  # by ONNX's reduction
 
 
@@ -119,30 +118,11 @@ def _scattered(context: Context, x: Value, indices: Value, updates: Value, axis:
 def top_k(
     context: Context, x: Value, k: np.ndarray, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    """Each element counts those that come before it, and that rank is where its position is scattered to."""
-    axis = check_axis(axis, x)
-    size = x.dims[axis]
-    count = k.item()
-    if not (context.assume.at_most(0, count) and context.assume.at_most(count, size)):
+    count = context.assume.fixed(k.item())
+    size = x.dims[check_axis(axis, x)]
+    if count < 0 or not context.assume.at_most(count, size):
         raise InvalidArgument(f"K is {count}; it must be from 0 to the axis's {size}")
-    if not context.assume.at_most(size, MAX_RANKED):
-        raise Unimplemented(f"the axis has {size} elements; the limit is {MAX_RANKED}")
-
-    def precedes(other: Expr, own: Expr, is_earlier: Expr) -> Expr:
-        """A NaN counts as the largest number."""
-        low, high = (own, other) if largest else (other, own)
-        is_ordered = (low < high) | (not_equal(high, high) & equal(low, low))
-        is_tied = equal(low, high) | (not_equal(low, low) & not_equal(high, high))
-        return is_ordered | (is_tied & is_earlier)
-
-    own = x.reshape([*x.dims[: axis + 1], 1, *x.dims[axis + 1 :]])
-    other = x.reshape([*x.dims[:axis], 1, *x.dims[axis:]])
-    is_earlier = _counting_along(context, size, axis + 1, own.ndim) < _counting_along(context, size, axis, own.ndim)
-    ranks = g.elementwise(precedes, other, own, is_earlier, dtype="u8").sum(axis + 1)
-    places = g.broadcast(_counting_along(context, size, axis, x.ndim), x.dims)
-    unset = g.fill(context.graph, with_size(x.dims, axis, count), 0, "s64")
-    order = _scattered(context, unset, ranks, places, axis, "none")
-    return [_taken_along(x, order, axis), order]
+    return list(g.top_k(x, count, axis, bool(largest)))
 
 
 def _counting_along(context: Context, size: Size, axis: int, ndim: int) -> Value:

@@ -1,15 +1,13 @@
-"""Products, normalizations, softmax and attention."""
+"""Products, normalizations and softmax."""
 
 from __future__ import annotations
 
-import math
-
 import primlib.graph as g
 from primlib import expr as e
-from primlib.errors import Unimplemented, check_int
+from primlib.errors import Unimplemented
 from primlib.graph import Value
 from primlib.graph.ops.norms import normalize_from
-from primlib.graph.ops.shapes import check_axis, swap_axes, with_rank
+from primlib.graph.ops.shapes import check_axis, swap_axes
 from primlib.interop.onnx.operators.table import Context, layer, operator
 
 LIKELY = -0.25  # a log-probability above this is that of more than a half, so a row has at most one
@@ -119,51 +117,3 @@ def rms_norm(
     context: Context, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     return g.rms_norm(x, scale, axis=axis, epsilon=epsilon).astype(scale.dtype)
-
-
-@layer(
-    "Attention", softcap=[0], qk_matmul_output_mode=range(4), softmax_precision=[1], left_window_size=[-1],
-    right_window_size=[-1],
-)  # fmt: skip
-def attention(
-    context: Context, query: Value, key: Value, value: Value, mask: Value | None = None, *, is_causal: int = 0,
-    q_num_heads: int = 0, kv_num_heads: int = 0, scale: float | None = None, softcap: float = 0,
-    qk_matmul_output_mode: int = 0, softmax_precision: int = 1, left_window_size: int = -1, right_window_size: int = -1,
-) -> Value:  # fmt: skip
-    has_joined_heads = query.ndim == 3
-    if has_joined_heads:
-        query = _split_heads(query, q_num_heads)
-        key = _split_heads(key, kv_num_heads)
-        value = _split_heads(value, kv_num_heads)
-    context.assume.match(key.dims[:3], value.dims[:3])
-    context.assume.match(query.dims[:1], key.dims[:1])
-    if mask is not None:
-        mask = _attention_mask(context, mask, query.dtype, keys=key.dims[2])
-        context.assume.broadcast(mask.dims[:3], query.dims[:3])
-    result = g.attention(query, key, value, mask, causal=bool(is_causal), scale=scale)
-    return _join_heads(result) if has_joined_heads else result
-
-
-def _attention_mask(context: Context, mask: Value, dtype: str, keys: int) -> Value:
-    """The mask as the primitive takes it. The keys past the end of a short mask are hidden."""
-    is_added = context.types[3].kind != "b"
-    mask = with_rank(mask.astype(dtype) if is_added else mask, 4)
-    broadcasts = context.opset <= 23 and mask.dims[-1] in (0, 1)
-    if broadcasts or context.assume.equal(mask.dims[-1], keys):
-        return mask
-    missing = context.assume.fixed(keys - mask.dims[-1])
-    if missing < 0 or (context.opset <= 23 and context.assume.equal(mask.dims[-1], 1)):
-        return mask
-    return g.pad(mask, [0, 0, 0, (0, missing)], -math.inf if is_added else 0)
-
-
-def _split_heads(x: Value, heads: int) -> Value:
-    """(batch, length, heads * size) as (batch, heads, length, size)."""
-    check_int("a number of heads", heads, 1)
-    return swap_axes(x.reshape([*x.dims[:2], heads, x.dims[-1] // heads]), 1, 2)
-
-
-def _join_heads(x: Value) -> Value:
-    """(batch, heads, length, size) as (batch, length, heads * size)."""
-    batch, heads, length, size = x.dims
-    return swap_axes(x, 1, 2).reshape([batch, length, heads * size])

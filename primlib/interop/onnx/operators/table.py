@@ -54,6 +54,7 @@ class Context:
     types: Sequence[Any] = ()  # of the current node's inputs, as NumPy's: a Value's own is only how it is stored
     outputs: int = 1  # that the current node names
     indexings: list[tuple[Value, Size]] = field(default_factory=list)  # indices, each with the size of its axis
+    shared: dict[Any, Any] = field(default_factory=dict)  # what one node has made and later ones may need too
     _counting: dict[tuple[int, str], Value] = field(default_factory=dict)  # the tables that `positions` slices
 
     @property

@@ -1,0 +1,142 @@
+"""ONNX Runtime's GroupQueryAttention, which is attention over a cache.
+
+The cache takes one of three forms:
+
+- It *grows*: the past inputs hold just the earlier tokens, and the present outputs are longer.
+- It has *room*: the past inputs are at least as long as all the tokens, and the present outputs have their dims.
+- It is *kept*: kept_caches.py has taken those inputs and outputs away, and the cache is the program's state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import primlib.graph as g
+from primlib import expr as e
+from primlib.dims import Size
+from primlib.errors import InvalidArgument, Unimplemented, check_int
+from primlib.graph import Value
+from primlib.interop.onnx.operators.rotary import counted_from, split_heads, turned
+from primlib.interop.onnx.operators.table import Context, layer
+
+
+@layer(
+    "com.microsoft.GroupQueryAttention", host_inputs=[6], outputs=3, causal=[1], qk_output=[0],
+    sliding_window_cache=[0], k_quant_type=["NONE"], v_quant_type=["NONE"],
+)  # fmt: skip
+def group_query_attention(
+    context: Context, query: Value, key: Value | None, value: Value | None, past_key: Value | None,
+    past_value: Value | None, last_positions: Value, total_length: np.ndarray, cos: Value | None = None,
+    sin: Value | None = None, positions: Value | None = None, bias: Value | None = None, sinks: Value | None = None,
+    key_scale: Value | None = None, value_scale: Value | None = None, query_norm: Value | None = None,
+    key_norm: Value | None = None, *, num_heads: int, kv_num_heads: int, scale: float = 0, softcap: float = 0,
+    local_window_size: int = -1, do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0,
+    qk_norm_epsilon: float = 1e-6, q_norm_epsilon: float = 0, k_norm_epsilon: float = 0, causal: int = 1,
+    qk_output: int = 0, sliding_window_cache: int = 0, k_quant_type: str = "NONE", v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0, kept_capacity: int = 0, kept_names: Sequence[bytes] = (),
+) -> list[Value]:  # fmt: skip
+    """`last_positions` is seqlens_k: for each sequence, the position of its last token that is not padding."""
+    if key_scale is not None or value_scale is not None:
+        raise Unimplemented("it has k_scale or v_scale; only a cache of floats is supported")
+    query, key, value = _heads(context, query, key, value, num_heads, kv_num_heads)
+    if query_norm is not None:
+        query = g.rms_norm(query, query_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if key_norm is not None:
+        key = g.rms_norm(key, key_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)
+    batch, tokens = query.dims[:2]
+    total = total_length.item()
+    if not context.assume.at_most(tokens, total):
+        raise InvalidArgument(f"total_sequence_length is {total}; it must count the {tokens} new tokens too")
+    names = [name.decode() for name in kept_names]
+    if kept_capacity:
+        caches = [_kept(context, name, new, total, kept_capacity) for name, new in zip(names, (key, value))]
+    else:
+        caches = [_with_room(context, past, new, total) for past, new in ((past_key, key), (past_value, value))]
+    capacity = caches[0].dims[2]
+
+    tables = {}
+    if do_rotary:
+        if cos is None or sin is None:
+            raise InvalidArgument("do_rotary is 1; it needs cos_cache and sin_cache")
+        if positions is None:
+            tables = {"cos": cos, "sin": sin}
+        else:
+            if not context.assume.at_most(tokens + 1, total):  # in a first prompt, only the first position counts
+                positions = counted_from(context, positions[0, 0], tokens)
+            query, key = (turned(context, x, cos, sin, positions, 2, bool(rotary_interleaved)) for x in (query, key))
+    if sinks is None and smooth_softmax == 1:
+        sinks = context.graph.constant(np.zeros(num_heads))
+    result, *caches = g.cached_attention(
+        query, key, value, caches[0], caches[1], _filled(context, last_positions, batch, tokens), **tables,
+        mask=None if bias is None else _as_mask(context, bias, query, capacity), sinks=sinks, scale=scale or None,
+        window=None if local_window_size < 0 else local_window_size, soft_cap=softcap if softcap > 0 else None,
+        interleaved=bool(rotary_interleaved),
+    )  # fmt: skip
+    for name, cache in zip(names, caches):
+        context.graph.assign(name, cache)
+    return [result.reshape([batch, tokens, num_heads * result.dims[3]]), *caches]
+
+
+def _heads(
+    context: Context, query: Value, key: Value | None, value: Value | None, heads: int, key_heads: int
+) -> tuple[Value, Value, Value]:
+    """The three inputs as (batch, tokens, heads, size). Without a key and a value, query holds all three."""
+    check_int("kv_num_heads", key_heads, 1)
+    if key is None and value is None:
+        joined = split_heads(context, query, heads + 2 * key_heads)
+        return joined[:, :, :heads], joined[:, :, heads:-key_heads], joined[:, :, -key_heads:]
+    if key is None or value is None:
+        raise InvalidArgument("only one of key and value is given; it needs both or neither")
+    context.assume.match(query.dims[:2], key.dims[:2])
+    context.assume.match(query.dims[:2], value.dims[:2])
+    keys, values = (split_heads(context, x, key_heads) for x in (key, value))
+    return split_heads(context, query, heads), keys, values
+
+
+def _filled(context: Context, last_positions: Value, batch: Size, tokens: Size) -> Value:
+    """How many tokens each cache held before. A padded first prompt has fewer than `tokens`, and starts at 0."""
+    key = "filled", last_positions, tokens  # all the layers of a model have the same
+    if key not in context.shared:
+        context.assume.equal(last_positions.size, batch)
+        count = g.fill(context.graph, [1], tokens, "s32")
+        last = last_positions.reshape([batch])
+        context.shared[key] = g.elementwise(
+            lambda last, count: e.maximum(last + 1 - count, 0), last, count, dtype="s32"
+        )
+    return context.shared[key]
+
+
+def _kept(context: Context, name: str, new: Value, total: Size, capacity: int) -> Value:
+    """The state that holds the keys or the values, of which `new` has those of the new tokens."""
+    if not context.assume.at_most(total, capacity):
+        raise InvalidArgument(f"there are {total} tokens in all; the cache has room for {capacity}")
+    batch, _, heads, size = new.dims
+    return context.graph.state(name, [context.assume.fixed(batch), heads, capacity, size], new.dtype)
+
+
+def _with_room(context: Context, past: Value | None, new: Value, total: Size) -> Value:
+    """The past keys or values, followed by as many zeros as `total` tokens need."""
+    batch, tokens, heads, size = new.dims
+    held = 0 if past is None else past.dims[2]
+    if past is not None:
+        context.assume.match([*past.dims[:2], past.dims[3]], [batch, heads, size])
+        if not context.assume.equal(total, held + tokens):
+            if context.assume.at_most(total, held):
+                return past
+            if not context.assume.at_most(total, held + tokens):
+                raise InvalidArgument(f"there are {total} tokens in all, but only {held} past and {tokens} new ones")
+    zeros = g.fill(context.graph, [batch, heads, total - held, size], 0, new.dtype)
+    return zeros if past is None or held == 0 else g.concat([past, zeros], 2)
+
+
+def _as_mask(context: Context, bias: Value, query: Value, capacity: Size) -> Value:
+    """The bias, which has a column for each token, with one for each position of the cache."""
+    batch, tokens, heads, _ = query.dims
+    context.assume.broadcast(bias.dims[:3], [batch, heads, tokens])
+    if context.assume.equal(bias.dims[3], capacity):
+        return bias
+    if context.assume.at_most(capacity, bias.dims[3]):
+        return bias[..., :capacity]
+    return g.concat([bias, g.fill(context.graph, [*bias.dims[:3], capacity - bias.dims[3]], 0, bias.dtype)], 3)
