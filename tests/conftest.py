@@ -12,6 +12,7 @@ os.environ["PRIMLIB_TUNING_FILE"] = os.devnull
 os.environ["PRIMLIB_PLAN_CACHE"] = "0"  # tests replace planners and their constants, which no key covers
 os.environ.pop("PRIMLIB_SKIP_IMPL", None)
 os.environ.pop("PRIMLIB_WINOGRAD", None)
+os.environ.pop("PRIMLIB_RECORD", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -133,7 +133,7 @@ def test_rebinding_follows_the_alignment_of_a_view(gpu_family):
         call.rebind({"src": whole.view(desc, 4 * first)})
         replaying(replaying(call))
         assert_array_equal(dst.to_numpy(), values[first : first + 1024] ** 2)
-        assert [kernel.call.aligned for kernel in call._bound._kernels] == [first % 16 == 0]
+        assert [kernel.call.aligned for kernel in call.bound.kernels] == [first % 16 == 0]
 
 
 def test_rebinding_may_change_a_run_time_dim(engine):

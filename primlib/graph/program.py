@@ -25,7 +25,7 @@ from primlib.graph.passes import integers
 from primlib.graph.passes.pipeline import run_passes
 from primlib.graph.runtime.binding import Binding, MemoryKey
 from primlib.graph.runtime.interrupts import interrupts_held
-from primlib.graph.runtime.listing import binding_lines, step_lines
+from primlib.graph.runtime.listing import binding_lines, shared_launch_lines, step_lines
 from primlib.graph.runtime.ports import OwnPorts, check_apart, check_memories, padded
 from primlib.graph.runtime.profile import Profile, StepTime
 from primlib.graph.runtime.runner import Runner
@@ -36,6 +36,7 @@ from primlib.graph.runtime.stored import RestoredSchedule
 from primlib.graph.runtime.weights import PrivateWeights, Weights
 from primlib.layout import MemoryDesc
 from primlib.planning.bound import BoundCall, bind_all
+from primlib.planning.replay import Replay, prepare_recording
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
@@ -195,6 +196,8 @@ class Program:
                 self._runner.make_exact(binding)
             binding.wait_for_compiles()
             binding.finish_trials()
+            binding.adopt_winners()
+            prepare_recording(binding.primitives)
             if sizes is None:
                 self._own_calls()
 
@@ -207,11 +210,12 @@ class Program:
         """
         with self._lock:
             self._check_inputs_are_set()
-            calls = self._own_calls()
+            replay = self._own_calls()
+            calls = replay.calls
             self._has_run = False
             try:
                 if progress is None:
-                    self._runner.run(self._stream, self._own_binding(), calls)
+                    self._runner.run(self._stream, self._own_binding(), replay)
                 else:
                     self._run_in_steps(self._own_binding(), calls, progress(range(len(calls))))
             finally:
@@ -234,7 +238,7 @@ class Program:
         if self._unset:
             raise InvalidArgument(f"the inputs {list(self._unset)} have no values; set them before running")
 
-    def _own_calls(self) -> list[BoundCall]:
+    def _own_calls(self) -> Replay:
         """The calls that run the program on its own inputs and outputs, at the sizes of the inputs that are set."""
         return self._runner.calls(self._own_binding(), self._ports.buffers)
 
@@ -355,7 +359,7 @@ class Program:
             before = {name: self._runner.state[name].to_numpy() for name in self._graph.updates}
             try:
                 self.execute()
-                calls = self._own_calls()
+                calls = self._own_calls().calls
                 runs = [[self._seconds_of(call) for call in calls] for _ in range(repeats)]
             finally:
                 for name, values in before.items():
@@ -392,6 +396,7 @@ class Program:
             for binding in runner.bindings.values():
                 if binding.reason:
                     lines.append(f"they were chosen again at {sizes_text(binding.sizes)}, where {binding.reason}")
+                lines += shared_launch_lines(binding)
             buffers = runner.arena.sizes
         lines += self.notes
         lines.append(f"arena: {sum(buffers)} bytes in {len(buffers)} buffers, {self.live_size} live")

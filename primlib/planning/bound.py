@@ -37,6 +37,11 @@ class BoundCall:
     def memories(self) -> Memories:
         return MappingProxyType(self._memories)
 
+    @property
+    def bound(self) -> BoundExecutable | None:
+        """The back end's side of the call, once it is set up for replay."""
+        return self._bound
+
     def rebind(self, memories: Memories) -> None:
         """Put these memories in place of those of the same names. After an error, the call is as it was."""
         own = self._memories

@@ -85,6 +85,27 @@ class Executable(Protocol):
         """Prepare to repeat a `run` that has succeeded. The result is None if that would have to wait for the run."""
 
 
+class Recording(Protocol):
+    """Bound executables, prepared to run in turn with the least work on the host. None of them may be rebound."""
+
+    shared: Sequence[range]  # for each launch that serves several of them, their numbers
+
+    def enqueue(self, queue: Any) -> None:
+        """Do what `Queue.replay` does with the executables. The run before it must come first on the device."""
+
+
+class Recorder(Protocol):
+    """Makes a back end's recordings. They may need a compile."""
+
+    def prepare(self, executables: Sequence[Any]) -> None:
+        """Wait for all that a recording needs of these `Executable`s."""
+
+    def is_ready(self, executables: Sequence[Any]) -> bool:
+        """Whether these `BoundExecutable`s can be recorded without waiting. If not, the work for them starts."""
+
+    def record(self, executables: Sequence[Any]) -> Recording: ...
+
+
 class Queue(Protocol):
     """The back end's side of a `Stream`."""
 
@@ -102,6 +123,9 @@ class Backend(Protocol):
     name: str
     device: Any  # the `cl.device.Device` that planners ask about the hardware, or None for NumPy
     plan_cache: Any  # a `planning.choice.PlanCache`, or None
+
+    @property
+    def recorder(self) -> Recorder | None: ...
 
     def allocate(self, nbytes: int) -> Buffer: ...
 

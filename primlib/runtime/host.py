@@ -123,6 +123,7 @@ class HostBackend:
     """All of a `Backend` but its name and its implementations, whose plans come from `host_plan`."""
 
     device = None
+    recorder = None
 
     def allocate(self, nbytes: int) -> HostBuffer:
         """The buffer is aligned as a device's would be, so that it can serve as a scratchpad."""

@@ -16,6 +16,7 @@ SKIP_IMPL = "PRIMLIB_SKIP_IMPL"
 WINOGRAD = "PRIMLIB_WINOGRAD"
 CACHE_DIR = "PRIMLIB_CACHE_DIR"
 PLAN_CACHE = "PRIMLIB_PLAN_CACHE"
+RECORD = "PRIMLIB_RECORD"
 TUNING_FILE = "PRIMLIB_TUNING_FILE"
 
 
@@ -58,6 +59,11 @@ def allows_winograd() -> bool:
 def caches_plans() -> bool:
     """Whether plans and models are kept on disk."""
     return check_choice(PLAN_CACHE, _read(PLAN_CACHE).strip() or "1", ("0", "1")) == "1"
+
+
+def records_runs() -> bool:
+    """Whether a program's repeated runs are recorded, so that its steps may share a launch."""
+    return check_choice(RECORD, _read(RECORD).strip() or "1", ("0", "1")) == "1"
 
 
 def cache_folder() -> Path:

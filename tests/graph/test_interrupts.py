@@ -19,6 +19,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGALRM])
 def test_an_interrupt_after_any_step_leaves_the_states_alike(engine, monkeypatch, way, number):
+    monkeypatch.setenv("PRIMLIB_RECORD", "0")
     g = graph.Graph()
     for name in NAMES:
         g.assign(name, g.state(name, (4,)) + 1)

@@ -18,6 +18,7 @@ from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import OpenCLExecutable
 from primlib.cl.driver.opencl import INSTALL_HINT, check_process, cl, describe, find_devices, keep_in_forks, translate
 from primlib.cl.driver.plan_cache import OpenCLPlanCache
+from primlib.cl.driver.recording import OpenCLRecorder
 from primlib.errors import DeviceError, InvalidArgument, OutOfMemory
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -48,6 +49,7 @@ class OpenCLBackend:
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
         self.transfers = OpenCLQueue(context, handle)  # for copies to and from the host
         self.plan_cache = OpenCLPlanCache(self.device, compiler)
+        self.recorder = OpenCLRecorder(context, handle, compiler, self.device)
         self.probe_results: dict[str, str] = {}  # by feature
         self._probing = threading.RLock()
         keep_in_forks(self)

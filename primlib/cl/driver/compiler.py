@@ -38,6 +38,7 @@ class _Key(NamedTuple):
     options: str
     forced_options: tuple[str | None, ...]
     specialisation: tuple[bool, str | None] | None  # what decides the code that PoCL generates at the first launch
+    outlining: str  # the version of the frame that PoCL's build may get, or ""
 
 
 class Compiler:
@@ -78,8 +79,7 @@ class Compiler:
 
     def program(self, call: KernelCall) -> KernelProgram:
         """The program for a call's source. Its build starts, unless that is done or under way."""
-        if self._device_options:
-            call = replace(call, options=f"{call.options} {self._device_options}")
+        call = self._with_device_options(call)
         key = self._key(call)
         loads_at_once = False
         with self._lock:
@@ -106,6 +106,13 @@ class Compiler:
         with self._lock:
             return list(self._alive.items())
 
+    def has_stored(self, call: KernelCall) -> bool:
+        """Whether the disk has the program for a call's source."""
+        return self._disk.has(self.disk_key(self._key(self._with_device_options(call))))
+
+    def _with_device_options(self, call: KernelCall) -> KernelCall:
+        return replace(call, options=f"{call.options} {self._device_options}") if self._device_options else call
+
     def has_on_disk(self, disk_key: str) -> bool:
         return bool(self._disk.load(disk_key))
 
@@ -113,10 +120,11 @@ class Compiler:
         specialisation = None
         if self._in_pocl_folder:
             specialisation = pocl.is_wide(call.global_size), os.environ.get("POCL_WORK_GROUP_METHOD")
-        return _Key(call.source, call.options, tuple(map(os.environ.get, _FORCED_OPTIONS)), specialisation)
+        frame = outlining.VERSION if self._is_pocl and outlining.may_be_outlined(call) else ""
+        return _Key(call.source, call.options, tuple(map(os.environ.get, _FORCED_OPTIONS)), specialisation, frame)
 
     def disk_key(self, key: _Key) -> str:
-        common = repr((self.driver_identity, key.options, list(key.forced_options), key.source))
+        common = repr((self.driver_identity, key.options, list(key.forced_options), key.source)) + key.outlining
         return common if key.specialisation is None else common + repr(key.specialisation)
 
     def _schedule(self, program: KernelProgram) -> None:
@@ -226,7 +234,10 @@ class Compiler:
             handle = cl.Program(self._context, self._context.devices, [binary]).build(call.options)
         except cl.Error:
             return None
-        return self._watched(Build(handle, from_source=functools.partial(self._build_from_source, key, call)), name)
+        from_source = functools.partial(self._build_from_source, key, call)
+        return self._watched(
+            Build(handle, from_source=from_source, binary_has_task=outlining.TASK.encode() in binary), name
+        )
 
     def warm_up(self, with_process: bool) -> None:
         """Make PoCL get ready for its first build in the background, and if asked in one other process too."""

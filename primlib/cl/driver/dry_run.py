@@ -36,7 +36,7 @@ def generate_code(program: Any, call: KernelCall, queue: Any) -> bool:
     is_outlined = outlining.BODY in program.get_info(cl.program_info.SOURCE)
     arguments = []
     for nbytes in call.tensor_bytes:
-        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1 if is_outlined else max(1, nbytes))
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 8 if is_outlined else max(1, nbytes))
         cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, buffer.size)
         arguments += [buffer, np.uint64(outlining.SKIP if is_outlined else 0)]
     arguments += list(np.array(call.scalars, call.scalar_type))

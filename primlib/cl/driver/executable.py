@@ -101,6 +101,10 @@ class OpenCLExecutable:
         return [kernel.call for kernel in self._kernels]
 
     @property
+    def launched(self) -> list[Kernel]:
+        return self._kernels
+
+    @property
     def sources(self) -> tuple[str, ...]:
         return tuple(kernel.call.source for kernel in self._kernels)
 
@@ -153,7 +157,8 @@ class BoundKernels:
     """Kernel objects that nobody else launches, so that their arguments stay set. `OpenCLQueue.replay` runs them."""
 
     def __init__(self, kernels: list[Kernel], memories: Regions) -> None:
-        self._kernels = kernels
+        self.kernels = kernels
+        self.memories = memories
         self.launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []  # the arguments of an enqueue
         for kernel in kernels:
             handle = kernel.program.new_kernel()
@@ -169,9 +174,9 @@ class BoundKernels:
     def rebind(self, memories: Regions, changed: Collection[str]) -> bool:
         """The result is False where the new memories' alignment may call for the other build of a kernel."""
         check_process()
-        if any(kernel.is_second_build for kernel in self._kernels):
+        if any(kernel.is_second_build for kernel in self.kernels):
             return False
-        for kernel, (handle, _, _) in zip(self._kernels, self.launches):
+        for kernel, (handle, _, _) in zip(self.kernels, self.launches):
             for position, (name, start) in enumerate(kernel.call.locations):
                 if name not in changed:
                     continue
@@ -181,5 +186,6 @@ class BoundKernels:
                     return False
                 handle.set_arg(2 * position, memory.buffer.handle)
                 handle.set_arg(2 * position + 1, np.uint64(offset))
+        self.memories = memories
         self.buffers = {memory.buffer for memory in memories.values()}
         return True

@@ -44,6 +44,7 @@ class Build:
     compile_ms: float | None = None  # None if it came from a cache
     store: Callable[[], None] | None = None  # puts it in the disk cache; None once it is there
     from_source: Callable[[], Build] | None = None  # builds it again, if it came from a stored binary
+    binary_has_task: bool = False  # whether that binary has a task function; see outlining.py
 
 
 class KernelProgram:
@@ -60,6 +61,7 @@ class KernelProgram:
 
     def __init__(self, call: KernelCall, build: Callable[[], Build]) -> None:
         self.is_done = False  # whether a build has ended, even in an error
+        self.task: int | None = None  # the address of its task function, once tasks.py has looked for it
         self._call = call
         self._make_build = build
         self._lock = threading.RLock()

@@ -13,6 +13,7 @@ from primlib.layout import MemoryDesc
 from primlib.planning import takeover
 from primlib.planning.bound import BoundCall
 from primlib.planning.primitive import Primitive
+from primlib.planning.replay import Replay
 from primlib.planning.takeover import Trial
 from primlib.runtime.memory import Memory
 
@@ -69,7 +70,7 @@ class Binding:
                 arguments[key].append(_StepArgument(number, name, place.desc, offset))
                 if place.slot.kind == "state" and number < first_change and name in step.outputs:
                     first_change = number
-        self._calls: list[BoundCall] | None = None
+        self.replay: Replay | None = None  # on the memories of the last run
         self._bound_to: Memories = {}
         self._is_compiled = False
         self.primitives = primitives
@@ -101,23 +102,22 @@ class Binding:
         self._trials = {}
         self._set_up([twins[own] for own in self.primitives], self.arena)
 
-    def calls_on(self, memories: Memories) -> list[BoundCall]:
+    def calls_on(self, memories: Memories) -> Replay:
         """A call for each step, on these inputs, outputs and buffers of the arena.
 
         The calls are kept, so the next run sets only the arguments that lie in another memory than before.
         """
-        if self._calls is None:
+        replay = self.replay
+        if replay is None:
             views = self._views({**self._lasting, **memories})
-            self._calls = [BoundCall(primitive, views[number]) for number, primitive in enumerate(self.primitives)]
+            replay = Replay([BoundCall(primitive, views[number]) for number, primitive in enumerate(self.primitives)])
         elif memories != self._bound_to:
             changed = {key: memory for key, memory in memories.items() if memory is not self._bound_to.get(key)}
-            calls = self._calls
             self.release()  # so that a failure leaves no call half changed
-            for number, arguments in self._views(changed).items():
-                calls[number].rebind(arguments)
-            self._calls = calls
+            replay.rebind(self._views(changed))
+        self.replay = replay
         self._bound_to = memories
-        return self._calls
+        return replay
 
     def wait_for_compiles(self) -> None:
         """Return when the kernels of every step are built."""
@@ -128,7 +128,7 @@ class Binding:
 
     def release(self) -> None:
         """Let go of the memories of the last run."""
-        self._calls = None
+        self.replay = None
         self._bound_to = {}
 
     def _views(self, memories: Memories) -> dict[int, dict[str, Memory]]:

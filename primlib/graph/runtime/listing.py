@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from primlib.graph.runtime.binding import Binding
 from primlib.graph.runtime.schedule import Place, ScheduledStep, Slot
+from primlib.graph.runtime.sizes import sizes_text
 
 
 def binding_lines(binding: Binding) -> list[str]:
@@ -16,6 +17,15 @@ def binding_lines(binding: Binding) -> list[str]:
         choice = replace(step.choice, implementation=primitive.impl_name, algorithm=primitive.pd.algorithm)
         steps.append(replace(step, choice=choice))
     return step_lines(steps)
+
+
+def shared_launch_lines(binding: Binding) -> list[str]:
+    """A line that says which steps share a launch, if any do by now. Steps count from 1."""
+    if binding.replay is None or not binding.replay.shared:
+        return []
+    spans = ", ".join(f"{span.start + 1} to {span.stop}" for span in binding.replay.shared)
+    where = f" at {sizes_text(binding.sizes)}" if binding.sizes else ""
+    return [f"steps that share a launch{where}: {spans}"]
 
 
 def step_lines(steps: Sequence[ScheduledStep]) -> list[str]:

@@ -28,6 +28,7 @@ from primlib.graph.runtime.weights import PrivateWeights, Weights
 from primlib.planning.bound import BoundCall, enqueue_all
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.planning.primitive import Primitive
+from primlib.planning.replay import Replay
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
@@ -111,7 +112,7 @@ class Runner:
             binding.make_exact()
             self._exact_sizes.add(key)
 
-    def calls(self, binding: Binding, ports: Memories) -> list[BoundCall]:
+    def calls(self, binding: Binding, ports: Memories) -> Replay:
         """The binding's calls on these inputs and outputs, and on the arena, which grows if it must."""
         binding.adopt_winners()
         memories = dict(ports)
@@ -119,25 +120,31 @@ class Runner:
             memories["temporary", number] = self.arena.get(number, nbytes)
         return binding.calls_on(memories)
 
-    def run(self, stream: Stream, binding: Binding, calls: list[BoundCall]) -> None:
+    def run(self, stream: Stream, binding: Binding, replay: Replay) -> None:
         """Enqueue all of a binding's calls without waiting. An interrupt cannot come between two changes of state."""
         binding.count_run()
-        first_change = binding.first_change
-        if first_change >= len(calls):
-            self.enqueue(stream, calls)
+        calls, first_change = replay.calls, binding.first_change
+        if replay.try_to_record():
+            self._follow_last_run(stream)
+            with interrupts_held() if first_change < len(calls) else contextlib.nullcontext():
+                replay.enqueue(stream)
             return
         self.enqueue(stream, calls[:first_change])
-        binding.wait_for_compiles()
-        with interrupts_held():
-            self.enqueue(stream, calls[first_change:])
+        if first_change < len(calls):
+            binding.wait_for_compiles()
+            with interrupts_held():
+                self.enqueue(stream, calls[first_change:])
 
     def enqueue(self, stream: Stream, calls: list[BoundCall]) -> None:
-        """Enqueue calls without waiting. They share the arena and the state with all earlier ones, so follow those."""
-        if self._last_stream is not stream:
-            if self._last_stream is not None:
-                stream.run_after(self._last_stream)
-            self._last_stream = stream
+        """Enqueue some of a binding's calls without waiting."""
+        self._follow_last_run(stream)
         enqueue_all(stream, calls)
+
+    def _follow_last_run(self, stream: Stream) -> None:
+        """Make the stream's next work follow all earlier runs, with which it shares the arena and the state."""
+        if self._last_stream is not None and self._last_stream is not stream:
+            stream.run_after(self._last_stream)
+        self._last_stream = stream
 
     def _prepare(self, graph: Graph, typical: Sizes) -> _PreparedSchedule:
         """Lower the graph, pack its constants, and start to compile the steps whose sizes are fixed."""
@@ -212,5 +219,5 @@ def evaluate_on_host(graph: Graph) -> dict[str, np.ndarray]:
     runner = Runner(graph, PrivateWeights(engine), shared_state={}, typical={})
     outputs = {name: Memory(desc, engine) for name, desc in runner.outputs.items()}
     ports: Memories = {("output", name): memory for name, memory in outputs.items()}
-    runner.enqueue(Stream(engine), runner.calls(runner.binding({}), ports))
+    runner.calls(runner.binding({}), ports).enqueue(Stream(engine))
     return {name: outputs[name].to_numpy().reshape(value.dims) for name, value in graph.outputs.items()}

@@ -24,7 +24,7 @@ def test_a_body_that_needs_its_kernel_stays_there(call):
     assert outlining.outlined(call) == call.source
 
 
-def test_an_outlined_kernel_computes_the_same_and_its_dry_run_touches_nothing(pocl, monkeypatch):
+def test_an_outlined_kernel_computes_the_same_and_its_dry_run_computes_nothing(pocl, monkeypatch):
     backend = pocl.backend
     monkeypatch.setattr(backend, "compiler", compiler.Compiler(backend.context, backend.handle))
     monkeypatch.setattr(backend.compiler._disk, "load", lambda key: None)
@@ -36,7 +36,8 @@ def test_an_outlined_kernel_computes_the_same_and_its_dry_run_touches_nothing(po
     built = kernel.program.built().handle
     assert outlining.BODY in built.get_info(cl.program_info.SOURCE)
     queue, dst = cl.CommandQueue(backend.context, backend.handle), pl.Memory.from_numpy(VALUES, pocl, DESC)
-    arguments = dst.buffer.handle, np.uint64(outlining.SKIP), dst.buffer.handle, np.uint64(0)
+    address = cl.Buffer(backend.context, cl.mem_flags.READ_WRITE, 8)
+    arguments = address, np.uint64(outlining.SKIP), dst.buffer.handle, np.uint64(0)
     cl.Kernel(built, "handwritten")(queue, (SIZE,), (1,), *arguments).wait()
     assert_array_equal(dst.to_numpy(), VALUES)
     assert dry_run.generate_code(built, kernel.call, queue)

@@ -1,0 +1,141 @@
+"""Recordings: the launches of many bound kernels, in the form that costs least to repeat.
+
+On PoCL's CPU device, neighbouring kernels share a launch (shared_launch.py). Elsewhere each keeps its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from primlib.cl.calls import KernelCall
+from primlib.cl.device import Device
+from primlib.cl.driver import outlining, pocl, shared_launch
+from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue
+from primlib.cl.driver.compiler import Compiler
+from primlib.cl.driver.executable import BoundKernels, Kernel, OpenCLExecutable
+from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
+from primlib.cl.driver.program import KernelProgram, start_thread
+from primlib.cl.driver.shared_launch import MAX_ARGUMENTS, MAX_BUFFERS, SharedLaunch, TaskStep
+from primlib.cl.driver.tasks import find_task
+from primlib.runtime import settings
+
+
+class _BoundLaunch(NamedTuple):
+    owner: int  # the number of its executable
+    launch: tuple[Any, tuple[int, ...], tuple[int, ...]]
+    step: TaskStep | None  # if it can share a launch
+
+
+class LaunchList:
+    """A recording that is a flat list of launches, with all their buffers."""
+
+    def __init__(self, executables: Sequence[BoundKernels]) -> None:
+        self.launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
+        self.buffers: set[OpenCLBuffer] = set().union(*(bound.buffers for bound in executables))
+        self.shared: list[range] = []
+        self._shared_launches: list[SharedLaunch] = []
+        keep_in_forks(self)
+
+    def add_shared(self, launch: SharedLaunch, owners: range) -> None:
+        self._shared_launches.append(launch)
+        self.launches += launch.launches
+        self.buffers |= launch.buffers
+        self.shared.append(owners)
+
+    def enqueue(self, queue: OpenCLQueue) -> None:
+        queue.replay([self])
+
+
+class OpenCLRecorder:
+    """Makes the recordings of one device."""
+
+    def __init__(self, context: Any, handle: Any, compiler: Compiler, device: Device) -> None:
+        self.threads = device.compute_units  # the work-groups of a shared launch
+        self._new_queue = functools.partial(OpenCLQueue, context, handle)
+        self._compiler = compiler
+        self._may_share = device.is_cpu and device.family == "cpu" and handle.platform.name == pocl.PLATFORM
+        self._scheduler: KernelProgram | None = None
+        self._searching = threading.Lock()  # held by the thread that is finding task functions
+
+    @functools.cached_property
+    def _queue(self) -> OpenCLQueue:
+        return self._new_queue()
+
+    def prepare(self, executables: Sequence[OpenCLExecutable]) -> None:
+        check_process()
+        self._find_tasks(self._lacking_tasks(kernel for each in executables for kernel in each.launched))
+
+    def is_ready(self, executables: Sequence[BoundKernels]) -> bool:
+        check_process()
+        lacking = self._lacking_tasks(kernel for bound in executables for kernel in bound.kernels)
+        if lacking and not self._searching.locked():
+            start_thread(functools.partial(self._find_tasks, lacking, stops_at_exit=True))
+        return not lacking
+
+    def _lacking_tasks(self, kernels: Iterable[Kernel]) -> dict[KernelProgram, KernelCall]:
+        """The programs whose task functions have not been looked for, and the scheduler if it has never run."""
+        candidates = [kernel for kernel in kernels if self._may_share and outlining.may_be_outlined(kernel.call)]
+        if len(candidates) < 2:
+            return {}
+        call = shared_launch.scheduler_call(self.threads)
+        if self._scheduler is None:
+            if not settings.may_compile_ahead() and not self._compiler.has_stored(call):
+                return {}
+            self._scheduler = self._compiler.program(call)
+        calls = {kernel.program: kernel.call for kernel in candidates} | {self._scheduler: call}
+        return {program: call for program, call in calls.items() if program.task is None}
+
+    def _find_tasks(self, lacking: dict[KernelProgram, KernelCall], stops_at_exit: bool = False) -> None:
+        with self._searching:
+            for program, call in lacking.items():
+                if stops_at_exit and not threading.main_thread().is_alive():
+                    return
+                find_task(program, call, self._queue.handle)
+
+    def record(self, executables: Sequence[BoundKernels]) -> LaunchList:
+        check_process()
+        recording = LaunchList(executables)
+        scheduler = self._scheduler
+        can_share = scheduler is not None and bool(scheduler.task)
+        for run in _runs(_bound_launches(executables, can_share)):
+            if len(run) == 1:
+                recording.launches.append(run[0].launch)
+                continue
+            assert scheduler is not None
+            try:
+                launch = SharedLaunch([each.step for each in run if each.step], scheduler, self.threads, self._queue)
+            except cl.Error as error:
+                raise translate(error, "preparing a shared launch") from None
+            recording.add_shared(launch, range(run[0].owner, run[-1].owner + 1))
+        return recording
+
+
+def _bound_launches(executables: Sequence[BoundKernels], can_share: bool) -> Iterator[_BoundLaunch]:
+    for owner, bound in enumerate(executables):
+        for kernel, launch in zip(bound.kernels, bound.launches):
+            yield _BoundLaunch(owner, launch, _task_step(kernel, bound) if can_share else None)
+
+
+def _task_step(kernel: Kernel, bound: BoundKernels) -> TaskStep | None:
+    arguments, buffers, _ = kernel.arguments(bound.memories)
+    if not kernel.program.task or len(arguments) > MAX_ARGUMENTS:
+        return None
+    return TaskStep(kernel.program, kernel.call.global_size, arguments, buffers)
+
+
+def _runs(launches: Iterable[_BoundLaunch]) -> list[list[_BoundLaunch]]:
+    """The launches in runs that can share one. A kernel without a task function is alone in its run."""
+    runs: list[list[_BoundLaunch]] = []
+    buffers: set[OpenCLBuffer] = set()  # of the last run
+    for launch in launches:
+        own = set(launch.step.buffers) if launch.step else set()
+        if runs and runs[-1][-1].step and launch.step and len(buffers | own) <= MAX_BUFFERS:
+            runs[-1].append(launch)
+            buffers |= own
+        else:
+            runs.append([launch])
+            buffers = own
+    return runs
