@@ -2,6 +2,7 @@
 ## It prepares a block of rows, and multiplies them by its share of the panels, a tile of rows at a time.
 <%namespace name="activations" file="/cores/few_rows/activations.cl.mako"/>
 <%namespace name="unpack" file="/cores/few_rows/cpu_weights.cl.mako"/>
+<%! from primlib.cl.cores.few_rows.cpu import PREFETCH_DISTANCE %>
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 <%
   a, floats = plan.activations, io.real(plan.lanes)
@@ -11,6 +12,10 @@ ${io.header(f"Tiles: {plan.heights} rows by {plan.columns} columns. Runs: {plan.
 const index_t first_row = get_group_id(1) * ${plan.block_rows};
 const index_t rows = min((index_t)${plan.block_rows}, m_size - first_row);
 const index_t padded_rows = (rows + ${shortest - 1}) / ${shortest} * ${shortest};
+const index_t first_panel = get_group_id(0) * ${plan.panels} / get_num_groups(0);
+const index_t end_panel = (get_group_id(0) + 1) * ${plan.panels} / get_num_groups(0);
+global const char *end_of_share = (global const char *)weights + end_panel * ${plan.panel_bytes};
+${unpack.prefetch_start()}
 
 // The rows that only fill up a tile repeat the last.
 % if plan.uses_levels:
@@ -31,8 +36,6 @@ for (index_t row = 0; row < padded_rows; ++row) {
   % endif
 }
 
-const index_t first_panel = get_group_id(0) * ${plan.panels} / get_num_groups(0);
-const index_t end_panel = (get_group_id(0) + 1) * ${plan.panels} / get_num_groups(0);
 for (index_t panel = first_panel; panel < end_panel; ++panel) {
   ${floats} totals[${plan.block_rows}][${plan.vectors}];
   index_t row = 0;
@@ -58,7 +61,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
   % for r, v in plan.outputs(height):
   ${io.real(plan.lanes)} total${r}_${v} = 0;
   % endfor
-  global const char *words = (global const char *)weights + panel * ${plan.steps * plan.step_bytes};
+  global const char *words = (global const char *)weights + panel * ${plan.panel_bytes};
   % if whole_runs:
   for (index_t run = 0; run < ${whole_runs}; ++run) {
     ${add_run(height, plan.steps_in_run)}
@@ -76,7 +79,8 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
 </%def>
 
 ## Sums one run without its scales, and then adds it to the totals with them.
-## Reads: run, row, panel, words, total<row>_<vector>. Defines: zero<vector>, dot<row>_<vector>_<chain>, scale<vector>.
+## Reads: run, row, panel, words, end_of_share, total<row>_<vector>.
+## Defines: ahead, zero<vector>, dot<row>_<vector>_<chain>, scale<vector>.
 <%def name="add_run(height, steps)">
   <% b, floats = plan.contraction.b, io.real(plan.lanes) %>
   % for v in range(plan.vectors):
@@ -93,6 +97,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
       % endif
     % endfor
   % endfor
+  const index_t ahead = end_of_share - words > ${PREFETCH_DISTANCE} ? ${PREFETCH_DISTANCE} : 0;
   #pragma unroll ${plan.unrolled_steps(height)}
   for (index_t step = 0; step < ${steps}; ++step, words += ${plan.step_bytes}) {
     ${unpack.prefetch_words()}

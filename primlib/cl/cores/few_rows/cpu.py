@@ -21,7 +21,7 @@ PREFETCH_DISTANCE = 4096  # bytes of weights
 MAX_PREPARED = 320 * 1024  # bytes of prepared rows on a thread's stack
 BLOCK_ROWS = 32  # the rows that a work-group prepares, if there is room
 TASKS_PER_CORE = 4  # so that a thread that starts late holds up nobody
-LEAST_TASK = 32 * 1024  # bytes of weights that are worth preparing the rows again for
+LEAST_SHARE = 384  # columns; preparing the rows costs about as much as reading ten columns of 4 bits
 LONGEST_RUN = 128  # terms
 LONGEST_RUN_IN_16_BITS = 32  # terms: each 16-bit lane then sums 16 products of at most 15 * 127
 
@@ -72,9 +72,13 @@ class FewRowsCpu:
         return self.columns * self.weights.terms_in_word * self.weights.bits // 8
 
     @property
-    def prefetches(self) -> range:
-        """The bytes ahead of a step's weights that it asks for."""
-        return range(PREFETCH_DISTANCE, PREFETCH_DISTANCE + self.step_bytes, LINE)
+    def panel_bytes(self) -> int:
+        return self.steps * self.step_bytes
+
+    @property
+    def runs_ahead(self) -> int:
+        """How early a run's scales and zero points are asked for."""
+        return ceil_div(2 * PREFETCH_DISTANCE, self.steps_in_run * self.step_bytes)
 
     @property
     def looks_up(self) -> bool:
@@ -94,9 +98,9 @@ class FewRowsCpu:
         """How many steps are written out in one turn of a run's loop."""
         return 4 if self.uses_levels or height == 1 else 1
 
-    def later_values(self, operand: Operand) -> Index:
-        """Where the scales or zero points of `vector` lie some runs after `run`, which may be in a later panel."""
-        later = var("run", self.runs) + ceil_div(2 * PREFETCH_DISTANCE, self.steps_in_run * self.step_bytes)
+    def later_values(self, operand: Operand, runs: int) -> Index:
+        """Where the scales or zero points of `vector` lie so many runs after `run`, which may be in a later panel."""
+        later = var("run", self.runs) + runs
         first_column = var("vector") * self.lanes + later // self.runs * self.columns
         offset = operand.offset.substitute(k=later % self.runs * self.run, n=first_column)
         return offset // 2 if operand.tensors[0].desc.dtype in INT4 else offset  # a pointer counts whole bytes
@@ -156,7 +160,8 @@ def launch_few_rows(product: RowsByWeights, plan: FewRowsCpu, device: Device) ->
 
 
 def _column_shares(plan: FewRowsCpu, blocks: int, cores: int) -> int:
-    """Each share prepares its rows again, so small weights get only one for each core."""
-    weights_bytes = plan.panels * plan.steps * plan.step_bytes
-    per_core = min(TASKS_PER_CORE, max(1, weights_bytes // (LEAST_TASK * cores)))
-    return min(plan.panels, ceil_div(per_core * cores, blocks))
+    """Each share prepares its rows again. So there is one for each core, more of wide weights, and one of many rows."""
+    if blocks > TASKS_PER_CORE * cores:
+        return 1
+    per_core = min(TASKS_PER_CORE // blocks, plan.contraction.n // (LEAST_SHARE * cores))
+    return min(plan.panels, max(1, per_core) * cores)

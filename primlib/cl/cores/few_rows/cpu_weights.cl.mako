@@ -1,17 +1,32 @@
 ## Loading and unpacking weights on a CPU. Each lane of a vector belongs to one column.
 <%namespace name="dot_product" file="/cores/dot_product.cl.mako"/>
 <%!
-  from primlib.cl.cores.few_rows.cpu import VNNI
+  from primlib.cl.cores.few_rows.cpu import LINE, PREFETCH_DISTANCE, VNNI
 
   PMADDUBSW_FEATURES = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
 %>
 
+## Asks for the first weights and scales of the work-group's share, which then arrive while it prepares its rows.
+## Reads: first_panel.
+<%def name="prefetch_start()">
+  for (index_t run = 0; run < ${min(plan.runs, plan.runs_ahead)}; ++run) {
+    const index_t vector = first_panel * ${plan.vectors};
+    % for operand in plan.contraction.b.parts[1:]:
+    ${io.prefetch(operand.tensor, plan.later_values(operand, 0))}
+    % endfor
+  }
+  #if defined(__x86_64__) || defined(__aarch64__)
+  for (index_t byte = 0; byte < ${PREFETCH_DISTANCE}; byte += ${LINE})
+  __builtin_prefetch((global const char *)weights + first_panel * ${plan.panel_bytes} + byte);
+  #endif
+</%def>
+
 ## Asks for the weights of a later step.
-## Reads: words.
+## Reads: words, ahead.
 <%def name="prefetch_words()">
   #if defined(__x86_64__) || defined(__aarch64__)
-  % for distance in plan.prefetches:
-  __builtin_prefetch(words + ${distance});
+  % for line in range(0, plan.step_bytes, LINE):
+  __builtin_prefetch(words + ahead + ${line});
   % endfor
   #endif
 </%def>
@@ -81,7 +96,7 @@ static inline float${plan.lanes} look_up(uint${plan.lanes} bits) {
 %>
 static inline ${io.real(width)} load_${tensor.name}(global const ${io.storage(tensor)} *${tensor.name},
 index_t run, index_t vector) {
-  ${io.prefetch(tensor, plan.later_values(operand))}
+  ${io.prefetch(tensor, plan.later_values(operand, plan.runs_ahead))}
   % if n % plan.columns:
   if (vector >= ${n // width}) return ${io.load(tensor, offset, width, [Bound(columns, n)])};
   % endif
