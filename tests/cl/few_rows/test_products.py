@@ -82,7 +82,7 @@ def test_no_sum_saturates_without_vnni(cpu_family, dtype, extreme):
     check(pd, src=np.full((1, 128), -127), weights=np.full((128, 16), extreme))
 
 
-def normal_inputs(pd, rows=None):
+def normal_inputs(pd):
     rng = np.random.default_rng(1)
     arrays = small_integers(pd)
     for name in "src", *pd.attr.prologue_operands:
@@ -104,7 +104,7 @@ ROW = Desc((1, 72))
         product(1, 72, 20, "s4", 8, prologue=pl.Prologue.rms_norm(ROW), dynamic_scales=32),
         product(3, 72, 20, "bf16", 0, prologue=pl.Prologue.layer_norm(ROW, Desc((1, 72), "f16"), 0.1)),
         product(2, 72, 20, "f32", 0, prologue=pl.Prologue.gate(Desc((2, 72), strides=(144, 1))), dynamic_scales=16),
-        product(19, 72, 20, "f16", 0, prologue=pl.Prologue.rms_norm(ROW), dynamic_scales=32),
+        product(7, 72, 20, "f16", 0, prologue=pl.Prologue.rms_norm(ROW), dynamic_scales=32),
     ],
 )
 def test_prologues(opencl, problem):
@@ -148,6 +148,21 @@ def test_varying_rows_share_the_weights_and_few_sources(opencl):
         want = reference(sized.op, arrays, sized.attr)["dst"]
         np.testing.assert_allclose(memories["dst"].to_numpy(), want, atol=2e-6 * abs(want).max())
     assert len(sources) <= (2 if opencl.backend.device.family == "cpu" else 4)
+
+
+def test_many_rows_run_on_a_gemm_with_the_same_weights(opencl):
+    op, attr = product(pl.Dim("rows"), 72, 20, "f16", 0, prologue=pl.Prologue.rms_norm(ROW), dynamic_scales=32)
+    few = planned(opencl, op.at({"rows": 1}), attr)
+    many = planned(opencl, op.at({"rows": 19}), attr)
+    assert few.descs["weights"] == many.descs["weights"]
+    assert "gemm" in many.chosen_plan.launches[1].template
+    check_closely(many, normal_inputs(many))
+
+
+def test_a_row_too_long_for_local_memory_is_prepared_by_a_launch_of_its_own():
+    op, attr = product(1, 14336, 64, "s4", prologue=pl.Prologue.gate(Desc((1, 14336))))
+    templates = [launch.template for launch in planned(profile_engine("h100"), op, attr).chosen_plan.launches]
+    assert templates == ["cores/few_rows/prepare.cl.mako", "cores/few_rows/gpu.cl.mako"]
 
 
 def test_an_inner_product_takes_grouped_4_bit_weights(opencl):

@@ -180,12 +180,12 @@ for (index_t output = member; output < ${plan.rows * plan.group_columns}; output
 </%def>
 
 ## Sixteen weights of column `c` as bytes, in the order of the levels.
-## Reads: words<column>. Defines: bits<column>, bytes<column>.
+## Reads: words<column>, low_nibbles. Defines: bits<column>, bytes<column>.
 <%def name="as_bytes(c, call)">
   % if plan.weights.bits == 8:
   const uint4 bytes${c} = words${c} ^ ${plan.weights.flipped_bits};
   % else:
   const uint2 bits${c} = words${c}.s${2 * call}${2 * call + 1} ^ ${plan.weights.flipped_bits};
-  const uint4 bytes${c} = (uint4)(bits${c}.x, bits${c}.x >> 4, bits${c}.y, bits${c}.y >> 4) & 0x0f0f0f0fu;
+  const uint4 bytes${c} = (uint4)(bits${c}.x, bits${c}.x >> 4, bits${c}.y, bits${c}.y >> 4) & (uint)low_nibbles;
   % endif
 </%def>

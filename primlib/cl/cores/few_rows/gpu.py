@@ -81,13 +81,13 @@ def plan_teams(product: RowsByWeights, device: Device) -> FewRowsGpu:
     """The kernel for weights whose columns are contiguous."""
     contraction = product.contraction
     weights = StoredWeights(contraction.b, reads_signed_bytes=True)
-    run = math.gcd(LOAD_BITS // weights.bits, contraction.k, product.run_divides())
+    run = _run(product)
     shortest = max(4, weights.terms_in_word)
     require(run >= shortest, f"K is {contraction.k}; needs a multiple of {shortest}")
     require(
         device.max_group >= 4 * NEIGHBOURS, f"a work-group has {device.max_group} work-items; needs {4 * NEIGHBOURS}"
     )
-    unit = dot_product_unit(device) if product.uses_levels and run >= DOT_TERMS else None
+    unit = dot_product_unit(device) if _takes_dot_products(product) else None
 
     runs = contraction.k // run
     largest_team = min(LARGEST_TEAM, device.max_group // NEIGHBOURS // 4 * 4)
@@ -97,28 +97,51 @@ def plan_teams(product: RowsByWeights, device: Device) -> FewRowsGpu:
     rows = MAX_ROWS if contraction.varies("m") and contraction.m > 1 else contraction.m
     rows = ceil_div(rows, ceil_div(rows, MAX_ROWS))
     if not activations.are_stored:
-        row_bytes = activations.padded_k * (3 if unit else 9) // 2  # with the runs' scales and sums, or the gaps
-        room = min(MAX_STAGED, device.local_memory * 3 // 4)
-        require(row_bytes <= room, f"a prepared row takes {row_bytes} bytes of local memory; needs at most {room}")
-        rows = min(rows, room // row_bytes)
+        rows = min(rows, _rows_that_fit(product, device))
 
     # Each term of src that a work-item loads serves all its columns, but more columns make fewer work-groups.
+    # A work-group that prepares its rows needs many columns to pay for that.
+    least_groups = device.compute_units * (GROUPS_PER_UNIT if activations.are_stored else 1)
     columns = 4 if rows <= 2 else 2
-    while columns > 1 and contraction.n < columns * NEIGHBOURS * GROUPS_PER_UNIT * device.compute_units:
+    while columns > 1 and contraction.n < columns * NEIGHBOURS * least_groups:
         columns //= 2
     return FewRowsGpu(contraction, activations, weights, unit, run, team, rows, columns)
+
+
+def fits_local_memory(product: RowsByWeights, device: Device) -> bool:
+    """Whether a work-group has room for a prepared row, if it needs one."""
+    return not product.attr.prepares_src or _rows_that_fit(product, device) > 0
+
+
+def _rows_that_fit(product: RowsByWeights, device: Device) -> int:
+    """A level takes a byte and a share of its run's scale and sum. A float takes 4 bytes and a share of the gaps."""
+    terms = product.activations(_run(product), 8).padded_k
+    row_bytes = terms * (3 if _takes_dot_products(product) else 9) // 2
+    return min(MAX_STAGED, device.local_memory * 3 // 4) // row_bytes
+
+
+def _run(product: RowsByWeights) -> int:
+    bits = StoredWeights(product.contraction.b).bits
+    return math.gcd(LOAD_BITS // bits, product.contraction.k, product.run_divides())
+
+
+def _takes_dot_products(product: RowsByWeights) -> bool:
+    return product.uses_levels and _run(product) >= DOT_TERMS
 
 
 def launch_teams(product: RowsByWeights, plan: FewRowsGpu) -> Launch:
     """The work-groups that share columns are neighbours in the grid, so that the later ones find them in cache."""
     contraction = plan.contraction
+    scalars = {"m_size": contraction.m}
+    if plan.unit:
+        scalars["low_nibbles"] = 0x0F0F0F0F  # Intel's compiler finds no dot product in bytes that a constant has masked
     return Launch(
         "cores/few_rows/gpu.cl.mako",
         plan,
         product.tensors,
         (ceil_div(contraction.m, plan.rows) * ceil_div(contraction.n, plan.group_columns),),
         (plan.group_size,),
-        {"m_size": contraction.m},
+        scalars,
         indices=product.indices,
         source_key=(product.known, plan.unit, plan.rows, plan.columns),
     )

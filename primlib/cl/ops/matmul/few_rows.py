@@ -14,7 +14,7 @@ from primlib.cl.codegen.runtime_dims import following
 from primlib.cl.cores.buckets import ANY_LENGTH
 from primlib.cl.cores.contraction import K, Operand
 from primlib.cl.cores.few_rows.cpu import launch_few_rows, plan_few_rows
-from primlib.cl.cores.few_rows.gpu import launch_teams, plan_teams
+from primlib.cl.cores.few_rows.gpu import fits_local_memory, launch_teams, plan_teams
 from primlib.cl.cores.few_rows.product import FEW_ROWS, RowsByWeights
 from primlib.cl.cores.few_rows.weights import FLOAT_TYPES, INTEGER_TYPES, columns_layout, integer_layout
 from primlib.cl.cores.gemm_cpu.instructions import require_vectors
@@ -42,10 +42,9 @@ def few_rows_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_one_matrix(op, attr)
     is_integer = op.weights.dtype in INTEGER_TYPES
     if not is_integer:
-        is_converted = op.weights.dtype != op.src.dtype or op.weights.dtype == "f16"
-        require(
-            is_converted or attr.prepares_src, f"both factors are {op.src.dtype}; needs narrower weights or a prologue"
-        )
+        _require_few_rows(op)
+        is_plain = op.weights.dtype == op.src.dtype == "f32" and not attr.prepares_src
+        require(not is_plain, "both factors are f32, which the GEMM streams as fast; needs narrower ones or a prologue")
     layout = integer_layout(op.weights, device) if is_integer else panel_layout(op, device)
     descs = require_layouts(op, attr, weights=layout)
     product = _as_product(op, descs, attr)
@@ -63,9 +62,9 @@ def few_rows_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
 def few_rows_gpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     _require_one_matrix(op, attr)
+    _require_few_rows(op)
     rows = math.prod(op.src.dims[:-1])
-    is_plain = op.weights.dtype == op.src.dtype and not attr.prepares_src
-    if is_plain:
+    if op.weights.dtype == op.src.dtype and not attr.prepares_src:
         require(rows <= FEW_ROWS, f"src has {rows} rows; needs at most {FEW_ROWS}")
         require(op.weights.size >= LARGE, f"weights has {op.weights.size} elements; needs at least {LARGE}")
     descs = require_layouts(op, attr, weights=columns_layout(op.weights))
@@ -73,6 +72,9 @@ def few_rows_gpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     if rows > FEW_ROWS:
         gemms = [with_prologue(matmul_mma), with_prologue(matmul_tiled)]
         yield best_plan(lambda op: gemms, op.with_descs(descs), attr, device)
+        return
+    if not fits_local_memory(product, device):
+        yield from with_prologue(few_rows_gpu).plans(op.with_descs(descs), attr, device)
         return
     plan = plan_teams(product, device)
     yield Plan(descs, (launch_teams(product, plan),), plan.label)
@@ -86,6 +88,11 @@ def _require_one_matrix(op: Matmul, attr: Attr) -> None:
     require(not op.weights.varying, "weights has a varying dim; needs fixed ones")
     require(op.src.ndim - 1 not in op.src.varying, "K varies; needs a fixed one")
     require("src" not in attr.scales and "src" not in attr.zero_points, "src is quantized; needs plain floats")
+
+
+def _require_few_rows(op: Matmul) -> None:
+    rows = math.prod(op.src.dims[:-1])
+    require(rows <= FEW_ROWS or op.src.varying, f"src has {rows} rows; needs at most {FEW_ROWS}, or a varying number")
 
 
 def _as_product(op: Matmul, descs: Descs, attr: Attr) -> RowsByWeights:
