@@ -75,7 +75,7 @@ def test_a_short_last_group_has_its_own_scale_and_ties_go_to_even():
         (lambda: pl.Prologue(norm="batch"), "norm is 'batch'"),
         (lambda: pl.Prologue(norm="rms", epsilon=-1), "epsilon is -1"),
         (lambda: pl.Prologue(lambda x, y: x, z=ROW), "cannot be traced"),
-        (lambda: pl.Attr(prologue="rms"), "prologue is 'rms'"),
+        (lambda: pl.Attr(prologue="rms"), "prologue has type str"),
         (lambda: pl.Attr(dynamic_scales=0), "dynamic_scales is 0"),
         (lambda: pl.SoftmaxForward(ROW).check_attr(pl.Attr(dynamic_scales=8)), "dynamic scales; Softmax.* takes none"),
         (

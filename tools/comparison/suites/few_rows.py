@@ -89,6 +89,7 @@ def primlib_side(engine: pl.Engine, shapes: Sequence[Shape], rows: int, dtype: s
         g.output(f"y{n}", total)
     program = g.compile(engine)
     program.run(inputs)
+    program.prepare()  # so that the steps share a launch from the next run on
     return Side(
         "primlib" if dtype == "s4" else "primlib in f32",
         program.execute,
