@@ -15,6 +15,7 @@ succeed, and runs as it is written, but for these:
 import argparse
 import contextlib
 import io
+import itertools
 import re
 import runpy
 import shlex
@@ -63,10 +64,11 @@ def run_command(line, whole=False):
     words = shlex.split(line, comments=True)
     if not words:
         return
+    after_variables = list(itertools.dropwhile(re.compile(r"[A-Z_]+=").match, words))
     if words[0] == "primlib" and not any(re.match(r"\d?[|<>&;]", word) for word in words):
         run_primlib(words[1:], whole)  # in this process, which saves its imports
-    elif words[0].startswith("tools/") or " ".join(words).startswith("python -m tools."):
-        run_tool(words)
+    elif " ".join(after_variables).startswith(("tools/", "python -m tools.")):
+        run_tool(after_variables)
     elif words[:2] == ["pip", "install"]:
         check_extras(line)
     elif words[0] == "mpiexec":

@@ -44,7 +44,7 @@ MATMUL = pl.Matmul(M((2, 3)), M((3, 4)))
         (lambda: pl.PostSum(1e39), "scale is 1e.39; it must be finite"),
         (lambda: pl.PostSum(10**400), "it must be finite"),
         (lambda: pl.PostSum(1, 0.5), "zero_point is 0.5; it must be an integer"),
-        (lambda: pl.PostEltwise("gelu"), "algorithm is 'gelu'; it must be one of .*gelu_erf"),
+        (lambda: pl.PostEltwise("gelu_"), "algorithm is 'gelu_'; it must be one of .*gelu_erf"),
         (lambda: pl.PostBinary("xor", M((1,))), "algorithm is 'xor'"),
         (lambda: pl.PostBinary("add", np.ones(3)), "desc has type ndarray"),
         (lambda: dispatch(MATMUL, pl.PostBinary("add", M((4,)))), r"post_op_0 has dims \(4,\); it needs the rank"),

@@ -47,7 +47,7 @@ def test_a_users_formula_may_name_an_operand_like_a_keyword(engine):
         (lambda: pl.PostFormula(lambda v, w: v), "function cannot be traced on value"),
         (lambda: pl.PostFormula(pl.expr.variable("src")), "function reads 'src'; it may only read value"),
         (lambda: pl.PostFormula(lambda v, **_: v, **{"a;b": M((1,))}), "an operand is named 'a;b'"),
-        (lambda: pl.PostFormula(lambda v: pl.expr.Expr("sinh", (v,))), "no operation 'sinh'"),
+        (lambda: pl.PostFormula(lambda v: pl.expr.Expr("sinc", (v,))), "no operation 'sinc'"),
         (lambda: pl.PostFormula(lambda v: v + 10**400), "within the range of f64"),
         (lambda: pl.PostBinary("select", M((1,))), "condition has type NoneType"),
         (lambda: pl.PostBinary("add", M((1,)), M((1,))), "only select takes one"),

@@ -70,8 +70,8 @@ def test_4_bit_reorders(opencl, src, dst):
     check(pl.PrimitiveDesc(opencl, pl.Reorder(src, dst)))
 
 
-def test_only_reorders_and_matmul_weights_have_4_bits():
-    with pytest.raises(pl.InvalidArgument, match="src is 2x2:s4:ab; only reorders and matmul weights"):
+def test_only_reorders_gathers_and_weights_have_4_bits():
+    with pytest.raises(pl.InvalidArgument, match="src is 2x2:s4:ab; only a reorder, a gather's src and a product's"):
         pl.Matmul(M((2, 2), "s4"), M((2, 2), "s4"), dst=M((2, 2)))
 
 

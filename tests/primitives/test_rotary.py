@@ -89,7 +89,7 @@ def test_all_batches_and_lengths_share_one_source(opencl, interleaved):
 def test_the_vector_kernel_says_why_it_declines(opencl):
     op = rotary(D((4, 6, 8), "f32", "acb"), D((4, 1, 4)))
     reasons = {entry.name: entry.reason for entry in pl.dispatch(opencl, op).entries}
-    assert "needs a run of neighbouring elements" in reasons["cl:rotary:vector"]
+    assert "to read neighbours in memory" in reasons["cl:rotary:vector"]
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ MARGIN = 1.02  # a plan must be this much faster than the heuristic's to replace
 GENERIC_BELOW_MS = 1.0  # above this, a generic kernel cannot win, and one run of it may outlast the budget
 
 
-class _Trial(NamedTuple):
+class _TimedPlan(NamedTuple):
     """A candidate that has been timed."""
 
     primitive: Primitive
@@ -78,10 +78,10 @@ def _stopwatch(primitive: Primitive, case: Case, inputs: Arrays) -> Stopwatch:
     return Stopwatch(primitive, case.inplace, inputs, case.settings.cold_cache)
 
 
-def _search(candidates: list[PrimitiveDesc], case: Case, deadline: float) -> list[_Trial]:
+def _search(candidates: list[PrimitiveDesc], case: Case, deadline: float) -> list[_TimedPlan]:
     """Time candidates briefly, for as long as the next is likely to be done by the deadline, and at least one."""
     inputs = make_inputs(candidates[0])
-    trials: list[_Trial] = []
+    trials: list[_TimedPlan] = []
     last_cost_s = 0.0
     for pd in candidates:
         start = time.perf_counter()
@@ -97,12 +97,12 @@ def _search(candidates: list[PrimitiveDesc], case: Case, deadline: float) -> lis
             if not trials and pd is candidates[-1]:
                 raise
             continue
-        trials.append(_Trial(primitive, timing))
+        trials.append(_TimedPlan(primitive, timing))
         last_cost_s = time.perf_counter() - start
     return trials
 
 
-def _rank(trials: list[_Trial], case: Case, deadline: float) -> tuple[list[_Trial], float]:
+def _rank(trials: list[_TimedPlan], case: Case, deadline: float) -> tuple[list[_TimedPlan], float]:
     """Race the heuristic's plan with the best others. Return all from best to worst, and the heuristic's time."""
     others = sorted(trials[1:], key=lambda trial: trial.timing.min_ms)
     finalists = [trials[0], *others[:FINALISTS]]
@@ -111,16 +111,16 @@ def _rank(trials: list[_Trial], case: Case, deadline: float) -> tuple[list[_Tria
         stopwatches = [_stopwatch(trial.primitive, case, inputs) for trial in finalists]
         share_ms = (deadline - time.perf_counter()) * 1e3 / len(finalists)
         timings = race(stopwatches, min(FINAL_MS, max(SEARCH_MS, share_ms)))
-        finalists = [_Trial(trial.primitive, timing) for trial, timing in zip(finalists, timings)]
+        finalists = [_TimedPlan(trial.primitive, timing) for trial, timing in zip(finalists, timings)]
     heuristic = finalists[0]
 
-    def handicapped_ms(trial: _Trial) -> float:
+    def handicapped_ms(trial: _TimedPlan) -> float:
         return trial.timing.min_ms / MARGIN if trial is heuristic else trial.timing.min_ms
 
     return [*sorted(finalists, key=handicapped_ms), *others[FINALISTS:]], heuristic.timing.min_ms
 
 
-def _store_first_right(result: CaseResult, ranked: list[_Trial]) -> None:
+def _store_first_right(result: CaseResult, ranked: list[_TimedPlan]) -> None:
     """Verify the plans in order, store the first that is right, and record in `result` any that were wrong."""
     case = result.case
     verifier = Verifier(ranked[0].primitive.pd, case.inplace, case.given)
