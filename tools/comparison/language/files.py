@@ -39,7 +39,7 @@ def onnx_file(precision: str) -> Path:
 
 
 def changed_onnx_file(last_only: bool = False, accuracy_level: int = 4) -> Path:
-    """The 4-bit file on the same weights, with another precision of activations, or with only the last token's logits."""
+    """The 4-bit file with another precision of activations, or with only the last token's logits."""
     import onnx
 
     source = onnx_file("int4")
