@@ -63,10 +63,11 @@ class CachedAttentionDriver(Driver):
             raise InvalidArgument(f"the problem is {spell_dims(query, cache)}; it needs BxLxHxD:BxKxCxE")
         batch, tokens, heads, depth = query
         _, key_heads, capacity, columns = cache
-        new = (query, (batch, tokens, key_heads, depth), (batch, tokens, key_heads, columns))
         table = tensor(values["tables"], "f32", "abx") if values["tables"] else None
         return CachedAttention(
-            *(tensor(dims, values["dt"], values["tag"]) for dims in new),
+            query=tensor(query, values["dt"], values["tag"]),
+            key=tensor((batch, tokens, key_heads, depth), values["dt"], values["tag"]),
+            value=tensor((batch, tokens, key_heads, columns), values["dt"], values["tag"]),
             key_cache=tensor((batch, key_heads, capacity, depth), values["cdt"], "abx"),
             value_cache=tensor(cache, values["cdt"], "abx"),
             lengths=tensor((batch,), "s32", "abx"),

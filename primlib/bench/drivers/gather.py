@@ -33,12 +33,12 @@ class GatherDriver(ExactDriver):
     def op(self, problem: ParsedProblem, values: Values) -> Gathering:
         data_dims, index_dims = problem.tensors
         kind = GatherBackward if values["dir"] == "BWD_D" else Gather
-        descs = [tensor(data_dims, values["dt"], values["tag"]), MemoryDesc(index_dims, "s32")]
-        op = kind(*descs, axis=values["axis"])
+        data, indices = tensor(data_dims, values["dt"], values["tag"]), MemoryDesc(index_dims, "s32")
+        op = kind(data, indices, axis=values["axis"])
         if values["ddt"] is None:
             return op
         *_, gathered = op.descs.values()
-        return kind(*descs, tensor(gathered.dims, values["ddt"], "any"), axis=values["axis"])
+        return kind(data, indices, tensor(gathered.dims, values["ddt"], "any"), axis=values["axis"])
 
     def spell(self, op: Gathering) -> list[str]:
         data, indices, gathered = op.descs.values()

@@ -18,7 +18,7 @@ def keep_caches(graph: Any, capacity: int) -> None:
     nodes = [node for node in graph.node if kind_of(node) == "com.microsoft.GroupQueryAttention"]
     if not nodes:
         raise InvalidArgument(f"cache is {capacity}; only a model with GroupQueryAttention can keep its cache")
-    removed = set()
+    removed: set[str] = set()
     for node in nodes:
         past, present = node.input[PAST], node.output[PRESENT]
         is_own_input = len(past) == 2 and all(name in inputs and readers[name] == 1 for name in past)

@@ -144,6 +144,7 @@ class Translation:
         context.outputs = len(without_omitted(node.output))
         options = attributes(node)
         # ONNX has no schema for a runtime's own operators. Their results are floats, which are stored in their type.
+        declared: Sequence[Any]
         declared = result_types(node.op_type, context.opset, context.types) if node.domain in DOMAINS else [None]
         if not (node.op_type == "Cast" and _is_constant(inputs[0])):  # the host takes types that programs do not
             chosen = chosen_type(node.op_type, options, context.types)
@@ -157,7 +158,7 @@ class Translation:
             else:
                 self._define_array(name, np.asarray(result), dtype)
 
-    def _define_array(self, name: str, array: np.ndarray, dtype: np.dtype) -> None:
+    def _define_array(self, name: str, array: np.ndarray, dtype: np.dtype | None) -> None:
         if is_size_array(array) and dtype is not None and dtype.kind in "biu":
             array = simplified(array, dtype)
         self._tensors[name] = array

@@ -2,7 +2,7 @@
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <% elements = {tensor.name: io.load(tensor, offset) for tensor, offset in plan.table.items()} %>
 ${walk.begin()}
-const long wanted = ${io.read(indices, plan.index)};
+const long wanted = ${io.read(indices, plan.position)};
 real value = 0;
 if (wanted >= 0 && wanted < rows) {
   const index_t index = wanted;

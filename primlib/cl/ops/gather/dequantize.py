@@ -24,7 +24,7 @@ GROUP = 64  # work-items
 class TableLookup(NamedTuple):
     """What dequantize.cl.mako prints. Each offset depends on `item`, and those into the table on `index` too."""
 
-    index: Index
+    position: Index  # of the index in `indices`
     output: Index
     table: dict[Tensor, Index]  # src, and its scales and zero points
     formula: Expr
@@ -58,6 +58,6 @@ def dequantize(op: Gather, attr: Attr, device: Device) -> Iterator[Plan]:
         (ceil_div(op.dst.size, group),),
         (group,),
         {"items": op.dst.size, "rows": op.src.dims[op.axis]},
-        indices=(lookup.index, lookup.output, *offsets.values()),
+        indices=(lookup.position, lookup.output, *offsets.values()),
     )
     yield Plan(descs, (launch,))

@@ -62,4 +62,4 @@ def turned(
     context.assume.match(cos.dims, sin.dims)
     context.assume.broadcast(x.dims[:3], inputs.get("positions", inputs["cos"]).dims[:3])
     op = Rotary(x.desc, **{name: value.desc for name, value in inputs.items()}, interleaved=interleaved)
-    return g.apply(op, src=x, **inputs)["dst"]
+    return g.apply(op, attr=None, src=x, **inputs)["dst"]
