@@ -59,6 +59,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.reduction import Reduction
     from primlib.primitives.reorder import Reorder
     from primlib.primitives.resampling import ResamplingBackward, ResamplingForward
+    from primlib.primitives.rnn import RnnBackward, RnnForward
     from primlib.primitives.rotary import Rotary
     from primlib.primitives.scan import CumulativeSum
     from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
@@ -98,6 +99,7 @@ _OPS = {
     "reduction": ["Reduction"],
     "reorder": ["Reorder"],
     "resampling": ["ResamplingBackward", "ResamplingForward"],
+    "rnn": ["RnnBackward", "RnnForward"],
     "rotary": ["Rotary"],
     "scan": ["CumulativeSum"],
     "shuffle": ["ShuffleBackward", "ShuffleForward"],

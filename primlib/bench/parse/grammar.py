@@ -201,7 +201,7 @@ def _read_option(text: str, driver: Driver) -> tuple[str, str]:
     flag, equals, value = re.sub("^-v(?=[0-9])", "--verbose=", text).partition("=")
     name = flag.lower().removeprefix("--")
     name = _OLD_NAMES.get(name, name)
-    if name == "cfg":
+    if name == "cfg" and name not in _options_by_name(driver):
         name, value = "dt", _types_of_cfg(value)
     known = [*_options_by_name(driver), *SETTINGS, *IGNORED_OPTIONS]
     if name not in known and not isinstance(driver, AbsentDriver):
