@@ -51,6 +51,7 @@ from primlib.graph.ops.layers import apply, attention, eltwise, linear, log_soft
 from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, slice, update
 from primlib.graph.ops.norms import batch_norm, group_norm, layer_norm, lrn, rms_norm
 from primlib.graph.ops.quantized import QuantizedValue, quantize, quantized
+from primlib.graph.ops.recurrent import gru, lstm, rnn
 from primlib.graph.ops.reductions import cumsum, max, mean, min, sum
 from primlib.graph.ops.shapes import reshape, transpose
 from primlib.graph.ops.windows import conv, deconv, pool
@@ -63,8 +64,8 @@ __all__ = [
     "Graph", "Profile", "Program", "QuantizedValue", "Value", "Weights", "abs", "add", "apply", "astype", "attention",
     "batch_norm", "broadcast", "cached_attention", "concat", "conv", "copy", "cos", "cumsum", "deconv", "dilate", "div",
     "elementwise", "eltwise", "equal", "exp", "fill", "flip", "gather", "gradients", "greater", "greater_equal",
-    "group_norm", "layer_norm", "less", "less_equal", "linear", "load", "log", "log_softmax", "logical_and",
-    "logical_not", "logical_or", "lrn", "matmul", "max", "maximum", "mean", "min", "minimum", "mul", "neg", "not_equal",
-    "outer", "pad", "pool", "pow", "quantize", "quantized", "random", "relu", "reshape", "rms_norm", "sin", "slice",
-    "softmax", "sqrt", "sub", "sum", "top_k", "transpose", "update", "where",
+    "group_norm", "gru", "layer_norm", "less", "less_equal", "linear", "load", "log", "log_softmax", "logical_and",
+    "logical_not", "logical_or", "lrn", "lstm", "matmul", "max", "maximum", "mean", "min", "minimum", "mul", "neg",
+    "not_equal", "outer", "pad", "pool", "pow", "quantize", "quantized", "random", "relu", "reshape", "rms_norm", "rnn",
+    "sin", "slice", "softmax", "sqrt", "sub", "sum", "top_k", "transpose", "update", "where",
 ]  # fmt: skip

@@ -33,6 +33,7 @@ from primlib.primitives.matmul import Matmul
 from primlib.primitives.pad import Pad
 from primlib.primitives.pool import PoolForward
 from primlib.primitives.reduction import Reduction
+from primlib.primitives.rnn import RnnForward
 from primlib.primitives.scan import CumulativeSum
 
 # What a rule returns, by the name of the input. A part may have more elements than its input, or another type.
@@ -56,7 +57,11 @@ def gradients(y: Value, xs: Sequence[Value], dy: Value | None = None) -> list[Va
             continue
         node = graph.nodes[number] = _for_training(graph, node)
         with graph.absolute_scope(BACKWARD + node.scope):
-            for x, part in _reverse(node, _incoming(node, found), needed, relu_sources):
+            if isinstance(node.op, RnnForward):
+                parts = _reverse_rnn(node, found, needed)
+            else:
+                parts = _reverse(node, _incoming(node, found), needed, relu_sources)
+            for x, part in parts:
                 found[x] = found[x] + part if x in found else part
     return [found[x] if x in found else fill(graph, x.dims, 0, x.dtype) for x in xs]
 
@@ -129,6 +134,17 @@ def _reverse(node: Node, dy: Value, needed: list[str], relu_sources: dict[Value,
     return [(inputs[name], _fitted(parts[name], inputs[name])) for name in needed if name in parts]
 
 
+def _reverse_rnn(node: Node, found: dict[Value, Value], needed: list[str]) -> list[tuple[Value, Value]]:
+    """As `_reverse`, for a recurrent layer, whose last states pass gradients on as its first output does."""
+    incoming = {f"diff_{name}": found.get(value) for name, value in node.outputs.items() if name != "workspace"}
+    if incoming["diff_dst_layer"] is None:
+        incoming["diff_dst_layer"] = fill(node.result.graph, node.result.dims, 0, node.result.dtype)
+    absent: dict[str, Any] = {name: None for name, value in incoming.items() if value is None}
+    given = {name: value for name, value in incoming.items() if value is not None}
+    parts = _apply_backward(node.op.backward("data").with_tensors(absent), node, **given)
+    return [(node.inputs[name], parts[name]) for name in needed]
+
+
 def _fitted(gradient: Value, x: Value) -> Value:
     """The gradient in the dims and the type of x. It is summed over the dims along which x was broadcast."""
     if gradient.size != x.size or x.size == 0:
@@ -156,18 +172,18 @@ def _by_backward_op(op: Op, node: Node, dy: Value, needed: Collection[str]) -> G
     parts: Gradients = {}
     if type(op).backward is not Op.backward:
         if not _WEIGHTS.isdisjoint(needed):
-            parts |= _apply_backward(op.backward("weights"), node, dy)
+            parts |= _apply_backward(op.backward("weights"), node, diff_dst=dy)
         if any(name not in parts for name in needed):
-            parts |= _apply_backward(op.backward("data"), node, dy)
+            parts |= _apply_backward(op.backward("data"), node, diff_dst=dy)
     for name in needed:
         if name not in parts:
             raise Unimplemented(f"{type(op).__name__} has no gradient for its {name}")
     return parts
 
 
-def _apply_backward(backward: Op, node: Node, dy: Value) -> Gradients:
+def _apply_backward(backward: Op, node: Node, **incoming: Value) -> Gradients:
     """Add a backward op. Its arguments are named as those of the forward node, or `diff_` and such a name."""
-    known = {**node.inputs, **node.outputs, "diff_dst": dy}
+    known = {**node.inputs, **node.outputs, **incoming}
     written = {output.name for output in backward.outputs}
     inputs = {name: known[name] for name in backward.descs if name not in written}
     outputs = apply(backward, Attr(fpmath=node.attr.fpmath), **inputs)

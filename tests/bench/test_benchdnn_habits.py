@@ -60,10 +60,10 @@ def test_a_run_that_tests_no_kernel_says_so(primlib, line, remark):
 
 
 def test_an_absent_driver_in_a_file_is_unimplemented_and_the_rest_runs(primlib, tmp_path):
-    (tmp_path / "mixed").write_text("--rnn --prop=FWD_I --cfg=f32 l1t5mb2sic32\n--eltwise 4")
+    (tmp_path / "mixed").write_text("--brgemm --bs=16 8x4:4x8\n--eltwise 4")
     status, found, _, _ = rows(primlib, tmp_path, f"--engine=cpu --batch={tmp_path}/mixed")
     assert (status, [row["status"] for row in found]) == (1, ["UNIMPLEMENTED", "PASSED"])
-    assert found[0]["reason"] == "the driver --rnn is not implemented"
+    assert found[0]["reason"] == "the driver --brgemm is not implemented"
 
 
 def test_another_driver_starts_from_its_defaults_and_finds_its_own_files(tmp_path, monkeypatch):
@@ -150,10 +150,15 @@ def test_a_planners_mistake_fails_its_case_alone(primlib, monkeypatch, tmp_path,
 @pytest.mark.parametrize(("shapes", "status"), [("4", 0), ("--colour=red 4", 1)])
 def test_the_check_of_benchdnns_own_inputs(tmp_path, monkeypatch, capsys, shapes, status):
     monkeypatch.chdir(tmp_path)
-    for driver in "eltwise", "rnn":
+    for driver in "eltwise", "brgemm":
         (tmp_path / "inputs" / driver).mkdir(parents=True)
         (tmp_path / "inputs" / driver / "shapes").write_text(shapes)
-    lines = ["./benchdnn --eltwise [knobs] ...", "  ./benchdnn --eltwise \\", "  --dt=f16,f32 8", "./benchdnn --rnn l1"]
+    lines = [
+        "./benchdnn --eltwise [knobs] ...",
+        "  ./benchdnn --eltwise \\",
+        "  --dt=f16,f32 8",
+        "./benchdnn --brgemm l1",
+    ]
     (tmp_path / "README.md").write_text("\n".join(lines))
     assert benchdnn_inputs.main([str(tmp_path)]) == status
     out = capsys.readouterr().out

@@ -216,8 +216,8 @@ def test_benchdnns_invalid_cases_are_skipped(line):
     [
         ("ic1", "no driver is named"),
         ("--convolution ic1", "--convolution is not a driver"),
-        ("--rnn 2x2", "--rnn: this driver of benchdnn is not implemented"),
-        ("--conv --rnn", "--rnn: this driver of benchdnn is not implemented"),
+        ("--brgemm 2x2", "--brgemm: this driver of benchdnn is not implemented"),
+        ("--conv --brgemm", "--brgemm: this driver of benchdnn is not implemented"),
         ("--conv --stags=abx", "did you mean --stag?"),
         ("--matmul --mb=2", "--matmul has no such option"),
         ("--conv --dt", "needs a value"),

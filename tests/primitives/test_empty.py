@@ -22,7 +22,14 @@ VANISHING = [  # an image on one side only
     pl.Gather(X, D((1, 0, 1), "s32"), axis=1),
     pl.Pad(X, padding=[0, 0, -1]),
 ]
-PROBLEMS = {str(dims): list(with_gradients(forward_ops(dims))) for dims in SHAPES}
+
+
+def is_empty(op):
+    """A recurrent layer's sample takes only two of the image's sizes."""
+    return any(not desc.size for desc in op.descs.values())
+
+
+PROBLEMS = {str(dims): list(with_gradients(filter(is_empty, forward_ops(dims)))) for dims in SHAPES}
 PROBLEMS["one side"] = list(with_gradients(VANISHING))
 SAMPLE = [VANISHING[1], *(VANISHING[number].backward("data") for number in (0, 3, 6))]
 
@@ -35,6 +42,9 @@ def expected(op, name, arrays):
         return arrays["bias"].reshape(-1, 1) if isinstance(op, pl.DeconvForward) else arrays["bias"]
     if name in ("next_key_cache", "next_value_cache"):  # after no new tokens
         return arrays[name.removeprefix("next_")]
+    if op.family == "rnn":  # after no steps, the states are as they came in
+        other = name.replace("dst", "src") if isinstance(op, pl.RnnForward) else name.replace("src", "dst")
+        return arrays.get(other, 0)
     if name == "diff_bias":
         return np.einsum(arrays["diff_dst"], range(op.diff_dst.ndim), [1])
     if isinstance(op, pl.Attention):  # of queries and keys without depth: every score is the mask's

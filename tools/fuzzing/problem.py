@@ -16,7 +16,7 @@ from primlib.bench.notation.overrides import varying_dims
 from primlib.bench.reproduce import arguments
 from primlib.cl.profiles import PROFILES
 from primlib.op import Op
-from tools.fuzzing import memory_bound, products
+from tools.fuzzing import memory_bound, products, recurrent
 from tools.fuzzing.attributes import attributes, is_winograd
 from tools.fuzzing.draws import BLOCK_SEEDS, Draw, is_float
 from tools.fuzzing.samples import from_samples
@@ -36,6 +36,7 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (14, "pool", memory_bound.pool),
     (8, "lrn", memory_bound.lrn),
     (6, "attention", products.attention),
+    (6, "rnn", recurrent.rnn),
     (8, "eltwise", memory_bound.eltwise),
     (6, "reduction", memory_bound.reduction),
     (6, "softmax", memory_bound.softmax),

@@ -43,19 +43,21 @@ _WEIGHT_LEVELS = 64  # the largest 8-bit weight
 
 
 def _configuration(text: str) -> str:
-    """Read a float type, perhaps with "f32" behind it for the bias and the cell states, or four types, as u8u8u8f32.
+    """Read a type, a float type with "f32" behind it for the bias and the cell states, or four types, as u8u8u8f32.
 
     The four are those of src_iter, src_layer, dst_iter and dst_layer.
     """
+    if text.lower() in DTYPES:
+        return text.lower() * 4 if text.lower() in ("s8", "u8") else text.lower()
     floats = "|".join(dict.fromkeys((*FLOATS, "f64")))
-    if not re.fullmatch(f"({floats})(f32)?|(f32|u8)u8(f32|u8){{2}}|(f32|s8)s8(f32|s8){{2}}", text.lower()):
+    if not re.fullmatch(f"({floats})f32|(f32|u8)u8(f32|u8){{2}}|(f32|s8)s8(f32|s8){{2}}", text.lower()):
         raise InvalidArgument(f"the configuration {text!r} is unknown; they look like f32, bf16f32 or u8u8u8f32")
     return text.lower()
 
 
 def _types(configuration: str) -> dict[str, str]:
     """Return the type of src_iter, src_layer, dst_iter, dst_layer, "weights", and of the "rest"."""
-    parts = re.findall("f8_e.m.|b?f16|f32|f64|[su]8", configuration)
+    parts = re.findall("|".join(DTYPES), configuration)
     names = "src_iter", "src_layer", "dst_iter", "dst_layer"
     if len(parts) == len(names):
         return dict(zip(names, parts), weights="s8", rest="f32")
@@ -102,7 +104,8 @@ class RnnDriver(Driver):
         MB,
     )
     samples = (
-        typical("--alg=VANILLA_LSTM --prop=FWD_D --cfg={dt} t{h}mb{n}sic{c}"),
+        typical("--alg=VANILLA_LSTM --prop=FWD_D --cfg={dt} t{h}mb{n}sic{oc}"),
+        typical("--alg=VANILLA_LSTM --cfg={dt} t{h}mb{n}sic{oc}", "inference"),
         small("--alg=VANILLA_LSTM --prop=FWD_I,BWD_DW t4mb{n}sic17slc5"),
         larger("--alg=VANILLA_GRU,LBR_GRU --prop=FWD_D,BWD_DW --direction=concat l2t5mb{n}sic70", n=9),
         larger(

@@ -13,6 +13,7 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     noise,
     quantization,
     quantized_weights,
+    recurrent,
     reductions,
     resize,
     rotary,

@@ -1,0 +1,114 @@
+"""LSTM on the shapes of benchdnn's `shapes_inference` and `shapes_training`, against PyTorch's, which runs on oneDNN.
+
+`torch.nn.LSTM` has no state that is wider than its output, so the shapes with such a `sic` run with `sic` = `dhc`.
+In inference, primlib's weights are in the layout that it chose. In training they are row-major, and a run is a forward
+and a backward pass. PyTorch reorders its weights in every call, and offers no way to do that ahead.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import primlib as pl
+from primlib.bench.check.data import Arrays
+from primlib.bench.check.reference import load
+from tools.comparison.sides import Side, primlib_side, random_inputs
+from tools.comparison.suite import Contest, Suite, bench_problems
+
+INFERENCE = """
+l1t30mb1sic512 l7t30mb1sic1024 l8t1mb1sic1024 l1t1mb1sic1024 l1t1mb640sic1024 l1t50mb1sic1760 l1t100mb1sic1760
+l1t200mb1sic1760 l1t50mb1sic500 l1t629mb1sic128 l1t10mb1sic128slc512 l10t1mb1sic128
+"""
+TRAINING = """
+l1t1mb128sic512 l2t2mb128sic1024 l8t1mb128sic1024 l1t1mb128sic1024 l1t50mb32sic1760 l1t100mb32sic1760
+l1t200mb32sic1760 l1t50mb64sic500 l1t629mb128sic128 l1t952mb128sic128 l1t10mb32sic128slc512 l10t1mb32sic128
+"""
+TOLERANCE = 1e-4  # a weight's gradient is a sum of up to 120,000 terms
+_NAMES = {"weight_ih": "weights_layer", "weight_hh": "weights_iter", "bias_ih": "bias"}  # PyTorch's, and ours
+
+
+def _inputs(op: pl.RnnForward) -> Arrays:
+    inputs = random_inputs(op)
+    for name in "weights_layer", "weights_iter":
+        inputs[name] /= math.sqrt(2 * inputs[name].shape[2])
+    return inputs
+
+
+def _as_pytorch(name: str, stacked: np.ndarray, layer: int) -> np.ndarray:
+    """Return one layer's weights or bias in PyTorch's dims."""
+    own = stacked[layer, 0]
+    return own.ravel() if name == "bias" else own.reshape(len(own), -1).T
+
+
+def _module(op: pl.RnnForward, inputs: Arrays) -> torch.nn.LSTM:
+    module = torch.nn.LSTM(op.sizes.inputs, op.sizes.hidden, op.sizes.layers).train(op.training)
+    with torch.no_grad():
+        for layer in range(op.sizes.layers):
+            getattr(module, f"bias_hh_l{layer}").zero_()
+            for theirs, ours in _NAMES.items():
+                getattr(module, f"{theirs}_l{layer}").copy_(torch.from_numpy(_as_pytorch(ours, inputs[ours], layer)))
+    return module
+
+
+def _data(inputs: Arrays) -> list[Any]:
+    return [
+        torch.tensor(inputs["src_layer"]),
+        *(torch.tensor(inputs[name][:, 0]) for name in ("src_iter", "src_iter_c")),
+    ]
+
+
+def inference(op: pl.RnnForward, engine: pl.Engine) -> Contest:
+    inputs = _inputs(op)
+    module = _module(op, inputs)
+    x, h, c = _data(inputs)
+    run = torch.inference_mode()(lambda: module(x, (h, c)))
+    peer = Side("PyTorch", run, output=lambda result: (result[0], *(state[:, None] for state in result[1])))
+    return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs), [peer])
+
+
+def training(op: pl.RnnForward, engine: pl.Engine) -> Contest:
+    """The sides must agree on the gradients of the data, and on those of the first layer's weights."""
+    inputs = _inputs(op)
+    dy = np.random.default_rng(1).standard_normal(op.dst_layer.dims, np.float32)
+    forward = pl.PrimitiveDesc(engine, op)
+    gradient_op = op.with_descs(forward.descs).backward("data")
+    backward = pl.PrimitiveDesc(engine, gradient_op.with_tensors({"diff_dst_iter": None, "diff_dst_iter_c": None}))
+    memories = load(backward, {"diff_dst_layer": dy}) | load(forward, inputs)
+    calls = [(pl.Primitive(pd), {name: memories[name] for name in pd.descs}) for pd in (forward, backward)]
+    stream = pl.Stream(engine)
+
+    def ours() -> None:
+        for primitive, arguments in calls:
+            primitive.execute(stream, **arguments)
+
+    def our_gradients(_: None) -> tuple[np.ndarray, ...]:
+        x, h, c = (memories[f"diff_{name}"].to_numpy() for name in ("src_layer", "src_iter", "src_iter_c"))
+        weights = (_as_pytorch(name, memories[f"diff_{name}"].to_numpy(), 0) for name in _NAMES.values())
+        return x, h[:, 0], c[:, 0], *weights
+
+    module = _module(op, inputs)
+    x, h, c = (tensor.requires_grad_() for tensor in _data(inputs))
+    incoming = torch.tensor(dy)
+
+    def theirs() -> tuple[Any, ...]:
+        y, _ = module(x, (h, c))
+        return torch.autograd.grad(y, [x, h, c, *module.parameters()], incoming)[: 3 + len(_NAMES)]
+
+    detail = f"{forward.impl_name} {forward.plan.label}, {backward.impl_name} {backward.plan.label}"
+    return Contest(Side("primlib", ours, stream.wait, our_gradients, TOLERANCE, detail), [Side("PyTorch", theirs)])
+
+
+def _suite(kind: str, prop: str, shapes: str, contest: Any, position: int) -> Suite:
+    arguments = ["--rnn", "--alg=VANILLA_LSTM", f"--prop={prop}", *(f"{shape}n{shape}" for shape in shapes.split())]
+    return Suite(f"lstm-{kind}", f"LSTM, {kind}", "PyTorch", partial(bench_problems, arguments, contest), position)
+
+
+SUITES = [
+    _suite("inference", "FWD_I", INFERENCE, inference, position=69),
+    _suite("training", "FWD_D", TRAINING, training, position=112),
+]
