@@ -18,14 +18,14 @@ from primlib.cl.ops.rnn.recurrence import (
     ROW,
     STEP,
     SUMS,
+    ChannelMap,
     Extent,
-    Map,
     Product,
     Recurrence,
     Stage,
     copy,
 )
-from primlib.cl.ops.rnn.statements import CHANNEL, TERM, Place, Statements, tanh
+from primlib.cl.ops.rnn.statements import CHANNEL, TERM, Address, Statements, tanh
 from primlib.expr import Expr
 from primlib.formulas import ELTWISE
 from primlib.op import Descs
@@ -162,7 +162,7 @@ class BackwardRecurrence(Recurrence):
             last = Statements()
             total = last.total(terms.substitute(channel=TERM), self.sizes.hidden)
             last.store(self.in_sequence("diff_attention", 0, channel=0), total)
-            self.last_maps.append(Map(self.over_sequence, 1, last))
+            self.last_maps.append(ChannelMap(self.over_sequence, 1, last))
         body.store(self.carried, d_state * (share * update))
         d_update = self._set_gate(body, 0, d_kept * share * _logistic_slope(update))
         return d_update, self._set_gate(body, 2, d_state * (1 - share * update) * _tanh_slope(candidate))
@@ -172,10 +172,10 @@ class BackwardRecurrence(Recurrence):
     def _incoming(self, body: Statements) -> Expr:
         return body.let("d_state", body.load(self.from_above) + body.load(self.carried))
 
-    def _field(self, field: Extent, channel: Index = CHANNEL) -> Place:
+    def _field(self, field: Extent, channel: Index = CHANNEL) -> Address:
         return self.diff_gates.at(STEP, ROW, field * self.sizes.hidden + channel)
 
-    def _for_each_step(self, name: str, channels: int) -> Place:
+    def _for_each_step(self, name: str, channels: int) -> Address:
         return self.buffer(name, self.length, self.batch, channels).at(STEP, ROW, CHANNEL)
 
     def _set_gate(self, body: Statements, gate: int, gradient: Expr) -> Expr:
@@ -201,7 +201,7 @@ class BackwardRecurrence(Recurrence):
         product = self._back_through("weights_iter", gates, first_field)
         self.stages.append(Stage(self.sizes.states, body, (product,), gates=1))
 
-    def _weights_gradient(self, name: str, factor: Place, gates: range, first_field: int = 0) -> None:
+    def _weights_gradient(self, name: str, factor: Address, gates: range, first_field: int = 0) -> None:
         gate = gates.start + GATE
         m, n = self.descs[name].dims[2], self.sizes.hidden
         gradients = self._field(first_field + gate)
@@ -209,7 +209,7 @@ class BackwardRecurrence(Recurrence):
 
     # The copies
 
-    def _carry(self, suffix: str, channels_in: int, channels_out: int) -> Place:
+    def _carry(self, suffix: str, channels_in: int, channels_out: int) -> Address:
         """A gradient that starts as diff_dst_<suffix>, goes back through the steps, and ends as diff_src_<suffix>."""
         sizes = self.sizes
         widest = max(channels_in, channels_out)
@@ -227,8 +227,8 @@ class BackwardRecurrence(Recurrence):
             first.store(self.totals.at(LAYER, DIRECTION, ROW, number, CHANNEL), 0)
             total = last.total(self.totals.at(LAYER, DIRECTION, TERM, number, CHANNEL), self.batch)
             last.store(self.in_layer(name, number - numbers.start, CHANNEL), total)
-        self.first_maps.append(Map(self.over_states, self.sizes.hidden, first))
-        self.last_maps.append(Map(self.over_layers, self.sizes.hidden, last))
+        self.first_maps.append(ChannelMap(self.over_states, self.sizes.hidden, first))
+        self.last_maps.append(ChannelMap(self.over_layers, self.sizes.hidden, last))
 
     def _copy_sequences(self) -> None:
         sizes = self.sizes
@@ -240,8 +240,8 @@ class BackwardRecurrence(Recurrence):
             first.store(self.flows.at(direction, sizes.layers, STEP, ROW, CHANNEL), given)
             arrived.append(last.load(self.flows.at(direction, 0, self.time(direction), ROW, CHANNEL)))
         last.store(self.at("diff_src_layer", STEP, ROW, CHANNEL, varying=(0, 1)), sum(arrived[1:], arrived[0]))
-        self.first_maps.append(Map(self.over_sequence, sizes.outputs, first))
-        self.last_maps.append(Map(self.over_sequence, sizes.inputs, last))
+        self.first_maps.append(ChannelMap(self.over_sequence, sizes.outputs, first))
+        self.last_maps.append(ChannelMap(self.over_sequence, sizes.inputs, last))
 
 
 def _logistic_slope(y: Expr) -> Expr:

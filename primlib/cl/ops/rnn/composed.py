@@ -21,7 +21,7 @@ from primlib.cl.ops.rnn.launches import (
     on_generic_kernel,
     with_arguments,
 )
-from primlib.cl.ops.rnn.recurrence import GATE, ROW, SUMS, Map, MatrixProduct, Recurrence, Stage
+from primlib.cl.ops.rnn.recurrence import GATE, ROW, SUMS, ChannelMap, MatrixProduct, Recurrence, Stage
 from primlib.cl.ops.rnn.statements import CHANNEL, Statement, Statements
 from primlib.cl.plan import Launch, Plan
 from primlib.planning.implementation import implementation
@@ -52,7 +52,7 @@ def _plan(op: RnnForward | RnnBackward, attr: Attr, device: Device, multiply: Mu
         if stage.products:
             gemm, body = _through_scratch(recurrence, stage, f"products{number}")
             one_step += map(keyed, multiply(gemm, device))
-        one_step.append(keyed(map_launch([Map({"row": recurrence.batch}, stage.channels, body)], device, width)))
+        one_step.append(keyed(map_launch([ChannelMap({"row": recurrence.batch}, stage.channels, body)], device, width)))
     sizes = op.sizes
     count = sizes.layers * sizes.directions * sizes.steps * len(one_step)
     require(count <= MAX_LAUNCHES, f"the steps take {count} launches; needs at most {MAX_LAUNCHES}")

@@ -16,14 +16,14 @@ from primlib.cl.ops.rnn.recurrence import (
     ROW,
     STEP,
     SUMS,
+    ChannelMap,
     Extent,
-    Map,
     Product,
     Recurrence,
     Stage,
     copy,
 )
-from primlib.cl.ops.rnn.statements import CHANNEL, Place, Statements, tanh
+from primlib.cl.ops.rnn.statements import CHANNEL, Address, Statements, tanh
 from primlib.dtypes import DTYPES
 from primlib.expr import Expr
 from primlib.formulas import ELTWISE
@@ -157,16 +157,16 @@ class ForwardRecurrence(Recurrence):
 
     # What the cells share
 
-    def _add_stage(self, body: Statements, state: Place, gates: int, first_gate: int = 0) -> None:
+    def _add_stage(self, body: Statements, state: Address, gates: int, first_gate: int = 0) -> None:
         products = [self._product(state, "weights_iter", self.sizes.states, first_gate)]
         if not self.hoists:
             products.append(self._product(self.input, "weights_layer", self.sizes.inputs, first_gate))
         self.stages.append(Stage(self.sizes.hidden, body, tuple(products), gates))
 
-    def _product(self, a: Place, weights: str, terms: int, first_gate: int = 0) -> Product:
+    def _product(self, a: Address, weights: str, terms: int, first_gate: int = 0) -> Product:
         return Product(a.substitute(channel=K), self.in_layer(weights, K, GATE + first_gate, N), terms)
 
-    def _hoisted(self, gate: Extent) -> Place:
+    def _hoisted(self, gate: Extent) -> Address:
         return self.gates.at(STEP, ROW, gate * self.sizes.hidden + CHANNEL)
 
     def _gate(self, body: Statements, gate: int, stage_sum: Expr) -> Expr:
@@ -212,19 +212,19 @@ class ForwardRecurrence(Recurrence):
         for direction in range(sizes.directions):
             value = self._read(body, self.in_sequence("src_layer", direction))
             body.store(self.input.substitute(layer=Index(), direction=Index(direction)), value)
-        self.first_maps.append(Map(self.over_sequence, sizes.inputs, body))
+        self.first_maps.append(ChannelMap(self.over_sequence, sizes.inputs, body))
 
         body = Statements()
         value = self._read(body, self.in_state("src_iter")) if op.src_iter else e.lift(0)
         body.store(self.previous.substitute(time_step=Index()), value)
-        self.first_maps.append(Map(self.over_states, sizes.states, body))
+        self.first_maps.append(ChannelMap(self.over_states, sizes.states, body))
 
         if op.lengths:
             body = Statements()
             length = body.load(self.at("lengths", ROW, varying=(0,)))
             for direction in range(sizes.directions):
                 body.store(self.live.at(direction, STEP, ROW), body.number("time", self.time(direction)) < length)
-            self.first_maps.append(Map(self.over_sequence, 1, body))
+            self.first_maps.append(ChannelMap(self.over_sequence, 1, body))
 
     def _copy_outputs(self) -> None:
         op, sizes = self.op, self.sizes
@@ -235,11 +235,11 @@ class ForwardRecurrence(Recurrence):
         for part, result in enumerate(results):
             place = self.at("dst_layer", STEP, ROW, part * sizes.outputs + CHANNEL, varying=(0, 1))
             self._write(body, place, result)
-        self.last_maps.append(Map(self.over_sequence, sizes.outputs, body))
+        self.last_maps.append(ChannelMap(self.over_sequence, sizes.outputs, body))
 
         body = Statements()
         self._write(body, self.in_state("dst_iter"), body.load(self.previous.substitute(time_step=self.length)))
-        self.last_maps.append(Map(self.over_states, sizes.outputs, body))
+        self.last_maps.append(ChannelMap(self.over_states, sizes.outputs, body))
 
         if op.training:
             loops = self.over_layers | self.over_sequence
@@ -252,12 +252,12 @@ class ForwardRecurrence(Recurrence):
         state = body.load(self.states.at(direction, self.sizes.layers, step + 1, ROW, CHANNEL))
         return e.where(self._is_live(body, direction, step), state, 0) if self.op.lengths else state
 
-    def _read(self, body: Statements, place: Place) -> Expr:
+    def _read(self, body: Statements, place: Address) -> Expr:
         value = body.load(place)
         if DTYPES[place.tensor.desc.dtype].is_float:
             return self._as_state(value)
         return (value - self.op.data_shift) / self.op.data_scale
 
-    def _write(self, body: Statements, place: Place, value: Expr) -> None:
+    def _write(self, body: Statements, place: Address, value: Expr) -> None:
         is_float = DTYPES[place.tensor.desc.dtype].is_float
         body.store(place, value if is_float else value * self.op.data_scale + self.op.data_shift)

@@ -105,7 +105,8 @@ for (index_t phase = first_phase; phase < first_phase + phases; ++phase) {
   for (index_t done = 0, row = first_row; done < rows; ++done, ++row) {
     % if vectors:
     #pragma unroll 1
-    for (index_t v = 0, vector = own_panel * ${tile.vectors}; v < ${tile.vectors} && vector < ${vectors}; ++v, ++vector) {
+    for (index_t v = 0; v < min(${vectors} - own_panel * ${tile.vectors}, (index_t)${tile.vectors}); ++v) {
+      const index_t vector = own_panel * ${tile.vectors} + v;
       % for gate in range(stage.gates):
       const ${tile.type} ${SUMS[gate].text} = sums[${gate}][done * ${tile.vectors} + v];
       % endfor

@@ -35,7 +35,7 @@ from primlib.cl.ops.rnn.launches import (
     with_arguments,
 )
 from primlib.cl.ops.rnn.recurrence import DIRECTION, GATE, LAYER, Product, Recurrence, Stage, copy
-from primlib.cl.ops.rnn.statements import CHANNEL, Place
+from primlib.cl.ops.rnn.statements import CHANNEL, Address
 from primlib.cl.plan import Launch, Plan
 from primlib.op import Descs
 from primlib.planning.implementation import implementation
@@ -52,8 +52,8 @@ LAUNCH = 1_000_000  # the time of one more launch, in multiply-adds
 
 
 class PanelProduct(NamedTuple):
-    a: Place  # at `row` and `first_k`
-    panel: Place  # the start of the weights of `gate` and `panel`
+    a: Address  # at `row` and `first_k`
+    panel: Address  # the start of the weights of `gate` and `panel`
     terms: int
     kc: int
 
@@ -142,7 +142,7 @@ def _fuse(recurrence: Recurrence, number: int, in_place: list[str], device: Devi
     return FusedStage(stage, tile, [whole.shortened(rows) for rows in heights] if products else [], products)
 
 
-def _packed(recurrence: Recurrence, stage: Stage, product: Product, nr: int, name: str) -> Place:
+def _packed(recurrence: Recurrence, stage: Stage, product: Product, nr: int, name: str) -> Address:
     """Add the map that packs the product's weights into panels of `nr` columns, and return where they then lie."""
     sizes = recurrence.sizes
     extents = sizes.layers, sizes.directions, stage.gates, ceil_div(stage.channels, nr), product.terms, nr

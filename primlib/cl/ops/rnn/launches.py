@@ -18,8 +18,8 @@ from primlib.cl.cores.summation import Summation
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, product, unravel, value_of, var
-from primlib.cl.ops.rnn.recurrence import Map, MatrixProduct, Recurrence
-from primlib.cl.ops.rnn.statements import Place
+from primlib.cl.ops.rnn.recurrence import ChannelMap, MatrixProduct, Recurrence
+from primlib.cl.ops.rnn.statements import Address
 from primlib.cl.plan import Launch, Plan, Tensor, scalars_in
 
 MAX_LAUNCHES = 2**18  # in one plan
@@ -34,7 +34,7 @@ StepLaunches = Callable[[Mapping[str, int]], Iterable[Launch]]  # those of all s
 class MapLoops(NamedTuple):
     """A map as its kernel runs it: for each of `lines`, the coordinates, and then the channels."""
 
-    map: Map
+    map: ChannelMap
     lines: Index | int
     coordinates: dict[str, Index]
 
@@ -67,7 +67,7 @@ def with_arguments(launch: Launch, arguments: Mapping[str, int]) -> Launch:
     return replace(launch, scalars={name: arguments.get(name, value) for name, value in launch.scalars.items()})
 
 
-def tensors_at(places: Iterable[Place]) -> tuple[Tensor, ...]:
+def tensors_at(places: Iterable[Address]) -> tuple[Tensor, ...]:
     return tuple({place.tensor.name: place.tensor for place in places}.values())
 
 
@@ -76,7 +76,7 @@ def scalars_besides(variables: Collection[str], indices: Iterable[Index | int]) 
     return {name: value for name, value in scalars_in(*indices).items() if name not in variables}
 
 
-def map_launch(maps: Sequence[Map], device: Device, width: int) -> Launch:
+def map_launch(maps: Sequence[ChannelMap], device: Device, width: int) -> Launch:
     """One kernel for maps that do not depend on each other."""
     loops = []
     scalars: dict[str, int] = {}

@@ -14,20 +14,20 @@ CHANNEL = var("channel")  # the axis along which a kernel makes vectors
 TERM = var("term")  # counts the terms of a total
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """Where an element lies."""
 
     tensor: Tensor
     offset: Index
 
-    def substitute(self, **values: Index) -> Place:
-        return Place(self.tensor, self.offset.substitute(**values))
+    def substitute(self, **values: Index) -> Address:
+        return Address(self.tensor, self.offset.substitute(**values))
 
 
 class Statement(NamedTuple):
     kind: str  # the method of `Statements` that made it
     name: str  # of the variable that it defines
-    place: Place | None = None
+    place: Address | None = None
     formula: Expr | None = None
     index: Index = Index()  # a number's value, or a total's count of terms
 
@@ -38,13 +38,13 @@ class Statements:
 
     listed: list[Statement] = field(default_factory=list)
 
-    def load(self, place: Place | None) -> Expr:
+    def load(self, place: Address | None) -> Expr:
         """The element at a place. Without a place it is 0."""
         if place is None:
             return e.lift(0)
         return self._define(Statement("load", place.tensor.name, place))
 
-    def total(self, place: Place, terms: Index | int) -> Expr:
+    def total(self, place: Address, terms: Index | int) -> Expr:
         """The sum of the elements at a place that depends on `TERM`."""
         return self._define(Statement("total", "total", place, index=as_index(terms)))
 
@@ -55,11 +55,11 @@ class Statements:
         """The formula as a variable, so that it is computed once."""
         return self._define(Statement("let", name, formula=formula))
 
-    def store(self, place: Place, value: Value) -> None:
+    def store(self, place: Address, value: Value) -> None:
         self.listed.append(Statement("store", "stored", place, e.lift(value)))
 
     @property
-    def places(self) -> list[Place]:
+    def places(self) -> list[Address]:
         return [statement.place for statement in self.listed if statement.place]
 
     @property
