@@ -154,6 +154,7 @@ class ProfileBackend:
     """A back end that plans and renders for a device, without a driver."""
 
     plan_cache = None
+    recorder = None
 
     def __init__(self, device: Device) -> None:
         self.device = device

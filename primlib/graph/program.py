@@ -160,7 +160,12 @@ class Program:
         try:
             values = padded(as_array(array), value.dims) if pad else as_array(array)
             with self._lock:
-                self._memory_to_set(name, value, values.shape, pad).write(np.atleast_1d(values))
+                memory = self._memory_to_set(name, value, values.shape, pad)
+                view = self._ports.array(("input", name))
+                if view is not None and view.dtype == values.dtype:  # it needs no conversion and no check
+                    view[...] = values
+                else:
+                    memory.write(np.atleast_1d(values))
                 self._unset.pop(name, None)
         except ValueError as error:
             raise InvalidArgument(f"{name!r}: {error}") from None
@@ -215,7 +220,7 @@ class Program:
             self._has_run = False
             try:
                 if progress is None:
-                    self._runner.run(self._stream, self._own_binding(), replay)
+                    self._runner.run(self._stream, self._own_binding(), replay, may_wait=True)
                 else:
                     self._run_in_steps(self._own_binding(), calls, progress(range(len(calls))))
             finally:
@@ -286,7 +291,8 @@ class Program:
                 raise InvalidArgument(f"output {name!r} has no values; run the program first")
             dims = memory.desc.dims if value.dims else ()
             if index is ...:
-                return memory.to_numpy().reshape(dims)
+                view = self._ports.array(("output", name))
+                return (memory.to_numpy() if view is None else view.copy()).reshape(dims)
             return _read_part(memory, Value(self._graph, dims, value.dtype), index)
 
     def _find(self, name: str, kind: str, values: Mapping[str, Value]) -> Value:

@@ -73,6 +73,17 @@ class Replay:
                 else:
                     recording.enqueue(stream.queue)
 
+    def run_as_one_launch(self, stream: Stream) -> bool:
+        """Run the calls and wait, if they are recorded as one launch. After an interrupt, wait for the stream."""
+        if self._sections is None or len(self._sections) != 1:
+            return False
+        recording = self._sections[0].recording
+        if recording is None or not recording.is_one_launch or stream.is_profiling:
+            return False
+        with stream.lock:
+            recording.run(stream.queue)
+        return True
+
     @property
     def shared(self) -> list[range]:
         """For each launch that serves several calls, their numbers."""

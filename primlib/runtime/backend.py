@@ -93,6 +93,12 @@ class Recording(Protocol):
     def enqueue(self, queue: Any) -> None:
         """Do what `Queue.replay` does with the executables. The run before it must come first on the device."""
 
+    @property
+    def is_one_launch(self) -> bool: ...
+
+    def run(self, queue: Any) -> None:
+        """Enqueue a recording that is one launch, and wait. Its buffers are not told, so an interrupt must wait too."""
+
 
 class Recorder(Protocol):
     """Makes a back end's recordings. They may need a compile."""

@@ -1,6 +1,7 @@
 """Recordings: the launches of many bound kernels, in the form that costs least to repeat.
 
-On PoCL's CPU device, neighbouring kernels share a launch (shared_launch.py). Elsewhere each keeps its own.
+On PoCL's CPU device, neighbouring kernels share a launch (shared_launch.py). Elsewhere each keeps its own, and the
+driver repeats them from a command buffer if it can (command_buffer.py).
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
 from primlib.cl.device import Device
-from primlib.cl.driver import outlining, pocl, shared_launch
+from primlib.cl.driver import command_buffer, outlining, pocl, shared_launch
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import BoundKernels, Kernel, OpenCLExecutable
@@ -30,23 +31,56 @@ class _BoundLaunch(NamedTuple):
 
 
 class LaunchList:
-    """A recording that is a flat list of launches, with all their buffers."""
+    """A recording: a flat list of launches, with all their buffers."""
 
-    def __init__(self, executables: Sequence[BoundKernels]) -> None:
+    def __init__(self, executables: Sequence[BoundKernels], tries_command_buffer: bool) -> None:
         self.launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
         self.buffers: set[OpenCLBuffer] = set().union(*(bound.buffers for bound in executables))
         self.shared: list[range] = []
         self._shared_launches: list[SharedLaunch] = []
+        self._tries_command_buffer = tries_command_buffer
+        self._command_buffer: command_buffer.CommandBuffer | None = None
+        self._last_queue: OpenCLQueue | None = None
         keep_in_forks(self)
 
     def add_shared(self, launch: SharedLaunch, owners: range) -> None:
         self._shared_launches.append(launch)
-        self.launches += launch.launches
-        self.buffers |= launch.buffers
+        self.launches.append(launch.launch)
+        self.buffers.add(launch.counters)
         self.shared.append(owners)
 
+    @property
+    def is_one_launch(self) -> bool:
+        return len(self.launches) == 1
+
     def enqueue(self, queue: OpenCLQueue) -> None:
-        queue.replay([self])
+        event = self._enqueue_command_buffer(queue) if self._tries_command_buffer else None
+        if event is None:
+            queue.replay([self])
+            return
+        for buffer in self.buffers:
+            buffer.record(queue, event)
+        queue.flush()
+
+    def _enqueue_command_buffer(self, queue: OpenCLQueue) -> Any:
+        """The run's event, or None if it is still to be enqueued. A queue gets a command buffer when it comes again."""
+        check_process()
+        if queue is not self._last_queue:
+            self._last_queue, self._command_buffer = queue, None
+            return None
+        handle = queue.handle  # from here on, the queue waits for the copies to the device
+        self._command_buffer = self._command_buffer or command_buffer.record(self.launches, handle)
+        self._tries_command_buffer = self._command_buffer is not None
+        return self._command_buffer and self._command_buffer.enqueue()
+
+    def run(self, queue: OpenCLQueue) -> None:
+        check_process()
+        [launch] = self.launches
+        try:
+            cl.enqueue_nd_range_kernel(queue.handle, *launch)
+            queue.finish()
+        except cl.Error as error:
+            raise translate(error, f"launching {launch[0].function_name}") from None
 
 
 class OpenCLRecorder:
@@ -97,7 +131,7 @@ class OpenCLRecorder:
 
     def record(self, executables: Sequence[BoundKernels]) -> LaunchList:
         check_process()
-        recording = LaunchList(executables)
+        recording = LaunchList(executables, tries_command_buffer=not self._may_share)
         scheduler = self._scheduler
         can_share = scheduler is not None and bool(scheduler.task)
         for run in _runs(_bound_launches(executables, can_share)):
@@ -131,7 +165,7 @@ def _runs(launches: Iterable[_BoundLaunch]) -> list[list[_BoundLaunch]]:
     runs: list[list[_BoundLaunch]] = []
     buffers: set[OpenCLBuffer] = set()  # of the last run
     for launch in launches:
-        own = set(launch.step.buffers) if launch.step else set()
+        own = launch.step.driver_buffers if launch.step else set()
         if runs and runs[-1][-1].step and launch.step and len(buffers | own) <= MAX_BUFFERS:
             runs[-1].append(launch)
             buffers |= own

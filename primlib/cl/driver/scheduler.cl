@@ -20,7 +20,7 @@ typedef struct {
 } Step;
 
 typedef struct {
-  ulong buffer;  // its number among the launch's buffers, from 1 on; 0 for an offset or a scalar
+  ulong buffer;  // its number among the launch's buffers, from 1 on, or 0 if the value is all
   ulong value;
 } Argument;
 
@@ -74,11 +74,13 @@ static int claim(global Share *share, uint step, uint count, bool from_front) {
 
 static void run_task(global const Step *step, ulong task, ulong *words) {
   const ulong groups = step->grid[0] * step->grid[1] * step->grid[2];
-  for (ulong group = task * groups / step->tasks; group < (task + 1) * groups / step->tasks; ++group) {
-    words[0] = group % step->grid[0];
-    words[1] = group / step->grid[0] % step->grid[1];
-    words[2] = group / step->grid[0] / step->grid[1];
+  const ulong first = task * groups / step->tasks, end = (task + 1) * groups / step->tasks;
+  words[0] = first % step->grid[0];
+  words[1] = first / step->grid[0] % step->grid[1];
+  words[2] = first / step->grid[0] / step->grid[1];
+  for (ulong group = first; group < end; ++group) {
     ((void (*)(const ulong *))step->function)(words);
+    for (uint dim = 0; dim < 3 && ++words[dim] == step->grid[dim]; ++dim) words[dim] = 0;
   }
 }
 

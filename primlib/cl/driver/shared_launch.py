@@ -42,6 +42,11 @@ class TaskStep(NamedTuple):
     arguments: Sequence[Any]  # a handle and an offset for each buffer, and then the scalars
     buffers: Sequence[OpenCLBuffer]
 
+    @property
+    def driver_buffers(self) -> set[OpenCLBuffer]:
+        """The buffers that must be arguments of the scheduler, as only the driver knows their addresses."""
+        return {buffer for buffer in self.buffers if buffer.host is None}
+
 
 @functools.cache
 def scheduler_call(threads: int) -> KernelCall:
@@ -70,11 +75,11 @@ def scheduler_call(threads: int) -> KernelCall:
 
 
 class SharedLaunch:
-    """The scheduler, bound to these steps. They use at most MAX_BUFFERS buffers. `OpenCLQueue.replay` runs it."""
+    """The scheduler, bound to these steps. They have at most MAX_BUFFERS `driver_buffers`."""
 
     def __init__(self, steps: Sequence[TaskStep], scheduler: KernelProgram, threads: int, queue: OpenCLQueue) -> None:
         context = queue.handle.context
-        buffers = list(dict.fromkeys(buffer for step in steps for buffer in step.buffers))
+        buffers = list({buffer for step in steps for buffer in step.driver_buffers})
         table = _buffer_with(_table(steps, buffers, threads), context)
         zeros = np.zeros(LINE * (1 + threads), np.uint8)
         counters = OpenCLBuffer(queue, _buffer_with(zeros, context), zeros.size)
@@ -83,8 +88,8 @@ class SharedLaunch:
         kernel = scheduler.new_kernel()
         unused = [None] * (MAX_BUFFERS - len(buffers))
         kernel.set_args(*(argument for handle in self._handles + unused for argument in (handle, 0)))
-        self.launches = [(kernel, (threads,), (1,))]
-        self.buffers = {counters, *buffers}
+        self.launch = kernel, (threads,), (1,)
+        self.counters = counters
 
         _release_finished()
         programs = {scheduler, *(step.program for step in steps)}
@@ -104,7 +109,8 @@ def _table(steps: Sequence[TaskStep], buffers: Sequence[OpenCLBuffer], threads: 
         tasks = min(math.prod(step.grid), TASKS_PER_THREAD * threads)
         words += [step.program.task, *(*step.grid, 1, 1)[:3], tasks, len(step.arguments)]
         for buffer, offset in zip(step.buffers, step.arguments[1::2]):
-            words += [numbers[buffer], 0, 0, offset]
+            start = (numbers[buffer], 0) if buffer.host is None else (0, buffer.address - buffer.start)
+            words += [*start, 0, offset]
         for scalar in step.arguments[2 * len(step.buffers) :]:
             words += [0, scalar]
     return np.array(words, np.uint64)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from primlib.dtypes import INT4
 from primlib.errors import InvalidArgument, check_type
 from primlib.graph.runtime.binding import MemoryKey
 from primlib.graph.runtime.storage import GrowingBuffers
@@ -21,15 +22,29 @@ class OwnPorts:
     def __init__(self, engine: Engine, before_growth: Callable[[], None]) -> None:
         self.buffers: dict[MemoryKey, Memory] = {}  # whole, so that they are the same objects at every size
         self.tensors: dict[MemoryKey, Memory] = {}  # the start of each buffer, with the dims that it has at present
+        self._arrays: dict[MemoryKey, np.ndarray] = {}  # views of the tensors that lie in the host's memory
         self._storage = GrowingBuffers(engine, before_growth)
 
     def resize(self, key: MemoryKey, desc: MemoryDesc) -> Memory:
         """Give an input or an output this descriptor, and return its memory. Its contents may be lost."""
         self.tensors.pop(key, None)
         self.buffers.pop(key, None)
+        self._arrays.pop(key, None)
         self.buffers[key] = self._storage.get(key, desc.nbytes)
         self.tensors[key] = self.buffers[key].view(desc)
         return self.tensors[key]
+
+    def array(self, key: MemoryKey) -> np.ndarray | None:
+        """A view of an input or an output, once no queued work uses it, or None if NumPy cannot have one."""
+        memory = self.tensors.get(key)
+        if memory is None:
+            return None
+        if key not in self._arrays:
+            if memory.buffer.host is None or memory.desc.dtype in INT4:
+                return None
+            self._arrays[key] = memory.to_numpy(copy=False)
+        memory.buffer.wait()
+        return self._arrays[key]
 
 
 def padded(array: np.ndarray, dims: tuple[object, ...]) -> np.ndarray:

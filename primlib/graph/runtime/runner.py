@@ -120,14 +120,15 @@ class Runner:
             memories["temporary", number] = self.arena.get(number, nbytes)
         return binding.calls_on(memories)
 
-    def run(self, stream: Stream, binding: Binding, replay: Replay) -> None:
-        """Enqueue all of a binding's calls without waiting. An interrupt cannot come between two changes of state."""
+    def run(self, stream: Stream, binding: Binding, replay: Replay, may_wait: bool = False) -> None:
+        """Enqueue all of a binding's calls. An interrupt cannot come between two changes of state."""
         binding.count_run()
         calls, first_change = replay.calls, binding.first_change
         if replay.try_to_record():
             self._follow_last_run(stream)
-            with interrupts_held() if first_change < len(calls) else contextlib.nullcontext():
-                replay.enqueue(stream)
+            if not (may_wait and replay.run_as_one_launch(stream)):
+                with interrupts_held() if first_change < len(calls) else contextlib.nullcontext():
+                    replay.enqueue(stream)
             return
         self.enqueue(stream, calls[:first_change])
         if first_change < len(calls):

@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 
 import primlib as pl
 from primlib import graph
-from primlib.cl.driver import recording, shared_launch
-from primlib.cl.driver.buffer import OpenCLQueue
+from primlib.cl.driver import command_buffer, recording, shared_launch
+from primlib.cl.driver.opencl import cl
 from primlib.cl.plan import Launch, Tensor
 from primlib.planning.bound import BoundCall, bind_all
 from primlib.planning.replay import Replay, prepare_recording
@@ -55,13 +55,13 @@ def recorded(program, inputs=None):
 @pytest.fixture
 def launches(monkeypatch):
     """The names of the kernels that replays launch from now on."""
-    names, replay = [], OpenCLQueue.replay
+    names, enqueue = [], cl.enqueue_nd_range_kernel
 
-    def noting(queue, executables):
-        names.extend(kernel.function_name for bound in executables for kernel, _, _ in bound.launches)
-        replay(queue, executables)
+    def noting(queue, kernel, *sizes):
+        names.append(kernel.function_name)
+        return enqueue(queue, kernel, *sizes)
 
-    monkeypatch.setattr(OpenCLQueue, "replay", noting)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", noting)
     return names
 
 
@@ -203,10 +203,11 @@ def test_threads_with_their_own_programs_and_with_one_in_common(pocl):
             assert_array_equal(results, [expected] * 20)
 
 
-def test_an_interrupt_between_two_launches_leaves_the_states_alike(pocl, monkeypatch):
-    program = counters(pocl, shared_launch.MAX_BUFFERS + 5)
+@pytest.mark.parametrize("states", [3, shared_launch.MAX_BUFFERS + 5], ids=["one launch", "two launches"])
+def test_an_interrupt_after_a_launch_leaves_the_states_alike(pocl, monkeypatch, states):
+    program = counters(pocl, states)
     recorded(program)
-    enqueue = recording.cl.enqueue_nd_range_kernel
+    enqueue = cl.enqueue_nd_range_kernel
 
     def interrupted(*arguments):
         event = enqueue(*arguments)
@@ -214,8 +215,9 @@ def test_an_interrupt_between_two_launches_leaves_the_states_alike(pocl, monkeyp
         return event
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(recording.cl, "enqueue_nd_range_kernel", interrupted)
+        patch.setattr(cl, "enqueue_nd_range_kernel", interrupted)
         program.execute()
+    assert {program.read(name)[0] for name in program.state} == {4}
     program.execute()
     assert {program.read(name)[0] for name in program.state} == {5}
 
@@ -262,3 +264,35 @@ def test_the_variable_turns_recordings_off(pocl, monkeypatch):
     for _ in range(3):
         program.run()
     assert "share a launch" not in str(program)
+
+
+def test_the_gpu_family_repeats_a_program_from_a_command_buffer(pocl, gpu_family, launches):
+    program = counters(gpu_family, 3)
+    program.run()
+    program.prepare()
+    for _ in range(3):
+        program.run()
+    launches.clear()
+    program.run()
+    has_extension = command_buffer.EXTENSION in gpu_family.backend.device.extensions
+    assert len(launches) == (0 if has_extension else 3)
+    stream = pl.Stream(gpu_family)
+    for _ in range(50):  # most of these find the last run pending
+        program.enqueue(stream, {})
+    assert [program.read(name)[0] for name in program.state] == [55] * 3
+
+
+def test_a_command_buffer_that_is_dropped_while_it_is_pending_still_runs(pocl, gpu_family):
+    program, stream = counters(gpu_family, 3), pl.Stream(gpu_family)
+    program.run()
+    program.prepare()
+    for _ in range(4):
+        program.enqueue(stream, {})
+        stream.wait()
+    gate = cl.UserEvent(gpu_family.backend.context)
+    cl.enqueue_barrier(stream.queue.handle, [gate])
+    program.enqueue(stream, {})
+    program._runner.release()
+    gc.collect()
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert [program.read(name)[0] for name in program.state] == [6] * 3

@@ -18,7 +18,7 @@ from primlib.planning.require import require, resolve_layouts, with_varying_dims
 from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather
 
-GROUP = 64  # work-items
+GROUP = 64  # elements; each has a work-item on a GPU, and one work-item takes them all on a CPU
 
 
 class TableLookup(NamedTuple):
@@ -28,6 +28,7 @@ class TableLookup(NamedTuple):
     output: Index
     table: dict[Tensor, Index]  # src, and its scales and zero points
     formula: Expr
+    run: int  # the elements of one work-item
 
 
 @implementation("cl:gather:dequantize", takes=("int4", "s64", "f64"))
@@ -48,14 +49,13 @@ def dequantize(op: Gather, attr: Attr, device: Device) -> Iterator[Plan]:
     in_table = with_size(coordinates, op.axis, var("index"))
     table = [Tensor("src", descs["src"]), *(spread_tensor(descs, attr, name) for name in attr.quants)]
     offsets = {tensor: tensor.at(in_table) for tensor in table}
-    lookup = TableLookup(indices.at(coordinates), dst.at(coordinates), offsets, attr.dequantized("src"))
-
-    group = min(GROUP, device.max_group)
+    run, group = (GROUP, 1) if device.family == "cpu" else (1, min(GROUP, device.max_group))
+    lookup = TableLookup(indices.at(coordinates), dst.at(coordinates), offsets, attr.dequantized("src"), run)
     launch = Launch(
         "ops/gather/dequantize.cl.mako",
         lookup,
         (*table, indices, dst),
-        (ceil_div(op.dst.size, group),),
+        (ceil_div(op.dst.size, group * run),),
         (group,),
         {"items": op.dst.size, "rows": op.src.dims[op.axis]},
         indices=(lookup.position, lookup.output, *offsets.values()),
