@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import primlib as pl
-from tools.comparison import page, results, service, varying
+from tools.comparison import busy_core, page, results, service, varying
 from tools.comparison.language import checks
 from tools.comparison.overheads import execute_cost, import_cost
 from tools.comparison.results import BadResults, Result, Row
@@ -21,12 +21,13 @@ from tools.comparison.timing import best_times, fma_peak
 OVERHEADS = "python"  # the command line names it like a suite, but it is no row of the table
 SERVICE = "service"  # nor is this
 VARYING = "varying"  # nor this
+BUSY_CORE = "busy-core"  # nor this
 LANGUAGE = "language"  # nor the checks of a language model
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     suites = all_suites()
-    choices = [*suites, OVERHEADS, SERVICE, VARYING, LANGUAGE]
+    choices = [*suites, OVERHEADS, SERVICE, VARYING, BUSY_CORE, LANGUAGE]
     parser = argparse.ArgumentParser("tools/compare", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(choices)} (default: the whole table)")
     parser.add_argument("--match", type=_pattern, default="", help="only problems whose name holds this expression")
@@ -88,6 +89,10 @@ def _measure(suites: Sequence[Suite], options: argparse.Namespace) -> Iterator[R
     if VARYING in options.suites:
         print()
         for line in varying.report(engine, options.rounds):
+            print(line, flush=True)
+    if BUSY_CORE in options.suites:
+        print()
+        for line in busy_core.report(engine, options.rounds, options.match):
             print(line, flush=True)
     if LANGUAGE in options.suites:
         print()

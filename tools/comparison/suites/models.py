@@ -83,10 +83,14 @@ def resnet_file(name: str, module: nn.Module) -> Path:
     return path
 
 
-def resnet(name: str, batch: int, engine: pl.Engine) -> Contest:
+def pretrained_resnet(name: str) -> nn.Module:
     from huggingface_hub import hf_hub_download
 
-    module = resnet_of(load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))).eval()
+    return resnet_of(load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))).eval()
+
+
+def resnet(name: str, batch: int, engine: pl.Engine) -> Contest:
+    module = pretrained_resnet(name)
     inputs = {"x": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
     contest = _contest(resnet_file(name, module), module.to(memory_format=torch.channels_last), inputs, engine, 1e-3)
     ours, theirs = (np.argsort(-side.results()[0])[:, :5] for side in (contest.ours, contest.peers[0]))
@@ -95,8 +99,18 @@ def resnet(name: str, batch: int, engine: pl.Engine) -> Contest:
     return contest
 
 
-def minilm(engine: pl.Engine) -> Contest:
+def minilm_file() -> Path:
     from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def minilm_inputs() -> dict[str, np.ndarray]:
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, TOKENS))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
+def minilm(engine: pl.Engine) -> Contest:
     from transformers import AutoModel
 
     class Encoder(torch.nn.Module):
@@ -107,15 +121,12 @@ def minilm(engine: pl.Engine) -> Contest:
         def forward(self, ids: Any, mask: Any, types: Any) -> Any:
             return self.bert(input_ids=ids, attention_mask=mask, token_type_ids=types)[0]
 
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, TOKENS))
-    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    return _contest(path, Encoder().eval(), inputs, engine, 1e-4)
+    return _contest(minilm_file(), Encoder().eval(), minilm_inputs(), engine, 1e-4)
 
 
 def _contest(path: Path, module: Any, inputs: dict[str, np.ndarray], engine: pl.Engine, error: float) -> Contest:
     """Pose the model in the ONNX file `path`, which came from `module`. Each output may be off by `error`."""
-    session = _onnxruntime_session(path)
+    session = onnxruntime_session(path)
     request = _openvino_request(path, inputs)
     tensors = [torch.from_numpy(array) for array in inputs.values()]
     with torch.no_grad(), warnings.catch_warnings():
@@ -131,12 +142,14 @@ def _contest(path: Path, module: Any, inputs: dict[str, np.ndarray], engine: pl.
     return Contest(side("primlib", lambda: next(iter(model.run(inputs).values()))), peers)
 
 
-def _onnxruntime_session(path: Path) -> Any:
+def onnxruntime_session(path: Path, entries: dict[str, str] | None = None) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # it spins within a run, but not into ours
+    for key, value in (entries or {}).items():
+        options.add_session_config_entry(key, value)
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
