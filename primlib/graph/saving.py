@@ -61,7 +61,8 @@ def save(graph: Graph, path: files.FilePath) -> None:
         "updates": numbered(graph.updates),
     }
     arrays = graph.initial | graph.constants
-    tensors = {str(numbers[value]): array.reshape(-1).view(np.uint8) for value, array in arrays.items()}
+    stored = {value: np.asarray(array, DTYPES[value.dtype].numpy) for value, array in arrays.items()}
+    tensors = {str(numbers[value]): array.reshape(-1).view(np.uint8) for value, array in stored.items()}
     files.write(path, "program", VERSION if graph_dims(graph) else VERSION_WITHOUT_DIMS, description, tensors)
 
 

@@ -42,7 +42,9 @@ def pack(values: np.ndarray, data: np.ndarray, desc: MemoryDesc) -> None:
     target = _view_by_digits(elements, desc)
     target[...] = values.reshape(target.shape)
     if desc.dtype in INT4:
-        data[: desc.nbytes] = (elements[::2] & 15) | (elements[1::2] << 4)
+        elements[::2] &= 15
+        elements[1::2] <<= 4
+        np.bitwise_or(elements[::2], elements[1::2], out=data[: desc.nbytes])
 
 
 def _without_padding(desc: MemoryDesc) -> tuple[slice, ...]:
@@ -52,7 +54,10 @@ def _without_padding(desc: MemoryDesc) -> tuple[slice, ...]:
 def _one_byte_each(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     """A copy of 4-bit data with a byte for each element. The low nibble of a byte is the first of its two elements."""
     pairs = data[: desc.nbytes]
-    return np.stack([pairs & 15, pairs >> 4], 1).reshape(-1)
+    elements = np.empty(2 * len(pairs), np.uint8)
+    np.bitwise_and(pairs, 15, out=elements[::2])
+    np.right_shift(pairs, 4, out=elements[1::2])
+    return elements
 
 
 def _view_by_digits(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:

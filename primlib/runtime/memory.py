@@ -232,5 +232,5 @@ def storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
             f"{desc.dtype} holds {target.lowest} to {target.highest}"
         )
     if desc.dtype in INT4:
-        values = values.astype(np.int8)
+        values = values.astype(np.int8, copy=False)
     return values.astype(target.numpy, copy=False)

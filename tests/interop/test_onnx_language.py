@@ -239,6 +239,15 @@ def test_a_kept_cache(engine):
         model.run(inputs | {"mask": np.ones((1, 9), "i8")})
 
 
+def test_a_program_with_packed_weights_is_saved_whole(tmp_path):
+    proto = decoder()
+    inputs, logits = next(steps_of(proto))
+    load(proto, CPU, cache=8).program(inputs).save(tmp_path / "decoder")
+    np.testing.assert_allclose(
+        pl.graph.load(tmp_path / "decoder").compile(CPU).run(inputs)["logits"], logits, atol=1e-4
+    )
+
+
 def test_only_grouped_attention_can_keep_a_cache():
     model = model_of([helper.make_node("Relu", ["x"], ["y"])], {"x": X}, {}, [("y", 3)])
     with pytest.raises(pl.InvalidArgument, match="cache is 8; only a model with GroupQueryAttention"):

@@ -14,6 +14,7 @@ from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.graph.ir import Graph, Value, operands
 from primlib.graph.ops.elementwise import Operand, astype
 from primlib.graph.ops.shapes import reshape, transpose, with_rank
+from primlib.graph.packed import PackedMatrix
 from primlib.layout import MemoryDesc
 from primlib.primitives.gather import Gather
 from primlib.primitives.matmul import Matmul
@@ -26,7 +27,7 @@ TYPES = ("s4", "u4", "s8", "u8")
 class QuantizedValue:
     """A constant matrix (OC, IC) of small integers that stand for floats. `linear` and `gather` take it."""
 
-    _columns: np.ndarray  # the integers as a matmul takes them, (IC, OC)
+    _columns: np.ndarray | PackedMatrix  # the integers as a matmul takes them, (IC, OC)
     _quantization: dict[str, Value]  # the "scales" and the "zero_points", each (groups, OC)
     dtype: str
     group: int
@@ -82,7 +83,9 @@ class QuantizedValue:
         """The constant with dims of 1 in front. Its array is a view, which spares the host a transposed copy."""
         if rank not in self._by_rank:
             graph = self._quantization["scales"].graph
-            view = np.expand_dims(self._columns, tuple(range(rank - 2)))
+            view: Any = self._columns  # a packed one stands in for an array, and is unpacked when it is laid out
+            is_packed = isinstance(view, PackedMatrix)
+            view = view.with_rank(rank) if is_packed else np.expand_dims(view, tuple(range(rank - 2)))
             self._by_rank[rank] = Value(graph, view.shape, self.dtype)
             graph.constants[self._by_rank[rank]] = view
         return self._by_rank[rank]
@@ -115,20 +118,31 @@ def quantized(
     check_choice("dtype", dtype, TYPES)
     group = check_int("group", group, 1)
     values = _matrix("values", values)
-    needed = values.shape[0], -(-values.shape[1] // group)
+    stored = graph.constants.pop(graph.constant(values, dtype))
+    return with_scales(graph, stored.T, scales, zero_points, dtype, group)
+
+
+def with_scales(
+    graph: Graph,
+    columns: np.ndarray | PackedMatrix,
+    scales: ArrayLike,
+    zero_points: ArrayLike | None,
+    dtype: str,
+    group: int,
+) -> QuantizedValue:
+    """`quantized`, for the transpose of values that are known to fit `dtype` and never to change."""
+    shape = columns.shape[::-1]
+    needed = shape[0], -(-shape[1] // group)
     given = {"scales": scales} if zero_points is None else {"scales": scales, "zero_points": zero_points}
     quantization = {}
     for name, array in given.items():
         array = as_array(array)
         if array.shape != needed:
-            raise InvalidArgument(
-                f"{name} has shape {array.shape}; values {values.shape} in groups of {group} need {needed}"
-            )
+            raise InvalidArgument(f"{name} has shape {array.shape}; values {shape} in groups of {group} need {needed}")
         is_float = array.dtype.kind not in "biu"
         scales_dtype = dtype_of(array) if is_float and name == "scales" else "f32"
         quantization[name] = graph.constant(array.T, scales_dtype if name == "scales" else dtype)
-    stored = graph.constants.pop(graph.constant(values, dtype))
-    return QuantizedValue(stored.T, quantization, dtype, group)
+    return QuantizedValue(columns, quantization, dtype, group)
 
 
 def quantize(graph: Graph, weights: ArrayLike, dtype: str = "s4", *, group: int = 32) -> QuantizedValue:

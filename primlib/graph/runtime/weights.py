@@ -11,6 +11,7 @@ import numpy as np
 
 from primlib.errors import check_type
 from primlib.graph.ir import Value
+from primlib.graph.packed import PackedMatrix
 from primlib.graph.runtime.schedule import Slot
 from primlib.graph.runtime.storage import side_by_side
 from primlib.layout import MemoryDesc
@@ -64,13 +65,15 @@ class Weights:
             for digest, memory in zip(digests, memories):
                 self._memories.setdefault((digest, memory.desc), memory)
 
-    def _identity(self, value: Value, array: np.ndarray) -> Hashable:
+    def _identity(self, value: Value, array: np.ndarray | PackedMatrix) -> Hashable:
         """What two constants of one descriptor have in common exactly when they are the same."""
+        if isinstance(array, PackedMatrix):
+            return f"{self._identity(value, array.packed)} of {array.bits} bits less {array.bias}"
         return hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
 
 
 class PrivateWeights(Weights):
     """The weights of a single program. Its constants are all of one graph, so their contents need not be read."""
 
-    def _identity(self, value: Value, array: np.ndarray) -> Hashable:
+    def _identity(self, value: Value, array: np.ndarray | PackedMatrix) -> Hashable:
         return value

@@ -8,6 +8,8 @@ import primlib.graph as g
 from primlib.attr import Attr
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.graph import QuantizedValue, Value
+from primlib.graph.ops.quantized import with_scales
+from primlib.graph.packed import PackedMatrix, unpacked
 from primlib.interop.onnx.operators.table import Context, layer
 from primlib.interop.onnx.types import storage_of
 
@@ -41,8 +43,8 @@ def matmul_n_bits(
     if zero_points is None:
         zero_points = np.full((N, count), 2 ** (bits - 1))
     elif not has_float_zero_points:
-        zero_points = _unpacked(zero_points, bits)
-    floats = (_unpacked(packed, bits)[:, :K] - zero_points[:, blocks].astype("f4")) * scales[:, blocks].astype("f4")
+        zero_points = unpacked(zero_points, bits)
+    floats = (unpacked(packed, bits)[:, :K] - zero_points[:, blocks].astype("f4")) * scales[:, blocks].astype("f4")
     product = x @ context.graph.constant(floats.T, x.dtype)
     return product if bias is None else product + bias
 
@@ -65,7 +67,7 @@ def gather_block_quantized(
         table = _shared_matrix(context, data, scales, zero_points, bits, block_size, data.shape[1] * 8 // bits)
         return g.gather(table, indices).astype(storage_of(scales.dtype))
 
-    values = _unpacked(data, bits) if is_packed else data.astype(np.int8)
+    values = unpacked(data, bits) if is_packed else data.astype(np.int8)
     if is_table:
         dtype = "s4" if data.dtype.name == "int4" else "u4"
         zeros = None if zero_points is None else zero_points.astype(np.int8)
@@ -77,7 +79,7 @@ def gather_block_quantized(
     if zero_points is None:
         zero_points = np.full(scales.shape, 2 ** (bits - 1) if is_packed else 0)
     elif is_packed:
-        zero_points = _unpacked(zero_points, bits)[..., : scales.shape[-1]]
+        zero_points = unpacked(zero_points, bits)[..., : scales.shape[-1]]
     floats = (values - zero_points.astype("f4").take(blocks, quantize_axis)) * scales.take(blocks, quantize_axis)
     return g.gather(context.graph.constant(floats, storage_of(scales.dtype)), indices, gather_axis)
 
@@ -99,22 +101,18 @@ def _shared_matrix(
     arrays = [array for array in (packed, scales, zero_points) if array is not None]
     key = "matrix", bits, block, columns, *((array.ctypes.data, array.size, array.strides[-1]) for array in arrays)
     if key not in context.shared:
-        values = _unpacked(packed, bits)[:, :columns]
-        width = max(4, bits)
-        if zero_points is None:  # the zero point is then the middle level, so the values are signed in effect
-            values, zeros, dtype = (values - np.uint8(2 ** (bits - 1))).view(np.int8), None, f"s{width}"
-        else:
-            zeros, dtype = _unpacked(zero_points.reshape(len(packed), -1), bits)[:, :count], f"u{width}"
-        scales = _as_rows("scales", scales, len(packed), count)
-        matrix = g.quantized(context.graph, values, scales, zeros, dtype=dtype, group=block)
+        # Without zero points, the middle level stands for 0, so the values are signed in effect.
+        bias, sign = (2 ** (bits - 1), "s") if zero_points is None else (0, "u")
+        values = PackedMatrix(packed, (columns, len(packed)), bits, bias)
+        zeros = None if zero_points is None else unpacked(zero_points.reshape(len(packed), -1), bits)[:, :count]
+        scales = _in_f16_if_exact(_as_rows("scales", scales, len(packed), count))
+        matrix = with_scales(context.graph, values, scales, zeros, f"{sign}{max(4, bits)}", block)
         context.shared[key] = matrix, arrays  # which keeps their addresses from being used again
     return context.shared[key][0]
 
 
-def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
-    """A byte for each element of `bits` bits along the last dim. The low bits of a byte come first."""
-    per_byte = 8 // bits
-    elements = np.empty((*packed.shape[:-1], packed.shape[-1] * per_byte), np.uint8)
-    for place in range(per_byte):
-        elements[..., place::per_byte] = packed >> place * bits & 2**bits - 1
-    return elements
+def _in_f16_if_exact(scales: np.ndarray) -> np.ndarray:
+    """Scales that come from 16-bit weights often lose nothing in f16, and are a fifth of a 4-bit product's bytes."""
+    with np.errstate(over="ignore"):
+        narrow = scales.astype(np.float16)
+    return narrow if np.array_equal(narrow, scales) else scales
