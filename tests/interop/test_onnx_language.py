@@ -248,6 +248,22 @@ def test_a_program_with_packed_weights_is_saved_whole(tmp_path):
     )
 
 
+def test_with_a_kept_cache_external_weights_stay_in_their_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("primlib.interop.onnx.reading.SMALL_TENSOR", 100)
+    proto = decoder()
+    inputs, logits = next(steps_of(proto))
+    path, data = tmp_path / "model.onnx", tmp_path / "data"
+    onnx.save(proto, path, save_as_external_data=True, location="data", size_threshold=0)
+    model = load(path, CPU, cache=8)
+    np.testing.assert_allclose(model.run(inputs)["logits"], logits, atol=1e-4)
+
+    data.write_bytes(data.read_bytes()[:200])
+    with pytest.raises(pl.InvalidArgument, match="data has been written to since the model was loaded"):
+        model.run(inputs)
+    with pytest.raises(pl.InvalidArgument, match="of data, which has 200; it needs 768 inside the file"):
+        load(path, CPU, cache=8)
+
+
 def test_only_grouped_attention_can_keep_a_cache():
     model = model_of([helper.make_node("Relu", ["x"], ["y"])], {"x": X}, {}, [("y", 3)])
     with pytest.raises(pl.InvalidArgument, match="cache is 8; only a model with GroupQueryAttention"):

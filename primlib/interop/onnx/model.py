@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -13,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from primlib.dims import Dim, evaluate
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
-from primlib.graph import Graph, Program, Weights
+from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
 from primlib.interop.onnx.header import MAX_SHAPING_INPUT, Port
-from primlib.interop.onnx.on_device import run_on_memories, stand_in
+from primlib.interop.onnx.on_device import KeptCache, run_on_memories, stand_in
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
@@ -57,7 +58,8 @@ class Model:
         typical: Mapping[str, int] | None = None, cache: int | None = None,
     ) -> None:  # fmt: skip
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
-        self._source = ModelSource(path, self.engine, None if cache is None else check_int("cache", cache, 1))
+        self._cache = None if cache is None else KeptCache(cache, self.engine)
+        self._source = ModelSource(path, self.engine, self._cache)
         ports, outputs, self._shaping, optional_ports = self._source.header
         dims = _by_dynamic_dim("dims", dims, ports)
         self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
@@ -77,8 +79,6 @@ class Model:
         self._first_variant_serves_all = False  # whether to store it for later processes with any first input
         self._has_stored_variant = False
         self._lock = threading.Lock()
-        self._keeps_cache = cache is not None
-        self._cache: dict[str, Memory] = {}
         has_one_program = self._shaping.isdisjoint(self.inputs) and all(port.is_fixed for port in self.inputs.values())
         self._weights = None if has_one_program else Weights(self.engine)
 
@@ -118,6 +118,8 @@ class Model:
 
     def _variant_for(self, arrays: Mapping[str, np.ndarray]) -> tuple[Variant, dict[str, int]]:
         """A variant that serves these inputs, and the sizes of its Dims. One is compiled if there is none."""
+        if self._cache:
+            self._cache.weights.check_unchanged()
         with self._lock:
             for variant in self._variants:
                 sizes = variant.sizes_for(arrays)
@@ -144,23 +146,12 @@ class Model:
             self._has_stored_variant = True
             return variant
         translation, notes = translate_narrowing(translate, dims, arrays)
-        state = self._cache_for(translation.graph) if self._keeps_cache else {}
-        variant = compile_variant(translation, notes, self.engine, self._weights, self._typical, state)
+        with self._cache.state_for(translation.graph) if self._cache else contextlib.nullcontext({}) as state:
+            variant = compile_variant(translation, notes, self.engine, self._weights, self._typical, state)
         if stored:
             first_inputs = None if variant.is_general or self._first_variant_serves_all else arrays
             self._has_stored_variant = stored.keep_variant(options, first_inputs, self._weights, variant)
         return variant
-
-    def _cache_for(self, graph: Graph) -> dict[str, Memory]:
-        """The memories of the kept keys and values. The first program decides their batch."""
-        for name, value in graph.states.items():
-            if name not in self._cache:
-                zeros = np.broadcast_to(graph.initial[value], value.dims)
-                self._cache[name] = Memory.from_numpy(zeros, self.engine, value.desc)
-            held = self._cache[name].desc.dims
-            if held != value.dims:
-                raise InvalidArgument(f"the inputs need dims {value.dims} for {name!r}; the kept cache has {held}")
-        return {name: self._cache[name] for name in graph.states}
 
     def _arrays(self, inputs: Mapping[str, ArrayLike | Memory]) -> dict[str, np.ndarray]:
         """The inputs, checked, in the model's order and types."""

@@ -1,17 +1,53 @@
-"""Running a model on inputs that are on the device already, and leaving some of its outputs there."""
+"""What stays on the device between runs of a model: some inputs and outputs, or a language model's cache."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from primlib.graph import Program
+from primlib.errors import InvalidArgument, check_int
+from primlib.graph import Graph, Program
 from primlib.interop.onnx.header import Port
+from primlib.interop.onnx.mapped import MappedWeights
 from primlib.layout import MemoryDesc
+from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+
+
+class KeptCache:
+    """The keys and values that all the programs of a language model share, with room for `capacity` tokens.
+
+    Such a model is mostly weights, so its external files are mapped and not read.
+    """
+
+    def __init__(self, capacity: int, engine: Engine) -> None:
+        self.capacity = check_int("cache", capacity, 1)
+        self.weights = MappedWeights()
+        self._engine = engine
+        self._memories: dict[str, Memory] = {}
+
+    @contextlib.contextmanager
+    def state_for(self, graph: Graph) -> Iterator[dict[str, Memory]]:
+        """The memories to compile the graph with. The first program decides their batch.
+
+        New ones are filled afterwards, when the weights' pages have been given back, which lowers the peak of memory.
+        """
+        missing = [name for name in graph.states if name not in self._memories]
+        new = {name: Memory(graph.states[name].desc, self._engine) for name in missing}
+        state = {name: (self._memories | new)[name] for name in graph.states}
+        for name, value in graph.states.items():
+            held = state[name].desc.dims
+            if held != value.dims:
+                raise InvalidArgument(f"the inputs need dims {value.dims} for {name!r}; the kept cache has {held}")
+        yield state
+        self.weights.release()
+        for name, memory in new.items():
+            memory.write(np.broadcast_to(graph.initial[graph.states[name]], memory.desc.dims))
+        self._memories |= new
 
 
 def stand_in(memory: Memory, port: Port) -> np.ndarray:

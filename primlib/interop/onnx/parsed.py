@@ -12,6 +12,7 @@ from primlib.errors import InvalidArgument
 from primlib.interop.onnx.bodies import with_bodies
 from primlib.interop.onnx.header import Header, Port
 from primlib.interop.onnx.kept_caches import keep_caches
+from primlib.interop.onnx.on_device import KeptCache
 from primlib.interop.onnx.reading import STUB, read
 from primlib.interop.onnx.survey import check_support, shaping_inputs
 from primlib.interop.onnx.translation import Translation
@@ -21,15 +22,15 @@ from primlib.interop.onnx.types import TYPES, numpy_type
 class ParsedModel:
     """The model in `source`, which is a ModelProto, or the path of a file whose bytes are `data`.
 
-    `cache` is the capacity of the cache of keys and values that the model's programs keep, if they keep one.
+    With `cache`, the model's programs keep its keys and values.
     """
 
-    def __init__(self, source: Any, data: bytes | None, cache: int | None = None) -> None:
-        model, self._initializers, self.has_external_data = read(source, data)
+    def __init__(self, source: Any, data: bytes | None, cache: KeptCache | None = None) -> None:
+        model, self._initializers, self.has_external_data = read(source, data, cache.weights if cache else None)
         self._model = with_bodies(model, self._initializers)
         graph = self._model.graph
         if cache is not None:
-            keep_caches(graph, cache)
+            keep_caches(graph, cache.capacity)
         check_support(graph, self._initializers)
         inputs = {value.name: _port(value) for value in graph.input if value.name not in self._initializers}
         outputs = {value.name: _port(value) for value in graph.output}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from primlib.errors import InvalidArgument, Unimplemented
+from primlib.interop.onnx.mapped import MappedWeights
 from primlib.interop.onnx.size_arrays import SMALL_TENSOR
 from primlib.runtime import extras
 
@@ -22,13 +23,17 @@ NEWEST_OPSET = 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 UNKNOWN_DOMAIN = "primlib.unknown"  # see `_set_unknown_operators_aside`
 STUB = "stands for an initializer"  # the doc string of an input that the model's own file does not have
+MAPPED = "stays in its file"  # the doc string of an initializer that has been mapped
 MAX_MODEL_NODES = 200_000  # with its functions inlined
 
 
-def read(source: Any, data: bytes | None) -> tuple[Any, dict[str, np.ndarray], bool]:
+def read(
+    source: Any, data: bytes | None, mapped: MappedWeights | None = None
+) -> tuple[Any, dict[str, np.ndarray], bool]:
     """The model, its initializers, and whether any lay in other files. Old opsets are converted, and functions inlined.
 
-    `source` is a ModelProto, or the path of a file whose bytes are `data`.
+    `source` is a ModelProto, or the path of a file whose bytes are `data`. With `mapped`, large initializers stay in
+    their external files.
     """
     is_file = data is not None
     if not is_file and not isinstance(source, onnx.ModelProto):
@@ -36,10 +41,13 @@ def read(source: Any, data: bytes | None) -> tuple[Any, dict[str, np.ndarray], b
     try:
         model = onnx.load_model_from_string(data, format="protobuf") if is_file else source
         external = [tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL]
+        path = Path(source) if is_file else None
+        in_files = {} if mapped is None else _map_initializers(model.graph, path, mapped)
         for tensor in external:
-            if tensor.data_location == tensor.EXTERNAL:  # a function's tensor comes once for each call
-                _load_external(tensor, Path(source) if is_file else None)
-        model, weights = _without_weights(model)
+            # A function's tensor comes once for each call.
+            if tensor.data_location == tensor.EXTERNAL and tensor.doc_string != MAPPED:
+                _load_external(tensor, path)
+        model, weights = _without_weights(model, in_files)
         _set_unknown_operators_aside(model)
         onnx.checker.check_model(model)
         if model.functions:
@@ -50,14 +58,15 @@ def read(source: Any, data: bytes | None) -> tuple[Any, dict[str, np.ndarray], b
         raise InvalidArgument(f"{source if is_file else 'the model'} is not a valid ONNX model: {error}") from None
 
 
-def _without_weights(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
+def _without_weights(model: Any, in_files: dict[str, np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:
     """The model with inputs in place of its large initializers, and those initializers as arrays.
 
     ONNX's checker and converter copy all that they are given, so they get the model without its weights.
     """
     graph = model.graph
     helper = onnx.helper
-    weights = {x.name: array_of(x) for x in graph.initializer if math.prod(x.dims) > SMALL_TENSOR}
+    in_model = [x for x in graph.initializer if x.name not in in_files]
+    weights = in_files | {x.name: array_of(x) for x in in_model if math.prod(x.dims) > SMALL_TENSOR}
     stubbed = weights.keys() - {value.name for value in graph.input}
     large = [x for x in graph.initializer if x.name in stubbed]
     stubs = [helper.make_tensor_value_info(x.name, x.data_type, x.dims, doc_string=STUB) for x in large]
@@ -142,6 +151,29 @@ def _tensors(model: Any) -> Iterator[Any]:
 
 def _load_external(tensor: Any, model_path: Path | None) -> None:
     """Read a tensor's values from the file that it names."""
+    file = _external_file(tensor, model_path)
+    for entry in tensor.external_data:
+        if entry.key == "location":
+            entry.value = file.name
+    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
+    tensor.data_location = tensor.DEFAULT
+
+
+def _map_initializers(graph: Any, model_path: Path | None, mapped: MappedWeights) -> dict[str, np.ndarray]:
+    """The large initializers that lie in other files, as views of those. Only the common types of weights count."""
+    arrays = {}
+    for tensor in graph.initializer:
+        is_large = min(tensor.dims, default=0) > 0 and math.prod(tensor.dims) > SMALL_TENSOR
+        dtype = {tensor.UINT8: "u1", tensor.FLOAT16: "<f2", tensor.FLOAT: "<f4"}.get(tensor.data_type)
+        if tensor.data_location == tensor.EXTERNAL and is_large and dtype:
+            file = _external_file(tensor, model_path)
+            if file.is_file():  # anything else is reported when it is read
+                arrays[tensor.name] = mapped.array(file, tensor, np.dtype(dtype))
+                tensor.doc_string = MAPPED
+    return arrays
+
+
+def _external_file(tensor: Any, model_path: Path | None) -> Path:
     locations = [entry for entry in tensor.external_data if entry.key == "location"]
     location = locations[-1].value if locations else ""
     if model_path is None:
@@ -149,10 +181,7 @@ def _load_external(tensor: Any, model_path: Path | None) -> None:
     file = (model_path.parent / location).resolve()
     if not _belongs_to_model(file, Path(location), model_path):
         raise InvalidArgument(f"{tensor.name!r} lies in {location!r}; it must stay inside the model's folder")
-    for entry in locations:
-        entry.value = file.name
-    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
-    tensor.data_location = tensor.DEFAULT
+    return file
 
 
 def _belongs_to_model(file: Path, location: Path, model_path: Path) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from primlib.graph.program_cache import ProgramCache
+from primlib.interop.onnx.on_device import KeptCache
 from primlib.interop.onnx.stored import StoredModel
 from primlib.interop.onnx.variants import Arrays, InputDims
 from primlib.runtime.arraycache import read_with_hash
@@ -24,7 +25,7 @@ LARGE_FILE = 2**22  # bytes; such a model is taken to need many kernels
 class ModelSource:
     """A file's bytes are read at once, so it may change or go afterwards. Only a model in a single file is cached."""
 
-    def __init__(self, source: Any, engine: Engine, cache: int | None = None) -> None:
+    def __init__(self, source: Any, engine: Engine, cache: KeptCache | None = None) -> None:
         self._source = source
         self._cache = cache  # see `ParsedModel`; a program with state is not stored
         self._has_f64 = engine.has_f64

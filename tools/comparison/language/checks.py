@@ -75,10 +75,10 @@ def _threads(engine: pl.Engine) -> int:
 
 
 def peak_memory() -> Iterator[str]:
-    """A process of its own loads the 4-bit file and generates. It runs twice, so that its kernels are compiled."""
+    """A process of its own loads the 4-bit file and generates. Its third run counts, which compiles nothing."""
     path = files.onnx_file("int4")
     command = [sys.executable, "-m", "tools.comparison.language.footprint", path]
-    runs = [subprocess.run(command, cwd=Path(__file__).parents[3], stdout=subprocess.PIPE, check=True) for _ in "12"]
+    runs = [subprocess.run(command, cwd=Path(__file__).parents[3], stdout=subprocess.PIPE, check=True) for _ in "123"]
     interpreter, cache, at_end, peak = map(int, runs[-1].stdout.split())
     file = sum(each.stat().st_size for each in (path, path.with_suffix(".onnx.data")))
     needed = file + cache + interpreter
