@@ -197,6 +197,7 @@ class Program:
             if sizes is None and self._runner.typical:
                 self._check_inputs_are_set()
             binding = self._own_binding() if sizes is None else self._runner.binding(checked_sizes(self._graph, sizes))
+            binding.replace_stand_ins()
             if exact:
                 self._runner.make_exact(binding)
             binding.wait_for_compiles()
@@ -364,6 +365,8 @@ class Program:
         with self._lock:
             before = {name: self._runner.state[name].to_numpy() for name in self._graph.updates}
             try:
+                self._check_inputs_are_set()
+                self._own_binding().replace_stand_ins()
                 self.execute()
                 calls = self._own_calls().calls
                 runs = [[self._seconds_of(call) for call in calls] for _ in range(repeats)]

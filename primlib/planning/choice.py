@@ -53,6 +53,9 @@ class CacheSlot(Protocol):
     def build(self, make_plan: Callable[[], Plan]) -> Executable:
         """Start to compile the answer's kernels. The plan is made only if the cache lacks their sources."""
 
+    def is_compiled(self, make_plan: Callable[[], Plan]) -> bool:
+        """Whether `build` would start no compile."""
+
 
 class PlanCache(Protocol):
     packings: object  # where `codec.decode` finds the classes of the back end's packed layouts

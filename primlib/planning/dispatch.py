@@ -112,6 +112,9 @@ class PrimitiveDesc:
             return self.engine.backend.build(self.chosen_plan)
         return self._slot.build(lambda: self.chosen_plan)
 
+    def _is_known_to_need_a_compile(self) -> bool:
+        return self._slot is not None and not self._slot.is_compiled(lambda: self.chosen_plan)
+
     @property
     def descs(self) -> Descs:
         """Exactly the arguments that `execute` needs, with every "any" resolved."""

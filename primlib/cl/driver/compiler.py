@@ -110,6 +110,10 @@ class Compiler:
         """Whether the disk has the program for a call's source."""
         return self._disk.has(self.disk_key(self._key(self._with_device_options(call))))
 
+    def has(self, call: KernelCall) -> bool:
+        """Whether the call's program is in memory or on disk."""
+        return self._key(self._with_device_options(call)) in self._alive or self.has_stored(call)
+
     def _with_device_options(self, call: KernelCall) -> KernelCall:
         return replace(call, options=f"{call.options} {self._device_options}") if self._device_options else call
 

@@ -128,6 +128,15 @@ class _PlanSlot:
             self._write(executable.calls)
         return executable
 
+    def is_compiled(self, make_plan: Callable[[], Plan]) -> bool:
+        calls = self._stored_calls(make_plan)
+        if calls is None:
+            choice = self.choice
+            calls = list(kernel_calls(make_plan(), self._cache.device))
+            if self.choice is choice:
+                self._write(calls)
+        return all(map(self._cache.compiler.has, calls))
+
     def _stored_calls(self, make_plan: Callable[[], Plan]) -> list[KernelCall] | None:
         """The entry's calls, or None if it has none or one of their sources is gone."""
         if self._calls is None:

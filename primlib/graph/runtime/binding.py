@@ -14,6 +14,7 @@ from primlib.planning import takeover
 from primlib.planning.bound import BoundCall
 from primlib.planning.primitive import Primitive
 from primlib.planning.replay import Replay
+from primlib.planning.stand_ins import Handover, StandIn
 from primlib.planning.takeover import Trial
 from primlib.runtime.memory import Memory
 
@@ -74,6 +75,7 @@ class Binding:
         self._bound_to: Memories = {}
         self._is_compiled = False
         self.primitives = primitives
+        self._stand_ins = [own for own in dict.fromkeys(primitives) if isinstance(own, StandIn)]
         self.steps = steps
         self.arena = arena
         self._arguments = arguments
@@ -83,7 +85,21 @@ class Binding:
         """Once these sizes have come back often enough, their exact kernels go on trial in the background."""
         self._runs += 1
         if self._runs == takeover.RUNS_BEFORE_TRIAL:
-            self._trials = {own: Trial(own) for own in dict.fromkeys(self.primitives) if takeover.wants_trial(own)}
+            settled = [own for own in dict.fromkeys(self.primitives) if not isinstance(own, StandIn)]
+            self._trials |= {own: Trial(own) for own in settled if takeover.wants_trial(own)}
+
+    def begin_handovers(self) -> None:
+        """Compile the successors of the stand-ins in the background, unless that has begun."""
+        if self._stand_ins and self._stand_ins[0] not in self._trials:
+            self._trials |= {own: Handover(own) for own in self._stand_ins}
+
+    def replace_stand_ins(self) -> None:
+        """Give every step that is on a stand-in its own kernels now. They all start to compile."""
+        if self._stand_ins:
+            for stand_in in self._stand_ins:
+                stand_in.is_replaced = True
+                self._trials.pop(stand_in, None)
+            self._set_up([own.successor() if isinstance(own, StandIn) else own for own in self.primitives], self.arena)
 
     def finish_trials(self) -> None:
         for trial in self._trials.values():
@@ -98,6 +114,7 @@ class Binding:
 
     def make_exact(self) -> None:
         """Give every step its exact kernels, with no trial."""
+        self.replace_stand_ins()
         twins = {own: takeover.exact_twin(own) for own in dict.fromkeys(self.primitives)}
         self._trials = {}
         self._set_up([twins[own] for own in self.primitives], self.arena)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from primlib.attr import Attr
 from primlib.errors import Unimplemented
@@ -14,7 +14,9 @@ from primlib.op import Op
 from primlib.planning.dispatch import PrimitiveDesc, dispatch
 from primlib.planning.primitive import Primitive
 from primlib.planning.resizing import Resizer
+from primlib.planning.stand_ins import MIN_STEPS, STAND_INS, StandIn, stand_in_for
 from primlib.primitives.reorder import Reorder
+from primlib.runtime import settings
 from primlib.runtime.engine import Engine
 
 
@@ -23,10 +25,15 @@ class UnsuitableChoice(Exception):
 
 
 class StepPrimitives:
-    """Plans and compiles steps. Equal steps share one primitive, within a binding and between bindings."""
+    """Plans and compiles steps. Equal steps share one primitive, within a binding and between bindings.
 
-    def __init__(self, engine: Engine) -> None:
+    With `may_stand_in`, steps whose kernels have never been compiled may start on stand-ins.
+    """
+
+    def __init__(self, engine: Engine, may_stand_in: bool) -> None:
         self._engine = engine
+        self._may_stand_in = may_stand_in  # until the steps' own kernels are found to be compiled
+        self._uses_stand_ins = False
         self._primitives = weakref.WeakValueDictionary[PinnedChoice, Primitive]()
         self._resizers: dict[PinnedChoice, Resizer] = {}
 
@@ -39,6 +46,7 @@ class StepPrimitives:
         may_refuse: bool,
     ) -> list[Primitive]:
         """A primitive for each step of `sized`, which is `general` at these sizes. Their compiles start."""
+        self.decide_on_stand_ins((step.choice for step in sized.steps), planned)
         found: dict[int, Primitive] = {}  # by the identity of a choice, which equal steps share
         for general_step, step in zip(general.steps, sized.steps):
             if id(step.choice) in found:
@@ -48,6 +56,27 @@ class StepPrimitives:
             else:
                 found[id(step.choice)] = self.fixed(step.choice, planned)
         return [found[id(step.choice)] for step in sized.steps]
+
+    def decide_on_stand_ins(
+        self, choices: Iterable[PinnedChoice], planned: Mapping[PinnedChoice, PrimitiveDesc]
+    ) -> None:
+        """Let the next primitives be stand-ins, if many of these choices may have one and still need a compile.
+
+        Kernels are compiled in the order of the steps, so the last step that has a stand-in answers for all.
+        """
+        self._uses_stand_ins = False
+        if not self._may_stand_in:
+            return
+        candidates = dict.fromkeys(own for own in choices if (type(own.op), own.implementation) in STAND_INS)
+        if len(candidates) < MIN_STEPS:
+            return
+        for choice in reversed(candidates) if settings.may_compile_ahead() else ():
+            with contextlib.suppress(Unimplemented):  # making the step's primitive meets it again
+                pd = planned.get(choice) or self._plan(choice, may_refuse=False)
+                if stand_in_for(pd, choice.op, choice.attr):
+                    self._uses_stand_ins = pd._is_known_to_need_a_compile()
+                    break
+        self._may_stand_in = self._uses_stand_ins
 
     def fixed(self, choice: PinnedChoice, planned: Mapping[PinnedChoice, PrimitiveDesc]) -> Primitive:
         """The primitive for a choice that has no Dims. `planned` has the descriptors that lowering made already."""
@@ -70,8 +99,10 @@ class StepPrimitives:
     def _shared(self, choice: PinnedChoice, plan: Callable[[], PrimitiveDesc]) -> Primitive:
         primitive = self._primitives.get(choice)
         if primitive is None:
-            primitive = self._primitives[choice] = Primitive(plan())
-        return primitive
+            pd = plan()
+            shared = stand_in_for(pd, choice.op, choice.attr) if self._uses_stand_ins else None
+            primitive = self._primitives[choice] = StandIn(shared, pd) if shared else Primitive(pd)
+        return primitive.successor() if isinstance(primitive, StandIn) and primitive.is_replaced else primitive
 
     def _plan(self, choice: PinnedChoice, may_refuse: bool) -> PrimitiveDesc:
         """Plan in the pinned layouts. If the pinned implementation declines these sizes, the next best takes over."""

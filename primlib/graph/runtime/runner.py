@@ -25,6 +25,7 @@ from primlib.graph.runtime.sizes import sizes_text
 from primlib.graph.runtime.storage import MAX_BUFFER, GrowingBuffers, side_by_side
 from primlib.graph.runtime.stored import RestoredSchedule
 from primlib.graph.runtime.weights import PrivateWeights, Weights
+from primlib.planning import takeover
 from primlib.planning.bound import BoundCall, enqueue_all
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.planning.primitive import Primitive
@@ -74,7 +75,8 @@ class Runner:
         self.arena = GrowingBuffers(self.engine, self.release)
         self._weights = weights
         self._limit = min(max_buffer, self.engine.max_allocation or MAX_BUFFER)
-        self._primitives = StepPrimitives(self.engine)
+        self._primitives = StepPrimitives(self.engine, may_stand_in=not exact)
+        self._runs = 0  # at all sizes
         self._last_stream: Stream | None = None
         self._exact_sizes: set[frozenset[tuple[str, int]]] = set()
         self._largest_arena: ArenaPlan | None = None
@@ -123,6 +125,9 @@ class Runner:
     def run(self, stream: Stream, binding: Binding, replay: Replay, may_wait: bool = False) -> None:
         """Enqueue all of a binding's calls. An interrupt cannot come between two changes of state."""
         binding.count_run()
+        self._runs += 1
+        if self._runs >= takeover.RUNS_BEFORE_TRIAL:  # a successor serves every batch, so runs at any sizes count
+            binding.begin_handovers()
         calls, first_change = replay.calls, binding.first_change
         if replay.try_to_record():
             self._follow_last_run(stream)
@@ -154,6 +159,7 @@ class Runner:
         fixed = [step.choice for step in schedule.steps if not step.choice.is_symbolic]
         with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
             packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
+            self._primitives.decide_on_stand_ins(fixed, planned)
             primitives = [self._primitives.fixed(choice, planned) for choice in fixed]
             if typical and sum(slot.desc.nbytes for slot in constants) >= SLOW_TO_PACK:
                 with contextlib.suppress(InvalidArgument, UnsuitableChoice):  # a run at these sizes deals with them

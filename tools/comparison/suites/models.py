@@ -133,6 +133,8 @@ def _contest(path: Path, module: Any, inputs: dict[str, np.ndarray], engine: pl.
         warnings.simplefilter("ignore")
         frozen = torch.jit.optimize_for_inference(torch.jit.trace(module.requires_grad_(False), tensors))
     model = load(path, engine)
+    model.run(inputs)
+    model.program(inputs).prepare()  # from empty caches, the first run was on stand-ins
     side = functools.partial(Side, tolerance=error / abs(session.run(None, inputs)[0]).max())
     peers = [
         side("ONNX Runtime", lambda: session.run(None, inputs)[0]),

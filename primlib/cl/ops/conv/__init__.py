@@ -6,6 +6,7 @@ from primlib.cl.ops.conv.direct_cpu import direct_cpu
 from primlib.cl.ops.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.ops.conv.implicit_gpu import conv_dot, conv_mma, conv_tiled
 from primlib.cl.ops.conv.repacked_cpu import repacked_cpu
+from primlib.cl.ops.conv.shared_cpu import shared_cpu
 from primlib.cl.ops.conv.winograd.cpu import winograd_cpu
 from primlib.cl.ops.conv.winograd.gpu import winograd_gpu
 from primlib.cl.ops.conv.winograd.gradient import winograd_gradient_cpu
@@ -16,7 +17,7 @@ _AS_FLOAT_GEMM = [conv_mma, conv_tiled, direct_cpu]  # a gradient of weights has
 _AS_COLUMNS = [columns_gpu, columns_cpu]
 
 IMPLEMENTATIONS = {
-    ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, repacked_cpu, *_AS_GEMM, forward_ref],
+    ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, repacked_cpu, *_AS_GEMM, shared_cpu, forward_ref],
     ConvBackwardData: [
         winograd_cpu,
         winograd_gpu,
