@@ -186,7 +186,7 @@ class Program:
         return self._ports.resize(key, MemoryDesc(shape, value.dtype))
 
     def prepare(self, sizes: Mapping[str, int] | None = None, *, exact: bool = False) -> None:
-        """Plan, and wait for the compiles, so that a run need not. It also waits for trials of exact kernels.
+        """Plan, and wait for the compiles, so that a run need not. It also replaces stand-ins, and waits for trials.
 
         `sizes` has the size of each Dim by its name. Without it, the sizes are those of the inputs that are set, and
         the memory for the run is allocated too. `exact` gives these sizes kernels of their own from now on, which may
@@ -262,6 +262,7 @@ class Program:
         declared = {repr(name): value.dims for name, value in symbolic.items()}
         actual = {repr(name): inputs[name].desc.dims for name in symbolic}
         binding = self._runner.binding(solve(declared, actual))
+        self._runner.deferred.start(self._lock)
         self._live_size = max(self._live_size, binding.arena.live)
         return binding
 

@@ -112,7 +112,13 @@ class PrimitiveDesc:
             return self.engine.backend.build(self.chosen_plan)
         return self._slot.build(lambda: self.chosen_plan)
 
+    @property
+    def _was_missing_from_cache(self) -> bool:
+        """Whether the plan cache takes this problem, and yet its planner had to run."""
+        return self._slot is not None and self._chosen_plan is not None
+
     def _is_known_to_need_a_compile(self) -> bool:
+        """The plan cache tells. It gets the plan's sources if it lacks them, and nothing is compiled."""
         return self._slot is not None and not self._slot.is_compiled(lambda: self.chosen_plan)
 
     @property

@@ -11,6 +11,7 @@ size came first, so neither do the bits of a result, and a later process finds t
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 
 from primlib.attr import Attr
@@ -25,6 +26,7 @@ from primlib.runtime.plan import Plan
 MAX_CLASSES = 256  # whose plans a problem keeps
 
 Describe = Callable[[Op, Attr], PrimitiveDesc]
+Job = Callable[[], None]
 
 
 def top_of_class(dim: Dim, size: int) -> int:
@@ -36,9 +38,13 @@ def top_of_class(dim: Dim, size: int) -> int:
 
 
 class Resizer:
-    """Finds descriptors for the sizes of one problem with named dims. `describe` plans it at the top of a class."""
+    """Finds descriptors for the sizes of one problem with named dims. `describe` plans it at the top of a class.
 
-    def __init__(self, op: Op, attr: Attr, describe: Describe) -> None:
+    A process that meets batches of 1 and of 16 will sooner or later meet those between, and so will the next process.
+    So once it has had to plan a class, it gives `defer` a job for each of those, which puts it in the plan cache.
+    """
+
+    def __init__(self, op: Op, attr: Attr, describe: Describe, defer: Callable[[Job], None] | None = None) -> None:
         descs = (op.descs | attr.operands).values()
         self._dims = dims_of(*(dim for desc in descs for dim in desc.named_dims))
         # A planner cannot tell how the strides of a view follow the sizes, nor the number of some scales.
@@ -46,16 +52,41 @@ class Resizer:
         arguments = attr.arguments(op.descs)
         self._must_plan = has_views or any(arguments[name].is_symbolic for name in attr.quants)
         self._top = functools.lru_cache(MAX_CLASSES)(functools.partial(_plan_top, op, attr, describe, self._dims))
+        self._store = functools.partial(_store_top, op, attr, describe, self._dims)
+        self._defer = defer
+        self._has_planned = False
+        self._known: set[tuple[int, ...]] = set()  # the tops of the classes that were met or deferred
 
     def resized(self, op: Op, attr: Attr, sizes: Mapping[str, int]) -> PrimitiveDesc | None:
         """The descriptor of `op` and `attr`, which are the problem at `sizes`. It is None if they must be planned."""
         if self._must_plan:
             return None
-        top = self._top(*[top_of_class(dim, sizes[dim.name]) for dim in self._dims])
+        tops = tuple(top_of_class(dim, sizes[dim.name]) for dim in self._dims)
+        top = self._top(*tops)
+        if top is not None and tops not in self._known and len(self._known) < MAX_CLASSES:
+            self._known.add(tops)
+            self._has_planned |= top.pd._was_missing_from_cache
+            if self._has_planned and self._defer:
+                self._defer_classes_between(self._defer)
         descs = op.descs | attr.operands
         if top is None or not top.holds(descs):
             return None
         return ResizedDesc(top, op, attr, descs, sizes)
+
+    def _defer_classes_between(self, defer: Callable[[Job], None]) -> None:
+        spans = [_tops_between(dim, min(tops), max(tops)) for dim, tops in zip(self._dims, zip(*self._known))]
+        for tops in itertools.islice(itertools.product(*spans), MAX_CLASSES):
+            if tops not in self._known:
+                self._known.add(tops)
+                defer(functools.partial(self._store, *tops))
+
+
+def _tops_between(dim: Dim, lowest: int, highest: int) -> list[int]:
+    """The tops of the Dim's classes, from one of them to another."""
+    tops = [lowest]
+    while tops[-1] < highest:
+        tops.append(top_of_class(dim, tops[-1] + dim.multiple_of))
+    return tops
 
 
 class TopPlan:
@@ -84,6 +115,13 @@ def _plan_top(op: Op, attr: Attr, describe: Describe, dims: tuple[Dim, ...], *to
     # A planner may put a Dim of its own in place of one, to say that this very size is a multiple of something.
     used = dims_of(*(formula for launch in pd.formulas for formula in (*launch.grid, *launch.scalars)))
     return TopPlan(pd) if pd.formulas and set(used) <= set(dims) else None
+
+
+def _store_top(op: Op, attr: Attr, describe: Describe, dims: tuple[Dim, ...], *tops: int) -> None:
+    """Put the plan at these sizes in the plan cache, with its sources."""
+    top = _plan_top(op, attr, describe, dims, *tops)
+    if top is not None:
+        top.pd._is_known_to_need_a_compile()
 
 
 class ResizedDesc(PrimitiveDesc):

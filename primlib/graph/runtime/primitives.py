@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from primlib.attr import Attr
 from primlib.errors import Unimplemented
+from primlib.graph.runtime.deferred import DeferredJobs
 from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
 from primlib.op import Op
 from primlib.planning.dispatch import PrimitiveDesc, dispatch
@@ -31,6 +32,7 @@ class StepPrimitives:
     """
 
     def __init__(self, engine: Engine, may_stand_in: bool) -> None:
+        self.deferred = DeferredJobs()
         self._engine = engine
         self._may_stand_in = may_stand_in  # until the steps' own kernels are found to be compiled
         self._uses_stand_ins = False
@@ -92,7 +94,7 @@ class StepPrimitives:
         resizer = self._resizers.get(general)
         if resizer is None:
             describe = functools.partial(_describe, self._engine, general)
-            resizer = self._resizers[general] = Resizer(general.op, general.attr, describe)
+            resizer = self._resizers[general] = Resizer(general.op, general.attr, describe, self.deferred.add)
         pd = resizer.resized(choice.op, choice.attr, sizes)
         return Primitive(pd) if pd else self._shared(choice, lambda: self._plan(choice, may_refuse))
 

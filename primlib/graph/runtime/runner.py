@@ -76,6 +76,7 @@ class Runner:
         self._weights = weights
         self._limit = min(max_buffer, self.engine.max_allocation or MAX_BUFFER)
         self._primitives = StepPrimitives(self.engine, may_stand_in=not exact)
+        self.deferred = self._primitives.deferred
         self._runs = 0  # at all sizes
         self._last_stream: Stream | None = None
         self._exact_sizes: set[frozenset[tuple[str, int]]] = set()

@@ -206,3 +206,24 @@ def test_a_warm_start_loads_no_planner_and_no_template(tmp_path):
     """
     runs = [python(code, PRIMLIB_CACHE_DIR=tmp_path, PRIMLIB_PLAN_CACHE=None) for _ in range(2)]
     assert runs == ["384.0 True", "384.0 False"]
+
+
+def test_a_process_stores_the_classes_between_those_that_it_met(tmp_path):
+    code = """
+        import sys, threading
+        import numpy as np
+        import primlib as pl
+        from primlib import graph
+
+        g = graph.Graph()
+        g.output("y", g.input("x", (pl.Dim("batch"), pl.Dim("length"), 8)) @ np.ones((8, 16)))
+        program = g.compile(pl.Engine("opencl-cpu"))
+        totals = [float(program.run({"x": np.ones((*shape, 8))})["y"].sum()) for shape in SHAPES]
+        for thread in threading.enumerate():
+            if thread.name == "primlib-planner":
+                thread.join()
+        print(totals, "mako" in sys.modules or "primlib.cl.ops.matmul" in sys.modules)
+    """
+    settings = {"PRIMLIB_CACHE_DIR": tmp_path, "PRIMLIB_PLAN_CACHE": None}
+    assert python(code.replace("SHAPES", "[(2, 5), (8, 30)]"), **settings) == "[1280.0, 30720.0] True"
+    assert python(code.replace("SHAPES", "[(2, 20), (3, 9), (7, 6)]"), **settings) == "[5120.0, 3456.0, 5376.0] False"
