@@ -8,6 +8,7 @@ step's own kernel can take over at any time.
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 
 from primlib.attr import Attr
 from primlib.op import Op
@@ -15,6 +16,7 @@ from primlib.planning.dispatch import PrimitiveDesc
 from primlib.planning.primitive import Primitive
 from primlib.planning.takeover import MAX_TRIAL_BYTES, Trial
 from primlib.primitives.conv import ConvForward
+from primlib.runtime.backend import COMPILES_APART
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 
@@ -53,8 +55,18 @@ class StandIn(Primitive):
 class Handover(Trial[Primitive]):
     """Compiles a stand-in's successor in the background. The bits are known to agree, so the successor always wins."""
 
+    def __init__(self, stand_in: StandIn, together_with: Sequence[StandIn]) -> None:
+        self._together_with = together_with  # the first handover starts all their compiles
+        super().__init__(stand_in)
+
     def _judge(self, shared: Primitive) -> None:
         assert isinstance(shared, StandIn)
+        token = COMPILES_APART.set(True)
+        try:
+            for stand_in in self._together_with:
+                stand_in.successor()
+        finally:
+            COMPILES_APART.reset(token)
         successor = shared.successor()
         if not shared.is_replaced:
             _run_once(successor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +14,9 @@ from primlib.runtime.profiling import KernelInfo
 
 if TYPE_CHECKING:  # `import primlib` need not load it
     from primlib.runtime.plan import Plan
+
+# Set while a thread asks for kernels that no run waits for. A back end then keeps their compiles out of the runs' way.
+COMPILES_APART = ContextVar("compiles_apart", default=False)
 
 
 class Buffer(Protocol):

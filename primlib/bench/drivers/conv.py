@@ -96,7 +96,7 @@ class ConvDriver(_WindowDriver):
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 g12mb2ic12ih9oc12kh3ph1"),
         # Kernels that layers share.
         small("--dir=FWD_B --stag=axb mb{n}ic2ih3oc20kh2ph1", n=1),
-        small("--dir=FWD_B --stag=axb g17mb{n}ic17ih3oc17kh3ph1", n=1),
+        small("--dir=FWD_B --stag=axb g17mb{n}ic17ih2iw12oc17kh3kw3ph1pw1", n=1),
         # Winograd's algorithm.
         small("--alg=wino --dir=FWD_B,BWD_WB --stag=abx --dtag=abx mb1ic3ih2iw9oc2kh3kw3ph1pw1"),
         small("--alg=wino --dir=BWD_D --stag=axb --dtag=axb mb2ic2ih2oc9kh3ph1"),

@@ -19,6 +19,7 @@ from primlib.cl.driver.compiler_processes import CompilerProcesses
 from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, usable_cores
 from primlib.cl.driver.program import Build, KernelProgram, start_thread, translate_build_error
 from primlib.errors import DeviceError, Error, Refused
+from primlib.runtime.backend import COMPILES_APART
 from primlib.runtime.diskcache import DiskCache
 
 FORMAT = "programs-v1"  # an entry is the driver's binary, or empty for a program that was left to PoCL's own cache
@@ -86,7 +87,7 @@ class Compiler:
             program = self._alive.get(key)
             if program is None:
                 call = call.without_launch()
-                program = KernelProgram(call, functools.partial(self._build, key, call))
+                program = KernelProgram(call, functools.partial(self._build, key, call, COMPILES_APART.get()))
                 self._alive[key] = program
                 # PoCL loads a binary in less time than it takes to pass Python's lock to a worker and back.
                 loads_at_once = self._unloads and self._disk.has(self.disk_key(key))
@@ -153,7 +154,7 @@ class Compiler:
                 self._processes.stop()
             return None
 
-    def _build(self, memory_key: _Key, call: KernelCall) -> Build:
+    def _build(self, memory_key: _Key, call: KernelCall, is_apart: bool) -> Build:
         if len(call.source) > MAX_SOURCE:
             raise Refused(f"the source of {call.name} has {len(call.source)} characters; the limit is {MAX_SOURCE}")
         if self._is_pocl:
@@ -170,19 +171,23 @@ class Compiler:
         if build is not None:
             return build
 
-        if self._has_backlog() and dry_run.is_cheap(self._for_quick_build(call) or call):
-            return self._build_in_backlog(key, call)
+        uses_processes = self._has_backlog() or (is_apart and self._processes is not None)
+        if uses_processes and dry_run.is_cheap(self._for_quick_build(call) or call):
+            return self._build_in_backlog(key, call, is_apart)
         return self._build_from_source(key, call)
 
     def _has_backlog(self) -> bool:
         processes = self._processes
         return processes is not None and (processes.running or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES)
 
-    def _build_in_backlog(self, key: str, call: KernelCall) -> Build:
-        """Build the program and generate its code: here, or in another process if this one is busy with another."""
+    def _build_in_backlog(self, key: str, call: KernelCall, is_apart: bool) -> Build:
+        """Build the program and generate its code: here, or in another process if this one is busy with another.
+
+        PoCL launches no kernel while it generates code, so a build that no run waits for is always kept apart.
+        """
         with self._compilers:
             start = time.perf_counter()
-            if self._own_compiler.acquire(blocking=False):
+            if not is_apart and self._own_compiler.acquire(blocking=False):
                 try:
                     build = self._build_with_code(key, call)
                 finally:

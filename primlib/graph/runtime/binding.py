@@ -91,7 +91,7 @@ class Binding:
     def begin_handovers(self) -> None:
         """Compile the successors of the stand-ins in the background, unless that has begun."""
         if self._stand_ins and self._stand_ins[0] not in self._trials:
-            self._trials |= {own: Handover(own) for own in self._stand_ins}
+            self._trials |= {own: Handover(own, self._stand_ins) for own in self._stand_ins}
 
     def replace_stand_ins(self) -> None:
         """Give every step that is on a stand-in its own kernels now. They all start to compile."""

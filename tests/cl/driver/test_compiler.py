@@ -142,7 +142,7 @@ def test_a_program_is_not_stored_while_it_runs(restart, cpu_family, monkeypatch,
 def test_two_builds_overlap_and_neither_blocks_the_caller(restart, monkeypatch):
     background, meeting = restart(), threading.Barrier(3, timeout=60)
     background._max_workers = 2
-    monkeypatch.setattr(background, "_build", lambda key, call: meeting.wait() + 1)
+    monkeypatch.setattr(background, "_build", lambda key, call, is_apart: meeting.wait() + 1)
     programs = [background.program(call_of(source)) for source in "ab"]
     assert {meeting.wait() + 1, *(program.built() for program in programs)} == {1, 2, 3}
 
