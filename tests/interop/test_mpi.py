@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 ROOT = Path(__file__).parents[2]
 OPEN_MPI = {f"OMPI_{name}": "1" for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM")}
 OPEN_MPI["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
+OPEN_MPI["OMPI_MCA_mpi_yield_when_idle"] = "1"  # a rank that waits leaves its core to the other tests
 SMALL_BUCKETS = """
 import sys, numpy as np
 from primlib import nn
