@@ -97,8 +97,9 @@ class Model:
         for name, size in variant.index_limits:
             _check_indices(name, memories[name].to_numpy() if name in memories else arrays[name], evaluate(size, sizes))
         given = {name: memories.get(name, arrays[name]) for name in program.inputs}
-        results: dict[str, Any]
-        results = run_on_memories(program, self._stream, given, kept) if memories or kept else program.run(given)
+        results: dict[str, Any] = dict(
+            run_on_memories(program, self._stream, given, kept) if memories or kept else program.run(given)
+        )
         for name, array in variant.known_outputs.items():
             known = array_at(array, sizes).astype(self.outputs[name].dtype)
             results[name] = Memory.from_numpy(np.atleast_1d(known), self.engine) if name in kept else known

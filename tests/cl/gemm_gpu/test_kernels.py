@@ -167,7 +167,8 @@ def test_nan_and_infinity_stay_in_their_row(gpu_family, dtype, fpmath, variant):
 
 def test_tf32_is_unbiased_and_needs_permission(gpu_family):
     op, rng = pl.Matmul(D((5, 19)), D((19, 3))), np.random.default_rng(0)
-    assert "fpmath is strict" in pl.dispatch(gpu_family, op).entries[0].reason
+    reasons = {entry.name: entry.reason for entry in pl.dispatch(gpu_family, op).entries}
+    assert "fpmath is strict" in reasons["cl:matmul:mma_gpu"]
     op = pl.Matmul(D((8, 4096)), D((4096, 8)))
     src, weights = (rng.uniform(1, 4, desc.dims).astype("f4") for desc in (op.src, op.weights))
     got = run(describe(gpu_family, op, pl.Attr(fpmath="tf32"), "mma"), src=src, weights=weights)["dst"]
