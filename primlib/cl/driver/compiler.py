@@ -178,7 +178,7 @@ class Compiler:
 
     def _has_backlog(self) -> bool:
         processes = self._processes
-        return processes is not None and (processes.running or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES)
+        return processes is not None and (processes.are_at_hand or len(self._waiting) >= MIN_QUEUE_FOR_PROCESSES)
 
     def _build_in_backlog(self, key: str, call: KernelCall, is_apart: bool) -> Build:
         """Build the program and generate its code: here, or in another process if this one is busy with another.

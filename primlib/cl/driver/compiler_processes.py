@@ -33,6 +33,11 @@ class CompilerProcesses:
         self.running = False
         self._spare: subprocess.Popen[bytes] | None = None  # started ahead of need; `stop` leaves it
 
+    @property
+    def are_at_hand(self) -> bool:
+        """Whether a call would find a process that has been started already."""
+        return self.running or self._spare is not None
+
     def compile(self, call: KernelCall) -> bytes:
         """The binary of the call's program, or no bytes if a child could not give one."""
         try:
