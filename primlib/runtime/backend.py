@@ -92,7 +92,9 @@ class Executable(Protocol):
 class Recording(Protocol):
     """Bound executables, prepared to run in turn with the least work on the host. None of them may be rebound."""
 
-    shared: Sequence[range]  # for each launch that serves several of them, their numbers
+    @property
+    def shared(self) -> Sequence[range]:
+        """For each launch that serves several of the executables, their numbers."""
 
     def enqueue(self, queue: Any) -> None:
         """Do what `Queue.replay` does with the executables. The run before it must come first on the device."""

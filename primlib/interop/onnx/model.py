@@ -147,7 +147,8 @@ class Model:
             self._has_stored_variant = True
             return variant
         translation, notes = translate_narrowing(translate, dims, arrays)
-        with self._cache.state_for(translation.graph) if self._cache else contextlib.nullcontext({}) as state:
+        with contextlib.ExitStack() as stack:
+            state = stack.enter_context(self._cache.state_for(translation.graph)) if self._cache else {}
             variant = compile_variant(translation, notes, self.engine, self._weights, self._typical, state)
         if stored:
             first_inputs = None if variant.is_general or self._first_variant_serves_all else arrays
