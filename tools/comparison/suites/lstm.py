@@ -8,6 +8,7 @@ and a backward pass. PyTorch reorders its weights in every call, and offers no w
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ TRAINING = """
 l1t1mb128sic512 l2t2mb128sic1024 l8t1mb128sic1024 l1t1mb128sic1024 l1t50mb32sic1760 l1t100mb32sic1760
 l1t200mb32sic1760 l1t50mb64sic500 l1t629mb128sic128 l1t952mb128sic128 l1t10mb32sic128slc512 l10t1mb32sic128
 """
+SMALL = 2**28  # multiply-adds
 TOLERANCE = 1e-4  # a weight's gradient is a sum of up to 120,000 terms
 _NAMES = {"weight_ih": "weights_layer", "weight_hh": "weights_iter", "bias_ih": "bias"}  # PyTorch's, and ours
 
@@ -62,13 +64,27 @@ def _data(inputs: Arrays) -> list[Any]:
     ]
 
 
+def _peers(op: pl.RnnForward, engine: pl.Engine, run: Callable[[], Any], **options: Any) -> list[Side]:
+    """Return PyTorch on one thread if the problem is small, where that can be faster, and lastly on all threads."""
+
+    def on_threads(threads: int) -> Any:
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        return run()
+
+    counts = [engine.backend.device.compute_units]
+    if op.sizes.steps * op.sizes.batch * (op.weights_layer.size + op.weights_iter.size) < SMALL:
+        counts.insert(0, 1)
+    return [Side("PyTorch", partial(on_threads, count), detail=f"threads={count}", **options) for count in counts]
+
+
 def inference(op: pl.RnnForward, engine: pl.Engine) -> Contest:
     inputs = _inputs(op)
     module = _module(op, inputs)
     x, h, c = _data(inputs)
     run = torch.inference_mode()(lambda: module(x, (h, c)))
-    peer = Side("PyTorch", run, output=lambda result: (result[0], *(state[:, None] for state in result[1])))
-    return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs), [peer])
+    peers = _peers(op, engine, run, output=lambda result: (result[0], *(state[:, None] for state in result[1])))
+    return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs), peers)
 
 
 def training(op: pl.RnnForward, engine: pl.Engine) -> Contest:
@@ -100,7 +116,7 @@ def training(op: pl.RnnForward, engine: pl.Engine) -> Contest:
         return torch.autograd.grad(y, [x, h, c, *module.parameters()], incoming)[: 3 + len(_NAMES)]
 
     detail = f"{forward.impl_name} {forward.plan.label}, {backward.impl_name} {backward.plan.label}"
-    return Contest(Side("primlib", ours, stream.wait, our_gradients, TOLERANCE, detail), [Side("PyTorch", theirs)])
+    return Contest(Side("primlib", ours, stream.wait, our_gradients, TOLERANCE, detail), _peers(op, engine, theirs))
 
 
 def _suite(kind: str, prop: str, shapes: str, contest: Any, position: int) -> Suite:

@@ -50,7 +50,7 @@ for (index_t phase = first_phase; phase < first_phase + phases; ++phase) {
 <%def name="multiply(fused, product, number)">
   <%
     tile, gates, weights = fused.tile, fused.stage.gates, product.panel
-    prefetches = fused.kernels[0].b_prefetches
+    prefetches = fused.kernels[-1].b_prefetches
     own = weights.offset.substitute(panel=var("own_panel"))
     following = weights.offset.substitute(panel=var("following_panel"), gate=var("following_gate"))
   %>

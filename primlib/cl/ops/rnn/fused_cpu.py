@@ -48,7 +48,7 @@ CACHED_WEIGHTS = 160 * 1024  # elements that stay in a core's own cache from ste
 BUSY_ROWS = 16  # with so many, a product of cached weights runs as fast as a GEMM of the whole sequence
 MIN_STEPS_TO_PACK = 4  # for fewer, the GEMM core's packing on the way costs less
 READING = 4  # the time to read a weight, in multiply-adds
-LAUNCH = 1_000_000  # the time of one more launch, in multiply-adds
+LAUNCH = 3_000_000  # the time of one more launch, in multiply-adds
 
 
 class PanelProduct(NamedTuple):
@@ -138,8 +138,9 @@ def _fuse(recurrence: Recurrence, number: int, in_place: list[str], device: Devi
         a = product.a.substitute(k=var("first_k"))
         products.append(PanelProduct(a, panel, product.terms, even_part(product.terms, MAX_KC)))
     whole = MicroKernel(tile, a_space="global", b_space="global", b_prefetches=ceil_div(tile.nr, LINE))
-    heights = sorted({1, ceil_div(tile.mr, 3), ceil_div(2 * tile.mr, 3), tile.mr})
-    return FusedStage(stage, tile, [whole.shortened(rows) for rows in heights] if products else [], products)
+    one_row = replace(whole.shortened(1), b_prefetches=0)  # the processor's own prefetcher is faster for a mere stream
+    heights = sorted({ceil_div(tile.mr, 3), ceil_div(2 * tile.mr, 3), tile.mr} - {1})
+    return FusedStage(stage, tile, [one_row, *map(whole.shortened, heights)] if products else [], products)
 
 
 def _packed(recurrence: Recurrence, stage: Stage, product: Product, nr: int, name: str) -> Address:
