@@ -12,7 +12,7 @@ from primlib.bench.parse.grammar import expand
 from primlib.bench.report.saved_results import read_rows
 from primlib.errors import Error
 from tools.conformance.page import page
-from tools.conformance.runs import DRIVERS, ROOT, FileRun
+from tools.conformance.runs import DRIVERS, ROOT, WITHOUT_SMOKE, FileRun
 from tools.conformance.tally import Tally
 
 
@@ -31,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if driver not in DRIVERS:
             parser.error(f"{driver} is not a driver; they are {', '.join(DRIVERS)}")
     runs = [FileRun(driver, kind, options.rows) for driver in DRIVERS for kind in ("smoke", "ci")]
+    runs = [run for run in runs if run.kind == "ci" or run.driver not in WITHOUT_SMOKE]
     try:
         if options.inputs and not options.no_run:
             _run_missing([run for run in runs if run.driver in (options.drivers or DRIVERS)], options)

@@ -14,6 +14,7 @@ from pathlib import Path
 from primlib.bench.drivers import BENCHDNN_DRIVERS, COMMAND_LINE_DRIVERS
 
 DRIVERS = tuple(name for name in BENCHDNN_DRIVERS if name in COMMAND_LINE_DRIVERS)
+WITHOUT_SMOKE = ("rnn",)  # benchdnn has no smoke file for these
 TIMED_COLD = ("conv", "matmul", "pool", "lrn", "eltwise")  # their smoke files are timed with empty caches
 SAMPLE = 300  # how many problems of a ci file are run
 VERSION = 1  # of the file that holds a cold run's time
