@@ -286,8 +286,10 @@ class RnnForward(Rnn):
         """One op gives the gradients of the data and of the weights."""
         if not self.training:
             raise InvalidArgument("training is False; the backward pass needs the workspace of training=True")
-        kept = {name: getattr(self, name) for name in (*_WEIGHTS, "attention", "workspace")}
-        gradients = {f"diff_{name}": desc.dense() for name, desc in self.descs.items() if name != "workspace"}
+        kept: dict[str, Any] = {name: getattr(self, name) for name in (*_WEIGHTS, "attention", "workspace")}
+        gradients: dict[str, Any] = {
+            f"diff_{name}": desc.dense() for name, desc in self.descs.items() if name != "workspace"
+        }
         options = {name: getattr(self, name) for name in ("algorithm", "direction", "activation", "alpha")}
         return RnnBackward(**kept, **gradients, **options)
 

@@ -145,11 +145,12 @@ class RnnDriver(Driver):
 
     def op(self, problem: ParsedProblem, values: Values) -> Rnn:
         algorithm = _ALGORITHMS[values["alg"]]
-        options = {"algorithm": algorithm, "direction": values["direction"], "training": values["prop"] != "FWD_I"}
+        options: dict[str, Any] = {"algorithm": algorithm, "direction": values["direction"]}
+        options["training"] = values["prop"] != "FWD_I"
         if algorithm == "rnn":
             options["activation"] = values["activation"].lower()
             options["alpha"] = values["alpha"] if values["activation"] == "RELU" else 0
-        descs = self._tensors(_sizes(problem, values), values)
+        descs: dict[str, Any] = self._tensors(_sizes(problem, values), values)
         if descs["weights_layer"].dtype == "s8":
             usual_shift = 128 if descs["src_layer"].dtype == "u8" else 0
             options["data_shift"] = usual_shift if values["data-shift"] is None else values["data-shift"]

@@ -46,7 +46,7 @@ def rnn_ref(op: RnnForward | RnnBackward, attr: Attr, device: Device) -> Iterato
 def _plan(op: RnnForward | RnnBackward, attr: Attr, device: Device, multiply: Multiply, width: int) -> Plan:
     descs = resolve_layouts(op, attr)
     recurrence = ForwardRecurrence(op, descs) if isinstance(op, RnnForward) else BackwardRecurrence(op, descs)
-    one_step = []
+    one_step: list[Launch] = []
     for number, stage in enumerate(recurrence.stages):
         body = stage.body
         if stage.products:

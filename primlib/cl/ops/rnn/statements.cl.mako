@@ -7,7 +7,7 @@
     % if statement.place:
   ${access(statement, statement.place.substitute(channel=position), width)}
     % elif statement.kind == "number":
-  const ${io.real(width)} ${statement.name} = ${io.number(statement.index, width)};
+  const ${io.real(width)} ${statement.name} = ${io.number(statement.integer, width)};
     % else:
   const ${io.real(width)} ${statement.name} = ${value(statement, width)};
     % endif
@@ -23,7 +23,7 @@
   const ${io.real(width)} ${statement.name} = ${io.load(place.tensor, place.offset, width)};
   % else:
   ${io.real(width)} ${statement.name} = 0;
-  for (index_t term = 0; term < ${statement.index}; ++term)
+  for (index_t term = 0; term < ${statement.integer}; ++term)
   ${statement.name} += ${io.load(place.tensor, place.offset, width)};
   % endif
 </%def>

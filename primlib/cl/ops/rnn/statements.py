@@ -29,7 +29,7 @@ class Statement(NamedTuple):
     name: str  # of the variable that it defines
     place: Address | None = None
     formula: Expr | None = None
-    index: Index = Index()  # a number's value, or a total's count of terms
+    integer: Index = Index()  # a number's value, or a total's count of terms
 
 
 @dataclass
@@ -46,10 +46,10 @@ class Statements:
 
     def total(self, place: Address, terms: Index | int) -> Expr:
         """The sum of the elements at a place that depends on `TERM`."""
-        return self._define(Statement("total", "total", place, index=as_index(terms)))
+        return self._define(Statement("total", "total", place, integer=as_index(terms)))
 
     def number(self, name: str, index: Index) -> Expr:
-        return self._define(Statement("number", name, index=index))
+        return self._define(Statement("number", name, integer=index))
 
     def let(self, name: str, formula: Expr) -> Expr:
         """The formula as a variable, so that it is computed once."""
@@ -65,7 +65,7 @@ class Statements:
     @property
     def indices(self) -> list[Index]:
         """All that may depend on a launch argument."""
-        return [*(place.offset for place in self.places), *(statement.index for statement in self.listed)]
+        return [*(place.offset for place in self.places), *(statement.integer for statement in self.listed)]
 
     def _define(self, statement: Statement) -> Expr:
         name = f"{statement.name}_{len(self.listed)}"
