@@ -172,6 +172,23 @@ def test_group_query_attention_with_room_and_sequences_of_different_lengths():
     agree("com.microsoft.GroupQueryAttention", arrays, [3, 4, 4], [6], num_heads=4, kv_num_heads=2)
 
 
+def test_group_query_attention_of_padded_chunks_with_norms():
+    """The first sequence has 2 past tokens and 3 new ones. Only the second has padding, whose results mean nothing."""
+    inputs = {"qkv": normal(2, 3, 128), "past_key": normal(2, 2, 9, 16), "past_value": normal(2, 2, 9, 16)}
+    inputs |= {"last": np.array([4, 5], "i4"), "counts": np.array([3, 1], "i4")}
+    constants = {"total": np.array(9, "i4"), "query_norm": normal(16), "key_norm": normal(16)}
+    names = ["qkv", "", "", "past_key", "past_value", "last", "total", *[""] * 7, "query_norm", "key_norm", "counts"]
+    node = helper.make_node("GroupQueryAttention", names, ["y", "k", "v"], None, None, MICROSOFT, num_heads=4, kv_num_heads=2)
+    got = load(model_of([node], inputs, constants, [("y", 3)]), CPU).run(inputs)["y"]
+
+    node.input[14:16] = "", ""  # ONNX Runtime has the norms only on GPUs
+    heads = inputs["qkv"].reshape(2, 3, 8, 16)
+    for part, name in (heads[:, :, :4], "query_norm"), (heads[:, :, 4:6], "key_norm"):
+        part *= constants[name] / np.sqrt((part**2).mean(-1, keepdims=True) + 1e-6)
+    [want] = session(model_of([node], inputs, constants, [("y", 3)])).run(None, inputs)
+    np.testing.assert_allclose(got.reshape(6, 64)[:4], want.reshape(6, 64)[:4], atol=1e-5)
+
+
 def decoder():
     """One layer as onnxruntime-genai's builder writes it, with an embedding that is also the last product's weights."""
     text = """

@@ -31,13 +31,17 @@ def group_query_attention(
     past_value: Value | None, last_positions: Value, total_length: np.ndarray, cos: Value | None = None,
     sin: Value | None = None, positions: Value | None = None, bias: Value | None = None, sinks: Value | None = None,
     key_scale: Value | None = None, value_scale: Value | None = None, query_norm: Value | None = None,
-    key_norm: Value | None = None, *, num_heads: int, kv_num_heads: int, scale: float = 0, softcap: float = 0,
+    key_norm: Value | None = None, counts: Value | None = None, *, num_heads: int, kv_num_heads: int,
+    scale: float = 0, softcap: float = 0,
     local_window_size: int = -1, do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0,
     qk_norm_epsilon: float = 1e-6, q_norm_epsilon: float = 0, k_norm_epsilon: float = 0, causal: int = 1,
     qk_output: int = 0, sliding_window_cache: int = 0, k_quant_type: str = "NONE", v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0, kept_capacity: int = 0, kept_names: Sequence[bytes] = (),
 ) -> list[Value]:  # fmt: skip
-    """`last_positions` is seqlens_k: for each sequence, the position of its last token that is not padding."""
+    """`last_positions` is seqlens_k: for each sequence, the position of its last token that is not padding.
+
+    `counts` is query_seqlens: how many of the new tokens are not padding.
+    """
     if key_scale is not None or value_scale is not None:
         raise Unimplemented("it has k_scale or v_scale; only a cache of floats is supported")
     query, key, value = _heads(context, query, key, value, num_heads, kv_num_heads)
@@ -63,13 +67,14 @@ def group_query_attention(
         if positions is None:
             tables = {"cos": cos, "sin": sin}
         else:
-            if not context.assume.at_most(tokens + 1, total):  # in a first prompt, only the first position counts
+            is_first_prompt = counts is None and not context.assume.at_most(tokens + 1, total)
+            if is_first_prompt:  # of which only the first position counts
                 positions = counted_from(context, positions[0, 0], tokens)
             query, key = (turned(context, x, cos, sin, positions, 2, bool(rotary_interleaved)) for x in (query, key))
     if sinks is None and smooth_softmax == 1:
         sinks = context.graph.constant(np.zeros(num_heads))
     result, *caches = g.cached_attention(
-        query, key, value, caches[0], caches[1], _filled(context, last_positions, batch, tokens), **tables,
+        query, key, value, caches[0], caches[1], _filled(context, last_positions, counts, batch, tokens), **tables,
         mask=None if bias is None else _as_mask(context, bias, query, capacity), sinks=sinks, scale=scale or None,
         window=None if local_window_size < 0 else local_window_size, soft_cap=softcap if softcap > 0 else None,
         interleaved=bool(rotary_interleaved),
@@ -95,12 +100,13 @@ def _heads(
     return split_heads(context, query, heads), keys, values
 
 
-def _filled(context: Context, last_positions: Value, batch: Size, tokens: Size) -> Value:
+def _filled(context: Context, last_positions: Value, counts: Value | None, batch: Size, tokens: Size) -> Value:
     """How many tokens each cache held before. A padded first prompt has fewer than `tokens`, and starts at 0."""
-    key = "filled", last_positions, tokens  # all the layers of a model have the same
+    key = "filled", last_positions, counts, tokens  # all the layers of a model have the same
     if key not in context.shared:
         context.assume.equal(last_positions.size, batch)
-        count = g.fill(context.graph, [1], tokens, "s32")
+        count = g.fill(context.graph, [1], tokens, "s32") if counts is None else counts
+        context.assume.broadcast(count.dims, [batch])
         last = last_positions.reshape([batch])
         context.shared[key] = g.elementwise(
             lambda last, count: e.maximum(last + 1 - count, 0), last, count, dtype="s32"
