@@ -178,7 +178,9 @@ def test_group_query_attention_of_padded_chunks_with_norms():
     inputs |= {"last": np.array([4, 5], "i4"), "counts": np.array([3, 1], "i4")}
     constants = {"total": np.array(9, "i4"), "query_norm": normal(16), "key_norm": normal(16)}
     names = ["qkv", "", "", "past_key", "past_value", "last", "total", *[""] * 7, "query_norm", "key_norm", "counts"]
-    node = helper.make_node("GroupQueryAttention", names, ["y", "k", "v"], None, None, MICROSOFT, num_heads=4, kv_num_heads=2)
+    node = helper.make_node(
+        "GroupQueryAttention", names, ["y", "k", "v"], None, None, MICROSOFT, num_heads=4, kv_num_heads=2
+    )
     got = load(model_of([node], inputs, constants, [("y", 3)]), CPU).run(inputs)["y"]
 
     node.input[14:16] = "", ""  # ONNX Runtime has the norms only on GPUs

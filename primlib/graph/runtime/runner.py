@@ -69,7 +69,6 @@ class Runner:
         self.engine = weights.engine
         self.typical = typical
         self.outputs = {name: value.desc for name, value in graph.outputs.items()}
-        self.state = {name: shared_state.get(name) or _initial_state(graph, name, self.engine) for name in graph.states}
         self.bindings = RecentItems[Binding](MAX_BINDINGS)
         self.release = functools.partial(_release_all, self.bindings)
         self.arena = GrowingBuffers(self.engine, self.release)
@@ -78,6 +77,7 @@ class Runner:
         self._primitives = StepPrimitives(self.engine, may_stand_in=not exact)
         self.deferred = self._primitives.deferred
         self._runs = 0  # at all sizes
+        self.state = _state_of(graph, shared_state, self.engine, self._limit)
         self._last_stream: Stream | None = None
         self._exact_sizes: set[frozenset[tuple[str, int]]] = set()
         self._largest_arena: ArenaPlan | None = None
@@ -211,9 +211,20 @@ class Runner:
         return memories
 
 
-def _initial_state(graph: Graph, name: str, engine: Engine) -> Memory:
-    value = graph.states[name]
-    return Memory.from_numpy(np.broadcast_to(graph.initial[value], value.desc.dims), engine, value.desc)
+def _state_of(graph: Graph, shared: Mapping[str, Memory], engine: Engine, limit: int) -> dict[str, Memory]:
+    """The memory of each state: the shared one, or a new one with the state's first contents.
+
+    A language model's caches share a buffer, which on a CPU gets huge pages and so is read faster.
+    """
+    new = {name: value for name, value in graph.states.items() if name not in shared}
+    attended = {x for node in graph.nodes if node.op.family == "cached_attention" for x in node.inputs.values()}
+    caches = {name: value.desc for name, value in new.items() if value in attended}
+    memories = dict(zip(caches, side_by_side(list(caches.values()), engine, limit)))
+    for name, value in new.items():
+        if name not in memories:
+            memories[name] = Memory(value.desc, engine)
+        memories[name].write(np.broadcast_to(graph.initial[value], value.desc.dims))
+    return {name: memories.get(name) or shared[name] for name in graph.states}
 
 
 def _release_all(bindings: RecentItems[Binding]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from primlib.errors import InvalidArgument, check_int
 from primlib.graph import Graph, Program
+from primlib.graph.runtime.storage import MAX_BUFFER, side_by_side
 from primlib.interop.onnx.header import Port
 from primlib.interop.onnx.mapped import MappedWeights
 from primlib.layout import MemoryDesc
@@ -36,8 +37,9 @@ class KeptCache:
 
         New ones are filled afterwards, when the weights' pages have been given back, which lowers the peak of memory.
         """
-        missing = [name for name in graph.states if name not in self._memories]
-        new = {name: Memory(graph.states[name].desc, self._engine) for name in missing}
+        missing = {name: value.desc for name, value in graph.states.items() if name not in self._memories}
+        limit = self._engine.max_allocation or MAX_BUFFER
+        new = dict(zip(missing, side_by_side(list(missing.values()), self._engine, limit)))
         state = {name: (self._memories | new)[name] for name in graph.states}
         for name, value in graph.states.items():
             held = state[name].desc.dims
