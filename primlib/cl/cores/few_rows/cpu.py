@@ -17,7 +17,7 @@ from primlib.planning.require import require
 
 VNNI = Arithmetic("int", dot=DotProduct("u8s8", is_native=True))  # unsigned weights times signed levels
 LINE = 64  # bytes in a cache line
-PREFETCH_DISTANCE = 4096  # bytes of weights
+PREFETCH_DISTANCE = 8192  # bytes of weights
 MAX_PREPARED = 320 * 1024  # bytes of prepared rows on a thread's stack
 BLOCK_ROWS = 32  # the rows that a work-group prepares, if there is room
 TASKS_PER_CORE = 4  # so that a thread that starts late holds up nobody
@@ -78,7 +78,7 @@ class FewRowsCpu:
     @property
     def runs_ahead(self) -> int:
         """How early a run's scales and zero points are asked for."""
-        return ceil_div(2 * PREFETCH_DISTANCE, self.steps_in_run * self.step_bytes)
+        return ceil_div(PREFETCH_DISTANCE, self.steps_in_run * self.step_bytes)
 
     @property
     def looks_up(self) -> bool:
