@@ -1,9 +1,13 @@
 """The CPU's GEMM with its sizes as launch arguments."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import primlib as pl
+from primlib.cl.cores.gemm_cpu.blocking import CacheBlock, narrowed_for_cores
+from primlib.cl.profiles import PROFILES
 from primlib.planning import tuning
 from tests.support import check, run
 
@@ -60,6 +64,20 @@ def test_few_sources_serve_every_size(cpu_family, problem, sources):
         check(pd)
         found.add(pd.sources)
     assert len(found) == sources
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_each_row_is_stored_once_however_the_tiles_are_evened_out(cpu_family, dtype):
+    """The sums are short, so the stores are unrolled. A of f16 is packed."""
+    op = pl.Matmul(D((M, 24), dtype), D((24, 128), "f32", "any"), dst=D((M, 128)))
+    for rows in range(5, 33):
+        check(pl.PrimitiveDesc(cpu_family, op.at({"m": rows}), pl.Attr([pl.PostSum()])))
+
+
+def test_few_rows_leave_each_panel_to_one_core():
+    block = CacheBlock(kc=256, panels=2, tiles=64)
+    device = replace(PROFILES["mi210"], compute_units=2)
+    assert [narrowed_for_cores(device, block, panels).panels for panels in (6, 8, 501)] == [1, 2, 2]
 
 
 def test_empty_dims(cpu_family):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primlib.cl.codegen.printer import vector
@@ -170,6 +170,20 @@ def choose_threads(
 
     max_splits = min(cores, granules) if may_split else 1
     return min(_candidate_grids(block, tiles, panels, cores, max_splits), key=time)
+
+
+def narrowed_for_cores(device: Device, block: CacheBlock, panels: int) -> CacheBlock:
+    """The block, no wider than this one, whose width deals the panels out to the cores most evenly.
+
+    With few rows, reading B takes the time. Cores that shared the rows of a block instead would each read all of it.
+    """
+    cores = device.compute_units
+
+    def busiest(width: int) -> float:
+        """The panels of the core that has the most. Starting a block costs about a tenth of one."""
+        return ceil_div(ceil_div(panels, width), cores) * (width + 0.1)
+
+    return replace(block, panels=min(range(block.panels, 0, -1), key=busiest))
 
 
 def _candidate_grids(block: CacheBlock, tiles: int, panels: int, cores: int, max_splits: int) -> Iterator[ThreadGrid]:

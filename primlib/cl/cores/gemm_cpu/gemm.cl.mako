@@ -20,6 +20,10 @@ if (first_tile == end_tile) return;  // the grid may have been chosen for more r
 % if plan.contraction.wide_zero_points:
 ${slow_path_for_large_zero_points(plan)}
 % endif
+% if plan.evens_out_tiles:
+<% short = plan.short_kernels[-1].tile.mr %>
+const index_t tile_rows = all_tiles * ${short} >= m_size ? ${short} : ${tile.mr};
+% endif
 const index_t terms_per_tile = (${block.kc - 1} + end_tile - first_tile) / (end_tile - first_tile);
 ${declare_buffers(plan)}
 
@@ -42,7 +46,7 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
     % else:
     const index_t end_strip = strip + 1;
     % endif
-    const index_t first_m = strip * ${tile.mr}, end_m = min(end_strip * ${tile.mr}, m_size);
+    const index_t first_m = strip * ${plan.tile_rows}, end_m = min(end_strip * ${plan.tile_rows}, m_size);
     % if plan.a_packing is APacking.ROWS:
     // Pack A.
     ${packing.pack_a_by_rows(plan)}
@@ -163,7 +167,7 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
   % endfor
   ${prefetch.before_micro_kernel(gemm)}
   % for short in gemm.short_kernels:
-  if (m_size - tile * ${gemm.tile.mr} <= ${short.tile.mr}) ${call(short)}
+  if (end_m - tile * ${gemm.tile_rows} <= ${short.tile.mr}) ${call(short)}
   else
   % endfor
   ${call(kernel)}
@@ -179,7 +183,7 @@ for (index_t first_k = begin_k; first_k < end_k; ) {
 ## Reads: tile, first_k, first_m, first_square, m_size, batch, packed_a. Defines: m<row>, a_row<row>.
 <%def name="point_at_row(gemm, row, pointer)">
   % if gemm.has_partial_tile:
-  const index_t m${row} = min(tile * ${gemm.tile.mr} + ${row}, m_size - 1);
+  const index_t m${row} = min(tile * ${gemm.tile_rows} + ${row}, m_size - 1);
   % else:
   const index_t m${row} = tile * ${gemm.tile.mr} + ${row};
   % endif

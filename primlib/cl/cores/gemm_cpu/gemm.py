@@ -54,6 +54,19 @@ class CpuGemm:
         return self.contraction.arithmetic
 
     @property
+    def evens_out_tiles(self) -> bool:
+        """Whether all tiles go to the tallest short kernel if that takes no more of them: 20 rows as 5 + 5 + 5 + 5.
+
+        The tiles have equal shares of B to prefetch, and the last of 6 + 6 + 6 + 2 would have no time for its own.
+        """
+        return bool(self.short_kernels) and self.strip == 1
+
+    @property
+    def tile_rows(self) -> int | str:
+        """The rows from one tile to the next, in C."""
+        return "tile_rows" if self.evens_out_tiles else self.tile.mr
+
+    @property
     def launches(self) -> tuple[Launch, ...]:
         return (self.launch_for(self.contraction, self.threads), *self.combine)
 

@@ -74,11 +74,11 @@
 ## Where the micro-kernel prefetches A: the rows of the next tile, which the panels share out.
 ## Reads: tile, p, first_k, m_size, batch. Defines: next_m<row>, a_next<row>.
 <%def name="point_at_next_a(gemm)">
-  <% a, mr, rows = gemm.contraction.a, gemm.tile.mr, gemm.a_prefetch.rows %>
+  <% a, mr, pitch, rows = gemm.contraction.a, gemm.tile.mr, gemm.tile_rows, gemm.a_prefetch.rows %>
   // The micro-kernel prefetches this panel's share of the next tile's rows.
   % for row in range(rows):
   <% offset = a.offset.substitute(m=var(f"next_m{row}"), k=var("first_k")) %>
-  const index_t next_m${row} = min((tile + 1) * ${mr} + min(p * ${rows} + ${row}, (index_t)${mr - 1}), m_size - 1);
+  const index_t next_m${row} = min((tile + 1) * ${pitch} + min(p * ${rows} + ${row}, (index_t)${mr - 1}), m_size - 1);
   global const ${gemm.arithmetic.word} *a_next${row} = ${io.pointer(a.tensor.name, offset)};
   % endfor
 </%def>
@@ -103,7 +103,7 @@
   for (index_t r = p; r < ${gemm.tile.mr}; r += panels)
   #pragma unroll
   for (index_t i = 0; i < ${gemm.a_prefetch.terms}; i += ${LINE}) {
-    const index_t m = min((tile + 1) * ${gemm.tile.mr} + r, m_size - 1);
+    const index_t m = min((tile + 1) * ${gemm.tile_rows} + r, m_size - 1);
     const index_t k = min(first_k + i, k_size - 1);
     ${element(gemm.contraction.a)}
   }
@@ -120,7 +120,7 @@
     for (index_t r = 0; r < ${tile.mr}; ++r)
     #pragma unroll
     for (index_t i = 0; i < ${tile.nr}; i += ${LINE}) {
-      const index_t m = min(tile * ${tile.mr} + r, m_size - 1);
+      const index_t m = min(tile * ${gemm.tile_rows} + r, m_size - 1);
     % elif gemm.store.column_run:
     for (index_t i = tile - strip; i < ${tile.nr}; i += ${gemm.strip})
     #pragma unroll

@@ -10,7 +10,9 @@
   % elif gemm.store.is_unrolled:
   #pragma unroll
   for (index_t r = 0, m = first_m; r < ${gemm.tile.mr}; ++r, ++m) {
-    % if gemm.has_partial_tile:
+    % if gemm.evens_out_tiles:
+    if (m < end_m)
+    % elif gemm.has_partial_tile:
     if (m < m_size)
     % endif
     ${row(gemm)}

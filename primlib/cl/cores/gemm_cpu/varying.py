@@ -20,6 +20,7 @@ from primlib.cl.index import ceil_div
 from primlib.cl.plan import Launch
 
 MAX_KERNELS = 512  # how many planned kernels are kept
+NARROW_UP_TO = 64  # rows; with no more, the cores share out the panels and not the rows
 SHORT_TILES = 3  # the micro-kernels for a last tile of fewer rows; each adds to the compile
 
 
@@ -43,8 +44,11 @@ class VaryingGemm:
         contraction, kernel = self.contraction, self.kernel
         tiles = ceil_div(contraction.m, self.tile.mr)
         panels = ceil_div(contraction.n, self.tile.nr)
+        block = kernel.block
+        if self.has_few_rows and contraction.m <= NARROW_UP_TO and contraction.batches == 1:
+            block = blocking.narrowed_for_cores(self.device, block, panels)
         threads = blocking.choose_threads(
-            self.device, kernel.block, contraction.batches, tiles, panels, contraction.k, may_split=False
+            self.device, block, contraction.batches, tiles, panels, contraction.k, may_split=False
         )
         return replace(kernel.launch_for(contraction, threads), source_key=self)
 
