@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import math
 import os
@@ -23,6 +24,13 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     """A kernel that does not build must fail its test, though a user would get the next implementation."""
     config.addinivalue_line("filterwarnings", "error::primlib.errors.DriverWarning")
+    config.addinivalue_line("markers", "long: takes half a minute or more from cold caches, so it runs first")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other processes idle."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +81,19 @@ def opencl(request):
 @pytest.fixture(scope="session", params=["reference", "cpu_family", "gpu_family"])
 def engine(request):
     return pl.Engine("cpu") if request.param == "reference" else request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Compile several times sooner. This is for sweeps over a GPU kernel's tiles, if another test optimises it."""
+    from primlib.cl.driver.compiler import Compiler
+
+    with_device_options = Compiler._with_device_options
+
+    def without_optimiser(compiler, call):
+        return with_device_options(compiler, dataclasses.replace(call, options=f"{call.options} -cl-opt-disable"))
+
+    monkeypatch.setattr(Compiler, "_with_device_options", without_optimiser)
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def family_of(implementation):
 
 
 @pytest.mark.parametrize("family", ["gpu", "cpu", "generic"])
+@pytest.mark.long
 def test_every_implementation_is_clean(family):
     """The problems are the drivers' small samples."""
     done = simulate(family, "samples")

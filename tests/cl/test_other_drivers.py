@@ -27,6 +27,7 @@ def primlib_on(driver, arguments, **variables):
     return done.stdout
 
 
+@pytest.mark.long
 def test_every_implementation_passes_on_rusticl(tmp_path):
     primlib_on("rusticl", f"devices --check --seconds=0 --report={tmp_path}/report.json")
     report = json.loads((tmp_path / "report.json").read_text())

@@ -47,6 +47,7 @@ def tokens(batch, length):
     return {"ids": np.arange(batch * length).reshape(batch, length) % 20, "mask": np.tri(batch, length, 2, np.int64)}
 
 
+@pytest.mark.long
 def test_onnx_node_tests_pass_or_are_refused():
     """Most of the tests that spell out a function body are left out, because they are long and alike."""
     cases = [case for number, case in enumerate(onnx_nodes.cases()) if "_expanded" not in case.name or number % 5 == 0]

@@ -27,10 +27,12 @@ def attention(dtype, query, key, columns, mask=None, layout=None, **options):
     ],
     ids=["grouped heads with a mask", "transposed with odd sizes"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_it_is_as_exact_as_f32(gpu_family, op):
     check(pl.PrimitiveDesc(gpu_family, op, impl=IMPL), atol=4e-5)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_tile_with_two_fragments_in_each_warp(gpu_family):
     op = attention("f16", (1, 150, 16), (1, 70, 16), 16)
     plans = variants(gpu_family, op, pl.Attr(), impl=IMPL)
@@ -54,6 +56,7 @@ def test_split_keys_with_hidden_rows_and_special_values(gpu_family):
     np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_only_fpmath_allows_the_weights_to_be_rounded(gpu_family):
     op = attention("f16", (4, 8), (20, 8), 8)
     rng = np.random.default_rng(0)

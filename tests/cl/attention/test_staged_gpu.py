@@ -23,6 +23,7 @@ TRANSPOSED = attention("bf16", (21, 5), (40, 5), 7, layout="ba", causal=True, sc
 
 
 @pytest.mark.parametrize(("unit", "op"), [("mfma", GROUPED), ("wmma", TRANSPOSED), ("dpas8", GROUPED)])
+@pytest.mark.usefixtures("unoptimised")
 def test_it_is_as_exact_as_f32(gpu_family, monkeypatch, unit, op):
     check(pl.PrimitiveDesc(imitate(gpu_family, monkeypatch, unit), op, impl=IMPL), atol=4e-5)
 

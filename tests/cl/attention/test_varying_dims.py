@@ -69,6 +69,7 @@ def test_the_exact_kernel_gives_the_same_bits(cpu_family):
 
 
 @pytest.mark.parametrize("impl, dtype", [("tiled_gpu", "f32"), ("mma_gpu", "f16"), ("staged_gpu", "f16")])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_gpu_kernel_takes_the_sizes(gpu_family, impl, dtype):
     found = set()
     for sizes in (1, 63, 65), (2, 64, 1), (3, 65, 64), (1, 130, 129):

@@ -62,6 +62,7 @@ def test_random_problems(gpu_family, dtypes, variant, data):
 
 
 @pytest.mark.parametrize("tile", FMA_CLASSES["nvidia"].tiles, ids=str)
+@pytest.mark.usefixtures("unoptimised")
 def test_every_fma_tile(as_nvidia, tile):
     layouts = ("ab", "ba") if tile.k == 16 else ("ba", "ab")
     op = pl.Matmul(D((tile.m + 12, 76), "f32", layouts[0]), D((76, tile.n + 20), "f32", layouts[1]))
@@ -70,6 +71,7 @@ def test_every_fma_tile(as_nvidia, tile):
 
 
 @pytest.mark.parametrize("label", ["32x32x16/16x32", "32x32x32/16x32 in 4 slices", "8x4x4 in registers"])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_long_epilogue_takes_every_sum_once(as_nvidia, label):
     op = pl.Matmul(D((35, 40)), D((40, 37)), D((1, 37)))
     pd = describe(as_nvidia, op, pl.Attr([pl.PostSum(2), pl.PostEltwise("gelu_erf")]), "tiled")
@@ -117,6 +119,7 @@ def test_nvidia_has_every_tile():
 
 
 @pytest.mark.parametrize(("number", "tile"), list(enumerate(MMA_CLASS.tiles)), ids=str)
+@pytest.mark.usefixtures("unoptimised")
 def test_every_mma_tile(gpu_family, number, tile):
     dtype, layout = ("f16", "bf16", "f32")[number % 3], ("ab", "ba")[number % 2]
     op = pl.Matmul(D((tile.m + 8, 296), dtype, layout), D((296, tile.n + 24), dtype, layout))
@@ -125,6 +128,7 @@ def test_every_mma_tile(gpu_family, number, tile):
 
 
 @pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS)
+@pytest.mark.usefixtures("unoptimised")
 def test_split_k_applies_post_ops_once_and_repeats_exactly(gpu_family, dtype, fpmath, variant):
     op = pl.Matmul(D((9, 4099), dtype), D((4099, 12), dtype), D((1, 12)), D((9, 12)))
     pd = describe(gpu_family, op, pl.Attr([pl.PostSum(2), pl.PostEltwise("abs")], fpmath=fpmath), variant)
@@ -135,6 +139,7 @@ def test_split_k_applies_post_ops_once_and_repeats_exactly(gpu_family, dtype, fp
 
 
 @pytest.mark.parametrize(("dtype", "fpmath", "variant"), VARIANTS[:2])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_sum_post_op_at_edges_that_cut_a_vector(gpu_family, dtype, fpmath, variant):
     op = pl.Matmul(D((35, 16), dtype), D((16, 37), dtype), D((1, 37)))
     attr = pl.Attr([pl.PostSum(2), pl.PostBinary("add", D((35, 1))), pl.PostEltwise("relu")], fpmath=fpmath)
@@ -150,6 +155,7 @@ def test_misaligned_views(gpu_family, dtype, fpmath, variant):
 
 
 @pytest.mark.parametrize(("kernel", "stride", "dilation"), [(1, 2, 1), (3, 2, 1), (4, 4, 2), (5, 3, 2)])
+@pytest.mark.usefixtures("unoptimised")
 def test_strided_backward_data_covers_every_input(gpu_family, kernel, stride, dilation):
     forward = pl.ConvForward(D((2, 4, 23)), D((8, 4, kernel)), strides=stride, dilation=dilation, padding=((2, -1),))
     check(describe(gpu_family, forward.backward("data"), pl.Attr(), "tiled"))
@@ -211,6 +217,7 @@ def test_plans_respect_the_limits_of_the_device(vendor, max_group, local_memory)
         assert kernel_of(other).local_bytes <= local_memory
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_refused_launch_moves_on_to_a_smaller_tile(as_nvidia, monkeypatch):
     enqueue, tried = Kernel.enqueue, []
 
@@ -246,6 +253,7 @@ def test_batch_sizes_share_a_program():
     ],
     ids=["along k", "transposed", "convolution", "deconvolution"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_bytes_on_matrix_units_are_exact(gpu_family, op):
     pd = pl.PrimitiveDesc(gpu_family, op)
     assert pd.impl_name.endswith(":mma_gpu")

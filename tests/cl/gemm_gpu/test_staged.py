@@ -50,6 +50,7 @@ def test_a_warp_holds_every_element_of_its_blocks(name, dtype):
 
 
 @pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.usefixtures("unoptimised")
 def test_the_largest_tile_of_each_unit(gpu_family, monkeypatch, unit):
     op = pl.Matmul(D((136, 72), "bf16"), D((72, 136), "s8"), D((1, 136)), D((136, 136)))
     check(staged(imitate(gpu_family, monkeypatch, unit), op, pl.Attr([pl.PostSum(2)]), largest=True))
@@ -59,6 +60,7 @@ def test_the_largest_tile_of_each_unit(gpu_family, monkeypatch, unit):
     ("unit", "layouts"),
     [("mma", "ab ba ab"), ("mfma", "ba ab ba"), ("wmma", "ab ab ab"), ("dpas8", "ba ba ab"), ("dpas16", "ab ba ba")],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_bytes_with_a_zero_point_are_exact(gpu_family, monkeypatch, unit, layouts):
     src, weights, dst = layouts.split()
     op = pl.Matmul(D((24, 150), "u8", src), D((150, 37), "s8", weights), dst=D((24, 37), "s32", dst))
@@ -84,6 +86,7 @@ def test_a_zero_point_fills_the_padding(gpu_family, monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "layout", "depth"), [("u4", "ba", 48), ("s4", "ab", 48), ("s4", "ba", 37)])
+@pytest.mark.usefixtures("unoptimised")
 def test_narrow_weights_are_dequantized_on_their_way(gpu_family, dtype, layout, depth):
     op = pl.Matmul(D((9, depth), "f16"), D((depth, 24), dtype, layout), dst=D((9, 24)))
     scales, zero_points = Q(3, dtype="f16", groups=(16, 1)), Q(3, dtype=dtype, groups=(8, 1))
@@ -91,6 +94,7 @@ def test_narrow_weights_are_dequantized_on_their_way(gpu_family, dtype, layout, 
     check(staged(gpu_family, op, attr))
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_stem_gets_a_fourth_channel(gpu_family):
     op = pl.ConvForward(D((2, 3, 9, 9), "f16", "any"), D((16, 3, 3, 3), "f16", "any"), strides=2, padding=1)
     pd = pl.PrimitiveDesc(gpu_family, op, impl="cl:conv:mma_gpu")

@@ -74,6 +74,7 @@ def test_teams(gpu_family, launches, line):
     verify_line(gpu_family, line, ":teams_gpu", launches)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_every_group_size(gpu_family):
     op = pl.Reduction(pl.MemoryDesc((3, 4001)), axes=1)
     for pd in variants(gpu_family, op, impl="cl:reduction:teams_gpu"):
