@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.deconv import DeconvBackwardData, DeconvBackwardWeights, DeconvForward
     from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
     from primlib.primitives.gather import Gather, GatherBackward, Scatter
+    from primlib.primitives.grouped_matmul import GroupedMatmul
     from primlib.primitives.inner_product import (
         InnerProductBackwardData,
         InnerProductBackwardWeights,
@@ -64,6 +65,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.scan import CumulativeSum
     from primlib.primitives.shuffle import ShuffleBackward, ShuffleForward
     from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
+    from primlib.primitives.sparse_matmul import SparseMatmul
     from primlib.primitives.sum import Sum
     from primlib.primitives.top_k import TopK
 
@@ -79,6 +81,7 @@ _OPS = {
     "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
     "eltwise": ["EltwiseBackward", "EltwiseForward"],
     "gather": ["Gather", "GatherBackward", "Scatter"],
+    "grouped_matmul": ["GroupedMatmul"],
     "inner_product": ["InnerProductBackwardData", "InnerProductBackwardWeights", "InnerProductForward"],
     "integer_map": ["IntegerMap"],
     "lrn": ["LrnBackward", "LrnForward"],
@@ -104,6 +107,7 @@ _OPS = {
     "scan": ["CumulativeSum"],
     "shuffle": ["ShuffleBackward", "ShuffleForward"],
     "softmax": ["SoftmaxBackward", "SoftmaxForward"],
+    "sparse_matmul": ["SparseMatmul"],
     "sum": ["Sum"],
     "top_k": ["TopK"],
 }

@@ -85,6 +85,10 @@ class Driver:
         """Make values for the op's inputs."""
         raise NotImplementedError
 
+    def given(self, values: Values) -> Arrays:
+        """Return the inputs whose values the options spell out. They take the place of those from `fill`."""
+        return {}
+
     def tolerance(self, op: Any, name: str, expected: np.ndarray) -> Tolerance:
         """Say how far the output `name` may be from `expected`. The verifier adds what post-ops need."""
         raise NotImplementedError

@@ -9,6 +9,7 @@ Each takes its descriptor's keyword arguments, and these:
 A call waits for the queued work on its arguments, changes none of them, and returns a finished result.
 """
 
+from primlib.functional.irregular import grouped_matmul, sparse_matmul
 from primlib.functional.maps import (
     binary,
     concat,
@@ -39,6 +40,7 @@ __all__ = [
     "eltwise",
     "gather",
     "group_norm",
+    "grouped_matmul",
     "inner_product",
     "layer_norm",
     "log_softmax",
@@ -55,5 +57,6 @@ __all__ = [
     "rms_norm",
     "shuffle",
     "softmax",
+    "sparse_matmul",
     "sum",
 ]

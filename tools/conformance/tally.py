@@ -20,7 +20,7 @@ KNOWN_GAPS = {
     "mx and dynamic scales": r":(mx|dynamic_fp)\b",
     "precomputed reductions": "--attr-precomputed-reductions=",
     "dropout": "--attr-dropout=",
-    "sparse encodings": "--encoding=",
+    "the packed sparse encoding": "--encoding=:packed",
     "`--oflag`": "--oflag=",
     "`--alg=wino`": "--alg=wino",
 }

@@ -7,12 +7,19 @@ import numpy as np
 from primlib.bench.check.compare import Tolerance
 from primlib.bench.check.data import Arrays, factors, integers
 from primlib.bench.driver import Driver, larger, small, typical
+from primlib.bench.drivers.grouped_matmul import GROUPED, GroupedMatmulDriver
 from primlib.bench.drivers.products import PRODUCT_OPTIONS, SEMIRING, spell_product
+from primlib.bench.drivers.sparse_matmul import SparseMatmulDriver, parse_encodings
 from primlib.bench.notation.options import Option, Values, fields, natural, strides
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options
 from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, dims_in_mask, mask_of_dims, tensor
+from primlib.errors import Unimplemented
+from primlib.formulas import BINARY
+from primlib.op import Op
+from primlib.primitives.grouped_matmul import GroupedMatmul
 from primlib.primitives.matmul import Matmul
+from primlib.primitives.sparse_matmul import SparseMatmul
 
 
 class MatmulDriver(Driver):
@@ -25,8 +32,8 @@ class MatmulDriver(Driver):
         Option("bia_mask", "2", natural, depends_on="bia-dt"),
         strides(3),
         Option("runtime_dims_masks", "0:0", fields(natural, 2, shared=True)),  # for src and weights
-        Option("encoding", "::", fields(str, 3), missing_feature="sparse encodings"),
-        Option("grouped", "", str, missing_feature="grouped products"),
+        Option("encoding", "::", parse_encodings),
+        GROUPED,
         SEMIRING,
     )
     samples = (
@@ -78,7 +85,9 @@ class MatmulDriver(Driver):
                 return f"run-time dims with --{option}=any"
         return ""
 
-    def op(self, problem: ParsedProblem, values: Values) -> Matmul:
+    def op(self, problem: ParsedProblem, values: Values) -> Op:
+        if values["grouped"] or any(values["encoding"]):
+            return _irregular_op(problem, values)
         src_type, weights_type, dst_type = values["dt"]
         src_strides, weights_strides, dst_strides = values["strides"]
         src = tensor(problem.tensors[0], src_type, values["stag"], src_strides)
@@ -90,6 +99,9 @@ class MatmulDriver(Driver):
         dst = tensor(dst_dims, dst_type, values["dtag"], dst_strides)
         op = Matmul(src, weights, bias, dst, semiring=values["semiring"])
         return op.with_varying(_runtime_dims(values, src.ndim))
+
+    def given(self, values: Values) -> Arrays:
+        return GroupedMatmulDriver().given(values)
 
     def spell(self, op: Matmul) -> list[str]:
         options = spell_options(
@@ -109,8 +121,26 @@ class MatmulDriver(Driver):
     def tolerance(self, op: Matmul, name: str, expected: np.ndarray) -> Tolerance:
         return Tolerance(max_zeros=0.9, allow_ties=False)
 
-    def flops(self, op: Matmul) -> int:
+    def flops(self, op: Matmul | GroupedMatmul | SparseMatmul) -> int:
+        if isinstance(op, GroupedMatmul):
+            return GroupedMatmulDriver().flops(op)
+        if isinstance(op, SparseMatmul):
+            return SparseMatmulDriver().flops(op)
         return 2 * op.dst.size * op.src.dims[-1]
+
+
+def _irregular_op(problem: ParsedProblem, values: Values) -> Op:
+    """Build the op of --grouped or --encoding, each of which has a driver of its own."""
+    is_sparse = any(values["encoding"])
+    is_plain = values["semiring"] == SEMIRING.default and not any((*values["strides"], *values["runtime_dims_masks"]))
+    if not is_plain or (is_sparse and values["grouped"]):
+        raise Unimplemented("--grouped and --encoding take neither each other, nor strides, run-time dims or semirings")
+    if is_sparse:
+        return SparseMatmulDriver().op(problem, values)
+    masks = [link[2] for link in values["attr-post-ops"] if link[0] in BINARY]
+    if 0 in masks or "common" in masks:
+        raise Unimplemented("a binary post-op with a value for each group is not implemented")
+    return GroupedMatmulDriver().op(problem, values)
 
 
 def _runtime_dims(values: Values, rank: int) -> dict[str, list[int]]:

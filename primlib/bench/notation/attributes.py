@@ -83,8 +83,8 @@ def _parse_post_op_fields(name: str, given: list[str]) -> tuple[Any, ...]:
         return _parse_fields(name, given, (parse.number, "1"), (parse.integer, "0"), (parse.optional_dtype, "undef"))
     if name in ELTWISE_NAMES:  # ALPHA:BETA
         return _parse_fields(name, given[:2], (parse.number, "0"), (parse.number, "0"))
-    if name in BINARY and given[2:] == ["grouped"]:  # an operand of --grouped, which is not implemented
-        return ("grouped",)
+    if name in BINARY and given[2:] == ["grouped"]:  # an operand whose rows are grouped as dst's are
+        given = [*given[:2], "abx"]
     if name in BINARY:  # TYPE:MASK:TAG:STRIDES
         return _parse_fields(name, given, *operand, (parse.optional_sizes, ""))
     if name == "select":  # TYPE.MASK.TAG:CONDITION_MASK

@@ -6,6 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from primlib.attr import Attr
 from primlib.bench.driver import Driver
@@ -117,9 +118,9 @@ class Case:
         return overridden_attr(make_attr(self.values, self.op), self.values)
 
     @property
-    def given(self) -> dict[str, float]:
-        """The values that the options give to single scales and zero points."""
-        return given_values(self.values, self.op)
+    def given(self) -> dict[str, Any]:
+        """The values that the options give to single scales and zero points, and to inputs such as groups' sizes."""
+        return {**given_values(self.values, self.op), **self.driver.given(self.values)}
 
     @property
     def flops(self) -> int:

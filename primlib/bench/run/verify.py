@@ -25,7 +25,7 @@ PREPARED_ERROR = 4e-6  # the same share, for a src that went through a prologue 
 LEVEL_ERROR = 2**-7  # and for both, where a rounding error of the prologue can break a tie between levels the other way
 MIN_ELEMENTS_TO_DOUBT = 10  # a smaller output may well be mostly zeros
 
-Given = Mapping[str, float]  # the single scales and zero points that the command line gives, by argument
+Given = Mapping[str, float | np.ndarray]  # the values that the command line gives, by argument
 
 
 @dataclass

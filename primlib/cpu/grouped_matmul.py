@@ -1,0 +1,22 @@
+"""Grouped matrix multiplication."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from primlib.cpu.arrays import Arrays
+from primlib.primitives.grouped_matmul import GroupedMatmul
+
+
+def forward(op: GroupedMatmul, arrays: Arrays) -> Arrays:
+    src, weights = arrays["src"], arrays["weights"]
+    starts = arrays["sizes"][:-1].astype(np.int64).clip(0).cumsum()  # of each group but the first
+    if not op.divides_rows:
+        factors = zip(np.split(src, starts, axis=1), np.split(weights, starts))
+        return {"dst": np.stack([a @ b for a, b in factors])}
+    biases = np.broadcast_to(arrays.get("bias", 0), (op.groups, op.dst.dims[1]))
+    products = [a @ b + bias for a, b, bias in zip(np.split(src, starts), weights, biases)]
+    return {"dst": np.concatenate(products)}
+
+
+REFERENCES = {GroupedMatmul: forward}
