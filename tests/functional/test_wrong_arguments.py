@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import primlib as pl
 from primlib import functional
@@ -31,6 +32,7 @@ CALLS = {
     "eltwise": {"x": X, "algorithm": "clip", "alpha": 2, "beta": 3},
     "gather": {"x": X, "indices": np.array([2, 0]), "axis": 1},
     "group_norm": {"x": X, "groups": 2, "scale": C, "epsilon": 0.5},
+    "grouped_matmul": {"x": values(5, 4), "w": values(2, 4, 3), "sizes": [2, 3], "bias": values(2, 3)},
     "inner_product": {"x": X, "w": values(6, 4, 3, 5), "bias": values(6)},
     "layer_norm": {"x": X, "scale": values(5), "shift": values(5), "global_stats": False},
     "log_softmax": {"x": X, "axis": 1},
@@ -47,6 +49,7 @@ CALLS = {
     "rms_norm": {"x": X, "scale": values(5)},
     "shuffle": {"x": X, "group_size": 2, "axis": 1},
     "softmax": {"x": X, "axis": 1, "algorithm": "softmax"},
+    "sparse_matmul": {"a": scipy.sparse.csr_array(values(3, 4)), "b": values(4, 2)},
     "sum": {"tensors": [X, X], "scales": (2, 3)},
 }
 SAMPLE = 20  # wrong values for each argument

@@ -77,7 +77,7 @@ def is_winograd(op: Op) -> bool:
 def _is_exact(op: Op) -> bool:
     """Whether the op's result on bench's inputs is the same in f32 and in f64."""
     algorithm = op.parameters.get("algorithm")
-    if isinstance(op, (*PRODUCTS, pl.Reorder, pl.Map, pl.Binary)):
+    if isinstance(op, (*PRODUCTS, pl.GroupedMatmul, pl.SparseMatmul, pl.Reorder, pl.Map, pl.Binary)):
         return not is_winograd(op) and algorithm != "div"
     return algorithm in ("max", "min", "sum", "mul", "nearest")
 

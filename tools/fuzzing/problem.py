@@ -16,7 +16,7 @@ from primlib.bench.notation.overrides import varying_dims
 from primlib.bench.reproduce import arguments
 from primlib.cl.profiles import PROFILES
 from primlib.op import Op
-from tools.fuzzing import memory_bound, products, recurrent
+from tools.fuzzing import irregular, memory_bound, products, recurrent
 from tools.fuzzing.attributes import attributes, is_winograd
 from tools.fuzzing.draws import BLOCK_SEEDS, Draw, is_float
 from tools.fuzzing.samples import from_samples
@@ -53,6 +53,8 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (3, "pad", memory_bound.pad),
     (3, "shuffle", memory_bound.shuffle),
     (3, "random", memory_bound.random),
+    (4, "sparse-matmul", irregular.sparse_matmul),
+    (4, "grouped-matmul", irregular.grouped_matmul),
 ]
 # A driver that is not in that list is fuzzed around its samples.
 _LISTED = {name for _, name, _ in GENERATORS}

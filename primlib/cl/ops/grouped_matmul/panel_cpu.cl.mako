@@ -3,6 +3,7 @@
 <%namespace name="groups" file="/ops/grouped_matmul/groups.cl.mako"/>
 <%namespace name="micro" file="/cores/gemm_cpu/micro_kernel.cl.mako"/>
 <%namespace name="packing" file="/ops/grouped_matmul/packing_cpu.cl.mako"/>
+<%namespace name="streaming" file="/ops/grouped_matmul/streaming_cpu.cl.mako"/>
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 <%
   product, kernel = plan.product, plan.kernel
@@ -27,19 +28,29 @@ for (index_t group = 0; group < group_count; ++group) {
   const index_t end_rows = min(end_m, end_share);
   for (index_t chunk_m = max(first_m, share_m); chunk_m < end_rows; chunk_m += ${plan.chunk}) {
     const index_t rows = min(end_rows - chunk_m, (index_t)${plan.chunk});
-    const index_t run = rows <= ${tile.mr} ? ${plan.single_tile_run} : ${plan.run};
-    index_t run_k = first_k;
-    do {  // an empty range of K gets one run without steps, which zeroes the sums
-      const index_t steps = min(end_k - run_k, run);
-      ${multiply_run()}
-      run_k += run;
-    } while (run_k < end_k);
+    % if plan.streaming == "rows":
+    if (rows <= ${plan.streamed_rows}) {
+      ${streaming.add_rows()}
+    } else
+    % elif plan.streaming == "dots":
+    if (rows <= ${plan.streamed_rows}) {
+      ${streaming.dot_products()}
+    } else
+    % endif
+    {
+      index_t run_k = first_k;
+      do {  // an empty range of K gets one run without steps, which zeroes the sums
+        const index_t steps = min(end_k - run_k, (index_t)${plan.run});
+        ${multiply_run()}
+        run_k += ${plan.run};
+      } while (run_k < end_k);
+    }
     ${store_chunk()}
   }
 }
 
 ## Adds one run of K to the sums of the chunk.
-## Reads: sums, a_packed, b_packed, group, chunk_m, rows, first_panel, end_panel, first_k, run, run_k, steps.
+## Reads: sums, a_packed, b_packed, group, chunk_m, rows, first_panel, end_panel, first_k, run_k, steps.
 <%def name="multiply_run()">
   <% kernel, b = plan.kernel, plan.product.b %>
   % if kernel.a_space == "private":
@@ -52,7 +63,7 @@ for (index_t group = 0; group < group_count; ++group) {
     % else:
     global const float *b_panel = ${io.pointer("weights", b.offset.substitute(k=var("run_k"), n=var("panel") * kernel.tile.nr))};
     % endif
-    const index_t next_k = panel + 1 < end_panel ? run_k : run_k + run;
+    const index_t next_k = panel + 1 < end_panel ? run_k : run_k + ${plan.run};
     const index_t next_n = (panel + 1 < end_panel ? panel + 1 : first_panel) * ${kernel.tile.nr};
     for (index_t row = 0; row < rows; row += ${kernel.tile.mr}) {
       ${point_at_next_weights()}

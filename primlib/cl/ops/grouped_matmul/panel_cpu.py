@@ -12,14 +12,15 @@ work whatever the sizes are. A group mostly has few rows, and each weight is rea
         take the chunk's sums through the epilogue, and store them
 
 Weights of layout "any" are stored as panels, and a block is one panel, so a thread reads them from end to end.
-Row-major weights get wide blocks and short runs, which read whole stretches of a few rows.
+Row-major weights get wide blocks and short runs, which read whole stretches of a few rows. A chunk of very few rows
+streams weights that are not panels, with neither packing nor the micro-kernel.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
 from primlib.cl.cores.contraction import pitch
@@ -40,7 +41,8 @@ HEIGHTS = (1, 2, 4, 6)  # of the micro-kernels; a group's last tile takes the lo
 CHUNK = 144  # rows
 DEEP_RUN = 128  # steps along K; a panel's run then fits the first-level cache
 SHALLOW_RUN = 64
-STREAMED_RUN = 16  # for row-major weights under a single tile: so many rows a processor's prefetcher can follow
+STREAMED_ROWS = 4  # up to here, a chunk streams its weights
+STREAMS = 8  # the rows or columns of the weights that it reads side by side
 WIDE_BLOCK = 512  # columns
 MIN_SHARE = 256  # rows; each further share reads the weights of one more group
 
@@ -53,7 +55,8 @@ class GroupedPanels:
     kernel: MicroKernel  # the highest
     panels: int  # in a block
     run: int
-    single_tile_run: int
+    streaming: str = ""  # how very few rows are multiplied: by "rows" of the weights, by "dots", or as any others
+    streamed_rows: int = STREAMED_ROWS
     chunk: int = CHUNK
 
     @property
@@ -68,6 +71,11 @@ class GroupedPanels:
     def are_transposed(self) -> bool:
         """Whether the weights lie along K, so that packing turns them in squares."""
         return self.product.b.offset.stride_along("k") == 1 and self.product.columns > 1
+
+    @property
+    def dots(self) -> int:
+        """The dot products that run side by side."""
+        return math.gcd(STREAMS, self.kernel.tile.nr)
 
     @property
     def weight_bits(self) -> int:
@@ -111,9 +119,11 @@ def panel_cpu(op: GroupedMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     panel_count = ceil_div(n, tile.nr)
     if not are_panels and pitch(product.b.offset, "n", n) == 1:
         panels = ceil_div(panel_count, _blocks(n, device))
-        plan = GroupedPanels(product, kernel, panels, SHALLOW_RUN, STREAMED_RUN)
+        plan = GroupedPanels(product, kernel, panels, SHALLOW_RUN, "rows")
     else:
-        plan = GroupedPanels(product, kernel, 1, DEEP_RUN, DEEP_RUN)
+        plan = GroupedPanels(product, kernel, 1, DEEP_RUN)
+        if plan.are_transposed:
+            plan = replace(plan, streaming="dots")
 
     blocks = ceil_div(panel_count, plan.panels)
     even_shares = device.compute_units // math.gcd(device.compute_units, blocks)
