@@ -41,8 +41,8 @@ def sparse_matmul(a: Any, b: Any, **options: Any) -> Any:
     """
     is_a_sparse, is_b_sparse = (hasattr(factor, "tocsr") for factor in (a, b))
     if is_a_sparse == is_b_sparse:
-        kinds = f"a is a {type(a).__name__} and b a {type(b).__name__}"
-        raise InvalidArgument(f"{kinds}; exactly one must be a sparse matrix of SciPy's")
+        kinds = f"{type(a).__name__} and {type(b).__name__}"
+        raise InvalidArgument(f"a and b have the types {kinds}; exactly one must be a sparse matrix of SciPy's")
     sparse, dense = ("src", "weights") if is_a_sparse else ("weights", "src")
     matrix, other = (a, b) if is_a_sparse else (b, a)
     encoding, values, rows, columns = _entries_of(sparse, matrix)

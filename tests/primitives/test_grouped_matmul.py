@@ -44,6 +44,7 @@ def test_sizes_that_do_not_add_up(sizes, experts):
     [
         "--bia-dt=f32 --attr-scales=wei:5 --attr-post-ops=mul:f32:1 170x140:4x140x70",
         "--dt=bf16:s8:f32 --wtag=acb --attr-zero-points=wei:5:s8 170x21:4x21x67",
+        "--wtag=abc --dt=f32:f16:f32 170x21:4x21x131",
         "--grouped=1:4 --stag=ba 9x170:170x131",
     ],
 )

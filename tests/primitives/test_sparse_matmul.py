@@ -81,6 +81,23 @@ def test_the_number_of_entries_stays_out_of_the_sources(profile, encoding):
     assert len({tuple(pl.PrimitiveDesc(profile_engine(profile), op).sources) for op in ops}) == 1
 
 
+def test_one_primitive_serves_any_number_of_entries_and_rows():
+    values, indices = D((None,)), D((None,), "s32")
+    op = pl.SparseMatmul(values, D((3, 2)), indices, indices, D((None, 2)))
+    primitive = pl.Primitive(pl.PrimitiveDesc(CPU, op))
+    for matrix in map(scipy.sparse.csr_array, (np.eye(3, dtype="f4"), np.ones((5, 3), "f4"))):
+        arrays = {
+            "src": matrix.data,
+            "rows": matrix.indptr,
+            "columns": matrix.indices,
+            "weights": np.ones((3, 2), "f4"),
+        }
+        memories = {name: pl.Memory.from_numpy(array, CPU) for name, array in arrays.items()}
+        dst = pl.Memory(D((matrix.shape[0], 2)), CPU)
+        primitive.execute(pl.Stream(CPU), dst=dst, **memories)
+        np.testing.assert_array_equal(dst.to_numpy(), matrix @ arrays["weights"])
+
+
 def test_wrong_matrices_are_refused():
     matrix = scipy.sparse.csr_array(np.eye(3))
     with pytest.raises(pl.InvalidArgument, match="exactly one must be a sparse matrix"):
