@@ -55,7 +55,9 @@ class SparseMatmul(Op):
         else:
             self.infer("dst", (self.src.dims[0], self.dst.dims[1]), self.dst.dtype)
         self.infer("columns", (self.entries,), "s32")
-        self.infer("rows", (self.shape[0] + 1 if self.encoding == "csr" else self.entries,), "s32")
+        height = self.shape[0]
+        pointers = None if height is None else height + 1
+        self.infer("rows", (pointers if self.encoding == "csr" else self.entries,), "s32")
         return {"encoding": str(self.encoding), "sparse": str(self.sparse)}
 
     @property

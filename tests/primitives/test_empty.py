@@ -38,6 +38,9 @@ def expected(op, name, arrays):
     """An output that has elements, of a problem that has an empty tensor."""
     if name == "next_state":
         return arrays["state"] + [0, 1]
+    if isinstance(op, pl.GroupedMatmul):  # each row has the bias of its group
+        starts = arrays["sizes"][:-1].clip(0).cumsum()
+        return arrays["bias"][np.searchsorted(starts, np.arange(op.dst.dims[0]), side="right")]
     if name == "dst" and "bias" in arrays:
         return arrays["bias"].reshape(-1, 1) if isinstance(op, pl.DeconvForward) else arrays["bias"]
     if name in ("next_key_cache", "next_value_cache"):  # after no new tokens
@@ -88,7 +91,7 @@ def test_kernels_write_empty_sums(cpu_family, op):
 @pytest.mark.parametrize("dims", SHAPES, ids=str)
 def test_only_empty_weights_and_empty_groups_are_refused(dims):
     kinds = {type(op).__name__ for op in forward_ops()} - {type(op).__name__ for op in forward_ops(dims)}
-    on_channels = set() if dims[1] else {"ConvForward", "DeconvForward", "GroupNormForward"}
+    on_channels = set() if dims[1] else {"ConvForward", "DeconvForward", "GroupNormForward", "GroupedMatmul"}
     assert kinds == on_channels | ({"InnerProductForward"} if 0 in dims[1:] else set())
 
 

@@ -50,7 +50,7 @@ class GroupedMatmulDriver(Driver):
     tensor_count = 2
     options = (*PRODUCT_OPTIONS, Option("bia_mask", "2", natural, depends_on="bia-dt"), GROUPED)
     samples = (
-        typical("--dt={dt} --wtag={wtag} --bia-dt=f32 {n}x{h}:1x{h}x{w}"),
+        typical("--dt={dt} --wtag={wtag} --bia-dt=f32 {n}x{h}:{c}x{h}x{w}"),
         small("--grouped=0:3:2+0+17 --bia-dt=f32 --attr-post-ops=sum+relu 19x20:3x20x21"),
         small("--dt=f16:s4:f16 --wtag=acb --attr-scales=wei:7:f16:8x1 {n}x18:2x18x70", n=5),
         small("--grouped=1:3:4+0+17 --stag=ba 7x21:21x9"),

@@ -51,12 +51,12 @@ class SparseMatmulDriver(Driver):
         Option("entries", "undef", lambda text: None if text == "undef" else natural(text)),  # overrides the sparsity
     )
     samples = (
-        typical("--dt={dt} --wtag={wtag} --entries=7 {c}x{h}:{h}x{w}"),
+        typical("--dt={dt} --wtag={wtag} --entries={n} {c}x{h}:{h}x{w}"),
         small("--encoding=csr+0.7:: --attr-post-ops=sum+relu {n}x19:19x21", n=9),
         small("--encoding=:csr+0.5: --dt=f16 4x11:11x130"),
         small("--encoding=coo+0.5:: 7x90:90x1"),
         larger("--encoding=csr::,coo::,:coo: --dt=f32,bf16 300x200:200x136"),
-        larger("--entries=40 17x9:9x{n}", n=70),
+        larger("--encoding=coo:: --entries=40 17x9:9x{n}", n=70),
     )
 
     def op(self, problem: ParsedProblem, values: Values) -> SparseMatmul:

@@ -61,7 +61,8 @@ for (index_t group = 0; group < group_count; ++group) {
     ${packing.panel_of_weights()}
     const ${kernel.arithmetic.word} *b_panel = b_packed[0];
     % else:
-    global const float *b_panel = ${io.pointer("weights", b.offset.substitute(k=var("run_k"), n=var("panel") * kernel.tile.nr))};
+    <% start = b.offset.substitute(k=var("run_k"), n=var("panel") * kernel.tile.nr) %>\
+    global const float *b_panel = ${io.pointer("weights", start)};
     % endif
     const index_t next_k = panel + 1 < end_panel ? run_k : run_k + ${plan.run};
     const index_t next_n = (panel + 1 < end_panel ? panel + 1 : first_panel) * ${kernel.tile.nr};
@@ -111,13 +112,13 @@ for (index_t group = 0; group < group_count; ++group) {
 ## Takes the chunk's sums through the epilogue.
 ## Reads: sums, group, chunk_m, rows, first_panel, end_panel.
 <%def name="store_chunk()">
-  <% product, tile = plan.product, plan.kernel.tile %>
+  <% product, arithmetic, tile = plan.product, plan.product.arithmetic, plan.kernel.tile %>
   for (index_t m = chunk_m; m < chunk_m + rows; ++m) {
     for (index_t vector = first_panel * ${tile.vectors}; vector < end_panel * ${tile.vectors}; ++vector) {
-      const ${io.vector(product.arithmetic.word, tile.lanes)} total =
+      const ${io.vector(arithmetic.word, tile.lanes)} total =
         sums[vector / ${tile.vectors} - first_panel][m - chunk_m][vector % ${tile.vectors}];
       <%vectors:positions size="${product.columns}" width="${tile.lanes}" args="position, bounds">
-      ${compute.finish(product.arithmetic, product.epilogue, product.coordinates(position), "total", tile.lanes, bounds)}
+      ${compute.finish(arithmetic, product.epilogue, product.coordinates(position), "total", tile.lanes, bounds)}
       </%vectors:positions>
     }
   }

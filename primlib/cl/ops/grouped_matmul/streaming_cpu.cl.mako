@@ -70,7 +70,8 @@
       for (; k + ${width} <= end_k; k += ${width}) {
         const ${words} a = ${compute.terms(arithmetic, product.a.substitute(k=along_k), width)};
         % for i, b in enumerate(columns):
-        dot${i} = ${compute.step(arithmetic, f"dot{i}", "a", compute.terms(arithmetic, b.substitute(k=along_k), width), width)};
+        <% terms = compute.terms(arithmetic, b.substitute(k=along_k), width) %>\
+        dot${i} = ${compute.step(arithmetic, f"dot{i}", "a", terms, width)};
           % if plan.weight_bits >= 8:
         ${io.prefetch(weights, b.offset.substitute(**{f"n{i}": var(f"n{i}") + plan.dots}))}
           % endif

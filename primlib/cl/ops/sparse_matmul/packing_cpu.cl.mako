@@ -7,7 +7,8 @@ for (index_t place = first_place; place < end_place; ++place) {
     % for stretch in plan.panels:
     if (${stretch.test}) {
       % for v, (position, bounds) in enumerate(plan.vectors_of(stretch)):
-      ${io.store(packed, plan.packed_at(v), io.load(dense, lines.dense_at(var("place"), position), width, bounds), width)}
+      <% elements = io.load(dense, lines.dense_at(var("place"), position), width, bounds) %>\
+      ${io.store(packed, plan.packed_at(v), elements, width)}
       % endfor
     }
     % endfor

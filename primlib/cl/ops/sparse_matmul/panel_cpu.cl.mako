@@ -47,11 +47,17 @@ if (${stretch.test}) {
   <%sparse:if_inside index="${var('entry') + number}">
   const ${io.real(plan.width)} factor = value;
   % for v, (position, bounds) in enumerate(vectors):
-    % if plan.packed:
-  sum${number}_${v} = fma(factor, ${io.load(plan.packed, plan.packed_at(v), plan.width)}, sum${number}_${v});
-    % else:
-  sum${number}_${v} = fma(factor, ${io.load(plan.lines.dense, plan.lines.dense_at(var("place"), position), plan.width, bounds)}, sum${number}_${v});
-    % endif
+  sum${number}_${v} = fma(factor, ${dense_vector(v, position, bounds)}, sum${number}_${v});
   % endfor
   </%sparse:if_inside>
+</%def>
+
+## Vector number `v` of the panel, at the entry's place.
+## Reads: panel, place.
+<%def name="dense_vector(v, position, bounds)" filter="trim">
+  % if plan.packed:
+  ${io.load(plan.packed, plan.packed_at(v), plan.width)}
+  % else:
+  ${io.load(plan.lines.dense, plan.lines.dense_at(var("place"), position), plan.width, bounds)}
+  % endif
 </%def>

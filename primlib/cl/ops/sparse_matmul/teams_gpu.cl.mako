@@ -5,7 +5,7 @@
   floats = io.real(width)
   position = var("vector") * width + lanes(width)
 %>
-${io.header(f"{plan.across} members lie along the line with {width} elements each, times {plan.sharers} that share the entries.")}
+${io.header(f"Team: {plan.across} vectors of {width} along the line, times {plan.sharers} that share the entries.")}
 const index_t member = get_local_id(0);
 const index_t team = get_global_id(0) / ${plan.across * plan.sharers};
 const index_t sharer = member / ${plan.across} % ${plan.sharers};
