@@ -36,7 +36,7 @@ if (phase == 1) {
     const index_t rank = own_counts[${plan.line}]++;
     if (phase == 3) {
       const index_t slot = starts[${plan.line}] + rank;
-      places[slot] = ${plan.place};
+      places[slot] = (int)${plan.place};
       values[slot] = ${io.read(unsorted, unsorted.at([var("entry")]))};
     }
   }
