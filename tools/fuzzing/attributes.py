@@ -29,6 +29,8 @@ STEPS_THAT_KEEP_ERRORS_SMALL = ("sum", "relu", "abs", "clip", "tanh", "logistic"
 def attributes(draw: Draw, op: Op) -> pl.Attr:
     if isinstance(op, pl.Gather) and op.src.dtype == op.dst.dtype:
         return pl.Attr()
+    if isinstance(op, pl.Reduction) and op.dst.dtype == "s64":  # it takes no post-ops
+        return pl.Attr()
     if _suits_few_rows(op) and draw.chance(0.6):
         return _for_few_rows(draw, op)
     post_ops = [_post_op(draw, op, name) for name in _post_op_names(draw, op)]

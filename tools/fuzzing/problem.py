@@ -16,7 +16,7 @@ from primlib.bench.notation.overrides import varying_dims
 from primlib.bench.reproduce import arguments
 from primlib.cl.profiles import PROFILES
 from primlib.op import Op
-from tools.fuzzing import irregular, memory_bound, products, recurrent
+from tools.fuzzing import irregular, memory_bound, products, recurrent, uncommon
 from tools.fuzzing.attributes import attributes, is_winograd
 from tools.fuzzing.draws import BLOCK_SEEDS, Draw, is_float
 from tools.fuzzing.samples import from_samples
@@ -55,6 +55,11 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (3, "random", memory_bound.random),
     (4, "sparse-matmul", irregular.sparse_matmul),
     (4, "grouped-matmul", irregular.grouped_matmul),
+    (2, "conv", uncommon.large_strides),
+    (2, "conv", uncommon.large_depthwise),
+    (2, "reduction", uncommon.reduction_into_s64),
+    (2, "binary", uncommon.binary_of_two_layouts),
+    (2, "gnorm", uncommon.groups_across_blocks),
 ]
 # A driver that is not in that list is fuzzed around its samples.
 _LISTED = {name for _, name, _ in GENERATORS}

@@ -31,7 +31,8 @@ class RotaryDriver(Driver):
         Option("interleaved", "false", boolean),
     )
     samples = (
-        typical("--dt={dt} --tag={tag} {n}x{c}x{h}x{w}:{oc}x2:{n}x1x{h}"),
+        typical("--dt={dt} --tag={tag} {n}x{c}x{h}x{w}:{oc}x{ow}:{n}x1x{h}"),
+        typical("--dt={dt} --tag={tag} {n}x{c}x{h}x{w}:{oc}x2:{n}x1x{h}"),  # for images whose output is the wider
         small("{n}x3x19:20x8:{n}x3"),
         small("--interleaved=true {n}x3x11:20x4:{n}x3"),  # Oclgrind loses track of 8 lanes that a swizzle widens to 16
         small("--dt=f16 --interleaved=true 2x3x12:1x3x6"),

@@ -1,0 +1,53 @@
+"""Generators for the implementations that take only problems which the other generators almost never draw."""
+
+from __future__ import annotations
+
+import primlib as pl
+from primlib.op import Op
+from tools.fuzzing.draws import FLOATS, Draw
+
+
+def large_strides(draw: Draw) -> Op:
+    """Draw the backward data pass of a convolution whose strides make too many phases for a launch each."""
+    batch, inputs, outputs = draw.batch(2), draw.size(9, least=1), draw.size(33, least=1)
+    strides = [draw.integer(5, 8) for _ in range(2)]
+    kernel = [stride + draw.integer(0, 4) for stride in strides]
+    image = [taps + draw.integer(0, 20) for taps in kernel]
+    src, weights = draw.tensor([batch, inputs, *image], FLOATS), draw.weights([outputs, inputs, *kernel], FLOATS)
+    return pl.ConvForward(src, weights, strides=strides, padding=draw.integer(0, 3)).backward("data")
+
+
+def large_depthwise(draw: Draw) -> Op:
+    """Draw a depthwise convolution for which it pays to copy the weights out of their row-major layout."""
+    batch, groups, taps = draw.batch(2), draw.integer(30, 70), draw.pick([5, 7])
+    src = pl.MemoryDesc([batch, groups, draw.integer(20, 30), draw.integer(20, 30)], draw.dtype(FLOATS), "axb")
+    weights = pl.MemoryDesc([groups, 1, taps, taps], draw.dtype(FLOATS))
+    op = pl.ConvForward(src, weights, groups=groups, padding=taps // 2)
+    return op if draw.chance(0.6) else op.backward("data")
+
+
+def reduction_into_s64(draw: Draw) -> Op:
+    dims = draw.dims(2)
+    axis = draw.integer(1, len(dims) - 1)
+    src = draw.tensor(dims, ["s64"])
+    dst = draw.tensor([*dims[:axis], 1, *dims[axis + 1 :]], ["s64"])
+    return pl.Reduction(src, dst, algorithm=draw.pick(["sum", "max", "min"]), axes=[axis])
+
+
+def binary_of_two_layouts(draw: Draw) -> Op:
+    dims = _large_image(draw, channels=draw.integer(30, 50))
+    first, second = (pl.MemoryDesc(dims, draw.dtype(), tag) for tag in draw.shuffled(["abx", "axb", "aBx16b"])[:2])
+    return pl.Binary(first, second, draw.tensor(dims), algorithm=draw.pick(["add", "mul", "max"]))
+
+
+def groups_across_blocks(draw: Draw) -> Op:
+    """Draw a group normalization whose groups straddle the blocks of its channels."""
+    groups = draw.integer(6, 9)
+    dims = _large_image(draw, channels=groups * draw.pick([5, 6, 7]))
+    src = pl.MemoryDesc(dims, draw.dtype(FLOATS), draw.pick(["aBx8b", "aBx16b"]))
+    return pl.GroupNormForward(src, groups=groups, training=draw.chance(0.5))
+
+
+def _large_image(draw: Draw, channels: int) -> list[int]:
+    """Draw dims for which reorders around a fast kernel beat the generic one."""
+    return [draw.batch(2), channels, draw.integer(34, 40), draw.integer(33, 40)]
