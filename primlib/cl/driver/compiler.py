@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import dry_run, outlining, pocl, pocl_unloading, prelude
+from primlib.cl.driver import dry_run, outlining, pocl, pocl_unloading, prelude, processor
 from primlib.cl.driver.compiler_processes import CompilerProcesses
 from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, usable_cores
 from primlib.cl.driver.program import Build, KernelProgram, start_thread, translate_build_error
@@ -53,8 +53,10 @@ class Compiler:
         platform = root.platform
         self._context = context
         self._device = device or root
-        self.driver_identity = platform.name, platform.version, root.name, root.version, root.driver_version
-        self._device_options = describe(root).build_options
+        described = describe(root)
+        driver = platform.name, platform.version, root.name, root.version, root.driver_version
+        self.driver_identity = (*driver, *processor.instruction_sets()) if described.is_cpu else driver
+        self._device_options = described.build_options
         self._disk = DiskCache(FORMAT)
 
         self._lock = threading.Lock()

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import primlib as pl
-from primlib.cl.driver import compiler
+from primlib.cl.driver import compiler, processor
 from primlib.cl.driver.opencl import cl
 from tests.cl.handwritten import DESC, VALUES, call_of, copy_op, execute, finish_compiling, install, launch, plan
 from tests.processes import python
@@ -220,3 +220,20 @@ def test_a_compiler_process_that_fails_costs_only_time(pocl, restart, run, monke
     monkeypatch.setattr(compiler, "usable_cores", lambda: 2)
     restart()._processes._command = command
     assert_array_equal(run(), 2 * VALUES)
+
+
+def test_a_binary_is_not_loaded_on_a_processor_with_other_instructions(restart, builds, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(processor, "CPU_INFO", tmp_path / "cpuinfo")
+    identities = []
+    for flags in "avx512f avx512_vnni", "hypervisor avx512_vnni avx512f", "avx512f":
+        processor.CPU_INFO.write_text(f"processor\t: 0\nflags\t\t: {flags}\nbugs\t\t: spectre_v1\n")
+        identities.append(restart().driver_identity)  # the keys of plans and of models hold it too
+        assert_array_equal(run(), 2 * VALUES)
+    assert builds == ["source", "binary", "source"]
+    assert identities[0] == identities[1] != identities[2]
+
+
+def test_all_features_of_an_arm_processor_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(processor, "CPU_INFO", tmp_path / "cpuinfo")
+    processor.CPU_INFO.write_text("processor\t: 0\nFeatures\t: fp i8mm asimddp\n")
+    assert processor.instruction_sets() == ("asimddp", "fp", "i8mm")
