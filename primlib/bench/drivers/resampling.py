@@ -23,6 +23,7 @@ class ResamplingDriver(Driver):
         typical("--sdt={dt} --ddt={dt} --tag={tag} --alg=linear mb{n}ic{c}_ih{h}oh{oh}_iw{w}ow{ow}"),
         small("--dir=FWD_D,BWD_D --tag=axb --alg=nearest,linear mb{n}ic12ih3oh5iw7ow2", n=1),
         larger("--dir=FWD_D,BWD_D --tag=abx --alg=linear mb{n}ic2ih3oh5iw7ow18"),
+        larger("--dir=FWD_D,BWD_D --tag=aBx8b --alg=linear mb{n}ic12ih3oh5iw4ow7"),
     )
 
     def parse(self, text: str, mb: int) -> ParsedProblem:

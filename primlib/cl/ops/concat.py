@@ -7,18 +7,22 @@ launch arguments. Where the parts differ in size, it takes their sizes so too.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
+from primlib.cl.cores.channel_moves import Origin, move_launches, require_movable
 from primlib.cl.cores.elementwise.part import Kernels, Part, RemappedTensor, domain_coordinates, max_tensors
 from primlib.cl.cores.elementwise.vector import vector_then_generic
 from primlib.cl.cores.threads.loops import is_always_empty, size_with_factor
 from primlib.cl.device import Device
 from primlib.cl.index import Index, argument, common_factor, value_of
-from primlib.cl.plan import Tensor
+from primlib.cl.plan import Plan, Tensor
 from primlib.expr import variable
 from primlib.op import Descs
+from primlib.planning.implementation import implementation
+from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.concat import Concat
 
 
@@ -65,4 +69,20 @@ def _copy(name: str, alias: str, axis: int, start: Index | int, attr: Attr, desc
     return Part(domain, Epilogue(RemappedTensor.of(dst, place), scaled.formula, operands), name=f"part_{alias}")
 
 
-IMPLEMENTATIONS = {Concat: vector_then_generic("concat", describe)}
+@implementation("cl:concat:lanes_cpu", takes=("f64", "s64"))
+def lanes_cpu(op: Concat, attr: Attr, device: Device) -> Iterator[Plan]:
+    """For a source that starts inside a block of dst, which `describe` would copy by single elements."""
+    device.require_family("cpu")
+    descs = resolve_layouts(op, attr)
+    sources = [Tensor(name, descs[name]) for name in op.sources]
+    dst = Tensor("dst", descs["dst"], writes=True)
+    block = dst.desc.block_size(op.axis)
+    splits_a_block = any(source.desc.dims[op.axis] % block for source in sources[:-1])
+    require(splits_a_block, "each source starts with a block of dst; needs one that starts inside a block")
+    require(not attr.scales, "there are scales; needs none")
+    require_movable(op, sources, dst, op.axis, device)
+    origins = [Origin(source, channel) for source in sources for channel in range(source.desc.dims[op.axis])]
+    yield Plan(descs, move_launches(origins, dst, op.axis, device))
+
+
+IMPLEMENTATIONS = {Concat: [lanes_cpu, *vector_then_generic("concat", describe)]}

@@ -176,7 +176,7 @@ class CpuStencilKernel:
 def require_cpu_stencil(op: Op, device: Device) -> None:
     """Decline unless this kernel can serve the device and the op's types."""
     device.require_family("cpu")
-    require_types(op, (*FLOATS, "s8", "u8"), *(name for name in op.descs if name != "workspace"))
+    require_types(op, ("f64", *FLOATS, "s8", "u8"), *(name for name in op.descs if name != "workspace"))
     require_elements(op)
 
 
@@ -199,9 +199,11 @@ def cpu_launches(
     periods = [1, 1, *periods] if periods else [1] * output.ndim
     is_large = exceeds_cache(stencil.tensors, device)
     most_vectors = (STREAMING_GROWTH_TERMS if is_large else GROWTH_TERMS) // taps
+    has_f64 = any(tensor.desc.dtype == "f64" for tensor in stencil.tensors)
+    widest = device.lanes // 2 if has_f64 else device.lanes
     for shrink in (1, 2, 4):
         wanted = [ceil_div(extent, shrink) for extent in wanted_extents or [1] * output.ndim]
-        tile = _tile(output, device.lanes, most_vectors, periods, wanted)
+        tile = _tile(output, widest, most_vectors, periods, wanted)
         terms = tile.size // tile.width * taps * _copies_of_code(tile, reach[vector_dim])
         if terms <= MAX_TERMS:
             break

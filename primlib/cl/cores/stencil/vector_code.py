@@ -35,7 +35,8 @@ class VectorCode(ScalarCode):
         self.interior_bounds: list[Bound] = []
         self.assumed_bounds: list[Bound] = []
         self._io = io
-        self._floats = printer.vector("float", tile.width)
+        self._floats = io.real(tile.width)
+        self._masks = printer.vector("int" if io.real() == "float" else "long", tile.width)  # what comparisons give
         self._tile_variable = tile.variables[tile.vector_dim]
         self._is_speculative = is_speculative
         self._assumed_numbers: set[Expr] = set()
@@ -54,14 +55,14 @@ class VectorCode(ScalarCode):
         vector_name = f"{name}_{place_name(coordinates)}"
         offset = tensor.at(coordinates)
         is_one_load = len(used_lanes) == self.width and offset.is_contiguous(self.width)
-        picks: list[Lane] = [(printer.literal(fill), None)] * self.width
+        picks: list[Lane] = [(self._io.literal(fill), None)] * self.width
         for lane, source in zip(used_lanes, _lane_sources(offset, used_lanes, self.width)):
             text = self._io.load(tensor, source.start + lanes(source.width), source.width)
             if test:
-                text = f"({test}) ? {text} : {printer.literal(fill)}"
+                text = f"({test}) ? {text} : {self._io.literal(fill)}"
             if is_one_load:
                 return self._named_vector(vector_name, text)
-            load = super()._declare(printer.vector("float", source.width), f"{name}_load", text)
+            load = super()._declare(self._io.real(source.width), f"{name}_load", text)
             picks[lane] = (load, source.lane if source.width > 1 else None)
         return self._named_vector(vector_name, swizzle(self._floats, picks))
 
@@ -71,7 +72,7 @@ class VectorCode(ScalarCode):
         for lane in range(self.width):
             tests.append(condition([*shared_bounds, *(bound.at(lane) for bound in lane_bounds)]))
         if len(set(tests)) > 1:
-            mask = self._io.vector_of(printer.vector("int", self.width), [test or "1" for test in tests], "-({})")
+            mask = self._io.vector_of(self._masks, [test or "1" for test in tests], "-({})")
         elif not tests[0]:
             return lift(inside)
         elif tests[0] == "false":
@@ -82,7 +83,7 @@ class VectorCode(ScalarCode):
 
     def as_float(self, name: str, number: Index) -> Expr:
         steps = self._io.vector_of(self._floats, (number.at(lane) - number.at(0) for lane in range(self.width)))
-        return self._vector(name, f"(float)({number.at(0)}) + {steps}")
+        return self._vector(name, f"({self._io.real()})({number.at(0)}) + {steps}")
 
     def shifted(self, formula_at: FormulaAt, centre: list[Index], dim: int, distance: int) -> Expr:
         """Along the vectors' dim, the result is cut from two unshifted vectors, whose formulas are computed once."""
@@ -120,7 +121,8 @@ class VectorCode(ScalarCode):
         """The C test that no value was NaN that was assumed not to be. It is empty if nothing was assumed."""
         if not self._nan_check:
             return ""
-        return "!" + self._io.any(f"{self._nan_check} != {self._nan_check}", self.width)
+        is_nan = f"convert_{printer.vector('int', self.width)}({self._nan_check} != {self._nan_check})"
+        return "!" + self._io.any(is_nan, self.width)
 
     def element_bounds(self, tensor: Tensor, coordinates: Sequence[Index]) -> tuple[list[Bound], list[Bound]]:
         """The bounds within which an element exists: those that all lanes share, and those on the lane alone."""
@@ -175,10 +177,10 @@ class VectorCode(ScalarCode):
         return variable(self._declared[text])
 
     def _constant(self, number: float) -> str:
-        return f"({self._floats})({printer.literal(number)})"
+        return f"({self._floats})({self._io.literal(number)})"
 
     def _declare(self, kind: str, name: str, text: str) -> str:
-        return super()._declare(printer.vector(kind, self.width), name, text)
+        return super()._declare(self._masks if kind == "int" else self._floats, name, text)
 
 
 class _LaneSource(NamedTuple):

@@ -5,7 +5,7 @@
 <%def name="update(event, formulas, accumulators, operands, width)">
   % for name, formula in formulas.items():
   <% value = io.apply(f"{name}_after_{event}", formula, width, **accumulators, **operands) %>
-  const ${io.vector("float", width)} next_${name} = ${value};
+  const ${io.real(width)} next_${name} = ${value};
   % endfor
   % for name in formulas:
   ${accumulators[name]} = next_${name};

@@ -17,7 +17,7 @@
 ## Updates the accumulators of one vector of channels with a burst of pixels.
 ## Reads: row, i, vector, first_pixel, and the accumulators.
 <%def name="take_burst(case)">
-  <% floats = io.vector("float", plan.width) %>
+  <% floats = io.real(plan.width) %>
   <% operands = {"value": "value", "pixel": f"({floats})(pixel)"} %>
   #pragma unroll
   for (index_t in_burst = 0; in_burst < ${plan.burst}; ++in_burst) {
@@ -35,7 +35,7 @@
 </%block>
 <%threads:share steps="${plan.steps}">
   % for name in plan.fold.initial:
-  ${io.vector("float", plan.width)} ${name}[${plan.vectors}];
+  ${io.real(plan.width)} ${name}[${plan.vectors}];
   % endfor
   for (index_t i = 0; i < ${plan.vectors}; ++i) {
     % for name, value in plan.fold.initial_in_c(first_pixel="0.0f").items():

@@ -9,7 +9,7 @@
   <% operands = {"value": "value", "pixel": f"lane + vector * {plan.width}"} %>
   for (; ${case.test}; ++vector) {
     ${io.prefetch(src, offset.at(0) + plan.prefetch_distance)}
-    ${io.vector("float", plan.width)} value = ${io.load(src, offset, plan.width, case.bounds)};
+    ${io.real(plan.width)} value = ${io.load(src, offset, plan.width, case.bounds)};
     % if case.bounds:
     value = lane < ${case.used_lanes} ? value : ${io.literal(plan.fold.padding)};
     % endif
@@ -21,7 +21,7 @@
 ## Reads: <accumulator><whole>. Defines: <accumulator><half>.
 <%def name="merge_halves(whole, half)">
   % for name in plan.fold.initial:
-  ${io.vector("float", half)} ${name}${half} = ${name}${whole}.lo;
+  ${io.real(half)} ${name}${half} = ${name}${whole}.lo;
   % endfor
   <% upper_halves = plan.fold.others_in_c(f"{whole}.hi") %>
   {
@@ -34,10 +34,10 @@
 </%block>
 <%threads:share steps="${plan.steps}">
   % if plan.fold.has_winner or plan.pixels % plan.width:
-  const ${io.vector("float", plan.width)} lane = ${io.vector_of(io.vector("float", plan.width), range(plan.width))};
+  const ${io.real(plan.width)} lane = ${io.vector_of(io.real(plan.width), range(plan.width))};
   % endif
   % for name, value in plan.fold.initial_in_c(first_pixel="lane").items():
-  ${io.vector("float", plan.width)} ${name}${plan.width} = ${value};
+  ${io.real(plan.width)} ${name}${plan.width} = ${value};
   % endfor
   index_t vector = 0;
   % for case in plan.vector_cases(plan.pixels):

@@ -23,7 +23,7 @@ from primlib.primitives.pool import Pool, PoolBackward, PoolForward
 L1_ELEMENTS = 4096  # how many elements a first-level cache can be trusted to keep
 
 
-@implementation("cl:pool:vector_cpu")
+@implementation("cl:pool:vector_cpu", takes=("f64",))
 def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_cpu_stencil(op, device)
     rules.require_no_empty_maximum(op)
@@ -39,7 +39,7 @@ def pool_forward_cpu(op: PoolForward, attr: Attr, device: Device) -> Iterator[Pl
     yield Plan(descs, cpu_launches(stencil, device, op.taps, _reach(op), wanted_extents=extents))
 
 
-@implementation("cl:pool:vector_cpu")
+@implementation("cl:pool:vector_cpu", takes=("f64",))
 def pool_backward_cpu(op: PoolBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_cpu_stencil(op, device)
     if op.workspace:

@@ -3,13 +3,7 @@
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 <% axis, width = plan.axis, plan.width %>
 ${io.header(f"Chunks of {plan.chunk} targets, in vectors of {width}. Each target has {axis.taps} taps along its line.")}
-% for each in (*plan.outer_axes, axis):
-% if each.is_linear:
-${io.define("linear_weight", linear_weight())}
-% else:
-${io.define("nearest_weight", nearest_weight())}
-% endif
-% endfor
+${define_weights(plan)}
 ${affinity.thread()}
 const index_t first_line = thread * lines / get_num_groups(0), end_line = (thread + 1) * lines / get_num_groups(0);
 ${io.real(width)} weights[${plan.chunk // width}][${axis.taps}];
@@ -43,6 +37,18 @@ for (index_t first_x = 0; first_x < ${axis.targets}; first_x += ${plan.chunk}) {
     }
   }
 }
+
+## Puts the functions that give the axes' weights ahead of the kernel.
+## Reads: nothing. Defines: linear_weight, nearest_weight.
+<%def name="define_weights(plan)">
+  % for each in (*plan.outer_axes, plan.axis):
+  % if each.is_linear:
+  ${io.define("linear_weight", linear_weight())}
+  % else:
+  ${io.define("nearest_weight", nearest_weight())}
+  % endif
+  % endfor
+</%def>
 
 ## The weight of an input in an output, which is 0 if either lies outside its axis.
 ## Reads: nothing. Defines: nearest_weight.

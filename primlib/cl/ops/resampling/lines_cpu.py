@@ -28,6 +28,7 @@ from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.dtypes import DTYPES
+from primlib.layout import MemoryDesc
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require, require_elements, require_types, resolve_layouts, with_varying_dims
 from primlib.primitives.resampling import Resampling, ResamplingForward
@@ -187,12 +188,7 @@ def lines_cpu(op: Resampling, attr: Attr, device: Device) -> Iterator[Plan]:
         is_along_lines = not desc.is_blocked and (inner_dim(desc) == last or desc.dims[last] == 1)
         require(is_along_lines, f"{name} is {desc}; needs its last dim innermost, as in abx")
 
-    image, resampled = (target, source) if is_backward else (source, target)
-    axes = []
-    for dim in range(2, target.ndim):
-        inputs, outputs = image.dims[dim], resampled.dims[dim]
-        axes.append(ResampledAxis(dim, inputs, outputs, op.algorithm == "linear" and inputs != outputs, is_backward))
-    *outer_axes, axis = axes
+    *outer_axes, axis = resampled_axes(op, source, target)
     ratio = ceil_div(axis.sources, axis.targets)
     require(ratio <= MAX_RATIO, f"{source_name}'s lines are {ratio} times as long; needs at most {MAX_RATIO}")
 
@@ -207,6 +203,16 @@ def lines_cpu(op: Resampling, attr: Attr, device: Device) -> Iterator[Plan]:
     lines = kernel.most_lines
     require(lines <= MAX_LINES, f"a line of {target_name} sums {lines} lines; needs at most {MAX_LINES}")
     yield Plan(descs, with_affinity(kernel.launch(device), device=device))
+
+
+def resampled_axes(op: Resampling, source: MemoryDesc, target: MemoryDesc) -> list[ResampledAxis]:
+    is_backward = not isinstance(op, ResamplingForward)
+    image, resampled = (target, source) if is_backward else (source, target)
+    axes = []
+    for dim in range(2, target.ndim):
+        inputs, outputs = image.dims[dim], resampled.dims[dim]
+        axes.append(ResampledAxis(dim, inputs, outputs, op.algorithm == "linear" and inputs != outputs, is_backward))
+    return axes
 
 
 def _widest(size: int, device: Device) -> int:
