@@ -6,6 +6,9 @@
 %>
 ${io.header(f"Vectors of {plan.width} channels.")}
 <%threads:share steps="${plan.steps}">
+  % for tensor, offset in plan.prefetches:
+  ${io.prefetch(tensor, offset)}
+  % endfor
   % for move in plan.moves(zero):
   % for name, (source, offset) in move.loads.items():
   const ${kind} ${name} = ${io.read(source, offset, plan.width)};

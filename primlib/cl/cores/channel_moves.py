@@ -23,6 +23,7 @@ from primlib.planning.require import require, require_elements
 MIN_WIDTH = 4
 MAX_CHANNELS = 1024  # each is a lane in the source, so more would take too long to compile
 MAX_SOURCES = 16
+PREFETCH_DISTANCE = 128  # elements
 
 
 class Origin(NamedTuple):
@@ -59,6 +60,15 @@ class ChannelMoves:
     @property
     def steps(self) -> int:
         return self.pixel_dims[-1]
+
+    @property
+    def prefetches(self) -> Iterator[tuple[Tensor, Index]]:
+        """A later pixel of each block. Blocks lie far apart, in more streams than the hardware follows well."""
+        if not self.target.desc.blocks:
+            return
+        for tensor in dict.fromkeys([*(origin.source for origin in self.origins), self.target]):
+            for channel in range(0, tensor.desc.dims[self.axis], tensor.desc.block_size(self.axis)):
+                yield tensor, self._offset(tensor, channel).at(0) + PREFETCH_DISTANCE
 
     def moves(self, zero: str) -> Iterator[VectorMove]:
         """The moves of one pixel. The lanes in the target's padding are the C expression `zero`."""

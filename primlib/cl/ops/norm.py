@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
@@ -27,18 +28,74 @@ from primlib.primitives.norm import (
     NormForward,
 )
 
+SMALLEST_PLANE = 16  # elements; the statistics of smaller planes would take nearly as much memory as src
+
 _SRC = variable("src")
 
 
 def norm_forward(op: NormForward, attr: Attr, descs: Descs) -> list[RowProblem]:
-    folds: list[Fold] = []
-    per_row = {}
+    if isinstance(op, GroupNorm) and _straddles_blocks(op, descs["src"]):
+        return _forward_by_planes(op, attr, descs)
     if op.global_stats:
-        statistics = {name: variable(name) for name in STATISTICS}
-    else:
-        folds, statistics = _statistics(op)
-        per_row = {name: formula for name, formula in statistics.items() if name in descs}
+        return [_normalization(op, attr, descs, op.rows, _given_statistics())]
+    folds, statistics = _statistics(op)
+    per_row = {name: formula for name, formula in statistics.items() if name in descs}
+    return [_normalization(op, attr, descs, op.rows, statistics, folds, per_row)]
 
+
+def _straddles_blocks(op: GroupNorm, src: MemoryDesc) -> bool:
+    """Whether a group and a block of channels can share some channels but not all, in an image worth several passes."""
+    if math.prod(src.dims[2:]) < SMALLEST_PLANE or not src.size or not op.is_centred:
+        return False
+    group, block = src.dims[1] // op.groups, src.block_size(1)
+    return bool(group % block and block % group)
+
+
+def _forward_by_planes(op: NormForward, attr: Attr, descs: Descs) -> list[RowProblem]:
+    """Group normalization as problems whose rows are planes, which are one channel of one image and fit any blocks.
+
+    A group's variance is the mean of its planes' variances, plus the variance of their means.
+    """
+    plane_counts = (*op.src.dims[:2], *op.rows[2:])
+    if op.global_stats:
+        return [_normalization(op, attr, descs, plane_counts, _given_statistics())]
+    shapes = dict.fromkeys(("plane_mean", "plane_variance"), op.src.dims[:2])
+    shapes |= dict.fromkeys(("group_mean", "group_variance"), op.rows[:2])
+    scratch = in_scratch(shapes, "f64" if "f64" in op.features() else "f32")
+    scratch_views = [_view_along(op, tensor, (0, 1)) for tensor in scratch.values()]
+    views = _views(op, descs) + scratch_views
+
+    folds, of_plane = _statistics(op)
+    per_plane = {f"plane_{name}": formula for name, formula in of_plane.items()}
+    planes = RowProblem.of(descs, plane_counts, folds, per_row=per_plane, views=views)
+
+    folds, of_group = _statistics(op, variable("plane_mean"))
+    within_planes = Fold("within_planes", "sum", variable("plane_variance"))
+    of_group["variance"] += within_planes.result / ROW_LENGTH
+    per_group = {f"group_{name}": formula for name, formula in of_group.items()}
+    per_group |= {name: formula for name, formula in of_group.items() if name in descs}
+    small_descs = {"plane_mean": MemoryDesc(plane_counts), **descs}  # the first is what rows divide
+    groups = RowProblem.of(small_descs, op.rows, [*folds, within_planes], per_row=per_group, views=views)
+
+    statistics = {name: variable(f"group_{name}") for name in STATISTICS}
+    return [planes, groups, _normalization(op, attr, descs, plane_counts, statistics, scratch_views=scratch_views)]
+
+
+def _given_statistics() -> dict[str, Expr]:
+    return {name: variable(name) for name in STATISTICS}
+
+
+def _normalization(
+    op: NormForward,
+    attr: Attr,
+    descs: Descs,
+    counts: Sequence[int],
+    statistics: Mapping[str, Expr],
+    folds: Sequence[Fold] = (),
+    per_row: Mapping[str, Expr] | None = None,
+    scratch_views: Sequence[RowView] = (),
+) -> RowProblem:
+    """The problem that writes dst, given the formulas of the mean and the variance."""
     inverse_deviation = _inverse_deviation(op, statistics["variance"])
     gain = _times_scale(descs, inverse_deviation)
     result = _centred(op, statistics["mean"]) * gain
@@ -50,9 +107,9 @@ def norm_forward(op: NormForward, attr: Attr, descs: Descs) -> list[RowProblem]:
     if "workspace" in descs:
         per_element["workspace"] = where(result <= 0, 0, 1)
 
-    views = [*_views(op, descs), *operands]
+    views = [*_views(op, descs), *scratch_views, *operands]
     labels = {"centre": statistics["mean"], "gain": gain, "inverse_deviation": inverse_deviation}
-    return [RowProblem.of(descs, op.rows, folds, per_row=per_row, per_element=per_element, views=views, labels=labels)]
+    return RowProblem.of(descs, counts, folds, per_row=per_row, per_element=per_element, views=views, labels=labels)
 
 
 def norm_backward(op: NormBackward, attr: Attr, descs: Descs) -> list[RowProblem]:
@@ -192,8 +249,8 @@ class _NormGradients:
         return RowProblem.of(descs, self.channel_counts, list(folds.values()), per_row=outputs, views=views)
 
 
-def _statistics(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
-    """The folds that a forward norm needs, and the formulas of the mean and the variance.
+def _statistics(op: Norm, value: Expr = _SRC) -> tuple[list[Fold], dict[str, Expr]]:
+    """The folds that a forward norm needs, and the formulas of the mean and the variance of `value`.
 
     This is the corrected two-pass algorithm. The first pass gives a rough mean, which rounding leaves a few ulps off.
     The second sums the deviations from it and their squares. The mean of the deviations is the rough mean's error.
@@ -201,11 +258,11 @@ def _statistics(op: Norm) -> tuple[list[Fold], dict[str, Expr]]:
     """
     length = maximum(ROW_LENGTH, 1)
     if not op.is_centred:
-        squares = Fold("squares", "sum", _SRC * _SRC)
+        squares = Fold("squares", "sum", value * value)
         return [squares], {"mean": lift(0), "variance": squares.result / length}
-    total = Fold("total", "sum", _SRC)
+    total = Fold("total", "sum", value)
     rough_mean = total.result / length
-    deviation = _SRC - rough_mean
+    deviation = value - rough_mean
 
     # A part's deviations are from the part's own rough mean. From the row's, each is larger by `offset`.
     offset = of_part(total.result) / of_part(ROW_LENGTH) - rough_mean

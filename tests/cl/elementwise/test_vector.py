@@ -30,3 +30,10 @@ def test_in_place(opencl):
 def test_reorder_converts(opencl, layout):
     op = pl.Reorder(pl.MemoryDesc((2, 12, 5), "f32", "axb"), pl.MemoryDesc((2, 12, 5), "f16", layout))
     check(pl.PrimitiveDesc(opencl, op, impl="cl:reorder:vector"), src=np.random.default_rng(0).normal(size=(2, 12, 5)))
+
+
+def test_a_long_formula_on_16_bit_floats_takes_batches_of_vectors_and_then_the_rest():
+    op = pl.EltwiseForward(pl.MemoryDesc((4096 + 6 * 16 + 5,), "f16"), algorithm="gelu_erf")
+    pd = pl.PrimitiveDesc(opencl_engine("cpu"), op)
+    assert "result3" in pd.sources[0]
+    check(pd, rtol=1e-3, atol=1e-7)

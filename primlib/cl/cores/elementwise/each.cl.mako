@@ -166,11 +166,30 @@
 ## Reads: row and its counters. Defines: item, for the body.
 <%def name="each_vector(sweep, part, first, end, body)">
   <% later_line = sweep.line_to_prefetch(part) %>
+  % if sweep.batch:
+  index_t item = ${first};
+  ${each_batch(sweep, part, end)}
+  for (; item < ${end}; ++item) {
+  % else:
   for (index_t item = ${first}; item < ${end}; ++item) {
+  % endif
     % if later_line is not None:
     ${io.prefetch(part.output, later_line)}
     % endif
     ${visit(part, sweep.vector, body)}
+  }
+</%def>
+
+## A loop over the whole batches of vectors before `end`. The stores come last, so the compiler may mix the formulas.
+## Reads: item. Defines: result0, result1...
+<%def name="each_batch(sweep, part, end)">
+  for (; item + ${len(sweep.batch)} <= ${end}; item += ${len(sweep.batch)}) {
+    % for coordinates in sweep.batch:
+    const ${io.real(sweep.width)} result${loop.index} = ${io.result(part.epilogue, coordinates, "", sweep.width, ())};
+    % endfor
+    % for coordinates in sweep.batch:
+    ${io.store(part.output, part.output.at(coordinates), f"result{loop.index}", sweep.width)}
+    % endfor
   }
 </%def>
 

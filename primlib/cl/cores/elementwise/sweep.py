@@ -23,6 +23,8 @@ from primlib.cl.plan import Launch
 PIECE = 4096  # the most elements of a run that a thread takes at once
 PREFETCH_DISTANCE = 256  # the elements between a store and the line that is fetched for a later one
 MIN_PREFETCH_WIDTH = 8  # narrower vectors would ask for each line too often
+LONG_FORMULA = 40  # the operations, constants and variables from which one vector's chain leaves a core idle
+BATCH = 4  # the vectors of such a formula that are computed side by side
 
 
 class SweepStep(NamedTuple):
@@ -303,6 +305,19 @@ class ThreadSweep(SweepByRows):
 
     def indices(self) -> list[Index | int]:
         return super().indices() if self.is_flat else [*super().indices(), self.run]
+
+    @cached_property
+    def batch(self) -> list[list[Index]]:
+        """The coordinates of the vectors from `item` on that are computed side by side, if the formula is long."""
+        part, step = self.part, self.vector
+        is_plain_formula = part.template == Part.template and part.indices is None and part.value is None
+        is_one_run = self.is_flat and not (step.bounds or step.shared_bounds)
+        is_long = len(part.epilogue.formula.nodes()) >= LONG_FORMULA
+        has_16_bit_output = part.output.desc.dtype in ("f16", "bf16")  # its rounding makes the chain longer still
+        if not (is_plain_formula and is_one_run and is_long and has_16_bit_output):
+            return []
+        items = [var("item") + number for number in range(BATCH)]
+        return [[coordinate.substitute(item=item) for coordinate in step.coordinates] for item in items]
 
     def line_to_prefetch(self, part: Part) -> Index | None:
         """The offset in the output that a vector's step asks the cache for, if the store would wait for its line."""

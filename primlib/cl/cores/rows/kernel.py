@@ -7,7 +7,7 @@ with the same formulas and order of axes share a program.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from primlib.cl.cores.rows.layout import RowAxis, RowLayout
 from primlib.cl.cores.rows.partition import RowSplit
 from primlib.cl.cores.rows.passes import SAVED_TERM, PassSchedule
 from primlib.cl.cores.rows.problem import PLACE, ROW_LENGTH, Fold, RowWork
-from primlib.cl.cores.rows.whole_blocks import ShortTensor
+from primlib.cl.cores.rows.whole_blocks import BlockPerRow, GroupedTensor, ShortTensor
 from primlib.cl.index import Bound, Index, argument, lanes, var
 from primlib.cl.outline import outline
 from primlib.cl.plan import Launch, Tensor
@@ -163,6 +163,9 @@ class RowKernel:
             if self.split and tensor in self.work.per_row:
                 offset += var("part") * argument("all_rows", self.layout.all_rows)
             offsets[tensor] = offset
+        for each in self.work.used_tensors:
+            if isinstance(each, GroupedTensor):
+                offsets[each.name] += offsets[PLACE.text] // each.group * each.group_stride
         return offsets
 
     @property
@@ -195,6 +198,8 @@ class RowKernel:
         """The C statement that stores `value` in an output at the current position."""
         output = self.work.tensors[name]
         offset = self.offsets[name]
+        if isinstance(output, BlockPerRow):
+            return "\n".join(_store_blocks(io, output, offset, value, width))
         store = io.store(output, offset, value, width, self._bounds(output))
         if not output.streams:
             return store
@@ -222,7 +227,9 @@ class RowKernel:
             (tensor.desc.size == 0, self.is_full_size(tensor), self.layout.varies_within_a_row(tensor.name))
             for tensor in tensors
         ]
-        return outline((self, self.offsets, facts, self.fixed_segments, [self._bounds(tensor) for tensor in tensors]))
+        bounds = [self._bounds(tensor) for tensor in tensors]
+        blocks = [(tensor.name, tensor.desc.blocks) for tensor in tensors if isinstance(tensor, BlockPerRow)]
+        return outline((self, self.offsets, facts, self.fixed_segments, bounds, blocks))
 
     def _common_sizes(self) -> list[Index]:
         """The launch arguments that common.cl.mako and the formulas read."""
@@ -249,6 +256,14 @@ class RowKernel:
             return _as_floats(io, self.offsets[name], width)
         value = f"(real)({_LENGTHS_IN_C[name]})" if name in _LENGTHS_IN_C else self.row_value(name)
         return value if width == 1 else f"({io.real(width)})({value})"
+
+
+def _store_blocks(io: Emitter, output: BlockPerRow, offset: Index, variable_name: str, width: int) -> Iterator[str]:
+    """A statement for each lane of a variable, which stores it as the first element of a block of zeros."""
+    [(_, block)] = output.desc.blocks
+    is_first = Bound(lanes(block), 1)
+    for lane, value in enumerate(io.components(variable_name, width)):
+        yield io.store(output, offset.at(lane) + lanes(block), f"({io.real(block)})({value})", block, [is_first])
 
 
 def _as_floats(io: Emitter, index: Index, width: int) -> str:

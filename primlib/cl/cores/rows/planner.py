@@ -13,7 +13,7 @@ from primlib.cl.cores.rows.problem import RowProblem
 from primlib.cl.cores.rows.resizing import row_formulas
 from primlib.cl.cores.rows.strips import StripPlanner
 from primlib.cl.cores.rows.teams import TeamPlanner
-from primlib.cl.cores.rows.whole_blocks import in_whole_blocks
+from primlib.cl.cores.rows.whole_blocks import fitted_to_blocks
 from primlib.cl.cores.sub_group import checked_sub_group
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.device import Device
@@ -53,7 +53,7 @@ def implementations(name: str, describe: Describe) -> list[Implementation]:
         layout_of = partial(RowLayout.strided, varying_dims=_varying_dims(op))
         problems = describe(op, attr, descs)
         if planner.has_fixed_sizes:
-            problems = [in_whole_blocks(problem) for problem in problems]
+            problems = [fitted_to_blocks(problem) for problem in problems]
         launches = plan_launches(problems, layout_of, planner)
         if planner.has_fixed_sizes:
             yield Plan(descs, with_affinity(*launches, device=device))

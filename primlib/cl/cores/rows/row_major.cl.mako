@@ -36,6 +36,9 @@
       % endfor
     }
     ${fold_last_vector(fold_pass.folds)}
+    % if plan.fixed_columns:
+    ${strips.prefetch(plan.prefetches(fold_pass.number))}
+    % endif
   </%rows:each_segment>
   % for fold in fold_pass.folds:
   ${rows.merge_lanes(fold)}

@@ -17,6 +17,7 @@ WIDEST_STRIP = 512  # rows
 SAVED_TERMS = 2**14  # how many terms a task can save for the map
 MAX_UNROLLED_SEGMENTS = 4  # of one vector each
 PREFETCH_DISTANCE = 1024  # the elements by which prefetches run ahead of a sequential read
+STREAM_DISTANCE = 128  # the same in a blocked layout, whose many streams would evict each other if it were longer
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class StripKernel(RowKernel):
     is_aligned: bool  # whether every vector starts at a multiple of its width, and the source should show it
     is_sequential: bool  # whether the problem is large, and the tasks go through its memory in order
     is_one_vector: bool  # whether the vector axis is one block of a layout, which the source then takes as one vector
+    unrolls_blocks: bool  # whether a whole block of columns has code of its own, without a loop
 
     template: ClassVar[str]
 
@@ -62,7 +64,7 @@ class StripKernel(RowKernel):
 
         Only the first loop reads from memory. The later ones work in cache, so they ask for what is needed next.
         """
-        if self.width < FULL_WIDTH or (self.is_one_vector and self.layout.is_column_major):  # that is one plain stream
+        if self.width < FULL_WIDTH and not self.is_one_vector:
             return []
         passes = len(self.schedule.passes)
         last_loop = passes + 1 if self.work.per_element else passes
@@ -70,6 +72,8 @@ class StripKernel(RowKernel):
         inputs = [tensor for tensor in full_size if not tensor.writes]
         outputs = [tensor for tensor in full_size if tensor.writes and not tensor.streams]
 
+        if self.is_one_vector:  # each block of the layout is a plain stream
+            return self._stream_prefetches(loop, inputs, outputs)
         distances: list[tuple[Tensor, Index | int]] = []
         if loop == 2:
             distances += [(tensor, self.next_task_distance) for tensor in inputs]
@@ -79,6 +83,14 @@ class StripKernel(RowKernel):
             touched = inputs if passes else inputs + outputs
             distances += [(tensor, PREFETCH_DISTANCE) for tensor in touched]
         return [(tensor, self.offsets[tensor.name].at(0) + distance) for tensor, distance in distances]
+
+    def _stream_prefetches(self, loop: int, inputs: list[Tensor], outputs: list[Tensor]) -> list[tuple[Tensor, Index]]:
+        """A short way ahead in each stream. A row of a few vectors asks for everything in its first loop."""
+        if self.layout.is_column_major:
+            touched = inputs + outputs if loop > len(self.schedule.passes) else inputs
+        else:
+            touched = inputs + outputs if loop == 1 else []
+        return [(tensor, self.offsets[tensor.name].at(0) + STREAM_DISTANCE) for tensor in touched]
 
     def _vector_at(self, start: Index, width: int) -> Index:
         if self.is_aligned:
@@ -146,7 +158,9 @@ class ColumnMajorKernel(StripKernel):
     @property
     def block(self) -> int:
         """How many columns are folded in registers before the next vector of rows has its turn."""
-        return 16 if self.is_one_vector else 4
+        if self.is_one_vector:
+            return 16
+        return 8 if self.unrolls_blocks else 4
 
     @property
     def most_vectors(self) -> int:

@@ -3,7 +3,7 @@
 <%namespace name="affinity" file="/cores/threads/affinity.cl.mako"/>
 
 ## Runs the caller's body for each of this thread's tasks, after it has cleared the thread's partial sums.
-## Reads: tasks, tasks_per_thread, columns. Defines: thread, task, and what `locate_task` does.
+## Reads: tasks, tasks_per_thread, columns. Defines: thread, task, end_task, and what `locate_task` does.
 <%def name="each_task()">
   ${affinity.thread()}
   % if plan.schedule.saved_fold:
@@ -13,10 +13,23 @@
   for (index_t column = 0; column < columns; ++column) ${name}[thread * columns + column] = 0;
   % endfor
   const index_t first_task = thread * tasks_per_thread;
-  for (index_t task = first_task; task < min(first_task + tasks_per_thread, tasks); ++task) {
+  const index_t end_task = min(first_task + tasks_per_thread, tasks);
+  % if plan.fixed_columns:
+  ## These rows are so short that finding each by a division would count.
+  for (index_t task = first_task; task < end_task;) {
+    ${rows.locate_task()}
+    const index_t first_row = row, end_row = min(rows, row + (end_task - task));
+    task += end_row - first_row;
+    for (index_t row = first_row; row < end_row; ++row) {
+      ${caller.body()}
+    }
+  }
+  % else:
+  for (index_t task = first_task; task < end_task; ++task) {
     ${rows.locate_task()}
     ${caller.body()}
   }
+  % endif
 </%def>
 
 ## Asks for the cache lines in `prefetches`, which are pairs of a tensor and an offset.
@@ -40,13 +53,28 @@
 ## Reads: block, and what `compute_term` does except column. Defines: block_<fold>.
 <%def name="fold_block(fold_pass, end)">
   ${rows.declare_accumulators("block", fold_pass.folds)}
+  % if plan.unrolls_blocks:
+  if (block + ${plan.block} <= ${end}) {
+    #pragma unroll
+    for (index_t in_block = 0; in_block < ${plan.block}; ++in_block) {
+      const index_t column = block + in_block;
+      ${fold_vector(fold_pass)}
+    }
+  } else
+  % endif
   for (index_t column = block; column < min(block + ${plan.block}, ${end}); column += ${plan.column_lanes}) {
-    ${prefetch(plan.prefetches(fold_pass.number))}
-    % for fold in fold_pass.folds:
-    ${compute_term(fold)}
-    ${rows.merge(fold, f"block_{fold.name}", f"term_{fold.name}", plan.width)}
-    % endfor
+    ${fold_vector(fold_pass)}
   }
+</%def>
+
+## Merges the terms of the current vector into the block's accumulators.
+## Reads: block_<fold>, and what `compute_term` does. Defines: term_<fold>.
+<%def name="fold_vector(fold_pass)">
+  ${prefetch(plan.prefetches(fold_pass.number))}
+  % for fold in fold_pass.folds:
+  ${compute_term(fold)}
+  ${rows.merge(fold, f"block_{fold.name}", f"term_{fold.name}", plan.width)}
+  % endfor
 </%def>
 
 ## Writes `outputs` over the task's range of `axis`, which is row or column, in whole vectors. The last vector ends with

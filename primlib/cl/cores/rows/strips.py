@@ -27,6 +27,7 @@ NARROWEST_STRIP = 64  # rows
 LONGEST_STRIP = 2048  # the elements in each row of a strip; longer rows are split
 LARGEST_PART = 2**16  # the elements in a task of a split row; so many stay in a core's own cache
 SMALLEST_PART = 2**12
+UNROLLED_BYTES = 2**20  # a smaller problem is not worth a program of its own with unrolled loops
 TASKS_PER_CORE = 16  # enough to share out evenly
 MOST_SUMMED_ROWS = 512  # a thread adds up at most this many rows in its partial sums, which keeps them accurate
 MOST_IMBALANCE = 1.15  # the largest share of the tasks that one core may get, over the mean
@@ -107,6 +108,7 @@ class StripPlanner:
             is_aligned=streams or (has_whole_vectors and is_large and layout.is_column_major),
             is_sequential=is_large and _is_sequential(layout, strips),
             is_one_vector=is_one_vector,
+            unrolls_blocks=layout.is_column_major and self.has_fixed_sizes and _is_worth_unrolling(work),
         )
         sizes = [argument("tasks", tasks), argument("tasks_per_thread", tasks_per_thread), kernel.next_task_distance]
         return kernel.launch(kernel.template, ceil_div(tasks, tasks_per_thread), 1, sizes + kernel.row_sizes)
@@ -126,6 +128,12 @@ class StripPlanner:
 
 def _nbytes(work: RowWork) -> int:
     return sum(tensor.desc.nbytes for tensor in work.used_tensors)
+
+
+def _is_worth_unrolling(work: RowWork) -> bool:
+    """Whether there is much to fold, with terms so cheap that a short loop would spend its time on control."""
+    is_cheap = all(node.op != "exp" for fold in work.folds for node in fold.term.nodes())
+    return bool(work.folds) and is_cheap and _nbytes(work) >= UNROLLED_BYTES
 
 
 def _vector_width(layout: RowLayout) -> int:
