@@ -19,7 +19,7 @@ class ShuffleDriver(ExactDriver):
     samples = (
         typical("--dt={dt} --tag={tag} --group=2 {n}x{c}x{h}x{w}"),
         small("--dir=FWD_D,BWD_D --group=2 {n}x6x12"),
-        larger("--tag=axb --group=3 {n}x18x5"),
+        larger("--dir=FWD_D,BWD_D --tag=axb --group=3 {n}x18x5"),
     )
 
     def op(self, problem: ParsedProblem, values: Values) -> Shuffle:

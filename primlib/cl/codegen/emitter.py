@@ -209,7 +209,7 @@ class Emitter:
         lines = ["{", f"const {self.storage(tensor, width)} parts = {value};"]
         if tensor.fills_padding:  # the lanes out of bounds are padding
             tests = [self.test(_at(bounds, lane)) for lane in range(width)]
-            choices = [f"({test}) ? {part} : 0" for test, part in zip(tests, self.components("parts", width))]
+            choices = list(map(_or_zero, tests, self.components("parts", width)))
             kept = self.vector_of(self.storage(tensor, width), choices, f"({self.storage(tensor)})({{}})")
             return "\n".join([*lines, self._write_whole(tensor, offset.at(0), kept, width), "}"])
         for lane, part in enumerate(self.components("parts", width)):
@@ -349,6 +349,11 @@ def _picks_from_one_vector(offset: Index, width: int, bounds: Bounds) -> list[in
     picks = [distance - min(distances) for distance in distances]
     length = max(picks) + 1
     return picks if length in (2, 4, 8, 16) and len(set(picks)) == length else None
+
+
+def _or_zero(test: str, value: str) -> str:
+    """The C expression that is `value` if the test holds, and otherwise 0."""
+    return {"true": value, "false": "0"}.get(test, f"({test}) ? {value} : 0")
 
 
 def _differ_by_lane(bounds: Bounds) -> bool:

@@ -3,7 +3,7 @@ import pytest
 
 import primlib as pl
 from tests.cl.plans import variants
-from tests.support import check
+from tests.support import check, opencl_engine
 
 
 def test_every_plan_with_a_tail_and_a_broadcast_operand(opencl):
