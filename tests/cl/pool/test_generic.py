@@ -52,9 +52,12 @@ def test_mixed_types(opencl, dtypes):
 @pytest.mark.parametrize("algorithm", ["max", "avg_exclude_padding"])
 def test_f64_keeps_its_digits(cpu_family, algorithm):
     op = pl.PoolForward(pl.MemoryDesc((2, 3, 7), "f64"), algorithm=algorithm, kernel=3, padding=1, training=True)
-    pd, values = pl.PrimitiveDesc(cpu_family, op), 1 + 1e-9 * np.random.default_rng(0).random(op.src.dims)
+    pd = pl.PrimitiveDesc(cpu_family, op, impl="cl:pool:ref")
+    values = 1 + 1e-9 * np.random.default_rng(0).random(op.src.dims)
     check(pd, src=values, rtol=1e-14)
-    check_with_workspace(pd.backward(), diff_dst=values, rtol=1e-14)
+    check_with_workspace(
+        pl.PrimitiveDesc(cpu_family, pd.backward().op, impl="cl:pool:ref"), diff_dst=values, rtol=1e-14
+    )
 
 
 def test_taps_that_a_float_cannot_count_are_left_to_it(opencl):

@@ -83,7 +83,12 @@ def test_every_group_size(gpu_family):
 
 def test_groups_that_straddle_blocks_take_the_generic_kernel_or_reorders(cpu_family):
     verify_line(cpu_family, "--gnorm --flags=CH --tag=aBx8b g4mb2ic12iw5", ":ref")
-    verify_line(cpu_family, "--gnorm --flags=CH --tag=aBx8b --inplace=true g4mb2ic12iw1400", ":relaid_cpu")
+    verify_line(cpu_family, "--gnorm --dir=BWD_D --tag=aBx8b --inplace=true g4mb2ic12iw1400", ":relaid_cpu")
+
+
+def test_groups_that_straddle_blocks_go_by_planes_in_larger_images(cpu_family):
+    line = "--gnorm --flags=CH,GCH --tag=aBx8b --inplace=true --attr-post-ops=relu g4mb2ic12iw2400"
+    verify_line(cpu_family, line, ":strips_cpu")
 
 
 @pytest.mark.parametrize(
