@@ -120,17 +120,17 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
 ## Multiplies one word of each column by the levels of each row.
 ## Reads: run, step, row, words, quads, dot<row>_<vector>_<chain>. Defines: word<vector>.
 <%def name="step_of_levels(height)">
-  <% ints, parts = io.vector("int", plan.lanes), 8 // plan.weights.bits %>
+  <% ints = io.vector("int", plan.lanes) %>
   % for v in range(plan.vectors):
   const ${io.vector("uint", plan.lanes)} word${v} = ${unpack.word(v)} ^ ${plan.weights.flipped_bits};
   % endfor
-  % for part in range(parts):
+  % for part in range(plan.parts):
   {
     % for v in range(plan.vectors):
     const ${ints} bytes${v} = ${unpack.bytes_of(f"word{v}", part)};
     % endfor
     % for r in range(height):
-    const ${ints} levels${r} = ((const int *)quads[row + ${r}])[run * ${plan.run // 4} + step * ${parts} + ${part}];
+    const ${ints} levels${r} = ((const int *)quads[row + ${r}])[${plan.quad(part)}];
       % for v in range(plan.vectors):
     <% dot = f"dot{r}_{v}_{part % plan.chains(height)}" %>
     ${dot} = ${unpack.with_products(dot, f"bytes{v}", f"levels{r}")};
@@ -178,7 +178,11 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
   %>
   {
     % if plan.uses_levels:
+      % if plan.splits_bytes:
+    ${floats} sum = convert_${floats}(${unpack.as_ints(chains[0])} + 16 * ${unpack.as_ints(chains[1])});
+      % else:
     ${floats} sum = convert_${floats}(${" + ".join(map(unpack.as_ints, chains))});
+      % endif
       % if b.zero_points:
     sum = fma(zero${v} + ${plan.weights.excess}, (${floats})(-run_sums[row + ${r}][run]), sum);
       % elif plan.weights.excess:

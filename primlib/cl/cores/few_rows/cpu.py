@@ -107,7 +107,23 @@ class FewRowsCpu:
 
     def chains(self, height: int) -> int:
         """How many sums each output of a tile has. A small tile needs several, to cover an instruction's latency."""
-        return 2 if height * self.vectors < 8 and self.weights.is_integer else 1
+        is_small = height * self.vectors < 8 and self.weights.is_integer
+        return 2 if is_small or self.splits_bytes else 1
+
+    @property
+    def splits_bytes(self) -> bool:
+        """Whether the two nibbles of an 8-bit weight have separate sums. Without VNNI, a byte would saturate them."""
+        return self.uses_levels and not self.has_vnni and self.weights.bits == 8
+
+    @property
+    def parts(self) -> int:
+        """How many vectors of bytes a vector of words gives: its two kinds of nibbles, or else itself."""
+        return 2 if self.weights.bits == 4 or self.splits_bytes else 1
+
+    def quad(self, part: int) -> Index:
+        """Which four levels of a row that part of the current `step` is multiplied by."""
+        first = (var("run") * self.steps_in_run + var("step")) * (self.weights.terms_in_word // 4)
+        return first + part if self.weights.bits == 4 else first
 
     def float_weights(self, vector: int) -> Index:
         """Where a vector of the current `step` lies, if the weights are floats."""
@@ -130,7 +146,8 @@ def plan_few_rows(product: RowsByWeights, columns: int, device: Device) -> FewRo
     room = MAX_PREPARED // row_bytes
     require(activations.padded_k * 4 <= MAX_PREPARED, f"K is {contraction.k}; needs at most {MAX_PREPARED // 4}")
     width = min(columns, device.lanes)
-    heights = _tile_heights(contraction, columns // width, room, device)
+    sums = 2 if product.uses_levels and not has_vnni and weights.bits == 8 else 1  # see `splits_bytes`
+    heights = _tile_heights(contraction, sums * columns // width, room, device)
     rows = BLOCK_ROWS if contraction.varies("m") and heights != (1,) else contraction.m
     block_rows = min(round_up(min(rows, BLOCK_ROWS), heights[-1]), room // heights[0] * heights[0])
     shape = width, columns // width, run, heights, block_rows

@@ -42,7 +42,7 @@
 ## Four elements of each word as bytes: all that it has, or else its low or its high nibbles.
 ## Reads: nothing.
 <%def name="bytes_of(word, part)" filter="trim" buffered="True">
-  % if plan.weights.bits == 8:
+  % if plan.parts == 1:
   as_int${plan.lanes}(${word})
   % else:
   as_int${plan.lanes}(${word} >> ${4 * part} & 0x0f0f0f0fu)
@@ -127,35 +127,23 @@ index_t run, index_t vector) {
 
 ## The functions behind those two.
 ## Without VNNI, x86 multiplies bytes into pairs of 16 bits. Those hold a whole run of
-## nibbles, and are widened once. A byte would saturate them, so its two nibbles are multiplied apart.
+## nibbles, and are widened once.
 ## Reads: nothing. Defines: add_products, widened.
 <%def name="dot_functions()" filter="trim" buffered="True">
 <% ints, size = io.vector("int", plan.lanes), 32 * plan.lanes %>
 #if defined(${PMADDUBSW_FEATURES[plan.lanes]})
 typedef char chars __attribute__((vector_size(${size // 8})));
 typedef short shorts __attribute__((vector_size(${size // 8})));
-static inline shorts pairs_of(${ints} nibbles, ${ints} levels) {
-  return __builtin_ia32_pmaddubsw${size}((chars)nibbles, (chars)levels);
-}
-static inline ${ints} joined(shorts pairs, int factor) {
-  return as_${ints}(__builtin_ia32_pmaddwd${size}(pairs, (shorts)(${ints})(factor * 0x10001)));
-}
 static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
-  % if plan.weights.bits == 4:
-  dot = as_${ints}((shorts)dot + pairs_of(bytes, levels));
-  % else:
-  dot += joined(pairs_of(bytes & 0x0f0f0f0f, levels), 1) + joined(pairs_of(bytes >> 4 & 0x0f0f0f0f, levels), 16);
-  % endif
+  dot = as_${ints}((shorts)dot + __builtin_ia32_pmaddubsw${size}((chars)bytes, (chars)levels));
   % if plan.lanes < 16:
   __asm__("" : "+x"(dot));  // or the compiler reorders the additions, and runs out of registers
   % endif
   return dot;
 }
-  % if plan.weights.bits == 4:
-static inline ${ints} widened(${ints} dot) { return joined((shorts)dot, 1); }
-  % else:
-static inline ${ints} widened(${ints} dot) { return dot; }
-  % endif
+static inline ${ints} widened(${ints} dot) {
+  return as_${ints}(__builtin_ia32_pmaddwd${size}((shorts)dot, (shorts)(${ints})(0x10001)));
+}
 #else
 static inline ${ints} add_products(${ints} dot, ${ints} bytes, ${ints} levels) {
   % for shift in range(0, 32, 8):
