@@ -343,7 +343,10 @@ class Program:
         self, binding: Binding, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]
     ) -> dict[MemoryKey, Memory]:
         """The caller's memories, checked against the binding's sizes, and new ones for the outputs left out."""
-        ports: dict[MemoryKey, Memory] = {}
+        ports: dict[MemoryKey, Memory] = {("input", name): memory for name, memory in inputs.items()}
+        ports |= {("output", name): memory for name, memory in outputs.items()}
+        if len(outputs) == len(self._graph.outputs) and binding.is_bound_to(ports):  # the last run has checked them
+            return ports
         for kind, values, given in ("input", self._graph.inputs, inputs), ("output", self._graph.outputs, outputs):
             for name, value in values.items():
                 desc = desc_at(value.desc, binding.sizes)

@@ -4,16 +4,19 @@
 // own share, and then from the back of the others. It waits only when every task of a step has been claimed, and so
 // only for threads that are running. The launch therefore ends however many work-groups the driver runs at once.
 //
+// If the system has taken the core from a thread that holds a task, a waiting thread lends its own.
+//
 // shared_launch.py writes the table, and fills in the parameters and the constants.
 
 // PoCL does not offer this extension of clang, but `begin` declares it.
 #pragma OPENCL EXTENSION __cl_clang_function_pointers : begin
 #pragma OPENCL EXTENSION __cl_clang_function_pointers : enable
 
+#define CORES_IN_A_SET 1024
 #define PLACE_WORDS 6  // a work-group's ids and the grid's sizes come before the arguments
 
 typedef struct {
-  ulong function;  // the address of the kernel's task function
+  void (*function)(const ulong *words);  // the kernel's task function
   ulong grid[3];
   ulong tasks;  // each is a range of work-groups
   ulong argument_count;  // so many Arguments follow the Step
@@ -24,9 +27,19 @@ typedef struct {
   ulong value;
 } Argument;
 
+typedef struct { ulong bits[CORES_IN_A_SET / 64]; } CoreSet;  // cpu_set_t
+typedef struct { long seconds, nanoseconds; } Time;           // struct timespec
+
 // The table starts with functions of the C library. Its steps follow.
 typedef struct {
-  ulong sched_getcpu, sched_yield, usleep;
+  int (*sched_getcpu)(void);
+  int (*sched_yield)(void);
+  int (*usleep)(uint microseconds);
+  int (*clock_gettime)(int clock, Time *time);
+  ulong (*pthread_self)(void);
+  int (*pthread_getcpuclockid)(ulong thread, int *clock);
+  int (*pthread_getaffinity_np)(ulong thread, size_t size, CoreSet *cores);
+  int (*pthread_setaffinity_np)(ulong thread, size_t size, const CoreSet *cores);
   ulong step_count;
 } Header;
 
@@ -38,7 +51,9 @@ typedef union {
 
 typedef struct __attribute__((aligned(128))) {
   ulong claims;
-  uint has_owner;
+  ulong owner;      // the thread that starts from this share, or 0
+  uint is_working;  // whether the owner may hold a task
+  uint is_guest;    // whether another thread is lending its core to the owner
 } Share;
 
 // All zeros between launches.
@@ -50,9 +65,8 @@ typedef struct {
 
 // The number of this thread's share. It follows the core, whose cache may still hold that share's data.
 static uint own_share(global const Header *header, global Counters *counters, uint threads) {
-  uint share = (uint)((int (*)(void))header->sched_getcpu)() % threads;
-  while (__atomic_exchange_n(&counters->shares[share].has_owner, 1, __ATOMIC_RELAXED)) share = (share + 1) % threads;
-  return share;
+  for (uint share = (uint)header->sched_getcpu() % threads;; share = (share + 1) % threads)
+    if (__sync_bool_compare_and_swap(&counters->shares[share].owner, 0, header->pthread_self())) return share;
 }
 
 // Claims the first or the last free one of a share's `count` tasks, and returns its number there, or -1.
@@ -79,38 +93,78 @@ static void run_task(global const Step *step, ulong task, ulong *words) {
   words[1] = first / step->grid[0] % step->grid[1];
   words[2] = first / step->grid[0] / step->grid[1];
   for (ulong group = first; group < end; ++group) {
-    ((void (*)(const ulong *))step->function)(words);
+    step->function(words);
     for (uint dim = 0; dim < 3 && ++words[dim] == step->grid[dim]; ++dim) words[dim] = 0;
   }
 }
 
-// Runs the tasks of a step until none is free, and returns how many this thread ran.
-static ulong run_tasks(global const Step *step, uint number, global Share *shares, uint own, uint threads, ulong *words) {
-  ulong ran = 0;
+// One round of a wait that is too long for spinning. It gives up the core, which another thread may need.
+static void give_way(global const Header *header, ulong round) {
+  if (round < YIELDS) header->sched_yield();
+  else header->usleep(NAP_MICROSECONDS);
+}
+
+// Runs the tasks of a step until none is free.
+static void run_tasks(
+  global const Step *step, uint number, global Counters *counters, uint own, uint threads, ulong *words
+) {
+  ulong finished = 0;
+  __atomic_store_n(&counters->shares[own].is_working, 1, __ATOMIC_RELEASE);
   for (uint distance = 0; distance < threads; ++distance) {
     const uint share = (own + distance) % threads;
     const ulong first = share * step->tasks / threads, count = (share + 1) * step->tasks / threads - first;
-    for (int task; (task = claim(shares + share, number, count, share == own)) >= 0; ++ran)
+    for (int task; (task = claim(counters->shares + share, number, count, share == own)) >= 0; ++finished)
       run_task(step, first + task, words);
   }
-  return ran;
+  if (finished) __atomic_fetch_add(&counters->finished_tasks, finished, __ATOMIC_SEQ_CST);
+  __atomic_store_n(&counters->shares[own].is_working, 0, __ATOMIC_RELEASE);
 }
 
-// A short wait spins. A longer one gives up the core, which the thread that holds the last task may need.
-static void wait_for(ulong tasks, global const Header *header, global Counters *counters) {
-  for (ulong round = 0; __atomic_load_n(&counters->finished_tasks, __ATOMIC_ACQUIRE) < tasks; ++round) {
-    if (round >= SPINS + YIELDS) ((int (*)(uint))header->usleep)(NAP_MICROSECONDS);
-    else if (round >= SPINS) ((int (*)(void))header->sched_yield)();
-#ifdef __x86_64__
-    else __builtin_ia32_pause();
-#endif
+// Whether a thread's own clock stands still, as it does while the system runs something else on its core.
+static bool is_stalled(global const Header *header, ulong thread) {
+  int clock;
+  Time before, after;
+  if (header->pthread_getcpuclockid(thread, &clock)) return false;
+  if (header->clock_gettime(clock, &before) || header->clock_gettime(clock, &after)) return false;
+  return before.seconds == after.seconds && before.nanoseconds == after.nanoseconds;
+}
+
+// Moves a share's owner to this thread's core until it holds no task, and then gives it back the cores that it had.
+static void lend_core(global const Header *header, global Share *share) {
+  const uint core = header->sched_getcpu();
+  if (core >= CORES_IN_A_SET || __atomic_exchange_n(&share->is_guest, 1, __ATOMIC_ACQ_REL)) return;
+  CoreSet before, lent = {0};
+  lent.bits[core / 64] = 1UL << core % 64;
+  if (!header->pthread_getaffinity_np(share->owner, sizeof before, &before) &&
+      !header->pthread_setaffinity_np(share->owner, sizeof lent, &lent)) {
+    for (ulong round = 0; __atomic_load_n(&share->is_working, __ATOMIC_ACQUIRE); ++round) give_way(header, round);
+    header->pthread_setaffinity_np(share->owner, sizeof before, &before);
   }
+  __atomic_store_n(&share->is_guest, 0, __ATOMIC_RELEASE);
+}
+
+// Returns when so many tasks have finished, and this thread is on a core of its own.
+static void wait_for(ulong tasks, global const Header *header, global Counters *counters, uint own, uint threads) {
+  for (ulong round = 0; __atomic_load_n(&counters->finished_tasks, __ATOMIC_ACQUIRE) < tasks; ++round) {
+    if (round < SPINS) {
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+      continue;
+    }
+    global Share *other = counters->shares + round % threads;
+    const bool may_hold_task = __atomic_load_n(&other->is_working, __ATOMIC_ACQUIRE);
+    if (may_hold_task && is_stalled(header, other->owner)) lend_core(header, other);
+    else give_way(header, round - SPINS);
+  }
+  global const uint *is_guest = &counters->shares[own].is_guest;
+  for (ulong round = 0; __atomic_load_n(is_guest, __ATOMIC_ACQUIRE); ++round) give_way(header, round);
 }
 
 static void leave(global Counters *counters, uint threads) {
   if (__atomic_add_fetch(&counters->finished_threads, 1, __ATOMIC_ACQ_REL) < threads) return;
   counters->finished_tasks = counters->finished_threads = 0;
-  for (uint share = 0; share < threads; ++share) counters->shares[share].claims = counters->shares[share].has_owner = 0;
+  for (uint share = 0; share < threads; ++share) counters->shares[share].claims = counters->shares[share].owner = 0;
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
@@ -129,11 +183,11 @@ void scheduler(
   for (uint number = 0; number < header->step_count; ++number) {
     global const Argument *arguments = (global const Argument *)(step + 1);
     for (uint dim = 0; dim < 3; ++dim) words[3 + dim] = step->grid[dim];
-    for (uint i = 0; i < step->argument_count; ++i) words[PLACE_WORDS + i] = starts[arguments[i].buffer] + arguments[i].value;
+    for (uint i = 0; i < step->argument_count; ++i)
+      words[PLACE_WORDS + i] = starts[arguments[i].buffer] + arguments[i].value;
 
-    wait_for(earlier_tasks, header, counters);
-    const ulong ran = run_tasks(step, number, counters->shares, own, threads, words);
-    if (ran) __atomic_fetch_add(&counters->finished_tasks, ran, __ATOMIC_SEQ_CST);
+    wait_for(earlier_tasks, header, counters, own, threads);
+    run_tasks(step, number, counters, own, threads, words);
     earlier_tasks += step->tasks;
     step = (global const Step *)(arguments + step->argument_count);
   }

@@ -32,6 +32,16 @@ LINE = 128  # bytes of `Counters` before its shares, and of each `Share`
 SPINS = 1000  # rounds of a wait, about 30 microseconds
 YIELDS = 1000  # further rounds, which offer the core to other threads; later ones sleep
 NAP_MICROSECONDS = 50
+C_FUNCTIONS = (  # in the order of the `Header`
+    "sched_getcpu",
+    "sched_yield",
+    "usleep",
+    "clock_gettime",
+    "pthread_self",
+    "pthread_getcpuclockid",
+    "pthread_getaffinity_np",
+    "pthread_setaffinity_np",
+)
 
 
 class TaskStep(NamedTuple):
@@ -103,7 +113,7 @@ def _buffer_with(data: np.ndarray, context: Any) -> Any:
 def _table(steps: Sequence[TaskStep], buffers: Sequence[OpenCLBuffer], threads: int) -> np.ndarray:
     """The words of a `Header`, and of each `Step` with its `Argument`s, as scheduler.cl declares them."""
     numbers = {buffer: number for number, buffer in enumerate(buffers, 1)}
-    functions = [getattr(c_library(), name) for name in ("sched_getcpu", "sched_yield", "usleep")]
+    functions = [getattr(c_library(), name) for name in C_FUNCTIONS]
     words = [*(ctypes.cast(function, ctypes.c_void_p).value for function in functions), len(steps)]
     for step in steps:
         tasks = min(math.prod(step.grid), TASKS_PER_THREAD * threads)

@@ -136,6 +136,9 @@ class Binding:
         self._bound_to = memories
         return replay
 
+    def is_bound_to(self, memories: Memories) -> bool:
+        return all(memory is self._bound_to.get(key) for key, memory in memories.items())
+
     def wait_for_compiles(self) -> None:
         """Return when the kernels of every step are built."""
         if not self._is_compiled:

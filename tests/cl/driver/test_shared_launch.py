@@ -1,8 +1,11 @@
 """A program's steps share one launch on PoCL, and give the bits that separate launches give."""
 
+import contextlib
 import gc
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -85,6 +88,28 @@ def test_the_launch_ends_on_a_device_that_runs_one_work_group_at_a_time(pocl, mo
     program = counters(engine, 3)
     recorded(program)
     assert [program.read(name)[0] for name in program.state] == [3, 3, 3]
+
+
+def affinities():
+    found = {}
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with contextlib.suppress(ProcessLookupError):
+            found[thread] = os.sched_getaffinity(thread)
+    return found
+
+
+def test_beside_a_busy_process_the_bits_stay_and_threads_get_their_cores_back(pocl):
+    program, x = network(pocl, pl.Dim("rows")), np.tile(X, (100, 1))
+    expected = recorded(program, {"x": x})["y"]
+    before = affinities()
+    with subprocess.Popen([sys.executable, "-S", "-c", "for _ in range(10**9): pass"]) as busy:
+        try:
+            os.sched_setaffinity(busy.pid, {max(os.sched_getaffinity(0))})
+            for _ in range(25):
+                assert_array_equal(program.run({"x": x})["y"], expected)
+                assert all(before.get(thread, cores) == cores for thread, cores in affinities().items())
+        finally:
+            busy.kill()
 
 
 # Each work-group changes its own element, by way of one that another wrote in the step before.
