@@ -16,6 +16,7 @@ DOT = "--matmul --skip-impl=mma_gpu --dt=u8:s8:s32 4096x768:768x3072"
     ("target", "problem", "instruction"),
     [
         ("sm_86", FOUR_BITS, "HMMA"),
+        ("sm_90", "--conv --dir=FWD_I --dt=f16 mb32ic128ih28oc128kh3ph1", "HMMA"),
         ("sm_86", DOT, "IDP.4A"),
         ("gfx90a", "--matmul --dt=bf16 4096x768:768x3072", "v_mfma_f32_16x16x16bf16"),
         ("gfx90a", DOT, "v_dot4"),

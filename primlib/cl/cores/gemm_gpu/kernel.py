@@ -33,6 +33,10 @@ class TileKernel:
         raise NotImplementedError
 
     @property
+    def fits_registers(self) -> bool:
+        return True
+
+    @property
     def options(self) -> str:
         """What the compiler needs to be told for this kernel."""
         return ""

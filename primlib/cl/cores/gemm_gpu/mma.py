@@ -17,6 +17,8 @@ from primlib.cl.cores.gemm_gpu.tensor_core import FRAGMENT_ROWS, MEMBER, TensorC
 from primlib.cl.cores.gemm_gpu.tiles import GpuTile
 from primlib.cl.index import Index, as_index
 
+MAX_PADDED_COPIES = 4
+
 
 @dataclass(frozen=True)
 class MmaOperand:
@@ -102,6 +104,16 @@ class MmaKernel(TileKernel):
             MmaOperand("a", self.unit, a_loader, self.depth, 0, tile.warp_m // FRAGMENT_ROWS, origin["m"]),
             MmaOperand("b", self.unit, b_loader, self.depth, b_start, tile.warp_n // FRAGMENT_ROWS, origin["n"]),
         )
+
+    @property
+    def fits_registers(self) -> bool:
+        """Each copy from a padded image keeps its position in registers. The largest warp tile leaves room for few."""
+        padded_copies = sum(
+            len(operand.loader.copies)
+            for operand, source in zip(self.operands, (self.problem.a, self.problem.b))
+            if source.bounds
+        )
+        return self.tile.warp_m * self.tile.warp_n < 64 * 64 or padded_copies <= MAX_PADDED_COPIES
 
     @property
     def stage_size(self) -> int:

@@ -40,6 +40,7 @@ class Core:
         tiles = [tile for tile in self.table.tiles if tile.group_size <= device.max_group]
         require(tiles, no_tile)
         kernels = [self.kernel(problem.for_codegen, tile) for tile in tiles]
+        kernels = [kernel for kernel in kernels if kernel.fits_registers]
         found = False
         for schedule in rank(kernels, device, self.table):
             if device.has_local_memory(schedule.kernel.local_bytes):
