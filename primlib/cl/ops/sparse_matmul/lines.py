@@ -64,8 +64,8 @@ class SparseLines:
     def dense_at(self, place: Index, position: Index) -> Index:
         return self.dense.at(self.oriented([place, position]))
 
-    def launch(self, name: str, plan: Any, dense: Tensor, groups: int, group: int, **scalars: int) -> Launch:
-        """A launch of this folder's template `name`, which reads the dense factor from `dense`."""
-        tensors = (self.starts, self.places, self.values, dense, *self.epilogue.tensors)
+    def launch(self, name: str, plan: Any, groups: int, group: int, **scalars: int) -> Launch:
+        """A launch of this folder's template `name`."""
+        tensors = (self.starts, self.places, self.values, self.dense, *self.epilogue.tensors)
         scalars |= {"line_count": self.count, "place_count": self.place_count, "entries": self.values.desc.size}
         return Launch(f"ops/sparse_matmul/{name}.cl.mako", plan, tensors, (groups,), (group,), scalars, wide=group == 1)

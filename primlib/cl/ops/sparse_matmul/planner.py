@@ -23,6 +23,7 @@ from primlib.runtime.scratch import align
 
 ACCUMULATORS = 8  # vectors; so many independent sums hide the latency of a multiply-add
 PANEL_FLOATS = 128 * 1024  # what stays in a second-level cache
+MAX_PACKED = 8 * PANEL_FLOATS  # for each thread
 MIN_PANEL = 32  # floats; a narrower panel spends its time on the indices
 MANY_LINES = 128  # with fewer, a row of the dense factor is used too seldom to repay packing
 TEAM = 32  # work-items
@@ -57,14 +58,15 @@ class SparseTeams:
 class SparsePanels:
     """The decisions for panel_cpu.cl.mako. A *panel* is a few vectors of each place of the dense factor.
 
-    The entries pick places at random, so a panel is narrow enough to stay in cache. It is packed into scratch because
-    rows that lie a power of 2 apart would share a few of the cache's sets.
+    The entries pick places at random, so a panel is narrow enough to stay in cache. Each thread packs its panel into
+    scratch, because rows that lie a power of 2 apart would share a few of the cache's sets.
     """
 
     lines: SparseLines
     width: int  # of a vector
     vectors: int  # in a panel
     packed: Tensor | None = None
+    ahead: int = 16  # the places by which packing prefetches
 
     @property
     def sets(self) -> int:
@@ -87,9 +89,9 @@ class SparsePanels:
         return vectors
 
     def packed_at(self, vector: int) -> Index:
-        """The offset of a vector of the kernel's `panel` and `place`."""
+        """The offset of a vector of the kernel's `place`, in its thread's panel."""
         assert self.packed
-        return self.packed.at([var("panel"), var("place"), vector * self.width + lanes(self.width)])
+        return self.packed.at([var("thread"), var("place"), vector * self.width + lanes(self.width)])
 
 
 def _sorted_lines(op: SparseMatmul, attr: Attr, device: Device) -> tuple[Descs, SparseLines, tuple[Launch, ...]]:
@@ -120,20 +122,18 @@ def panel_cpu(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
 
     panel_width = panels.vectors * width
     layout = MemoryDesc(lines.oriented([lines.place_count, panel_width]), "f32", "ba" if lines.is_transposed else "ab")
-    if lines.count >= MANY_LINES and lines.dense.desc != layout:
-        desc = MemoryDesc((panels.panel_count, lines.place_count, panel_width)).with_varying([1])
+    fits_cache = lines.place_count * panel_width <= MAX_PACKED
+    if lines.count >= MANY_LINES and fits_cache and lines.dense.desc != layout:
+        threads = device.compute_units
+        desc = MemoryDesc((threads, lines.place_count, panel_width)).with_varying([1])
         start = max((launch.scratch_size for launch in launches), default=0)
-        packed = Tensor("packed", desc, scratch=align(start))
-        panels = replace(panels, packed=packed)
-        tensors = (lines.dense, replace(packed, writes=True))
-        scalars = {"shares": threads, "place_count": lines.place_count}
-        template = "ops/sparse_matmul/packing_cpu.cl.mako"
-        launches += (Launch(template, panels, tensors, (threads,), (1,), scalars, wide=True),)
+        panels = replace(panels, packed=Tensor("packed", desc, writes=True, scratch=align(start)))
 
     shares = min(lines.count, threads // math.gcd(threads, panels.panel_count))
-    product = lines.launch(
-        "panel_cpu", panels, panels.packed or lines.dense, panels.panel_count * shares, 1, shares=shares
-    )
+    items = panels.panel_count * shares
+    product = lines.launch("panel_cpu", panels, min(threads, items), 1, shares=shares, items=items)
+    if panels.packed:
+        product = replace(product, tensors=(*product.tensors, panels.packed))
     yield Plan(descs, (*launches, product), f"{panels.vectors}x{width}")
 
 
@@ -147,7 +147,7 @@ def teams_gpu(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     across = min(TEAM, _power_of_two(lines.length // width))
     teams = SparseTeams(lines, width, across, TEAM // across, GROUP)
     groups = ceil_div(lines.count * teams.pieces * TEAM, GROUP)
-    yield Plan(descs, (*launches, lines.launch("teams_gpu", teams, lines.dense, groups, GROUP)), f"{across}x{width}")
+    yield Plan(descs, (*launches, lines.launch("teams_gpu", teams, groups, GROUP)), f"{across}x{width}")
 
 
 @implementation("cl:sparse_matmul:ref", is_generic=True)
@@ -159,5 +159,5 @@ def sparse_ref(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     walk = Walk.over(descs["dst"])
     group = min(GROUP, device.max_group)
     groups = ceil_div(walk.items, group)
-    product = lines.launch("generic", SparseWalk(lines, walk), lines.dense, groups, group, items=walk.items)
+    product = lines.launch("generic", SparseWalk(lines, walk), groups, group, items=walk.items)
     yield Plan(descs, (*launches, product))
