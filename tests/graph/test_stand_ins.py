@@ -9,6 +9,7 @@ import primlib as pl
 from primlib import graph
 from primlib.graph.runtime import primitives
 from primlib.planning import takeover
+from primlib.planning.stand_ins import StandIn
 from primlib.runtime import settings
 from tests.support import opencl_engine
 
@@ -69,6 +70,22 @@ def test_runs_at_any_batch_count_and_a_new_batch_finds_the_own_kernels(compile_n
     assert (answer(program), names(program)) == (before, OWN)
     program.run({"x": np.ones((5, 2, 2, 16))})
     assert names(program) == OWN
+
+
+def test_a_handover_that_fails_is_not_tried_again(compile_network, monkeypatch):
+    attempts = []
+
+    def fail(stand_in):
+        attempts.append(stand_in)
+        raise pl.DeviceError("the disk is full")
+
+    monkeypatch.setattr(StandIn, "successor", fail)
+    program = compile_network()
+    first = answer(program)
+    for _ in range(5):
+        assert answer(program) == first
+        program._binding.finish_trials()
+    assert (names(program), len(attempts)) == (SHARED, 2)
 
 
 def test_prepare_waits_for_the_own_kernels(compile_network):

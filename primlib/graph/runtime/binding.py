@@ -56,6 +56,7 @@ class Binding:
         self._lasting = lasting
         self._limit = limit
         self._runs = 0
+        self._has_begun_handovers = False
         self._trials: dict[Primitive, Trial[Primitive]] = {}  # until their winners have taken over
         self._set_up(primitives, like)
 
@@ -89,8 +90,9 @@ class Binding:
             self._trials |= {own: Trial(own) for own in settled if takeover.wants_trial(own)}
 
     def begin_handovers(self) -> None:
-        """Compile the successors of the stand-ins in the background, unless that has begun."""
-        if self._stand_ins and self._stand_ins[0] not in self._trials:
+        """Compile the successors of the stand-ins in the background, once. After a failure, a stand-in stays."""
+        if not self._has_begun_handovers:
+            self._has_begun_handovers = True
             self._trials |= {own: Handover(own, self._stand_ins) for own in self._stand_ins}
 
     def replace_stand_ins(self) -> None:
