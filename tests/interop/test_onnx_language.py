@@ -165,6 +165,16 @@ def test_group_query_attention(form, past, new):
     agree("com.microsoft.GroupQueryAttention", arrays, [3, 4, 4], [6], num_heads=4, kv_num_heads=2, **attributes)
 
 
+@pytest.mark.parametrize("form", ["soft cap", "sinks", "rotary", "window"])
+@pytest.mark.parametrize("change", [{"causal": 0}, {"qk_output": 1}, {"qk_output": 2}], ids=str)
+def test_group_query_attention_that_is_written_out(form, change):
+    extras, attributes = GROUPED["plain" if form == "window" and "causal" in change else form]
+    total = np.array(7, "i4")
+    arrays = [normal(1, 3, 128), None, None, *normal(2, 1, 2, 4, 16), total[None] - 1, total, *extras(3, 7)]
+    ranks = [3, 4, 4, 4] if "qk_output" in change else [3, 4, 4]
+    agree("com.microsoft.GroupQueryAttention", arrays, ranks, [6], num_heads=4, kv_num_heads=2, **attributes, **change)
+
+
 def test_group_query_attention_with_room_and_sequences_of_different_lengths():
     pasts = normal(2, 2, 2, 9, 16)
     pasts[:, 0, :, 2:] = pasts[:, 1, :, 6:] = 0  # ONNX Runtime gives zeros for the rows that are not filled

@@ -9,7 +9,9 @@ The cache takes one of three forms:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +23,11 @@ from primlib.graph import Value
 from primlib.interop.onnx.operators.rotary import counted_from, split_heads, turned
 from primlib.interop.onnx.operators.table import Context, layer
 
+AFTER_SOFTMAX = 2  # the qk_output that asks for the weights; 1 asks for the scores
+
 
 @layer(
-    "com.microsoft.GroupQueryAttention", host_inputs=[6], outputs=3, causal=[1], qk_output=[0],
+    "com.microsoft.GroupQueryAttention", host_inputs=[6], outputs=4, causal=[0, 1], qk_output=range(3),
     sliding_window_cache=[0], k_quant_type=["NONE"], v_quant_type=["NONE"],
 )  # fmt: skip
 def group_query_attention(
@@ -59,29 +63,66 @@ def group_query_attention(
     else:
         caches = [_with_room(context, past, new, total) for past, new in ((past_key, key), (past_value, value))]
     capacity = caches[0].dims[2]
+    filled = _filled(context, last_positions, counts, batch, tokens)
+    is_written_out = not causal or context.outputs > 3  # the primitive is causal, and never stores its scores
 
     tables = {}
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidArgument("do_rotary is 1; it needs cos_cache and sin_cache")
+        if positions is None and is_written_out:
+            positions = filled[:, None] + context.positions(tokens)
+        elif positions is not None and counts is None and not context.assume.at_most(tokens + 1, total):
+            positions = counted_from(context, positions[0, 0], tokens)  # in a first prompt, only the first counts
         if positions is None:
             tables = {"cos": cos, "sin": sin}
         else:
-            is_first_prompt = counts is None and not context.assume.at_most(tokens + 1, total)
-            if is_first_prompt:  # of which only the first position counts
-                positions = counted_from(context, positions[0, 0], tokens)
             query, key = (turned(context, x, cos, sin, positions, 2, bool(rotary_interleaved)) for x in (query, key))
     if sinks is None and smooth_softmax == 1:
         sinks = context.graph.constant(np.zeros(num_heads))
-    result, *caches = g.cached_attention(
-        query, key, value, caches[0], caches[1], _filled(context, last_positions, counts, batch, tokens), **tables,
-        mask=None if bias is None else _as_mask(context, bias, query, capacity), sinks=sinks, scale=scale or None,
-        window=None if local_window_size < 0 else local_window_size, soft_cap=softcap if softcap > 0 else None,
-        interleaved=bool(rotary_interleaved),
-    )  # fmt: skip
-    for name, cache in zip(names, caches):
+    options: dict[str, Any] = {
+        "mask": None if bias is None else _as_mask(context, bias, query, capacity),
+        "sinks": sinks,
+        "scale": scale or query.dims[3] ** -0.5,
+        "window": None if local_window_size < 0 else local_window_size,
+        "soft_cap": softcap if softcap > 0 else None,
+    }
+    result, keys, values = g.cached_attention(
+        query, key, value, caches[0], caches[1], filled, **tables, **options, interleaved=bool(rotary_interleaved)
+    )
+    for name, cache in zip(names, (keys, values)):
         context.graph.assign(name, cache)
-    return [result.reshape([batch, tokens, num_heads * result.dims[3]]), *caches]
+    shown = []
+    if is_written_out:
+        last_seen = filled[:, None] + context.positions(tokens) if causal else last_positions.reshape([batch, 1])
+        result, scores, weights = _written_out(context, query, keys, values, last_seen, **options)
+        shown = [(weights if qk_output == AFTER_SOFTMAX else scores)[..., :total]]
+    return [result.reshape([batch, tokens, num_heads * result.dims[3]]), keys, values, *shown]
+
+
+def _written_out(
+    context: Context, query: Value, keys: Value, values: Value, last_seen: Value, mask: Value | None,
+    sinks: Value | None, scale: float, window: int | None, soft_cap: float | None,
+) -> tuple[Value, Value, Value]:  # fmt: skip
+    """The attention's result, its scores and its weights. `last_seen` is the last position that each token sees."""
+    batch, tokens, heads, size = query.dims
+    _, key_heads, capacity, _ = keys.dims
+    grouped = query.transpose([0, 2, 1, 3]).reshape([batch, key_heads, heads // key_heads * tokens, size])
+    scores = (grouped @ keys.transpose([0, 1, 3, 2])).reshape([batch, heads, tokens, capacity]) * scale
+    if soft_cap is not None:
+        scores = g.elementwise(lambda score: e.tanh(score / soft_cap) * soft_cap, scores)
+    if mask is not None:
+        scores = scores + mask
+    ages = last_seen[:, None, :, None] - context.positions(capacity)
+    is_seen = ages >= 0 if window is None else (ages >= 0) & (ages < window)
+    seen = g.where(is_seen, scores, -math.inf)
+    if sinks is not None:
+        seen = g.concat([seen, g.broadcast(sinks.astype(seen.dtype)[:, None, None], [batch, heads, tokens, 1])], 3)
+    weights = g.softmax(seen)[..., :capacity]
+    is_filled = context.positions(capacity)[:, None] <= last_seen[:, -1:, None, None]  # later rows may hold NaN
+    sums = weights.reshape([*grouped.dims[:3], capacity]) @ g.where(is_filled, values, 0)
+    result = sums.reshape([batch, heads, tokens, values.dims[3]]).transpose([0, 2, 1, 3])
+    return result, g.where(is_seen, scores, 0), weights
 
 
 def _heads(
