@@ -78,5 +78,6 @@ def test_a_plug_in_sees_no_varying_dim():
     seen = []
     plugged = pl.plugin.implementation("mine")(lambda op, attr, device: seen.append((op, attr)) or [])
     desc = D((3, 4)).with_varying([1])
-    plugged.plans(pl.Reorder(desc, desc), pl.Attr([pl.PostBinary("add", desc)]), profile_engine("h100").backend.device)
+    device = profile_engine("h100").backend.device
+    assert not list(plugged.plans(pl.Reorder(desc, desc), pl.Attr([pl.PostBinary("add", desc)]), device))
     assert seen == [(pl.Reorder(D((3, 4)), D((3, 4))), pl.Attr([pl.PostBinary("add", D((3, 4)))]))]

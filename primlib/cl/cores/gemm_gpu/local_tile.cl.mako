@@ -34,7 +34,12 @@
 ## A fragment of the operand "a" or "b", from the reads that `LocalTile.reads` lists.
 ## Reads: member, and the variables of the offsets.
 <%def name="fragment(operand, base, reads)" filter="trim" buffered="True">
-  <% values = [f"*(local const {kind} *)({io.pointer(base, offset)})" for kind, offset in reads] %>
+  <%
+    values = [f"*(local const {kind} *)({io.pointer(base, offset)})" for kind, offset in reads]
+    if not plan.unit.native and len(reads) > 1:  # Oclgrind crashes on a vector that is joined from shorter ones
+        width = plan.unit.fragment(operand).registers // len(reads)
+        values = [part for value in values for part in io.components(f"({value})", width)]
+  %>
   (${plan.unit.fragment(operand).c_type})(
     ${",\n".join(values)}
   )

@@ -48,8 +48,12 @@ class Fragment:
         return min(4, self.run_bytes)
 
     @property
+    def registers(self) -> int:
+        return len(self.runs) * self.run_bytes // self.register_bytes
+
+    @property
     def c_type(self) -> str:
-        return vector(self.register, len(self.runs) * self.run_bytes // self.register_bytes)
+        return vector(self.register, self.registers)
 
 
 @dataclass(frozen=True)

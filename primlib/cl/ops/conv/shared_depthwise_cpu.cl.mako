@@ -1,4 +1,4 @@
-## A depthwise convolution of any size, with the channels last. A work-item is a thread with an equal share of the pixels.
+## A depthwise convolution of any size, with the channels last. Each work-item takes an equal share of the pixels.
 ## Of the sizes along h and w, i is the input's, o the output's and k the kernel's; s is the stride, d the dilation and
 ## p the padding.
 <%namespace name="shares" file="/cores/threads/shares.cl.mako"/>

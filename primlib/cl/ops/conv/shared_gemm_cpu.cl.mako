@@ -1,4 +1,4 @@
-## A convolution of any size as a GEMM, with the channels last. A work-item is a thread with an equal share of the parts.
+## A convolution of any size as a GEMM, with the channels last. Each work-item takes an equal share of the parts.
 ## A part is a chunk of pixels by the channels of one tile. Of the sizes along h and w, i is the input's, o the output's
 ## and k the kernel's; s is the stride, d the dilation and p the padding.
 <%! from primlib.cl.ops.conv.shared_cpu import CHUNK, ROWS, VECTORS %>
