@@ -139,7 +139,12 @@ static inline ushort${spec.width} ${spec.name}(${vector("uint", spec.width // 2)
 <%def name="pack(spec)">
   <% words = vector("uint", spec.width // 2) %>
 static inline ${words} ${spec.name}(ushort${spec.width} halves) {
+  % if spec.width == 16:
+  ## Oclgrind takes the even and odd lanes of so wide a vector to be uninitialised.
+  return as_${words}(halves);
+  % else:
   return convert_${words}(halves.even) | convert_${words}(halves.odd) << 16;
+  % endif
 }
 </%def>
 
