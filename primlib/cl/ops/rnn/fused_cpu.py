@@ -147,10 +147,15 @@ def _packed(recurrence: Recurrence, stage: Stage, product: Product, nr: int, nam
     """Add the map that packs the product's weights into panels of `nr` columns, and return where they then lie."""
     sizes = recurrence.sizes
     extents = sizes.layers, sizes.directions, stage.gates, ceil_div(stage.channels, nr), product.terms, nr
-    packed = recurrence.dense_buffer(name, extents).at(LAYER, DIRECTION, GATE, N // nr, K, N % nr)
+    panels = recurrence.dense_buffer(name, extents)
+    packed = panels.at(LAYER, DIRECTION, GATE, N // nr, K, N % nr)
     loops = recurrence.over_layers | {"k": product.terms, "batch": stage.gates}
     source, target = product.weights.substitute(n=CHANNEL), packed.substitute(n=CHANNEL)
     recurrence.first_maps.append(copy(loops, stage.channels, source, target))
+    whole, rest = divmod(stage.channels, nr)
+    if rest:  # the micro-kernel multiplies the last panel whole
+        padding = panels.at(LAYER, DIRECTION, GATE, whole, K, rest + CHANNEL)
+        recurrence.first_maps.append(copy(loops, nr - rest, None, padding))
     return packed
 
 
