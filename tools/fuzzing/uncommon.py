@@ -45,7 +45,8 @@ def groups_across_blocks(draw: Draw) -> Op:
     groups = draw.integer(6, 9)
     dims = _large_image(draw, channels=groups * draw.pick([5, 6, 7]))
     src = pl.MemoryDesc(dims, draw.dtype(FLOATS), draw.pick(["aBx8b", "aBx16b"]))
-    return pl.GroupNormForward(src, groups=groups, training=draw.chance(0.5))
+    op = pl.GroupNormForward(src, groups=groups, training=True)
+    return op if draw.chance(0.5) else op.backward("data")
 
 
 def _large_image(draw: Draw, channels: int) -> list[int]:
