@@ -67,7 +67,9 @@ def planted(tmp_path, seed, lines, *more):
 def test_the_draw_is_valid_and_reaches_every_implementation():
     wanted = {(kind, each.name) for kind, listed in registry.all_built_in().items() for each in listed}
     wanted.remove((pl.Reorder, "cl:reorder:winograd"))  # it runs with each convolution that packs its weights
-    for _, problem in draws(1500):
+    for number, (_, problem) in enumerate(draws(12_000)):
+        if number >= 1500 and not wanted:  # each new generator moves the first draw that reaches a rare one
+            break
         problem.op.check_attr(problem.attr)
         if type(problem.op) not in dict(wanted):
             continue
