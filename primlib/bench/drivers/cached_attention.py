@@ -54,6 +54,7 @@ class CachedAttentionDriver(Driver):
         small("--window=5 --mask=1x2x3x37 {n}x3x2x4:{n}x1x37x4", n=1),
         small("--sinks=true {n}x2x2x3:{n}x2x9x5", n=1),
         larger("--cdt=f32,f16 --tables=700x32 --inplace=true 3x1x9x64:3x3x700x64 3x70x9x64:3x3x700x64"),
+        larger("1x1x6x32:1x2x{n}x32", n=1000),
         larger("--dt=f16 --cdt=f16 --window=200 --soft-cap=2 2x1x8x128:2x1x600x128 2x33x8x128:2x1x600x128"),
     )
 
