@@ -7,8 +7,11 @@ It prints the name of each implementation that it ran. Outputs and scratch start
 exactly as large as its tensor, so that the simulator sees each stray access.
 """
 
+import contextlib
 import dataclasses
+import importlib
 import sys
+from unittest import mock
 
 import primlib as pl
 from primlib.bench.check.reference import load
@@ -18,6 +21,15 @@ from primlib.bench.samples import small_cases
 from primlib.cl.plan import Launch, Plan, Tensor
 
 KEPT = []  # Oclgrind's record of initialised bytes goes stale when a buffer takes over a released one's address
+
+
+# These implementations take only large problems, which would take the simulator minutes. So their thresholds go.
+THRESHOLDS = ("primlib.cl.relaid.MIN_ELEMENTS", "primlib.cl.ops.conv.repacked_cpu.MIN_PRODUCTS")
+BELOW_THRESHOLDS = (
+    "--binary --stag=abx:axb 2x5x19:2x5x19",
+    "--gnorm --dir=FWD_D,BWD_DW --flags=CH --tag=aBx8b g2mb2ic12iw3",
+    "--conv --dir=FWD_B,BWD_D --stag=axb --dtag=axb --wtag=abx g9mb1ic9ih4oc9kh3ph1",
+)
 
 
 def simulator(family):
@@ -46,6 +58,16 @@ def run_every_implementation(engine, case):
         print(type(pd.op).__name__, name)
 
 
+def run_below_thresholds(engine):
+    with contextlib.ExitStack() as patches:
+        for threshold in THRESHOLDS:
+            module, _, name = threshold.rpartition(".")
+            patches.enter_context(mock.patch.object(importlib.import_module(module), name, 0))
+        for line in BELOW_THRESHOLDS:
+            for case in expand(line.split()):
+                run_every_implementation(engine, case)
+
+
 def run_faulty_kernel(engine):
     """The local memory probe with twice its work-items, which then share words, and with an output of one byte."""
     dst = Tensor("dst", pl.MemoryDesc((0,), "s32"), writes=True)
@@ -64,3 +86,5 @@ if __name__ == "__main__":
             continue
         for case in small_cases() if line == "samples" else expand(line.split()):
             run_every_implementation(engine, case)
+        if line == "samples" and family == "cpu":
+            run_below_thresholds(engine)

@@ -23,7 +23,7 @@ class ConcatDriver(ExactDriver):
         typical("--sdt={dt} --stag={tag} {n}x{c}x{h}x{w}:{n}x{oc}x{h}x{w}"),
         small("--stag=axb --attr-scales=msrc1:common:2 2x8x3:2x12x3:2x0x3:2x4x3"),
         larger("--stag=axb 2x8x3:2x12x3:2x4x3"),
-        larger("--stag=aBx8b {n}x11x3:{n}x6x3"),
+        small("--stag=aBx8b {n}x11x3:{n}x6x3"),
         larger("{n}x8x4:{n}x12x4"),
     )
 

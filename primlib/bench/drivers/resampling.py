@@ -6,7 +6,7 @@ import numpy as np
 
 from primlib.bench.check.compare import EPSILON, Tolerance
 from primlib.bench.check.data import Arrays, integers
-from primlib.bench.driver import Driver, larger, small, typical
+from primlib.bench.driver import Driver, small, typical
 from primlib.bench.notation.options import DDT, DIRECTION, MB, SDT, TAG, Option, Values, choice
 from primlib.bench.notation.problems import ParsedProblem, parse_descriptor, spell_descriptor
 from primlib.bench.notation.spelling import spell_options, spell_tag
@@ -22,8 +22,8 @@ class ResamplingDriver(Driver):
     samples = (
         typical("--sdt={dt} --ddt={dt} --tag={tag} --alg=linear mb{n}ic{c}_ih{h}oh{oh}_iw{w}ow{ow}"),
         small("--dir=FWD_D,BWD_D --tag=axb --alg=nearest,linear mb{n}ic12ih3oh5iw7ow2", n=1),
-        larger("--dir=FWD_D,BWD_D --tag=abx --alg=linear mb{n}ic2ih3oh5iw7ow18"),
-        larger("--dir=FWD_D,BWD_D --tag=aBx8b --alg=linear mb{n}ic12ih3oh5iw4ow7"),
+        small("--dir=FWD_D,BWD_D --tag=abx --alg=linear mb{n}ic2ih3oh5iw7ow18", n=1),
+        small("--dir=FWD_D,BWD_D --tag=aBx8b --alg=linear mb{n}ic12ih3oh5iw4ow7", n=1),
     )
 
     def parse(self, text: str, mb: int) -> ParsedProblem:

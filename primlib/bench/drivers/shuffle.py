@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from primlib.bench.driver import larger, small, typical
+from primlib.bench.driver import small, typical
 from primlib.bench.drivers.exact import ExactDriver
 from primlib.bench.notation.options import AXIS, DIRECTION, DT, TAG, Option, Values, natural
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
@@ -19,7 +19,7 @@ class ShuffleDriver(ExactDriver):
     samples = (
         typical("--dt={dt} --tag={tag} --group=2 {n}x{c}x{h}x{w}"),
         small("--dir=FWD_D,BWD_D --group=2 {n}x6x12"),
-        larger("--dir=FWD_D,BWD_D --tag=axb --group=3 {n}x18x5"),
+        small("--dir=FWD_D,BWD_D --tag=axb --group=3 {n}x18x5"),
     )
 
     def op(self, problem: ParsedProblem, values: Values) -> Shuffle:
