@@ -66,6 +66,8 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
         print(f"{name!r}: {array.dtype} {array.shape}{extremes}")
     if options.profile:
         print(program.profile())
+    if options.runs:
+        program.prepare()  # or the timed runs would use stand-ins while the model's own kernels compile
     times = [_time_one_run(model, inputs) for _ in range(options.runs)]
     median = f"; then {statistics.median(times) * 1e3:.3f} ms a run, the median of {len(times)}" if times else ""
     print(f"{model.engine.name}: first result after {first_result_s:.2f} s{median}")
