@@ -38,7 +38,7 @@ def test_the_share_counts_the_known_gaps_and_the_check_does_not(folder):
     status, text = page(folder)
     row = r"| conv | smoke | 100 | 48 | 1 | 10 | 0 | 41 | 45.6% | 59 s | fp4 (40); a\|b of ... is not implemented (1) |"
     assert status == 0 and row in text and "Every check passes" in text
-    assert "| all |  | 7600 | 7548 | 1 | 10 | 0 | 41 | 0.5% |" in text and "41 (0.5%) are unimplemented" in text
+    assert "| all |  | 7900 | 7848 | 1 | 10 | 0 | 41 | 0.5% |" in text and "41 (0.5%) are unimplemented" in text
     assert "in the smoke file of conv, with 41 of 90 valid problems (45.6%)" in text
 
 

@@ -76,7 +76,7 @@ class Binding:
         self._bound_to: Memories = {}
         self._is_compiled = False
         self.primitives = primitives
-        self._stand_ins = [own for own in dict.fromkeys(primitives) if isinstance(own, StandIn)]
+        self._stand_ins = list(dict.fromkeys(own for own in primitives if isinstance(own, StandIn)))
         self.steps = steps
         self.arena = arena
         self._arguments = arguments
