@@ -45,6 +45,8 @@ def norm_forward(op: NormForward, attr: Attr, descs: Descs) -> list[RowProblem]:
 
 def _straddles_blocks(op: GroupNorm, src: MemoryDesc) -> bool:
     """Whether a group and a block of channels can share some channels but not all, in an image worth several passes."""
+    if op.has_varying_dims:  # each of the passes would need several sources
+        return False
     if math.prod(src.dims[2:]) < SMALLEST_PLANE or not src.size or not op.is_centred:
         return False
     group, block = src.dims[1] // op.groups, src.block_size(1)
