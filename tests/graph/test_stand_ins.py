@@ -7,10 +7,12 @@ import pytest
 
 import primlib as pl
 from primlib import graph
+from primlib.cl.driver import compiler
 from primlib.graph.runtime import primitives
 from primlib.planning import takeover
 from primlib.planning.stand_ins import StandIn
 from primlib.runtime import settings
+from primlib.runtime.diskcache import DiskCache
 from tests.support import opencl_engine
 
 SHARED, OWN = ["cl:conv:shared_cpu"] * 2, ["cl:conv:direct_cpu"] * 2
@@ -26,6 +28,8 @@ def compile_network(tmp_path, monkeypatch):
     monkeypatch.setattr(primitives, "MIN_STEPS", 2)
     monkeypatch.setattr(takeover, "RUNS_BEFORE_TRIAL", 3)
     engine, width, rng = opencl_engine("cpu"), next(_unused_widths), np.random.default_rng(1)
+    # The process has one compiler for the device, which an earlier test may have made with the user's cache.
+    monkeypatch.setattr(engine.backend.compiler, "_disk", DiskCache(compiler.FORMAT))
     weights = rng.normal(size=(width, 16, 1, 1)), rng.normal(size=(16, width, 1, 1))
 
     def compiled(batch=3, **options):
