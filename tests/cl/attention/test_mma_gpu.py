@@ -5,18 +5,12 @@ import pytest
 
 import primlib as pl
 from primlib.cl.profiles import PROFILES, profile_engine
+from tests.cl.attention.problems import attention, check_split_keys_with_special_values
 from tests.cl.plans import variants
 from tests.support import check, run
 
 M = pl.MemoryDesc
 IMPL = "cl:attention:mma_gpu"
-
-
-def attention(dtype, query, key, columns, mask=None, layout=None, **options):
-    """dst is f32, so that the comparison sees any rounding of the weights."""
-    value = (*key[:-1], columns)
-    descs = [M(dims, dtype, layout) for dims in (query, key, value)]
-    return pl.Attention(*descs, mask, M((*query[:-1], columns)), **options)
 
 
 @pytest.mark.parametrize(
@@ -42,18 +36,7 @@ def test_a_tile_with_two_fragments_in_each_warp(gpu_family):
 def test_split_keys_with_hidden_rows_and_special_values(gpu_family):
     op = attention("f16", (4, 8), (300, 8), 8, M((4, 300)))
     pd = pl.PrimitiveDesc(gpu_family, op, impl=IMPL)
-    assert "split" in pd.plan.label
-    rng = np.random.default_rng(0)
-    arrays = {name: rng.normal(size=op.descs[name].dims).astype("f2") for name in ("query", "key", "value")}
-    arrays["mask"] = np.zeros((4, 300), "f4")
-    arrays["mask"][0] = -np.inf  # sees no key
-    arrays["mask"][1, :200] = np.finfo("f4").min  # sees nothing of the first split
-    arrays["query"][2, 0] = np.nan
-    arrays["value"][250, 3] = np.inf
-    got = run(pd, **arrays)["dst"]
-    expected = run(pl.PrimitiveDesc(pl.Engine("cpu"), op), **arrays)["dst"]
-    assert not got[0].any() and np.isnan(got[2]).all() and got[3, 3] == np.inf
-    np.testing.assert_allclose(got, expected, atol=1e-6)
+    check_split_keys_with_special_values(pd)
 
 
 @pytest.mark.usefixtures("unoptimised")

@@ -1,21 +1,15 @@
 """Attention on each vendor's matrix unit, through the units' portable twins."""
 
-import numpy as np
 import pytest
 
 import primlib as pl
 from primlib.cl.profiles import PROFILES, profile_engine
+from tests.cl.attention.problems import attention, check_split_keys_with_special_values
 from tests.cl.gemm_gpu.units import imitate
-from tests.support import check, run
+from tests.support import check
 
 D = pl.MemoryDesc
 IMPL = "cl:attention:staged_gpu"
-
-
-def attention(dtype, query, key, columns, mask=None, layout=None, **options):
-    """dst is f32, so that the comparison sees any rounding of the weights."""
-    descs = [D(dims, dtype, layout) for dims in (query, key, (*key[:-1], columns))]
-    return pl.Attention(*descs, mask, D((*query[:-1], columns)), **options)
 
 
 GROUPED = attention("f16", (2, 4, 37, 24), (1, 2, 75, 24), 40, D((1, 4, 37, 75), "u8"), causal="bottom_right")
@@ -32,18 +26,7 @@ def test_it_is_as_exact_as_f32(gpu_family, monkeypatch, unit, op):
 def test_split_keys_with_hidden_rows_and_special_values(gpu_family, monkeypatch, unit, dtype):
     op = attention(dtype, (4, 8), (300, 8), 8, D((4, 300)))
     pd = pl.PrimitiveDesc(imitate(gpu_family, monkeypatch, unit, compute_units=8), op, impl=IMPL)
-    assert "split" in pd.plan.label
-    rng = np.random.default_rng(0)
-    arrays = {name: rng.normal(size=op.descs[name].dims).astype("f2") for name in ("query", "key", "value")}
-    arrays["mask"] = np.zeros((4, 300), "f4")
-    arrays["mask"][0] = -np.inf  # sees no key
-    arrays["mask"][1, :200] = np.finfo("f4").min  # sees nothing of the first split
-    arrays["query"][2, 0] = np.nan
-    arrays["value"][250, 3] = np.inf
-    got = run(pd, **arrays)["dst"]
-    expected = run(pl.PrimitiveDesc(pl.Engine("cpu"), op), **arrays)["dst"]
-    assert not got[0].any() and np.isnan(got[2]).all() and got[3, 3] == np.inf
-    np.testing.assert_allclose(got, expected, atol=1e-6)
+    check_split_keys_with_special_values(pd)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])

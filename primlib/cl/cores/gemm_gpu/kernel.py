@@ -10,8 +10,8 @@ from primlib.cl.cores.gemm_gpu.loader import Loader, plan_loader
 from primlib.cl.cores.gemm_gpu.tiles import GpuTile
 from primlib.cl.index import Bound, Index, lanes, var
 
-SHORT_FORMULA = 24  # nodes
-# Each of these takes dozens of instructions.
+SHORT_FORMULA = 24  # an epilogue with more nodes than this counts as long
+# So does an epilogue with one of these functions, each of which takes dozens of instructions.
 LONG_FUNCTIONS = frozenset({"exp", "expm1", "log", "log1p", "tanh", "pow", "sin", "cos"})
 
 
@@ -34,6 +34,7 @@ class TileKernel:
 
     @property
     def fits_registers(self) -> bool:
+        """False if the kernel is known to spill, so that the planner leaves its tile out."""
         return True
 
     @property

@@ -17,7 +17,7 @@ from primlib.cl.cores.gemm_gpu.tensor_core import FRAGMENT_ROWS, MEMBER, TensorC
 from primlib.cl.cores.gemm_gpu.tiles import GpuTile
 from primlib.cl.index import Index, as_index
 
-MAX_PADDED_COPIES = 4
+MAX_PADDED_COPIES = 4  # the most copies from a padded image that fit a work-item's registers beside the largest tile
 
 
 @dataclass(frozen=True)

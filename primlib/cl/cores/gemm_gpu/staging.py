@@ -20,7 +20,7 @@ from primlib.cl.plan import Tensor
 from primlib.dtypes import DTYPES, INT4
 from primlib.layout import MemoryDesc
 
-MAX_WORDS = 8  # that one work-item stores at once
+MAX_WORDS = 8  # the most words that one work-item stores at once
 SIGN_BIAS = 128  # a u8 with its top bit flipped is the s8 that is this much smaller
 
 
@@ -53,10 +53,10 @@ class Fetched:
         """How many 32-bit words the variable has, or 0 if it has elements.
 
         Compilers give each narrow element of a variable a register of its own, so a vector is kept as words.
+        For a packed vector, ask `as_bytes`.
         """
         is_broadcast = LANE not in self.source.offset.variables
-        bits = DTYPES[self.tensor.desc.dtype].bits if self.is_packed else 8 * DTYPES[self.tensor.desc.dtype].size
-        return 0 if is_broadcast else self.width * bits // 32
+        return 0 if is_broadcast else self.width * DTYPES[self.tensor.desc.dtype].size // WORD_BYTES
 
     @property
     def is_one_access(self) -> bool:
@@ -86,7 +86,7 @@ class StagedVector:
 class StagedOperand:
     """The way of one factor from global memory to the fragments."""
 
-    name: str  # with which its C variables start
+    name: str  # the prefix of its C variables
     side: str  # which of the unit's operands it is: "a" or "b"
     source: Operand
     loader: Loader

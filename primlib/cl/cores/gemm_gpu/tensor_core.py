@@ -43,7 +43,8 @@ class TensorCore:
     @staticmethod
     def of(device: Device, a_type: str, b_type: str) -> TensorCore:
         """Declines unless the instruction passes its self-check on the device."""
-        require(has_tensor_cores(device), f"the device is {device.name}; needs NVIDIA's, from Ampere on")
+        wrong_device = f"the device is {device.name}; needs NVIDIA's compute capability 8.0 or later"
+        require(has_tensor_cores(device), wrong_device)
         unit = TensorCore(a_type, b_type, native=not device.is_cpu)
         reason = device.why_unsupported("mma:s8" if unit.is_integer else f"mma:{a_type}")
         require(not reason, reason)

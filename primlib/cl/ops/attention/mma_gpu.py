@@ -24,7 +24,7 @@ from primlib.cl.cores.gemm_gpu.tiles import WARP
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, ceil_div, lanes, var
 from primlib.cl.ops.attention.head import Head
-from primlib.cl.ops.attention.split_keys import EXACT_PIECES, AttentionRows, KeySplit
+from primlib.cl.ops.attention.split_keys import EXACT_PIECES, KeySplit, RowsKernel
 from primlib.cl.plan import Plan, Tensor
 from primlib.expr import Expr, variable
 from primlib.planning.implementation import implementation
@@ -79,23 +79,14 @@ class RowCopy:
 
 
 @dataclass(frozen=True)
-class MmaAttention:
+class MmaAttention(RowsKernel):
     """What mma_gpu.cl.mako needs. Each work-item works on rows `member / 4` and `member / 4 + 8` of each fragment."""
 
-    problem: Head
     unit: TensorCore
     tile: AttentionTile
     pieces: int  # how many 16-bit numbers stand for one weight
     is_split: bool = False  # whether the results go to scratch, for the merging kernel
     template = "ops/attention/mma_gpu.cl.mako"
-
-    @property
-    def op(self) -> Attention:
-        return self.problem.op
-
-    @property
-    def rows(self) -> AttentionRows:
-        return AttentionRows(self.problem)
 
     @property
     def tile_rows(self) -> int:
@@ -166,10 +157,6 @@ class MmaAttention:
         """What a difference of scores is multiplied by, for a power of 2 to give its weight."""
         assert self.op.scale is not None
         return math.log2(math.e) * (self.op.scale if self.scales_late else 1)
-
-    @property
-    def mask(self) -> Tensor:
-        return Tensor("mask", self.problem.descs["mask"])
 
     @property
     def pair_bounds(self) -> list[Bound]:

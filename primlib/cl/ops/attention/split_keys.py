@@ -16,6 +16,7 @@ from primlib.cl.ops.attention.head import Head
 from primlib.cl.outline import outline_without
 from primlib.cl.plan import Launch, Tensor, in_scratch, scalars_in
 from primlib.layout import MemoryDesc
+from primlib.primitives.attention import Attention
 
 THREADS_PER_UNIT = 192  # how many work-items keep a compute unit's share of the memory bus busy
 MIN_SPLIT_KEYS = 128  # a shorter split would spend more on its partial sums than on its keys
@@ -65,6 +66,25 @@ class AttentionRows:
         if sizes:
             sizes[-1] //= self.sharing
         return unravel(var("head"), sizes)
+
+
+@dataclass(frozen=True)
+class RowsKernel:
+    """What both kernels on matrix units know of their problem."""
+
+    problem: Head
+
+    @property
+    def op(self) -> Attention:
+        return self.problem.op
+
+    @property
+    def rows(self) -> AttentionRows:
+        return AttentionRows(self.problem)
+
+    @property
+    def mask(self) -> Tensor:
+        return Tensor("mask", self.problem.descs["mask"])
 
 
 class BlockKernel(Protocol):

@@ -27,7 +27,7 @@ from primlib.cl.cores.gemm_gpu.staging import StagedOperand, plan_staging
 from primlib.cl.device import Device
 from primlib.cl.index import Index, var
 from primlib.cl.ops.attention.head import Head
-from primlib.cl.ops.attention.split_keys import EXACT_PIECES, AttentionRows, KeySplit
+from primlib.cl.ops.attention.split_keys import EXACT_PIECES, KeySplit, RowsKernel
 from primlib.cl.plan import Plan, Tensor
 from primlib.layout import MemoryDesc
 from primlib.planning.implementation import implementation
@@ -43,10 +43,9 @@ SCORE_SKEW = 4  # floats after each row of scores
 
 
 @dataclass(frozen=True)
-class StagedAttention:
+class StagedAttention(RowsKernel):
     """What staged_gpu.cl.mako needs. The warps form a grid, which shares out the scores and the sums alike."""
 
-    problem: Head
     unit: MatrixUnit
     tile_rows: int
     tile_keys: int
@@ -54,14 +53,6 @@ class StagedAttention:
     is_split: bool = False  # whether the results go to scratch, for the merging kernel
     template = "ops/attention/staged_gpu.cl.mako"
     exponent_factor = math.log2(math.e)  # what a difference of scores is multiplied by, for a power of 2 to weigh it
-
-    @property
-    def rows(self) -> AttentionRows:
-        return AttentionRows(self.problem)
-
-    @property
-    def op(self) -> Attention:
-        return self.problem.op
 
     @property
     def depth(self) -> int:
@@ -142,10 +133,6 @@ class StagedAttention:
     @property
     def score_pitch(self) -> int:
         return self.tile_keys + SCORE_SKEW
-
-    @property
-    def mask(self) -> Tensor:
-        return Tensor("mask", self.problem.descs["mask"])
 
     def places(self, right: StagedOperand) -> Iterator[tuple[int, int, int, Index, Index]]:
         """For each of a member's sums of a product: its blocks i and j, its component, and its row and column."""

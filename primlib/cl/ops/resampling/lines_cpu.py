@@ -15,7 +15,7 @@ into chunks. A tap of weight 0 is skipped, since it might be infinite. planner.p
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,13 +81,38 @@ class ResampledAxis:
 
 
 @dataclass(frozen=True)
-class LineKernel:
-    """What lines_cpu.cl.mako prints."""
+class ResampledLines:
+    """What this kernel and that of pixels_cpu.py share: the lines of the target, and the axes that lead to them."""
 
     source: Tensor
     epilogue: Epilogue
     outer_axes: tuple[ResampledAxis, ...]  # those whose size changes
     axis: ResampledAxis  # along the line
+
+    @property
+    def most_lines(self) -> int:
+        """How many of the source's lines one line of the target can take."""
+        return math.prod(axis.taps for axis in self.outer_axes)
+
+    @property
+    def empty_sum(self) -> str:
+        """What a sum starts from. A forward pass keeps the sign of a zero that it only copies."""
+        return "0" if self.axis.is_backward else "-(real)0"
+
+    @property
+    def line_sizes(self) -> Sequence[Index | int]:
+        """The sizes through which the variable `line` counts."""
+        raise NotImplementedError
+
+    @property
+    def line_coordinates(self) -> list[Index]:
+        return unravel(var("line"), self.line_sizes)
+
+
+@dataclass(frozen=True)
+class LineKernel(ResampledLines):
+    """What lines_cpu.cl.mako prints."""
+
     width: int  # of the target's vectors
     source_width: int
 
@@ -108,16 +133,6 @@ class LineKernel:
     def unrolled_taps(self) -> int:
         return self.axis.taps if self.axis.taps <= MAX_UNROLLED_TAPS else 1
 
-    @property
-    def most_lines(self) -> int:
-        """How many of the source's lines one line of the target can take."""
-        return math.prod(axis.taps for axis in self.outer_axes)
-
-    @property
-    def empty_sum(self) -> str:
-        """What a sum starts from. A forward pass that only copies keeps the sign of a zero."""
-        return "0" if self.axis.is_backward else "-(real)0"
-
     @cached_property
     def shuffle(self) -> list[int] | None:
         """How far each lane's taps lie from those of the first lane, if that is fixed and within two vectors."""
@@ -136,10 +151,6 @@ class LineKernel:
     def line_sizes(self) -> list[Index | int]:
         output = self.epilogue.output
         return [output.size(0), output.size(1), *output.desc.dims[2:-1]]
-
-    @property
-    def line_coordinates(self) -> list[Index]:
-        return unravel(var("line"), self.line_sizes)
 
     @property
     def line_start(self) -> Index:

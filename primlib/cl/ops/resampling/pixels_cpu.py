@@ -17,8 +17,8 @@ from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.cores.threads.threads import stretches
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
-from primlib.cl.ops.resampling.lines_cpu import MAX_LINES, MAX_UNROLLED_TAPS, TYPES, ResampledAxis, resampled_axes
+from primlib.cl.index import Bound, Index, ceil_div, lanes, var
+from primlib.cl.ops.resampling.lines_cpu import MAX_LINES, MAX_UNROLLED_TAPS, TYPES, ResampledLines, resampled_axes
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.layout import MemoryDesc
 from primlib.planning.implementation import implementation
@@ -46,13 +46,9 @@ class RunStore(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PixelKernel:
+class PixelKernel(ResampledLines):
     """What pixels_cpu.cl.mako prints."""
 
-    source: Tensor
-    epilogue: Epilogue
-    outer_axes: tuple[ResampledAxis, ...]  # those whose size changes
-    axis: ResampledAxis  # along the line
     run: int
 
     @property
@@ -82,24 +78,10 @@ class PixelKernel:
         return min(self.axis.taps, MAX_UNROLLED_TAPS)
 
     @property
-    def most_lines(self) -> int:
-        """How many of the source's lines one line of the target can take."""
-        return math.prod(axis.taps for axis in self.outer_axes)
-
-    @property
-    def empty_sum(self) -> str:
-        """What a sum starts from. A forward pass keeps the sign of a zero that it only copies."""
-        return "0" if self.axis.is_backward else "-(real)0"
-
-    @property
     def line_sizes(self) -> list[int]:
         """The batch, the runs of a pixel, and the spatial dims but the last."""
         batch, channels, *image = self.epilogue.output.desc.dims
         return [batch, ceil_div(channels, self.run), *image[:-1]]
-
-    @property
-    def line_coordinates(self) -> list[Index]:
-        return unravel(var("line"), self.line_sizes)
 
     @property
     def line_start(self) -> Index:
