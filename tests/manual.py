@@ -66,7 +66,9 @@ def run_command(line, whole=False):
     if not words:
         return
     after_variables = list(itertools.dropwhile(re.compile(r"[A-Z_]+=").match, words))
-    if words[0] == "primlib" and not any(re.match(r"\d?[|<>&;]", word) for word in words):
+    needs_shell = any(re.match(r"\d?[|<>&;]", word) for word in words)
+    needs_own_process = words[:2] == ["primlib", "compile"]  # it stores every program that its process has built
+    if words[0] == "primlib" and not needs_shell and not needs_own_process:
         run_primlib(words[1:], whole)  # in this process, which saves its imports
     elif " ".join(after_variables).startswith(("tools/", "python -m tools.")):
         run_tool(after_variables)
