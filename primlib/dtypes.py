@@ -38,6 +38,8 @@ DTYPES = {
     "bf16": DataType(16, "bfloat16", True, -float.fromhex("0x1.fep127"), float.fromhex("0x1.fep127")),
     "f8_e4m3": DataType(8, "float8_e4m3fn", True, -448.0, 448.0),
     "f8_e5m2": DataType(8, "float8_e5m2", True, -57344.0, 57344.0),
+    "f4_e2m1": DataType(4, "float4_e2m1fn", True, -6.0, 6.0),
+    "e8m0": DataType(8, "float8_e8m0fnu", True, 2.0**-127, 2.0**127),  # only an exponent, for scales
     "f64": DataType(64, "float64", True, -sys.float_info.max, sys.float_info.max),
     "s64": DataType(64, "int64", False, -(2**63), 2**63 - 1),
     "s32": DataType(32, "int32", False, -(2**31), 2**31 - 1),
@@ -46,9 +48,10 @@ DTYPES = {
     "s4": DataType(4, "int4", False, -8, 7),
     "u4": DataType(4, "uint4", False, 0, 15),
 }
-FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float and name != "f64")  # those that compute in f32
+FLOATS = ("f32", "f16", "bf16", "f8_e4m3", "f8_e5m2")  # those that every op takes, and computes on in f32
 INTEGERS = ("s64", "s32", "s8", "u8")  # those of whole bytes
 INT4 = ("s4", "u4")
+FOUR_BITS = (*INT4, "f4_e2m1")  # those of which two elements share a byte
 
 
 def dtype_of(array: np.ndarray) -> str:
@@ -63,11 +66,17 @@ def convert(values: np.ndarray, dtype: str) -> np.ndarray:
     """Return the values in a storage type, rounded half to even.
 
     Floats overflow to infinity, and f8_e4m3 to NaN. Integers saturate, and take NaN as 0.
+    f4_e2m1 saturates, and takes NaN as 6. e8m0 keeps the exponent of an f32, so it rounds the magnitude down.
     """
     target = DTYPES[dtype]
     if values.dtype == target.numpy:
         return values
     with np.errstate(over="ignore", invalid="ignore"):
+        if dtype == "e8m0":
+            exponents = values.astype(np.float32).view(np.uint32) >> 23
+            return np.asarray(exponents).astype(np.uint8).view(target.numpy)
+        if dtype == "f4_e2m1":
+            return np.asarray(np.nan_to_num(values.astype(np.float32), nan=target.highest)).astype(target.numpy)
         if target.is_float:
             # As in oneDNN, a narrow type is reached through f32, and an 8-bit one through f16 as well.
             if target.bits < 32:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 
 from primlib.attr import Attr, PostSum
 from primlib.dims import Dim, Size, check_names_agree, dims_of
-from primlib.dtypes import DTYPES, INT4
+from primlib.dtypes import DTYPES, FOUR_BITS, INT4
 from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.expr import Expr, check_formulas
 from primlib.layout import MemoryDesc, as_dims
@@ -62,6 +62,8 @@ class Op:
     takes_scales: ClassVar[tuple[str, ...]] = ()  # the arguments that may have scales
     takes_zero_points: ClassVar[tuple[str, ...]] = ()  # the arguments that may have zero points
     takes_int4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be s4 or u4
+    takes_fp4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be f4_e2m1
+    takes_e8m0: ClassVar[bool] = False
     takes_s64: ClassVar[bool] = False
     computes_in_integers: ClassVar[bool] = False  # whether its formula is one of integers
     scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result rather than src
@@ -89,6 +91,10 @@ class Op:
             raise InvalidArgument(
                 f"{argument.name} is {desc}; only a reorder, a gather's src and a product's weights have 4 bits"
             )
+        if desc.dtype == "f4_e2m1" and argument.name not in self.takes_fp4:
+            raise InvalidArgument(f"{argument.name} is {desc}; only a reorder, a gather's src and a matmul take fp4")
+        if desc.dtype == "e8m0" and not self.takes_e8m0:
+            raise InvalidArgument(f"{argument.name} is {desc}; only a reorder and scales take e8m0")
         if desc.dtype == "s64" and not self.takes_s64:
             raise InvalidArgument(f"{argument.name} is s64; {type(self).__name__} needs integers of at most 32 bits")
 
@@ -148,7 +154,9 @@ class Op:
         for name, desc in reversed(self.descs.items()):  # so that a reason names the first such argument
             if desc.dtype in ("f64", "s64"):
                 found[desc.dtype] = f"{name} is {desc.dtype}; needs at most 32 bits"
-            if desc.dtype in INT4:
+            if desc.dtype == "f4_e2m1":
+                found["fp4"] = f"{name} is f4_e2m1; needs integers, or floats of whole bytes"
+            if desc.dtype in FOUR_BITS:
                 is_output = any(output.name == name for output in self.outputs)
                 found["int4_output" if is_output else "int4"] = f"{name} is {desc.dtype}; needs whole bytes"
             if desc.packing:
@@ -277,7 +285,7 @@ class Op:
             check_broadcast(name, desc, dst.dims)
             if desc.packing:
                 raise InvalidArgument(f"{name} is {desc}; a post-op cannot read a packed layout")
-            if desc.dtype in INT4 or (desc.dtype == "f64" and dst.dtype != "f64"):
+            if desc.dtype in FOUR_BITS or (desc.dtype == "f64" and dst.dtype != "f64"):
                 raise InvalidArgument(f"{name} is {desc.dtype}; it needs whole bytes, and f64 needs a dst of f64")
         for post_op in attr.post_ops:
             if isinstance(post_op, PostSum) and post_op.dtype and dst.dtype not in ("s8", "u8"):
@@ -323,7 +331,7 @@ class Op:
         dtype = self.descs["src"].dtype
         if "dst" not in self.descs and not DTYPES[dtype].is_float:
             raise InvalidArgument(f"dst is missing and src is {dtype}; integer inputs need a dst that gives its type")
-        self.infer("dst", dims, dtype)
+        self.infer("dst", dims, "f32" if dtype == "f4_e2m1" else dtype)
 
     # Building and copying a frozen op
 

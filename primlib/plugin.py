@@ -47,7 +47,7 @@ __all__ = [
 def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Planner], Implementation]:
     """A decorator that names a planner. It is shown a problem with a feature, such as "f64", only if it `takes` that.
 
-    A name that ends in ":ref" makes it a generic implementation, which takes "f64", "int4" and "semiring" unasked.
+    A name that ends in ":ref" makes it generic, and then it takes "f64", "int4", "fp4" and "semiring" unasked.
     """
     is_generic = isinstance(name, str) and name.endswith(":ref")
 

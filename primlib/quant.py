@@ -12,7 +12,7 @@ from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.tags import format_tag
 
 # The types that scales and zero points may have. The first is the default.
-TYPES = {"scales": FLOATS, "zero_points": ("s32", "s8", "u8", *INT4)}
+TYPES = {"scales": (*FLOATS, "e8m0"), "zero_points": ("s32", "s8", "u8", *INT4)}
 
 
 @dataclass(frozen=True)

@@ -103,3 +103,62 @@ def test_an_integer_sum_saturates_in_s32(engine):
     op = pl.Matmul(M((1, 40000), "u8"), M((40000, 1), "u8"), dst=M((1, 1), "s32"))
     got = run(pl.PrimitiveDesc(engine, op), src=np.full((1, 40000), 255), weights=np.full((40000, 1), 255))
     assert got["dst"].item() == 2**31 - 1
+
+
+FP4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6]  # from the table of the OCP's microscaling specification
+
+
+def test_fp4_rounds_to_the_nearest_value_and_ties_to_an_even_code():
+    values = EVERY_F16[np.isfinite(EVERY_F16)]
+    distances = abs(abs(values)[:, None].astype("f8") - FP4_VALUES) + 1e-10 * (np.arange(8) % 2)
+    expected = distances.argmin(axis=1) + 8 * np.signbit(values)
+    np.testing.assert_array_equal(convert(values, "f4_e2m1").view(np.uint8), expected)
+
+
+def test_e8m0_has_the_values_of_pytorchs():
+    codes = np.arange(256, dtype=np.uint8)
+    expected = torch.from_numpy(codes).view(torch.float8_e8m0fnu).float().numpy()
+    np.testing.assert_array_equal(codes.view(DTYPES["e8m0"].numpy).astype("f4"), expected)
+    np.testing.assert_array_equal(convert(expected, "e8m0").view(np.uint8), codes)
+
+
+@pytest.mark.parametrize(
+    "dtype, values, expected",
+    [
+        ("f4_e2m1", [5, 7, -np.inf, np.nan, -np.nan, 0.25, 0.2500001], [4, 6, -6, 6, 6, 0, 0.5]),
+        ("e8m0", [1.99, -3, 0, np.inf, np.nan, 3e38, 0.5], [1, 2, 2.0**-127, np.nan, np.nan, 2.0**127, 0.5]),
+    ],
+)
+def test_the_ends_of_the_microscaling_types(dtype, values, expected):
+    np.testing.assert_array_equal(convert(np.float32(values), dtype).astype("f4"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4_e2m1", "e8m0"])
+def test_kernels_convert_every_microscaling_value(cpu_family, dtype):
+    just_below = (EVERY_F16.view(np.uint32) - 1).view(np.float32)
+    values = np.concatenate([EVERY_F16, just_below, np.float32([1e-40, 3e38])])
+    got = reorder(cpu_family, values, "f32", dtype)
+    np.testing.assert_array_equal(got.view(np.uint8), convert(values, dtype).view(np.uint8))
+    every = (np.arange(256) % 2 ** DTYPES[dtype].bits).astype(np.uint8).view(DTYPES[dtype].numpy)
+    np.testing.assert_array_equal(reorder(cpu_family, every, dtype, "f32"), every.astype("f4"))
+
+
+def test_where_the_microscaling_types_are_refused():
+    with pytest.raises(pl.InvalidArgument, match="src is 2:e8m0:a; only a reorder and scales take e8m0"):
+        pl.EltwiseForward(M((2,), "e8m0"), algorithm="relu")
+    with pytest.raises(pl.InvalidArgument, match="src is 2:f4_e2m1:a; only a reorder, a gather's src and a matmul"):
+        pl.EltwiseForward(M((2,), "f4_e2m1"), algorithm="relu")
+    with pytest.raises(pl.InvalidArgument, match="array has the value -2; e8m0 has no sign"):
+        pl.Memory.from_numpy([1, -2], pl.Engine("cpu"), M((2,), "e8m0"))
+
+
+def test_a_product_of_mxfp4_by_nvfp4(engine):
+    rng = np.random.default_rng(0)
+    src, weights = (rng.choice(FP4_VALUES, dims) * rng.choice([-1, 1], dims) for dims in [(19, 64), (64, 21)])
+    src_scales, weights_scales = 2.0 ** rng.integers(-3, 3, (19, 2)), rng.integers(1, 9, (4, 21)) / 4
+    scales = {"src": pl.Quant(3, dtype="e8m0", groups=(1, 32)), "weights": pl.Quant(3, dtype="f8_e4m3", groups=(16, 1))}
+    op = pl.Matmul(M(src.shape, "f4_e2m1"), M(weights.shape, "f4_e2m1"))
+    pd = pl.PrimitiveDesc(engine, op, pl.Attr(scales=scales))
+    got = run(pd, src=src, weights=weights, src_scales=src_scales, weights_scales=weights_scales)
+    expected = (src * src_scales.repeat(32, axis=1)) @ (weights * weights_scales.repeat(16, axis=0))
+    np.testing.assert_array_equal(got["dst"], expected)

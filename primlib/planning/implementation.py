@@ -11,7 +11,7 @@ from primlib.op import Op
 from primlib.planning.require import Declined, require
 from primlib.runtime.plan import Plan
 
-GENERIC_FEATURES = ("f64", "int4", "semiring")  # those of `Op.features` that every generic implementation takes
+GENERIC_FEATURES = ("f64", "int4", "fp4", "semiring")  # those of `Op.features` that every generic implementation takes
 
 Planner = Callable[..., Iterable[Plan]]  # it is called with an op, its attributes and the device
 

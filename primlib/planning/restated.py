@@ -30,6 +30,7 @@ FEATURES = (
     "semiring",
     "packed",
     "int4",
+    "fp4",
     "prologue",
 )  # these are passed on for the inner implementation to judge
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 
 from primlib.attr import Attr
-from primlib.dtypes import FLOATS, INT4
+from primlib.dtypes import FLOATS, FOUR_BITS
 from primlib.errors import InvalidArgument, check_choice
 from primlib.expr import Expr, maximum, minimum, variable
 from primlib.layout import MemoryDesc
@@ -65,6 +65,7 @@ class Gather(Gathering):
 
     arguments = (Input("src", like=("dst",)), Input("indices"), Output("dst", optional=True, like=("src",)))
     takes_int4 = ("src",)
+    takes_fp4 = ("src",)
     takes_scales = ("src",)
     takes_zero_points = ("src",)
 
@@ -72,7 +73,7 @@ class Gather(Gathering):
         axis = check_axis(self.axis, self.src)
         dims = self._gathered_dims(self.src, axis)
         is_widened = self.src.dtype in ("s8", "u8") and self.dst is not None and self.dst.dtype in FLOATS
-        if is_widened or self.src.dtype in INT4:
+        if is_widened or self.src.dtype in FOUR_BITS:
             self.infer("dst", dims, "f32")
             self.check_floats("dst")
         else:

@@ -38,6 +38,7 @@ class GroupedMatmul(Op):
     takes_scales = ("src", "weights", "dst")
     takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
+    takes_fp4 = ("src", "weights")
 
     def validate(self) -> None:
         self.check_rank("src", 2, 2)

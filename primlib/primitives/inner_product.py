@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from primlib.dims import estimate
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS
 from primlib.errors import InvalidArgument
 from primlib.op import Input, Output
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
@@ -35,7 +35,7 @@ class InnerProduct(Weighted, Restatable):
         summed = "cdhw"[: len(self.src_dims) - 1]
         src, weights, dst = self.roles
         letters = {src: f"n{summed}", weights: f"o{summed}", dst: "no"}
-        if self.descs[weights].dtype in INT4:  # no convolution has such weights
+        if self.descs[weights].dtype in FOUR_BITS:  # no convolution has such weights
             return [self._as_matmul(letters, summed)]
         return [self._as_matmul(letters, summed), self._as_conv(letters)]
 
@@ -108,6 +108,7 @@ class InnerProductForward(InnerProduct, Forward):
     backward_data_op = InnerProductBackwardData
     backward_weights_op = InnerProductBackwardWeights
     takes_int4 = ("weights",)
+    takes_fp4 = ("weights",)
 
     @property
     def takes_prologue(self) -> bool:  # type: ignore[override]

@@ -32,6 +32,7 @@ class Matmul(Op):
     takes_scales = ("src", "weights", "dst")
     takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
+    takes_fp4 = ("src", "weights")
 
     def validate(self) -> Changes:
         semiring = check_semiring(self.semiring)

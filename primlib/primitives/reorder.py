@@ -24,6 +24,8 @@ class Reorder(Op):
     takes_zero_points = ("src", "dst")
     takes_s64 = True
     takes_int4 = ("src", "dst")
+    takes_fp4 = ("src", "dst")
+    takes_e8m0 = True
 
     def validate(self) -> None:
         for name, desc in self.descs.items():

@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 
-from primlib.dtypes import DTYPES, INT4
+from primlib.dtypes import DTYPES, FOUR_BITS
 from primlib.errors import OutOfMemory
 from primlib.layout import MemoryDesc
 
@@ -24,7 +24,7 @@ def unpack(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     """The logical values in the bytes `data`: a view of them, unless the layout is blocked or the type has 4 bits."""
     if not desc.size:
         return np.empty(desc.dims, DTYPES[desc.dtype].numpy)
-    if desc.dtype in INT4:
+    if desc.dtype in FOUR_BITS:
         data = _one_byte_each(data, desc)
     padded = _view_by_digits(data, desc).reshape(desc.padded_dims)
     return padded[_without_padding(desc)]
@@ -38,10 +38,10 @@ def pack(values: np.ndarray, data: np.ndarray, desc: MemoryDesc) -> None:
         padded = np.zeros(desc.padded_dims, values.dtype)
         padded[_without_padding(desc)] = values
         values = padded
-    elements = _one_byte_each(data, desc) if desc.dtype in INT4 else data
+    elements = _one_byte_each(data, desc) if desc.dtype in FOUR_BITS else data
     target = _view_by_digits(elements, desc)
     target[...] = values.reshape(target.shape)
-    if desc.dtype in INT4:
+    if desc.dtype in FOUR_BITS:
         elements[::2] &= 15
         elements[1::2] <<= 4
         np.bitwise_or(elements[::2], elements[1::2], out=data[: desc.nbytes])

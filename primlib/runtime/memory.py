@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from primlib.dtypes import DTYPES, INT4, convert, dtype_of
+from primlib.dtypes import DTYPES, FOUR_BITS, convert, dtype_of
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.layout import MemoryDesc
 from primlib.runtime import verbose
@@ -86,7 +86,7 @@ class Memory:
             with verbose.host_reorder("an array", desc):
                 values = convert(desc.packing.transform(values), desc.packing.storage.dtype)
             desc = desc.packing.storage
-        if desc.is_row_major and desc.dtype not in INT4:
+        if desc.is_row_major and desc.dtype not in FOUR_BITS:
             self.buffer.write(self.offset, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         else:
             with verbose.host_reorder("an array", desc):
@@ -94,7 +94,7 @@ class Memory:
 
     def _write_reordered(self, values: np.ndarray, desc: MemoryDesc) -> None:
         """Lay the values out in place if the host can reach the buffer, and else in a copy that is then written."""
-        if self.buffer.host is not None and not desc.overlaps_itself and desc.dtype not in INT4:
+        if self.buffer.host is not None and not desc.overlaps_itself and desc.dtype not in FOUR_BITS:
             self.wait()
             pack(values, self.buffer.host[self.offset :], desc)  # NumPy allows `values` to overlap it
             return
@@ -117,14 +117,14 @@ class Memory:
         if not desc.is_row_major:
             with verbose.host_reorder(desc, "an array"):
                 return np.ascontiguousarray(unpack(data, desc))
-        if desc.dtype in INT4:
+        if desc.dtype in FOUR_BITS:
             return np.ascontiguousarray(unpack(data, desc))
         return data.view(DTYPES[desc.dtype].numpy).reshape(desc.dims)
 
     def _view_on_host(self) -> np.ndarray:
         if self.buffer.host is None:
             raise InvalidArgument(f"copy is False, but this memory belongs to {self.engine.name}, not to the host")
-        if any(digit.unit > 1 for digit in self.desc.digits) or self.desc.dtype in INT4:
+        if any(digit.unit > 1 for digit in self.desc.digits) or self.desc.dtype in FOUR_BITS:
             raise InvalidArgument(f"copy is False, but no NumPy array has the blocked layout of {self.desc}")
         self.wait()
         return unpack(self.buffer.host[self.offset :], self.desc)
@@ -137,7 +137,7 @@ class Memory:
     @property
     def _has_numpy_view(self) -> bool:
         """Whether a NumPy array can be a view of this memory."""
-        return self.buffer.host is not None and not self.desc.is_blocked and self.desc.dtype not in INT4
+        return self.buffer.host is not None and not self.desc.is_blocked and self.desc.dtype not in FOUR_BITS
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """A view if the host can see this memory and strides describe it, and else a copy."""
@@ -196,7 +196,7 @@ def _desc_to_share(array: np.ndarray, given: MemoryDesc | None) -> MemoryDesc:
     """The descriptor of an array as it lies in the host's memory. One that the caller has `given` must equal it."""
     keeps_f64 = isinstance(given, MemoryDesc) and given.dtype == "f64"
     dtype = "f64" if keeps_f64 else dtype_of(array)
-    if array.dtype != DTYPES[dtype].numpy or dtype in INT4:
+    if array.dtype != DTYPES[dtype].numpy or dtype in FOUR_BITS:
         raise InvalidArgument(f"copy is False, but an array of {array.dtype} must be converted to {dtype}")
     used_strides = [stride for size, stride in zip(array.shape, array.strides) if size > 1 and array.size]
     if not array.flags.aligned or any(stride < 0 or stride % array.itemsize for stride in used_strides):
@@ -222,6 +222,8 @@ def storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
         raise InvalidArgument(f"array has dtype {values.dtype}; it must hold real numbers of at most 64 bits")
     if values.dtype.type.__name__ in ("int4", "uint4"):
         values = values.astype(np.int8)
+    if desc.dtype == "e8m0" and (values.astype(np.float64) < 0).any():
+        raise InvalidArgument(f"array has the value {np.nanmin(values)}; e8m0 has no sign")
     if target.is_float:
         return convert(values, desc.dtype)
     if values.dtype.kind not in "biu":
@@ -231,6 +233,6 @@ def storable(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
             f"array has values from {values.min()} to {values.max()}; "
             f"{desc.dtype} holds {target.lowest} to {target.highest}"
         )
-    if desc.dtype in INT4:
+    if desc.dtype in FOUR_BITS:
         values = values.astype(np.int8, copy=False)
     return values.astype(target.numpy, copy=False)

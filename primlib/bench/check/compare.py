@@ -11,7 +11,7 @@ from primlib.dtypes import DTYPES
 
 # The relative error of one rounding to each type. It is 0 for integers, and f64 is held to the standard of f32.
 EPSILON = dict.fromkeys(DTYPES, 0.0) | {"f64": 2.0**-23, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
-EPSILON |= {"f8_e4m3": 2.0**-3, "f8_e5m2": 2.0**-2}
+EPSILON |= {"f8_e4m3": 2.0**-3, "f8_e5m2": 2.0**-2, "f4_e2m1": 2.0**-1, "e8m0": 2.0**-1}
 NEAR_ZERO = 1e-5  # for an expected value of at most this size, the relative threshold counts as an absolute one
 WORST_SHOWN = 5  # how many wrong elements a failure lists
 _ARITHMETIC = ("add", "sub", "mul", "div")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from primlib.dtypes import DTYPES
@@ -10,7 +12,7 @@ from primlib.layout import MemoryDesc
 Arrays = dict[str, np.ndarray]  # by argument name
 
 # Each type holds every integer of this many bits exactly. Kernels sum in f32, so no type counts for more than 24.
-EXACT_BITS = {"f64": 24, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3}
+EXACT_BITS = {"f64": 24, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3, "f4_e2m1": 2, "e8m0": 1}
 EXACT_BITS |= {"s64": 24, "s32": 24, "s8": 7, "u8": 8, "s4": 3, "u4": 4}
 SCALES = (1 / 2, 2, 4)
 
@@ -23,13 +25,13 @@ def is_wide(desc: MemoryDesc) -> bool:
 def integers(rng: np.random.Generator, desc: MemoryDesc, low: int, high: int) -> np.ndarray:
     """Draw integers from `low` to `high` inclusive, as far as the tensor's type reaches."""
     dtype = DTYPES[desc.dtype]
-    return rng.integers(max(low, dtype.lowest), min(high, dtype.highest) + 1, desc.dims, np.int32)  # type: ignore[call-overload]
+    return rng.integers(max(low, math.ceil(dtype.lowest)), min(high, int(dtype.highest)) + 1, desc.dims, np.int32)
 
 
 def nonzero_integers(rng: np.random.Generator, desc: MemoryDesc, limit: int) -> np.ndarray:
     """Draw integers other than 0, of a magnitude up to `limit`."""
     values = integers(rng, desc, 1 - limit, limit)
-    if DTYPES[desc.dtype].lowest == 0:
+    if DTYPES[desc.dtype].lowest >= 0:
         return np.maximum(values, 1)
     return np.where(values <= 0, values - 1, values)
 

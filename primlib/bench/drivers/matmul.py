@@ -52,6 +52,9 @@ class MatmulDriver(Driver):
         larger("--dt=u8:s8:f32,s8:u8:s32 --stag=ab,ba --wtag=ab,ba 296x208:208x288"),
         larger("--dt=f16:s4:f16 --attr-fpmath=strict,f16 --attr-scales=wei:per_ocic:f16:16x1 70x64:64x72"),
         small("--dt=u8:s8:s32 --attr-zero-points=src:common:2 5x40:40x9"),
+        # Floats of 4 bits, with a scale for each block.
+        small("--dt=f4_e2m1:f4_e2m1:f32 --attr-scales=src:per_tensor:e8m0:1x32+wei:per_tensor:f8_e4m3:16x1 5x64:64x10"),
+        larger("--dt=bf16:f4_e2m1:bf16 --attr-fpmath=bf16 --attr-scales=wei:per_tensor:e8m0:32x1 70x64:64x72"),
         # Few rows, prologues and dynamic scales.
         small(
             "--dt=f32:s4:f32 --attr-scales=wei:per_ocic:f16:16x1+src:dynamic_fp:f32:1x16"

@@ -10,7 +10,7 @@ from primlib.layout import MemoryDesc
 
 
 def check_implemented(dtype: str) -> None:
-    """Refuse a type that benchdnn has and primlib lacks, such as fp4."""
+    """Refuse a type that benchdnn has and primlib lacks, such as f4_e3m0."""
     if dtype not in DTYPES:
         raise Unimplemented(f"the type {dtype} is not implemented")
 

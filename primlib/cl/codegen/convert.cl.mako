@@ -6,7 +6,7 @@
 %>
 <%namespace name="fast_math" file="/codegen/fast_math.cl.mako"/>
 
-## Widens a float of 8 or 16 bits to f32.
+## Widens a float of 4, 8 or 16 bits to f32.
 ## Reads: nothing. Defines: the function, such as f16_to_float8.
 <%def name="to_float(spec)">
   <% n = spec.suffix %>
@@ -23,6 +23,14 @@ static inline float${n} ${spec.name}(${spec.storage}${n} stored) {
   % elif spec.dtype == "f8_e5m2":
   const ushort${n} wide = convert_ushort${n}(stored) << 8;  // e5m2 is the upper byte of an f16
   return vload_half${n}(0, (const half *)&wide);
+  % elif spec.dtype == "e8m0":
+  const uint${n} exponent = convert_uint${n}(stored);
+  // The top bit of the mantissa makes the subnormal 2^-127 of exponent 0, and NaN of exponent 255.
+  return as_float${n}(exponent - 1 < 254 ? exponent << 23 : exponent << 23 | 0x400000);
+  % elif spec.dtype == "f4_e2m1":
+  const uint${n} bits = convert_uint${n}(stored);
+  const uint${n} size = bits & 7;  // without the sign: 0 and 1 stand for 0 and 0.5
+  return as_float${n}((size < 2 ? -size & 126 << 23 : (size << 22) + (126 << 23)) | bits >> 3 << 31);
   % else:
   const uint${n} bits = convert_uint${n}(stored);
   const uint${n} size = bits & 0x7f;  // without the sign: below 8 is subnormal, and 0x7f is NaN
@@ -32,7 +40,7 @@ static inline float${n} ${spec.name}(${spec.storage}${n} stored) {
 }
 </%def>
 
-## Rounds an f32 to a float of 8 or 16 bits, with ties to even. 8-bit floats round twice, first to f16, as oneDNN's do.
+## Rounds an f32 to a float of 4, 8 or 16 bits, as `dtypes.convert` does. Those of fp8 round twice, first to f16.
 ## Reads: nothing. Defines: the function, such as f16_from_float8.
 <%def name="from_float(spec)">
   <% n = spec.suffix %>
@@ -41,6 +49,15 @@ static inline ${spec.storage}${n} ${spec.name}(float${n} value) {
   const uint${n} bits = as_uint${n}(value);
   const uint${n} nearest_even = bits + 0x7fff + (bits >> 16 & 1);
   return convert_ushort${n}((isnan(value) ? bits | 0x400000 : nearest_even) >> 16);
+  % elif spec.dtype == "e8m0":
+  return convert_uchar${n}(as_uint${n}(value) >> 23 & 255);
+  % elif spec.dtype == "f4_e2m1":
+  const float${n} size = fabs(value) < 6.0f ? fabs(value) : (float${n})(6.0f);
+  const uint${n} bits = as_uint${n}(size);
+  const uint${n} normal = ((bits + 0x1fffff + (bits >> 22 & 1)) >> 22) - 252;  // the bias is 1, not 127
+  const uint${n} subnormal = as_uint${n}(size + 0x1p22f) & 3;  // the sum rounds to a multiple of 0.5
+  const uint${n} sign = isnan(value) ? (uint${n})(0) : as_uint${n}(value) >> 31 << 3;
+  return convert_uchar${n}((size < 1.0f ? subnormal : normal) | sign);
   % else:
   ushort${n} stored;
   vstore_half${n}_rte(value, 0, (half *)&stored);

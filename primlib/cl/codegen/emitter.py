@@ -11,7 +11,7 @@ from primlib.cl.codegen.fast_math import OWN_FUNCTIONS, lowered
 from primlib.cl.codegen.printer import vector
 from primlib.cl.index import LANE, Bound, Index, condition
 from primlib.cl.plan import ALIGNMENT, Tensor
-from primlib.dtypes import DTYPES, INT4
+from primlib.dtypes import DTYPES, FOUR_BITS
 from primlib.expr import Expr
 
 # The C type that holds the bits of an element.
@@ -22,14 +22,16 @@ STORAGE = {
     "bf16": "ushort",
     "f8_e4m3": "uchar",
     "f8_e5m2": "uchar",
+    "e8m0": "uchar",
     "s64": "long",
     "s32": "int",
     "s8": "char",
     "u8": "uchar",
     "s4": "char",  # `read` widens 4 bits to 8
     "u4": "uchar",
+    "f4_e2m1": "uchar",
 }
-_NARROW_FLOATS = ("f16", "bf16", "f8_e4m3", "f8_e5m2")
+_NARROW_FLOATS = ("f16", "bf16", "f8_e4m3", "f8_e5m2", "f4_e2m1", "e8m0")
 Bounds = Sequence[Bound]
 
 
@@ -165,10 +167,10 @@ class Emitter:
             if is_broadcast:
                 return f"({kind})({self.read(tensor, offset, 1, bounds, fill)})"
             picks = _picks_from_one_vector(offset, width, bounds)
-            if picks and tensor.desc.dtype not in INT4:
+            if picks and tensor.desc.dtype not in FOUR_BITS:
                 whole = self._read_whole(tensor, offset.at(picks.index(0)), max(picks) + 1, condition(bounds), fill)
                 return f"({whole}).s{''.join(f'{pick:x}' for pick in picks)}"
-            starts_inside_byte = tensor.desc.dtype in INT4 and not offset.at(0).is_multiple_of(2)
+            starts_inside_byte = tensor.desc.dtype in FOUR_BITS and not offset.at(0).is_multiple_of(2)
             if starts_inside_byte or not is_whole(offset, width, bounds):
                 each = (self.read(tensor, offset.at(lane), 1, _at(bounds, lane), fill) for lane in range(width))
                 return self.vector_of(kind, each)
@@ -179,7 +181,7 @@ class Emitter:
         dtype = tensor.desc.dtype
         kind = self.storage(tensor, width)
         address = self.pointer(tensor.name, start)
-        if dtype in INT4:
+        if dtype in FOUR_BITS:
             text = self._call("nibbles", dtype, width, f"{tensor.name}, {start}")
         elif width == 1:
             text = self.element(tensor.name, start)
@@ -203,7 +205,7 @@ class Emitter:
 
     def write(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
         """A statement that stores unconverted elements, except those out of bounds."""
-        assert tensor.desc.dtype not in INT4, "two work-items could share a byte"
+        assert tensor.desc.dtype not in FOUR_BITS, "two work-items could share a byte"
         if width == 1 or is_whole(offset, width, bounds):
             return self.guard(bounds) + self._write_whole(tensor, offset.at(0), value, width)
         lines = ["{", f"const {self.storage(tensor, width)} parts = {value};"]

@@ -16,7 +16,7 @@ from primlib.cl.cores.threads.threads import launch_threads
 from primlib.cl.device import Device
 from primlib.cl.index import Index, lanes, unravel, var
 from primlib.cl.plan import Launch, Tensor
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS
 from primlib.op import Op
 from primlib.planning.require import require, require_elements
 
@@ -107,7 +107,7 @@ def require_movable(op: Op, sources: Sequence[Tensor], target: Tensor, axis: int
     dtype, blocks, channels = target.desc.dtype, target.desc.blocks, target.desc.dims[axis]
     require(target.desc.ndim > 1, f"{target.name} has one dim; needs several")
     require(1 < channels <= MAX_CHANNELS, f"the axis has size {channels}; needs 2 to {MAX_CHANNELS}")
-    require(dtype not in INT4, f"{target.name} is {dtype}; needs elements of whole bytes")
+    require(dtype not in FOUR_BITS, f"{target.name} is {dtype}; needs elements of whole bytes")
     for tensor in (target, *sources):
         desc = tensor.desc
         require(desc.dtype == dtype, f"{tensor.name} is {desc.dtype}; needs {dtype}, as {target.name} is")

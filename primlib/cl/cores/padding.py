@@ -11,7 +11,7 @@ from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import Index, argument, lanes, unravel, var
 from primlib.cl.plan import Launch, Tensor, scalars_in
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
 
@@ -40,7 +40,7 @@ class PaddingRun(NamedTuple):
 def zero_padding(output: Tensor, device: Device) -> Iterator[Launch]:
     """A launch for each dim of the output that has padding."""
     desc = output.desc
-    if desc.padded_dims == desc.dims or desc.dtype in INT4:  # the kernel for 4 bits fills whole bytes
+    if desc.padded_dims == desc.dims or desc.dtype in FOUR_BITS:  # the kernel for 4 bits fills whole bytes
         return
     # In this view the padding counts as elements, so it has offsets even along a dim of size 1.
     padded = replace(output, desc=MemoryDesc(desc.padded_dims, desc.dtype).like(desc).with_varying(list(desc.varying)))

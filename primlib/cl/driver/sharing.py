@@ -11,7 +11,7 @@ import numpy as np
 from primlib.cl.driver.backend import OpenCLBackend, backend_in
 from primlib.cl.driver.buffer import BorrowedBuffer, OpenCLBuffer, OpenCLQueue
 from primlib.cl.driver.opencl import check_process, cl, translate
-from primlib.dtypes import DTYPES, INT4, dtype_of
+from primlib.dtypes import DTYPES, FOUR_BITS, dtype_of
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.layout import MemoryDesc
 from primlib.runtime.engine import Engine
@@ -88,7 +88,7 @@ def array(of: Memory, on: Any = None) -> Any:
     """A `pyopencl.array.Array` on the queue `on`, over the memory. Its `events` are the work that is queued on that."""
     desc = check_type("memory", of, Memory).desc
     backend = _backend(of.engine)
-    if desc.is_blocked or desc.dtype in INT4:
+    if desc.is_blocked or desc.dtype in FOUR_BITS:
         raise InvalidArgument(f"memory is {desc}; an array needs strides, and elements of whole bytes")
     if on is not None and check_type("queue", on, cl.CommandQueue).context != backend.context:
         raise InvalidArgument(f"queue is of another context; it must be of the memory's, on {backend.name}")

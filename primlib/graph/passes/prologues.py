@@ -53,7 +53,10 @@ def _gains(graph: Graph, node: Node, x: Value) -> bool:
     attr = node.attr
     if not node.op.takes_prologue or attr.prologue or "src" in attr.scales or "src" in attr.zero_points:
         return False
-    if [name for name, value in node.inputs.items() if value is x] != ["src"] or node.op.features().keys() - {"int4"}:
+    if [name for name, value in node.inputs.items() if value is x] != ["src"] or node.op.features().keys() - {
+        "int4",
+        "fp4",
+    }:
         return False
     weights = node.inputs["weights"]
     if weights not in graph.constants or math.prod(weights.dims[:-2]) > 1:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS
 from primlib.errors import InvalidArgument, check_type
 from primlib.graph.runtime.binding import MemoryKey
 from primlib.graph.runtime.storage import GrowingBuffers
@@ -40,7 +40,7 @@ class OwnPorts:
         if memory is None:
             return None
         if key not in self._arrays:
-            if memory.buffer.host is None or memory.desc.dtype in INT4:
+            if memory.buffer.host is None or memory.desc.dtype in FOUR_BITS:
                 return None
             self._arrays[key] = memory.to_numpy(copy=False)
         memory.buffer.wait()

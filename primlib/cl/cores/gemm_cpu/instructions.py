@@ -8,12 +8,12 @@ from primlib.attr import Attr
 from primlib.cl.codegen.quantized import Dequantization
 from primlib.cl.cores.arithmetic import Arithmetic, DotProduct
 from primlib.cl.device import Device
-from primlib.dtypes import FLOATS, INT4
+from primlib.dtypes import FLOATS, FOUR_BITS
 from primlib.expr import maximum, minimum, variable
 from primlib.op import Op
 from primlib.planning.require import require, require_types, resolve_layouts
 
-FACTOR_TYPES = (*FLOATS, "s8", "u8", *INT4)
+FACTOR_TYPES = (*FLOATS, "s8", "u8", *FOUR_BITS)
 EXTREMA = {minimum(variable("a"), variable("b")): "<", maximum(variable("a"), variable("b")): ">"}
 
 

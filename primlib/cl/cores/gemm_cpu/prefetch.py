@@ -14,7 +14,7 @@ from primlib.cl.cores.gemm_cpu.blocking import LINE, CacheBlock
 from primlib.cl.cores.gemm_cpu.micro_kernel import MicroKernel
 from primlib.cl.cores.gemm_cpu.packing import APacking, has_every_other_row
 from primlib.cl.index import ceil_div, var
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS
 
 FEW_ROWS = 256  # with fewer rows than this, a GEMM's time goes into reading B
 
@@ -81,6 +81,6 @@ def plan_b_prefetch(contraction: Contraction, kernel: MicroKernel, has_few_rows:
         if panel_stride:
             lines = ceil_div(tile.nr * contraction.arithmetic.word_bytes, 4 * LINE)
             return BPrefetch(Fetch.MICRO_KERNEL, addresses=lines, panel_stride=panel_stride)
-    if is_streamed or b.tensors[0].desc.dtype in INT4:
+    if is_streamed or b.tensors[0].desc.dtype in FOUR_BITS:
         return BPrefetch(Fetch.NOBODY)
     return BPrefetch(Fetch.CALLER, is_by_rows=is_contiguous(b.offset, "n", tile.lanes))

@@ -65,7 +65,12 @@ static inline float${width} ${name}(${io.storage(fetched.tensor, width // 2)} by
   values.even = pairs & 15;
   % endif
   values.odd = pairs >> 4;
+  % if fetched.tensor.desc.dtype == "f4_e2m1":
+    <% codes = f"convert_uchar{width}(values)" %>
+  return ${io.to_float(fetched.tensor, codes, width)};
+  % else:
   return convert_float${width}(values);
+  % endif
 }
 </%def>
 

@@ -17,7 +17,7 @@ from primlib.cl.cores.gemm_gpu.local_tile import WIDEST_BYTES, WORD_BYTES, Local
 from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit
 from primlib.cl.index import LANE, Index, lanes
 from primlib.cl.plan import Tensor
-from primlib.dtypes import DTYPES, INT4
+from primlib.dtypes import DTYPES, FOUR_BITS
 from primlib.layout import MemoryDesc
 
 MAX_WORDS = 8  # the most words that one work-item stores at once
@@ -39,7 +39,9 @@ class Fetched:
         tensor = source.tensors[0]
         starts_on_a_byte = source.offset.at(0).is_multiple_of(2)
         is_one_vector = width > 1 and is_whole(source.offset, width, source.bounds)
-        return Fetched(name, tensor, source, width, tensor.desc.dtype in INT4 and starts_on_a_byte and is_one_vector)
+        return Fetched(
+            name, tensor, source, width, tensor.desc.dtype in FOUR_BITS and starts_on_a_byte and is_one_vector
+        )
 
     @property
     def as_bytes(self) -> Fetched:

@@ -19,11 +19,11 @@ from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore, has_tensor_cores
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, DeviceClass, GpuTile
 from primlib.cl.cores.gemm_gpu.unit_tiles import DOT_TILES, MMA_CLASS, STAGED_CLASSES
 from primlib.cl.device import Device
-from primlib.dtypes import FLOATS, INT4
+from primlib.dtypes import DTYPES, FLOATS, FOUR_BITS
 from primlib.op import Op
 from primlib.planning.require import require, require_types, resolve_layouts
 
-FACTOR_TYPES = (*FLOATS, *BYTE_TYPES, *INT4)
+FACTOR_TYPES = (*FLOATS, *BYTE_TYPES, *FOUR_BITS)
 HALF_TYPES = ("f16", "bf16")
 
 
@@ -102,7 +102,7 @@ def _pipelined(device: Device, a_type: str, b_type: str) -> Core:
 def _half_type(types: list[str], named: str) -> str:
     """The 16-bit float that holds every value of both types. Each of them holds all narrower types exactly."""
     wide = {dtype for dtype in types if dtype in ("f32", *HALF_TYPES)}
-    has_float = any(dtype in FLOATS for dtype in types)
+    has_float = any(DTYPES[dtype].is_float for dtype in types)
     require(has_float and "f32" not in wide and len(wide) < 2, f"{named}; needs f16 or bf16, or two 8-bit integers")
     return wide.pop() if wide else "f16"
 

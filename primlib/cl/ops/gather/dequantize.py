@@ -31,7 +31,7 @@ class TableLookup(NamedTuple):
     run: int  # the elements of one work-item
 
 
-@implementation("cl:gather:dequantize", takes=("int4", "s64", "f64"))
+@implementation("cl:gather:dequantize", takes=("int4", "fp4", "s64", "f64"))
 def dequantize(op: Gather, attr: Attr, device: Device) -> Iterator[Plan]:
     require(op.src.dtype != op.dst.dtype, f"src and dst are both {op.dst.dtype}; needs integers that become floats")
     preferred = {}

@@ -93,7 +93,7 @@ class GroupedPanels:
         return ceil_div(self.kernel.tile.nr * self.weight_bits // 8, LINE_BYTES)
 
 
-@implementation("cl:grouped_matmul:panel_cpu", takes=("int4",))
+@implementation("cl:grouped_matmul:panel_cpu", takes=("int4", "fp4"))
 def panel_cpu(op: GroupedMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)

@@ -46,7 +46,7 @@ class GroupedTiles:
         return pitch(factor.offset, "k", self.depth) <= 1
 
 
-@implementation("cl:grouped_matmul:tiled_gpu", takes=("int4",))
+@implementation("cl:grouped_matmul:tiled_gpu", takes=("int4", "fp4"))
 def tiled_gpu(op: GroupedMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)

@@ -34,7 +34,7 @@ USUAL_ROWS = FEW_ROWS - 1  # stands for any other varying M; the prefetches for 
 BLOCKING_FOR_FEW_ROWS = {8: blocking.STREAMED, 24: blocking.SHALLOW, 64: blocking.WIDE}
 
 
-@implementation("cl:matmul:panel_cpu", takes=("semiring", "int4", "f64"))
+@implementation("cl:matmul:panel_cpu", takes=("semiring", "int4", "fp4", "f64"))
 def panel_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)

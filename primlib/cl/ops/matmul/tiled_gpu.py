@@ -16,7 +16,7 @@ from primlib.planning.require import require_elements, require_types, resolve_la
 from primlib.primitives.matmul import Matmul
 
 
-@implementation("cl:matmul:mma_gpu", takes=("int4",))
+@implementation("cl:matmul:mma_gpu", takes=("int4", "fp4"))
 def matmul_mma(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_tiled(op, device)
     return _plans(op, attr, mma_core(device, op, attr, "src", "weights"))
@@ -28,7 +28,7 @@ def matmul_dot(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     return _plans(op, attr, dot_core(device, op, attr, "src", "weights"))
 
 
-@implementation("cl:matmul:tiled_gpu", takes=("int4", "semiring"))
+@implementation("cl:matmul:tiled_gpu", takes=("int4", "fp4", "semiring"))
 def matmul_tiled(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     _require_tiled(op, device)
     return _plans(op, attr, fma_core(device))

@@ -18,7 +18,7 @@ from primlib.planning.require import require
 from primlib.primitives.reorder import Reorder
 
 
-@implementation("cl:reorder:winograd", takes=("packed", "f64", "int4"))
+@implementation("cl:reorder:winograd", takes=("packed", "f64", "int4", "fp4"))
 def into_winograd_weights(op: Reorder, attr: Attr, device: Device) -> Iterable[Plan]:
     """The kernel is the convolution's. It is imported only here, so that other reorders do not load that family."""
     require(op.dst.packing, f"dst is {op.dst}; needs Winograd's packed weights")

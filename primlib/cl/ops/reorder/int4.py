@@ -15,7 +15,7 @@ from primlib.cl.cores.threads.walk import Walk, from_digits, outside_padding
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, var
 from primlib.cl.plan import Plan
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS
 from primlib.layout import MemoryDesc
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require_types, resolve_layouts
@@ -49,9 +49,9 @@ class Int4Reorder:
     high: Nibble
 
 
-@implementation("cl:reorder:halves", takes=("f64", "int4", "int4_output"))
+@implementation("cl:reorder:halves", takes=("f64", "int4", "fp4", "int4_output"))
 def reorder_int4(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
-    require_types(op, INT4, "dst")
+    require_types(op, FOUR_BITS, "dst")
     descs = resolve_layouts(op, attr)
     epilogue = Epilogue.of(descs, attr, formula=op.formula)
     plan = Int4Reorder(epilogue, low=Nibble.at(op.dst, var("item") * 2), high=Nibble.at(op.dst, var("item") * 2 + 1))

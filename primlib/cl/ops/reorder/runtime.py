@@ -22,7 +22,7 @@ from primlib.primitives.reorder import Reorder
 _USUAL = [transpose_gpu, transpose_cpu, *vector_then_generic("reorder", describe_formula)]
 
 
-@implementation("cl:reorder:runtime", takes=("f64", "int4"))
+@implementation("cl:reorder:runtime", takes=("f64", "int4", "fp4"))
 def reorder_runtime(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     require(op.has_varying_dims, "every dim is known; needs a run-time one")
     yield replace(best_plan(lambda op: _USUAL, op, attr, device), label="")

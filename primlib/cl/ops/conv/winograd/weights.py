@@ -127,7 +127,7 @@ class WinogradWeights:
         return WinogradWeights(descs, transformed, (launch,))
 
 
-@implementation("cl:reorder:winograd", takes=("packed", "f64", "int4"))
+@implementation("cl:reorder:winograd", takes=("packed", "f64", "int4", "fp4"))
 def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     packing = op.dst.packing
     require(isinstance(packing, Transformed), f"dst is {op.dst}; needs Winograd's packed weights")
