@@ -1,0 +1,6 @@
+"""ATen's operators as operations of a graph. One table serves the eager device and `torch.compile`.
+
+`table` says what a rule is. Every other module holds the rules of one topic, and importing it adds them to the table.
+"""
+
+from primlib.interop.torch.aten import views  # noqa: F401
