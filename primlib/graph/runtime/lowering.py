@@ -21,11 +21,13 @@ from primlib.graph.runtime.reuse import run_in_place, write_through
 from primlib.graph.runtime.schedule import (
     PinnedChoice,
     Place,
+    PortDescs,
     Schedule,
     ScheduledStep,
     SizeFormula,
     Sizes,
     Slot,
+    SlotKind,
     desc_at,
     naming_scope,
 )
@@ -45,13 +47,24 @@ class Lowered(NamedTuple):
     planned: Mapping[PinnedChoice, PrimitiveDesc]  # of the steps with fixed sizes, which need not be planned again
 
 
-def lower(graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes, exact: bool = False) -> Lowered:
-    """The schedule for a graph whose state has these layouts. Nothing is compiled or allocated."""
-    return _Lowering(graph, engine, state_descs, typical, exact).run()
+def lower(
+    graph: Graph,
+    engine: Engine,
+    state_descs: Descs,
+    typical: Sizes,
+    exact: bool = False,
+    ports: PortDescs | None = None,
+) -> Lowered:
+    """The schedule for a graph whose state has these layouts. Nothing is compiled or allocated.
+
+    Inputs and outputs are row-major, unless `ports` has them. An output of layout "any" stays as it is produced.
+    """
+    descs = {("state", name): desc for name, desc in state_descs.items()} | dict(ports or {})
+    return _Lowering(graph, engine, descs, typical, exact).run()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, engine: Engine, state_descs: Descs, typical: Sizes, exact: bool) -> None:
+    def __init__(self, graph: Graph, engine: Engine, ports: PortDescs, typical: Sizes, exact: bool) -> None:
         self._is_exact = exact  # whether each size gets kernels of its own
         self._graph = graph
         self._typical = typical
@@ -68,17 +81,20 @@ class _Lowering:
         self._symbolic_slices: list[tuple[SliceView, str]] = []
         self._planned: dict[PinnedChoice, PrimitiveDesc] = {}
 
+        def port(kind: SlotKind, name: str, value: Value) -> Place:
+            return Slot(ports.get((kind, name), value.desc), kind, name).whole
+
         # Every place that holds a value. The first is its origin, where it was produced.
-        self._places = {value: [Slot(value.desc, "input", name).whole] for name, value in graph.inputs.items()}
+        self._places = {value: [port("input", name, value)] for name, value in graph.inputs.items()}
         # Where values must be at the end: in the outputs, and in the states that change.
-        self._targets = [(value, Slot(value.desc, "output", name).whole) for name, value in graph.outputs.items()]
-        state = {name: Slot(desc, "state", name).whole for name, desc in state_descs.items()}
+        self._targets = [(value, port("output", name, value)) for name, value in graph.outputs.items()]
+        state = {name: port("state", name, value) for name, value in graph.states.items()}
         for name, value in graph.states.items():
             self._places[value] = [state[name]]
         for name, value in graph.updates.items():
             if value is not graph.states[name]:
                 self._targets.append((value, state[name]))
-        self._wanted = {value: target.desc for value, target in self._targets}
+        self._wanted = {value: target.desc for value, target in self._targets if not target.desc.is_any}
 
     def run(self) -> Lowered:
         for node in self._graph.nodes:
@@ -86,7 +102,8 @@ class _Lowering:
             rule = _RULES.get(type(node.op), _Lowering._lower_primitive)
             with naming_scope(node.scope):
                 rule(self, node, node.op)
-        output_copies = [self._copy(self._safe_source(value, target), target) for value, target in self._targets]
+        targets = [(value, self._with_layout(value, target)) for value, target in self._targets]
+        output_copies = [self._copy(self._safe_source(value, target), target) for value, target in targets]
         steps = run_in_place(write_through(self._steps, output_copies))
         schedule = Schedule(tuple(steps), self._numbers, tuple(self._symbolic_slices))
         return Lowered(schedule, self._constants, self._planned)
@@ -234,6 +251,13 @@ class _Lowering:
         assert located is not None
         desc, offset = located
         return Place(place.slot, desc, place.offset + offset)
+
+    def _with_layout(self, value: Value, target: Place) -> Place:
+        """The target of a value. One of layout "any" gets the order of dims in which the value was produced."""
+        if not target.desc.is_any:
+            return target
+        origin = self._origin(value).desc
+        return Slot(value.desc if origin.blocks else value.desc.like(origin), "output", target.slot.name).whole
 
     def _safe_source(self, value: Value, target: Place) -> Place:
         """A place to copy the value to `target` from, which none of the other final copies overwrites first."""

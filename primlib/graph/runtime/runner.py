@@ -20,7 +20,7 @@ from primlib.graph.runtime.interrupts import interrupts_held
 from primlib.graph.runtime.lowering import lower
 from primlib.graph.runtime.primitives import StepPrimitives, UnsuitableChoice
 from primlib.graph.runtime.recent import RecentItems
-from primlib.graph.runtime.schedule import PinnedChoice, Schedule, Sizes
+from primlib.graph.runtime.schedule import PinnedChoice, PortDescs, Schedule, Sizes
 from primlib.graph.runtime.sizes import sizes_text
 from primlib.graph.runtime.storage import MAX_BUFFER, GrowingBuffers, side_by_side
 from primlib.graph.runtime.stored import RestoredSchedule
@@ -52,7 +52,8 @@ class Runner:
 
     It adopts the memories in `shared_state`, and makes those of the other state. Its schedule is chosen at the sizes
     `typical`, which has one for each Dim of the graph. With `restored`, the graph need have no more than its outputs.
-    With `exact`, no dim is `varying` for the planners.
+    With `exact`, no dim is `varying` for the planners. `port_descs` has the layouts of the inputs and outputs that are
+    not row-major, and of the state that each run brings as it brings those.
     """
 
     def __init__(
@@ -64,8 +65,10 @@ class Runner:
         max_buffer: int = MAX_BUFFER,
         restored: RestoredSchedule | None = None,
         exact: bool = False,
+        port_descs: PortDescs | None = None,
     ) -> None:
         self._is_exact = exact
+        self.port_descs = dict(port_descs or {})
         self.engine = weights.engine
         self.typical = typical
         self.outputs = {name: value.desc for name, value in graph.outputs.items()}
@@ -77,7 +80,7 @@ class Runner:
         self._primitives = StepPrimitives(self.engine, may_stand_in=not exact)
         self.deferred = self._primitives.deferred
         self._runs = 0  # at all sizes
-        self.state = _state_of(graph, shared_state, self.engine, self._limit)
+        self.state = _state_of(graph, shared_state, self.port_descs, self.engine, self._limit)
         self._last_stream: Stream | None = None
         self._exact_sizes: set[frozenset[tuple[str, int]]] = set()
         self._largest_arena: ArenaPlan | None = None
@@ -156,7 +159,10 @@ class Runner:
     def _prepare(self, graph: Graph, typical: Sizes) -> _PreparedSchedule:
         """Lower the graph, pack its constants, and start to compile the steps whose sizes are fixed."""
         state_descs = {name: memory.desc for name, memory in self.state.items()}
-        schedule, constants, planned = lower(graph, self.engine, state_descs, typical, self._is_exact)
+        schedule, constants, planned = lower(graph, self.engine, state_descs, typical, self._is_exact, self.port_descs)
+        for slot in (place.slot for step in schedule.steps for place in step.places.values()):
+            if (slot.kind, slot.name) in self.port_descs:
+                self.port_descs[slot.kind, slot.name] = slot.desc  # an "any" is decided once, for all sizes
         fixed = [step.choice for step in schedule.steps if not step.choice.is_symbolic]
         with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
             packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
@@ -211,12 +217,15 @@ class Runner:
         return memories
 
 
-def _state_of(graph: Graph, shared: Mapping[str, Memory], engine: Engine, limit: int) -> dict[str, Memory]:
+def _state_of(
+    graph: Graph, shared: Mapping[str, Memory], brought: PortDescs, engine: Engine, limit: int
+) -> dict[str, Memory]:
     """The memory of each state: the shared one, or a new one with the state's first contents.
 
     A language model's caches share a buffer, which on a CPU gets huge pages and so is read faster.
     """
-    new = {name: value for name, value in graph.states.items() if name not in shared}
+    held = {name: value for name, value in graph.states.items() if ("state", name) not in brought}
+    new = {name: value for name, value in held.items() if name not in shared}
     attended = {x for node in graph.nodes if node.op.family == "cached_attention" for x in node.inputs.values()}
     caches = {name: value.desc for name, value in new.items() if value in attended}
     memories = dict(zip(caches, side_by_side(list(caches.values()), engine, limit)))
@@ -224,7 +233,7 @@ def _state_of(graph: Graph, shared: Mapping[str, Memory], engine: Engine, limit:
         if name not in memories:
             memories[name] = Memory(value.desc, engine)
         memories[name].write(np.broadcast_to(graph.initial[value], value.desc.dims))
-    return {name: memories.get(name) or shared[name] for name in graph.states}
+    return {name: memories.get(name) or shared[name] for name in held}
 
 
 def _release_all(bindings: RecentItems[Binding]) -> None:

@@ -20,6 +20,8 @@ from primlib.op import Op
 Sizes = Mapping[str, int]  # the size of each Dim, by its name
 # A "temporary" lies in the arena. A "number" is filled with a `SizeFormula`, once for each set of sizes.
 SlotKind = Literal["temporary", "input", "output", "state", "constant", "number"]
+PortKey = tuple[SlotKind, str]  # "input", "output" or "state", and a name
+PortDescs = Mapping[PortKey, MemoryDesc]
 
 
 @dataclass(frozen=True, eq=False)
