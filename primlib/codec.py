@@ -61,7 +61,7 @@ def _encode_fields(item: Any, layouts: bool) -> dict[str, Any]:
     for field in dataclasses.fields(item):
         if field.init and field.compare:
             value = getattr(item, field.name)
-            if value is None and field.metadata.get("saved_only_if_set"):
+            if value == field.default and field.metadata.get("saved_only_if_set"):
                 continue
             parts[field.name] = value.name if _is_built_in_semiring(value) else encode(value, layouts)
     # A workspace is no argument of the constructor, but a backward op may have taken its layout from the hint.

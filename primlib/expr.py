@@ -58,11 +58,13 @@ _CONDITIONS = ("lt", "le", "eq", "ne", "and", "or")  # the operations that give 
 ONLY_ON_INTEGERS = ("floor_div", "trunc_div", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right")
 _ON_INTEGERS = ("variable", "neg", "abs", "add", "sub", "mul", "where", *_CONDITIONS, *ONLY_ON_INTEGERS)
 EXACT_IN_F64 = 2**53  # a formula's number is an f64, which holds every integer below this
+F32_EXPONENT = 0x7F800000  # the mask of its bits
 _TAKE_CONDITIONS = {"and": 2, "or": 2, "where": 1}  # how many of its first arguments an operation takes as such
 ARITY = {
     **dict.fromkeys(_LEAVES, 0),
     **dict.fromkeys(_UNARY + _TRIGONOMETRIC, 1),
     "to_f32": 1,  # rounds to f32, where a formula computes in more
+    "binade": 1,  # the largest power of 2 that the magnitude of an f32 reaches, or 0 if that is subnormal
     **dict.fromkeys(_ARITHMETIC + _CONDITIONS + ONLY_ON_INTEGERS, 2),
     "where": 3,
 }

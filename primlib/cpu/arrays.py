@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from primlib.expr import Expr
+from primlib.expr import F32_EXPONENT, Expr
 
 Arrays = dict[str, np.ndarray]  # by argument, in logical dims; in float64, or in int64 where that would lose digits
 Operations = dict[str, Callable[..., Any]]  # by their names in a formula
@@ -43,6 +43,7 @@ OPERATIONS: Operations = {
     "floor": np.floor,
     "rint": np.rint,
     "to_f32": lambda x: np.float64(np.float32(x)),
+    "binade": lambda x: np.float64((np.float32(x).view(np.int32) & F32_EXPONENT).view(np.float32)),
     "lt": np.less,
     "le": np.less_equal,
     "eq": np.equal,

@@ -1,11 +1,12 @@
-"""Uniform random numbers from Philox4x32-10."""
+"""Random numbers from Philox4x32-10."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from primlib.cpu.arrays import Arrays
-from primlib.primitives.random import BITS, KEY_STEPS, MULTIPLIERS, ROUNDS, Random
+from primlib.cpu.arrays import Arrays, evaluate
+from primlib.dtypes import DTYPES
+from primlib.primitives.random import KEY_STEPS, MULTIPLIERS, ROUNDS, Random, box_muller
 
 _WORD = 2**32 - 1  # the mask of a word's bits
 
@@ -26,14 +27,32 @@ def philox(counters: np.ndarray, key: tuple[int, int]) -> np.ndarray:
 
 
 def uniform(op: Random, arrays: Arrays) -> Arrays:
+    """Compute a `Random` of the uniform distribution."""
+    return {"dst": _fractions(op, arrays["state"])[: op.dst.size].reshape(op.dst.dims)}
+
+
+def draw(op: Random, arrays: Arrays) -> Arrays:
     seed, step = map(int, arrays["state"])
+    dtype = DTYPES[op.state.dtype]
+    next_step = dtype.lowest if step == dtype.highest else step + 1  # it wraps round, as an integer does
+    values = normal(op, arrays) if op.distribution == "normal" else uniform(op, arrays)
+    return values | {"next_state": np.array([seed, next_step], np.int64)}
+
+
+def normal(op: Random, arrays: Arrays) -> Arrays:
+    """Compute a `Random` of the normal distribution."""
+    pairs = _fractions(op, arrays["state"]).reshape(-1, 2)
+    values = evaluate(box_muller, {"u": pairs[:, :1], "v": pairs[:, 1:], "is_second": np.arange(2)})
+    return {"dst": values.ravel()[: op.dst.size].reshape(op.dst.dims)}
+
+
+def _fractions(op: Random, state: np.ndarray) -> np.ndarray:
+    """Return the uniform numbers of all the blocks that dst needs."""
+    seed, step = (int(number) % 2 ** DTYPES[op.state.dtype].bits for number in state)
     blocks = np.arange((op.dst.size + 3) // 4, dtype=np.int64)
-    counters = np.stack(np.broadcast_arrays(blocks & _WORD, blocks >> 32, step & _WORD, 0), 1)
-    words = philox(counters, (seed & _WORD, op.sequence)).ravel()[: op.dst.size]
-    bits = BITS[op.dst.dtype]
-    values = (words >> (32 - bits)) / 2**bits
-    next_step = -(2**31) if step == 2**31 - 1 else step + 1  # it wraps round, as an s32 does
-    return {"dst": values.reshape(op.dst.dims), "next_state": np.array([seed, next_step], np.float64)}
+    counters = np.stack(np.broadcast_arrays(blocks & _WORD, blocks >> 32, step & _WORD, step >> 32), 1)
+    words = philox(counters, (seed & _WORD, (seed >> 32) + op.sequence)).ravel()
+    return (words >> (32 - op.used_bits)) / 2**op.used_bits
 
 
-REFERENCES = {Random: uniform}
+REFERENCES = {Random: draw}

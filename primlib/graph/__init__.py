@@ -47,8 +47,9 @@ from primlib.graph.ops.elementwise import (
     sub,
     where,
 )
-from primlib.graph.ops.layers import apply, attention, eltwise, linear, log_softmax, matmul, random, relu, softmax
+from primlib.graph.ops.layers import apply, attention, eltwise, linear, log_softmax, matmul, relu, softmax
 from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, slice, update
+from primlib.graph.ops.noise import dropout, dropout_mask, random
 from primlib.graph.ops.norms import batch_norm, group_norm, layer_norm, lrn, rms_norm
 from primlib.graph.ops.quantized import QuantizedValue, quantize, quantized
 from primlib.graph.ops.recurrent import gru, lstm, rnn
@@ -63,6 +64,7 @@ from primlib.graph.saving import load
 __all__ = [
     "Graph", "Profile", "Program", "QuantizedValue", "Value", "Weights", "abs", "add", "apply", "astype", "attention",
     "batch_norm", "broadcast", "cached_attention", "concat", "conv", "copy", "cos", "cumsum", "deconv", "dilate", "div",
+    "dropout", "dropout_mask",
     "elementwise", "eltwise", "equal", "exp", "fill", "flip", "gather", "gradients", "greater", "greater_equal",
     "group_norm", "gru", "layer_norm", "less", "less_equal", "linear", "load", "log", "log_softmax", "logical_and",
     "logical_not", "logical_or", "lrn", "lstm", "matmul", "max", "maximum", "mean", "min", "minimum", "mul", "neg",

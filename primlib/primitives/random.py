@@ -1,10 +1,13 @@
-"""Uniform random numbers from Philox4x32-10, a counter-based generator."""
+"""Random numbers from Philox4x32-10, a counter-based generator."""
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+import math
+from dataclasses import KW_ONLY, dataclass, field
 
-from primlib.errors import InvalidArgument, check_int
+from primlib import expr as e
+from primlib.attr import ADDED_LATER
+from primlib.errors import InvalidArgument, check_choice, check_int
 from primlib.layout import MemoryDesc
 from primlib.op import Changes, Input, Op, Output
 from primlib.primitives.axis import infer_copy
@@ -14,15 +17,19 @@ MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 # How many random bits a value of each type gets: few enough that it never rounds up to 1.
 BITS = {"f64": 32, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3}
+DISTRIBUTIONS = ("uniform", "normal")
 
 
 @dataclass(frozen=True)
 class Random(Op):
-    """dst gets uniform values in [0, 1).
+    """dst gets values that are uniform in [0, 1), or normal with mean 0 and variance 1.
 
-    `state` holds (seed, step), and `next_state`, which may be the same memory, gets (seed, step + 1).
-    Element i in row-major order is the top bits of word i % 4 of the block with the key (seed, sequence) and the
-    counter (low and high half of i // 4, step, 0).
+    `state` holds (seed, step) as two s32 or two s64. `next_state`, which may be the same memory, gets (seed, step + 1).
+    Uniform element i in row-major order is the top bits of word i % 4 of one block. That block's key is (low half of
+    seed, high half of seed + sequence), and its counter is the low and high halves of i // 4 and then of step. The high
+    half of an s32 is 0. Normal elements 2j and 2j + 1 are `box_muller` of the same two uniform ones.
+
+    `bits` sets how many top bits are used. With it, dst may have any type, for post-ops that make a mask or integers.
     """
 
     state: MemoryDesc
@@ -30,16 +37,43 @@ class Random(Op):
     next_state: MemoryDesc | None = None
     _: KW_ONLY
     sequence: int = 0
+    distribution: str = field(default="uniform", metadata=ADDED_LATER)
+    bits: int | None = field(default=None, metadata=ADDED_LATER)
 
     family = "random"
     arguments = (Input("state"), Output("dst"), Output("next_state", optional=True, in_place="state"))
     takes_post_ops = True
+    takes_s64 = True
 
     def validate(self) -> Changes:
         sequence = check_int("sequence", self.sequence, 0, 2**32 - 1)
-        if self.state.dims != (2,) or self.state.dtype != "s32":
-            raise InvalidArgument(f"state is {self.state}; it must be two s32, the seed and the step")
-        self.check_floats("dst")
+        check_choice("distribution", self.distribution, DISTRIBUTIONS)
+        if self.state.dims != (2,) or self.state.dtype not in ("s32", "s64"):
+            raise InvalidArgument(f"state is {self.state}; it must be two s32 or two s64, the seed and the step")
+        if self.bits is None or self.dst.dtype == "s64":
+            self.check_floats("dst")
         if self.next_state is not None:
             infer_copy(self, "next_state", (2,), "state")
-        return {"sequence": sequence}
+        bits = None if self.bits is None else check_int("bits", self.bits, 1, self._most_bits)
+        return {"sequence": sequence, "bits": bits}
+
+    @property
+    def _most_bits(self) -> int:
+        """The bits that the type of the computation holds."""
+        return BITS["f64" if self.dst.dtype == "f64" else "f32"]
+
+    @property
+    def used_bits(self) -> int:
+        """How many of a word's top bits make a uniform number."""
+        if self.bits is not None:
+            return self.bits
+        if self.distribution == "normal":
+            return self._most_bits
+        return BITS.get(self.dst.dtype, 1)
+
+
+@e.trace
+def box_muller(u: e.Expr, v: e.Expr, is_second: e.Expr) -> e.Expr:
+    """The first or the second of the two independent normal numbers that the uniform u and v give."""
+    angle = 2 * math.pi * (v - 0.5)  # centred on 0, where its rounding error is smallest
+    return e.sqrt(-2 * e.log(1 - u)) * e.where(is_second, e.sin(angle), e.cos(angle))

@@ -6,7 +6,7 @@ import ctypes
 import math
 from decimal import Decimal
 
-from primlib.expr import Expr
+from primlib.expr import F32_EXPONENT, Expr
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 # Comparisons give an int or a vector of them, and `?:` reads either.
@@ -61,6 +61,10 @@ def function(name: str, formula: Expr, width: int, scalar: str = "float") -> str
             texts[node] = number if width == 1 else f"({real})({number})"
         elif node.op == "to_f32":
             texts[node] = f"convert_{real}(convert_{vector('float', width)}({texts[node.args[0]]}))"
+        elif node.op == "binade":
+            single = vector("float", width)
+            bits = f"as_{vector('int', width)}(convert_{single}({texts[node.args[0]]}))"
+            texts[node] = f"convert_{real}(as_{single}({bits} & {F32_EXPONENT:#x}))"
         elif node is formula:
             texts[node] = operation(node.op, [texts[arg] for arg in node.args])
         else:

@@ -1,27 +1,25 @@
-"""Primitives as operations: products, attention, activations and random numbers. `apply` takes any other.
+"""Primitives as operations: products, attention and activations. `apply` takes any other.
 
 Keyword arguments are those of the primitive's descriptor, and `attr`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from primlib.attr import Attr
-from primlib.errors import InvalidArgument, check_int
+from primlib.errors import InvalidArgument
 from primlib.formulas import LEFT_OUT
-from primlib.graph.ir import Graph, Value, graph_of, operands
+from primlib.graph.ir import Value, graph_of, operands
 from primlib.graph.ops.elementwise import Operand
 from primlib.graph.ops.quantized import QuantizedValue
 from primlib.graph.ops.shapes import reshape, with_rank
-from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.primitives.attention import Attention
 from primlib.primitives.eltwise import EltwiseForward
 from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
-from primlib.primitives.random import Random
 from primlib.primitives.softmax import SoftmaxForward
 
 # Activations by the names that frameworks give them, each as eltwise's algorithm, alpha and beta.
@@ -110,21 +108,3 @@ def log_softmax(x: Value, axis: int = -1) -> Value:
 def _keeping_dims(kind: type[Op], x: Value, **options: Any) -> Value:
     """Apply a primitive whose result has the dims of x. A scalar, whose descriptor has one dim, stays a scalar."""
     return reshape(apply_kind(kind, options, src=x)["dst"], x.dims)
-
-
-def random(graph: Graph, dims: Sequence[Any], seed: int | Value = 0, dtype: str = "f32", sequence: int = 0) -> Value:
-    """Numbers that are uniform in [0, 1). An integer seed makes a state `random/<n>`, so each run draws new ones.
-
-    A value of two s32, (seed, step), decides the numbers by itself. `sequence` tells those that share a seed apart.
-    """
-    like = Value(graph, tuple(dims), dtype)
-    if isinstance(seed, Value):
-        op = Random(seed.desc, like.desc, sequence=sequence)
-        return graph.add(op, {"state": seed}, scalar=not like.dims).result
-    name = f"random/{len(graph.nodes)}"
-    counter = MemoryDesc((2,), "s32")
-    op = Random(counter, like.desc, counter, sequence=sequence)
-    state = graph.state(name, counter.dims, counter.dtype, [check_int("seed", seed, 0, 2**31 - 1), 0])
-    outputs = graph.add(op, {"state": state}, scalar=not like.dims).outputs
-    graph.assign(name, outputs["next_state"])
-    return outputs["dst"]

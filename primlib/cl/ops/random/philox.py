@@ -1,4 +1,4 @@
-"""Describes uniform random numbers. Each lane computes a whole block of Philox, so that any layout takes vectors."""
+"""Describes random numbers. Each lane computes a whole block of Philox, so that any layout takes vectors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from primlib.cl.device import Device
 from primlib.cl.index import Index
 from primlib.cl.plan import Launch, Tensor
 from primlib.op import Descs
-from primlib.primitives.random import BITS, Random
+from primlib.primitives.random import Random
 
 
 class Draw(NamedTuple):
@@ -20,6 +20,7 @@ class Draw(NamedTuple):
 
     row_major: Tensor  # it has no memory; an element's offset in it is the element's number
     bits: int  # how many of a word's top bits are used
+    is_normal: bool
 
     def numbers(self, step: SweepStep) -> list[Index]:
         """The number of the element in each lane."""
@@ -34,7 +35,7 @@ def describe(op: Random, attr: Attr, descs: Descs, device: Device) -> Kernels:
         Epilogue.of(descs, attr),
         template="ops/random/philox.cl.mako",
         inputs=(RemappedTensor.of(state, [Index()]),),  # the same for all elements
-        template_args=Draw(row_major, BITS[op.dst.dtype]),
+        template_args=Draw(row_major, op.used_bits, op.distribution == "normal"),
         numberings=(row_major,),
         scalars={"sequence": op.sequence},
     )
