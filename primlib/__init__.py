@@ -20,10 +20,12 @@ from primlib.errors import (
 from primlib.layout import MemoryDesc
 from primlib.planning.dispatch import dispatch
 from primlib.planning.primitive import Primitive, PrimitiveDesc
+from primlib.post_ops import PostBinaryByGroup
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 from primlib.semiring import Semiring
+from primlib.sparse_packing import packed_sparse
 
 if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so they are shown what it loads.
     from primlib import functional, graph, nn, plugin
@@ -127,6 +129,7 @@ __all__ = [
     "OutOfMemory",
     "PerformanceWarning",
     "PostBinary",
+    "PostBinaryByGroup",
     "PostEltwise",
     "PostFormula",
     "PostPrelu",
@@ -143,6 +146,7 @@ __all__ = [
     "functional",
     "graph",
     "nn",
+    "packed_sparse",
     "plugin",
 ]
 __all__.extend(_FAMILY_OF)

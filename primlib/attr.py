@@ -10,7 +10,7 @@ from primlib.dtypes import FLOATS
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.expr import Expr, check_formulas, variable
 from primlib.layout import MemoryDesc
-from primlib.post_ops import PostBinary, PostEltwise, PostFormula, PostOp, PostPrelu, PostSum
+from primlib.post_ops import PostBinary, PostBinaryByGroup, PostEltwise, PostFormula, PostOp, PostPrelu, PostSum
 from primlib.prologue import Prologue
 from primlib.quant import Quant, Quants
 
@@ -30,6 +30,8 @@ class Attr:
 
     A product's src first goes through the `prologue`. With `dynamic_scales`, it is then rounded to s8 in groups of so
     many neighbours along its last dim, each with a scale that the primitive finds.
+
+    With `precomputed_reductions`, a matmul takes `src_reductions`: the sums of so many neighbours in each row of src.
     """
 
     post_ops: Sequence[PostOp] = ()
@@ -39,6 +41,7 @@ class Attr:
     fpmath: str = "strict"
     prologue: Prologue | None = field(default=None, metadata=ADDED_LATER)
     dynamic_scales: int | None = field(default=None, metadata=ADDED_LATER)
+    precomputed_reductions: int | None = field(default=None, metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
         if not isinstance(self.post_ops, (list, tuple)) or not all(isinstance(op, PostOp) for op in self.post_ops):
@@ -52,6 +55,9 @@ class Attr:
             check_type("prologue", self.prologue, Prologue)
         if self.dynamic_scales is not None:
             object.__setattr__(self, "dynamic_scales", check_int("dynamic_scales", self.dynamic_scales, 1))
+        if self.precomputed_reductions is not None:
+            group = check_int("precomputed_reductions", self.precomputed_reductions, 1)
+            object.__setattr__(self, "precomputed_reductions", group)
         object.__setattr__(self, "scales", Quants("scales", self.scales))
         object.__setattr__(self, "zero_points", Quants("zero_points", self.zero_points))
         object.__setattr__(self, "post_ops", tuple(self.post_ops))
@@ -79,11 +85,46 @@ class Attr:
             if desc.dtype not in FLOATS or desc.packing:
                 raise InvalidArgument(f"{name} is {desc}; with {what} it needs floats of at most 32 bits, not packed")
 
+    @property
+    def dynamic_dst(self) -> Quant | None:
+        """The scales of dst, if the primitive finds them."""
+        quant = self.scales.get("dst")
+        return quant if quant and quant.dynamic else None
+
+    def check_dynamic_dst(self, op: object, descs: Mapping[str, MemoryDesc], is_taken: bool) -> None:
+        if self.dynamic_dst and not is_taken:
+            raise InvalidArgument(f"dst has dynamic scales; {op} finds none, but a matmul or a reorder does")
+        if self.dynamic_dst and ("dst" in self.zero_points or any(desc.dtype == "f64" for desc in descs.values())):
+            raise InvalidArgument("dst has dynamic scales; it may then have no zero points, and no tensor may be f64")
+
+    def check_reductions(self, op: object, descs: Mapping[str, MemoryDesc], is_taken: bool) -> None:
+        """Refuse precomputed reductions unless all the terms of each have the same scales and zero points."""
+        group = self.precomputed_reductions
+        if not group:
+            return
+        what = f"precomputed_reductions is {group}"
+        if not is_taken or descs["src"].dtype not in ("s8", "u8") or "weights" not in self.zero_points:
+            raise InvalidArgument(f"{what}; it needs a matmul with a src of s8 or u8, and zero points of the weights")
+        *outer, k = descs["src"].dims
+        if isinstance(k, int) and k % group:
+            raise InvalidArgument(f"{what}; it must divide the {k} columns of src")
+        k_dims = {"src": len(outer), "weights": len(outer) - 1}
+        for argument, (name, quant) in self.quants.items():
+            if name in k_dims and quant.mask >> k_dims[name] & 1:
+                own = quant.group_sizes(len(outer) + 1)[k_dims[name]]
+                if own % group:
+                    raise InvalidArgument(f"{what}; it must divide the {own} terms that share one of {argument}")
+
     def features(self) -> dict[str, str]:
         """Return what an implementation must say that it takes, as `Op.features` does."""
-        if not self.prepares_src:
-            return {}
-        return {"prologue": "attr has a prologue or dynamic scales; needs src as it is stored"}
+        found = {}
+        if self.prepares_src:
+            found["prologue"] = "attr has a prologue or dynamic scales; needs src as it is stored"
+        if self.dynamic_dst:
+            found["dynamic_dst"] = "dst has dynamic scales; needs scales that are given"
+        if self.precomputed_reductions:
+            found["reductions"] = "attr has precomputed reductions; needs none"
+        return found
 
     @property
     def operands(self) -> dict[str, MemoryDesc]:
@@ -104,17 +145,31 @@ class Attr:
         return operands
 
     @property
+    def operands_by_group(self) -> list[str]:
+        """The post-ops' operands that have a row for each group of a grouped matmul."""
+        numbered = [(index, own) for index, own in enumerate(self.post_ops) if isinstance(own, PostBinaryByGroup)]
+        return [f"post_op_{index}{suffix}" for index, post_op in numbered for suffix in post_op.operands]
+
+    @property
     def quants(self) -> dict[str, tuple[str, Quant]]:
         """The execute-time arguments that hold scales or zero points, each with its tensor's name and its `Quant`."""
         scales = {f"{name}_scales": (name, quant) for name, quant in self.scales.items()}
         zero_points = {f"{name}_zero_points": (name, quant) for name, quant in self.zero_points.items()}
         return scales | zero_points
 
+    @property
+    def outputs(self) -> list[str]:
+        """Those of the `arguments` that the primitive writes."""
+        return ["dst_scales"] if self.dynamic_dst else []
+
     def arguments(self, descs: Mapping[str, MemoryDesc]) -> dict[str, MemoryDesc]:
         """Return every execute-time argument that these attributes add to an op's `descs`."""
         arguments = self.operands
         for argument, (name, quant) in self.quants.items():
             arguments[argument] = quant.desc(descs[name].dims)
+        if self.precomputed_reductions:
+            sums = Quant(2 ** descs["src"].ndim - 1, dtype="s32", groups=[self.precomputed_reductions])
+            arguments["src_reductions"] = sums.desc(descs["src"].dims)
         return arguments
 
     def with_operands(self, descs: Mapping[str, MemoryDesc]) -> Attr:
@@ -167,7 +222,7 @@ class Attr:
         """Return the formula for what is stored for a result. Its other variables are `dst` and the added arguments."""
         for index, post_op in enumerate(self.post_ops):
             value = post_op.apply(value, f"post_op_{index}")
-        if "dst" in self.scales:
+        if "dst" in self.scales and not self.dynamic_dst:  # dynamic scales wait for all the values of a block
             value = value / variable("dst_scales")
         if "dst" in self.zero_points:
             value = value + variable("dst_zero_points")

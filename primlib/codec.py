@@ -22,11 +22,12 @@ from primlib.errors import Error, InvalidArgument, check_type
 from primlib.expr import Expr
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.post_ops import PostBinaryByGroup
 from primlib.quant import Transposed
 from primlib.semiring import SEMIRINGS, Semiring, check_semiring
 from primlib.tags import LETTERS
 
-_ALWAYS_KNOWN = (Attr, PostBinary, PostEltwise, PostPrelu, PostSum, Quant, Transposed, Semiring)
+_ALWAYS_KNOWN = (Attr, PostBinary, PostBinaryByGroup, PostEltwise, PostPrelu, PostSum, Quant, Transposed, Semiring)
 _CLASSES: dict[str, type] = {kind.__name__: kind for kind in _ALWAYS_KNOWN}
 
 

@@ -17,6 +17,7 @@ from primlib.dtypes import DTYPES, FOUR_BITS, INT4
 from primlib.errors import InvalidArgument, Unimplemented, check_type
 from primlib.expr import Expr, check_formulas
 from primlib.layout import MemoryDesc, as_dims
+from primlib.sparse_packing import is_packed_sparse
 
 Descs = Mapping[str, MemoryDesc]
 Changes = Mapping[str, Any]  # new values for an op's attributes, by name
@@ -64,6 +65,8 @@ class Op:
     takes_int4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be s4 or u4
     takes_fp4: ClassVar[tuple[str, ...]] = ()  # the arguments that may be f4_e2m1
     takes_e8m0: ClassVar[bool] = False
+    takes_dynamic_dst: ClassVar[bool] = False  # whether it can find the scales of its dst
+    takes_reductions: ClassVar[bool] = False  # precomputed ones
     takes_s64: ClassVar[bool] = False
     computes_in_integers: ClassVar[bool] = False  # whether its formula is one of integers
     scales_result: ClassVar[bool] = False  # whether the scale of src multiplies the result rather than src
@@ -121,6 +124,11 @@ class Op:
             return None
         return (1,) * self.descs[self.outputs[0].name].ndim
 
+    @property
+    def dims_by_group(self) -> tuple[int, int] | None:
+        """If the rows of dst are divided into groups: the dims of an operand that has a row for each group."""
+        return None
+
     # Its parts
 
     @property
@@ -160,7 +168,8 @@ class Op:
                 is_output = any(output.name == name for output in self.outputs)
                 found["int4_output" if is_output else "int4"] = f"{name} is {desc.dtype}; needs whole bytes"
             if desc.packing:
-                found["packed"] = f"{name} is {desc}; needs a layout that is not packed"
+                kind = "sparse_weights" if is_packed_sparse(desc) else "packed"
+                found[kind] = f"{name} is {desc}; needs a layout that is not packed"
         if self._semiring:
             found["semiring"] = f"semiring is {self._semiring}; needs the ordinary sum of products"
         return found
@@ -274,6 +283,8 @@ class Op:
             check_broadcast(name, desc, self.descs["src"].dims, "src")
         self._check_quants("scales", attr.scales, self.takes_scales, dst)
         self._check_quants("zero_points", attr.zero_points, self.takes_zero_points, dst)
+        attr.check_dynamic_dst(self, self.descs, self.takes_dynamic_dst)
+        attr.check_reductions(self, self.descs, self.takes_reductions)
 
     def _check_post_ops(self, attr: Attr, dst: MemoryDesc) -> None:
         if attr.post_ops and not self.takes_post_ops:
@@ -282,7 +293,12 @@ class Op:
             raise InvalidArgument("dst or an operand of a post-op is s64; post-ops need at most 32-bit integers")
         _check_count("attr", len(attr.operands))
         for name, desc in attr.post_op_operands.items():
-            check_broadcast(name, desc, dst.dims)
+            if name not in attr.operands_by_group:
+                check_broadcast(name, desc, dst.dims)
+            elif self.dims_by_group:
+                check_broadcast(name, desc, self.dims_by_group, "the groups by the columns")
+            else:
+                raise InvalidArgument(f"{name} has a row for each group; it needs a GroupedMatmul that divides M")
             if desc.packing:
                 raise InvalidArgument(f"{name} is {desc}; a post-op cannot read a packed layout")
             if desc.dtype in FOUR_BITS or (desc.dtype == "f64" and dst.dtype != "f64"):

@@ -111,6 +111,11 @@ class PostBinary(PostOp):
 
 
 @dataclass(frozen=True)
+class PostBinaryByGroup(PostBinary):
+    """A binary post-op of a grouped matmul. Like the bias, its operand has a row for each group."""
+
+
+@dataclass(frozen=True)
 class PostPrelu(PostOp):
     """A negative value is multiplied by the weights, which broadcast to dst and arrive as `post_op_<index>`."""
 

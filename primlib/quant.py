@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from primlib.block_scales import DST_TYPES, SCALE_TYPES
 from primlib.dtypes import FLOATS, INT4
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.layout import MAX_RANK, MemoryDesc
@@ -22,12 +25,15 @@ class Quant:
     `Quant()` is one value for the whole tensor, and `Quant(mask=2)` one for each position on dim 1. `groups` has a size
     for each of the last dims, and that many neighbours share a value. `dtype` is f32 for scales and s32 for zero
     points, unless it is given.
+
+    With `dynamic`, the primitive finds the scales of its dst, by the rule "mx" or "fp", and writes them.
     """
 
     mask: int = 0
     _: KW_ONLY
     dtype: str | None = None
     groups: Sequence[int] = ()
+    dynamic: str | None = field(default=None, metadata={"saved_only_if_set": True})
 
     def __post_init__(self) -> None:
         if not isinstance(self.groups, (tuple, list)):
@@ -35,6 +41,13 @@ class Quant:
         groups = tuple(check_int("a size in groups", size, 1) for size in self.groups)
         object.__setattr__(self, "groups", groups if any(size > 1 for size in groups) else ())
         object.__setattr__(self, "mask", check_int("mask", self.mask, 0, 2**MAX_RANK - 1))
+        if self.dynamic is not None:
+            needed = SCALE_TYPES[check_choice("dynamic", self.dynamic, SCALE_TYPES)]
+            if self.dtype not in (None, needed):
+                raise InvalidArgument(
+                    f"dtype is {self.dtype!r}; dynamic scales by the rule {self.dynamic} are {needed}"
+                )
+            object.__setattr__(self, "dtype", needed)
 
     def check(self, name: str, desc: MemoryDesc) -> None:
         """Refuse a mask or groups that do not fit the tensor `desc`. `name` is what the error calls this Quant."""
@@ -45,6 +58,10 @@ class Quant:
                 raise InvalidArgument(
                     f"{name} has groups of {group} on dim {dim}; its mask, {self.mask}, needs that bit"
                 )
+        if self.dynamic and self.mask != 2**desc.ndim - 1:
+            raise InvalidArgument(f"{name} has mask {self.mask}; dynamic scales need every dim, {2**desc.ndim - 1}")
+        if self.dynamic and desc.dtype not in DST_TYPES:
+            raise InvalidArgument(f"dst is {desc.dtype}; dynamic scales need {' or '.join(DST_TYPES)}")
 
     def _varies_along(self, dim: int) -> bool:
         return bool(self.mask >> dim & 1)
@@ -69,6 +86,20 @@ class Quant:
         assert self.dtype
         counts = [count for dim, count in enumerate(self.spread(dims)) if self._varies_along(dim)]
         return MemoryDesc(counts or [1], self.dtype)
+
+    def repeated(self, values: np.ndarray, dims: Sequence[int]) -> np.ndarray:
+        """Return each value repeated over its group. The values have the rank of their tensor, which has `dims`."""
+        for dim, group in enumerate(self.group_sizes(len(dims))):
+            if group > 1 and values.shape[dim] > 1:
+                values = values.take(np.arange(dims[dim]) // group, dim)
+        return values
+
+    def largest_of_groups(self, elements: np.ndarray) -> np.ndarray:
+        """Return the largest of a tensor's elements in each group."""
+        for dim, group in enumerate(self.group_sizes(elements.ndim)):
+            if group > 1:
+                elements = np.maximum.reduceat(elements, range(0, elements.shape[dim], group), dim)
+        return elements
 
 
 @dataclass(frozen=True)
@@ -95,6 +126,8 @@ class Quants(Mapping[str, Quant]):
         self._items = {}
         for name in sorted(given):
             quant = check_type(f"{kind}[{name!r}]", given[name], Quant)
+            if quant.dynamic and (kind, name) != ("scales", "dst"):
+                raise InvalidArgument(f"{kind}[{name!r}] is dynamic; only the scales of dst can be")
             dtype = check_choice(f"the dtype of {kind}", quant.dtype or TYPES[kind][0], TYPES[kind])
             self._items[name] = replace(quant, dtype=dtype)
 

@@ -26,7 +26,7 @@ def run(pd, *, misalign=0, **arrays):
     `misalign` moves every tensor by that many elements, off its alignment.
     """
     assert arrays.keys() <= pd.descs.keys() | {"workspace"}, f"{list(arrays)} are not all arguments"
-    outputs = {output.name for output in pd.op.outputs}
+    outputs = {output.name for output in pd.op.outputs} | {*pd.attr.outputs}
     wholes = {}  # each argument with its guard zones
     memories = {}
     before = {}
@@ -53,7 +53,7 @@ def run(pd, *, misalign=0, **arrays):
 def small_integers(pd, seed=0, limit=4):
     """Values for every input (and dst, under a sum post-op). They sum exactly in any order."""
     rng = np.random.default_rng(seed)
-    outputs = {output.name for output in pd.op.outputs}
+    outputs = {output.name for output in pd.op.outputs} | {*pd.attr.outputs}
     if any(isinstance(post_op, pl.PostSum) for post_op in pd.attr.post_ops):
         outputs.remove("dst")
     inputs = {name: desc for name, desc in pd.descs.items() if name not in outputs}

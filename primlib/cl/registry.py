@@ -24,6 +24,7 @@ from primlib.attr import Attr
 from primlib.cl import ops
 from primlib.cl.device import Device
 from primlib.cl.relaid import with_relaid
+from primlib.cl.stages import with_stages
 from primlib.errors import InvalidArgument
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -90,7 +91,7 @@ def all_built_in() -> Lists:
 def _add_family(family: ModuleType) -> None:
     for kind, listed in family.IMPLEMENTATIONS.items():
         listed = with_relaid(listed, implementations)
-        BUILT_IN.setdefault(kind, [_within_gpu_limits(each) for each in listed])
+        BUILT_IN.setdefault(kind, [with_stages(kind, _within_gpu_limits(each), implementations) for each in listed])
 
 
 def _modules_of(package: ModuleType) -> list[ModuleType]:

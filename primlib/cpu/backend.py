@@ -10,22 +10,28 @@ import numpy as np
 
 from primlib.attr import Attr
 from primlib.cpu.arrays import Arrays, Reference, evaluate
+from primlib.cpu.block_scales import in_blocks
+from primlib.cpu.grouped_matmul import by_row
 from primlib.cpu.kernels import reference_of
+from primlib.cpu.matmul import reductions_error
 from primlib.cpu.prologue import prepared_src
 from primlib.dtypes import INTEGERS, convert
 from primlib.errors import OutOfMemory
 from primlib.expr import Expr, variable
+from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning.implementation import Implementation
-from primlib.planning.require import resolve_layouts
+from primlib.planning.require import require, resolve_layouts
 from primlib.planning.restated import restated_implementations
 from primlib.primitives.restate import Restatable
 from primlib.quant import Quant, arrangement
 from primlib.runtime.host import HostBackend, host_plan
 from primlib.runtime.hostdata import check_fits_host, pack, unpack
 from primlib.runtime.plan import Plan
+from primlib.sparse_packing import is_packed_sparse
 
-TAKES = ("int4_output", "s64", "prologue")  # besides what every generic implementation does
+# Besides what every generic implementation takes.
+TAKES = ("int4_output", "s64", "prologue", "dynamic_dst", "reductions", "sparse_weights")
 
 
 class ReferenceBackend(HostBackend):
@@ -47,7 +53,10 @@ BACKEND = ReferenceBackend()
 
 def _plans(reference: Reference, op: Op, attr: Attr, device: None) -> Iterator[Plan]:
     descs = resolve_layouts(op, attr)
-    yield host_plan(ReferenceCall(reference, op, attr, descs), descs, [output.name for output in op.outputs])
+    outputs = [output.name for output in op.outputs] + attr.outputs
+    for name in outputs:
+        require(not descs[name].packing, f"{name} is {descs[name]}; needs an output that is not packed")
+    yield host_plan(ReferenceCall(reference, op, attr, descs), descs, outputs)
 
 
 @dataclass(frozen=True)
@@ -76,8 +85,8 @@ class ReferenceCall:
 
     @property
     def _output_names(self) -> list[str]:
-        """The op's outputs. The attributes apply to the first, and call it "dst" whatever its name is."""
-        return [output.name for output in self.op.outputs]
+        """The outputs. The attributes apply to the first, and call it "dst" whatever its name is."""
+        return [output.name for output in self.op.outputs] + self.attr.outputs
 
     def _results(self, tensors: Mapping[str, np.ndarray]) -> Arrays:
         """Return the outputs' logical values, before they are converted to their types."""
@@ -88,10 +97,13 @@ class ReferenceCall:
         for name, desc in self.descs.items():
             if name not in outputs or name in epilogue.variables():  # a sum post-op reads its output
                 kind = np.int64 if keeps_integers and desc.dtype in INTEGERS else np.float64
-                arrays[name] = unpack(tensors[name], desc).astype(kind)
+                arrays[name] = _values(tensors[name], desc).astype(kind)
         for argument, (name, quant) in self.attr.quants.items():
-            dims = self.descs[outputs[0] if name == "dst" else name].dims
-            arrays[argument] = _broadcastable(arrays[argument], quant, dims)
+            if argument not in outputs:
+                dims = self.descs[outputs[0] if name == "dst" else name].dims
+                arrays[argument] = _broadcastable(arrays[argument], quant, dims)
+        for name in self.attr.operands_by_group:
+            arrays[name] = by_row(arrays[name], arrays["sizes"], self.descs["dst"].dims[0])
         inputs = dict(arrays)
         if not self.op.scales_result:
             for name in self.op.descs.keys() - outputs:
@@ -99,8 +111,12 @@ class ReferenceCall:
         if self.attr.prepares_src:
             inputs["src"] = prepared_src(self.attr, arrays)
         results = self.reference(self.op, inputs)
+        if self.attr.precomputed_reductions:
+            results["dst"] = results["dst"] + reductions_error(self.attr, arrays)
         if self.attr.changes_values:
             results[outputs[0]] = evaluate(epilogue, {**arrays, "value": results[outputs[0]]})
+        if quant_of_dst := self.attr.dynamic_dst:
+            results["dst"], results["dst_scales"] = in_blocks(results["dst"], quant_of_dst, self.descs["dst"].dtype)
         return results
 
     def _epilogue(self) -> Expr:
@@ -111,11 +127,14 @@ class ReferenceCall:
         return self.attr.apply(value).substitute(dst=variable(self._output_names[0]))
 
 
+def _values(data: np.ndarray, desc: MemoryDesc) -> np.ndarray:
+    """Return the logical values in an input's bytes."""
+    if is_packed_sparse(desc):
+        return unpack(desc.packing.expand(data), MemoryDesc(desc.dims, desc.dtype))
+    return unpack(data, desc)
+
+
 def _broadcastable(values: np.ndarray, quant: Quant, dims: Sequence[int]) -> np.ndarray:
     """Return scales or zero points with the rank of their tensor, and each repeated over its group."""
     desc = arrangement(quant, dims)
-    values = values.ravel()[desc.offset(np.indices(desc.dims))]
-    for dim, group in enumerate(quant.group_sizes(len(dims))):
-        if group > 1 and values.shape[dim] > 1:
-            values = values.take(np.arange(dims[dim]) // group, dim)
-    return values
+    return quant.repeated(values.ravel()[desc.offset(np.indices(desc.dims))], dims)

@@ -23,6 +23,7 @@ from primlib.runtime.arrays import as_array, is_opencl_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.sparse_packing import is_packed_sparse
 
 CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
@@ -78,7 +79,13 @@ class Call:
 
     def run(self, **parameters: Any) -> Any:
         """Return the result of the op, which has these parameters besides the user's."""
-        return self.result(self.execute(**parameters)["dst"])
+        outputs = self.execute(**parameters)
+        return self.with_outputs_of_attr(self.result(outputs["dst"]), outputs)
+
+    def with_outputs_of_attr(self, result: Any, outputs: dict[str, Memory]) -> Any:
+        """Return the result alone, or in a tuple with what the attributes have written, such as dynamic scales."""
+        written = [self.result(outputs[name]) for name in self._attr.outputs]
+        return (result, *written) if written else result
 
     def execute(self, **parameters: Any) -> dict[str, Memory]:
         """Return every output of the op, which has these parameters besides the user's."""
@@ -86,7 +93,7 @@ class Call:
         primitive = _primitive(self._engine, op, self._attr, self.dst is None)
         memories = self._arguments(primitive.pd)
         primitive.execute(_stream(self._engine), **memories)
-        return {output.name: memories[output.name] for output in op.outputs}
+        return {name: memories[name] for name in [output.name for output in op.outputs] + self._attr.outputs}
 
     def result(self, output: Memory) -> Any:
         """Return an output as the kind of tensor that the caller gave: a NumPy array, a memory or pyopencl's array."""
@@ -110,13 +117,15 @@ class Call:
     def _arguments(self, pd: PrimitiveDesc) -> dict[str, Memory]:
         """Return a memory for each of `pd.descs`: the caller's if it has that layout, a copy, or a new output."""
         descs = pd.descs
-        needed = list(self._attr.quants)
+        needed = [name for name in self._attr.quants if name not in self._attr.outputs]
+        if self._attr.precomputed_reductions:
+            needed.append("src_reductions")
         if set(needed) != set(self._quantization):
             names = list(self._quantization)
             raise InvalidArgument(f"the scales and zero points given are {names}; attr needs {needed}")
         given = self.inputs | self._operands | {name: self._quantization_memory(name, descs[name]) for name in needed}
         self._varying = {descs[name]: tuple(desc.varying) for name, desc in pd.op.descs.items() if desc.varying}
-        outputs = [output.name for output in pd.op.outputs]
+        outputs = [output.name for output in pd.op.outputs] + self._attr.outputs
         memories = {}
         for name, desc in descs.items():
             if name not in given and name not in outputs:
@@ -199,7 +208,7 @@ def _primitive(engine: Engine, op: Op, attr: Attr, is_dst_free: bool) -> Primiti
     """Return the primitive for a call. `is_dst_free` says that the caller has asked for no layout of the result."""
     op = op.with_varying(varying_in_layer(op) if isinstance(op, Weighted) else varying_dims(op))
     has_fixed_weights = isinstance(op, (Weighted, Matmul)) and not op.descs["weights"].varying
-    if has_fixed_weights:
+    if has_fixed_weights and not is_packed_sparse(op.descs["weights"]):
         return Primitive(_with_fewest_reorders(engine, op, attr, is_dst_free))
     return Primitive(PrimitiveDesc(engine, op, attr))
 

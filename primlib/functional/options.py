@@ -32,7 +32,7 @@ def sort_options(kind: type[Op], options: Mapping[str, Any]) -> CallOptions:
     for name, value in options.items():
         if name.startswith(("post_op_", "prologue_")):
             operands[name] = value
-        elif name.endswith(("_scales", "_zero_points")):
+        elif name.endswith(("_scales", "_zero_points", "_reductions")):
             quantization[name] = value
         elif name not in ("engine", "attr", "dst"):
             parameters[name] = value

@@ -44,11 +44,12 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> 
         while len(dims) > rank and dims[0] == 1:
             del dims[0]
         call.inputs[name] = with_dims(memory, with_rank(dims, rank))
-    product = call.execute()["dst"]
+    outputs = call.execute()
+    product = outputs["dst"]
     *dims, rows, columns = product.desc.dims
     if not is_row:
         dims.append(rows)
     if not is_column:
         dims.append(columns)
     result = call.result(with_dims(product, dims or [1]))
-    return result if dims or isinstance(result, Memory) else result.reshape(())
+    return call.with_outputs_of_attr(result if dims or isinstance(result, Memory) else result.reshape(()), outputs)

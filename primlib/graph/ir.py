@@ -231,6 +231,8 @@ class Graph:
         check_type("op", op, Op).check_attr(attr)
         if any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
             raise InvalidArgument("attr has a sum post-op; in a graph, add the two values, and compiling fuses them")
+        if attr.outputs:
+            raise InvalidArgument(f"attr writes {', '.join(attr.outputs)}; in a graph, only an op has outputs")
         needed = op.descs | attr.arguments(op.descs)
         results = {output.name: needed.pop(output.name) for output in op.outputs}
         if inputs.keys() != needed.keys():

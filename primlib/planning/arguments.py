@@ -27,7 +27,9 @@ class ArgumentChecker:
         self._engine = pd.engine
         self._scratchpad_size = pd.scratchpad_size
         self._outputs = [(output.name, output.in_place) for output in pd.op.outputs]
-        self.single_values = [name for name in pd.attr.quants if set(self.descs[name].dims) == {1}]
+        self._outputs += [(name, None) for name in pd.attr.outputs]
+        given_values = [name for name in pd.attr.quants if name not in pd.attr.outputs]
+        self.single_values = [name for name in given_values if set(self.descs[name].dims) == {1}]
         self._last_numbers: dict[str, tuple[str, Memory]] = {}  # for each of those, a number's text and its memory
 
     def with_numbers_as_memories(self, arguments: Mapping[str, Any]) -> dict[str, Memory]:

@@ -17,6 +17,7 @@ from typing import Any
 from primlib.attr import Attr, PostBinary, Quant
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
+from primlib.planning.dequantized import after_dequantization
 from primlib.planning.implementation import Implementation, Lookup, best_plan
 from primlib.planning.require import Declined, require
 from primlib.primitives.reduction import Reduction
@@ -31,7 +32,9 @@ FEATURES = (
     "packed",
     "int4",
     "fp4",
+    "int4_output",
     "prologue",
+    "dynamic_dst",
 )  # these are passed on for the inner implementation to judge
 
 Views = Mapping[str, tuple[str, View]]  # for each outer argument: its inner name, and the view that gives its dims
@@ -60,6 +63,28 @@ def _plans(
 ) -> Iterator[Plan]:
     """The plans of `inner` for the restatement of that `number`, as plans of `op`."""
     restatement = op.restatements()[number]
+    views = restatement.views(op)
+    is_last_resort = number == len(op.restatements()) - 1
+    if is_last_resort and (names := _with_inexpressible_quants(attr, views)):
+        plain = partial(_plans_of_view, restatement, inner, lookup)
+        return after_dequantization(names, plain, lookup, op, attr, device)
+    return _plans_of_view(restatement, inner, lookup, op, attr, device)
+
+
+def _with_inexpressible_quants(attr: Attr, views: Views) -> list[str]:
+    """The inputs whose scales or zero points have a mask or groups that the inner dims cannot express."""
+    names = set()
+    for name, quant in attr.quants.values():
+        try:
+            _inner_quants("values", {name: quant}, views)
+        except Declined:
+            names.add(name)
+    return sorted(names - {"dst"})
+
+
+def _plans_of_view(
+    restatement: Restatement, inner: Implementation, lookup: Lookup, op: Restatable, attr: Attr, device: Any
+) -> Iterator[Plan]:
     views = _with_post_op_views(restatement.views(op), attr)
     descs, inner_plans = _plan_inner_op(restatement, views, inner, op, attr, device)
     bias_gradient = None
@@ -177,7 +202,8 @@ def _inner_quants(kind: str, quants: Mapping[str, Quant], views: Views) -> dict[
             raise Declined(f"the {kind} of {name} have mask {quant.mask}; needs all or none of the dims that merge")
         mask = sum(1 << dim for dim in order)
         groups = _inner_groups(f"the {kind} of {name}", quant, view)
-        inner[_quantized_name(views, name)] = Transposed(mask, order, dtype=quant.dtype, groups=groups)
+        viewed = Transposed(mask, order, dtype=quant.dtype, groups=groups, dynamic=quant.dynamic)
+        inner[_quantized_name(views, name)] = viewed
     return inner
 
 

@@ -127,7 +127,7 @@ class _Contest:
     """Memories and a stream on which two executables of one problem take turns."""
 
     def __init__(self, pd: PrimitiveDesc, scratch: int) -> None:
-        self._outputs = [output.name for output in pd.op.outputs]
+        self._outputs = [output.name for output in pd.op.outputs] + pd.attr.outputs
         self._memories = {name: Memory(desc, pd.engine) for name, desc in pd.descs.items()}
         self._scratch = {SCRATCHPAD: Memory(MemoryDesc((scratch,), "u8"), pd.engine)}
         self._stream = Stream(pd.engine, profile=True)
@@ -155,7 +155,8 @@ class _Contest:
 
     def _draw(self, desc: MemoryDesc) -> np.ndarray:
         if DTYPES[desc.dtype].is_float:
-            return self._random.standard_normal(desc.dims, np.float32)
+            values = self._random.standard_normal(desc.dims, np.float32)
+            return abs(values) if desc.dtype == "e8m0" else values
         return self._random.integers(0, 8, desc.dims, np.int8)
 
     def _results(self, executable: Executable, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:

@@ -38,7 +38,8 @@ class GroupedMatmul(Op):
     takes_scales = ("src", "weights", "dst")
     takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
-    takes_fp4 = ("src", "weights")
+    takes_fp4 = ("src", "weights", "dst")
+    takes_dynamic_dst = True
 
     def validate(self) -> None:
         self.check_rank("src", 2, 2)
@@ -67,6 +68,10 @@ class GroupedMatmul(Op):
     def divides_rows(self) -> bool:
         """Whether the groups divide M, and not K."""
         return self.weights.ndim == 3
+
+    @property
+    def dims_by_group(self) -> tuple[int, int] | None:
+        return (self.groups, self.dst.dims[1]) if self.divides_rows else None
 
     def output_scale_dims(self, name: str, dims: tuple[int, ...]) -> tuple[int, ...] | None:
         """The scales of the weights are indexed as the bias is, by the group and the column."""

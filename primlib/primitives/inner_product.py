@@ -35,7 +35,7 @@ class InnerProduct(Weighted, Restatable):
         summed = "cdhw"[: len(self.src_dims) - 1]
         src, weights, dst = self.roles
         letters = {src: f"n{summed}", weights: f"o{summed}", dst: "no"}
-        if self.descs[weights].dtype in FOUR_BITS:  # no convolution has such weights
+        if any(desc.dtype in FOUR_BITS for desc in self.descs.values()):  # no convolution has such tensors
             return [self._as_matmul(letters, summed)]
         return [self._as_matmul(letters, summed), self._as_conv(letters)]
 
@@ -108,7 +108,8 @@ class InnerProductForward(InnerProduct, Forward):
     backward_data_op = InnerProductBackwardData
     backward_weights_op = InnerProductBackwardWeights
     takes_int4 = ("weights",)
-    takes_fp4 = ("weights",)
+    takes_fp4 = ("weights", "dst")
+    takes_dynamic_dst = True
 
     @property
     def takes_prologue(self) -> bool:  # type: ignore[override]

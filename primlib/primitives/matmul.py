@@ -32,7 +32,9 @@ class Matmul(Op):
     takes_scales = ("src", "weights", "dst")
     takes_zero_points = ("src", "weights", "dst")
     takes_int4 = ("weights",)
-    takes_fp4 = ("src", "weights")
+    takes_fp4 = ("src", "weights", "dst")
+    takes_dynamic_dst = True
+    takes_reductions = True
 
     def validate(self) -> Changes:
         semiring = check_semiring(self.semiring)

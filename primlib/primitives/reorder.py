@@ -26,6 +26,7 @@ class Reorder(Op):
     takes_int4 = ("src", "dst")
     takes_fp4 = ("src", "dst")
     takes_e8m0 = True
+    takes_dynamic_dst = True
 
     def validate(self) -> None:
         for name, desc in self.descs.items():

@@ -52,6 +52,12 @@ def factors(
     return values, nonzero_integers(rng, weights, limit)
 
 
+def thinned(rng: np.random.Generator, values: np.ndarray, entries: int) -> np.ndarray:
+    """Return the values with 0 in all but so many places, which are drawn at random."""
+    is_kept = rng.permutation(values.size).reshape(values.shape) < entries
+    return values * is_kept
+
+
 def quantization(rng: np.random.Generator, argument: str, desc: MemoryDesc) -> np.ndarray:
     """Draw scales that are powers of two, or zero points that are small, so that sums stay exact.
 

@@ -15,6 +15,7 @@ from primlib.primitives.reorder import Reorder
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.sparse_packing import is_packed_sparse
 
 
 def reference(op: Op, inputs: Arrays, attr: Attr | None = None) -> Arrays:
@@ -23,12 +24,13 @@ def reference(op: Op, inputs: Arrays, attr: Attr | None = None) -> Arrays:
     pd = PrimitiveDesc(engine, without_packed_layouts(op), attr)
     memories = load(pd, inputs)
     Primitive(pd).execute(Stream(engine), **memories)
-    return {output.name: memories[output.name].to_numpy() for output in op.outputs}
+    outputs = [output.name for output in op.outputs] + pd.attr.outputs
+    return {name: memories[name].to_numpy() for name in outputs}
 
 
 def without_packed_layouts(op: Op) -> Op:
     """Return the op with the layout "any" in place of each packed one, which only one implementation can read."""
-    packed = [name for name, desc in op.descs.items() if desc.packing]
+    packed = [name for name, desc in op.descs.items() if desc.packing and not is_packed_sparse(desc)]
     return op.with_any(*packed)
 
 

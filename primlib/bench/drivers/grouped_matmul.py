@@ -53,6 +53,7 @@ class GroupedMatmulDriver(Driver):
         typical("--dt={dt} --wtag={wtag} --bia-dt=f32 {n}x{h}:{c}x{h}x{w}"),
         small("--grouped=0:3:2+0+17 --bia-dt=f32 --attr-post-ops=sum+relu 19x20:3x20x21"),
         small("--dt=f16:s4:f16 --wtag=acb --attr-scales=wei:7:f16:8x1 {n}x18:2x18x70", n=5),
+        small("--grouped=0:2:3+4 --attr-post-ops=mul:f32:0 7x9:2x9x5"),
         small("--grouped=1:3:4+0+17 --stag=ba 7x21:21x9"),
         larger("--dt=f32,bf16 --wtag=any,abc,acb {n}x150:5x150x200", n=400),
         larger("--dt=u8:s8:f32 --attr-scales=src:1+wei:5 --attr-zero-points=wei:5:s8 70x64:4x64x72"),

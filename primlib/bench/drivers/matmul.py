@@ -15,11 +15,11 @@ from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options
 from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, dims_in_mask, mask_of_dims, tensor
 from primlib.errors import Unimplemented
-from primlib.formulas import BINARY
 from primlib.op import Op
 from primlib.primitives.grouped_matmul import GroupedMatmul
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.sparse_matmul import SparseMatmul
+from primlib.sparse_packing import is_packed_sparse, packed_sparse
 
 
 class MatmulDriver(Driver):
@@ -55,6 +55,10 @@ class MatmulDriver(Driver):
         # Floats of 4 bits, with a scale for each block.
         small("--dt=f4_e2m1:f4_e2m1:f32 --attr-scales=src:per_tensor:e8m0:1x32+wei:per_tensor:f8_e4m3:16x1 5x64:64x10"),
         larger("--dt=bf16:f4_e2m1:bf16 --attr-fpmath=bf16 --attr-scales=wei:per_tensor:e8m0:32x1 70x64:64x72"),
+        # Stages before and after the product.
+        small("--dt=f8_e4m3:f8_e4m3:f4_e2m1 --attr-scales=dst:mx:e8m0:1x32 --attr-post-ops=sum 3x20:20x40"),
+        small("--dt=u8:s8:s32 --encoding=:packed+0.5: 3x20:20x17"),
+        small("--dt=u8:u4:f32 --attr-zero-points=wei:3:u4:8x1 --attr-precomputed-reductions=src:3:s32:1x8 3x16:16x5"),
         # Few rows, prologues and dynamic scales.
         small(
             "--dt=f32:s4:f32 --attr-scales=wei:per_ocic:f16:16x1+src:dynamic_fp:f32:1x16"
@@ -89,13 +93,17 @@ class MatmulDriver(Driver):
         return ""
 
     def op(self, problem: ParsedProblem, values: Values) -> Op:
-        if values["grouped"] or any(values["encoding"]):
+        of_src, of_weights, of_dst = values["encoding"]
+        is_packed = of_weights and of_weights.name == "packed"
+        if values["grouped"] or of_src or of_dst or (of_weights and not is_packed):
             return _irregular_op(problem, values)
         src_type, weights_type, dst_type = values["dt"]
         src_strides, weights_strides, dst_strides = values["strides"]
         src = tensor(problem.tensors[0], src_type, values["stag"], src_strides)
         weights = tensor(problem.tensors[1], weights_type, values["wtag"], weights_strides)
         dst_dims = Matmul(tensor(src.dims, "f32", "any"), weights).dst.dims
+        if is_packed:
+            weights = packed_sparse(weights, of_weights.entries(weights))
         bias = None
         if values["bia-dt"]:
             bias = tensor(broadcast_shape(dst_dims, values["bia_mask"]), values["bia-dt"], "any")
@@ -111,7 +119,11 @@ class MatmulDriver(Driver):
             bia_mask=broadcast_mask(op.bias) if op.bias else None,
             runtime_dims_masks=[mask_of_dims(op.descs[name].varying) for name in ("src", "weights")],
         )
-        tensors = spell_product(op.src, op.weights, op.dst, op.bias, op.semiring)
+        weights = op.weights
+        if is_packed_sparse(weights):
+            options.append(f"--encoding=:packed+{1 - weights.packing.entries / max(1, weights.size)!r}:")
+            weights = weights.with_layout("any")
+        tensors = spell_product(op.src, weights, op.dst, op.bias, op.semiring)
         return [*tensors, *options, spell_dims(op.src.dims, op.weights.dims)]
 
     def fill(self, op: Matmul, rng: np.random.Generator) -> Arrays:
@@ -122,7 +134,8 @@ class MatmulDriver(Driver):
         return arrays
 
     def tolerance(self, op: Matmul, name: str, expected: np.ndarray) -> Tolerance:
-        return Tolerance(max_zeros=0.9, allow_ties=False)
+        has_empty_columns = is_packed_sparse(op.weights) and op.weights.packing.entries < op.dst.dims[-1]
+        return Tolerance(max_zeros=1.0 if has_empty_columns else 0.9, allow_ties=False)
 
     def flops(self, op: Matmul | GroupedMatmul | SparseMatmul) -> int:
         if isinstance(op, GroupedMatmul):
@@ -140,9 +153,6 @@ def _irregular_op(problem: ParsedProblem, values: Values) -> Op:
         raise Unimplemented("--grouped and --encoding take neither each other, nor strides, run-time dims or semirings")
     if is_sparse:
         return SparseMatmulDriver().op(problem, values)
-    masks = [link[2] for link in values["attr-post-ops"] if link[0] in BINARY]
-    if 0 in masks or "common" in masks:
-        raise Unimplemented("a binary post-op with a value for each group is not implemented")
     return GroupedMatmulDriver().op(problem, values)
 
 

@@ -15,6 +15,7 @@ from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options
 from primlib.bench.notation.tensors import tensor
 from primlib.errors import InvalidArgument, Unimplemented
+from primlib.layout import MemoryDesc
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.sparse_matmul import ENCODINGS, SparseMatmul
 
@@ -24,6 +25,10 @@ DEFAULT_SPARSITY = "0.9"
 class Encoding(NamedTuple):
     name: str
     sparsity: float  # the share of the elements that are not stored
+
+    def entries(self, matrix: MemoryDesc) -> int:
+        """Count the elements that are stored. As in benchdnn, there is at least one."""
+        return max(1, round(matrix.size * (1 - self.sparsity)))
 
 
 def _parse_encoding(text: str) -> Encoding | None:
@@ -65,7 +70,7 @@ class SparseMatmulDriver(Driver):
         if of_dst or not encoding or (of_src and of_weights) or values["bia-dt"]:
             raise Unimplemented("a sparse matmul is implemented for one sparse factor, a dense dst and no bias")
         if encoding.name not in ENCODINGS:
-            raise Unimplemented(f"the sparse encoding {encoding.name} is not implemented")
+            raise Unimplemented(f"the sparse encoding {encoding.name} is implemented only for the weights of --matmul")
         src_type, weights_type, dst_type = values["dt"]
         matrices = {
             "src": tensor(problem.tensors[0], src_type, values["stag"]),
@@ -76,7 +81,7 @@ class SparseMatmulDriver(Driver):
         matrix = matrices[sparse]
         entries = values.get("entries")
         if entries is None:
-            entries = max(1, round(matrix.size * (1 - encoding.sparsity)))
+            entries = encoding.entries(matrix)
         matrices[sparse] = tensor([entries], matrix.dtype, "a")
         return SparseMatmul(
             **matrices,

@@ -18,6 +18,7 @@ from primlib.errors import InvalidArgument, Unimplemented, check_choice
 from primlib.formulas import BINARY, ELTWISE, USE_DST
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.post_ops import PostBinaryByGroup
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.norm import LayerNorm
 
@@ -39,9 +40,11 @@ _POLICY_MASKS = {
     "per_dim_01": 0b11,
     "per_ocic": 0b11,
     "per_tensor": _EVERY_DIM,
+    "per_group": 0,  # of a grouped matmul; benchdnn does not have it
     "mx": _EVERY_DIM,
     "dynamic_fp": _EVERY_DIM,
 }
+_DYNAMIC_RULES: dict[int | str, str] = {"mx": "mx", "dynamic_fp": "fp"}  # by the policy
 _QUANTIZED = ("src", "src0", "src1", "wei", "dst", "msrc", "attr_post_op_dw_wei", "attr_post_op_dw_dst")
 
 
@@ -136,7 +139,7 @@ def _parse_dropout(text: str) -> tuple[Any, ...]:
 ATTRIBUTES = (
     Option("attr-scales", "", _parse_quants),
     Option("attr-zero-points", "", _parse_quants),
-    Option("attr-precomputed-reductions", "", _parse_quants, missing_feature="precomputed reductions"),
+    Option("attr-precomputed-reductions", "", _parse_quants),
     Option("attr-post-ops", "", _parse_post_ops),
     Option("attr-prologue", "", _parse_prologue),  # benchdnn does not have it
     Option("attr-fpmath", "strict", _parse_fpmath),
@@ -160,13 +163,33 @@ def make_attr(values: Values, op: Op) -> Attr:
     dynamic = [link for link in values["attr-scales"] if _is_dynamic_src(link)]
     scales = [link for link in values["attr-scales"] if link not in dynamic]
     return Attr(
-        [_make_post_op(link, op) for link in values["attr-post-ops"]],
+        [_make_post_op(_with_group_policy(link, values), op) for link in values["attr-post-ops"]],
         scales={_argument_name(link, op): _make_quant(link, op) for link in scales},
         zero_points={_argument_name(link, op): _make_quant(link, op) for link in values["attr-zero-points"]},
         fpmath=fpmath,
         prologue=_make_prologue(values["attr-prologue"], op) if values["attr-prologue"] else None,
         dynamic_scales=_dynamic_group(dynamic[-1]) if dynamic else None,
+        precomputed_reductions=_reductions_group(values["attr-precomputed-reductions"], op),
     )
+
+
+def _with_group_policy(link: PostOpLink, values: Values) -> PostOpLink:
+    """Where --grouped divides the rows, benchdnn takes a binary post-op's mask of 0 for one value for each group."""
+    grouping = values.get("grouped")
+    if grouping and grouping.dim == 0 and link[0] in BINARY and link[2] in (0, "common"):
+        return (*link[:2], "per_group", *link[3:])
+    return link
+
+
+def _reductions_group(links: tuple[QuantLink, ...], op: Op) -> int | None:
+    if not links:
+        return None
+    *others, group = links[-1].groups
+    is_of_src = all(link.argument == "src" for link in links) and links[-1].dtype in (None, "s32")
+    is_whole = is_of_src and _make_quant(links[-1], op).mask == 2 ** op.descs["src"].ndim - 1
+    if not is_whole or any(size != 1 for size in others):
+        raise Unimplemented("precomputed reductions are implemented only in the form src:per_tensor:s32:1x32")
+    return group
 
 
 def _is_dynamic_src(link: QuantLink) -> bool:
@@ -217,15 +240,14 @@ def _argument_name(link: QuantLink, op: Op) -> str:
 
 
 def _make_quant(link: QuantLink, op: Op) -> Quant:
-    if link.mask in ("mx", "dynamic_fp"):
-        raise Unimplemented("mx scales, and dynamic scales of any tensor but src, are not implemented")
     name = _argument_name(link, op)
     if name not in op.descs:
         raise InvalidArgument(f"scales or zero points name {link.argument}; {type(op).__name__} has no such argument")
     if link.dtype:
         check_implemented(link.dtype)
     rank = op.descs[name].ndim
-    return Quant(_quant_mask(link.mask, op, name), dtype=link.dtype, groups=link.groups[-rank:])
+    mask = _quant_mask(link.mask, op, name)
+    return Quant(mask, dtype=link.dtype, groups=link.groups[-rank:], dynamic=_DYNAMIC_RULES.get(link.mask))
 
 
 def _quant_mask(mask: int | str, op: Op, name: str) -> int:
@@ -263,6 +285,9 @@ def _make_post_op(link: PostOpLink, op: Op) -> PostOp:
             return PostBinary("select", operand(dtype, mask, tag), operand("s8", condition_mask, "any"))
         case (name, alpha, beta) if name in ELTWISE_NAMES:
             return PostEltwise(name, alpha, beta)
+        case (name, dtype, "per_group", tag, strides) if name in BINARY:
+            groups, _ = op.dims_by_group or (1, 1)
+            return PostBinaryByGroup(name, tensor((groups, 1), dtype, tag, strides))
         case (name, dtype, mask, tag, strides) if name in BINARY:
             return PostBinary(name, operand(dtype, mask, tag, strides))
     raise Unimplemented(f"the {link[0]} post-op is not implemented")
@@ -273,10 +298,12 @@ def spell_attr(attr: Attr) -> list[str]:
     scales = [_spell_quant(name, quant) for name, quant in attr.scales.items()]
     if attr.dynamic_scales:
         scales.append(f"src:dynamic_fp:f32:1x{attr.dynamic_scales}")
+    reductions = attr.precomputed_reductions
     texts = {
         "attr-scales": "+".join(scales),
         "attr-prologue": _spell_prologue(attr.prologue) if attr.prologue else "",
         "attr-zero-points": "+".join(_spell_quant(name, quant) for name, quant in attr.zero_points.items()),
+        "attr-precomputed-reductions": f"src:per_tensor:s32:1x{reductions}" if reductions else "",
         "attr-post-ops": "+".join(map(_spell_post_op, attr.post_ops)),
         "attr-fpmath": attr.fpmath,
     }
@@ -293,7 +320,8 @@ def _spell_prologue(prologue: Prologue) -> str:
 
 def _spell_quant(name: str, quant: Quant) -> str:
     argument = "wei" if name == "weights" else name.replace("src_", "msrc")
-    fields = [argument, str(quant.mask)]
+    policies = {rule: policy for policy, rule in _DYNAMIC_RULES.items()}
+    fields = [argument, str(policies[quant.dynamic] if quant.dynamic else quant.mask)]
     if not quant.mask:
         fields.append("2")  # an attribute does not hold its values, so any but the neutral one will do
     fields.append(str(quant.dtype))
@@ -312,6 +340,8 @@ def _spell_post_op(post_op: PostOp) -> str:
             return f"{eltwise_name(algorithm)}:{alpha!r}:{beta!r}"
         case PostPrelu(desc):
             return f"prelu:{broadcast_mask(desc)}"
+        case PostBinaryByGroup(algorithm, desc, None):
+            return f"{algorithm}:{desc.dtype}:per_group:{spell_tag(desc)}"
         case PostBinary(algorithm, desc, None):
             return f"{algorithm}:{desc.dtype}:{broadcast_mask(desc)}:{spell_tag(desc)}"
         case PostBinary(_, desc, condition) if condition:

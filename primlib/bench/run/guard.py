@@ -96,7 +96,7 @@ def run_guarded(
     primitive.execute(stream, **memories)
     stream.wait()
 
-    output_names = [output.name for output in pd.op.outputs]
+    output_names = [output.name for output in pd.op.outputs] + pd.attr.outputs
     values = {}
     faults = []
     for name, each in guarded.items():

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from primlib.attr import Attr, PostSum
+from primlib.bench.check.block_scales import wrong_in_blocks
 from primlib.bench.check.compare import EPSILON, Tolerance, describe_wrong, largest, wrong_elements
-from primlib.bench.check.data import Arrays, nonzero_integers, quantization
+from primlib.bench.check.data import Arrays, nonzero_integers, quantization, thinned
 from primlib.bench.check.reference import apply_epilogue, reference
 from primlib.bench.drivers import driver_of
 from primlib.bench.run.guard import in_place_pairs, run_guarded
@@ -18,6 +19,7 @@ from primlib.dtypes import DTYPES, convert
 from primlib.layout import MemoryDesc
 from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.runtime.hostdata import pack, unpack
+from primlib.sparse_packing import is_packed_sparse
 
 TIE = 9e-6  # an integer result this close to a half may round either way
 WINOGRAD_ERROR = 2e-5  # the error that Winograd's algorithm may make, as a share of the largest sum
@@ -55,13 +57,20 @@ def make_inputs(pd: PrimitiveDesc, given: Given | None = None) -> Arrays:
     if any(isinstance(post_op, PostSum) for post_op in pd.attr.post_ops):
         values["dst"] = nonzero_integers(rng, descs["dst"], 16)
     for name in pd.attr.quants:
-        values[name] = quantization(rng, name, descs[name])
+        if name not in pd.attr.outputs:
+            values[name] = quantization(rng, name, descs[name])
     for name, value in (given or {}).items():
         values[name] = np.full(descs[name].dims, value)
     for name, quant in pd.attr.zero_points.items():
         if name != "dst" and not quant.mask:  # centre the input on its zero point, so that its sums stay small
             values[name] = values[name] + values[f"{name}_zero_points"]
-    return {name: _as_stored(array, descs[name]) for name, array in values.items()}
+    for name, desc in op.descs.items():
+        if is_packed_sparse(desc):
+            values[name] = thinned(rng, values[name], desc.packing.entries)
+    stored = {name: _as_stored(array, descs[name]) for name, array in values.items()}
+    if group := pd.attr.precomputed_reductions:
+        stored["src_reductions"] = stored["src"].reshape(*descs["src_reductions"].dims, group).sum(-1, np.int32)
+    return stored
 
 
 def _as_stored(values: np.ndarray, desc: MemoryDesc) -> np.ndarray:
@@ -95,9 +104,10 @@ class Verifier:
     def judge(self, outputs: Arrays, is_winograd: bool) -> Verdict:
         """Compare outputs that were computed from `inputs` with the expected ones."""
         verdict = Verdict()
+        wrong_blocks = self._wrong_in_blocks(outputs)
         for name, got in outputs.items():
             tolerance = self._tolerance(name)
-            wrong = wrong_elements(got, self.expected[name], tolerance)
+            wrong = wrong_blocks[name] if name in wrong_blocks else wrong_elements(got, self.expected[name], tolerance)
             if len(wrong) and is_winograd and name == self._op.outputs[0].name:
                 wrong = wrong[~self._is_within_winograd_error(name, got, wrong, tolerance)]
             if len(wrong) and self._may_tie(name, tolerance):
@@ -125,7 +135,17 @@ class Verifier:
             return allowed + self._is_near_tie(values, np.arange(values.size)).reshape(values.shape)
         return allowed
 
-    def _tolerance(self, name: str) -> Tolerance:
+    def _wrong_in_blocks(self, outputs: Arrays) -> Arrays:
+        """Return the wrong elements of dst and of its scales, if those are dynamic and either is not as expected."""
+        names = ("dst", "dst_scales") if self._attr.dynamic_dst else ()
+        if all(outputs[name].tobytes() == self.expected[name].tobytes() for name in names):
+            return {}
+        return wrong_in_blocks(self._op, self._attr, self.inputs, outputs, self._tolerance("dst", "f32"))
+
+    def _tolerance(self, name: str, dtype: str | None = None) -> Tolerance:
+        """Return the tolerance of an output, or the one that it would have in the type `dtype`."""
+        if name in self._attr.outputs:
+            return Tolerance(max_zeros=1.0)
         driver = driver_of(self._op)
         tolerance = driver.tolerance(self._op, name, self.expected[name])
         if error := driver.fpmath_error(self._op, self._attr.fpmath):
@@ -133,7 +153,7 @@ class Verifier:
             tolerance = dataclasses.replace(tolerance, absolute=tolerance.absolute + after_rounding)
         if self._attr.prepares_src:
             tolerance = self._after_preparation(tolerance, name)
-        return tolerance.widened(self._attr, self._op.descs[name].dtype)
+        return tolerance.widened(self._attr, dtype or self._op.descs[name].dtype)
 
     def _after_preparation(self, tolerance: Tolerance, name: str) -> Tolerance:
         """A prepared src has no small integers left, so its sums round."""

@@ -1,5 +1,6 @@
 """The packed layouts that OpenCL kernels read. They import no planner, so that the plan cache can restore them."""
 
 from primlib.cl.packings.winograd import Transformed
+from primlib.sparse_packing import SparsePacking
 
-__all__ = ["Transformed"]
+__all__ = ["SparsePacking", "Transformed"]

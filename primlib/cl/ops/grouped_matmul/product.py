@@ -43,7 +43,7 @@ class GroupedProduct:
         b = Operand.factor(op, descs, attr, "weights", [GROUP, K, N] if op.divides_rows else [K, N])
         epilogue = product_epilogue(op, descs, attr)
         if op.divides_rows:
-            epilogue = epilogue.map_tensors(_by_group)
+            epilogue = _by_group(epilogue, "bias", "weights_scales", *attr.operands_by_group)
         arithmetic = Arithmetic.of(op, descs, attr, "src", "weights")
         return GroupedProduct(op, a, b, Tensor("sizes", descs["sizes"]), epilogue, arithmetic)
 
@@ -79,8 +79,8 @@ class GroupedProduct:
         return Launch(template, plan, self.tensors, (groups,), (group,), scalars, wide=group == 1)
 
 
-def _by_group(tensor: Tensor) -> Tensor:
-    return GroupTensor(tensor.name, tensor.desc) if tensor.name in ("bias", "weights_scales") else tensor
+def _by_group(epilogue: Epilogue, *names: str) -> Epilogue:
+    return epilogue.map_tensors(lambda own: GroupTensor(own.name, own.desc) if own.name in names else own)
 
 
 def _largest(factor: Operand) -> int:

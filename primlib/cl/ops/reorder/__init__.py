@@ -8,6 +8,7 @@ from primlib.attr import Attr
 from primlib.cl.cores.elementwise.formula import describe_formula
 from primlib.cl.cores.elementwise.vector import vector_then_generic
 from primlib.cl.device import Device
+from primlib.cl.ops.reorder.block_scales import reorder_block_scales
 from primlib.cl.ops.reorder.int4 import reorder_int4
 from primlib.cl.ops.reorder.runtime import reorder_runtime
 from primlib.cl.ops.reorder.transpose_cpu import transpose_cpu
@@ -30,6 +31,7 @@ def into_winograd_weights(op: Reorder, attr: Attr, device: Device) -> Iterable[P
 IMPLEMENTATIONS = {
     Reorder: [
         into_winograd_weights,
+        reorder_block_scales,
         reorder_int4,
         transpose_gpu,
         transpose_cpu,
