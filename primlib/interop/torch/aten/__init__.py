@@ -3,4 +3,14 @@
 `table` says what a rule is. Every other module holds the rules of one topic, and importing it adds them to the table.
 """
 
-from primlib.interop.torch.aten import views  # noqa: F401
+from primlib.interop.torch.aten import (  # noqa: F401
+    activations,
+    arithmetic,
+    factories,
+    functions,
+    indexing,
+    movement,
+    reductions,
+    sampling,
+    views,
+)

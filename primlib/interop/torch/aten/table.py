@@ -36,6 +36,10 @@ class Result(NamedTuple):
     def type(self) -> str:
         return storage_type(self.dtype)
 
+    @property
+    def is_bool(self) -> bool:
+        return self.dtype is torch.bool
+
 
 class Check(NamedTuple):
     """A fault that only the data can show. `error` must be raised if an element of `faults` is not 0."""
