@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tools.conformance.main import main
-from tools.conformance.runs import DRIVERS, TIMED_COLD
+from tools.conformance.runs import TIMED_COLD, file_runs
 
 PASSED = {"version": 2, "problem": "--sum 4", "status": "PASSED", "impl": "cl:sum:ref", "total": 4, "driver": "1.0"}
 MISSING = {"status": "UNIMPLEMENTED", "reason": "a|b of (2, 3) is not implemented"}
@@ -18,9 +18,8 @@ def save(path, changed=(), count=100, step=1):
 
 @pytest.fixture
 def folder(tmp_path):
-    for driver in DRIVERS:
-        save(tmp_path / f"{driver}_smoke.jsonl")
-        save(tmp_path / f"{driver}_ci.jsonl", count=300, step=7)
+    for run in file_runs(tmp_path):
+        save(run.rows_path, **({"count": 300, "step": 7} if run.kind == "ci" else {}))
     for driver in TIMED_COLD:
         (tmp_path / f"{driver}_smoke.cold").write_text('{"version": 1, "seconds": 59}')
     return tmp_path
@@ -31,23 +30,33 @@ def page(folder, *more):
     return status, (folder / "page.md").read_text()
 
 
-def test_the_share_counts_the_known_gaps_and_the_check_does_not(folder):
-    known_gap = MISSING | {"problem": "--conv --dt=f4_e2m1 ic1"}
+def test_the_share_counts_every_valid_problem(folder):
+    winograd = MISSING | {"problem": "--conv --alg=wino ic1"}
     skipped = {"status": "SKIPPED", "reason": "Invalid case: so it is"}
-    save(folder / "conv_smoke.jsonl", [MISSING, *[known_gap] * 40, *[skipped] * 10, {"status": "MISTRUSTED"}])
+    save(folder / "conv_smoke.jsonl", [MISSING, winograd, *[skipped] * 10, {"status": "MISTRUSTED"}], count=210)
     status, text = page(folder)
-    row = r"| conv | smoke | 100 | 48 | 1 | 10 | 0 | 41 | 45.6% | 59 s | fp4 (40); a\|b of ... is not implemented (1) |"
+    row = (
+        r"| conv | smoke | 210 | 197 | 1 | 10 | 0 | 2 | 1.0% | 59 s | usual | a\|b of ... is not implemented (1); Wino"
+    )
     assert status == 0 and row in text and "Every check passes" in text
-    assert "| all |  | 7900 | 7848 | 1 | 10 | 0 | 41 | 0.5% |" in text and "41 (0.5%) are unimplemented" in text
-    assert "in the smoke file of conv, with 41 of 90 valid problems (45.6%)" in text
+    total = 110 + sum(300 if run.kind == "ci" else 100 for run in file_runs(folder))
+    assert f"| all |  | {total} | {total - 13} | 1 | 10 | 0 | 2 | 0.0% |" in text
+    assert "in the smoke file of conv, with 2 of 200 valid problems (1.0%)" in text
+
+
+def test_an_unoptimised_run_is_marked_and_needs_no_time(folder):
+    (folder / "pool_smoke.cold").unlink()
+    (folder / "pool_smoke.unoptimised").touch()
+    status, text = page(folder)
+    assert status == 0 and "| pool | smoke | 100 | 100 | 0 | 0 | 0 | 0 | 0.0% |  | unoptimised |" in text
 
 
 @pytest.mark.parametrize(
     ("name", "rows", "fault"),
     [
-        ("sum_smoke", {"changed": [MISSING] * 3}, "3.0% are unimplemented besides the known gaps; the limit is 2%"),
+        ("sum_smoke", {"changed": [MISSING] * 3}, "3.0% are unimplemented; the limit is 1%"),
         ("sum_ci", {"changed": [{"status": "INVALID_ARGUMENTS"}] * 18, "count": 300}, "6.0% are unimplemented"),
-        ("sum_smoke", {"changed": [MISSING | {"problem": "--sum 4_ne8m0"}] * 3}, "3.0% are unimplemented"),
+        ("lstm_ci", {"changed": [MISSING] * 4, "count": 300}, "1.3% are unimplemented"),
         ("sum_smoke", {"changed": [{"status": "FAILED"}]}, "1 problems failed"),
         ("sum_smoke", {"changed": [{"status": "SKIPPED", "reason": "Not enough RAM"}]}, "1 valid problems were skip"),
         ("sum_smoke", {"changed": [{"impl": "cpu:sum:ref"}]}, "it was not verified on OpenCL"),

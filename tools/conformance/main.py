@@ -12,7 +12,7 @@ from primlib.bench.parse.grammar import expand
 from primlib.bench.report.saved_results import read_rows
 from primlib.errors import Error
 from tools.conformance.page import page
-from tools.conformance.runs import DRIVERS, ROOT, WITHOUT_SMOKE, FileRun
+from tools.conformance.runs import DRIVERS, ROOT, FileRun, file_runs
 from tools.conformance.tally import Tally
 
 
@@ -24,14 +24,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--inputs", type=Path, help="benchdnn's inputs, a folder for each driver")
     add("--no-run", action="store_true", help="use --inputs only to check that no run was cut short")
     add("--engine", default="opencl")
+    add("--unoptimised", action="store_true", help="build kernels with -cl-opt-disable, which is quicker; time nothing")
     add("--jobs", type=int, default=1, help="files at a time, after those that are timed")
     add("--out", type=Path, default=ROOT / "docs/coverage.md")
     options = parser.parse_args(arguments)
     for driver in options.drivers:
         if driver not in DRIVERS:
             parser.error(f"{driver} is not a driver; they are {', '.join(DRIVERS)}")
-    runs = [FileRun(driver, kind, options.rows) for driver in DRIVERS for kind in ("smoke", "ci")]
-    runs = [run for run in runs if run.kind == "ci" or run.driver not in WITHOUT_SMOKE]
+    runs = file_runs(options.rows)
     try:
         if options.inputs and not options.no_run:
             _run_missing([run for run in runs if run.driver in (options.drivers or DRIVERS)], options)
@@ -55,10 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run_missing(runs: Sequence[FileRun], options: argparse.Namespace) -> None:
     """Run the files that have no results yet. Those that are timed go first, and alone."""
     options.rows.mkdir(parents=True, exist_ok=True)
-    missing = [run for run in runs if not run.rows_path.exists() or (run.is_cold and run.cold_seconds is None)]
-    for run in missing:
-        if run.is_cold:
+    timed = [run for run in runs if run.is_cold and not options.unoptimised]
+    for run in timed:
+        if not run.rows_path.exists() or run.cold_seconds is None:
             run.perform(options.inputs, options.engine)
-    untimed = [run for run in missing if not run.is_cold]
+    untimed = [run for run in runs if run not in timed and not run.rows_path.exists()]
     with ThreadPoolExecutor(max(1, options.jobs)) as pool:
-        list(pool.map(lambda run: run.perform(options.inputs, options.engine), untimed))
+        list(pool.map(lambda run: run.perform(options.inputs, options.engine, options.unoptimised), untimed))

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tools.conformance.runs import SAMPLE
-from tools.conformance.tally import KNOWN_GAPS, MAX_COLD_SECONDS, MAX_OTHER_GAPS, Counts, Tally
+from tools.conformance.tally import MAX_COLD_SECONDS, MAX_UNIMPLEMENTED, Counts, Tally
 
 _PAGE = """\
 # Coverage of benchdnn's test files
 
 oneDNN tests itself with a tool called benchdnn, and `primlib bench` reads that tool's test files. This page counts how
 many of their problems primlib computes. Each driver ran its whole `test_*_smoke` file, and a sample of
-{sample} problems (with seed 0) from its larger `test_*_ci` file. Every element of every output was
+{sample} problems (with seed 0) from each larger `test_*_ci` file. Every element of every output was
 [verified](bench.md#how-a-case-is-verified) against the NumPy reference.
 
 Of the {valid:,} valid problems, {wrong} gave a wrong result, and {unimplemented:,} ({share:.1%}) are unimplemented.
@@ -29,14 +29,13 @@ The engine was {engines}.
 - A *skipped* problem is one that benchdnn itself calls invalid. All other problems are valid.
 - The *share* is the number of unimplemented problems divided by the number of valid ones, whatever they need.
 - *Cold* is the wall time that the file took with empty compiler caches. Only some files are timed.
+- An *unoptimised* build has the same plans and sources, compiled with `-cl-opt-disable`. It is several times quicker to
+  build, but cannot show a fault that only the driver's optimiser brings out.
 
 ## What the tool checks
 
-No problem may give a wrong result, and a timed file may take at most {cold} s.
-
-These features are known gaps: {gaps}.
-Problems that need one of them count in the table, but do not make the check fail. Of the other valid problems, at most
-{smoke:.0%} of a smoke file and {ci:.0%} of a ci file may be unimplemented.
+No problem may give a wrong result, at most {limit:.0%} of a file's valid problems may be unimplemented, and a timed
+file may take at most {cold} s.
 
 {verdict}
 
@@ -44,7 +43,7 @@ Problems that need one of them count in the table, but do not make the check fai
 
 The command `tools/coverage --inputs=ONEDNN/tests/benchdnn/inputs --rows=FOLDER` runs the files, keeps their results in
 the folder, and writes this page. It exits with 1 if a check fails. It runs only the files whose results the folder
-lacks, so it resumes after an interruption.
+lacks, so it resumes after an interruption. With `--unoptimised`, those files get unoptimised builds and no timing.
 
 With `--no-run`, the command runs nothing and writes the page from the results that the folder has. It also runs nothing
 if `--inputs` is left out, but then it cannot notice that a smoke file's results are incomplete.
@@ -66,10 +65,9 @@ def page(tallies: Sequence[Tally], faults: Sequence[str]) -> str:
         worst=_largest_gap(tallies),
         engines=_escape(" and ".join(engines)) or "not recorded",
         table="\n".join(f"| {' | '.join(map(str, cells))} |" for cells in _table(tallies)),
-        gaps=", ".join(KNOWN_GAPS),
         cold=MAX_COLD_SECONDS,
         verdict=failures if faults else "Every check passes.",
-        **MAX_OTHER_GAPS,
+        limit=MAX_UNIMPLEMENTED,
     )
 
 
@@ -86,14 +84,15 @@ def _largest_gap(tallies: Sequence[Tally]) -> str:
 
 
 def _table(tallies: Sequence[Tally]) -> Iterator[Sequence[object]]:
-    yield ("driver", "file", *_COUNTS, "share", "cold", "what the unimplemented ones need")
-    yield ("---", "---", *["--:"] * (len(_COUNTS) + 2), "---")
+    yield ("driver", "file", *_COUNTS, "share", "cold", "build", "what the unimplemented ones need")
+    yield ("---", "---", *["--:"] * (len(_COUNTS) + 2), "---", "---")
     for tally in tallies:
         run = tally.run
         cold = f"{run.cold_seconds:.0f} s" if run.cold_seconds else ""
-        yield (run.driver, run.kind, *_figures(tally), cold, _needs(tally))
+        build = "unoptimised" if run.was_unoptimised else "usual"
+        yield (run.driver, run.name.removeprefix(f"{run.driver}_"), *_figures(tally), cold, build, _needs(tally))
     total = _total(tallies)
-    yield ("all", "", *_figures(total), "", _needs(total))
+    yield ("all", "", *_figures(total), "", "", _needs(total))
 
 
 def _figures(counts: Counts) -> list[object]:
@@ -103,7 +102,7 @@ def _figures(counts: Counts) -> list[object]:
 
 def _needs(counts: Counts) -> str:
     needs = counts.needs.most_common()
-    return "; ".join(f"{need if need in KNOWN_GAPS else _escape(need)} ({count})" for need, count in needs)
+    return "; ".join(f"{_escape(need)} ({count})" for need, count in needs)
 
 
 def _escape(text: str) -> str:

@@ -11,19 +11,7 @@ from primlib.bench.report.saved_results import Row
 from tools.conformance.runs import SAMPLE, FileRun
 
 MAX_COLD_SECONDS = 600
-# Of the valid problems that need none of the known gaps, this share may be unimplemented.
-MAX_OTHER_GAPS = {"smoke": 0.02, "ci": 0.05}
-# The features that primlib is known to lack in whole or in part, each with a pattern for the options that ask for it.
-KNOWN_GAPS = {
-    "fp4": r"f4_e\dm\d",
-    "e8m0": "e8m0",
-    "mx and dynamic scales": r":(mx|dynamic_fp)\b",
-    "precomputed reductions": "--attr-precomputed-reductions=",
-    "dropout": "--attr-dropout=",
-    "the packed sparse encoding": "--encoding=:packed",
-    "`--oflag`": "--oflag=",
-    "`--alg=wino`": "--alg=wino",
-}
+MAX_UNIMPLEMENTED = 0.01  # of the valid problems of a file
 _VERIFIED = ("PASSED", "MISTRUSTED")
 _UNIMPLEMENTED = ("UNIMPLEMENTED", "INVALID_ARGUMENTS")  # benchdnn holds the problems of both to be valid
 
@@ -52,8 +40,8 @@ class Counts:
 
     @property
     def needs(self) -> Counter[str]:
-        """How many unimplemented problems need each known gap, or have each other reason."""
-        return Counter(_known_gap(row) or _reason(row) for row in self.unimplemented)
+        """How many unimplemented problems have each reason."""
+        return Counter(_reason(row) for row in self.unimplemented)
 
 
 @dataclass(frozen=True)
@@ -66,8 +54,8 @@ class Tally(Counts):
         """Yield a line for each check that fails. `file_size` counts the problems of the file, if that is at hand."""
         yield from self._check_complete(file_size)
         yield from self._check_verified()
-        yield from self._check_other_gaps()
-        if self.run.is_cold:
+        yield from self._check_share()
+        if self.run.is_cold and not self.run.was_unoptimised:
             yield from self._check_cold_time()
 
     def _check_complete(self, file_size: int | None) -> Iterator[str]:
@@ -91,12 +79,9 @@ class Tally(Counts):
         if unfounded:
             yield f"{len(unfounded)} valid problems were skipped, the first for: {unfounded[0]}"
 
-    def _check_other_gaps(self) -> Iterator[str]:
-        known = sum(1 for row in self.unimplemented if _known_gap(row))
-        share = (len(self.unimplemented) - known) / max(1, self.valid - known)
-        limit = MAX_OTHER_GAPS[self.run.kind]
-        if share > limit:
-            yield f"{share:.1%} are unimplemented besides the known gaps; the limit is {limit:.0%}"
+    def _check_share(self) -> Iterator[str]:
+        if self.share > MAX_UNIMPLEMENTED:
+            yield f"{self.share:.1%} are unimplemented; the limit is {MAX_UNIMPLEMENTED:.0%}"
 
     def _check_cold_time(self) -> Iterator[str]:
         seconds = self.run.cold_seconds
@@ -106,13 +91,9 @@ class Tally(Counts):
             yield f"it took {seconds:.0f} s from a cold cache; the limit is {MAX_COLD_SECONDS}"
 
 
-def _known_gap(row: Row) -> str:
-    """Name the first known gap that the row's options ask for, or return ""."""
-    options, _, _ = row["problem"].rpartition(" ")
-    return next((name for name, pattern in KNOWN_GAPS.items() if re.search(pattern, options)), "")
-
-
 def _reason(row: Row) -> str:
     """Return the row's reason without its place in a batch file and its sizes, so that like reasons count together."""
+    if "--alg=wino" in row["problem"].split():  # the reason lists every implementation
+        return "Winograd's algorithm where it does not apply"
     reason = re.sub(r"^.*?:\d+: ", "", row.get("reason", ""))
     return re.sub(r"\([\d, ]+\)|\b\d+(x\d+)+\b", "...", reason)
