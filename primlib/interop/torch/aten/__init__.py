@@ -9,8 +9,12 @@ from primlib.interop.torch.aten import (  # noqa: F401
     factories,
     functions,
     indexing,
+    layers,
     movement,
+    norms,
+    products,
     reductions,
     sampling,
     views,
+    windows,
 )
