@@ -55,6 +55,21 @@ def test_quantize_stays_within_a_level(dtype, levels, size):
     assert not got[0, :32].any()
 
 
+def test_mxfp4_puts_the_largest_magnitude_of_a_group_from_4_to_8_and_saturates(engine):
+    floats = np.zeros((3, 40), "f4")
+    floats[0, :5], floats[0, 32:35] = [-7.5, 2.5, 3.5, 0.2, 0.3], np.array([4, -1.6, 0.75]) / 1024
+    floats[1, :2] = 2.0**100, -(2.0**98)
+    want = floats.copy()
+    want[0, :5], want[0, 32:35] = [-6, 2, 4, 0, 0.5], np.array([4, -1.5, 1]) / 1024
+    g = graph.Graph()
+    table = graph.quantize(g, floats, "f4_e2m1")
+    g.output("columns", g.input("x", (40, 40)) @ table.T)
+    g.output("rows", graph.gather(table, g.input("ids", (3,), "s32")))
+    got = g.compile(engine).run({"x": np.eye(40), "ids": [0, 1, 2]})
+    np.testing.assert_array_equal(got["columns"].T, want)
+    np.testing.assert_array_equal(got["rows"], want)
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import primlib as pl
 from primlib.attr import FPMATH_MODES, PostOp
-from primlib.cl.cores.few_rows.weights import INTEGER_TYPES
+from primlib.cl.cores.few_rows.weights import WORD_TYPES
 from primlib.formulas import BINARY, ELTWISE
 from primlib.op import Op
 from primlib.primitives.weighted import Weighted
@@ -50,7 +50,7 @@ def _suits_few_rows(op: Op) -> bool:
     """Whether the op is a matmul that may have a prologue, and whose integer weights may be packed."""
     if not isinstance(op, pl.Matmul) or op.features().keys() - {"int4"} or op.weights.varying:
         return False
-    return is_float(op.src) and op.dst.dtype == "f32" and op.weights.is_any and op.weights.dtype in INTEGER_TYPES
+    return is_float(op.src) and op.dst.dtype == "f32" and op.weights.is_any and op.weights.dtype in WORD_TYPES
 
 
 def _for_few_rows(draw: Draw, op: Op) -> pl.Attr:

@@ -73,6 +73,7 @@ class MatmulDriver(Driver):
             "--dt=f32:u4:f32,f16:s8:f16 --attr-scales=wei:per_ocic:f16:32x1,wei:per_oc+src:dynamic_fp:f32:1x32"
             " --attr-zero-points=wei:per_ocic:u4:32x1 1x576:576x200"
         ),
+        small("--dt=f32:f4_e2m1:f32 --attr-scales=wei:per_ocic:e8m0:32x1+src:dynamic_fp:f32:1x32 1x64:64x21"),
         # Each of M, N and K can grow.
         larger("--dt=f16 {n}x24:24x20 --dt=u8:s8:s8 8x24:24x{n} --dt=f32 --wtag=ba 2x{n}:{n}x17", n=37),
         # Run-time dims.

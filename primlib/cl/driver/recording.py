@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
+from primlib.cl.codegen import early_calls
 from primlib.cl.device import Device
 from primlib.cl.driver import command_buffer, outlining, pocl, shared_launch
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue
@@ -157,7 +158,8 @@ def _task_step(kernel: Kernel, bound: BoundKernels) -> TaskStep | None:
     arguments, buffers, _ = kernel.arguments(bound.memories)
     if not kernel.program.task or len(arguments) > MAX_ARGUMENTS:
         return None
-    return TaskStep(kernel.program, kernel.call.global_size, arguments, buffers)
+    takes_early_calls = early_calls.DECLARATION in kernel.call.source
+    return TaskStep(kernel.program, kernel.call.global_size, arguments, buffers, takes_early_calls)
 
 
 def _runs(launches: Iterable[_BoundLaunch]) -> list[list[_BoundLaunch]]:

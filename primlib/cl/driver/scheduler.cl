@@ -4,6 +4,7 @@
 // own share, and then from the back of the others. It waits only when every task of a step has been claimed, and so
 // only for threads that are running. The launch therefore ends however many work-groups the driver runs at once.
 //
+// A thread that has nothing left to do makes early calls of the next kernel, which prefetch its weights.
 // If the system has taken the core from a thread that holds a task, a waiting thread lends its own.
 //
 // shared_launch.py writes the table, and fills in the parameters and the constants.
@@ -13,12 +14,14 @@
 #pragma OPENCL EXTENSION __cl_clang_function_pointers : enable
 
 #define CORES_IN_A_SET 1024
+#define TABLE_AHEAD 512  // bytes of the table that are prefetched
 #define PLACE_WORDS 6  // a work-group's ids and the grid's sizes come before the arguments
 
 typedef struct {
   void (*function)(const ulong *words);  // the kernel's task function
   ulong grid[3];
   ulong tasks;  // each is a range of work-groups
+  ulong takes_early_calls;
   ulong argument_count;  // so many Arguments follow the Step
 } Step;
 
@@ -86,12 +89,32 @@ static int claim(global Share *share, uint step, uint count, bool from_front) {
   return from_front ? next.front - 1 : count - next.back;
 }
 
+static ulong first_task(global const Step *step, uint share, uint threads) { return share * step->tasks / threads; }
+
+static ulong first_group(global const Step *step, ulong task) {
+  return task * step->grid[0] * step->grid[1] * step->grid[2] / step->tasks;
+}
+
+static void set_ids(global const Step *step, ulong group, ulong *words) {
+  words[0] = group % step->grid[0];
+  words[1] = group / step->grid[0] % step->grid[1];
+  words[2] = group / step->grid[0] / step->grid[1];
+}
+
+// Writes the words for the first work-group of a share, and returns the step after this one.
+static global const Step *set_words(global const Step *step, const ulong *starts, uint own, uint threads, ulong *words) {
+  global const Argument *arguments = (global const Argument *)(step + 1);
+  set_ids(step, first_group(step, first_task(step, own, threads)), words);
+  for (uint dim = 0; dim < 3; ++dim) words[3 + dim] = step->grid[dim];
+  for (uint i = 0; i < step->argument_count; ++i) words[PLACE_WORDS + i] = starts[arguments[i].buffer] + arguments[i].value;
+  global const char *next = (global const char *)(arguments + step->argument_count);
+  for (uint byte = 0; byte < TABLE_AHEAD; byte += 64) __builtin_prefetch(next + byte);
+  return (global const Step *)next;
+}
+
 static void run_task(global const Step *step, ulong task, ulong *words) {
-  const ulong groups = step->grid[0] * step->grid[1] * step->grid[2];
-  const ulong first = task * groups / step->tasks, end = (task + 1) * groups / step->tasks;
-  words[0] = first % step->grid[0];
-  words[1] = first / step->grid[0] % step->grid[1];
-  words[2] = first / step->grid[0] / step->grid[1];
+  const ulong first = first_group(step, task), end = first_group(step, task + 1);
+  set_ids(step, first, words);
   for (ulong group = first; group < end; ++group) {
     step->function(words);
     for (uint dim = 0; dim < 3 && ++words[dim] == step->grid[dim]; ++dim) words[dim] = 0;
@@ -104,15 +127,15 @@ static void give_way(global const Header *header, ulong round) {
   else header->usleep(NAP_MICROSECONDS);
 }
 
-// Runs the tasks of a step until none is free.
+// Runs the tasks of a step until none is free in so many `shares`, of which the thread's own is the first.
 static void run_tasks(
-  global const Step *step, uint number, global Counters *counters, uint own, uint threads, ulong *words
+  global const Step *step, uint number, global Counters *counters, uint own, uint shares, uint threads, ulong *words
 ) {
   ulong finished = 0;
   __atomic_store_n(&counters->shares[own].is_working, 1, __ATOMIC_RELEASE);
-  for (uint distance = 0; distance < threads; ++distance) {
+  for (uint distance = 0; distance < shares; ++distance) {
     const uint share = (own + distance) % threads;
-    const ulong first = share * step->tasks / threads, count = (share + 1) * step->tasks / threads - first;
+    const ulong first = first_task(step, share, threads), count = first_task(step, share + 1, threads) - first;
     for (int task; (task = claim(counters->shares + share, number, count, share == own)) >= 0; ++finished)
       run_task(step, first + task, words);
   }
@@ -143,13 +166,30 @@ static void lend_core(global const Header *header, global Share *share) {
   __atomic_store_n(&share->is_guest, 0, __ATOMIC_RELEASE);
 }
 
+static bool have_finished(ulong tasks, global Counters *counters) {
+  return __atomic_load_n(&counters->finished_tasks, __ATOMIC_ACQUIRE) >= tasks;
+}
+
+static void pause(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+// Waits a few microseconds at most for so many tasks to finish, and makes the early calls of `next` in that time.
+static void wait_briefly(ulong tasks, global Counters *counters, global const Step *next, ulong *words) {
+  for (uint call = 1; call <= BRIEF_ROUNDS && !have_finished(tasks, counters); ++call) {
+    words[2] = call;
+    if (next->takes_early_calls) next->function(words);
+    else pause();
+  }
+}
+
 // Returns when so many tasks have finished, and this thread is on a core of its own.
 static void wait_for(ulong tasks, global const Header *header, global Counters *counters, uint own, uint threads) {
-  for (ulong round = 0; __atomic_load_n(&counters->finished_tasks, __ATOMIC_ACQUIRE) < tasks; ++round) {
+  for (ulong round = 0; !have_finished(tasks, counters); ++round) {
     if (round < SPINS) {
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      pause();
       continue;
     }
     global Share *other = counters->shares + round % threads;
@@ -178,18 +218,23 @@ void scheduler(
   global Counters *counters = (global Counters *)(counters_buffer + counters_offset);
   const uint threads = get_num_groups(0), own = own_share(header, counters, threads);
 
-  ulong words[PLACE_WORDS + MAX_ARGUMENTS], earlier_tasks = 0;
+  ulong words[2][PLACE_WORDS + MAX_ARGUMENTS], tasks = 0;  // the steps take turns with the two sets of words
   global const Step *step = (global const Step *)(header + 1);
-  for (uint number = 0; number < header->step_count; ++number) {
-    global const Argument *arguments = (global const Argument *)(step + 1);
-    for (uint dim = 0; dim < 3; ++dim) words[3 + dim] = step->grid[dim];
-    for (uint i = 0; i < step->argument_count; ++i)
-      words[PLACE_WORDS + i] = starts[arguments[i].buffer] + arguments[i].value;
+  global const Step *next = set_words(step, starts, own, threads, words[0]);
+  for (uint number = 0; number + 1 < header->step_count; ++number) {
+    ulong *own_words = words[number % 2], *next_words = words[1 - number % 2];
+    global const Step *after_next = set_words(next, starts, own, threads, next_words);
+    tasks += step->tasks;
 
-    wait_for(earlier_tasks, header, counters, own, threads);
-    run_tasks(step, number, counters, own, threads, words);
-    earlier_tasks += step->tasks;
-    step = (global const Step *)(arguments + step->argument_count);
+    // If no share has a second task, a look at the others would only take their cache lines from their owners.
+    run_tasks(step, number, counters, own, step->tasks > threads ? threads : 1, threads, own_words);
+    wait_briefly(tasks, counters, next, next_words);
+    if (!have_finished(tasks, counters)) run_tasks(step, number, counters, own, threads, threads, own_words);
+    wait_for(tasks, header, counters, own, threads);
+    step = next;
+    next = after_next;
   }
+  const uint last = header->step_count - 1;
+  run_tasks(step, last, counters, own, threads, threads, words[last % 2]);
   leave(counters, threads);
 }

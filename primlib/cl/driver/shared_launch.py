@@ -29,6 +29,7 @@ MAX_BUFFERS = 62  # with the table and the counters, they fill the 1,024 bytes o
 MAX_ARGUMENTS = 256  # of one kernel
 TASKS_PER_THREAD = 64  # at most, in one step; a kernel with more work-groups has several in each task
 LINE = 128  # bytes of `Counters` before its shares, and of each `Share`
+BRIEF_ROUNDS = 32  # of a wait, before a thread looks for a share whose owner has not come
 SPINS = 1000  # rounds of a wait, about 30 microseconds
 YIELDS = 1000  # further rounds, which offer the core to other threads; later ones sleep
 NAP_MICROSECONDS = 50
@@ -51,6 +52,7 @@ class TaskStep(NamedTuple):
     grid: tuple[int, ...]
     arguments: Sequence[Any]  # a handle and an offset for each buffer, and then the scalars
     buffers: Sequence[OpenCLBuffer]
+    takes_early_calls: bool
 
     @property
     def driver_buffers(self) -> set[OpenCLBuffer]:
@@ -65,9 +67,8 @@ def scheduler_call(threads: int) -> KernelCall:
     parameters = [f"global char *{name}, ulong {name}_offset" for name in names]
     source = source.replace("BUFFER_PARAMETERS", ",\n  ".join(parameters))
     source = source.replace("BUFFER_STARTS", ", ".join(f"(ulong){name}" for name in names))
-    constants = (
-        f"-DMAX_ARGUMENTS={MAX_ARGUMENTS} -DSPINS={SPINS} -DYIELDS={YIELDS} -DNAP_MICROSECONDS={NAP_MICROSECONDS}"
-    )
+    constants = f"-DMAX_ARGUMENTS={MAX_ARGUMENTS} -DBRIEF_ROUNDS={BRIEF_ROUNDS} -DSPINS={SPINS} -DYIELDS={YIELDS}"
+    constants += f" -DNAP_MICROSECONDS={NAP_MICROSECONDS}"
     locations = tuple(Location(name, 0) for name in ("table", "counters", *names))
     return KernelCall(
         name="scheduler",
@@ -117,7 +118,7 @@ def _table(steps: Sequence[TaskStep], buffers: Sequence[OpenCLBuffer], threads: 
     words = [*(ctypes.cast(function, ctypes.c_void_p).value for function in functions), len(steps)]
     for step in steps:
         tasks = min(math.prod(step.grid), TASKS_PER_THREAD * threads)
-        words += [step.program.task, *(*step.grid, 1, 1)[:3], tasks, len(step.arguments)]
+        words += [step.program.task, *(*step.grid, 1, 1)[:3], tasks, step.takes_early_calls, len(step.arguments)]
         for buffer, offset in zip(step.buffers, step.arguments[1::2]):
             start = (numbers[buffer], 0) if buffer.host is None else (0, buffer.address - buffer.start)
             words += [*start, 0, offset]

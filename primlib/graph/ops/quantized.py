@@ -20,14 +20,15 @@ from primlib.primitives.gather import Gather
 from primlib.primitives.matmul import Matmul
 from primlib.runtime.arrays import as_array
 
-TYPES = ("s4", "u4", "s8", "u8")
+TYPES = ("s4", "u4", "s8", "u8", "f4_e2m1")
+FP4_EXPONENT = 2  # the largest of f4_e2m1
 
 
 @dataclass(frozen=True, eq=False)
 class QuantizedValue:
-    """A constant matrix (OC, IC) of small integers that stand for floats. `linear` and `gather` take it."""
+    """A constant matrix (OC, IC) of 4 or 8 bits, with its scales. `linear` and `gather` take it."""
 
-    _columns: np.ndarray | PackedMatrix  # the integers as a matmul takes them, (IC, OC)
+    _columns: np.ndarray | PackedMatrix  # the elements as a matmul takes them, (IC, OC)
     _quantization: dict[str, Value]  # the "scales" and the "zero_points", each (groups, OC)
     dtype: str
     group: int
@@ -117,6 +118,8 @@ def quantized(
     check_type("graph", graph, Graph)
     check_choice("dtype", dtype, TYPES)
     group = check_int("group", group, 1)
+    if dtype == "f4_e2m1" and zero_points is not None:
+        raise InvalidArgument("zero_points is given; only integers have them, and dtype is f4_e2m1")
     values = _matrix("values", values)
     stored = graph.constants.pop(graph.constant(values, dtype))
     return with_scales(graph, stored.T, scales, zero_points, dtype, group)
@@ -149,6 +152,7 @@ def quantize(graph: Graph, weights: ArrayLike, dtype: str = "s4", *, group: int 
     """The floats (OC, IC), each rounded to the nearest level of its group. The scales are f16 where that holds them.
 
     A signed type puts the group's largest magnitude on its lowest level. An unsigned one spans 0 and the group.
+    f4_e2m1 gives MXFP4, whose scales are powers of two in e8m0.
     """
     limits = DTYPES[check_choice("dtype", dtype, TYPES)]
     group = check_int("group", group, 1)
@@ -158,6 +162,11 @@ def quantize(graph: Graph, weights: ArrayLike, dtype: str = "s4", *, group: int 
     starts = np.arange(0, matrix.shape[1], group)
     low = np.minimum(np.minimum.reduceat(matrix, starts, 1), 0)
     high = np.maximum(np.maximum.reduceat(matrix, starts, 1), 0)
+    groups = np.arange(matrix.shape[1]) // group
+    if limits.is_float:
+        scales = convert(np.maximum(high, -low) / np.float32(2**FP4_EXPONENT), "e8m0")
+        values = convert(matrix / scales.astype(np.float32)[:, groups], dtype)
+        return quantized(graph, values, scales, dtype=dtype, group=group)
     if limits.lowest < 0:
         scales = _in_f16_if_close(np.where(high > -low, high, low) / np.float32(limits.lowest))
     else:
@@ -165,7 +174,6 @@ def quantize(graph: Graph, weights: ArrayLike, dtype: str = "s4", *, group: int 
     divisors = np.where(scales == 0, 1, scales).astype(np.float32)
     zero_points = None if limits.lowest < 0 else np.rint(-low / divisors).clip(0, limits.highest).astype(np.uint8)
 
-    groups = np.arange(matrix.shape[1]) // group
     levels = divisors[:, groups]
     np.rint(np.divide(matrix, levels, out=levels), out=levels)
     if zero_points is not None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from primlib.attr import Prologue
 from primlib.dims import dims_of, evaluate
-from primlib.dtypes import DTYPES
+from primlib.dtypes import DTYPES, FLOATS
 from primlib.expr import Expr, variable
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.maps import formula_of
@@ -61,7 +61,7 @@ def _gains(graph: Graph, node: Node, x: Value) -> bool:
     weights = node.inputs["weights"]
     if weights not in graph.constants or math.prod(weights.dims[:-2]) > 1:
         return False
-    is_worth_it = weights.size >= LARGE or not DTYPES[weights.dtype].is_float
+    is_worth_it = weights.size >= LARGE or weights.dtype not in FLOATS
     rows = math.prod(x.dims[:-1])
     return is_worth_it and evaluate(rows, {dim.name: dim.multiple_of for dim in dims_of(rows)}) <= FEW_ROWS
 

@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 import primlib as pl
 from primlib import graph
+from primlib.cl.codegen import early_calls
 from primlib.cl.driver import command_buffer, recording, shared_launch
 from primlib.cl.driver.opencl import cl
 from primlib.cl.plan import Launch, Tensor
@@ -149,6 +150,39 @@ def test_each_work_group_runs_once_and_after_the_steps_before_it(pocl, grids, th
         arrays[1 - step % 2][:count] += (arrays[step % 2][:count][::-1] * 3 + step) % 1001
     for memory, array in zip(memories, arrays):
         assert_array_equal(memory.to_numpy(), array)
+
+
+def test_a_waiting_thread_makes_early_calls_of_its_next_work_group(pocl, monkeypatch):
+    """The device runs one thread at a time, so the first waits for the other's share, and then takes it."""
+    engine = pl.Engine("opencl-cpu", threads=1)
+    monkeypatch.setattr(engine.backend.recorder, "threads", 2)
+    counting = f"{early_calls.DECLARATION}\nif (early_call) dst[2 + get_group_id(0)] += 1; else dst[i] += 1;"
+    tensors = Tensor("src", handwritten.DESC), Tensor("dst", handwritten.DESC, writes=True)
+    launch = Launch(handwritten.TEMPLATE, counting, tensors, (2, 1, 1), (1, 1, 1))
+    handwritten.install(monkeypatch, only=[handwritten.plan(launch, launch)])
+    primitive = pl.Primitive(pl.PrimitiveDesc(engine, handwritten.copy_op()))
+    src, dst = (pl.Memory.from_numpy(np.zeros(64), engine) for _ in range(2))
+    replay, stream = Replay([BoundCall(primitive, {"src": src, "dst": dst})]), pl.Stream(engine)
+    prepare_recording([primitive])
+    replay.enqueue(stream)
+    assert list(dst.to_numpy()[:4]) == [2, 2, 0, 0]
+    bind_all(replay.calls)
+    assert replay.try_to_record()
+    replay.enqueue(stream)
+    counts = dst.to_numpy()
+    assert (list(counts[:2]), sorted(counts[2:4])) == ([4, 4], [0, shared_launch.BRIEF_ROUNDS])
+
+
+def test_early_calls_of_products_change_no_bit(pocl, monkeypatch):
+    monkeypatch.setattr(pocl.backend.recorder, "threads", 3)
+    g = graph.Graph()
+    x = g.input("x", (1, WIDTH))
+    for _ in range(LAYERS):
+        x = x + graph.linear(graph.rms_norm(x, X[0]), graph.quantize(g, np.resize(X, (WIDTH, WIDTH))))
+    g.output("y", x)
+    program = g.compile(pocl)
+    expected = recorded(program, {"x": X[:1]})["y"]
+    assert_array_equal(program.run({"x": X[:1]})["y"], expected)
 
 
 def test_a_kernel_with_a_larger_group_keeps_its_own_launch(pocl, monkeypatch, launches):

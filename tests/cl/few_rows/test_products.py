@@ -14,12 +14,12 @@ from primlib.dtypes import DTYPES
 from tests.support import check, run, small_integers
 
 
-def product(m, k, n, dtype, group=32, zero_points=None, batch=(), **attributes):
+def product(m, k, n, dtype, group=32, zero_points=None, batch=(), scales="f16", **attributes):
     ones = [1] * len(batch)
     op = pl.Matmul(Desc((*batch, m, k)), Desc((*ones, k, n), dtype, "any"), Desc((*ones, 1, n)))
     if group:
         grouped = {"mask": 3 << len(batch), "groups": (group, 1)}
-        attributes["scales"] = {"weights": pl.Quant(dtype="f16", **grouped)}
+        attributes["scales"] = {"weights": pl.Quant(dtype=scales, **grouped)}
         if zero_points:
             attributes["zero_points"] = {"weights": pl.Quant(dtype=zero_points, **grouped)}
     return op, pl.Attr(**attributes)
@@ -41,6 +41,8 @@ def check_exactly(pd):
     rng = np.random.default_rng(0)
     limits = DTYPES[pd.op.weights.dtype]
     weights = rng.integers(max(limits.lowest, -128), min(limits.highest, 255) + 1, pd.op.weights.dims)
+    if pd.op.weights.dtype == "f4_e2m1":
+        weights = rng.integers(0, 16, weights.shape, np.uint8).view(limits.numpy).astype("f4")
     src = rng.integers(-9, 10, pd.op.src.dims)
     src[..., ::8] = rng.choice([-127, 127], src[..., ::8].shape)
     check(pd, src=src, weights=weights, misalign=1 if pd.engine.backend.device.family == "cpu" else 0)
@@ -57,6 +59,8 @@ def check_exactly(pd):
         product(11, 104, 38, "u4", 32, "u4", dynamic_scales=64),
         product(2, 48, 16, "s8", 0, dynamic_scales=48),
         product(1, 64, 20, "u8", 32, "u8", dynamic_scales=16),
+        product(1, 96, 70, "f4_e2m1", scales="e8m0", dynamic_scales=32),
+        product(3, 80, 33, "f4_e2m1", 16, scales="f8_e4m3"),
     ],
 )
 def test_sums_of_integers_are_exact(opencl, problem):
@@ -69,6 +73,7 @@ def test_sums_of_integers_are_exact(opencl, problem):
         (8, product(7, 77, 21, "s4")),
         (8, product(37, 131, 21, "u4", 64, "s32", dynamic_scales=64)),
         (8, product(1, 64, 16, "s8", dynamic_scales=32)),
+        (8, product(2, 64, 21, "f4_e2m1", scales="e8m0")),
         (4, product(2, 64, 9, "s4", dynamic_scales=32)),
     ],
 )
@@ -76,7 +81,7 @@ def test_narrower_processors(cpu_family, lanes, problem):
     check_exactly(planned(without_vnni(cpu_family, lanes), *problem))
 
 
-@pytest.mark.parametrize(("dtype", "extreme"), [("u4", 15), ("u8", 255)])
+@pytest.mark.parametrize(("dtype", "extreme"), [("u4", 15), ("u8", 255), ("f4_e2m1", 6)])
 def test_no_sum_saturates_without_vnni(cpu_family, dtype, extreme):
     pd = planned(without_vnni(cpu_family, 8), *product(1, 128, 16, dtype, 128, dynamic_scales=128))
     check(pd, src=np.full((1, 128), -127), weights=np.full((128, 16), extreme))

@@ -1,4 +1,4 @@
-"""The products of a language model, on 4-bit weights in groups of 32 with f16 scales.
+"""The products of a language model, on 4-bit weights: s4 in groups of 32 with f16 scales, MXFP4 or NVFP4.
 
 With one row, a run is a program of many products whose weights together exceed the caches several times, as those of
 a token do. Each product adds its result to that of the one before, so they run in order.
@@ -19,6 +19,7 @@ import primlib as pl
 from primlib import graph
 from primlib.cl.driver.backend import OpenCLBackend
 from primlib.cl.driver.opencl import cl
+from primlib.dtypes import DTYPES, convert
 from tools.comparison.sides import Side
 from tools.comparison.suite import Contest, Problem, Suite
 
@@ -31,13 +32,15 @@ TOKEN = LAYER * 30 + [(576, 49152)]
 PROMPT_ROWS = 512
 
 Shape = tuple[int, int]
+# The type of the values, that of the scales, and the size of a group.
+FORMATS = {"s4": ("s4", "f16", GROUP), "MXFP4": ("f4_e2m1", "e8m0", GROUP), "NVFP4": ("f4_e2m1", "f8_e4m3", 16)}
 
 READ_SOURCE = """
 kernel void read_all(global const uint16 *data, ulong share, global uint16 *sums) {
   data += get_global_id(0) * share;
   uint16 sum = 0;
   for (ulong i = 0; i < share; ++i) {
-    __builtin_prefetch(data + i + 64);
+    __builtin_prefetch(data + i + 256);
     sum += data[i];
   }
   sums[get_global_id(0)] = sum;
@@ -50,10 +53,12 @@ class Matrix:
 
     values: np.ndarray
     scales: np.ndarray
+    dtype: str
+    group: int
 
     @property
     def floats(self) -> np.ndarray:
-        return self.values * self.scales.astype(np.float32).repeat(GROUP, 1)
+        return self.values.astype(np.float32) * self.scales.astype(np.float32).repeat(self.group, 1)
 
     @property
     def nbytes(self) -> int:
@@ -61,17 +66,20 @@ class Matrix:
 
 
 @functools.cache
-def matrix(shape: Shape) -> Matrix:
-    k, n = shape
+def matrix(shape: Shape, form: str = "s4") -> Matrix:
+    (k, n), (dtype, scales_dtype, group) = shape, FORMATS[form]
     rng = np.random.default_rng(shape)
-    return Matrix(rng.integers(-8, 8, (n, k), np.int8), rng.uniform(0.01, 0.02, (n, k // GROUP)).astype(np.float16))
+    values = rng.integers(-8, 8, (n, k), np.int8)
+    if dtype != "s4":
+        values = (values & 15).view(DTYPES[dtype].numpy)
+    return Matrix(values, convert(rng.uniform(0.01, 0.02, (n, k // group)), scales_dtype), dtype, group)
 
 
 def activations(shapes: Sequence[Shape], rows: int) -> dict[str, np.ndarray]:
     return {f"x{k}": np.random.default_rng(k).standard_normal((rows, k), np.float32) for k, _ in shapes}
 
 
-def primlib_side(engine: pl.Engine, shapes: Sequence[Shape], rows: int, dtype: str, dynamic_scales: int | None) -> Side:
+def primlib_side(engine: pl.Engine, shapes: Sequence[Shape], rows: int, form: str, dynamic_scales: int | None) -> Side:
     """Each product has its own weights. In f32 a few take turns, since those exceed the caches already."""
     inputs = activations(shapes, rows)
     g = graph.Graph()
@@ -79,10 +87,11 @@ def primlib_side(engine: pl.Engine, shapes: Sequence[Shape], rows: int, dtype: s
     floats = functools.cache(lambda shape, turn: g.constant(matrix(shape).floats.T))
     totals: dict[int, graph.Value] = {}
     for number, (k, n) in enumerate(shapes):
-        stored = matrix((k, n))
-        weights = (
-            floats((k, n), number % CACHES) if dtype == "f32" else graph.quantized(g, stored.values, stored.scales).T
-        )
+        if form == "f32":
+            weights = floats((k, n), number % CACHES)
+        else:
+            stored = matrix((k, n), form)
+            weights = graph.quantized(g, stored.values, stored.scales, dtype=stored.dtype, group=stored.group).T
         product = graph.matmul(xs[f"x{k}"], weights, attr=pl.Attr(dynamic_scales=dynamic_scales))
         totals[n] = totals[n] + product if n in totals else product
     for n, total in totals.items():
@@ -91,19 +100,19 @@ def primlib_side(engine: pl.Engine, shapes: Sequence[Shape], rows: int, dtype: s
     program.run(inputs)
     program.prepare()  # so that the steps share a launch from the next run on
     return Side(
-        "primlib" if dtype == "s4" else "primlib in f32",
+        "primlib in f32" if form == "f32" else "primlib",
         program.execute,
         output=lambda _: tuple(map(program.read, program.outputs)),
         tolerance=ROUNDED if dynamic_scales else 1e-4,
     )
 
 
-def numpy_oracle(shapes: Sequence[Shape], rows: int) -> Side:
+def numpy_oracle(shapes: Sequence[Shape], rows: int, form: str = "s4") -> Side:
     def totals() -> tuple[np.ndarray, ...]:
         inputs = activations(shapes, rows)
         sums: dict[int, Any] = {}
         for k, n in dict.fromkeys(shapes):
-            sums[n] = sums.get(n, 0) + shapes.count((k, n)) * (inputs[f"x{k}"] @ matrix((k, n)).floats.T)
+            sums[n] = sums.get(n, 0) + shapes.count((k, n)) * (inputs[f"x{k}"] @ matrix((k, n), form).floats.T)
         return tuple(sums.values())
 
     return Side("NumPy", totals)
@@ -160,8 +169,8 @@ class AgainstReading(Contest):
         Contest(self.ours, [], self.oracle).verify(problem)
 
 
-def repeated(shapes: Sequence[Shape], engine: pl.Engine) -> list[Shape]:
-    nbytes = sum(matrix(shape).nbytes for shape in shapes)
+def repeated(shapes: Sequence[Shape], engine: pl.Engine, form: str = "s4") -> list[Shape]:
+    nbytes = sum(matrix(shape, form).nbytes for shape in shapes)
     return list(shapes) * math.ceil(CACHES * engine.backend.device.cache / nbytes)
 
 
@@ -171,10 +180,10 @@ def against_f32(shape: Shape, dynamic_scales: int | None, engine: pl.Engine) -> 
     return Contest(ours, [primlib_side(engine, shapes, 1, "f32", None)], numpy_oracle(shapes, 1))
 
 
-def against_reading(shapes: Sequence[Shape], engine: pl.Engine) -> Contest:
-    shapes = repeated(shapes, engine)
-    peers = readers(engine, sum(matrix(shape).nbytes for shape in shapes))
-    return AgainstReading(primlib_side(engine, shapes, 1, "s4", GROUP), peers, numpy_oracle(shapes, 1))
+def against_reading(shapes: Sequence[Shape], form: str, dynamic_scales: int | None, engine: pl.Engine) -> Contest:
+    shapes = repeated(shapes, engine, form)
+    peers = readers(engine, sum(matrix(shape, form).nbytes for shape in shapes))
+    return AgainstReading(primlib_side(engine, shapes, 1, form, dynamic_scales), peers, numpy_oracle(shapes, 1, form))
 
 
 def against_onnxruntime(shape: Shape, dynamic_scales: int | None, engine: pl.Engine) -> Contest:
@@ -193,8 +202,15 @@ def _narrow_problems() -> Iterator[Problem]:
 
 def _token_problems() -> Iterator[Problem]:
     for k, n in SHAPES:
-        yield Problem(f"1x{k}:{k}x{n}", functools.partial(against_reading, [(k, n)]))
-    yield Problem("a whole token", functools.partial(against_reading, TOKEN))
+        yield Problem(f"1x{k}:{k}x{n}", functools.partial(against_reading, [(k, n)], "s4", GROUP))
+    yield Problem("a whole token", functools.partial(against_reading, TOKEN, "s4", GROUP))
+
+
+def _fp4_problems() -> Iterator[Problem]:
+    for form in "MXFP4", "NVFP4":
+        for name, group in ACTIVATIONS.items():
+            contest = functools.partial(against_reading, [(4096, 4096)], form, group)
+            yield Problem(f"1x4096:4096x4096 {form}, {name} activations", contest)
 
 
 def _prompt_problems() -> Iterator[Problem]:
@@ -208,4 +224,5 @@ SUITES = [
     Suite("int4", "One row by 4-bit weights, from memory", "primlib in f32", _narrow_problems, position=61),
     Suite("int4-token", "SmolLM2-135M's products for a token", "reading the same bytes", _token_problems, position=62),
     Suite("int4-prompt", "SmolLM2-135M's products for a prompt", "ONNX Runtime", _prompt_problems, position=63),
+    Suite("fp4", "One row by 4-bit floats, from memory", "reading the same bytes", _fp4_problems, position=64),
 ]

@@ -55,7 +55,7 @@
         quads[row][vector] = as_${quads}(bytes);
       }
       const index_t run = group * ${a.group // run} + part;
-      run_scales[row][run] = scale;
+      run_scales[row][run] = scale * ${io.literal(weights.unit)};
       run_sums[row][run] = ${across_lanes("sum", "int", a.width, "sum")} * ${weights.sum_factor};
     }
   </%self:each_group>

@@ -2,7 +2,10 @@
 ## It prepares a block of rows, and multiplies them by its share of the panels, a tile of rows at a time.
 <%namespace name="activations" file="/cores/few_rows/activations.cl.mako"/>
 <%namespace name="unpack" file="/cores/few_rows/cpu_weights.cl.mako"/>
-<%! from primlib.cl.cores.few_rows.cpu import PREFETCH_DISTANCE %>
+<%!
+  from primlib.cl.codegen import early_calls
+  from primlib.cl.cores.few_rows.cpu import PREFETCH_DISTANCE
+%>
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 <%
   a, floats = plan.activations, io.real(plan.lanes)
@@ -15,7 +18,13 @@ const index_t padded_rows = (rows + ${shortest - 1}) / ${shortest} * ${shortest}
 const index_t first_panel = get_group_id(0) * ${plan.panels} / get_num_groups(0);
 const index_t end_panel = (get_group_id(0) + 1) * ${plan.panels} / get_num_groups(0);
 global const char *end_of_share = (global const char *)weights + end_panel * ${plan.panel_bytes};
-${unpack.prefetch_start()}
+${early_calls.DECLARATION}
+if (early_call) {
+  ${unpack.prefetch_early()}
+  return;
+}
+// The first weights arrive while the rows are prepared.
+${unpack.prefetch_runs("0", plan.runs_ahead)}
 
 // The rows that only fill up a tile repeat the last.
 % if plan.uses_levels:
@@ -127,7 +136,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
   % for part in range(plan.parts):
   {
     % for v in range(plan.vectors):
-    const ${ints} bytes${v} = ${unpack.bytes_of(f"word{v}", part)};
+    const ${ints} bytes${v} = ${unpack.bytes_of(f"word{v}", part, height)};
     % endfor
     % for r in range(height):
     const ${ints} levels${r} = ((const int *)quads[row + ${r}])[${plan.quad(part)}];
@@ -144,7 +153,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
 ## Reads: run, step, row, panel, words, prepared, zero<vector>, dot<row>_<vector>_<chain>. Defines: word<vector>.
 <%def name="step_of_floats(height)">
   <% floats, terms = io.real(plan.lanes), plan.weights.terms_in_word %>
-  % if plan.weights.is_integer:
+  % if plan.weights.is_in_words:
     % for v in range(plan.vectors):
   const ${io.vector("uint", plan.lanes)} word${v} = ${unpack.word(v)};
     % endfor
@@ -180,6 +189,8 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
     % if plan.uses_levels:
       % if plan.splits_bytes:
     ${floats} sum = convert_${floats}(${unpack.as_ints(chains[0])} + 16 * ${unpack.as_ints(chains[1])});
+      % elif plan.leaves_high_nibbles(height):
+    ${floats} sum = convert_${floats}(${chains[0]} + (${chains[1]} >> 4));
       % else:
     ${floats} sum = convert_${floats}(${" + ".join(map(unpack.as_ints, chains))});
       % endif

@@ -12,16 +12,17 @@ from primlib.cl.cores.few_rows.weights import StoredWeights
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, round_up, var
 from primlib.cl.plan import Launch
-from primlib.dtypes import INT4
+from primlib.dtypes import FOUR_BITS, INT4
 from primlib.planning.require import require
 
 VNNI = Arithmetic("int", dot=DotProduct("u8s8", is_native=True))  # unsigned weights times signed levels
 LINE = 64  # bytes in a cache line
 PREFETCH_DISTANCE = 8192  # bytes of weights
+EARLY_BYTES = 4096  # of weights, that one early call asks for
 MAX_PREPARED = 320 * 1024  # bytes of prepared rows on a thread's stack
 BLOCK_ROWS = 32  # the rows that a work-group prepares, if there is room
 TASKS_PER_CORE = 4  # so that a thread that starts late holds up nobody
-LEAST_SHARE = 384  # columns; preparing the rows costs about as much as reading ten columns of 4 bits
+LEAST_SHARE = 1024  # columns; preparing the rows costs about as much as reading ten columns of 4 bits
 LONGEST_RUN = 128  # terms
 LONGEST_RUN_IN_16_BITS = 32  # terms: each 16-bit lane then sums 16 products of at most 15 * 127
 
@@ -76,9 +77,22 @@ class FewRowsCpu:
         return self.steps * self.step_bytes
 
     @property
+    def run_bytes(self) -> int:
+        return self.steps_in_run * self.step_bytes
+
+    @property
+    def runs_in_early_call(self) -> int:
+        return ceil_div(EARLY_BYTES, self.run_bytes)
+
+    @property
+    def norm_operands(self) -> tuple[Operand, ...]:
+        """A norm's scale and shift are weights too, and so come from memory."""
+        return self.activations.operands if self.activations.norm else ()
+
+    @property
     def runs_ahead(self) -> int:
         """How early a run's scales and zero points are asked for."""
-        return ceil_div(PREFETCH_DISTANCE, self.steps_in_run * self.step_bytes)
+        return ceil_div(PREFETCH_DISTANCE, self.run_bytes)
 
     @property
     def looks_up(self) -> bool:
@@ -98,17 +112,20 @@ class FewRowsCpu:
         """How many steps are written out in one turn of a run's loop."""
         return 4 if self.uses_levels or height == 1 else 1
 
-    def later_values(self, operand: Operand, runs: int) -> Index:
-        """Where the scales or zero points of `vector` lie so many runs after `run`, which may be in a later panel."""
-        later = var("run", self.runs) + runs
-        first_column = var("vector") * self.lanes + later // self.runs * self.columns
-        offset = operand.offset.substitute(k=later % self.runs * self.run, n=first_column)
-        return offset // 2 if operand.tensors[0].desc.dtype in INT4 else offset  # a pointer counts whole bytes
+    def values_at(self, operand: Operand, vector: Index, run: Index) -> Index:
+        """Where a vector's scales or zero points lie for a run. Runs past the last are those of later panels."""
+        first_column = vector * self.lanes + run // self.runs * self.columns
+        offset = operand.offset.substitute(k=run % self.runs * self.run, n=first_column)
+        return offset // 2 if operand.tensors[0].desc.dtype in FOUR_BITS else offset  # a pointer counts whole bytes
 
     def chains(self, height: int) -> int:
         """How many sums each output of a tile has. A small tile needs several, to cover an instruction's latency."""
-        is_small = height * self.vectors < 8 and self.weights.is_integer
+        is_small = height * self.vectors < 8 and self.weights.is_in_words
         return 2 if is_small or self.splits_bytes else 1
+
+    def leaves_high_nibbles(self, height: int) -> bool:
+        """Whether high nibbles are multiplied where they lie, so that only their finished sum is shifted."""
+        return self.has_vnni and self.weights.dtype in INT4 and self.chains(height) == 2
 
     @property
     def splits_bytes(self) -> bool:
@@ -136,7 +153,9 @@ def plan_few_rows(product: RowsByWeights, columns: int, device: Device) -> FewRo
     contraction = product.contraction
     weights = StoredWeights(contraction.b)
     has_vnni = product.uses_levels and not device.why_unsupported("dot:u8s8")
-    longest = LONGEST_RUN_IN_16_BITS if product.uses_levels and not has_vnni else LONGEST_RUN
+    longest = LONGEST_RUN
+    if product.uses_levels and not has_vnni:
+        longest = LONGEST_RUN_IN_16_BITS // (2 if weights.is_fp4 else 1)  # whose bytes go up to 24
     divides = product.run_divides()
     run = next(length for length in range(longest, 0, -8) if divides % length == 0)
     is_16_wide = device.lanes == 16 and run % 16 == 0 and contraction.k % 16 != 8

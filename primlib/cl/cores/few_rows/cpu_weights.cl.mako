@@ -1,24 +1,37 @@
 ## Loading and unpacking weights on a CPU. Each lane of a vector belongs to one column.
 <%namespace name="dot_product" file="/cores/dot_product.cl.mako"/>
+<%namespace name="fp4" file="/cores/few_rows/fp4.cl.mako"/>
 <%!
   from primlib.cl.cores.few_rows.cpu import LINE, PREFETCH_DISTANCE, VNNI
 
   PMADDUBSW_FEATURES = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
 %>
 
-## Asks for the first weights and scales of the work-group's share, which then arrive while it prepares its rows.
+## An early call. Each asks for the next few runs of the share, and the first also for the operands of a norm.
+## Reads: early_call, first_panel, end_panel.
+<%def name="prefetch_early()">
+  const index_t first_run = (early_call - 1) * ${plan.runs_in_early_call};
+  if (first_run >= (end_panel - first_panel) * ${plan.runs}) return;
+  % for operand in plan.norm_operands:
+  if (early_call == 1)
+  for (index_t k = 0; k < ${plan.contraction.k}; k += ${LINE // 4})
+  ${io.prefetch(operand.tensor, operand.offset.substitute(m=0))}
+  % endfor
+  ${prefetch_runs("first_run", plan.runs_in_early_call)}
+</%def>
+
+## Asks for `count` runs of the work-group's share from number `first` on, with their scales and zero points.
 ## Reads: first_panel.
-<%def name="prefetch_start()">
-  for (index_t run = 0; run < ${min(plan.runs, plan.runs_ahead)}; ++run) {
-    const index_t vector = first_panel * ${plan.vectors};
+<%def name="prefetch_runs(first, count)">
+  for (index_t run = ${first}; run < ${first} + ${count}; ++run) {
     % for operand in plan.contraction.b.parts[1:]:
-    ${io.prefetch(operand.tensor, plan.later_values(operand, 0))}
+    ${io.prefetch(operand.tensor, plan.values_at(operand, var("first_panel") * plan.vectors, var("run")))}
     % endfor
+    #if defined(__x86_64__) || defined(__aarch64__)
+    global const char *words = (global const char *)weights + first_panel * ${plan.panel_bytes} + run * ${plan.run_bytes};
+    for (index_t byte = 0; byte < ${plan.run_bytes}; byte += ${LINE}) __builtin_prefetch(words + byte);
+    #endif
   }
-  #if defined(__x86_64__) || defined(__aarch64__)
-  for (index_t byte = 0; byte < ${PREFETCH_DISTANCE}; byte += ${LINE})
-  __builtin_prefetch((global const char *)weights + first_panel * ${plan.panel_bytes} + byte);
-  #endif
 </%def>
 
 ## Asks for the weights of a later step.
@@ -41,9 +54,13 @@
 
 ## Four elements of each word as bytes: all that it has, or else its low or its high nibbles.
 ## Reads: nothing.
-<%def name="bytes_of(word, part)" filter="trim" buffered="True">
+<%def name="bytes_of(word, part, height)" filter="trim" buffered="True">
   % if plan.parts == 1:
   as_int${plan.lanes}(${word})
+  % elif plan.weights.is_fp4:
+  as_int${plan.lanes}(${fp4.as_bytes(word, part, plan.lanes)})
+  % elif part and plan.leaves_high_nibbles(height):
+  as_int${plan.lanes}(${word} & 0xf0f0f0f0u)
   % else:
   as_int${plan.lanes}(${word} >> ${4 * part} & 0x0f0f0f0fu)
   % endif
@@ -53,11 +70,13 @@
 ## Reads: word<vector>, or panel, run and step.
 <%def name="as_float(v, term)" filter="trim" buffered="True">
   <% bits = plan.weights.bits %>
-  % if not plan.weights.is_integer:
+  % if not plan.weights.is_in_words:
   ${io.load(weights, plan.float_weights(v), plan.lanes)}
   % elif plan.looks_up:
   ${io.define("look_up", look_up_function())}
   look_up(word${v} >> ${4 * term})
+  % elif plan.weights.is_fp4:
+  ${fp4.as_float(f"word{v}", term, plan.lanes)}
   % elif plan.weights.is_signed:
   convert_float${plan.lanes}(as_int${plan.lanes}(word${v} << ${32 - bits - bits * term}) >> ${32 - bits})
   % else:
@@ -96,7 +115,7 @@ static inline float${plan.lanes} look_up(uint${plan.lanes} bits) {
 %>
 static inline ${io.real(width)} load_${tensor.name}(global const ${io.storage(tensor)} *${tensor.name},
 index_t run, index_t vector) {
-  ${io.prefetch(tensor, plan.later_values(operand, plan.runs_ahead))}
+  ${io.prefetch(tensor, plan.values_at(operand, var("vector"), var("run", plan.runs) + plan.runs_ahead))}
   % if n % plan.columns:
   if (vector >= ${n // width}) return ${io.load(tensor, offset, width, [Bound(columns, n)])};
   % endif

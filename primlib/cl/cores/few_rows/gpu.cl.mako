@@ -2,6 +2,7 @@
 ## adds up its sums at the end. The weights never pass through local memory; only rows that need preparing do.
 <%namespace name="activations" file="/cores/few_rows/activations.cl.mako"/>
 <%namespace name="matrix_unit" file="/cores/gemm_gpu/matrix_unit.cl.mako"/>
+<%namespace name="fp4" file="/cores/few_rows/fp4.cl.mako"/>
 <%! from primlib.cl.cores.few_rows.gpu import DOT_TERMS, NEIGHBOURS %>
 <% a, n_size = plan.activations, plan.contraction.n %>
 ${io.header(f"A work-group: {plan.rows} by {plan.group_columns} outputs. Teams: {plan.team}. Runs: {plan.run} terms.")}
@@ -78,7 +79,7 @@ for (index_t output = member; output < ${plan.rows * plan.group_columns}; output
     b, size = plan.contraction.b, plan.run_bytes
     start, words = plan.at_run(b, c), io.vector("uint", size // 4)
   %>
-  % if not plan.weights.is_integer:
+  % if not plan.weights.is_in_words:
   const ${io.real(plan.run)} floats${c} = ${io.load(weights, start + lanes(plan.run), plan.run)};
   % elif io.aligned:
   const ${words} words${c} = ((global const ${words} *)weights)[${start // plan.run}];
@@ -136,8 +137,10 @@ for (index_t output = member; output < ${plan.rows * plan.group_columns}; output
     base = 2**23 + plan.weights.unsigned_excess
     element = f"as_float(({word} >> {bits * place} & {2**bits - 1}) ^ {hex(0x4B000000 + plan.weights.unsigned_excess)})"
   %>
-  % if not plan.weights.is_integer:
+  % if not plan.weights.is_in_words:
   floats${c}.s${term}
+  % elif plan.weights.is_fp4:
+  ${fp4.as_float(word, place, 1)}
   % elif plan.contraction.b.zero_points:
   ${element} - (${base}.0f + zero${c})
   % else:
@@ -184,6 +187,9 @@ for (index_t output = member; output < ${plan.rows * plan.group_columns}; output
 <%def name="as_bytes(c, call)">
   % if plan.weights.bits == 8:
   const uint4 bytes${c} = words${c} ^ ${plan.weights.flipped_bits};
+  % elif plan.weights.is_fp4:
+  const uint2 bits${c} = words${c}.s${2 * call}${2 * call + 1};
+  const uint4 bytes${c} = ${fp4.as_bytes(f"(uint4)(bits{c}.x, bits{c}.x >> 4, bits{c}.y, bits{c}.y >> 4)", 0, 4)};
   % else:
   const uint2 bits${c} = words${c}.s${2 * call}${2 * call + 1} ^ ${plan.weights.flipped_bits};
   const uint4 bytes${c} = (uint4)(bits${c}.x, bits${c}.x >> 4, bits${c}.y, bits${c}.y >> 4) & (uint)low_nibbles;

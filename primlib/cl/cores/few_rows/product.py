@@ -10,7 +10,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.runtime_dims import known_of
 from primlib.cl.cores.contraction import Contraction, Operand
 from primlib.cl.cores.few_rows.activations import Activations
-from primlib.cl.cores.few_rows.weights import INTEGER_TYPES
+from primlib.cl.cores.few_rows.weights import WORD_TYPES
 from primlib.cl.index import Index, round_up
 from primlib.cl.plan import Tensor
 from primlib.planning.require import require
@@ -30,7 +30,7 @@ class RowsByWeights:
     @property
     def uses_levels(self) -> bool:
         """Whether the dot products are of integers."""
-        return bool(self.attr.dynamic_scales) and self.contraction.b.tensors[0].desc.dtype in INTEGER_TYPES
+        return bool(self.attr.dynamic_scales) and self.contraction.b.tensors[0].desc.dtype in WORD_TYPES
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

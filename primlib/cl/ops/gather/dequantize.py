@@ -8,7 +8,7 @@ from typing import NamedTuple
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import broadcast_to
 from primlib.cl.codegen.quantized import spread_tensor
-from primlib.cl.cores.few_rows.weights import INTEGER_TYPES, columns_layout, integer_layout
+from primlib.cl.cores.few_rows.weights import WORD_TYPES, columns_layout, word_layout
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -35,9 +35,9 @@ class TableLookup(NamedTuple):
 def dequantize(op: Gather, attr: Attr, device: Device) -> Iterator[Plan]:
     require(op.src.dtype != op.dst.dtype, f"src and dst are both {op.dst.dtype}; needs integers that become floats")
     preferred = {}
-    if op.src.ndim > 1 and op.axis == op.src.ndim - 1 and op.src.dtype in INTEGER_TYPES:
+    if op.src.ndim > 1 and op.axis == op.src.ndim - 1 and op.src.dtype in WORD_TYPES:
         # These are the columns of a matmul's weights. In that matmul's layout, one copy serves both.
-        preferred = {"src": integer_layout(op.src, device), "dst": columns_layout(op.dst)}
+        preferred = {"src": word_layout(op.src, device), "dst": columns_layout(op.dst)}
     descs = resolve_layouts(op, attr, **preferred)
     marked = descs if op.src.varying else with_varying_dims(op, attr, descs)
     dst = Tensor("dst", marked["dst"], writes=True)

@@ -16,7 +16,7 @@ from primlib.cl.cores.contraction import K, Operand
 from primlib.cl.cores.few_rows.cpu import launch_few_rows, plan_few_rows
 from primlib.cl.cores.few_rows.gpu import fits_local_memory, launch_teams, plan_teams
 from primlib.cl.cores.few_rows.product import FEW_ROWS, RowsByWeights
-from primlib.cl.cores.few_rows.weights import FLOAT_TYPES, INTEGER_TYPES, columns_layout, integer_layout
+from primlib.cl.cores.few_rows.weights import FLOAT_TYPES, WORD_TYPES, columns_layout, word_layout
 from primlib.cl.cores.gemm_cpu.instructions import require_vectors
 from primlib.cl.device import Device
 from primlib.cl.formulas import NoFormula, launch_formulas, or_none, symbolic_dims, tensor_formulas, whole_parts
@@ -35,21 +35,21 @@ from primlib.runtime.plan import LaunchFormulas
 LARGE = 2**16  # elements of weights; with fewer, a launch takes longer than reading them
 
 
-@implementation("cl:matmul:few_rows_cpu", takes=("int4", "prologue"))
+@implementation("cl:matmul:few_rows_cpu", takes=("int4", "fp4", "prologue"))
 def few_rows_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require(device.lanes >= 4, f"the device has vectors of {device.lanes} lanes; needs 4")
     _require_one_matrix(op, attr)
-    is_integer = op.weights.dtype in INTEGER_TYPES
-    if not is_integer:
+    is_in_words = op.weights.dtype in WORD_TYPES
+    if not is_in_words:
         _require_few_rows(op)
         is_plain = op.weights.dtype == op.src.dtype == "f32" and not attr.prepares_src
         require(not is_plain, "both factors are f32, which the GEMM streams as fast; needs narrower ones or a prologue")
-    layout = integer_layout(op.weights, device) if is_integer else panel_layout(op, device)
+    layout = word_layout(op.weights, device) if is_in_words else panel_layout(op, device)
     descs = require_layouts(op, attr, weights=layout)
     product = _as_product(op, descs, attr)
-    # A GEMM would unpack integers into its cache first, which gains nothing over this kernel's tallest tile.
-    if product.contraction.m > FEW_ROWS and not is_integer:
+    # A GEMM would unpack words into its cache first, which gains nothing over this kernel's tallest tile.
+    if product.contraction.m > FEW_ROWS and not is_in_words:
         yield from with_prologue(panel_cpu).plans(op.with_descs(descs), attr, device)
         return
     weights = descs["weights"].with_layout(layout)
@@ -58,7 +58,7 @@ def few_rows_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     yield Plan(descs, (launch,), plan.label, formulas=_formulas(op, launch, plan.block_rows))
 
 
-@implementation("cl:matmul:few_rows_gpu", takes=("int4", "prologue"))
+@implementation("cl:matmul:few_rows_gpu", takes=("int4", "fp4", "prologue"))
 def few_rows_gpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     _require_one_matrix(op, attr)
@@ -82,7 +82,9 @@ def few_rows_gpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
 
 def _require_one_matrix(op: Matmul, attr: Attr) -> None:
     require_types(op, FLOATS, "src")
-    require_types(op, (*INTEGER_TYPES, *FLOAT_TYPES), "weights")
+    require_types(op, (*WORD_TYPES, *FLOAT_TYPES), "weights")
+    has_zero_points = op.weights.dtype == "f4_e2m1" and "weights" in attr.zero_points
+    require(not has_zero_points, "weights is f4_e2m1 with zero points; needs none, or integers")
     require_elements(op)
     require(math.prod(op.weights.dims[:-2]) == 1, f"weights has dims {op.weights.dims}; needs a single matrix")
     require(not op.weights.varying, "weights has a varying dim; needs fixed ones")
