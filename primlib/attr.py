@@ -6,18 +6,31 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from primlib.dtypes import FLOATS
+from primlib.dtypes import DTYPES, FLOATS
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.expr import Expr, check_formulas, variable
 from primlib.layout import MemoryDesc
+from primlib.noise import MAX_ROUNDED_BITS, PROBABILITY, ROUNDING_MODES, STATE, Dropout, mask_like
 from primlib.post_ops import PostBinary, PostBinaryByGroup, PostEltwise, PostFormula, PostOp, PostPrelu, PostSum
 from primlib.prologue import Prologue
 from primlib.quant import Quant, Quants
 
-__all__ = ["Attr", "PostBinary", "PostEltwise", "PostFormula", "PostOp", "PostPrelu", "PostSum", "Prologue", "Quant"]
+__all__ = [
+    "Attr",
+    "Dropout",
+    "PostBinary",
+    "PostEltwise",
+    "PostFormula",
+    "PostOp",
+    "PostPrelu",
+    "PostSum",
+    "Prologue",
+    "Quant",
+]
 
 MAX_POST_OPS = 32
 FPMATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
+ACCUMULATION_MODES = ("strict", "relaxed", "any", "f32", "f16", "s32")
 ADDED_LATER = {"saved_only_if_set": True}  # so that earlier releases read a file that does not use the field
 
 
@@ -32,6 +45,10 @@ class Attr:
     many neighbours along its last dim, each with a scale that the primitive finds.
 
     With `precomputed_reductions`, a matmul takes `src_reductions`: the sums of so many neighbours in each row of src.
+
+    `dropout` acts on the result ahead of the post-ops. With `rounding="stochastic"`, the store rounds up or down at
+    random, and `execute` takes (seed, offset) as `rounding_state`. `accumulation` names the least precision that sums
+    must have. Every kernel keeps them as "strict" asks, which is at least as precise as any other mode.
     """
 
     post_ops: Sequence[PostOp] = ()
@@ -42,6 +59,9 @@ class Attr:
     prologue: Prologue | None = field(default=None, metadata=ADDED_LATER)
     dynamic_scales: int | None = field(default=None, metadata=ADDED_LATER)
     precomputed_reductions: int | None = field(default=None, metadata=ADDED_LATER)
+    dropout: Dropout | None = field(default=None, metadata=ADDED_LATER)
+    rounding: str = field(default="nearest", metadata=ADDED_LATER)
+    accumulation: str = field(default="strict", metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
         if not isinstance(self.post_ops, (list, tuple)) or not all(isinstance(op, PostOp) for op in self.post_ops):
@@ -51,6 +71,12 @@ class Attr:
             raise InvalidArgument(f"post_ops has {len(self.post_ops)} entries; the limit is {MAX_POST_OPS}")
         check_formulas("post_ops", *(op.formula for op in self.post_ops if isinstance(op, PostFormula)))
         check_choice("fpmath", self.fpmath, FPMATH_MODES)
+        check_choice("rounding", self.rounding, ROUNDING_MODES)
+        check_choice("accumulation", self.accumulation, ACCUMULATION_MODES)
+        if self.dropout is not None:
+            check_type("dropout", self.dropout, Dropout)
+            if len(self.post_ops) == MAX_POST_OPS:
+                raise InvalidArgument(f"post_ops has {MAX_POST_OPS} entries; with dropout the limit is one less")
         if self.prologue is not None:
             check_type("prologue", self.prologue, Prologue)
         if self.dynamic_scales is not None:
@@ -65,7 +91,30 @@ class Attr:
     @property
     def changes_values(self) -> bool:
         """Whether what is stored can differ from the op's own result."""
-        return bool(self.post_ops or self.scales or self.zero_points or self.prepares_src)
+        return bool(self.post_ops or self.scales or self.zero_points or self.prepares_src or self.noise_inputs)
+
+    @property
+    def noise_inputs(self) -> dict[str, MemoryDesc]:
+        """The execute-time inputs that dropout and stochastic rounding add."""
+        inputs = {"dropout_probability": PROBABILITY, "dropout_state": STATE} if self.dropout else {}
+        if self.rounding == "stochastic":
+            inputs["rounding_state"] = STATE
+        return inputs
+
+    def check_noise(self, op: object, dst: MemoryDesc, takes_post_ops: bool) -> None:
+        """Refuse dropout or stochastic rounding that the op does not take, or not for this first output."""
+        if self.dropout and (not takes_post_ops or dst.dtype == "s64"):
+            raise InvalidArgument(f"attr has dropout; {op} takes none, since it takes no post-ops")
+        if self.rounding == "stochastic" and DTYPES[dst.dtype].bits > MAX_ROUNDED_BITS:
+            raise InvalidArgument(f"the output is {dst}; stochastic rounding needs at most {MAX_ROUNDED_BITS} bits")
+        if self.noise_inputs and (dst.packing or dst.dtype == "e8m0"):
+            raise InvalidArgument(f"the output is {dst}; dropout and stochastic rounding take no packing and no e8m0")
+
+    def check_accumulation(self, descs: Mapping[str, MemoryDesc]) -> None:
+        """Refuse sums in s32 of factors that are not integers."""
+        for name in ("src", "weights") if self.accumulation == "s32" else ():
+            if name in descs and DTYPES[descs[name].dtype].is_float:
+                raise InvalidArgument(f"{name} is {descs[name].dtype}; accumulation in s32 needs integers")
 
     @property
     def prepares_src(self) -> bool:
@@ -124,6 +173,8 @@ class Attr:
             found["dynamic_dst"] = "dst has dynamic scales; needs scales that are given"
         if self.precomputed_reductions:
             found["reductions"] = "attr has precomputed reductions; needs none"
+        if self.noise_inputs:  # `planning.noisy` takes these off before an implementation sees them
+            found["noise"] = "attr has dropout or stochastic rounding; needs neither"
         return found
 
     @property
@@ -160,11 +211,14 @@ class Attr:
     @property
     def outputs(self) -> list[str]:
         """Those of the `arguments` that the primitive writes."""
-        return ["dst_scales"] if self.dynamic_dst else []
+        scales = ["dst_scales"] if self.dynamic_dst else []
+        return [*scales, "dropout_mask"] if self.dropout and self.dropout.mask else scales
 
     def arguments(self, descs: Mapping[str, MemoryDesc]) -> dict[str, MemoryDesc]:
         """Return every execute-time argument that these attributes add to an op's `descs`."""
-        arguments = self.operands
+        arguments = self.operands | self.noise_inputs
+        if "dropout_mask" in self.outputs:
+            arguments["dropout_mask"] = mask_like(descs["dst"])
         for argument, (name, quant) in self.quants.items():
             arguments[argument] = quant.desc(descs[name].dims)
         if self.precomputed_reductions:

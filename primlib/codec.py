@@ -16,7 +16,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from primlib.attr import Attr, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
+from primlib.attr import Attr, Dropout, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
 from primlib.dims import SymbolicSize, size_from_json, size_to_json
 from primlib.errors import Error, InvalidArgument, check_type
 from primlib.expr import Expr
@@ -27,7 +27,18 @@ from primlib.quant import Transposed
 from primlib.semiring import SEMIRINGS, Semiring, check_semiring
 from primlib.tags import LETTERS
 
-_ALWAYS_KNOWN = (Attr, PostBinary, PostBinaryByGroup, PostEltwise, PostPrelu, PostSum, Quant, Transposed, Semiring)
+_ALWAYS_KNOWN = (
+    Attr,
+    Dropout,
+    PostBinary,
+    PostBinaryByGroup,
+    PostEltwise,
+    PostPrelu,
+    PostSum,
+    Quant,
+    Transposed,
+    Semiring,
+)
 _CLASSES: dict[str, type] = {kind.__name__: kind for kind in _ALWAYS_KNOWN}
 
 

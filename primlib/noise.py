@@ -8,8 +8,13 @@ from primlib import expr as e
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_float, check_type
 from primlib.expr import Expr, Value
+from primlib.layout import MemoryDesc
 
 UNIFORM_BITS = 24  # of the numbers that they draw, which is all that an f32 holds
+STATE = MemoryDesc((2,), "s64")  # the seed and the offset
+PROBABILITY = MemoryDesc((1,))
+ROUNDING_MODES = ("nearest", "stochastic")
+MAX_ROUNDED_BITS = 16  # of an output that is rounded stochastically, from an f32
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ class Dropout:
 
     def __post_init__(self) -> None:
         check_type("mask", self.mask, bool)
+
+
+def mask_like(dst: MemoryDesc) -> MemoryDesc:
+    """The descriptor of the dropout mask of `dst`."""
+    return MemoryDesc(dst.dims, "u8").like(dst)
 
 
 def check_probability(name: str, number: float) -> float:
@@ -42,6 +52,12 @@ def dropped(value: Expr, mask: Expr, probability: Value) -> Expr:
     if isinstance(probability, Expr):
         return e.where(mask, value * (1 / (1 - probability)), 0)
     return e.where(mask, value * (1 / (1 - probability) if probability < 1 else 0), 0)
+
+
+def dropped_in_f32(value: Expr, mask: Expr, probability: Expr) -> Expr:
+    """As `dropped`, with each rounding of an f32 kernel spelled out, so that later post-ops agree on any engine."""
+    scale = e.call("to_f32", 1 / e.call("to_f32", 1 - probability))
+    return e.where(mask, e.call("to_f32", value * scale), 0)
 
 
 def rounded_stochastically(uniform: Expr, x: Expr, dtype: str) -> Expr:

@@ -278,6 +278,8 @@ class Op:
         """Refuse attributes that this op does not take, or that do not fit its tensors."""
         dst = self.descs[self.outputs[0].name]
         self._check_post_ops(attr, dst)
+        attr.check_noise(self, dst, self.takes_post_ops)
+        attr.check_accumulation(self.descs)
         attr.check_prepared_src(self, self.descs, self.takes_prologue)
         for name, desc in attr.prologue_operands.items():
             check_broadcast(name, desc, self.descs["src"].dims, "src")

@@ -49,6 +49,7 @@ class Call:
         self._kind = kind
         self._attr = given.attr
         self._parameters = given.parameters
+        self._noise = given.noise
         self._returns_opencl_array = any(map(is_opencl_array, [*inputs.values(), *given.operands.values()]))
 
         inputs = {name: x for name, x in inputs.items() if x is not None or name not in optional}
@@ -92,7 +93,7 @@ class Call:
         op = self._op(parameters)
         primitive = _primitive(self._engine, op, self._attr, self.dst is None)
         memories = self._arguments(primitive.pd)
-        primitive.execute(_stream(self._engine), **memories)
+        primitive.execute(_stream(self._engine), **memories, **self._noise)
         return {name: memories[name] for name in [output.name for output in op.outputs] + self._attr.outputs}
 
     def result(self, output: Memory) -> Any:
@@ -128,6 +129,8 @@ class Call:
         outputs = [output.name for output in pd.op.outputs] + self._attr.outputs
         memories = {}
         for name, desc in descs.items():
+            if name in self._noise:  # `execute` converts these
+                continue
             if name not in given and name not in outputs:
                 raise InvalidArgument(f"{name} is missing; this {self._kind.__name__} needs it")
             if name not in given:

@@ -22,6 +22,7 @@ class CallOptions:
     operands: dict[str, Tensor]  # the post-ops' tensors, with "dst" for the one that a sum post-op adds
     quantization: dict[str, Tensor]  # the scales and zero points
     parameters: dict[str, Any]  # the op's own
+    noise: dict[str, Any]  # the probability and the states of dropout and stochastic rounding
 
 
 def sort_options(kind: type[Op], options: Mapping[str, Any]) -> CallOptions:
@@ -29,22 +30,29 @@ def sort_options(kind: type[Op], options: Mapping[str, Any]) -> CallOptions:
     operands = {}
     quantization = {}
     parameters = {}
+    noise = {}
     for name, value in options.items():
         if name.startswith(("post_op_", "prologue_")):
             operands[name] = value
         elif name.endswith(("_scales", "_zero_points", "_reductions")):
             quantization[name] = value
+        elif name in ("dropout_probability", "dropout_state", "rounding_state"):
+            noise[name] = value
         elif name not in ("engine", "attr", "dst"):
             parameters[name] = value
     attr = Attr() if options.get("attr") is None else check_type("attr", options["attr"], Attr)
     _check_parameters(kind, parameters)
     if operands.keys() != attr.operands.keys():
         raise InvalidArgument(f"the operands given are {list(operands)}; attr needs {list(attr.operands)}")
+    if noise.keys() != attr.noise_inputs.keys():
+        raise InvalidArgument(
+            f"the probability and states given are {list(noise)}; attr needs {list(attr.noise_inputs)}"
+        )
     dst = options.get("dst")
     if _is_summed(dst, attr):
         operands["dst"] = dst
         dst = None
-    return CallOptions(options.get("engine"), attr, dst, operands, quantization, parameters)
+    return CallOptions(options.get("engine"), attr, dst, operands, quantization, parameters, noise)
 
 
 def _check_parameters(kind: type[Op], parameters: Mapping[str, Any]) -> None:

@@ -233,6 +233,8 @@ class Graph:
             raise InvalidArgument("attr has a sum post-op; in a graph, add the two values, and compiling fuses them")
         if attr.outputs:
             raise InvalidArgument(f"attr writes {', '.join(attr.outputs)}; in a graph, only an op has outputs")
+        if attr.noise_inputs:
+            raise InvalidArgument("attr has dropout or stochastic rounding; a graph takes neither, but has `dropout`")
         needed = op.descs | attr.arguments(op.descs)
         results = {output.name: needed.pop(output.name) for output in op.outputs}
         if inputs.keys() != needed.keys():

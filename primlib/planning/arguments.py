@@ -10,6 +10,8 @@ import numpy as np
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_float, check_int, check_type
+from primlib.layout import MemoryDesc
+from primlib.noise import check_probability
 from primlib.planning.dispatch import PrimitiveDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
@@ -30,13 +32,14 @@ class ArgumentChecker:
         self._outputs += [(name, None) for name in pd.attr.outputs]
         given_values = [name for name in pd.attr.quants if name not in pd.attr.outputs]
         self.single_values = [name for name in given_values if set(self.descs[name].dims) == {1}]
+        self.single_values += pd.attr.noise_inputs
         self._last_numbers: dict[str, tuple[str, Memory]] = {}  # for each of those, a number's text and its memory
 
     def with_numbers_as_memories(self, arguments: Mapping[str, Any]) -> dict[str, Memory]:
-        """The arguments, with a memory in place of each number that was given for a single scale or zero point."""
+        """The arguments, with a memory in place of each single number, and of each pair (seed, offset)."""
         memories = dict(arguments)
         for name in self.single_values:
-            if isinstance(arguments.get(name), numbers.Real):
+            if isinstance(arguments.get(name), (tuple, list) if name.endswith("_state") else numbers.Real):
                 memories[name] = self._memory_of(name, arguments[name])
         return memories
 
@@ -46,13 +49,7 @@ class ArgumentChecker:
         if last is not None and last[0] == repr(number):
             return last[1]
         desc = self.descs[name]
-        dtype = DTYPES[desc.dtype]
-        if dtype.is_float:
-            check_float(name, number)
-        else:
-            check_int(name, number, int(dtype.lowest), dtype.highest)
-        values = np.full(desc.dims, number, np.float64 if dtype.is_float else np.int64)
-        memory = Memory.from_numpy(values, self._engine, desc)
+        memory = Memory.from_numpy(host_values(name, number, desc), self._engine, desc)
         self._last_numbers[name] = repr(number), memory
         return memory
 
@@ -101,6 +98,23 @@ class ArgumentChecker:
                 f"scratchpad starts {excess} bytes past a multiple of {ALIGNMENT}; it must start on one"
             )
         _check_output(SCRATCHPAD, scratchpad, memories, None)
+
+
+def host_values(name: str, given: Any, desc: MemoryDesc) -> np.ndarray:
+    """The checked array for a number, or for the seed and the offset of a state. Those may be signed or unsigned."""
+    if name.endswith("_state"):
+        if len(given) != 2:
+            raise InvalidArgument(f"{name} is {given!r}; it must be a seed and an offset")
+        words = [check_int(f"a number in {name}", number, -(2**63), 2**64 - 1) % 2**64 for number in given]
+        return np.array(words, np.uint64).view(np.int64)
+    dtype = DTYPES[desc.dtype]
+    if name == "dropout_probability":
+        check_probability(name, given)
+    elif dtype.is_float:
+        check_float(name, given)
+    else:
+        check_int(name, given, int(dtype.lowest), dtype.highest)
+    return np.full(desc.dims, given, np.float64 if dtype.is_float else np.int64)
 
 
 def _check_output(name: str, output: Memory, memories: Memories, in_place: str | None) -> None:

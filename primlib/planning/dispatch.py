@@ -179,8 +179,8 @@ class PrimitiveDesc:
 
     def implementations_from_own(self) -> Sequence[Implementation]:
         """The chosen implementation, and those that dispatch would ask after it."""
-        op, _ = runtime_dims.at_typical_size(self.op.with_descs(self.descs), self.attr)
-        implementations = self.engine.backend.implementations(op)
+        op, attr = runtime_dims.at_typical_size(self.op.with_descs(self.descs), self.attr)
+        implementations = implementations_of(self.engine, op, attr)
         return implementations[[each.name for each in implementations].index(self.impl_name) :]
 
     def variants_of(self, implementation: Implementation, device: Any) -> Iterator[PrimitiveDesc]:
@@ -202,6 +202,16 @@ def dispatch(engine: Engine, op: Op, attr: Attr | None = None, *, impl: str | No
     if settings.is_verbose("dispatch"):
         verbose.log("dispatch", str(report))
     return report
+
+
+def implementations_of(engine: Engine, op: Op, attr: Attr) -> Sequence[Implementation]:
+    """The implementations that dispatch asks about a problem, in order."""
+    listed = engine.backend.implementations(op)
+    if not attr.noise_inputs:
+        return listed
+    from primlib.planning.noisy import with_noise  # `import primlib` need not load it
+
+    return with_noise(listed, engine.backend.implementations)
 
 
 def _question(engine: Engine, op: Op, attr: Attr | None, impl: str | None, prefer: str | None = None) -> Question:
@@ -236,7 +246,7 @@ class _Dispatcher:
         self._declared_op = declared_op
         self._op, self._attr, impl, prefer, _, tuned = question
         self._forced = impl
-        self._implementations: list[Implementation] = list(engine.backend.implementations(self._op))
+        self._implementations = implementations_of(engine, self._op, self._attr)
         names = [implementation.name for implementation in self._implementations]
         if impl is not None:
             check_choice("impl", impl, names)

@@ -46,6 +46,13 @@ class Implementation:
         return self.planner(op.in_f32(), attr.in_f32(), device)
 
 
+class Wrapper(Implementation):
+    """An implementation whose planner runs others, which judge the problem's features themselves."""
+
+    def plans(self, op: Op, attr: Attr, device: Any) -> Iterable[Plan]:
+        return self.planner(op, attr, device)
+
+
 Lookup = Callable[[Op], Sequence[Implementation]]  # a back end's `implementations`
 
 

@@ -50,7 +50,7 @@ class Resizer:
         # A planner cannot tell how the strides of a view follow the sizes, nor the number of some scales.
         has_views = any(desc.is_symbolic and not desc.spelling for desc in descs)
         arguments = attr.arguments(op.descs)
-        self._must_plan = has_views or any(arguments[name].is_symbolic for name in attr.quants)
+        self._must_plan = has_views or any(arguments[name].is_symbolic for name in (*attr.quants, *attr.outputs))
         self._top = functools.lru_cache(MAX_CLASSES)(functools.partial(_plan_top, op, attr, describe, self._dims))
         self._store = functools.partial(_store_top, op, attr, describe, self._dims)
         self._defer = defer

@@ -180,9 +180,7 @@ def test_shipped_lists_add_up_to_their_networks(driver, name, shapes, layers, mu
         ("--matmul --encoding=:packed+0.99: 1x1:1x1", "sparse"),
         ("--matmul --attr-post-ops=sum:1:0:s32 1x1:1x1", "reads f32 as s32"),
         ("--matmul --attr-post-ops=dw:k3s1p1 1x1:1x1", "dw"),
-        ("--matmul --attr-acc-mode=f16 1x1:1x1", "accumulation"),
         ("--eltwise --dt=f4_e2m1 4", "f4_e2m1"),
-        ("--eltwise --attr-dropout=0.5:1 4", "dropout"),
         ("--reorder --oflag=zp_comp:1 4", "compensation"),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def apply_epilogue(op: Op, attr: Attr, inputs: Arrays, sums: np.ndarray) -> np.n
     """Return, as float64, what the op stores for these `sums`: after its post-ops, dst's quantization and rounding."""
     output = MemoryDesc(sums.shape, op.descs[op.outputs[0].name].dtype)
     epilogue = Attr(attr.post_ops, scales=_only_dst(attr.scales), zero_points=_only_dst(attr.zero_points))
-    needed = (*epilogue.operands, *epilogue.quants, "dst")
+    epilogue = replace(epilogue, dropout=attr.dropout, rounding=attr.rounding)
+    needed = (*epilogue.operands, *epilogue.quants, *epilogue.noise_inputs, "dst")
     operands = {name: values for name, values in inputs.items() if name in needed}
     stored = reference(Reorder(MemoryDesc(sums.shape), output), operands | {"src": sums}, epilogue)
     return stored["dst"].astype(np.float64)

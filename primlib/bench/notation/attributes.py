@@ -9,8 +9,27 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from primlib.attr import FPMATH_MODES, Attr, PostBinary, PostEltwise, PostOp, PostPrelu, PostSum, Prologue, Quant
+from primlib.attr import (
+    ACCUMULATION_MODES,
+    FPMATH_MODES,
+    Attr,
+    PostBinary,
+    PostEltwise,
+    PostOp,
+    PostPrelu,
+    PostSum,
+    Prologue,
+    Quant,
+)
 from primlib.bench.notation import options as parse
+from primlib.bench.notation.noise import (
+    given_noise,
+    make_dropout,
+    make_rounding,
+    parse_dropout,
+    parse_rounding,
+    spell_noise,
+)
 from primlib.bench.notation.options import Option, Parser, Values, choice
 from primlib.bench.notation.spelling import UNSPELLABLE, spell_tag
 from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, check_implemented, tensor
@@ -130,12 +149,6 @@ def _parse_prologue(text: str) -> tuple[Any, ...]:
     return name, *_parse_fields(name, given, *expected)
 
 
-def _parse_dropout(text: str) -> tuple[Any, ...]:
-    given = text.split(":") if text else []
-    expected = (parse.number, "0"), (parse.natural, "0"), (str, "any"), (parse.natural, "0"), (parse.boolean, "false")
-    return _parse_fields("dropout", given, *expected)
-
-
 ATTRIBUTES = (
     Option("attr-scales", "", _parse_quants),
     Option("attr-zero-points", "", _parse_quants),
@@ -143,9 +156,9 @@ ATTRIBUTES = (
     Option("attr-post-ops", "", _parse_post_ops),
     Option("attr-prologue", "", _parse_prologue),  # benchdnn does not have it
     Option("attr-fpmath", "strict", _parse_fpmath),
-    Option("attr-acc-mode", "strict", choice(("strict", "relaxed", "any", "f32", "f16", "s32"))),
-    Option("attr-dropout", "", _parse_dropout, missing_feature="dropout masks"),
-    Option("attr-rounding-mode", "", str, missing_feature="rounding modes"),
+    Option("attr-acc-mode", "strict", choice(ACCUMULATION_MODES)),
+    Option("attr-dropout", "", parse_dropout),
+    Option("attr-rounding-mode", "", parse_rounding),
     Option("attr-deterministic", "false", parse.boolean),  # has no effect, since every kernel is deterministic
     Option("attr-scratchpad", "library", choice(("library", "user"))),  # has no effect: verification supplies its own
 )
@@ -157,8 +170,6 @@ def has_sum_post_op(values: Values) -> bool:
 
 def make_attr(values: Values, op: Op) -> Attr:
     """Build the attributes that the options describe for this op."""
-    if values["attr-acc-mode"] in ("f16", "s32"):
-        raise Unimplemented(f"accumulation in {values['attr-acc-mode']} is not implemented")
     fpmath, _ = values["attr-fpmath"]  # integer weights under a float src are dequantized, whatever the second field
     dynamic = [link for link in values["attr-scales"] if _is_dynamic_src(link)]
     scales = [link for link in values["attr-scales"] if link not in dynamic]
@@ -167,6 +178,9 @@ def make_attr(values: Values, op: Op) -> Attr:
         scales={_argument_name(link, op): _make_quant(link, op) for link in scales},
         zero_points={_argument_name(link, op): _make_quant(link, op) for link in values["attr-zero-points"]},
         fpmath=fpmath,
+        dropout=make_dropout(values, op),
+        rounding=make_rounding(values, op),
+        accumulation=values["attr-acc-mode"],
         prologue=_make_prologue(values["attr-prologue"], op) if values["attr-prologue"] else None,
         dynamic_scales=_dynamic_group(dynamic[-1]) if dynamic else None,
         precomputed_reductions=_reductions_group(values["attr-precomputed-reductions"], op),
@@ -219,9 +233,9 @@ def _usual_prologue(src: MemoryDesc, name: str, *epsilon: float) -> Prologue:
     return Prologue.rms_norm(row, *epsilon) if name == "rms" else Prologue.layer_norm(row, row, *epsilon)
 
 
-def given_values(values: Values, op: Op) -> dict[str, float]:
-    """Return the scales and zero points whose single value the options spell out, by their argument's name."""
-    given = {}
+def given_values(values: Values, op: Op) -> dict[str, Any]:
+    """Return the single scales and zero points, probability and seeds that the options spell out, by argument."""
+    given = given_noise(values, op)
     for option, suffix in ("attr-scales", "scales"), ("attr-zero-points", "zero_points"):
         last_links = {_argument_name(link, op): link for link in values[option] if not _is_dynamic_src(link)}
         for name, link in last_links.items():
@@ -306,6 +320,8 @@ def spell_attr(attr: Attr) -> list[str]:
         "attr-precomputed-reductions": f"src:per_tensor:s32:1x{reductions}" if reductions else "",
         "attr-post-ops": "+".join(map(_spell_post_op, attr.post_ops)),
         "attr-fpmath": attr.fpmath,
+        "attr-acc-mode": attr.accumulation,
+        **spell_noise(attr),
     }
     return [f"--{name}={text}" for name, text in texts.items() if text not in ("", "strict")]
 

@@ -184,6 +184,8 @@ def _attribute_option(name: str, value: str) -> str:
         value = "+".join(map(_quant_link, value.split("+")))
     elif name == "attr-post-ops":
         value = re.sub(r"binary_select:(\w+):([0-9]+)[^+]*", r"select:\1.\2", value)
+    elif name == "attr-dropout":  # the log has no probability, and says "undef" first if there is no mask
+        value = "0.5:0:undef" if value.startswith("undef") else "0.5"
     elif name == "attr-acc":
         name = "attr-acc-mode"
     elif not name.startswith("attr-"):

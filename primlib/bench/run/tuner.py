@@ -20,6 +20,7 @@ from primlib.bench.run.timing import BurstTiming, Stopwatch, race
 from primlib.bench.run.verify import Verifier, make_inputs
 from primlib.errors import Refused
 from primlib.planning import tuning
+from primlib.planning.dispatch import implementations_of
 from primlib.planning.primitive import Primitive, PrimitiveDesc
 from primlib.planning.require import Declined
 from primlib.runtime.engine import Engine
@@ -62,7 +63,7 @@ def _candidates(case: Case, engine: Engine) -> list[PrimitiveDesc]:
     pd = fitting_desc(case, engine)
     allowed = case.implementations(engine)
     columns = []
-    for implementation in engine.backend.implementations(pd.op):
+    for implementation in implementations_of(engine, pd.op, pd.attr):
         if implementation.name not in allowed:
             continue
         by_label: dict[str, PrimitiveDesc] = {}  # the tuning file can name only the first plan with each label

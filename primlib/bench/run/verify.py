@@ -25,6 +25,7 @@ TIE = 9e-6  # an integer result this close to a half may round either way
 WINOGRAD_ERROR = 2e-5  # the error that Winograd's algorithm may make, as a share of the largest sum
 PREPARED_ERROR = 4e-6  # the same share, for a src that went through a prologue or dynamic scales
 LEVEL_ERROR = 2**-7  # and for both, where a rounding error of the prologue can break a tie between levels the other way
+DROPOUT_ERROR = 4e-7  # relative; OpenCL lets a division be off by 2.5 units in the last place
 MIN_ELEMENTS_TO_DOUBT = 10  # a smaller output may well be mostly zeros
 
 Given = Mapping[str, float | np.ndarray]  # the values that the command line gives, by argument
@@ -59,6 +60,8 @@ def make_inputs(pd: PrimitiveDesc, given: Given | None = None) -> Arrays:
     for name in pd.attr.quants:
         if name not in pd.attr.outputs:
             values[name] = quantization(rng, name, descs[name])
+    for name, desc in pd.attr.noise_inputs.items():
+        values[name] = rng.integers(-(2**63), 2**63, 2) if name.endswith("_state") else np.full(desc.dims, 0.25)
     for name, value in (given or {}).items():
         values[name] = np.full(descs[name].dims, value)
     for name, quant in pd.attr.zero_points.items():
@@ -153,7 +156,16 @@ class Verifier:
             tolerance = dataclasses.replace(tolerance, absolute=tolerance.absolute + after_rounding)
         if self._attr.prepares_src:
             tolerance = self._after_preparation(tolerance, name)
-        return tolerance.widened(self._attr, dtype or self._op.descs[name].dtype)
+        dtype = dtype or self._op.descs[name].dtype
+        return self._after_dropout(tolerance, dtype) if self._attr.dropout else tolerance.widened(self._attr, dtype)
+
+    def _after_dropout(self, tolerance: Tolerance, dtype: str) -> Tolerance:
+        """Dropout magnifies an absolute error as it does the kept elements, and its division rounds. It adds zeros."""
+        kept = 1 - float(self.inputs["dropout_probability"][0])
+        relative = max(tolerance.relative, EPSILON[dtype], DROPOUT_ERROR) if EPSILON[dtype] else tolerance.relative
+        scaled = dataclasses.replace(tolerance, relative=relative, absolute=tolerance.absolute / (kept or 1))
+        widened = scaled.widened(self._attr, dtype)
+        return dataclasses.replace(widened, max_zeros=1 - kept * (1 - (widened.max_zeros or 0)))
 
     def _after_preparation(self, tolerance: Tolerance, name: str) -> Tolerance:
         """A prepared src has no small integers left, so its sums round."""
@@ -163,6 +175,8 @@ class Verifier:
         return dataclasses.replace(tolerance, relative=relative, absolute=tolerance.absolute + error, allow_ties=True)
 
     def _may_tie(self, name: str, tolerance: Tolerance) -> bool:
+        if self._attr.rounding == "stochastic":  # a half is then no special value
+            return False
         return name == "dst" and tolerance.allow_ties and not DTYPES[self._op.descs[name].dtype].is_float
 
     def _is_near_tie(self, got: np.ndarray, indices: np.ndarray) -> np.ndarray:
