@@ -12,6 +12,7 @@ import primlib as pl
 from primlib.cl.codegen.printer import vector
 from primlib.cl.driver.backend import OpenCLBackend
 from primlib.cl.driver.opencl import cl
+from tools.comparison import pinning
 from tools.comparison.sides import Side
 
 PAUSE = 0.06  # seconds; long enough for the thread pool of the side before to stop spinning
@@ -26,10 +27,11 @@ def best_times(sides: Sequence[Side], rounds: int) -> list[float]:
     for _ in range(rounds):
         for i, side in enumerate(sides):
             time.sleep(PAUSE)
-            end = time.perf_counter() + TURN
-            best[i] = min(best[i], _burst(side, 1))
-            while time.perf_counter() < end:
-                best[i] = min(best[i], _burst(side, math.ceil(BURST / best[i])))
+            with pinning.while_running(side.name):
+                end = time.perf_counter() + TURN
+                best[i] = min(best[i], _burst(side, 1))
+                while time.perf_counter() < end:
+                    best[i] = min(best[i], _burst(side, math.ceil(BURST / best[i])))
     return best
 
 
