@@ -25,6 +25,7 @@ class CachedAttention(Op):
 
     The next caches are the caches with the new tokens in them. Give each the memory of its cache, and only the new
     rows are written. Keys and values are rounded to the caches' types before any token attends to them.
+    A cache holds floats, or s8, to which they are rounded to nearest with saturation.
 
     With the tables `cos` and `sin`, which have a row for each position, queries and new keys are first turned as by
     `Rotary`. A score is scale * query . key, then soft_cap * tanh(score / soft_cap), and then plus `mask`, which
@@ -85,7 +86,8 @@ class CachedAttention(Op):
             check_broadcast("mask", self.mask, (batch, heads, tokens, capacity), "the scores")
         if self.sinks is not None:
             self.infer("sinks", (heads,), self.sinks.dtype)
-        self.check_floats(*(name for name in self.descs if name != "lengths"))
+        of_bytes = [name for name, desc in self.descs.items() if name.endswith("cache") and desc.dtype == "s8"]
+        self.check_floats(*(name for name in self.descs if name not in ("lengths", *of_bytes)))
         if self.lengths.dtype != "s32":
             raise InvalidArgument(f"lengths is {self.lengths.dtype}; it must be s32")
         self._check_sizes()

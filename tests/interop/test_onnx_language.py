@@ -1,5 +1,6 @@
 """The operators of language models, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -8,6 +9,7 @@ from onnx import helper, numpy_helper
 
 import primlib as pl
 from primlib.interop.onnx import load
+from primlib.interop.onnx.operators.quantized_weights import NARROW_FLOATS
 
 CPU = pl.Engine("cpu")
 RNG = np.random.default_rng(0)
@@ -22,18 +24,22 @@ def random_bytes(*dims):
     return RNG.integers(0, 256, dims, np.uint8)
 
 
-def model_of(nodes, inputs, constants, outputs):
+def model_of(nodes, inputs, constants, outputs, output_types=()):
     """`inputs` has an array for each input, or its type and its dims."""
     ports = {name: (x.dtype, x.shape) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dims)
         for name, (dtype, dims) in ports.items()
     ]
-    results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * rank) for name, rank in outputs]
+    types = {name: helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for name, dtype in output_types}
+    results = [
+        helper.make_tensor_value_info(name, types.get(name, onnx.TensorProto.FLOAT), [None] * rank)
+        for name, rank in outputs
+    ]
     initializers = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     opsets = [helper.make_opsetid("", 23), helper.make_opsetid(MICROSOFT, 1)]
     graph = helper.make_graph(nodes, "test", declared, results, initializers)
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=11)
 
 
 def session(model):
@@ -42,18 +48,25 @@ def session(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def agree(kind, arrays, ranks, constants=(), tolerance=1e-5, **attributes):
-    """Compare one node. `arrays` are its inputs, of which those at the positions `constants` are initializers."""
+def one_node(kind, arrays, ranks, constants=(), cache_type="f4", **attributes):
+    """A model and its inputs. `arrays` are the node's, of which those at the positions `constants` are initializers."""
     domain, _, kind = kind.rpartition(".")
     names = ["" if array is None else f"x{number}" for number, array in enumerate(arrays)]
     outputs = [f"y{number}" if rank else "" for number, rank in enumerate(ranks)]
     fixed = {names[number]: arrays[number] for number in constants if number < len(names) and names[number]}
     inputs = {name: array for name, array in zip(names, arrays) if name and name not in fixed}
     node = helper.make_node(kind, names, outputs, domain=domain, **attributes)
-    model = model_of([node], inputs, fixed, [(name, rank) for name, rank in zip(outputs, ranks) if name])
-    got = load(model, CPU).run(inputs)
+    ports = [(name, rank) for name, rank in zip(outputs, ranks) if name]
+    return model_of([node], inputs, fixed, ports, [("y1", cache_type), ("y2", cache_type)]), inputs
+
+
+def agree(kind, arrays, ranks, constants=(), tolerance=1e-5, engine=CPU, **attributes):
+    model, inputs = one_node(kind, arrays, ranks, constants, **attributes)
+    got = load(model, engine).run(inputs)
     for name, want in zip(got, session(model).run(None, inputs), strict=True):
-        np.testing.assert_allclose(got[name], want, 0, tolerance * abs(want).max(), err_msg=name, strict=True)
+        np.testing.assert_allclose(
+            got[name], want, 0, tolerance * abs(want[want > -1e38].astype(float)).max(), err_msg=name, strict=True
+        )
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
@@ -97,6 +110,24 @@ def test_gather_block_quantized(dtype, bits, dims, gather_axis, quantize_axis, h
     arrays = [random_bytes(*dims).astype(dtype), np.array([[6, 0, -2]]), normal(*blocks), zero_points]
     options = {"bits": bits, "block_size": 16, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
     agree("com.microsoft.GatherBlockQuantized", arrays, [len(dims) + 1], [0, 2, 3], **options)
+
+
+@pytest.mark.parametrize("dtype", NARROW_FLOATS)
+@pytest.mark.parametrize(
+    ("dims", "scales", "block", "gather_axis", "quantize_axis"),
+    [
+        ((7, 40), (7, 3), 16, 0, 1),
+        ((7, 40), (1, 1), 0, 0, 1),
+        ((40, 2, 7), (3, 1, 7), 16, 2, 0),
+        ((3, 40), (3, 3), 16, 1, 1),
+        ((7, 2, 32), (7, 2, 2), 16, 0, -1),
+    ],
+)
+def test_gather_block_quantized_of_floats(dtype, dims, scales, block, gather_axis, quantize_axis):
+    data = (3 * normal(*dims)).astype(getattr(ml_dtypes, dtype))
+    arrays = [data, np.array([[6, 0], [-2, 99]]), normal(*scales)]
+    options = {"block_size": block, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    agree("com.microsoft.GatherBlockQuantized", arrays, [len(dims) + 1], [0, 2], **options)
 
 
 X, ROW = normal(2, 3, 8), normal(8)

@@ -64,6 +64,19 @@ def test_kernels_at_lengths_inside_and_outside_the_cache(opencl, tokens, feature
         check(pd, atol=2e-6, **inputs(op, lengths))
 
 
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_a_cache_of_bytes_rounds_to_even_and_saturates(engine, tokens):
+    op = problem(tokens, cache="s8", batch=1, capacity=40, scale=2**-8)
+    arrays = {name: np.nan_to_num(4 * array) for name, array in inputs(op, [35]).items()} | {"lengths": np.array([35])}
+    arrays |= {name: arrays[name].astype(np.int8) for name in ("key_cache", "value_cache")}
+    arrays["key"][0, 0, 0, :6] = arrays["value"][0, 0, 0, :6] = [0.5, 1.5, -2.5, 127.5, -300, 3.25]
+    pd = pl.PrimitiveDesc(engine, op)
+    check(pd, atol=2e-5, **arrays)
+    got = run(pd, **arrays)
+    for name in "next_key_cache", "next_value_cache":
+        assert list(got[name][0, 0, 35, :6]) == [0, 2, -2, 127, -128, 3]
+
+
 def test_the_generic_kernel(opencl):
     op = problem(3, **FEATURES["all the rest"] | {"depth": 9, "columns": 35, "pairs": 3})
     pd = pl.PrimitiveDesc(opencl, op, impl="cl:cached_attention:ref")

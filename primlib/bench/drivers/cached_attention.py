@@ -49,8 +49,9 @@ class CachedAttentionDriver(Driver):
         INPLACE,
     )
     samples = (
-        typical("--dt={dt} --tables={w}x2 --mask=1x1x{h}x{w} --sinks=true {n}x{h}x{c}x4:{n}x{c}x{w}x8"),
+        typical("--dt={dt} --tables={w}x8 --mask=1x1x{h}x{w} --sinks=true {n}x{h}x{c}x16:{n}x{c}x{w}x16"),
         small("--cdt=f16 --tables=70x4 --inplace=true {n}x1x3x8:{n}x1x70x8", n=1),
+        small("--cdt=s8 {n}x1x2x8:{n}x1x40x8", n=1),
         small("--window=5 --mask=1x2x3x37 {n}x3x2x4:{n}x1x37x4", n=1),
         small("--sinks=true {n}x2x2x3:{n}x2x9x5", n=1),
         larger("--cdt=f32,f16 --tables=700x32 --inplace=true 3x1x9x64:3x3x700x64 3x70x9x64:3x3x700x64"),

@@ -20,7 +20,7 @@ class TopKDriver(Driver):
     example = "1x49152"
     options = (DT, TAG, AXIS, Option("k", "1", natural), Option("largest", "true", boolean))
     samples = (
-        typical("--dt={dt} --tag={tag} --axis=4 --k=2 {n}x{c}x{h}x{w}x{oc}"),
+        typical("--dt={dt} --axis=4 --k=2 {n}x{c}x{h}x{w}x{oc}"),
         small("--k=5 {n}x301", n=1),
         small("--dt=s8 --k=3 --largest=false {n}x7x5"),
         larger("--dt=f32,f16 --k=1,40 3x49152"),

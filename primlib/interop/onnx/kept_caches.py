@@ -7,6 +7,7 @@ from typing import Any
 
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.reading import kind_of, onnx
+from primlib.interop.onnx.types import numpy_type, storage_of
 
 PAST, PRESENT = slice(3, 5), slice(1, 3)  # among the inputs and the outputs of a GroupQueryAttention
 
@@ -14,7 +15,7 @@ PAST, PRESENT = slice(3, 5), slice(1, 3)  # among the inputs and the outputs of 
 def keep_caches(graph: Any, capacity: int) -> None:
     """Take the past inputs and the present outputs out of the graph, and tell each attention to keep them as state."""
     readers = collections.Counter(name for node in graph.node for name in node.input)
-    inputs = {value.name for value in graph.input}
+    inputs = {value.name: value.type.tensor_type.elem_type for value in graph.input}
     nodes = [node for node in graph.node if kind_of(node) == "com.microsoft.GroupQueryAttention"]
     if not nodes:
         raise InvalidArgument(f"cache is {capacity}; only a model with GroupQueryAttention can keep its cache")
@@ -28,6 +29,7 @@ def keep_caches(graph: Any, capacity: int) -> None:
         removed.update(past, present)
         node.attribute.append(onnx.helper.make_attribute("kept_capacity", capacity))
         node.attribute.append(onnx.helper.make_attribute("kept_names", past))
+        node.attribute.append(onnx.helper.make_attribute("kept_type", storage_of(numpy_type(inputs[past[0]]))))
         node.input[PAST] = ["", ""]
         node.output[PRESENT] = [""] * len(present)
     for ports in graph.input, graph.output:

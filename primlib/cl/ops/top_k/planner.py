@@ -3,7 +3,7 @@
 **The heap** holds the places of the best k elements so far, in `indices` itself, with the worst of them at its root.
 Most elements lose to the root at once, so a CPU tests a whole vector of them against it. At the end the heap is sorted.
 
-**The tournament** gives each work-item every 256th element of a row. Each enters its best, and the winner goes to dst.
+**The tournament** deals a row's elements in turn to its work-items. Each enters its best, and the winner goes to dst.
 Only the winner's owner then looks for its next best. That takes k rounds, so it suits a small k.
 """
 
@@ -24,7 +24,8 @@ from primlib.planning.implementation import implementation
 from primlib.planning.require import require, require_types, resolve_layouts, with_varying_dims
 from primlib.primitives.top_k import TopK
 
-TEAM = 256  # work-items in a tournament
+TEAM = 256  # work-items in a tournament, if a row is that long
+SMALLEST_TEAM = 32
 MAX_ROUNDS = 256
 ROWS_PER_TASK = 64  # on a CPU, where a work-group of one short row would cost more than its work
 
@@ -86,9 +87,9 @@ class TopKRows:
 @implementation("cl:top_k:tournament_gpu")
 def top_k_gpu(op: TopK, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
-    team = min(TEAM, 1 << device.max_group.bit_length() - 1)
     length = op.src.dims[op.axis]
-    require(length >= team, f"a row has {length} elements; needs at least {team}")
+    require(length >= SMALLEST_TEAM, f"a row has {length} elements; needs at least {SMALLEST_TEAM}")
+    team = 1 << min(TEAM, device.max_group, length).bit_length() - 1
     require(op.k <= MAX_ROUNDS, f"k is {op.k}; needs at most {MAX_ROUNDS}")
     rows = TopKRows.of(op, attr, team=team)
     yield rows.plan("tournament_gpu", rows.count, team)

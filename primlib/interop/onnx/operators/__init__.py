@@ -10,6 +10,7 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     indexing,
     layers,
     movement,
+    multi_head_attention,
     noise,
     quantization,
     quantized_weights,

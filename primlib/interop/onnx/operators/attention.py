@@ -1,12 +1,13 @@
-"""ONNX's Attention, and ONNX Runtime's MultiHeadAttention. The cache of each is a past that the new tokens follow."""
+"""ONNX's Attention, and the steps that ONNX Runtime's attentions share with it. New tokens follow a past of keys."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import primlib.graph as g
 from primlib.dims import Size
-from primlib.errors import InvalidArgument, Unimplemented
+from primlib.errors import InvalidArgument
 from primlib.graph import Value
 from primlib.graph.ops.shapes import swap_axes, with_rank
 from primlib.interop.onnx.operators.rotary import split_heads
@@ -25,52 +26,17 @@ def attention(
 ) -> list[Value]:  # fmt: skip
     has_joined_heads = query.ndim == 3
     if has_joined_heads:
-        query = _heads_first(context, query, q_num_heads)
-        key = _heads_first(context, key, kv_num_heads)
-        value = _heads_first(context, value, kv_num_heads)
-    key, value, past = _after_past(context, key, value, past_key, past_value)
+        query = heads_first(context, query, q_num_heads)
+        key = heads_first(context, key, kv_num_heads)
+        value = heads_first(context, value, kv_num_heads)
+    key, value, past = after_past(context, key, value, past_key, past_value)
     if mask is not None:
         mask = _attention_mask(context, mask, query.dtype, keys=key.dims[2])
-    result = _attend(context, query, key, value, mask, past if is_causal else None, scale)
-    return [_join_heads(result) if has_joined_heads else result, key, value]
+    result = attend(context, query, key, value, mask, past if is_causal else None, scale)
+    return [join_heads(result) if has_joined_heads else result, key, value]
 
 
-@layer("com.microsoft.MultiHeadAttention", outputs=3)
-def multi_head_attention(
-    context: Context, query: Value, key: Value | None = None, value: Value | None = None, bias: Value | None = None,
-    key_padding: Value | None = None, mask: Value | None = None, past_key: Value | None = None,
-    past_value: Value | None = None, *, num_heads: int, scale: float = 0, unidirectional: int = 0,
-    mask_filter_value: float = -10000.0,
-) -> list[Value]:  # fmt: skip
-    """`bias` holds those of query, key and value. A key and a value of 4 dims have had theirs added already."""
-    if key is None or value is None or query.ndim != 3:
-        raise Unimplemented("query, key and value are packed together; only separate ones are supported")
-    if bias is not None:
-        width = context.assume.fixed(query.dims[-1])
-        query = query + bias[:width]
-        if key.ndim == 3:
-            key, value = key + bias[width : 2 * width], value + bias[2 * width :]
-    query, key, value = (x if x.ndim == 4 else _heads_first(context, x, num_heads) for x in (query, key, value))
-    key, value, past = _after_past(context, key, value, past_key, past_value)
-    if key_padding is not None:
-        is_kept = _unpadded_keys(context, key_padding, query.dims[0], key.dims[2])
-        hidden = g.where(is_kept, 0.0, mask_filter_value).astype(query.dtype)
-        context.broadcast(hidden, hidden if mask is None else mask)
-        mask = hidden if mask is None else mask + hidden
-    result = _attend(context, query, key, value, mask, past if unidirectional else None, scale or None)
-    return [_join_heads(result), key, value]
-
-
-def _unpadded_keys(context: Context, padding: Value, batch: Size, keys: Size) -> Value:
-    """Which keys count, in 4 dims. `padding` has a length for each sequence, or a 0 for each key that does not."""
-    if padding.ndim > 1:
-        return (padding[:, None, None] if padding.ndim == 2 else padding[:, None]) > 0
-    if not context.assume.equal(padding.dims[0], batch):
-        raise Unimplemented(f"key_padding_mask has dims {padding.dims}; only one length for each sequence is supported")
-    return context.positions(keys) < padding[:, None, None, None]
-
-
-def _after_past(
+def after_past(
     context: Context, key: Value, value: Value, past_key: Value | None, past_value: Value | None
 ) -> tuple[Value, Value, Size]:
     """All the keys and the values, and how many of them are past ones."""
@@ -85,7 +51,7 @@ def _after_past(
     return g.concat([past_key, key], 2), g.concat([past_value, value], 2), past_key.dims[2]
 
 
-def _attend(
+def attend(
     context: Context, query: Value, key: Value, value: Value, mask: Value | None, first_position: Size | None,
     scale: float | None,
 ) -> Value:  # fmt: skip
@@ -117,12 +83,23 @@ def _attention_mask(context: Context, mask: Value, dtype: str, keys: Size) -> Va
     return g.pad(mask, [0, 0, 0, (0, missing)], -math.inf if is_added else 0)
 
 
-def _heads_first(context: Context, x: Value, heads: int) -> Value:
+def heads_first(context: Context, x: Value, heads: int) -> Value:
     """(batch, length, heads * size) as (batch, heads, length, size)."""
     return swap_axes(split_heads(context, x, heads), 1, 2)
 
 
-def _join_heads(x: Value) -> Value:
+def join_heads(x: Value) -> Value:
     """(batch, heads, length, size) as (batch, length, heads * size)."""
     batch, heads, length, size = x.dims
     return swap_axes(x, 1, 2).reshape([batch, length, heads * size])
+
+
+def as_mask(context: Context, bias: Value, scores: Sequence[Size]) -> Value:
+    """The bias, which has a column for each token, with one for each position of a cache. `scores` has their dims."""
+    context.assume.broadcast(bias.dims[:3], scores[:3])
+    capacity = scores[3]
+    if context.assume.equal(bias.dims[3], capacity):
+        return bias
+    if context.assume.at_most(capacity, bias.dims[3]):
+        return bias[..., :capacity]
+    return g.concat([bias, g.fill(context.graph, [*bias.dims[:3], capacity - bias.dims[3]], 0, bias.dtype)], 3)

@@ -5,6 +5,8 @@ The cache takes one of three forms:
 - It *grows*: the past inputs hold just the earlier tokens, and the present outputs are longer.
 - It has *room*: the past inputs are at least as long as all the tokens, and the present outputs have their dims.
 - It is *kept*: kept_caches.py has taken those inputs and outputs away, and the cache is the program's state.
+
+Any of them may be quantized, and one that is passed in and out may slide. cache_forms.py has those two.
 """
 
 from __future__ import annotations
@@ -20,6 +22,8 @@ from primlib import expr as e
 from primlib.dims import Size
 from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.graph import Value
+from primlib.interop.onnx.operators.attention import as_mask
+from primlib.interop.onnx.operators.cache_forms import QUANT_TYPES, CacheScale, SlidingCache, quantized_type
 from primlib.interop.onnx.operators.rotary import counted_from, split_heads, turned
 from primlib.interop.onnx.operators.table import Context, layer
 
@@ -28,7 +32,7 @@ AFTER_SOFTMAX = 2  # the qk_output that asks for the weights; 1 asks for the sco
 
 @layer(
     "com.microsoft.GroupQueryAttention", host_inputs=[6], outputs=4, causal=[0, 1], qk_output=range(3),
-    sliding_window_cache=[0], k_quant_type=["NONE"], v_quant_type=["NONE"],
+    sliding_window_cache=[0, 1], k_quant_type=QUANT_TYPES, v_quant_type=QUANT_TYPES, kv_cache_bit_width=[0, 4, 8],
 )  # fmt: skip
 def group_query_attention(
     context: Context, query: Value, key: Value | None, value: Value | None, past_key: Value | None,
@@ -40,37 +44,33 @@ def group_query_attention(
     local_window_size: int = -1, do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0,
     qk_norm_epsilon: float = 1e-6, q_norm_epsilon: float = 0, k_norm_epsilon: float = 0, causal: int = 1,
     qk_output: int = 0, sliding_window_cache: int = 0, k_quant_type: str = "NONE", v_quant_type: str = "NONE",
-    kv_cache_bit_width: int = 0, kept_capacity: int = 0, kept_names: Sequence[bytes] = (),
+    kv_cache_bit_width: int = 0, kept_capacity: int = 0, kept_names: Sequence[bytes] = (), kept_type: str = "",
 ) -> list[Value]:  # fmt: skip
     """`last_positions` is seqlens_k: for each sequence, the position of its last token that is not padding.
 
     `counts` is query_seqlens: how many of the new tokens are not padding.
     """
-    if key_scale is not None or value_scale is not None:
-        raise Unimplemented("it has k_scale or v_scale; only a cache of floats is supported")
     query, key, value = _heads(context, query, key, value, num_heads, kv_num_heads)
     if query_norm is not None:
         query = g.rms_norm(query, query_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)
     if key_norm is not None:
         key = g.rms_norm(key, key_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)
-    batch, tokens = query.dims[:2]
+    (batch, tokens), dtype = query.dims[:2], query.dtype
     total = total_length.item()
-    if not context.assume.at_most(tokens, total):
+    slides = sliding_window_cache and not kept_capacity  # a kept cache has a row for every position
+    if not slides and not context.assume.at_most(tokens, total):
         raise InvalidArgument(f"total_sequence_length is {total}; it must count the {tokens} new tokens too")
-    names = [name.decode() for name in kept_names]
-    if kept_capacity:
-        caches = [_kept(context, name, new, total, kept_capacity) for name, new in zip(names, (key, value))]
-    else:
-        caches = [_with_room(context, past, new, total) for past, new in ((past_key, key), (past_value, value))]
-    capacity = caches[0].dims[2]
     filled = _filled(context, last_positions, counts, batch, tokens)
     is_written_out = not causal or context.outputs > 3  # the primitive is causal, and never stores its scores
+    is_quantized = k_quant_type != "NONE" or v_quant_type != "NONE"
+    if slides and is_written_out:
+        raise Unimplemented("sliding_window_cache is 1; it is supported only with causal=1 and without output_qk")
 
     tables = {}
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidArgument("do_rotary is 1; it needs cos_cache and sin_cache")
-        if positions is None and is_written_out:
+        if positions is None and (is_written_out or is_quantized or slides):
             positions = filled[:, None] + context.positions(tokens)
         elif positions is not None and counts is None and not context.assume.at_most(tokens + 1, total):
             positions = counted_from(context, positions[0, 0], tokens)  # in a first prompt, only the first counts
@@ -78,26 +78,58 @@ def group_query_attention(
             tables = {"cos": cos, "sin": sin}
         else:
             query, key = (turned(context, x, cos, sin, positions, 2, bool(rotary_interleaved)) for x in (query, key))
+
+    pasts = [past_key, past_value]
+    past_type = kept_type or (None if past_key is None else past_key.dtype)
+    cache_type = dtype
+    if is_quantized:
+        stored = quantized_type(past_type, kv_cache_bit_width)
+        of_keys = CacheScale.of(context, "k", key_scale, k_quant_type, key, stored)
+        of_values = CacheScale.of(context, "v", value_scale, v_quant_type, value, stored)
+        query, key, value = of_keys.times(query), of_keys.levels(key), of_values.levels(value)
+        pasts = [None if past is None else of_keys.from_past(past) for past in pasts]
+        cache_type = of_keys.dtype
+    elif past_type not in (None, dtype):
+        raise InvalidArgument(f"past_key is {past_type} and query is {dtype}; such a cache needs a k_quant_type")
+
+    names = [name.decode() for name in kept_names]
+    sliding = SlidingCache.of(context, past_key, local_window_size, filled, last_positions) if slides else None
+    if kept_capacity:
+        caches = [_kept(context, name, new, total, kept_capacity, cache_type) for name, new in zip(names, (key, value))]
+    else:
+        rows = sliding.capacity + tokens if sliding else total
+        caches = [_with_room(context, past, new, rows, cache_type) for past, new in zip(pasts, (key, value))]
+    capacity = caches[0].dims[2]
+    if sliding:
+        filled = filled - sliding.evicted_before
+        bias = None if bias is None else sliding.staged_bias(bias, capacity)
+
     if sinks is None and smooth_softmax == 1:
         sinks = context.graph.constant(np.zeros(num_heads))
     options: dict[str, Any] = {
-        "mask": None if bias is None else _as_mask(context, bias, query, capacity),
+        "mask": None if bias is None else as_mask(context, bias, [batch, num_heads, tokens, capacity]),
         "sinks": sinks,
         "scale": scale or query.dims[3] ** -0.5,
         "window": None if local_window_size < 0 else local_window_size,
         "soft_cap": softcap if softcap > 0 else None,
     }
-    result, keys, values = g.cached_attention(
+    result, *presents = g.cached_attention(
         query, key, value, caches[0], caches[1], filled, **tables, **options, interleaved=bool(rotary_interleaved)
     )
-    for name, cache in zip(names, (keys, values)):
+    for name, cache in zip(names, presents):
         context.graph.assign(name, cache)
     shown = []
     if is_written_out:
+        keys, values = (cache.astype(query.dtype) for cache in presents)
         last_seen = filled[:, None] + context.positions(tokens) if causal else last_positions.reshape([batch, 1])
         result, scores, weights = _written_out(context, query, keys, values, last_seen, **options)
-        shown = [(weights if qk_output == AFTER_SOFTMAX else scores)[..., :total]]
-    return [result.reshape([batch, tokens, num_heads * result.dims[3]]), keys, values, *shown]
+        shown = [(weights if qk_output == AFTER_SOFTMAX else scores)[..., :total].astype(dtype)]
+    if sliding:
+        presents = [sliding.as_present(cache) for cache in presents]
+    if is_quantized:
+        result = of_values.times(result).astype(dtype)
+        presents = [of_keys.as_present(cache) for cache in presents]
+    return [result.reshape([batch, tokens, num_heads * result.dims[3]]), *presents, *shown]
 
 
 def _written_out(
@@ -155,15 +187,15 @@ def _filled(context: Context, last_positions: Value, counts: Value | None, batch
     return context.shared[key]
 
 
-def _kept(context: Context, name: str, new: Value, total: Size, capacity: int) -> Value:
+def _kept(context: Context, name: str, new: Value, total: Size, capacity: int, dtype: str) -> Value:
     """The state that holds the keys or the values, of which `new` has those of the new tokens."""
     if not context.assume.at_most(total, capacity):
         raise InvalidArgument(f"there are {total} tokens in all; the cache has room for {capacity}")
     batch, _, heads, size = new.dims
-    return context.graph.state(name, [context.assume.fixed(batch), heads, capacity, size], new.dtype)
+    return context.graph.state(name, [context.assume.fixed(batch), heads, capacity, size], dtype)
 
 
-def _with_room(context: Context, past: Value | None, new: Value, total: Size) -> Value:
+def _with_room(context: Context, past: Value | None, new: Value, total: Size, dtype: str) -> Value:
     """The past keys or values, followed by as many zeros as `total` tokens need."""
     batch, tokens, heads, size = new.dims
     held = 0 if past is None else past.dims[2]
@@ -174,16 +206,5 @@ def _with_room(context: Context, past: Value | None, new: Value, total: Size) ->
                 return past
             if not context.assume.at_most(total, held + tokens):
                 raise InvalidArgument(f"there are {total} tokens in all, but only {held} past and {tokens} new ones")
-    zeros = g.fill(context.graph, [batch, heads, total - held, size], 0, new.dtype)
+    zeros = g.fill(context.graph, [batch, heads, total - held, size], 0, dtype)
     return zeros if past is None or held == 0 else g.concat([past, zeros], 2)
-
-
-def _as_mask(context: Context, bias: Value, query: Value, capacity: Size) -> Value:
-    """The bias, which has a column for each token, with one for each position of the cache."""
-    batch, tokens, heads, _ = query.dims
-    context.assume.broadcast(bias.dims[:3], [batch, heads, tokens])
-    if context.assume.equal(bias.dims[3], capacity):
-        return bias
-    if context.assume.at_most(capacity, bias.dims[3]):
-        return bias[..., :capacity]
-    return g.concat([bias, g.fill(context.graph, [*bias.dims[:3], capacity - bias.dims[3]], 0, bias.dtype)], 3)

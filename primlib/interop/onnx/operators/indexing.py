@@ -52,7 +52,7 @@ def gather_elements(context: Context, x: Value, indices: Value, *, axis: int = 0
     others = {dim: size for dim, size in enumerate(indices.dims) if dim != axis}
     x = along(x, {dim: slice(context.assume.clamp(size, 0, x.dims[dim])) for dim, size in others.items()})
     indices = _from_zero(context, indices, x.dims[axis])
-    return _taken_along(x, indices, axis)
+    return taken_along(x, indices, axis)
 
 
 @operator("GatherND")
@@ -164,10 +164,10 @@ def reverse_sequence(context: Context, x: Value, lengths: Value, *, batch_axis: 
     times = _counting_along(context, x.dims[time_axis], time_axis, x.ndim)
     ends = lengths.reshape([size if dim == batch_axis else 1 for dim, size in enumerate(x.dims)])
     sources = g.elementwise(lambda time, end: where(time < end, end - 1 - time, time), times, ends)
-    return _taken_along(x, sources, time_axis)
+    return taken_along(x, sources, time_axis)
 
 
-def _taken_along(x: Value, indices: Value, axis: int) -> Value:
+def taken_along(x: Value, indices: Value, axis: int) -> Value:
     """NumPy's `take_along_axis`."""
     return g.apply(Gather(x.desc, indices.desc, axis=axis), src=x, indices=indices)["dst"]
 
@@ -186,4 +186,4 @@ def tensor_scatter(
     if mode == "circular":
         offsets = g.elementwise(Expr.__mod__, offsets, cache.dims[axis])
     is_written = g.elementwise(lambda i, count: (i >= 0) & (i < count), offsets, update.dims[axis], dtype="u8")
-    return g.where(is_written, _taken_along(update, offsets, axis), cache)
+    return g.where(is_written, taken_along(update, offsets, axis), cache)

@@ -6,14 +6,16 @@ import numpy as np
 
 import primlib.graph as g
 from primlib.attr import Attr
-from primlib.errors import InvalidArgument, Unimplemented, check_int
+from primlib.errors import InvalidArgument, check_int
 from primlib.graph import QuantizedValue, Value
 from primlib.graph.ops.quantized import with_scales
 from primlib.graph.packed import PackedMatrix, unpacked
 from primlib.interop.onnx.operators.table import Context, layer
 from primlib.interop.onnx.types import storage_of
+from primlib.primitives.axis import with_size
 
 BITS = (2, 4, 8)
+NARROW_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
 INT8_ACTIVATIONS = 4  # the accuracy_level that allows them
 
 
@@ -55,12 +57,17 @@ def gather_block_quantized(
     bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1,
 ) -> Value:  # fmt: skip
     """An index that is out of range gives zeros. Bytes hold several elements each, and 4-bit types one."""
-    if data.dtype.name not in ("uint8", "uint4", "int4"):
-        raise Unimplemented(f"data is {data.dtype}; only integers are supported")
+    if data.dtype.name not in ("uint8", "uint4", "int4", *NARROW_FLOATS):
+        raise InvalidArgument(f"data is {data.dtype}; it must be uint8, uint4, int4, or floats of 8 or 4 bits")
     gather_axis = check_int("gather_axis", gather_axis, -data.ndim, data.ndim - 1) % data.ndim
     quantize_axis = check_int("quantize_axis", quantize_axis, -data.ndim, data.ndim - 1) % data.ndim
-    check_int("block_size", block_size, 1)
     indices = g.where(indices < 0, indices + data.shape[gather_axis], indices)
+    if data.dtype.name in NARROW_FLOATS:
+        if zero_points is not None:
+            raise InvalidArgument(f"zero_points is given; only integers have them, and data is {data.dtype}")
+        block = check_int("block_size", block_size, 0) or max(1, data.shape[quantize_axis])
+        return _gather_floats(context, data, indices, scales, block, gather_axis, quantize_axis)
+    check_int("block_size", block_size, 1)
     is_packed = data.dtype == np.uint8
     is_table = (data.ndim, gather_axis, quantize_axis) == (2, 0, 1)
     if is_table and is_packed:
@@ -82,6 +89,34 @@ def gather_block_quantized(
         zero_points = unpacked(zero_points, bits)[..., : scales.shape[-1]]
     floats = (values - zero_points.astype("f4").take(blocks, quantize_axis)) * scales.take(blocks, quantize_axis)
     return g.gather(context.graph.constant(floats, storage_of(scales.dtype)), indices, gather_axis)
+
+
+def _gather_floats(
+    context: Context, data: np.ndarray, indices: Value, scales: np.ndarray, block: int, gather_axis: int,
+    quantize_axis: int,
+) -> Value:  # fmt: skip
+    """The table stays narrow. Only the elements that are gathered are looked up as floats, and scaled."""
+    blocks = np.arange(data.shape[quantize_axis], dtype=np.int32) // block
+    needed = with_size(data.shape, quantize_axis, -(-len(blocks) // block))
+    sizes = enumerate(zip(scales.shape, needed))
+    if scales.ndim != data.ndim or any(
+        size != need and (size != 1 or dim == quantize_axis) for dim, (size, need) in sizes
+    ):
+        raise InvalidArgument(f"scales has dims {scales.shape}; it needs {tuple(needed)}, or 1 on the other axes")
+    graph, dtype = context.graph, storage_of(scales.dtype)
+    if data.dtype.name == "float4_e2m1fn" and (data.ndim, gather_axis, quantize_axis) == (2, 0, 1):
+        table = g.quantized(graph, data, np.broadcast_to(scales, needed), dtype="f4_e2m1", group=block)
+        return g.gather(table, indices).astype(dtype)
+
+    codes = g.gather(graph.constant(data.view(np.uint8)), indices, gather_axis)
+    values = g.gather(graph.constant(np.arange(256, dtype=np.uint8).view(data.dtype).astype("f4")), codes)
+    factors = graph.constant(np.broadcast_to(scales, needed), "f32")
+    if gather_axis == quantize_axis:
+        factors = g.gather(factors, g.gather(graph.constant(blocks), indices), gather_axis)
+    else:
+        axis = quantize_axis if quantize_axis < gather_axis else quantize_axis + indices.ndim - 1
+        factors = g.gather(g.gather(factors, indices, gather_axis), blocks, axis)
+    return (values * factors).astype(dtype)
 
 
 def _as_rows(name: str, array: np.ndarray, rows: int, columns: int) -> np.ndarray:
