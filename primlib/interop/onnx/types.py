@@ -16,6 +16,7 @@ _STORAGE = {
     "FLOAT16": "f16",
     "BFLOAT16": "bf16",
     "DOUBLE": "f64",
+    "FLOAT8E4M3FN": "f8_e4m3",  # for a language model's cache
     "INT64": "s64",
     "INT32": "s32",
     "UINT32": "s64",
@@ -52,6 +53,13 @@ def storage_of(dtype: np.dtype) -> str:
 
 def chosen_type(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> np.dtype | None:
     """The type of a node's result, if its attributes choose that."""
+    chosen = inputs[1] if kind == "CastLike" else _type_by_attributes(kind, attributes, inputs)
+    if chosen is not None and chosen.name == "float8_e4m3fn":  # ONNX rounds to it once, and saturates
+        raise Unimplemented("the type float8e4m3fn is not supported as a result of this operator")
+    return chosen
+
+
+def _type_by_attributes(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> np.dtype | None:
     if kind == "ConstantOfShape" and "value" in attributes:
         return numpy_type(attributes["value"].data_type)
     for name in "to", "dtype", "output_datatype", "output_dtype":
