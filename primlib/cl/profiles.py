@@ -155,6 +155,7 @@ class ProfileBackend:
 
     plan_cache = None
     recorder = None
+    total_memory = None
 
     def __init__(self, device: Device) -> None:
         self.device = device

@@ -124,6 +124,12 @@ class Queue(Protocol):
     def replay(self, executables: Sequence[Any]) -> None:
         """Enqueue each `BoundExecutable` in turn, and let their buffers know of the work."""
 
+    def write(self, target: Region, data: np.ndarray) -> None:
+        """Enqueue a copy of the bytes `data`, which the caller must not change afterwards. The host does not wait."""
+
+    def copy(self, target: Region, source: Region, nbytes: int) -> None:
+        """Enqueue a copy between two ranges of bytes that do not overlap."""
+
     def run_after(self, other: Any) -> None:
         """Make later work on this queue start after what the queue `other` holds so far. The host does not wait."""
 
@@ -138,6 +144,10 @@ class Backend(Protocol):
 
     @property
     def recorder(self) -> Recorder | None: ...
+
+    @property
+    def total_memory(self) -> int | None:
+        """The bytes of the device's memory, or None if it has none of its own."""
 
     def allocate(self, nbytes: int) -> Buffer: ...
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from primlib.errors import OutOfMemory
 from primlib.op import Descs
-from primlib.runtime.backend import Regions, Timer
+from primlib.runtime.backend import Region, Regions, Timer
 from primlib.runtime.hostdata import check_fits_host
 from primlib.runtime.plan import Location, Plan, Relocation
 from primlib.runtime.profiling import KernelInfo
@@ -112,6 +112,12 @@ class HostQueue:
         for bound in executables:
             bound.executable.run(self, bound.memories)
 
+    def write(self, target: Region, data: np.ndarray) -> None:
+        target.buffer.write(target.offset, data)
+
+    def copy(self, target: Region, source: Region, nbytes: int) -> None:
+        self.write(target, source.buffer.host[source.offset : source.offset + nbytes])
+
     def run_after(self, other: HostQueue) -> None:
         """The work of the other queue has already finished."""
 
@@ -124,6 +130,7 @@ class HostBackend:
 
     device = None
     recorder = None
+    total_memory = None
 
     def allocate(self, nbytes: int) -> HostBuffer:
         """The buffer is aligned as a device's would be, so that it can serve as a scratchpad."""

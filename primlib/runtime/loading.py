@@ -35,3 +35,10 @@ def _reference() -> Backend:
     from primlib.cpu.backend import BACKEND
 
     return BACKEND
+
+
+def count_opencl_devices(threads: int | None) -> int:
+    """The number of indices that `Engine("opencl", index)` takes."""
+    from primlib.cl.driver import backend as opencl
+
+    return len(opencl.find_devices(threads))

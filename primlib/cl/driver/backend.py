@@ -47,6 +47,7 @@ class OpenCLBackend:
         self.compiler = compiler
         self.device = dataclasses.replace(describe(handle), family=family, fault=self._why_unsupported)
         self.name = f"{self.device.name} ({self.device.compute_units} units, {family} kernels)"
+        self.total_memory = handle.global_mem_size
         self.transfers = OpenCLQueue(context, handle)  # for copies to and from the host
         self.plan_cache = OpenCLPlanCache(self.device, compiler)
         self.recorder = OpenCLRecorder(context, handle, compiler, self.device)

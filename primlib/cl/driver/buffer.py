@@ -16,6 +16,7 @@ from primlib.cl.driver import opencl as driver
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
 from primlib.cl.driver.uploads import Uploads
 from primlib.errors import Error
+from primlib.runtime.backend import Region
 
 # Device buffers get ranges of their own, above every host address, so that one comparison finds any overlap.
 _ADDRESSES = itertools.count(1 << 64, 1 << 64)
@@ -34,6 +35,7 @@ class OpenCLQueue:
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
         self._awaited_upload = None
+        self._writes: list[Any] = []  # their events keep the host's bytes alive, and would wait if they were dropped
         weakref.finalize(keep_in_forks(self), _drain, self._handle)
 
     @property
@@ -61,6 +63,30 @@ class OpenCLQueue:
             if event is not None:
                 for buffer in used:
                     buffer.record(self, event)
+        self.flush()
+
+    def write(self, target: Region, data: np.ndarray) -> None:
+        check_process()
+        start = target.buffer.start + target.offset
+        try:
+            event = cl.enqueue_copy(self.handle, target.buffer.handle, data, dst_offset=start, is_blocking=False)
+            self._writes = [*itertools.dropwhile(is_complete, self._writes), event]
+        except cl.Error as error:
+            raise translate(error, f"copying {data.size} bytes") from None
+        target.buffer.record(self, event)
+        self.flush()
+
+    def copy(self, target: Region, source: Region, nbytes: int) -> None:
+        check_process()
+        starts = {"dst_offset": target.buffer.start + target.offset, "src_offset": source.buffer.start + source.offset}
+        try:
+            event = cl.enqueue_copy(
+                self.handle, target.buffer.handle, source.buffer.handle, byte_count=nbytes, **starts
+            )
+        except cl.Error as error:
+            raise translate(error, f"copying {nbytes} bytes") from None
+        target.buffer.record(self, event)
+        source.buffer.record(self, event)
         self.flush()
 
     def flush(self) -> None:
@@ -91,6 +117,7 @@ class OpenCLQueue:
         check_process()
         try:
             self.handle.finish()
+            self._writes = list(itertools.dropwhile(is_complete, self._writes))
         except cl.Error as error:
             raise translate(error, "waiting for a stream") from None
 

@@ -1,5 +1,7 @@
-"""The back end of `torch.compile(model, backend="primlib")`."""
+"""PyTorch on primlib: the device "primlib", and the back end of `torch.compile(model, backend="primlib")`."""
 
 from primlib.interop.torch.compiling import LeftToPyTorch, backend
+from primlib.interop.torch.device.host import HostFallback
+from primlib.interop.torch.device.registration import register
 
-__all__ = ["LeftToPyTorch", "backend"]
+__all__ = ["HostFallback", "LeftToPyTorch", "backend", "register"]
