@@ -12,6 +12,7 @@ from primlib.interop.torch.aten import (  # noqa: F401
     layers,
     movement,
     norms,
+    optimizers,
     products,
     reductions,
     sampling,

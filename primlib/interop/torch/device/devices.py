@@ -20,6 +20,7 @@ from primlib.runtime.stream import Stream
 
 NAME = "primlib"
 MAX_QUEUED = 4096  # programs. The host then waits, as it does for any driver whose queue is full.
+MAX_EXPECTED = 1024  # flags that are held for the next wait
 MAX_NUMBERS = 256  # that stay on the device
 
 
@@ -38,6 +39,7 @@ class Device:
         self.fault = self.upload_bytes(bytes(4))
         self._errors: list[tuple[type[Exception], tuple[Any, ...]]] = []
         self._may_have_fault = False
+        self._expected: list[tuple[Region, int, Exception]] = []
         self._queued = 0
         self._lock = threading.Lock()
 
@@ -87,19 +89,33 @@ class Device:
                 self._errors.append((type(error), error.args))
             return self._errors.index((type(error), error.args)) + 1
 
+    def expect_zeros(self, flags: Region, nbytes: int, error: Exception) -> None:
+        """Have `error` raised at the next wait if queued work sets any of these bytes. `flags` is held until then."""
+        with self.stream.lock:
+            self._expected.append((flags, nbytes, error))
+            if len(self._expected) > MAX_EXPECTED:
+                self.synchronize()
+
     def synchronize(self) -> None:
         """Wait for all queued work, and raise the error of a fault that it met."""
         with self.stream.lock:
             self._queued = 0
             self.stream.wait()
-            if not self._may_have_fault:
-                return
-            self._may_have_fault = False
-            number = int(self.fault.buffer.read(self.fault.offset, 4).view(np.float32)[0])
-            if number:
-                self.write(self.fault, np.zeros(4, np.uint8))
-                kind, arguments = self._errors[number - 1]
-                raise kind(*arguments)
+            expected, self._expected = self._expected, []
+            errors = [error for flags, nbytes, error in expected if flags.buffer.read(flags.offset, nbytes).any()]
+            if self._may_have_fault:
+                self._may_have_fault = False
+                errors += self._take_fault()
+        if errors:
+            raise errors[0]
+
+    def _take_fault(self) -> list[Exception]:
+        number = int(self.fault.buffer.read(self.fault.offset, 4).view(np.float32)[0])
+        if not number:
+            return []
+        self.write(self.fault, np.zeros(4, np.uint8))
+        kind, arguments = self._errors[number - 1]
+        return [kind(*arguments)]
 
     # Random numbers
 

@@ -1,4 +1,4 @@
-"""`torch.primlib`, which has the functions of `torch.cuda` that make sense here, and those that PyTorch itself calls."""
+"""`torch.primlib`, with those functions of `torch.cuda` that make sense here, and those that PyTorch calls."""
 
 from __future__ import annotations
 

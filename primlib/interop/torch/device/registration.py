@@ -9,7 +9,7 @@ from typing import Any
 from primlib.errors import Unimplemented, check_type
 from primlib.interop.torch.aten.table import RULES
 from primlib.interop.torch.aten.types import torch
-from primlib.interop.torch.device import copying, forms, module, selecting  # noqa: F401
+from primlib.interop.torch.device import attention, autocast, collectives, copying, forms, module, optimizers, selecting  # noqa: F401
 from primlib.interop.torch.device.devices import DEVICES, NAME
 from primlib.interop.torch.device.dispatch import KERNELS, kernel_for
 from primlib.runtime import settings
@@ -24,7 +24,7 @@ HOOKS = (
     "UntypedStorage._swap_data_ptr_",
 )
 # These rules are for compiled graphs. PyTorch's own kernels make views, or call `empty` and `copy_`.
-_NOT_EAGER = ("clone", "copy", "lift_fresh_copy", "_unsafe_view", "unsafe_split")
+_NOT_EAGER = ("clone", "copy", "lift_fresh_copy", "_unsafe_view", "unsafe_split", "_fused_adam_", "_fused_adamw_")
 
 _libraries: list[Any] = []  # a kernel stays registered for as long as its library lives
 _lock = threading.Lock()
@@ -72,12 +72,22 @@ def _install() -> None:
     copying.allow_new_storages()
     operators = torch.library.Library("aten", "IMPL")
     others = torch.library.Library("_", "IMPL")
-    _libraries.extend([operators, others])
+    _libraries.extend([operators, others, attention.define_operators()])
     for name, function in copying.STORAGE_KERNELS.items():
         operators.impl(name, function, KEY)
     for op in _eager_operators():
         operators.impl(op, kernel_for(op), KEY)
     others.fallback(lambda op, *args, **kwargs: kernel_for(op)(*args, **kwargs), KEY)
+    operators.impl("scaled_dot_product_attention", attention.scaled_dot_product_attention, "Autograd" + KEY)
+    operators.impl("scaled_dot_product_attention", attention.scaled_dot_product_attention, KEY)
+    operators.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")  # the device takes any memory of the host
+    for op, function in optimizers.kernels().items():
+        operators.impl(op, function, KEY)
+    for op, function in autocast.kernels().items():
+        operators.impl(op, function, "Autocast" + KEY)
+    others.fallback(torch.library.fallthrough_kernel, "Autocast" + KEY)
+    if torch.distributed.is_available():
+        _libraries.append(collectives.install(KEY))
 
 
 def _eager_operators() -> list[Any]:
@@ -85,7 +95,7 @@ def _eager_operators() -> list[Any]:
     aten = torch.ops.aten
     found = [aten.view.default, aten.as_strided.default, aten._reshape_alias.default]
     for op in dict.fromkeys([*RULES, *KERNELS]):
-        if op.is_view or op.overloadpacket.__name__ in _NOT_EAGER:
+        if op.namespace != "aten" or op.is_view or op.overloadpacket.__name__ in _NOT_EAGER:
             continue
         is_factory = any(formal.name == "device" for formal in op._schema.arguments)
         if not is_factory:

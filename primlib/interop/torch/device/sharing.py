@@ -1,4 +1,4 @@
-"""Which sizes a kernel takes as arguments. An eager model meets many shapes, and each distinct source costs a compile."""
+"""Which sizes a kernel takes as arguments. An eager model meets many shapes, and each source costs a compile."""
 
 from __future__ import annotations
 

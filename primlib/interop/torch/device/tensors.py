@@ -130,6 +130,7 @@ def set_storage(tensor: Any, storage: Any, start: int, size: Sequence[int], stri
 def _grow(device: Device, storage: Any, nbytes: int) -> None:
     larger = new_storage(device, nbytes)
     device.copy(larger.block, storage.block, storage.nbytes())
+    storage._swap_data_ptr_(new_storage(device, 0))  # PyTorch swaps unequal sizes only if one is 0
     storage._swap_data_ptr_(larger)
     storage.block = larger.block
 

@@ -1,0 +1,59 @@
+"""The fused steps of Adam and AdamW, which `fused=True` asks for."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import primlib.graph as g
+from primlib import expr as e
+from primlib.graph import Value
+from primlib.interop.torch.aten.operands import in_floats
+from primlib.interop.torch.aten.table import Call, rule
+
+Values = Sequence[Value]
+
+
+def _bias_correction(step: Value, beta: float) -> Any:
+    """1 - beta ** step, without the cancellation that a beta near 1 would bring in f32."""
+    return g.elementwise(lambda step: -e.expm1(step * math.log(beta)), step) if beta else 1.0
+
+
+def _adam(
+    decouples_decay: bool, call: Call, parameters: Values, gradients: Values, means: Values, squares: Values,
+    largest_squares: Values, steps: Values, *, lr: Any, beta1: float, beta2: float, weight_decay: float, eps: float,
+    amsgrad: bool, maximize: bool, grad_scale: Value | None, found_inf: Value | None,
+) -> list[Value]:  # fmt: skip
+    def update(tensor: Value, formula: Any, *operands: Any) -> Value:
+        """The tensor's new contents. A step whose gradients overflowed changes nothing."""
+        new = in_floats(formula, (tensor, *operands), tensor.dtype)
+        call.update(tensor, new if found_inf is None else g.where(g.equal(g.reshape(found_inf, ()), 1), tensor, new))
+        return call.updates[tensor]
+
+    def effective(gradient: e.Expr, parameter: e.Expr) -> e.Expr:
+        signed = -gradient if maximize else gradient
+        return signed + weight_decay * parameter if weight_decay and not decouples_decay else signed
+
+    def stepped(parameter: e.Expr, mean: e.Expr, square: e.Expr, lr: e.Expr, first: e.Expr, second: e.Expr) -> e.Expr:
+        decayed = parameter - lr * weight_decay * parameter if decouples_decay else parameter
+        return decayed - lr / first * mean / (e.sqrt(square) / e.sqrt(second) + eps)
+
+    for number, (parameter, gradient) in enumerate(zip(parameters, gradients)):
+        if grad_scale is not None:
+            gradient = update(gradient, lambda gradient, scale: gradient / scale, g.reshape(grad_scale, ()))
+        given = gradient, parameter
+        mean = update(means[number], lambda old, *xs: old + (1 - beta1) * (effective(*xs) - old), *given)
+        square = update(
+            squares[number], lambda old, *xs: beta2 * old + (1 - beta2) * effective(*xs) * effective(*xs), *given
+        )
+        if amsgrad:
+            square = update(largest_squares[number], e.maximum, square)
+        corrections = (_bias_correction(g.reshape(steps[number], ()), beta) for beta in (beta1, beta2))
+        update(parameter, stepped, mean, square, lr, *corrections)
+    return []
+
+
+rule("_fused_adam_", "_fused_adam_.tensor_lr", numbers=["lr"])(functools.partial(_adam, False))
+rule("_fused_adamw_", "_fused_adamw_.tensor_lr", numbers=["lr"])(functools.partial(_adam, True))
