@@ -32,8 +32,10 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.attention import Attention
     from primlib.primitives.binary import Binary
     from primlib.primitives.cached_attention import CachedAttention
+    from primlib.primitives.compensated_reorder import CompensatedReorder
     from primlib.primitives.concat import Concat
     from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
+    from primlib.primitives.conv_depthwise import ConvDepthwise
     from primlib.primitives.deconv import DeconvBackwardData, DeconvBackwardWeights, DeconvForward
     from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
     from primlib.primitives.gather import Gather, GatherBackward, Scatter
@@ -78,8 +80,10 @@ _OPS = {
     "attention": ["Attention"],
     "binary": ["Binary"],
     "cached_attention": ["CachedAttention"],
+    "compensated_reorder": ["CompensatedReorder"],
     "concat": ["Concat"],
     "conv": ["ConvBackwardData", "ConvBackwardWeights", "ConvForward"],
+    "conv_depthwise": ["ConvDepthwise"],
     "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
     "eltwise": ["EltwiseBackward", "EltwiseForward"],
     "gather": ["Gather", "GatherBackward", "Scatter"],

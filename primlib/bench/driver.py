@@ -58,7 +58,7 @@ class Driver:
     """
 
     name: ClassVar[str]  # the driver's flag, without the dashes
-    op_class: ClassVar[type[Op]]  # the base class of its ops
+    op_class: ClassVar[type[Op] | tuple[type[Op], ...]]  # the base class of its ops, or several
     example = ""  # a problem for --help and for error messages; a driver without one has no command line
     is_alias = False  # whether it is only a second spelling of the problems of another driver
     tensor_count: ClassVar[int | None] = 1  # how many lists of dims a problem string has; None for any number

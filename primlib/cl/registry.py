@@ -27,10 +27,12 @@ from primlib.cl.relaid import with_relaid
 from primlib.cl.stages import with_stages
 from primlib.errors import InvalidArgument
 from primlib.op import Op
+from primlib.planning.composed import composed_implementations
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined, require
 from primlib.planning.restated import restated_implementations, restated_name
 from primlib.planning.selection import matching
+from primlib.primitives.composed import Composed
 from primlib.primitives.restate import Restatable
 from primlib.runtime import settings
 from primlib.runtime.plan import Plan
@@ -48,8 +50,7 @@ _plugins_are_loaded = False
 def implementations(op: Op) -> Sequence[Implementation]:
     """The implementations of `op`, in order. One that the user skips stays in the list, and declines."""
     load_entry_points()
-    own = restated_implementations(op, implementations) if isinstance(op, Restatable) else built_in(type(op))
-    found = [*PLUGGED.get(type(op), ()), *own]
+    found = [*PLUGGED.get(type(op), ()), *_own(op)]
     patterns = settings.skipped_implementations()
     if not patterns:
         return found
@@ -58,14 +59,23 @@ def implementations(op: Op) -> Sequence[Implementation]:
     return [replace(each, planner=_decline_as_skipped) if each.name in skipped else each for each in found]
 
 
+def _own(op: Op) -> list[Implementation]:
+    """The implementations that are not plug-ins for this very op."""
+    if isinstance(op, Restatable):
+        return restated_implementations(op, implementations)
+    if isinstance(op, Composed):
+        return composed_implementations(op, implementations)
+    return built_in(type(op))
+
+
 def has_plugins() -> bool:
     load_entry_points()
     return bool(PLUGGED)
 
 
 def may_use_plugin(op: Op) -> bool:
-    """Whether a plug-in could compute `op`, or another op that it is restated as."""
-    return has_plugins() and (isinstance(op, Restatable) or type(op) in PLUGGED)
+    """Whether a plug-in could compute `op`, or another op that it runs as."""
+    return has_plugins() and (isinstance(op, (Restatable, Composed)) or type(op) in PLUGGED)
 
 
 def _decline_as_skipped(*problem: Any) -> NoReturn:
@@ -174,6 +184,6 @@ def _restated_families() -> set[str]:
     families = set()
     for module in _modules_of(primitives):
         for member in vars(module).values():
-            if isinstance(member, type) and issubclass(member, Restatable) and member.family:
+            if isinstance(member, type) and issubclass(member, (Restatable, Composed)) and member.family:
                 families.add(member.family)
     return families

@@ -20,9 +20,11 @@ from primlib.errors import OutOfMemory
 from primlib.expr import Expr, variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
+from primlib.planning.composed import composed_implementations
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import require, resolve_layouts
 from primlib.planning.restated import restated_implementations
+from primlib.primitives.composed import Composed
 from primlib.primitives.restate import Restatable
 from primlib.quant import Quant, arrangement
 from primlib.runtime.host import HostBackend, host_plan
@@ -41,6 +43,8 @@ class ReferenceBackend(HostBackend):
     def implementations(self, op: Op) -> Sequence[Implementation]:
         if isinstance(op, Restatable):
             return restated_implementations(op, self.implementations)
+        if isinstance(op, Composed):
+            return composed_implementations(op, self.implementations)
         reference = reference_of(op)
         if reference is None:
             return []

@@ -181,7 +181,6 @@ def test_shipped_lists_add_up_to_their_networks(driver, name, shapes, layers, mu
         ("--matmul --attr-post-ops=sum:1:0:s32 1x1:1x1", "reads f32 as s32"),
         ("--matmul --attr-post-ops=dw:k3s1p1 1x1:1x1", "dw"),
         ("--eltwise --dt=f4_e2m1 4", "f4_e2m1"),
-        ("--reorder --oflag=zp_comp:1 4", "compensation"),
     ],
 )
 def test_what_is_not_built_is_unimplemented(line, reason):

@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from primlib.bench.check.compare import Tolerance
+from primlib.bench.check.compare import EPSILON, Tolerance, largest
+from primlib.bench.check.data import Arrays, integers, is_wide, nonzero_integers, quantization
 from primlib.bench.driver import larger, small, typical
 from primlib.bench.drivers.layer import DIRECTION, TYPICAL_TENSORS, LayerDriver
 from primlib.bench.drivers.products import PRODUCT_OPTIONS, SEMIRING
+from primlib.bench.notation.depthwise import with_depthwise
 from primlib.bench.notation.options import MB, Option, Values, choice, strides
 from primlib.bench.notation.problems import WINDOW_LETTERS, ParsedProblem, parse_descriptor, spell_window
-from primlib.bench.notation.spelling import spell_options
+from primlib.bench.notation.spelling import spell_options, spell_tag
 from primlib.errors import InvalidArgument, Unimplemented
+from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
+from primlib.primitives.conv_depthwise import ConvDepthwise
 from primlib.primitives.deconv import Deconv, DeconvBackwardData, DeconvBackwardWeights, DeconvForward
 
 _WINDOW_3X3 = "ih{h}oh{h}kh3ph1_iw{w}ow{w}kw3pw1"
@@ -62,7 +66,7 @@ class _WindowDriver(LayerDriver):
 
 class ConvDriver(_WindowDriver):
     name = "conv"
-    op_class = ConvOp
+    op_class = (ConvOp, ConvDepthwise)
     forward = ConvForward
     backward_data = ConvBackwardData
     backward_weights = ConvBackwardWeights
@@ -72,6 +76,7 @@ class ConvDriver(_WindowDriver):
         typical(TYPICAL_TENSORS + " --alg=auto mb{n}ic{c}oc{oc}_" + _WINDOW_3X3, "3x3"),
         typical(TYPICAL_TENSORS + " --alg=auto mb{n}ic{c}oc{oc}_" + _WINDOW_1X1, "1x1"),
         typical(TYPICAL_TENSORS + " --alg=auto g{c}mb{n}ic{c}oc{c}_" + _WINDOW_3X3, "depthwise"),
+        typical(TYPICAL_TENSORS + " --attr-post-ops=dw:k3s1p1:{dt} mb{n}ic{c}oc{oc}_" + _WINDOW_1X1),
         # Dense and grouped.
         small("--dir=FWD_B,BWD_D,BWD_WB --stag=axb mb1ic4ih5oc12kh3sh2ph1"),
         small("--dir=FWD_B,BWD_D,BWD_WB --stag=abx --wtag=abx g2mb2ic6iw7oc4kw2sw3"),
@@ -104,6 +109,28 @@ class ConvDriver(_WindowDriver):
         larger("--alg=wino --dir=FWD_B,BWD_WB mb{n}ic8ih4oc8kh3ph1"),
     )
 
+    def op(self, problem: ParsedProblem, values: Values) -> Op:
+        return with_depthwise(super().op(problem, values), values)
+
+    def spell(self, op: Any) -> list[str]:
+        if isinstance(op, ConvDepthwise):
+            *options, problem = super().spell(op.first)
+            return [*options, *spell_options(dtag=spell_tag(op.dst)), problem]
+        return super().spell(op)
+
+    def fill(self, op: Any, rng: np.random.Generator) -> Arrays:
+        if not isinstance(op, ConvDepthwise):
+            return super().fill(op, rng)
+        first = op.first
+        if is_wide(first.dst):  # the middle stays as small as in f16, so that its own sums are exact too
+            first = first.with_tensors({"dst": MemoryDesc(first.dst.dims, "f16")})
+        arrays = super().fill(first, rng) | {"depthwise_weights": nonzero_integers(rng, op.depthwise_weights, 2)}
+        if op.depthwise_bias is not None:
+            arrays["depthwise_bias"] = integers(rng, op.depthwise_bias, -8, 8)
+        if op.middle_scales is not None:
+            arrays["middle_scales"] = quantization(rng, "middle_scales", op.middle_scales)
+        return arrays
+
     def extra_parameters(self, values: Values) -> dict[str, Any]:
         if values["dir"].startswith("FWD"):
             return {"training": values["dir"] != "FWD_I", "semiring": values["semiring"]}
@@ -111,7 +138,10 @@ class ConvDriver(_WindowDriver):
             raise Unimplemented(f"semiring is {values['semiring']}; gradients need the ordinary sum of products")
         return {}
 
-    def tolerance(self, op: ConvOp, name: str, expected: np.ndarray) -> Tolerance:
+    def tolerance(self, op: ConvOp | ConvDepthwise, name: str, expected: np.ndarray) -> Tolerance:
+        if isinstance(op, ConvDepthwise):  # a post-op's rounding error in the middle goes into the sums
+            error = 4 * EPSILON[op.middle_dtype] * largest(expected) if op.leading_post_ops else 0
+            return Tolerance(absolute=error, max_zeros=0.7, allow_ties=False)
         if name == "diff_src":
             return Tolerance(max_zeros=_expected_zeros(op))
         if name == "diff_bias":
@@ -119,8 +149,10 @@ class ConvDriver(_WindowDriver):
         is_mostly_padding = any(axis.output > axis.input for axis in op.axes)
         return Tolerance(max_zeros=0.85 if is_mostly_padding else 0.7, allow_ties=False)
 
-    def flops(self, op: ConvOp) -> int:
+    def flops(self, op: ConvOp | ConvDepthwise) -> int:
         """Taps in the padding count too."""
+        if isinstance(op, ConvDepthwise):
+            return self.flops(op.first) + self.flops(op.second)
         taps = math.prod(axis.output * axis.kernel for axis in op.axes)
         return 2 * op.batch * op.groups * op.group_inputs * op.group_outputs * taps
 

@@ -8,17 +8,28 @@ from primlib.bench.check.compare import Tolerance
 from primlib.bench.check.data import Arrays
 from primlib.bench.driver import Driver, larger, small, typical
 from primlib.bench.notation.attributes import has_sum_post_op
-from primlib.bench.notation.options import DDT, SDT, STAG, Option, Values, natural, strides, tag
+from primlib.bench.notation.options import DDT, SDT, STAG, Option, Values, choice, fields, links, natural, strides, tag
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options, spell_tag
-from primlib.bench.notation.tensors import dims_in_mask, mask_of_dims, tensor
+from primlib.bench.notation.tensors import broadcast_mask, broadcast_shape, dims_in_mask, mask_of_dims, tensor
 from primlib.dtypes import DTYPES
+from primlib.op import Op
+from primlib.primitives.compensated_reorder import CompensatedReorder
 from primlib.primitives.reorder import Reorder
+
+# The argument that each value of --oflag adds.
+_COMPENSATIONS = {"s8s8_comp": "s8s8_compensation", "zp_comp": "zero_point_compensation"}
+
+
+def _parse_flags(text: str) -> tuple[tuple[str, int], ...]:
+    """Read a chain of FLAG:MASK. The mask has the dims that the compensation keeps."""
+    pairs = map(fields(str, 2), links(text))
+    return tuple((choice(_COMPENSATIONS)(flag), natural(mask)) for flag, mask in pairs)
 
 
 class ReorderDriver(Driver):
     name = "reorder"
-    op_class = Reorder
+    op_class = (Reorder, CompensatedReorder)
     example = "8x64x56x56"
     options = (
         SDT,
@@ -26,12 +37,13 @@ class ReorderDriver(Driver):
         STAG,
         Option("dtag", "abx", tag),
         strides(2),
-        Option("oflag", "", str, missing_feature="compensation sums"),
+        Option("oflag", "", _parse_flags),
         Option("runtime-dim-mask", "0", natural),
     )
     samples = (
         typical("--sdt={dt} --ddt={dt} --stag={tag} --dtag=aBcd3b {n}x{c}x{h}x{w}", "to blocks of 3 channels"),
         typical("--sdt={dt} --ddt={dt} --stag={tag} --dtag=abx {n}x{c}x{h}x{w}", "to NCHW"),
+        typical("--sdt={dt} --ddt=s8 --stag={tag} --dtag=abx --oflag=s8s8_comp:1+zp_comp:1 {n}x{c}x{h}x{w}"),
         small("--ddt=f32,bf16 --dtag=abx,axb,aBx8b 2x35x37 1x36x40"),
         larger("--ddt=f32,bf16 --dtag=abx,axb,aBx16b 3x72x9x8 2x19x7x5"),
         # Types of 4 and 8 bits.
@@ -53,21 +65,29 @@ class ReorderDriver(Driver):
                 return "a zero point on a float tensor"
         if "dst" in with_zero_points and has_sum_post_op(values):
             return "a dst zero point with a sum post-op"
+        if values["oflag"] and values["ddt"] != "s8":
+            return "compensation for a dst that is not s8"
         return ""
 
-    def op(self, problem: ParsedProblem, values: Values) -> Reorder:
+    def op(self, problem: ParsedProblem, values: Values) -> Op:
         [dims] = problem.tensors
         src_strides, dst_strides = values["strides"]
         src = tensor(dims, values["sdt"], values["stag"], src_strides)
         dst = tensor(dims, values["ddt"], values["dtag"], dst_strides)
-        op = Reorder(src, dst)
+        sums = {
+            _COMPENSATIONS[flag]: tensor(broadcast_shape(dims, mask), "s32", "abx") for flag, mask in values["oflag"]
+        }
+        op = CompensatedReorder(src, dst, **sums) if sums else Reorder(src, dst)
         varying = dims_in_mask(values["runtime-dim-mask"], len(dims))
         return op.with_varying({"src": varying, "dst": varying})
 
-    def spell(self, op: Reorder) -> list[str]:
+    def spell(self, op: Reorder | CompensatedReorder) -> list[str]:
         tensors = spell_options(sdt=op.src.dtype, ddt=op.dst.dtype, stag=spell_tag(op.src), dtag=spell_tag(op.dst))
         mask = mask_of_dims(op.src.varying)
-        return [*tensors, f"--runtime-dim-mask={mask}", spell_dims(op.src.dims)]
+        flags = [
+            f"{flag}:{broadcast_mask(op.descs[name])}" for flag, name in _COMPENSATIONS.items() if name in op.descs
+        ]
+        return [*tensors, f"--oflag={'+'.join(flags)}", f"--runtime-dim-mask={mask}", spell_dims(op.src.dims)]
 
     def fill(self, op: Reorder, rng: np.random.Generator) -> Arrays:
         """Steps of 1/64 round in 16 bits, halves tie in integers, and the largest values saturate or overflow."""

@@ -21,6 +21,7 @@ from primlib.attr import (
     Prologue,
     Quant,
 )
+from primlib.bench.notation import depthwise
 from primlib.bench.notation import options as parse
 from primlib.bench.notation.noise import (
     given_noise,
@@ -38,6 +39,7 @@ from primlib.formulas import BINARY, ELTWISE, USE_DST
 from primlib.layout import MemoryDesc
 from primlib.op import Op
 from primlib.post_ops import PostBinaryByGroup
+from primlib.primitives.conv_depthwise import ConvDepthwise
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.norm import LayerNorm
 
@@ -115,7 +117,7 @@ def _parse_post_op_fields(name: str, given: list[str]) -> tuple[Any, ...]:
         return parsed_operand + _parse_fields(name, given[1:], (_parse_mask, "per_tensor"))
     if name == "prelu":  # MASK
         return _parse_fields(name, given, (_parse_mask, "0"))
-    return tuple(given)
+    return depthwise.parse_depthwise(given)
 
 
 def _parse_quants(text: str) -> tuple[QuantLink, ...]:
@@ -170,6 +172,8 @@ def has_sum_post_op(values: Values) -> bool:
 
 def make_attr(values: Values, op: Op) -> Attr:
     """Build the attributes that the options describe for this op."""
+    if isinstance(op, ConvDepthwise):
+        return depthwise.joined_attr(*map(make_attr, depthwise.split_options(values), (op.first, op.second)))
     fpmath, _ = values["attr-fpmath"]  # integer weights under a float src are dequantized, whatever the second field
     dynamic = [link for link in values["attr-scales"] if _is_dynamic_src(link)]
     scales = [link for link in values["attr-scales"] if link not in dynamic]
@@ -235,6 +239,8 @@ def _usual_prologue(src: MemoryDesc, name: str, *epsilon: float) -> Prologue:
 
 def given_values(values: Values, op: Op) -> dict[str, Any]:
     """Return the single scales and zero points, probability and seeds that the options spell out, by argument."""
+    if isinstance(op, ConvDepthwise):
+        return depthwise.joined_arguments(*map(given_values, depthwise.split_options(values), (op.first, op.second)))
     given = given_noise(values, op)
     for option, suffix in ("attr-scales", "scales"), ("attr-zero-points", "zero_points"):
         last_links = {_argument_name(link, op): link for link in values[option] if not _is_dynamic_src(link)}
@@ -304,21 +310,24 @@ def _make_post_op(link: PostOpLink, op: Op) -> PostOp:
             return PostBinaryByGroup(name, tensor((groups, 1), dtype, tag, strides))
         case (name, dtype, mask, tag, strides) if name in BINARY:
             return PostBinary(name, operand(dtype, mask, tag, strides))
-    raise Unimplemented(f"the {link[0]} post-op is not implemented")
+    raise Unimplemented(f"the {link[0]} post-op is implemented only for a convolution")
 
 
-def spell_attr(attr: Attr) -> list[str]:
-    """Return the options that give `attr` back."""
+def spell_attr(attr: Attr, op: Op | None = None) -> list[str]:
+    """Return the options that give `attr` back, with the post-op that a `ConvDepthwise` stands for."""
     scales = [_spell_quant(name, quant) for name, quant in attr.scales.items()]
     if attr.dynamic_scales:
         scales.append(f"src:dynamic_fp:f32:1x{attr.dynamic_scales}")
+    post_ops = list(map(_spell_post_op, attr.post_ops))
+    if isinstance(op, ConvDepthwise):
+        post_ops, scales = depthwise.spell_depthwise(op, post_ops, scales)
     reductions = attr.precomputed_reductions
     texts = {
         "attr-scales": "+".join(scales),
         "attr-prologue": _spell_prologue(attr.prologue) if attr.prologue else "",
         "attr-zero-points": "+".join(_spell_quant(name, quant) for name, quant in attr.zero_points.items()),
         "attr-precomputed-reductions": f"src:per_tensor:s32:1x{reductions}" if reductions else "",
-        "attr-post-ops": "+".join(map(_spell_post_op, attr.post_ops)),
+        "attr-post-ops": "+".join(post_ops),
         "attr-fpmath": attr.fpmath,
         "attr-acc-mode": attr.accumulation,
         **spell_noise(attr),
