@@ -75,7 +75,9 @@ class ConvDepthwise(Composed):
         try:
             second = self._second(first.dst, None if self.dst is None else self.dst.dtype)
         except InvalidArgument as error:
-            raise InvalidArgument(f"in the convolution with depthwise_weights, {error}") from None
+            window = f"depthwise_strides is {self.depthwise_strides!r:.40}"
+            window += f" and depthwise_padding is {self.depthwise_padding!r:.40}"
+            raise InvalidArgument(f"in the convolution with depthwise_weights, where {window}, {error}") from None
         if second.group_outputs != 1:
             raise InvalidArgument(f"depthwise_weights is {self.depthwise_weights}; it needs one filter for a channel")
         self.infer("dst", second.dst.dims, second.dst.dtype)

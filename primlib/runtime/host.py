@@ -34,7 +34,7 @@ class HostCall:
     @property
     def scratch_size(self) -> int:
         in_scratch = [name for name, location in self.locations.items() if location.argument == SCRATCHPAD]
-        return max((self.locations[name].offset + self.descs[name].nbytes for name in in_scratch), default=0)
+        return max((self.locations[name].offset + max(1, self.descs[name].nbytes) for name in in_scratch), default=0)
 
     @property
     def written_arguments(self) -> set[str]:

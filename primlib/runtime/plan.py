@@ -95,8 +95,8 @@ class Plan(Generic[AnyLaunch]):
 
     @property
     def scratch(self) -> int:
-        """The bytes of scratchpad that one execution uses."""
-        return max([self._temporaries_end, *(launch.scratch_size for launch in self.launches)])
+        """The bytes of scratchpad that one execution uses. Even an empty temporary needs a scratchpad to lie in."""
+        return max([self._temporaries_end or len(self.temporaries), *(launch.scratch_size for launch in self.launches)])
 
     @property
     def padded_outputs(self) -> tuple[PaddedOutput, ...]:

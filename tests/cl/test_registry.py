@@ -8,13 +8,14 @@ import primlib as pl
 from primlib.cl import registry
 from primlib.cl.profiles import profile_engine
 from primlib.op import Op
+from primlib.primitives.composed import Composed
 from primlib.primitives.restate import Restatable
 from tests.processes import python
 
 OPS = [getattr(pl, name) for name in pl.__all__ if name[0].isupper() and issubclass(getattr(pl, name), Op)]
 
 
-@pytest.mark.parametrize("kind", [kind for kind in OPS if not issubclass(kind, Restatable)])
+@pytest.mark.parametrize("kind", [kind for kind in OPS if not issubclass(kind, (Restatable, Composed))])
 def test_a_list_ends_in_its_only_generic_implementation(kind):
     listed = registry.built_in(kind)
     *fast, last = (each for each in listed if each.name != "cl:reorder:runtime")  # an old name for the others

@@ -21,6 +21,10 @@ def forward_ops(dims=(2, 4, 3, 5)):
         _, op = next(typical_ops(driver, image))
         if op is not None:
             yield op
+        if isinstance(op, pl.ConvForward):  # its driver and the next have a second op each
+            yield pl.ConvDepthwise(op.src, op.weights, D((image.oc, 1, 1, 1)), op.bias, op.bias, padding=op.padding)
+        if isinstance(op, pl.Reorder):
+            yield pl.CompensatedReorder(op.src, D(dims, "s8"), D((n, 1, 1, 1), "s32"), D((1, c, 1, 1), "s32"))
 
 
 def with_gradients(ops):

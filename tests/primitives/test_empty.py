@@ -91,7 +91,8 @@ def test_kernels_write_empty_sums(cpu_family, op):
 @pytest.mark.parametrize("dims", SHAPES, ids=str)
 def test_only_empty_weights_and_empty_groups_are_refused(dims):
     kinds = {type(op).__name__ for op in forward_ops()} - {type(op).__name__ for op in forward_ops(dims)}
-    on_channels = set() if dims[1] else {"ConvForward", "DeconvForward", "GroupNormForward", "GroupedMatmul"}
+    with_filters = {"ConvForward", "ConvDepthwise", "DeconvForward"}
+    on_channels = set() if dims[1] else {*with_filters, "GroupNormForward", "GroupedMatmul"}
     assert kinds == on_channels | ({"InnerProductForward"} if 0 in dims[1:] else set())
 
 
