@@ -104,10 +104,6 @@ class ConvDepthwise(Composed):
         return _convolution(middle.with_layout("any"), self.depthwise_weights, self.depthwise_bias, dtype, **window)
 
     def check_attr(self, attr: Attr) -> None:
-        if len(attr.post_ops) < self.leading_post_ops:
-            raise InvalidArgument(
-                f"attr has {len(attr.post_ops)} post-ops; leading_post_ops is {self.leading_post_ops}"
-            )
         if attr.dropout or any(isinstance(post_op, PostSum) for post_op in attr.post_ops[: self.leading_post_ops]):
             raise InvalidArgument("attr has dropout or a leading sum post-op; ConvDepthwise takes neither")
         super().check_attr(replace(attr, post_ops=()))

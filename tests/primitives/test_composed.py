@@ -50,13 +50,13 @@ def test_an_int8_middle_is_quantized_as_pytorch_does():
     assert np.array_equal(got, conv2d(middle, torch.tensor(filters * scales[:, None, None, None]), groups=4))
 
 
-def test_named_dims_reach_both_convolutions(engine):
+def test_named_dims_reach_both_convolutions(gpu_family):
     op = pl.ConvDepthwise(D((pl.Dim("n"), 2, 4, pl.Dim("w"))), D((3, 2, 1, 1)), D((3, 1, 3, 3)))
-    primitive = pl.Primitive(pl.PrimitiveDesc(engine, op))
+    primitive = pl.Primitive(pl.PrimitiveDesc(gpu_family, op))
     for n, w in (2, 5), (3, 7):
         descs = {name: desc.at({"n": n, "w": w}).fixed() for name, desc in primitive.pd.descs.items()}
-        memories = {name: pl.Memory.from_numpy(np.ones(desc.dims), engine, desc) for name, desc in descs.items()}
-        primitive.execute(pl.Stream(engine), **memories)
+        memories = {name: pl.Memory.from_numpy(np.ones(desc.dims), gpu_family, desc) for name, desc in descs.items()}
+        primitive.execute(pl.Stream(gpu_family), **memories)
         assert np.array_equal(memories["dst"].to_numpy(), np.full((n, 3, 2, w - 2), 18))
 
 
@@ -73,9 +73,9 @@ def test_compensation_turns_a_product_of_shifted_values_into_the_true_one():
     assert torch.equal(src @ stored + 7 * got["zero_point_compensation"], (src - 7) @ stored)
 
 
-def test_compensation_is_exact_past_the_digits_of_f32_and_without_any_sum(engine):
+def test_compensation_is_exact_past_the_digits_of_f32_and_without_any_sum(cpu_family):
     op = pl.CompensatedReorder(D((1, 140001), "s8"), D((1, 140001), "s8"), D((1, 140001), "s32"), D((1, 1), "s32"))
-    got = run(pl.PrimitiveDesc(engine, op), src=np.full((1, 140001), 127, "i1"))
+    got = run(pl.PrimitiveDesc(cpu_family, op), src=np.full((1, 140001), 127, "i1"))
     assert got["zero_point_compensation"].item() == -127 * 140001 and (got["s8s8_compensation"] == -128 * 127).all()
 
 
@@ -99,7 +99,7 @@ IMAGE, POINTWISE, FILTERS = D((1, 2, 5, 5)), D((4, 2, 1, 1)), D((4, 1, 3, 3))
     [
         (lambda: pl.ConvDepthwise(IMAGE, POINTWISE, D((8, 1, 3, 3))), "one filter"),
         (lambda: pl.ConvDepthwise(IMAGE, POINTWISE, D((4, 4, 3, 3))), "depthwise_weights"),
-        (lambda: pl.dispatch(CPU, pl.ConvDepthwise(IMAGE, POINTWISE, FILTERS, leading_post_ops=1)), "0 post-ops"),
+        (lambda: pl.ConvDepthwise(IMAGE, POINTWISE, FILTERS, leading_post_ops=-1), "leading_post_ops is -1"),
         (lambda: pl.CompensatedReorder(IMAGE, IMAGE, D((1, 2, 1, 1), "s32")), "needs s8"),
         (lambda: pl.CompensatedReorder(IMAGE, D(IMAGE.dims, "s8")), "both missing"),
         (lambda: pl.CompensatedReorder(IMAGE, D(IMAGE.dims, "s8"), D((2,), "s32")), "rank"),
