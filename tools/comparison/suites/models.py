@@ -127,7 +127,7 @@ def minilm(engine: pl.Engine) -> Contest:
 def _contest(path: Path, module: Any, inputs: dict[str, np.ndarray], engine: pl.Engine, error: float) -> Contest:
     """Pose the model in the ONNX file `path`, which came from `module`. Each output may be off by `error`."""
     session = onnxruntime_session(path)
-    request = _openvino_request(path, inputs)
+    request = openvino_request(path, inputs)
     tensors = [torch.from_numpy(array) for array in inputs.values()]
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -155,7 +155,7 @@ def onnxruntime_session(path: Path, entries: dict[str, str] | None = None) -> An
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def _openvino_request(path: Path, inputs: dict[str, np.ndarray]) -> Any:
+def openvino_request(path: Path, inputs: dict[str, np.ndarray]) -> Any:
     """Compile the model for exactly the shapes of these inputs."""
     import openvino
 

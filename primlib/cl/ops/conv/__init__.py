@@ -5,6 +5,7 @@ from primlib.cl.ops.conv.depthwise_gpu import backward_data_depthwise, backward_
 from primlib.cl.ops.conv.direct_cpu import direct_cpu
 from primlib.cl.ops.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.ops.conv.implicit_gpu import conv_dot, conv_mma, conv_tiled
+from primlib.cl.ops.conv.int8_cpu import int8_cpu
 from primlib.cl.ops.conv.repacked_cpu import repacked_cpu
 from primlib.cl.ops.conv.shared_cpu import shared_cpu
 from primlib.cl.ops.conv.winograd.cpu import winograd_cpu
@@ -17,7 +18,16 @@ _AS_FLOAT_GEMM = [conv_mma, conv_tiled, direct_cpu]  # a gradient of weights has
 _AS_COLUMNS = [columns_gpu, columns_cpu]
 
 IMPLEMENTATIONS = {
-    ConvForward: [winograd_cpu, winograd_gpu, forward_depthwise, repacked_cpu, *_AS_GEMM, shared_cpu, forward_ref],
+    ConvForward: [
+        winograd_cpu,
+        winograd_gpu,
+        forward_depthwise,
+        repacked_cpu,
+        int8_cpu,
+        *_AS_GEMM,
+        shared_cpu,
+        forward_ref,
+    ],
     ConvBackwardData: [
         winograd_cpu,
         winograd_gpu,

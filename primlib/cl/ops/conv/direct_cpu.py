@@ -31,12 +31,12 @@ from primlib.cl.ops.conv import lowering, varying_cpu
 from primlib.cl.ops.conv.padded_cpu import PaddedCopy, plan_padded_copy
 from primlib.cl.ops.conv.support import (
     channels_last_if_open,
-    for_any_batch,
     has_channels_last,
     has_varying_image,
     image_names,
     require_direct,
     varying_dims,
+    with_varying_batch,
 )
 from primlib.cl.ops.conv.unreached import unreached_launches
 from primlib.cl.outline import outline_without
@@ -153,9 +153,7 @@ def _with_launch_arguments(op: ConvOp, descs: Descs) -> ConvOp:
     """The op in its layouts. With a fixed image, its batch is varying if that leaves the strides constant."""
     if has_varying_image(op):
         return op.with_descs(descs).with_varying(dict.fromkeys(image_names(op), varying_dims(op)))
-    images = {name: for_any_batch(descs[name]) for name in image_names(op)}
-    op = op.with_descs(descs).fixed()
-    return op.with_tensors(images) if all(image.varying for image in images.values()) else op
+    return with_varying_batch(op, descs)
 
 
 def _choose_padded_copy(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import TypeVar
 
 from primlib.attr import Attr
 from primlib.cl.codegen.runtime_dims import with_marked_dims
@@ -12,6 +13,8 @@ from primlib.layout import MemoryDesc
 from primlib.op import Descs
 from primlib.planning.require import require, require_types
 from primlib.primitives.conv import ConvBackwardWeights, ConvOp
+
+AnyConv = TypeVar("AnyConv", bound=ConvOp)
 
 
 def require_direct(op: ConvOp, types: Collection[str] = FLOATS) -> None:
@@ -62,6 +65,13 @@ def has_channels_last(image: MemoryDesc) -> bool:
     if any(dim > 1 for dim in image.varying) and not image.blocks:
         return image.dims[1] > 1 and image.order[-1] == 1
     return inner_dim(image) == 1
+
+
+def with_varying_batch(op: AnyConv, descs: Descs) -> AnyConv:
+    """The op in its layouts, with a fixed image. Its batch is varying if that leaves the strides constant."""
+    images = {name: for_any_batch(descs[name]) for name in image_names(op)}
+    op = op.with_descs(descs).fixed()
+    return op.with_tensors(images) if all(image.varying for image in images.values()) else op
 
 
 def for_any_batch(image: MemoryDesc) -> MemoryDesc:

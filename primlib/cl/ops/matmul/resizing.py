@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from primlib.cl.cores.gemm_cpu.gemm import CpuGemm
+from primlib.cl.cores.gemm_cpu.int8 import Int8Gemm
 from primlib.cl.device import Device
 from primlib.cl.formulas import NoFormula, launch_formulas, or_none, symbolic_dims, tensor_formulas, whole_parts
 from primlib.cl.index import ceil_div
@@ -21,7 +22,7 @@ def gemm_formulas(op: Matmul, launches: Sequence[Launch], device: Device) -> Ite
     launch, *others = launches
     gemm = launch.plan
     along_n, along_m, batches = launch.grid
-    if others or batches > 1 or op.weights.varying or not op.dst.varying or not isinstance(gemm, CpuGemm):
+    if others or batches > 1 or op.weights.varying or not op.dst.varying or not isinstance(gemm, (CpuGemm, Int8Gemm)):
         raise NoFormula
     rows = math.prod(symbolic_dims(op.dst)[:-1])
 
