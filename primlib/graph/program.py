@@ -52,6 +52,7 @@ class Program:
     share it. Programs that are given the same `weights` hold equal constants once. `typical` gives the sizes of Dims,
     by name, for which implementations and layouts are chosen. `optimize=False` leaves out folding and fusion.
     `max_buffer` caps each of the arena's buffers, in bytes. With `exact`, each set of sizes gets kernels of its own.
+    With `excess_precision`, fusion may leave out the rounding of arithmetic on f16 and bf16.
     """
 
     def __init__(
@@ -65,7 +66,9 @@ class Program:
         weights: Weights | None = None,
         typical: Mapping[str, int] | None = None,
         exact: bool = False,
+        excess_precision: bool = False,
     ) -> None:
+        check_type("excess_precision", excess_precision, bool)
         check_type("exact", exact, bool)
         check_type("graph", graph, Graph)
         check_int("max_buffer", max_buffer, 1)
@@ -75,7 +78,7 @@ class Program:
 
         optimized = graph.copy_into(OwnedGraph())
         sizes = typical_sizes(optimized, {} if typical is None else typical)
-        guards = _optimize(optimized, weights.engine, optimize)
+        guards = _optimize(optimized, weights.engine, optimize, excess_precision)
         runner = Runner(optimized, weights, state, sizes, max_buffer, exact=exact)
         self._start(graph.copy_into(OwnedGraph()), runner, guards)
 
@@ -85,7 +88,7 @@ class Program:
 
         def optimized_graph() -> Graph:
             graph = stored.make_graph()
-            _optimize(graph, weights.engine, runs_passes=True)
+            _optimize(graph, weights.engine, runs_passes=True, excess_precision=True)  # as a model's was compiled
             return graph
 
         program = cls.__new__(cls)
@@ -416,11 +419,11 @@ class Program:
         return "\n".join(lines)
 
 
-def _optimize(graph: Graph, engine: Engine, runs_passes: bool) -> dict[str, str]:
+def _optimize(graph: Graph, engine: Engine, runs_passes: bool, excess_precision: bool) -> dict[str, str]:
     """Rewrite the graph for the engine, and return its guards. See `integers.make_exact`."""
     guards = integers.make_exact(graph, engine)
     if runs_passes:
-        run_passes(graph)
+        run_passes(graph, excess_precision)
     return guards
 
 

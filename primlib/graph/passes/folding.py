@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -33,18 +34,21 @@ def drop_dead_nodes(graph: Graph) -> None:
     graph.nodes = kept[::-1]
 
 
-def fold_constants(graph: Graph) -> None:
-    """Compute what depends only on constants. The NumPy engine does it, so nothing is compiled."""
+def fold_constants(graph: Graph, spares: Callable[[Node], object] = lambda node: False) -> None:
+    """Compute what depends only on constants, but for the nodes that `spares` holds for.
+
+    The NumPy engine does it, so nothing is compiled.
+    """
     known = set(graph.constants)
     folded = OwnedGraph()  # it borrows the nodes that fold, with their values
     remaining = []
     for node in graph.nodes:
-        if not (known.issuperset(node.inputs.values()) and _is_worth_folding(node)):
+        if not (known.issuperset(node.inputs.values()) and _is_worth_folding(node)) or spares(node):
             remaining.append(node)
             continue
         known.update(node.outputs.values())
         if isinstance(node.op, (ReshapeView, TransposeView)) and node.inputs["src"] in graph.constants:
-            graph.constants[node.result] = _rearranged(graph.constants[node.inputs["src"]], node)
+            graph.constants[node.result] = rearranged(graph.constants[node.inputs["src"]], node)
         else:
             folded.nodes.append(node)
     graph.nodes = remaining
@@ -64,7 +68,7 @@ def _is_worth_folding(node: Node) -> bool:
     return node.result.size <= max(SMALL, sum(value.size for value in node.inputs.values()))
 
 
-def _rearranged(array: np.ndarray, node: Node) -> np.ndarray:
+def rearranged(array: np.ndarray, node: Node) -> np.ndarray:
     """A reshape or a transpose of a constant, as NumPy's view of it, so that the host need not hold weights twice."""
     if isinstance(node.op, TransposeView):
         array = np.atleast_1d(array).transpose(node.op.order)

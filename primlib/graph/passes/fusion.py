@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from primlib import expr as e
@@ -10,16 +10,16 @@ from primlib.attr import MAX_POST_OPS, PostFormula
 from primlib.expr import Expr
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.maps import formula_of, is_relu, is_truth_value, known_formula
+from primlib.graph.passes.quantized_products import is_integer_product
 from primlib.graph.passes.rewriter import Rewriter
 from primlib.layout import MemoryDesc
-from primlib.primitives.conv import ConvForward
 from primlib.primitives.map import Map
-from primlib.primitives.matmul import Matmul
 
 MAX_INPUTS = 12  # of one kernel; OpenCL promises only 1024 bytes of arguments
 MAX_TERMS = 200  # operations in one formula, which bounds the time to compile it
 
 Readers = Mapping[Value, list[Node | None]]
+Types = Collection[str]  # as `unrounded`, those of the intermediate results that need not be rounded
 
 
 @dataclass(eq=False)
@@ -63,7 +63,7 @@ class _FusionGroup:
         return formulas[self.last.result], inputs
 
 
-def fuse_maps(graph: Graph) -> None:
+def fuse_maps(graph: Graph, unrounded: Types) -> None:
     """From the end, each elementwise node joins the group that holds all its readers, or starts one."""
     readers = graph.readers()
     groups: dict[Node | None, _FusionGroup] = {}
@@ -74,7 +74,7 @@ def fuse_maps(graph: Graph) -> None:
         terms = len(formula.nodes())
         groups_of_readers = {groups.get(reader) for reader in readers[node.result]}
         group = groups_of_readers.pop() if len(groups_of_readers) == 1 else None
-        if group is None or not (group.admits(node, terms) and _may_skip_store(node, readers[node.result])):
+        if group is None or not (group.admits(node, terms) and _may_skip_store(node, readers[node.result], unrounded)):
             group = _FusionGroup()
         group.add(node, terms)
         groups[node] = group
@@ -88,7 +88,7 @@ def fuse_maps(graph: Graph) -> None:
                 rewriter.remove(node)
 
 
-def fuse_post_ops(graph: Graph) -> None:
+def fuse_post_ops(graph: Graph, unrounded: Types) -> None:
     """A Map becomes a post-op of a primitive whose result only it reads. The latest such primitive is tried first."""
     readers = graph.readers()
     with Rewriter(graph) as rewriter:
@@ -99,18 +99,18 @@ def fuse_post_ops(graph: Graph) -> None:
             if "s64" in _types_of([node]):  # post-ops take none
                 continue
             for name in sorted(node.inputs, key=lambda name: -rewriter.position(node.inputs[name])):
-                if _fuse_post_op(rewriter, readers, node, name):
+                if _fuse_post_op(rewriter, readers, node, name, unrounded):
                     break
 
 
-def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str) -> bool:
+def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str, unrounded: Types) -> bool:
     """Fuse the Map `node` into the producer of its input `fed`, and return whether that was possible."""
     x = node.inputs[fed]
     producer = rewriter.maker(x)
     if producer is None or readers[x] != [node] or not _takes_post_op(producer, x):
         return False
-    keeps_type = x.desc == node.result.desc and _may_skip_store(producer, [node])
-    if not keeps_type and not _converts_integer_sums(producer, node):
+    keeps_type = x.desc == node.result.desc and _may_skip_store(producer, [node], unrounded)
+    if not keeps_type and not _requantizes(producer, node):
         return False
 
     # The Map moves up to the producer if its other inputs are ready there. Otherwise the producer moves down, which
@@ -122,7 +122,7 @@ def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str) ->
     stays, goes = (producer, node) if moves_up else (node, producer)
     rewriter.remove(goes)
     with rewriter.replacing(stays, producer.scope):
-        formula = known_formula(node).substitute(**{fed: e.variable("value")})
+        formula = known_formula(node).substitute(**{fed: _as_stored(x.dtype)})
         fused = _add_with_post_op(rewriter.graph, producer, formula, others, node.result.dtype)
         for name, value in fused.outputs.items():
             rewriter.redefine(node.result if name == "dst" else producer.outputs[name], value)
@@ -137,13 +137,23 @@ def _takes_post_op(node: Node, value: Value) -> bool:
     return has_room and not is_quantized and node.outputs.get("dst") is value and formula_of(node) is None
 
 
-def _converts_integer_sums(producer: Node, reader: Node) -> bool:
-    """Whether the reader takes the plain s32 sums of an integer product as f32, which is how a post-op gets them."""
-    if not isinstance(producer.op, (Matmul, ConvForward)) or producer.attr.post_ops or producer.attr.scales:
+def _requantizes(producer: Node, reader: Node) -> bool:
+    """Whether the producer is an integer product whose result the reader takes as a post-op would, in any type."""
+    if not is_integer_product(producer) or producer.result.dims != reader.result.dims or "f64" in _types_of([reader]):
         return False
-    is_integer = {x.dtype for x in producer.inputs.values()} <= {"s8", "u8"} and producer.result.dtype == "s32"
-    in_f32 = _types_of([reader]).isdisjoint(["f64"]) and reader.result.dtype in ("f32", "s8", "u8")
-    return is_integer and in_f32 and producer.result.dims == reader.result.dims
+    has_plain_sums = producer.result.dtype == "s32" and not producer.attr.post_ops and not producer.attr.scales
+    is_followed = has_plain_sums or producer.result.dtype in ("f32", "u8")
+    return is_followed and reader.result.dtype in ("f32", "f16", "bf16", "s8", "u8")
+
+
+def _as_stored(dtype: str) -> Expr:
+    """What a post-op takes in place of a result of this type. A u8 is rounded as its store would, NaN to 0."""
+    value = e.variable("value")
+    if dtype != "u8":
+        return value
+    positive = e.where(value > 0, value, 0)
+    shifted = e.call("to_f32", e.where(positive < 255, positive, 255) + 2**23)  # which leaves no bits for a fraction
+    return shifted - 2**23
 
 
 def _add_with_post_op(graph: Graph, producer: Node, formula: Expr, operands: Mapping[str, Value], dtype: str) -> Node:
@@ -180,7 +190,7 @@ def order_inputs(graph: Graph) -> None:
                 rewriter.replace_with_map(node, formula, {name: node.inputs[name] for name in names})
 
 
-def _may_skip_store(node: Node, readers: Sequence[Node | None]) -> bool:
+def _may_skip_store(node: Node, readers: Sequence[Node | None], unrounded: Types) -> bool:
     """Whether the readers compute the same, but for the last bit, from a result that is not rounded to its type."""
     reading_nodes = [reader for reader in readers if reader is not None]
     own_types = _types_of([node])
@@ -189,6 +199,8 @@ def _may_skip_store(node: Node, readers: Sequence[Node | None]) -> bool:
         return own_types | later_types == {"f64"}
     if node.result.dtype == "f32" or _gives_truth_value(node):
         return True
+    if node.result.dtype in unrounded and node.result.dtype in {x.dtype for x in node.inputs.values()}:
+        return True  # it is arithmetic in its type, and no conversion to it
     # A ReLU gives the same whether it comes before rounding or after.
     return node.result.dtype in ("f16", "bf16") and all(map(is_relu, reading_nodes))
 

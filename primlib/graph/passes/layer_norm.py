@@ -1,6 +1,6 @@
 """Finds layer normalization that is written out as several operations, and puts the primitive in its place.
 
-The pattern is this, in f32 and along the last axis:
+The pattern is this, along the last axis, and in a type whose intermediate results need not be rounded:
 
     centred = x - mean(x)
     deviation = sqrt(mean(centred * centred) + epsilon)
@@ -14,6 +14,7 @@ The rest of the last formula, f, stays a Map, which a later pass makes the primi
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from primlib import expr as e
@@ -35,11 +36,11 @@ class _FoundLayerNorm(NamedTuple):
     rms: bool
 
 
-def find_layer_norms(graph: Graph) -> None:
+def find_layer_norms(graph: Graph, unrounded: Collection[str]) -> None:
     matcher = Matcher(graph)
     with Rewriter(graph) as rewriter:
         for node in graph.nodes:
-            found = _match(matcher, node)
+            found = _match(matcher, node, unrounded)
             if found is None:
                 continue
             with rewriter.replacing(node):
@@ -48,15 +49,19 @@ def find_layer_norms(graph: Graph) -> None:
                 rewriter.redefine(node.result, add_map(rest, inputs, node.result))
 
 
-def _match(matcher: Matcher, last: Node) -> _FoundLayerNorm | None:
+def _match(matcher: Matcher, last: Node, unrounded: Collection[str]) -> _FoundLayerNorm | None:
     """The layer norm whose quotient is a part of the Map `last`, if there is one."""
     formula = formula_of(last)
-    if formula is None or any(value.dtype != "f32" for value in (*last.inputs.values(), last.result)):
+    if formula is None or any(
+        value.dtype not in ("f32", "f16", "bf16") for value in (*last.inputs.values(), last.result)
+    ):
         return None
     for term in formula.nodes():
         if term.op not in ("div", "mul") or not _reads_inputs_directly(term):
             continue
         first, second = (last.inputs[arg.text] for arg in term.args)
+        if first.dtype != second.dtype or first.dtype not in unrounded:
+            continue
         is_inverse = term.op == "mul"
         for numerator, deviation in [(first, second), (second, first)] if is_inverse else [(first, second)]:
             epsilon = _epsilon_of(matcher, deviation, numerator, is_inverse)
@@ -71,10 +76,12 @@ def _reads_inputs_directly(term: Expr) -> bool:
 
 
 def _map_behind(matcher: Matcher, value: Value, operation: str) -> Node | None:
-    """The Map that computes `value`, if the outermost operation of its formula is this one."""
+    """The Map that computes `value`, if the outermost operation of its formula is this one, all in one type."""
     node = matcher.maker(value)
     formula = formula_of(node) if node else None
-    return node if formula is not None and formula.op == operation else None
+    if node is None or formula is None or any(x.dtype != value.dtype for x in node.inputs.values()):
+        return None
+    return node if formula.op == operation else None
 
 
 def _before_centring(matcher: Matcher, centred: Value) -> Value | None:
@@ -89,7 +96,7 @@ def _before_centring(matcher: Matcher, centred: Value) -> Value | None:
 def _epsilon_of(matcher: Matcher, deviation: Value, centred: Value, is_inverse: bool) -> float | None:
     """The epsilon for which `deviation` is sqrt(mean(centred * centred) + epsilon), or is 1 over that."""
     root = _map_behind(matcher, deviation, "div" if is_inverse else "sqrt")
-    if root is None or deviation.dtype != "f32":
+    if root is None:
         return None
     formula = known_formula(root)
     if is_inverse:
@@ -112,9 +119,9 @@ def _is_square_of(matcher: Matcher, squares: Value, x: Value) -> bool:
 
 
 def _before_row_mean(matcher: Matcher, mean: Value) -> Value | None:
-    """The f32 value of which `mean` is the mean along the last axis."""
+    """The value of which `mean` is the mean along the last axis."""
     node = matcher.maker(mean, Reduction)
-    if node is None or not mean.dtype == node.inputs["src"].dtype == "f32":
+    if node is None or mean.dtype != node.inputs["src"].dtype:
         return None
     parameters = node.op.parameters
     is_row_mean = parameters["algorithm"] == "mean" and parameters["axes"] == (mean.ndim - 1,)

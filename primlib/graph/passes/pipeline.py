@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from primlib.graph.ir import Graph
-from primlib.graph.passes import attention, folding, fusion, integers, layer_norm, prologues
-
-PASSES = (
-    folding.drop_dead_nodes,
-    folding.fold_constants,
-    folding.fold_batch_norms,
-    folding.inline_numbers,
-    integers.fuse_integer_maps,
-    folding.drop_dead_nodes,
-    fusion.fuse_maps,
-    attention.find_attention,
-    layer_norm.find_layer_norms,
-    folding.drop_dead_nodes,
-    fusion.fuse_post_ops,
-    prologues.fuse_prologues,
-    fusion.order_inputs,
-    folding.drop_dead_nodes,
-)
+from primlib.graph.passes import attention, folding, fusion, integers, layer_norm, prologues, quantization
 
 
-def run_passes(graph: Graph) -> None:
-    for run_pass in PASSES:
-        run_pass(graph)
+def run_passes(graph: Graph, excess_precision: bool = False) -> None:
+    """With `excess_precision`, arithmetic on floats of 16 bits is fused as that on f32 is, and so is rounded less."""
+    unrounded = ("f32", "f16", "bf16") if excess_precision else ("f32",)
+    folding.drop_dead_nodes(graph)
+    quantization.keep_integers(graph)
+    folding.fold_constants(graph)
+    folding.fold_batch_norms(graph)
+    folding.inline_numbers(graph)
+    integers.fuse_integer_maps(graph)
+    folding.drop_dead_nodes(graph)
+    fusion.fuse_maps(graph, unrounded)
+    attention.find_attention(graph)
+    layer_norm.find_layer_norms(graph, unrounded)
+    folding.drop_dead_nodes(graph)
+    fusion.fuse_post_ops(graph, unrounded)
+    prologues.fuse_prologues(graph)
+    fusion.order_inputs(graph)
+    folding.drop_dead_nodes(graph)

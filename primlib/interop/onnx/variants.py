@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -120,15 +121,16 @@ def compile_variant(
     preferred = dict(at_hand) if has_convolutions else typical_sizes(graph, {})
     preferred |= {name: size for name, size in typical.items() if name in at_hand}
     follows_example = has_convolutions and not at_hand.keys() <= typical.keys()
+    compile_for = functools.partial(graph.compile, engine, weights=weights, state=state, excess_precision=True)
     try:
         is_served = _all_hold(conditions, preferred)
         follows_example |= not is_served
-        program = graph.compile(engine, weights=weights, state=state, typical=preferred if is_served else at_hand)
+        program = compile_for(typical=preferred if is_served else at_hand)
     except InvalidArgument:
         if preferred == at_hand:
             raise
         follows_example = True
-        program = graph.compile(engine, weights=weights, state=state, typical=at_hand)
+        program = compile_for(typical=at_hand)
     program.notes += notes
     program.notes += [f"{condition_text(size)} for {operator}" for size, operator in conditions.items()]
     return Variant(

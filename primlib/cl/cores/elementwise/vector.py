@@ -68,7 +68,9 @@ def vector(name: str, describe: Describe) -> Implementation:
             width = max(width, *(sweep.width for sweep in sweeps))
         layouts = " and ".join(dict.fromkeys(str(descs[argument]) for argument in op.descs))
         reason = f"the layouts are {layouts}; needs neighbours in the output to read neighbours in memory"
-        require(width > 1 or not descs[output].size, reason)
+        # A CPU takes a single number too, because the generic kernel could not join a shared launch.
+        is_number = descs[output].size == 1 and device.family == "cpu"
+        require(width > 1 or is_number or not descs[output].size, reason)
 
         for group in _group_sizes(device):
             launches = [own if isinstance(own, Launch) else launch_sweeps(own, device, group) for own in kernels]

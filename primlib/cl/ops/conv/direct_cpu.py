@@ -60,7 +60,7 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     arithmetic = choose_arithmetic(op, attr, device, *_operand_names(op))
     device = with_lanes_of(arithmetic, device)
     is_dequantized = _is_dequantized(op, attr)
-    is_depthwise = _is_depthwise(op, arithmetic, is_dequantized)
+    is_depthwise = _is_depthwise(op, attr, arithmetic)
     if arithmetic.dot and (is_depthwise or isinstance(op, ConvBackwardWeights)):
         arithmetic = replace(arithmetic, accumulator="float", dot=None)
     descs = _choose_layouts(op, attr, device, is_depthwise)
@@ -121,10 +121,12 @@ def _is_dequantized(op: ConvOp, attr: Attr) -> bool:
     return any(Dequantization.of(op, descs, attr, name).tensors for name in _operand_names(op))
 
 
-def _is_depthwise(op: ConvOp, arithmetic: Arithmetic, is_dequantized: bool) -> bool:
+def _is_depthwise(op: ConvOp, attr: Attr, arithmetic: Arithmetic) -> bool:
     """Whether the direct vector kernel runs. It sums floats, so it takes only integer sums that those hold exactly."""
     terms = math.prod(op.descs[op.roles[1]].dims) // (op.groups * _columns(op))
-    if arithmetic.is_integer and (terms > EXACT_TERMS or is_dequantized):
+    zero_points = {name: attr.zero_points[name] for name in _operand_names(op) if name in attr.zero_points}
+    are_terms_bytes = all(quant.dtype == op.descs[name].dtype for name, quant in zero_points.items())
+    if arithmetic.is_integer and (terms > EXACT_TERMS or not are_terms_bytes):
         return False
     return _columns(op) == 1 or (op.group_inputs == 1 and op.group_outputs == 2)
 

@@ -47,7 +47,7 @@ def int8_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
 
 
 def _pixel_grid(op: ConvForward, src: Tensor) -> PixelGrid:
-    """The padded image, as far as windows reach. Along an axis with a single tap, it has only the pixels that are read."""
+    """The padded image, as far as windows reach. An axis with a single tap has only the pixels that are read."""
     steps = [axis.stride if axis.kernel > 1 else 1 for axis in op.axes]
     sizes = [(axis.output - 1) * step + axis.extent for axis, step in zip(op.axes, steps)]
     image, *padded = *unravel(var("line"), [src.size(0), *sizes[:-1]]), var("x", sizes[-1])

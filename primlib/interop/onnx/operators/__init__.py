@@ -12,6 +12,7 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     movement,
     multi_head_attention,
     noise,
+    qlinear,
     quantization,
     quantized_weights,
     recurrent,

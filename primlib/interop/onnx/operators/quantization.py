@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 import primlib.graph as g
 from primlib import expr as e
 from primlib.attr import Attr, Quant
+from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.expr import Expr
 from primlib.graph import Value
+from primlib.graph.ir import MAX_DIMS
+from primlib.graph.ops.linear_quantization import dequantize_linear, quantize_linear
 from primlib.graph.ops.shapes import broadcast_dims, check_axis, with_rank
 from primlib.graph.ops.windows import window_options
 from primlib.interop.onnx.operators.table import Context, layer
@@ -37,34 +42,61 @@ def _spread(context: Context, factor: Value, x: Value, axis: int, block_size: in
     return factor
 
 
-def _quantized(x: Value, scale: Value, zero_point: Value | int, dtype: np.dtype) -> Value:
-    limits = np.iinfo(dtype)
+def _converted(
+    context: Context, convert: Callable[..., Value], x: Value, factors: Sequence[Value], axis: int, block_size: int
+) -> Value:
+    """`convert(x, scale, zero_point)`. Whole blocks get a dim of their own, along which the factors broadcast."""
+    if block_size and factors[0].size != 1:
+        axis = check_axis(axis, x)
+        before, size, after = x.dims[:axis], x.dims[axis], x.dims[axis + 1 :]
+        if isinstance(size, int) and size % block_size == 0 and x.ndim < MAX_DIMS:
+            blocks = x.reshape([*before, size // block_size, block_size, *after])
+            in_blocks = [
+                own.reshape([] if own.size == 1 else [*before, size // block_size, 1, *after]) for own in factors
+            ]
+            return convert(blocks, *in_blocks).reshape(x.dims)
+    return convert(x, *(_spread(context, factor, x, axis, block_size) for factor in factors))
 
-    def nearest(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        """ONNX divides in f32, which decides what is a tie. The NumPy engine would otherwise divide in f64."""
-        return e.clamp(e.rint(e.call("to_f32", x / scale)) + zero_point, limits.min, limits.max)
 
-    return g.elementwise(nearest, x, scale, zero_point, dtype=storage_of(dtype))
+def quantized(x: Value, scale: Value, zero_point: Value | None, dtype: np.dtype) -> Value:
+    """The integers of ONNX's type `dtype` that stand for x. The factors broadcast to it."""
+    storage = storage_of(dtype)
+    integers = quantize_linear(x, scale, _or_zero(zero_point, x.graph, storage), storage)
+    limits = ml_dtypes.iinfo(dtype)
+    if (limits.min, limits.max) == (DTYPES[storage].lowest, DTYPES[storage].highest):
+        return integers
+    return g.elementwise(lambda x: e.clamp(x, int(limits.min), int(limits.max)), integers)
 
 
+def dequantized(x: Value, scale: Value, zero_point: Value | None, dtype: str = "f32") -> Value:
+    """The floats that x stands for. The factors broadcast to it."""
+    return dequantize_linear(x, scale, _or_zero(zero_point, x.graph, x.dtype), dtype)
+
+
+def _or_zero(zero_point: Value | None, graph: g.Graph, dtype: str) -> Value:
+    return graph.constant(0, dtype) if zero_point is None else zero_point
+
+
+@layer("com.microsoft.QuantizeLinear")
 @layer("QuantizeLinear", precision=[0, 1])
 def quantize(
     context: Context, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0,
     output_dtype: int = 0, precision: int = 0, saturate: int = 1,
 ) -> Value:  # fmt: skip
     dtype = numpy_type(output_dtype) if output_dtype else np.dtype("u1") if zero_point is None else context.types[2]
-    offset = 0 if zero_point is None else _spread(context, zero_point, x, axis, block_size)
-    return _quantized(x, _spread(context, scale, x, axis, block_size), offset, dtype)
+    factors = scale, _or_zero(zero_point, context.graph, storage_of(dtype))
+    return _converted(context, partial(quantized, dtype=dtype), x, factors, axis, block_size)
 
 
+@layer("com.microsoft.DequantizeLinear")
 @layer("DequantizeLinear")
 def dequantize(
     context: Context, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:  # fmt: skip
-    offset = 0 if zero_point is None else _spread(context, zero_point, x, axis, block_size)
-    step = _spread(context, scale, x, axis, block_size)
-    return g.elementwise(lambda x, offset, step: (x - offset) * step, x, offset, step, dtype="f32")
+    dtype = storage_of(numpy_type(output_dtype)) if output_dtype else scale.dtype
+    factors = scale, _or_zero(zero_point, context.graph, x.dtype)
+    return _converted(context, partial(dequantized, dtype=dtype), x, factors, axis, block_size)
 
 
 @layer("DynamicQuantizeLinear", outputs=3)
@@ -78,7 +110,7 @@ def quantize_to_range(context: Context, x: Value) -> list[Value]:
     low = x.min()
     scale = g.elementwise(step, low, x.max())
     zero_point = g.elementwise(lambda low, scale: -e.minimum(low, 0) / scale, low, scale, dtype="u8")
-    return [_quantized(x, scale, zero_point, np.dtype("u1")), scale, zero_point]
+    return [quantized(x, scale, zero_point, np.dtype("u1")), scale, zero_point]
 
 
 def _product(op: Any, inputs: Mapping[str, Value], zero_points: Mapping[str, Value | None]) -> Value:
@@ -109,7 +141,7 @@ def _by_row(factor: Value) -> Value:
 def integer_matmul(
     context: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
-    if min(a.ndim, b.ndim) < 2 or not context.has_integers:
+    if min(a.ndim, b.ndim) < 2 or not {a.dtype, b.dtype} <= {"s8", "u8"}:
         raise Unimplemented(f"the factors are {a} and {b}; they must be matrices of integers")
     context.assume.match(a.dims[-1:], b.dims[-2:-1])
     context.assume.broadcast(a.dims[:-2], b.dims[:-2])
@@ -141,7 +173,7 @@ def integer_conv(
 
 def _requantized(context: Context, reals: Value, scale: Value, zero_point: Value) -> Value:
     """The result of a QLinear operator, whose eighth input is its zero point."""
-    return _quantized(reals, _by_row(scale), _by_row(zero_point), context.types[7])
+    return quantized(reals, _by_row(scale), _by_row(zero_point), context.types[7])
 
 
 @layer("QLinearMatMul")

@@ -21,6 +21,7 @@ from primlib.primitives.reduction import Reduction
 
 Reducer = Callable[[Value, Sequence[int]], Value]  # it keeps the rank
 _NOT_WHOLE = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+_IN_ONE_STEP = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")  # their primitive widens f16 by itself
 
 
 def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
@@ -75,6 +76,8 @@ def _reduction(kind: str) -> Callable[..., Value]:
             total = _reduced("sum", _widened(context, x, kind), chosen)
             count = math.prod(x.dims[axis] for axis in chosen)
             result = g.elementwise(e.truncated_divide, total, count)
+        elif kind in _IN_ONE_STEP and not context.has_integers:
+            result = _REDUCERS[kind](x, chosen)
         else:
             result = _REDUCERS[kind](_widened(context, x, kind), chosen)
         if context.has_integers and kind in _NOT_WHOLE:
