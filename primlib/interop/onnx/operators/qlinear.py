@@ -1,6 +1,6 @@
 """The operators that ONNX Runtime's quantizer writes besides ONNX's own.
 
-Most are a float operator between a dequantization and a quantization. Fusion makes one kernel of the three, or a post-op.
+Most are a float operator between a dequantization and a quantization. Fusion joins the three.
 """
 
 from __future__ import annotations
