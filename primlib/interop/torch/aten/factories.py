@@ -33,7 +33,7 @@ def arange(call: Call, end: Any, **options: Any) -> Value:
     return arange_from(call, 0, end)
 
 
-@rule("arange.start", "arange.start_step", numbers=["start"])
+@rule("arange.start", "arange.start_step")
 def arange_from(call: Call, start: Any, end: Any, step: Any = 1, **options: Any) -> Value:
     index = counting(call.graph, call.result.dims[0])
     if call.result.dtype.is_floating_point:
