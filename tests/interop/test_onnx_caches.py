@@ -2,11 +2,12 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import primlib as pl
 from primlib.interop.onnx import load
-from tests.interop.test_onnx_language import CPU, agree, one_node, session
+from tests.interop.test_onnx_language import CPU, agree, model_of, one_node, session
 
 MULTI_HEAD, GROUPED = "com.microsoft.MultiHeadAttention", "com.microsoft.GroupQueryAttention"
 HEADS = {"num_heads": 4, "kv_num_heads": 2}
@@ -170,3 +171,72 @@ def test_errors(normal, changes, message):
     arrays, options = quantized(normal, 8, "PER_TENSOR", 6, 1)
     with pytest.raises(pl.InvalidArgument, match=message):
         ours(GROUPED, arrays, [3, 4, 4], [6], **options | changes)
+
+
+def exported(positions="position_ids", extra=""):
+    """A layer as PyTorch exports it, whose tokens see a window of 4. Its lengths come from the dims of its past."""
+    text = f"""
+        <ir_version: 10, opset_import: ["" : 23]>
+        exported () => () {{
+            past_dims = Shape(past_key)
+            past = Gather(past_dims, two)
+            mask_dims = Shape(attention_mask)
+            total = Gather(mask_dims, one)
+            counted = Range(past, total, one)
+            embedded = Gather(table, input_ids)
+            placed = Gather(table, {positions})
+            sum = Add(embedded, placed)
+            x = Unsqueeze(sum, ones)
+            value = Tanh(x)
+            copied = Concat<axis = -2>(past_key)
+            present_key = Concat<axis = -2>(copied, x)
+            present_value = Concat<axis = 2>(past_value, value)
+            {extra}
+            columns = Range(zero, total, one)
+            rows = Unsqueeze(counted, ones)
+            ages = Sub(rows, columns)
+            is_earlier = GreaterOrEqual(ages, zero)
+            is_near = Less(ages, four)
+            in_window = And(is_earlier, is_near)
+            flags = Cast<to = 9>(attention_mask)
+            is_token = Unsqueeze(flags, one_two)
+            visible = And(in_window, is_token)
+            y = Attention(x, present_key, present_value, visible)
+        }}
+    """
+    numbers = {"zero": 0, "one": 1, "two": 2, "four": 4, "ones": [1], "one_two": [1, 2]}
+    constants = {name: np.array(number) for name, number in numbers.items()}
+    constants["table"] = np.random.default_rng(0).normal(size=(16, 8)).astype("f4")
+    inputs = {name: ("i8", ["batch", "length"]) for name in {"input_ids", positions} - {"counted"}}
+    inputs |= {"attention_mask": ("i8", ["batch", "total"])}
+    inputs |= dict.fromkeys(["past_key", "past_value"], ("f4", ["batch", 1, "past", 8]))
+    outputs = [("y", 4), ("present_key", 4), ("present_value", 4)]
+    return model_of(onnx.parser.parse_model(text).graph.node, inputs, constants, outputs)
+
+
+@pytest.mark.parametrize(("positions", "width"), [("position_ids", 12), ("position_ids", 0), ("counted", 0)])
+def test_a_model_from_pytorch_keeps_its_cache(positions, width):
+    """The mask is padded to `width`. The second sequence starts with padding, and the conversation starts twice."""
+    proto = exported(positions)
+    model, runtime, rng = load(proto, CPU, cache=12), session(proto), np.random.default_rng(0)
+    assert list(model.outputs) == ["y"]
+    for lengths in (3, 1, 1, 2, 1), (2, 1):
+        key = value = np.zeros((2, 1, 0, 8), "f4")
+        for length in lengths:
+            total = key.shape[2] + length
+            mask = np.ones((2, total), "i8")
+            mask[1, 0] = 0
+            inputs = {"input_ids": rng.integers(0, 16, (2, length)), "attention_mask": mask}
+            if positions == "position_ids":
+                inputs[positions] = mask.cumsum(1)[:, -length:]
+            want, key, value = runtime.run(None, inputs | {"past_key": key, "past_value": value})
+            got = model.run(inputs | {"attention_mask": np.pad(mask, [(0, 0), (0, max(0, width - total))])})["y"]
+            is_token = mask[:, -length:] == 1
+            np.testing.assert_allclose(got[:, 0][is_token], want[:, 0][is_token], atol=1e-5)
+    with pytest.raises(pl.InvalidArgument, match="there are 13 tokens in all; the cache has room for 12"):
+        model.run(inputs | {"attention_mask": np.ones((2, 13), "i8")})
+
+
+def test_a_past_that_another_node_reads_cannot_be_kept():
+    with pytest.raises(pl.InvalidArgument, match="cache is 8; 'unused' reads 'past_key'; only the Concat"):
+        load(exported(extra="unused = Relu(copied)"), CPU, cache=8)

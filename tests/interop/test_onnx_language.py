@@ -324,7 +324,7 @@ def test_with_a_kept_cache_external_weights_stay_in_their_file(tmp_path, monkeyp
         load(path, CPU, cache=8)
 
 
-def test_only_grouped_attention_can_keep_a_cache():
+def test_a_model_without_a_cache_cannot_keep_one():
     model = model_of([helper.make_node("Relu", ["x"], ["y"])], {"x": X}, {}, [("y", 3)])
     with pytest.raises(pl.InvalidArgument, match="cache is 8; only a model with GroupQueryAttention"):
         load(model, CPU, cache=8)

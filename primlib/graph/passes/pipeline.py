@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from primlib.graph.ir import Graph
-from primlib.graph.passes import attention, folding, fusion, integers, layer_norm, prologues, quantization
+from primlib.graph.passes import attention, folding, fusion, integers, layer_norm, prologues, quantization, tables
 
 
 def run_passes(graph: Graph, excess_precision: bool = False) -> None:
@@ -23,4 +23,5 @@ def run_passes(graph: Graph, excess_precision: bool = False) -> None:
     fusion.fuse_post_ops(graph, unrounded)
     prologues.fuse_prologues(graph)
     fusion.order_inputs(graph)
+    tables.tie_tables(graph)
     folding.drop_dead_nodes(graph)

@@ -10,13 +10,20 @@ import contextlib
 from collections.abc import Callable
 
 from primlib.attr import Attr
+from primlib.dtypes import FLOATS
 from primlib.errors import Unimplemented
+from primlib.graph.ir import Graph, Node, Value
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning.dispatch import PrimitiveDesc
+from primlib.primitives.gather import Gather
+from primlib.primitives.inner_product import InnerProductForward
+from primlib.primitives.matmul import Matmul
+from primlib.tags import format_tag
 
 Dispatch = Callable[[Op, Attr], PrimitiveDesc]
 ACTIVATIONS = ("src", "dst", "diff_src", "diff_dst")  # the arguments of a convolution that are images
+LARGE = 2**16  # elements of a table; a second copy of a smaller one does not matter
 
 
 def choose(dispatch: Dispatch, op: Op, attr: Attr, inputs: Descs, wanted: Descs) -> PrimitiveDesc:
@@ -38,6 +45,22 @@ def choose(dispatch: Dispatch, op: Op, attr: Attr, inputs: Descs, wanted: Descs)
             if not pd.is_generic:
                 return pd
     return dispatch(free.with_descs(at_hand), attr)
+
+
+def large_weights(graph: Graph) -> dict[Value, Node]:
+    """Each large constant of floats that is the weights of a product, with that product."""
+    products = {
+        node.inputs["weights"]: node for node in graph.nodes if isinstance(node.op, Matmul | InnerProductForward)
+    }
+    return {x: node for x, node in products.items() if x in graph.constants and x.dtype in FLOATS and x.size >= LARGE}
+
+
+def choose_tied(dispatch: Dispatch, gather: Gather, product: Op, product_attr: Attr) -> PrimitiveDesc:
+    """The implementation of a gather that reads a product's weights as that product lays them out."""
+    table = dispatch(product.with_any(*product.descs), product_attr).descs["weights"]
+    rows_first = gather.axis, *(dim for dim in range(gather.dst.ndim) if dim != gather.axis)
+    descs = {"src": table, "dst": gather.dst.with_layout(format_tag(rows_first, ()))}
+    return dispatch(gather.with_any(*gather.descs).with_descs(descs), Attr())
 
 
 def _with_common_layout(own: Descs, inputs: Descs, wanted: Descs) -> Descs:

@@ -35,6 +35,7 @@ from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeVie
 from primlib.layout import MemoryDesc
 from primlib.op import Descs, Op
 from primlib.planning.dispatch import PrimitiveDesc
+from primlib.primitives.gather import Gather
 from primlib.primitives.reorder import Reorder
 from primlib.runtime.engine import Engine
 
@@ -67,6 +68,7 @@ class _Lowering:
     def __init__(self, graph: Graph, engine: Engine, ports: PortDescs, typical: Sizes, exact: bool) -> None:
         self._is_exact = exact  # whether each size gets kernels of its own
         self._graph = graph
+        self._products = layouts.large_weights(graph)
         self._typical = typical
         self._dispatch = functools.cache(functools.partial(PrimitiveDesc, engine))
         # A network repeats its layers, so choices are remembered.
@@ -181,6 +183,8 @@ class _Lowering:
         if isinstance(op, Reorder):  # it takes no layout of "any"
             source = self._origin(node.inputs["src"])
             return self._dispatch(Reorder(source.desc, node.result.desc).at(self._typical), attr)
+        if isinstance(op, Gather) and not attr.changes_values and (tied := self._products.get(node.inputs["src"])):
+            return layouts.choose_tied(self._dispatch, op, tied.op.at(self._typical), tied.attr.at(self._typical))
         own = op.descs
         inputs = {}
         for name, value in node.inputs.items():

@@ -1,38 +1,128 @@
-"""A language model passes its cache of keys and values in and out. Here the cache becomes the program's state."""
+"""A language model passes its cache of keys and values in and out. Here the cache becomes the program's state.
+
+A model appends to its cache either with GroupQueryAttention, or with a Concat for each past, as PyTorch exports it.
+"""
 
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 from primlib.errors import InvalidArgument
 from primlib.interop.onnx.reading import kind_of, onnx
+from primlib.interop.onnx.survey import attributes
 from primlib.interop.onnx.types import numpy_type, storage_of
 
 PAST, PRESENT = slice(3, 5), slice(1, 3)  # among the inputs and the outputs of a GroupQueryAttention
+MASK, POSITIONS, TOKENS = "attention_mask", "position_ids", ("input_ids", "inputs_embeds")  # inputs, by their names
+MOVED_MASK, ROOM = "primlib.moved_mask", "primlib.room"  # the results of RoomInFront
+SHOWN_MASK = "primlib.shown_mask"  # the first of them in the mask's own type
 
 
 def keep_caches(graph: Any, capacity: int) -> None:
-    """Take the past inputs and the present outputs out of the graph, and tell each attention to keep them as state."""
-    readers = collections.Counter(name for node in graph.node for name in node.input)
-    inputs = {value.name: value.type.tensor_type.elem_type for value in graph.input}
-    nodes = [node for node in graph.node if kind_of(node) == "com.microsoft.GroupQueryAttention"]
-    if not nodes:
-        raise InvalidArgument(f"cache is {capacity}; only a model with GroupQueryAttention can keep its cache")
-    removed: set[str] = set()
-    for node in nodes:
-        past, present = node.input[PAST], node.output[PRESENT]
-        is_own_input = len(past) == 2 and all(name in inputs and readers[name] == 1 for name in past)
-        if not is_own_input or any(name and readers[name] for name in present):
-            rule = "its past must be inputs of the model, and no other node may read its past or its present"
-            raise InvalidArgument(f"cache is {capacity}, but {node.name or node.output[0]!r} cannot keep one; {rule}")
-        removed.update(past, present)
-        node.attribute.append(onnx.helper.make_attribute("kept_capacity", capacity))
-        node.attribute.append(onnx.helper.make_attribute("kept_names", past))
-        node.attribute.append(onnx.helper.make_attribute("kept_type", storage_of(numpy_type(inputs[past[0]]))))
-        node.input[PAST] = ["", ""]
-        node.output[PRESENT] = [""] * len(present)
+    """Take the past inputs and the present outputs out of the graph, and let its nodes keep them as state."""
+    inputs = {value.name: value.type.tensor_type for value in graph.input}
+    attentions = [node for node in graph.node if kind_of(node) == "com.microsoft.GroupQueryAttention"]
+    try:
+        removed = (
+            _keep_grouped(graph, attentions, inputs, capacity) if attentions else _keep_joined(graph, inputs, capacity)
+        )
+    except InvalidArgument as error:
+        raise InvalidArgument(f"cache is {capacity}; {error}") from None
     for ports in graph.input, graph.output:
         for number in reversed(range(len(ports))):
             if ports[number].name in removed:
                 del ports[number]
+
+
+def _keep_grouped(graph: Any, attentions: list[Any], inputs: Mapping[str, Any], capacity: int) -> set[str]:
+    """Tell each GroupQueryAttention to keep its cache. The result names the pasts and the presents."""
+    readers = collections.Counter(name for node in graph.node for name in node.input)
+    removed: set[str] = set()
+    for node in attentions:
+        past, present = node.input[PAST], node.output[PRESENT]
+        is_own_input = len(past) == 2 and all(name in inputs and readers[name] == 1 for name in past)
+        if not is_own_input or any(name and readers[name] for name in present):
+            rule = "its past must be inputs of the model, and no other node may read its past or its present"
+            raise InvalidArgument(f"{node.name or node.output[0]!r} cannot keep one: {rule}")
+        removed.update(past, present)
+        kept = {"kept_capacity": capacity, "kept_names": past, "kept_type": _storage(inputs[past[0]])}
+        node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in kept.items())
+        node.input[PAST] = ["", ""]
+        node.output[PRESENT] = [""] * len(present)
+    return removed
+
+
+def _keep_joined(graph: Any, inputs: Mapping[str, Any], capacity: int) -> set[str]:
+    """Put in the operators of operators/joined_caches.py. The result names the pasts and the presents."""
+    pasts = _pasts_of_presents(graph, inputs)
+    tokens = next((name for name in TOKENS if name in inputs), None)
+    if MASK not in inputs or tokens is None:
+        raise InvalidArgument(f"a model without GroupQueryAttention needs the inputs {MASK} and {' or '.join(TOKENS)}")
+    # Without position_ids, a model counts its positions from the past's length, so the room would move them.
+    # A subgraph could read the mask as it is given.
+    has_subgraphs = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
+    may_have_room = POSITIONS in inputs and not has_subgraphs
+    nodes = [
+        _node("RoomInFront", [MASK, tokens], [MOVED_MASK, ROOM], capacity=capacity, may_have_room=may_have_room),
+        onnx.helper.make_node("Cast", [MOVED_MASK], [SHOWN_MASK], to=inputs[MASK].elem_type),
+    ]
+    for name in pasts.values():
+        _, heads, _, size = (dim.dim_value for dim in inputs[name].shape.dim)
+        if not heads or not size:
+            raise InvalidArgument(f"{name!r} has dynamic heads or a dynamic size; a kept cache needs fixed ones")
+        options = {"name": name, "dims": [heads, capacity, size], "storage": _storage(inputs[name])}
+        nodes.append(_node("KeptPast", [MASK, tokens], [name], **options))
+
+    keys = None  # the Concat of a layer's keys, until that of its values has come
+    for node in graph.node:
+        node.input[:] = [SHOWN_MASK if name == MASK else name for name in node.input]
+        if keys and keys.output[0] in node.input:
+            break
+        if node.output[0] not in pasts:
+            nodes.append(node)
+        elif keys is None:
+            keys = node
+        else:
+            presents = [keys.output[0], node.output[0]]
+            names = [pasts[present] for present in presents]
+            nodes.append(_node("KeptPresents", [keys.input[1], node.input[1], MASK, ROOM], presents, names=names))
+            keys = None
+    if keys:
+        raise InvalidArgument(f"{keys.output[0]!r} must be followed by its layer's other present before it is read")
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return {*pasts, *pasts.values()}
+
+
+def _pasts_of_presents(graph: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
+    """For each output that is an input of 4 dims with new tokens after it, that input."""
+    outputs = {value.name for value in graph.output}
+    origins = {name: name for name, port in inputs.items() if len(port.shape.dim) == 4}  # inputs, and copies of them
+    pasts, others = {}, {}
+    for node in graph.node:
+        kind, first = kind_of(node), origins.get(node.input[0]) if node.input else None
+        joins = kind == "Concat" and len(node.input) == 2 and attributes(node)["axis"] in (2, -2)
+        if first and kind in ("Identity", "Concat") and len(node.input) == 1:
+            origins[node.output[0]] = first
+        elif first and joins and node.output[0] in outputs and first not in pasts.values():
+            pasts[node.output[0]] = first
+        elif kind != "Shape":
+            others |= {origins[name]: node for name in node.input if name in origins}
+    if not pasts:
+        raise InvalidArgument("only a model with GroupQueryAttention, or one that joins pasts to presents, has one")
+    for name in others.keys() & pasts.values():
+        reader = others[name].name or others[name].output[0]
+        raise InvalidArgument(f"{reader!r} reads {name!r}; only the Concat that makes its present may")
+    return pasts
+
+
+def _node(kind: str, inputs: list[str], outputs: list[str], /, **options: Any) -> Any:
+    node = onnx.helper.make_node(kind, inputs, outputs, domain="primlib")
+    node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in options.items())
+    return node
+
+
+def _storage(port: Any) -> str:
+    return storage_of(numpy_type(port.elem_type))

@@ -17,13 +17,23 @@ from tools.comparison.suite import WrongResult
 
 PROMPT = 24  # tokens
 GREEDY = 64
-COMPARED = 128  # tokens whose logits are compared; the last few are read one at a time
-ONE_BY_ONE = 16
+PASSAGES = 24
+COMPARED = 128  # tokens of a passage, whose logits are compared
+ONE_BY_ONE = 16  # the last of those
+STEPWISE = "ONNX Runtime in 8 bits, token by token"
+PAIRS = [  # of readers, by the precision of their activations; the first is the yardstick for the others
+    ("ONNX Runtime in f32", "ONNX Runtime in 8 bits"),
+    ("ONNX Runtime in f32", "primlib in f32"),
+    ("ONNX Runtime in f32", "primlib in 8 bits"),
+    ("ONNX Runtime in 8 bits", "primlib in 8 bits"),
+    ("ONNX Runtime in 8 bits", STEPWISE),
+]
 MB = 1e6
 
 
 def report(engine: pl.Engine) -> Iterator[str]:
     yield from greedy_tokens(engine)
+    yield from exported_files(engine)
     yield from quantized_logits(engine)
     yield from peak_memory()
 
@@ -50,23 +60,42 @@ def _greedy(read: Reader) -> Iterator[int]:
         tokens, filled = [token], filled + len(tokens)
 
 
+def exported_files(engine: pl.Engine) -> Iterator[str]:
+    for precision in "fp32", "int4":
+        path = files.exported_file(precision)
+        both = readers.onnx_runtime_exported_reader(_threads(engine), path), readers.exported_reader(engine, path)
+        expected, found = (list(itertools.islice(_greedy(read), GREEDY)) for read in both)
+        if found != expected:
+            raise WrongResult(f"the export in {precision} gives the tokens {found}; ONNX Runtime gives {expected}")
+        theirs, ours = (_logits(read, files.text_tokens(COMPARED), ONE_BY_ONE) for read in both)
+        largest = f"logits that differ by at most {abs(ours - theirs).max():.2g}"
+        yield f"PyTorch's export in {precision} gives ONNX Runtime's {GREEDY} greedy tokens, and {largest}"
+
+
 def quantized_logits(engine: pl.Engine) -> Iterator[str]:
-    logits = {}
-    for activations, level in ("f32", 1), ("s8", 4):
+    """The differences of one passage scatter by several percent, so the figures are over many."""
+    read = {}
+    for activations, level in ("f32", 1), ("8 bits", 4):
         path = files.changed_onnx_file(accuracy_level=level)
-        logits["ONNX Runtime", activations] = _logits(readers.onnx_runtime_reader(_threads(engine), path))
-        logits["primlib", activations] = _logits(readers.onnx_reader(engine, path))
-    yield f"at 4 bits, the differences of {COMPARED} tokens' logits, by the type of the activations:"
-    theirs, ours = ([(name, "f32"), (name, "s8")] for name in ("ONNX Runtime", "primlib"))
-    for first, second in theirs, (theirs[0], ours[0]), (theirs[0], ours[1]), (theirs[1], ours[1]):
-        difference = logits[first] - logits[second]
-        sizes = f"root mean square {np.sqrt(np.mean(difference**2)):.2g}, largest {abs(difference).max():.2g}"
-        yield f"  {' '.join(first)} and {' '.join(second)}: {sizes}"
+        read[f"ONNX Runtime in {activations}"] = readers.onnx_runtime_reader(_threads(engine), path)
+        read[f"primlib in {activations}"] = readers.onnx_reader(engine, path)
+    squares: dict[tuple[str, str], list[float]] = {pair: [] for pair in PAIRS}
+    for tokens in files.passages(PASSAGES, COMPARED):
+        logits = {name: _logits(reader, tokens, ONE_BY_ONE) for name, reader in read.items()}
+        logits[STEPWISE] = _logits(read["ONNX Runtime in 8 bits"], tokens, COMPARED - 1)
+        for first, second in PAIRS:
+            squares[first, second].append(np.mean((logits[first] - logits[second]) ** 2))
+    yield f"at 4 bits, the root mean square difference of the logits of {PASSAGES} passages of {COMPARED} tokens:"
+    for pair, each in squares.items():
+        mean = np.sqrt(np.mean(each))
+        error = np.std(np.sqrt(each) - np.sqrt(squares[PAIRS[0]]), ddof=1) / np.sqrt(PASSAGES)
+        spread = f"passages from {np.sqrt(min(each)):.2g} to {np.sqrt(max(each)):.2g}"
+        yield f"  {' and '.join(pair)}: {mean:.3g}; {spread}; standard error against the first line {error:.1g}"
 
 
-def _logits(read: Reader) -> np.ndarray:
-    tokens = files.text_tokens(COMPARED)
-    cuts = [0, *range(COMPARED - ONE_BY_ONE, COMPARED + 1)]
+def _logits(read: Reader, tokens: list[int], one_by_one: int) -> np.ndarray:
+    """The logits of each token. The last `one_by_one` are read one at a time."""
+    cuts = [0, *range(len(tokens) - one_by_one, len(tokens) + 1)]
     return np.concatenate([read(tokens[start:end], start) for start, end in itertools.pairwise(cuts)])
 
 

@@ -59,6 +59,25 @@ def changed_onnx_file(last_only: bool = False, accuracy_level: int = 4) -> Path:
     return path
 
 
+def exported_file(precision: str) -> Path:
+    """What `torch.onnx.export` makes, in "fp32". For "int4", ONNX Runtime's quantizer has rounded its products."""
+    path = FOLDER / f"smollm2-exported-{precision}" / "model.onnx"
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if precision == "fp32":
+        from tools.comparison.language.exporting import export
+
+        export(NAME, path)
+        return path
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(str(exported_file("fp32")), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path), use_external_data_format=True)
+    return path
+
+
 def gguf_file() -> Path:
     """The model for llama.cpp, with every matrix in Q4_0 and without a tokenizer."""
     import gguf
@@ -103,8 +122,18 @@ def gguf_file() -> Path:
 
 def text_tokens(count: int) -> list[int]:
     """Tokens of English text: the licence of this project, repeated as often as it takes."""
+    return np.resize(_tokens_of((Path(__file__).parents[3] / "LICENSE").read_text()), count).tolist()
+
+
+def passages(count: int, length: int) -> list[list[int]]:
+    """Different passages of so many tokens: the licence, and then pieces of Python's own help."""
+    from pydoc_data.topics import topics
+
+    tokens = _tokens_of(topics["types"])
+    return [text_tokens(length), *(tokens[number * length :][:length] for number in range(count - 1))]
+
+
+def _tokens_of(text: str) -> list[int]:
     from tokenizers import Tokenizer
 
-    text = (Path(__file__).parents[3] / "LICENSE").read_text()
-    tokens = Tokenizer.from_file(str(Checkpoint(NAME).path("tokenizer.json"))).encode(" ".join(text.split())).ids
-    return np.resize(tokens, count).tolist()
+    return Tokenizer.from_file(str(Checkpoint(NAME).path("tokenizer.json"))).encode(" ".join(text.split())).ids

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ import primlib as pl
 from primlib.interop.onnx import load
 
 CAPACITY = 2048
+MASK_STEP = 64  # tokens; an exported model's mask is padded to a multiple of this
 Reader = Callable[[Sequence[int], int], np.ndarray]
 
 
@@ -41,10 +43,7 @@ def onnx_runtime_reader(threads: int, path: Path) -> Reader:
     """Each past input and its present output share a buffer, as they do under onnxruntime-genai."""
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # it spins within a run, but not into ours
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = _session(threads, path)
     binding = session.io_binding()
     binding.bind_output("logits")
     caches = {}
@@ -62,6 +61,43 @@ def onnx_runtime_reader(threads: int, path: Path) -> Reader:
         return binding.get_outputs()[0].numpy()[0].copy()
 
     return read
+
+
+def _exported_inputs(tokens: Sequence[int], filled: int, step: int) -> dict[str, np.ndarray]:
+    total = filled + len(tokens)
+    mask = np.arange(total + -total % step)[None] < total
+    positions = np.arange(filled, total)[None]
+    return {"input_ids": np.array([tokens]), "attention_mask": mask.astype(np.int64), "position_ids": positions}
+
+
+def exported_reader(engine: pl.Engine, path: Path) -> Reader:
+    model = load(path, engine, dims={"batch_size": 1}, cache=CAPACITY)
+    return lambda tokens, filled: model.run(_exported_inputs(tokens, filled, MASK_STEP))["logits"][0]
+
+
+def onnx_runtime_exported_reader(threads: int, path: Path) -> Reader:
+    """The presents of such a file cannot share the buffers of its pasts, so each run hands them to the next."""
+    session = _session(threads, path)
+    ports = [port for port in session.get_inputs() if port.name.startswith("past_key_values")]
+    caches = {0: [np.zeros((1, port.shape[1], 0, port.shape[3]), "f4") for port in ports]}  # by their lengths
+
+    def read(tokens: Sequence[int], filled: int) -> np.ndarray:
+        pasts = {port.name: past for port, past in zip(ports, caches[filled])}
+        logits, *caches[filled + len(tokens)] = session.run(None, _exported_inputs(tokens, filled, 1) | pasts)
+        for length in caches.keys() - {0, filled, filled + len(tokens)}:
+            del caches[length]
+        return logits[0]
+
+    return read
+
+
+def _session(threads: int, path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # it spins within a run, but not into ours
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def llama_cpp_reader(threads: int, path: Path, flash_attention: bool) -> Reader:

@@ -8,6 +8,7 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     grid_sample,
     grouped_attention,
     indexing,
+    joined_caches,
     layers,
     movement,
     multi_head_attention,
