@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import primlib as pl
 from primlib.attr import FPMATH_MODES, PostOp
+from primlib.block_scales import DST_TYPES
 from primlib.cl.cores.few_rows.weights import WORD_TYPES
 from primlib.formulas import BINARY, ELTWISE
 from primlib.op import Op
@@ -15,7 +18,7 @@ from tools.fuzzing.memory_bound import eltwise_arguments, formula
 
 PRODUCTS = Weighted, pl.Matmul
 OPERAND_TYPES = ("f32",) * 9 + tuple(name for name in TYPES if name != "f64")
-SCALE_TYPES = ("f32", "f32", "bf16", "f16")
+SCALE_TYPES = ("f32", "f32", "bf16", "f16", "e8m0", "f8_e4m3")
 ZERO_POINT_TYPES = ("s32", "s32", "s8", "u8", "u4")
 
 # A comparison or a cancellation after a step that rounds can blow that rounding up to any size, in a right kernel too.
@@ -42,8 +45,32 @@ def attributes(draw: Draw, op: Op) -> pl.Attr:
         scales = _quants(draw, op, op.takes_scales, SCALE_TYPES)
         if draw.chance(0.6):
             zero_points = _quants(draw, op, op.takes_zero_points, ZERO_POINT_TYPES)
+    if _may_find_scales(op) and "dst" not in zero_points and draw.chance(0.6):
+        scales["dst"] = _dynamic_quant(draw, op.descs["dst"].ndim)
     fpmath = draw.pick(FPMATH_MODES) if isinstance(op, PRODUCTS) and draw.chance(0.3) else "strict"
-    return pl.Attr(post_ops, scales=scales, zero_points=zero_points, fpmath=fpmath)
+    attr = pl.Attr(post_ops, scales=scales, zero_points=zero_points, fpmath=fpmath)
+    return _with_reductions(draw, op, attr) if op.takes_reductions and draw.chance(0.5) else attr
+
+
+def _may_find_scales(op: Op) -> bool:
+    return (
+        op.takes_dynamic_dst and op.descs["dst"].dtype in DST_TYPES and not op.features().keys() & {"f64", "semiring"}
+    )
+
+
+def _dynamic_quant(draw: Draw, rank: int) -> pl.Quant:
+    groups = draw.pick([1, 1, 1, 2, 32]), draw.pick([1, 3, 16, 32])
+    return pl.Quant(2**rank - 1, groups=groups[-rank:], dynamic=draw.pick(["mx", "fp"]))
+
+
+def _with_reductions(draw: Draw, op: Op, attr: pl.Attr) -> pl.Attr:
+    """Add precomputed reductions in a size of group that the problem allows, if it allows any."""
+    for group in draw.shuffled([1, 2, 8, 16]):
+        candidate = replace(attr, precomputed_reductions=group)
+        with suppress(pl.InvalidArgument):
+            op.check_attr(candidate)
+            return candidate
+    return attr
 
 
 def _suits_few_rows(op: Op) -> bool:
@@ -111,6 +138,8 @@ def _post_op(draw: Draw, op: Op, name: str) -> PostOp:
         return pl.PostBinary(name, operand(), operand(["s8", "u8"]))
     if name == "formula":
         return pl.PostFormula(formula(draw, ["value", "x"]), x=operand())
+    if name in BINARY and op.dims_by_group and draw.chance(0.4):
+        return pl.PostBinaryByGroup(name, pl.MemoryDesc(draw.broadcast(op.dims_by_group)))
     if name in BINARY:
         return pl.PostBinary(name, operand())
     return pl.PostEltwise(**eltwise_arguments(draw, name))
@@ -126,8 +155,7 @@ def _quant(draw: Draw, op: Op, name: str, types: Sequence[str]) -> pl.Quant:
     """Mostly draw one value, or one for each channel. Sometimes draw any mask, and groups."""
     rank = op.descs[name].ndim
     every_dim = 2**rank - 1
-    runs_as_another_op = op.family in ("deconv", "inner_product")  # through views that need the usual masks
-    has_any_mask = draw.chance(0.35) and not runs_as_another_op
+    has_any_mask = draw.chance(0.35)
     if has_any_mask:
         mask = draw.pick([draw.integer(0, every_dim), every_dim])
     else:

@@ -20,6 +20,7 @@ from primlib.bench.run.guard import run_guarded
 from primlib.bench.run.verify import Verifier
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
+from primlib.sparse_packing import is_packed_sparse
 from tools.fuzzing.problem import DEVICES, FuzzProblem
 
 PACKING_ERROR = 1e-6  # as a share of the largest transformed weight; each is a sum of 9 products in f32
@@ -88,7 +89,7 @@ class Checker:
             verifier = self._verifier(pd)
             run.faults = verifier.check(_build(pd, run), self._problem.misalign).faults
             for name, desc in pd.descs.items():
-                if desc.packing:
+                if desc.packing and not is_packed_sparse(desc):  # only the host packs those
                     yield run
                     run = ImplementationRun(family, "the reorder to packed weights")
                     self._check_packing(desc, verifier.inputs[name], run)

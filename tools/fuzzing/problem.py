@@ -16,7 +16,7 @@ from primlib.bench.notation.overrides import varying_dims
 from primlib.bench.reproduce import arguments
 from primlib.cl.profiles import PROFILES
 from primlib.op import Op
-from tools.fuzzing import irregular, memory_bound, products, recurrent, uncommon
+from tools.fuzzing import irregular, memory_bound, narrow, products, recurrent, uncommon
 from tools.fuzzing.attributes import attributes, is_winograd
 from tools.fuzzing.draws import BLOCK_SEEDS, Draw, is_float
 from tools.fuzzing.samples import from_samples
@@ -55,6 +55,9 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (3, "random", memory_bound.random),
     (4, "sparse-matmul", irregular.sparse_matmul),
     (4, "grouped-matmul", irregular.grouped_matmul),
+    (3, "reorder", narrow.reorder),
+    (3, "matmul", narrow.fp4_matmul),
+    (2, "matmul", narrow.int8_matmul),
     (2, "conv", uncommon.large_strides),
     (2, "conv", uncommon.large_depthwise),
     (2, "reduction", uncommon.reduction_into_s64),
@@ -128,7 +131,9 @@ class FuzzProblem:
         for name in ("src", "src_0", "query", "diff_dst"):
             if name in inputs:
                 desc = op.descs[name]
-                return name if desc.size and is_float(desc) and not desc.overlaps_itself else None
+                return (
+                    name if desc.size and is_float(desc) and desc.dtype != "e8m0" and not desc.overlaps_itself else None
+                )
         return None
 
     def bench_command(self, impl: str) -> str:
