@@ -95,7 +95,7 @@ class Op:
                 f"{argument.name} is {desc}; only a reorder, a gather's src and a product's weights have 4 bits"
             )
         if desc.dtype == "f4_e2m1" and argument.name not in self.takes_fp4:
-            raise InvalidArgument(f"{argument.name} is {desc}; only a reorder, a gather's src and a matmul take fp4")
+            raise InvalidArgument(f"{argument.name} is {desc}; only reorders, gathers and forward products take fp4")
         if desc.dtype == "e8m0" and not self.takes_e8m0:
             raise InvalidArgument(f"{argument.name} is {desc}; only a reorder and scales take e8m0")
         if desc.dtype == "s64" and not self.takes_s64:

@@ -146,10 +146,24 @@ def test_kernels_convert_every_microscaling_value(cpu_family, dtype):
 def test_where_the_microscaling_types_are_refused():
     with pytest.raises(pl.InvalidArgument, match="src is 2:e8m0:a; only a reorder and scales take e8m0"):
         pl.EltwiseForward(M((2,), "e8m0"), algorithm="relu")
-    with pytest.raises(pl.InvalidArgument, match="src is 2:f4_e2m1:a; only a reorder, a gather's src and a matmul"):
+    with pytest.raises(pl.InvalidArgument, match="src is 2:f4_e2m1:a; only reorders, gathers and forward products"):
         pl.EltwiseForward(M((2,), "f4_e2m1"), algorithm="relu")
     with pytest.raises(pl.InvalidArgument, match="array has the value -2; e8m0 has no sign"):
         pl.Memory.from_numpy([1, -2], pl.Engine("cpu"), M((2,), "e8m0"))
+
+
+def test_a_convolution_in_fp4(engine):
+    rng = np.random.default_rng(0)
+    src, weights = rng.choice([-1, 0, 0.5], (1, 3, 7)), rng.choice(FP4_VALUES, (5, 3, 2))
+    op = pl.ConvForward(M(src.shape, "f4_e2m1"), M(weights.shape, "f4_e2m1", "cba"), dst=M((1, 5, 6), "f4_e2m1"))
+    got = run(
+        pl.PrimitiveDesc(engine, op, pl.Attr(scales={"weights": pl.Quant()})),
+        src=src,
+        weights=weights,
+        weights_scales=[0.5],
+    )
+    expected = torch.conv1d(torch.tensor(src), torch.tensor(weights / 2)).numpy()
+    np.testing.assert_array_equal(got["dst"].astype("f4"), convert(expected, "f4_e2m1").astype("f4"))
 
 
 def test_a_product_of_mxfp4_by_nvfp4(engine):

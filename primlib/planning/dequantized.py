@@ -1,4 +1,4 @@
-"""Runs an op on dequantized copies of inputs whose scales or zero points its kernels cannot address."""
+"""Runs an op on dequantized copies of inputs whose type, scales or zero points its kernels cannot read."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ def after_dequantization(
 ) -> Iterator[Plan]:
     """The plans of `planner`, each behind a reorder to floats for each of the named inputs."""
     dtype = "f64" if "f64" in op.features() else "f32"
-    floats = {name: MemoryDesc(op.descs[name].dims, dtype, "any") for name in names}
+    floats = {
+        name: MemoryDesc(op.descs[name].dims, dtype, "any").with_varying(op.descs[name].varying) for name in names
+    }
     rest = replace(
         attr,
         scales={name: quant for name, quant in attr.scales.items() if name not in names},

@@ -139,6 +139,7 @@ class ConvForward(ConvOp, Forward):
     training: bool = False
     semiring: Any = None  # a name or a Semiring; once validated, a Semiring, or None for the ordinary one
 
+    takes_fp4 = ("src", "weights", "dst")
     backward_data_op = ConvBackwardData
     backward_weights_op = ConvBackwardWeights
 

@@ -35,7 +35,7 @@ class InnerProduct(Weighted, Restatable):
         summed = "cdhw"[: len(self.src_dims) - 1]
         src, weights, dst = self.roles
         letters = {src: f"n{summed}", weights: f"o{summed}", dst: "no"}
-        if any(desc.dtype in FOUR_BITS for desc in self.descs.values()):  # no convolution has such tensors
+        if any(desc.dtype in FOUR_BITS for desc in self.descs.values()):  # a convolution would copy such tensors
             return [self._as_matmul(letters, summed)]
         return [self._as_matmul(letters, summed), self._as_conv(letters)]
 

@@ -177,10 +177,10 @@ def test_shipped_lists_add_up_to_their_networks(driver, name, shapes, layers, mu
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("--matmul --encoding=:packed+0.99: 1x1:1x1", "sparse"),
+        ("--matmul --encoding=packed+0.99:: 1x1:1x1", "sparse"),
         ("--matmul --attr-post-ops=sum:1:0:s32 1x1:1x1", "reads f32 as s32"),
         ("--matmul --attr-post-ops=dw:k3s1p1 1x1:1x1", "dw"),
-        ("--eltwise --dt=f4_e2m1 4", "f4_e2m1"),
+        ("--eltwise --dt=f4_e3m0 4", "f4_e3m0"),
     ],
 )
 def test_what_is_not_built_is_unimplemented(line, reason):

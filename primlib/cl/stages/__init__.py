@@ -17,7 +17,9 @@ from primlib.cl.stages.quantized_dst import before_quantization
 from primlib.cl.stages.reductions import after_correction
 from primlib.cl.stages.sparse_weights import after_expansion
 from primlib.op import Op
+from primlib.planning.dequantized import after_dequantization
 from primlib.planning.implementation import Implementation, Lookup
+from primlib.primitives.conv import ConvForward
 from primlib.primitives.grouped_matmul import GroupedMatmul
 from primlib.primitives.matmul import Matmul
 
@@ -27,10 +29,17 @@ class Stage(NamedTuple):
     planner: Callable[..., Iterator[Plan]]  # it is given the inner implementation and a lookup, and then the problem
 
 
+def _after_widening(inner: Implementation, lookup: Lookup, op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
+    """The plans that first dequantize the inputs of 4 bits into scratch."""
+    names = [name for name, desc in op.descs.items() if desc.dtype == "f4_e2m1"]
+    return after_dequantization(names, inner.plans, lookup, op, attr, device)
+
+
 QUANTIZED_DST = Stage(("int4_output", "dynamic_dst"), before_quantization)
 STAGES: dict[type[Op], Sequence[Stage]] = {  # the innermost first
     Matmul: [Stage(("sparse_weights",), after_expansion), Stage(("reductions",), after_correction), QUANTIZED_DST],
     GroupedMatmul: [QUANTIZED_DST],
+    ConvForward: [Stage(("int4", "fp4"), _after_widening), QUANTIZED_DST],
 }
 
 

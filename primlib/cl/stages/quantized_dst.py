@@ -26,7 +26,7 @@ def before_quantization(inner: Implementation, lookup: Lookup, op: Op, attr: Att
     for product in inner.plans(op.with_tensors({"dst": unrounded}), product_attr, device):
         quantization = best_plan(lookup, Reorder(unrounded, dst), dst_attr, device)
         outputs = {name: desc for name, desc in quantization.descs.items() if name != "src"}
-        plan: Plan = Plan({**product.descs, **outputs}, (), product.label)
+        plan: Plan = Plan({**product.descs, **outputs}, (), product.label, product.algorithm)
         plan = plan.with_temporary("unrounded", unrounded.fixed())
         if any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
             widening = best_plan(lookup, Reorder(dst, unrounded), Attr(), device)
