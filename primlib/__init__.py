@@ -29,7 +29,7 @@ from primlib.sparse_packing import packed_sparse
 
 if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so they are shown what it loads.
     from primlib import functional, graph, nn, plugin
-    from primlib.primitives.attention import Attention
+    from primlib.primitives.attention import Attention, AttentionBackward
     from primlib.primitives.binary import Binary
     from primlib.primitives.cached_attention import CachedAttention
     from primlib.primitives.compensated_reorder import CompensatedReorder
@@ -77,7 +77,7 @@ __version__ = "0.1.0"
 
 # Every op, under its family: the module of primlib.primitives that defines it.
 _OPS = {
-    "attention": ["Attention"],
+    "attention": ["Attention", "AttentionBackward"],
     "binary": ["Binary"],
     "cached_attention": ["CachedAttention"],
     "compensated_reorder": ["CompensatedReorder"],

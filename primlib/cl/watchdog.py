@@ -12,7 +12,7 @@ from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.plan import Launch, Plan
 from primlib.op import Op
-from primlib.primitives.attention import Attention
+from primlib.primitives.attention import Attention, AttentionOp
 from primlib.primitives.conv import ConvOp
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.pool import Pool
@@ -67,8 +67,9 @@ def _terms(op: Op) -> int:
         src, weights, dst = (op.descs[name] for name in op.roles)
         pixels = max(math.prod(image.dims[2:]) for image in (src, dst))
         return src.dims[0] * pixels * weights.size
-    if isinstance(op, Attention):
-        return (op.query.size + op.descs["dst"].size) * op.key.dims[-2]
+    if isinstance(op, AttentionOp):
+        forward = (op.query.size + op.descs["dst"].size) * op.key.dims[-2]
+        return forward if isinstance(op, Attention) else 2 * forward  # in each launch of the gradient
     if isinstance(op, Pool):
         return min(desc.size for desc in op.descs.values()) * op.taps
     return 0

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention: dst = softmax(scale * query @ key^T + mask) @ value."""
+"""Scaled dot-product attention: dst = softmax(scale * query @ key^T + mask) @ value, and its gradient."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from primlib.dtypes import DTYPES
-from primlib.errors import InvalidArgument, check_choice, check_float
+from primlib.errors import InvalidArgument, check_choice, check_float, check_int
 from primlib.expr import Expr, variable, where
 from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
@@ -19,33 +19,22 @@ _ROUNDING_MODES = {"f16": ("tf32", "f16", "bf16", "any"), "bf16": ("bf16", "any"
 
 
 @dataclass(frozen=True)
-class Attention(Op):
-    """Attention of L queries over S keys, in H heads of which G neighbours share their keys and values.
-
-    query is (..., H, L, D), key (..., H / G, S, D), value (..., H / G, S, E), and dst (..., H, L, E).
-    `mask` broadcasts to (..., H, L, S). A float one is added to the scores, and an integer one keeps those where it is
-    not 0. `causal` hides later keys: "top_left" (or True) lines up the first query and key, "bottom_right" the last.
-    """
+class AttentionOp(Op):
+    """What both directions share."""
 
     query: MemoryDesc
     key: MemoryDesc
     value: MemoryDesc
-    mask: MemoryDesc | None = None
-    dst: MemoryDesc = INFERRED
     _: KW_ONLY
     scale: float | None = None  # 1 / sqrt(D) by default
     causal: bool | str = False
+    dropout: float = 0.0  # the probability that a weight is dropped
+    sequence: int = 0  # of the random numbers, as in `Random`
 
     family = "attention"
-    arguments = (
-        Input("query"),
-        Input("key"),
-        Input("value"),
-        Input("mask", optional=True),
-        Output("dst", optional=True, like=("query",)),
-    )
 
-    def validate(self) -> Changes:
+    def _check_forward(self) -> Changes:
+        """Check the tensors of the forward pass, and return the parameters in their stored form."""
         self.check_rank("query", 2, MAX_RANK)
         self.check_rank("key", self.query.ndim, self.query.ndim)
         self.check_rank("value", self.query.ndim, self.query.ndim)
@@ -57,11 +46,11 @@ class Attention(Op):
         if self.value.dims[:-1] != self.key.dims[:-1]:
             raise InvalidArgument(f"value has dims {self.value.dims}; all but the last must be key's {self.key.dims}")
         self._check_batch_dims()
-        if self.mask is not None:
-            check_broadcast("mask", self.mask, (*batch, queries, self.key.dims[-2]), "the scores")
+        if "mask" in self.descs:
+            check_broadcast("mask", self.descs["mask"], self.score_dims, "the scores")
         self.infer("dst", (*batch, queries, self.value.dims[-1]), self.query.dtype)
         self.check_floats("query", "key", "value", "dst")
-        return {"causal": self._checked_causal(), "scale": self._checked_scale()}
+        return {"causal": self._checked_causal(), "scale": self._checked_scale(), **self._checked_dropout()}
 
     def _check_batch_dims(self) -> None:
         """The keys broadcast along each batch dim. Along the last, the heads, they may also be shared in groups."""
@@ -87,6 +76,26 @@ class Attention(Op):
             return None  # a symbolic depth gets its scale at each size
         return check_float("scale", 1 / math.sqrt(max(1, depth)))
 
+    def _checked_dropout(self) -> Changes:
+        dropout = check_float("dropout", self.dropout)
+        if not 0 <= dropout <= 1:
+            raise InvalidArgument(f"dropout is {self.dropout}; it must be from 0 to 1")
+        state = self.descs.get("state")
+        if dropout and state is None:
+            raise InvalidArgument(f"dropout is {self.dropout}; it needs a state for its random numbers")
+        if state is not None and (state.dims != (2,) or state.dtype != "s32"):
+            raise InvalidArgument(f"state is {state}; it must be two s32, the seed and the step")
+        return {"dropout": dropout, "sequence": check_int("sequence", self.sequence, 0, 2**32 - 1)}
+
+    @property
+    def score_dims(self) -> tuple[int, ...]:
+        return (*self.query.dims[:-1], self.key.dims[-2])
+
+    @property
+    def kept_factor(self) -> float:
+        """What dropout multiplies the weights by that it keeps."""
+        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+
     def may_round_weights(self, fpmath: str) -> bool:
         """Whether a kernel may round the softmax's weights to the 16-bit type of the values, before it multiplies."""
         return fpmath in _ROUNDING_MODES.get(self.value.dtype, ())
@@ -106,8 +115,85 @@ class Attention(Op):
         """The formula of a score, over the variables `product` (a query's dot product with a key) and `mask`."""
         assert self.scale is not None
         scaled = variable("product") * self.scale
-        if self.mask is None:
+        mask = self.descs.get("mask")
+        if mask is None:
             return scaled
-        if DTYPES[self.mask.dtype].is_float:
+        if DTYPES[mask.dtype].is_float:
             return scaled + variable("mask")
         return where(variable("mask"), scaled, -math.inf)
+
+
+@dataclass(frozen=True)
+class Attention(AttentionOp):
+    """Attention of L queries over S keys, in H heads of which G neighbours share their keys and values.
+
+    query is (..., H, L, D), key (..., H / G, S, D), value (..., H / G, S, E), and dst (..., H, L, E).
+    `mask` broadcasts to (..., H, L, S). A float one is added to the scores, and an integer one keeps those where it is
+    not 0. `causal` hides later keys: "top_left" (or True) lines up the first query and key, "bottom_right" the last.
+
+    `dropout` keeps the softmax's weights where `Random` of (..., H, L, S) in f32, from `state` and `sequence`, is at
+    least that probability. It divides them by 1 - dropout.
+    """
+
+    mask: MemoryDesc | None = None
+    dst: MemoryDesc = INFERRED
+    state: MemoryDesc | None = None
+
+    arguments = (
+        Input("query"),
+        Input("key"),
+        Input("value"),
+        Input("mask", optional=True),
+        Input("state", optional=True),
+        Output("dst", optional=True, like=("query",)),
+    )
+
+    def validate(self) -> Changes:
+        return self._check_forward()
+
+    def backward(self, kind: str) -> Op:
+        if kind != "data":
+            return super().backward(kind)
+        tensors = self.query, self.key, self.value, self.dst, self.dst, self.mask, self.state
+        return AttentionBackward(*tensors, **self.parameters)
+
+
+@dataclass(frozen=True)
+class AttentionBackward(AttentionOp):
+    """The gradients of attention's query, key and value. It takes the forward op's inputs and dst, and no workspace.
+
+    `diff_mask` is written only if it is given. It has the dims of the scores, (..., H, L, S), so the gradient of a mask
+    that broadcasts is a sum of it.
+    """
+
+    dst: MemoryDesc = INFERRED
+    diff_dst: MemoryDesc = INFERRED
+    mask: MemoryDesc | None = None
+    state: MemoryDesc | None = None
+    diff_query: MemoryDesc = INFERRED
+    diff_key: MemoryDesc = INFERRED
+    diff_value: MemoryDesc = INFERRED
+    diff_mask: MemoryDesc | None = None
+
+    arguments = (
+        Input("query"),
+        Input("key"),
+        Input("value"),
+        Input("dst", optional=True, like=("query",)),
+        Input("diff_dst", optional=True, like=("dst",)),
+        Input("mask", optional=True),
+        Input("state", optional=True),
+        Output("diff_query", optional=True, like=("query",)),
+        Output("diff_key", optional=True, like=("key",)),
+        Output("diff_value", optional=True, like=("value",)),
+        Output("diff_mask", optional=True),
+    )
+
+    def validate(self) -> Changes:
+        parameters = self._check_forward()
+        for name in "dst", "query", "key", "value":
+            self.infer(f"diff_{name}", self.descs[name].dims, self.descs[name].dtype)
+        if self.diff_mask is not None:
+            self.infer("diff_mask", self.score_dims, self.diff_mask.dtype)
+        self.check_floats("diff_dst", *(output.name for output in self.outputs))
+        return parameters

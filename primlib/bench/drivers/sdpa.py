@@ -8,8 +8,9 @@ from primlib.bench.drivers.attention import AttentionDriver
 from primlib.bench.notation.options import Option, Values, choice, direction, dtype, fields, tag
 from primlib.bench.notation.problems import ParsedProblem, parse_dims
 from primlib.bench.notation.tensors import tensor
-from primlib.errors import InvalidArgument, Unimplemented
+from primlib.errors import InvalidArgument
 from primlib.layout import MemoryDesc
+from primlib.op import Op
 from primlib.primitives.attention import Attention
 
 _CAUSAL = {"causal_top_left": "top_left", "causal_bottom_right": "bottom_right"}
@@ -35,15 +36,14 @@ class SdpaDriver(AttentionDriver):
             raise InvalidArgument("the query has 1 dim; it needs at least 2")
         return problem
 
-    def op(self, problem: ParsedProblem, values: Values) -> Attention:
-        if values["dir"] == "BWD_D":
-            raise Unimplemented("the gradient of attention is not implemented")
+    def op(self, problem: ParsedProblem, values: Values) -> Op:
         query_dims, key_dims, value_dims = problem.tensors
         dst_dims = (*query_dims[:-1], value_dims[-1])
         tags = (values[name] for name in ("qtag", "ktag", "vtag", "dtag"))
         query, key, value, dst = map(tensor, (*problem.tensors, dst_dims), values["dt"], tags)
         mask = _mask(values, scores=(*query_dims[:-1], key_dims[-1]))
-        return Attention(query, _transposed(key), value, mask, dst, causal=_CAUSAL.get(values["mask"], False))
+        op = Attention(query, _transposed(key), value, mask, dst, causal=_CAUSAL.get(values["mask"], False))
+        return op.backward("data") if values["dir"] == "BWD_D" else op
 
 
 def _mask(values: Values, scores: tuple[int, ...]) -> MemoryDesc | None:

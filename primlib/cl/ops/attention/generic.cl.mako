@@ -39,8 +39,9 @@ for (index_t first = 0; first < visible; first += ${plan.run}) {
   for (index_t k = first; k < end; ++k) {
     const real key_weight = ${softmax.weight(head, "scores[k - first] - base")};
     run_total += key_weight;
+    const real kept_weight = ${softmax.dropped(head, "key_weight", "row", "k")};
     ${each_vector()}
-    run_sums[i] = fma((${floats})(key_weight), ${io.load(value, value_at, width)}, run_sums[i]);
+    run_sums[i] = fma((${floats})(kept_weight), ${io.load(value, value_at, width)}, run_sums[i]);
   }
   total = total * rescale + run_total;
   ${each_vector()}

@@ -27,32 +27,35 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from primlib.attr import Attr
 from primlib.cl.codegen.runtime_dims import known_of
-from primlib.cl.index import Index, unravel, var
+from primlib.cl.index import Index, argument, unravel, var
 from primlib.cl.plan import Tensor
 from primlib.dims import Size
 from primlib.expr import exp, variable
 from primlib.op import Descs
 from primlib.planning.require import resolve_layouts
-from primlib.primitives.attention import Attention
+from primlib.primitives.attention import AttentionOp
+
+AnyHead = TypeVar("AnyHead", bound="Head")
 
 
 @dataclass(frozen=True)
 class Head:
     """One head's matrices. The kernel's variable `head` numbers the heads over all batch dims."""
 
-    op: Attention
+    op: AttentionOp
     descs: Descs  # with the dims marked that the kernels take as arguments
     exp = exp(variable("x"))
 
-    @staticmethod
-    def of(op: Attention, attr: Attr) -> Head:
+    @classmethod
+    def of(cls: type[AnyHead], op: AttentionOp, attr: Attr) -> AnyHead:
         descs = resolve_layouts(op, attr)
         if op.has_varying_dims:
             descs = {name: desc.with_varying(_argument_dims(op, name)) for name, desc in descs.items()}
-        return Head(op, descs)
+        return cls(op, descs)
 
     @property
     def count(self) -> int:
@@ -79,7 +82,8 @@ class Head:
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
-        return tuple(Tensor(name, desc, writes=name == "dst") for name, desc in self.descs.items())
+        outputs = {output.name for output in self.op.outputs}
+        return tuple(Tensor(name, desc, writes=name in outputs) for name, desc in self.descs.items())
 
     @cached_property
     def query_sizes(self) -> list[Index | int]:
@@ -112,12 +116,19 @@ class Head:
     @property
     def indices(self) -> list[Index | int]:
         """The sizes that the templates print, for a launch to find its scalars in."""
-        return [*self.query_sizes, self.key_count]
+        sequence = [argument("sequence", self.op.sequence)] if self.op.dropout else []
+        return [*self.query_sizes, self.key_count, *sequence]
+
+    @property
+    def least_kept(self) -> int:
+        """The least value of a random word's top 24 bits for which dropout keeps a weight."""
+        return math.ceil(self.op.dropout * 2**24)
 
     @property
     def source_key(self) -> Hashable:
         """All that a source can know of the problem."""
-        return tuple(map(known_of, self.tensors)), tuple(self.sharing), self.op.causal, repr(self.op.scale)
+        parameters = self.op.causal, repr(self.op.scale), self.op.dropout
+        return tuple(map(known_of, self.tensors)), tuple(self.sharing), *parameters
 
     def is_transposed(self, tensor: Tensor) -> bool:
         """Whether the rows of a head's matrix lie side by side in `tensor`."""
@@ -131,9 +142,11 @@ class Head:
         return tensor.at([*batch, row, column])
 
 
-def _argument_dims(op: Attention, name: str) -> dict[int, Size | None]:
+def _argument_dims(op: AttentionOp, name: str) -> dict[int, Size | None]:
     """The varying dims of an argument, but for the length of a key or a value, and those that broadcast just now."""
     desc = op.descs[name]
-    spanned = (*op.query.dims[:-1], op.key.dims[-2]) if name == "mask" else (*op.query.dims[:-2], desc.dims[-2])
+    if name == "state":
+        return {}
+    spanned = op.score_dims if name in ("mask", "diff_mask") else (*op.query.dims[:-2], desc.dims[-2])
     varying = {dim: size for dim, size in desc.varying.items() if dim < len(spanned)}
     return {dim: size for dim, size in varying.items() if desc.dims[dim] != 1 or spanned[dim] <= 1}

@@ -212,6 +212,7 @@ class MmaAttention(RowsKernel):
 @implementation("cl:attention:mma_gpu")
 def attention_mma(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
+    require(not op.dropout, f"dropout is {op.dropout:g}; needs none")
     require_types(op, EXACT_PIECES, "query")
     dtype = op.query.dtype
     require_types(op, [dtype], "key", "value")

@@ -130,6 +130,9 @@ for (index_t p = 0; p < panels; ++p) {
   for (index_t i = 0; i < count; ++i) {
     scores[i][v] = ${softmax.weight(head, "scores[i][v] - base", tile.lanes)};
     run_total += scores[i][v];
+    % if head.op.dropout:
+    scores[i][v] = ${softmax.dropped(head, "scores[i][v]", f"first_query + v * {tile.lanes}", "first + i", tile.lanes)};
+    % endif
   }
   totals[p][v] = totals[p][v] * rescale + run_total;
   if (first > 0)

@@ -71,12 +71,7 @@ class QueryPanels:
     @property
     def micro_kernels(self) -> list[MicroKernel]:
         """One for each number of vectors that a panel may have, the widest first."""
-        tile = self.tile
-        if isinstance(self.all_vectors, int):
-            widths = {min(tile.vectors, self.all_vectors), self.all_vectors % tile.vectors} - {0}
-        else:
-            widths = set(range(1, tile.vectors + 1))
-        return [MicroKernel(tile).narrowed(vectors) for vectors in sorted(widths, reverse=True)]
+        return [MicroKernel(self.tile).narrowed(vectors) for vectors in panel_widths(self.tile, self.all_vectors)]
 
     @property
     def packs_mask(self) -> bool:
@@ -94,8 +89,8 @@ def attention_cpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     longest = max(head.depth, head.columns)
     require(longest <= MAX_DEPTH, f"value is {op.value}, key {op.key}; needs rows of at most {MAX_DEPTH}")
 
-    exact_tile = _choose_tile(device, head.queries)
-    tile = exact_tile if isinstance(head.query_count, int) else _choose_tile(device, MANY_QUERIES)
+    exact_tile = panel_tile(device, head.queries)
+    tile = exact_tile if isinstance(head.query_count, int) else panel_tile(device, MANY_QUERIES)
     all_panels = ceil_div(head.queries, tile.nr)
     max_panels = max(1, HELD // (tile.nr * (head.depth + head.columns)))
     items_to_fit = ceil_div(all_panels, max_panels)
@@ -128,7 +123,7 @@ def _formulas(op: Attention, launch: Launch, run_unit: int) -> Iterator[LaunchFo
     *key_batch, keys, _ = symbolic_dims(op.key)
     shares_alike = all(own in (1, full // shared) for own, full, shared in zip(key_batch, batch, op.sharing))
     has_fixed_rows = isinstance(depth, int) and isinstance(symbolic_dims(op.value)[-1], int)
-    if not (op.has_varying_dims and shares_alike and has_fixed_rows):
+    if not (op.has_varying_dims and shares_alike and has_fixed_rows) or op.dropout:
         raise NoFormula
     panels = launch.scalars["item_panels"]
     run = whole_parts(keys, ceil_div(kernel.head.keys, MAX_RUN) * run_unit) * run_unit
@@ -136,7 +131,14 @@ def _formulas(op: Attention, launch: Launch, run_unit: int) -> Iterator[LaunchFo
     yield launch_formulas(launch, scalars, (whole_parts(queries, kernel.tile.nr * panels), math.prod(batch)))
 
 
-def _choose_tile(device: Device, queries: int) -> MicroTile:
+def panel_widths(tile: MicroTile, all_vectors: Index | int) -> list[int]:
+    """Each number of vectors that a panel of a head with `all_vectors` may have, the largest first."""
+    if isinstance(all_vectors, int):
+        return sorted({min(tile.vectors, all_vectors), all_vectors % tile.vectors} - {0}, reverse=True)
+    return list(range(tile.vectors, 0, -1))
+
+
+def panel_tile(device: Device, queries: int) -> MicroTile:
     """The queries are packed in squares, so a panel must hold whole ones."""
     unit = SQUARE if device.lanes >= SQUARE else 2 * SQUARE
     return choose_tile(device, MANY_ROWS, round_up(queries, unit))

@@ -40,19 +40,22 @@
 ## tensor[first_row + r][c] = array[c][r], for the rows up to `end_row` and for all columns.
 ## Reads: head, the variables that the arguments name.
 <%def name="store(head, tensor, array, pitch, first_row, end_row)">
-  <% whole = 0 if head.is_transposed(tensor) else head.columns // 8 * 8 %>
+  <%
+    columns = tensor.desc.dims[-1]
+    whole = 0 if head.is_transposed(tensor) else columns // 8 * 8
+  %>
   for (index_t start = ${first_row}; start < ${end_row}; start += 8) {
     const float *from = (const float *)${array} + (start - ${first_row});
     % if head.is_transposed(tensor):
     if (start + 8 <= ${end_row}) {
-      for (index_t c = 0; c < ${head.columns}; ++c) {
+      for (index_t c = 0; c < ${columns}; ++c) {
         const float8 eight = *(const ${vectors.unaligned("float", 8)} *)(from + c * ${pitch});
         ${io.store(tensor, head.at(tensor, var("start") + lanes(8), var("c")), "eight", 8)}
       }
       continue;
     }
     % elif whole:
-    for (index_t part = 0; part < ${head.columns // 8}; ++part) {
+    for (index_t part = 0; part < ${columns // 8}; ++part) {
       float8 square[8];
       #pragma unroll
       for (index_t i = 0; i < 8; ++i)
@@ -65,9 +68,9 @@
       }
     }
     % endif
-    % if whole < head.columns:
+    % if whole < columns:
     for (index_t row = start; row < min(start + 8, ${end_row}); ++row)
-    for (index_t c = ${whole}; c < ${head.columns}; ++c) {
+    for (index_t c = ${whole}; c < ${columns}; ++c) {
       ${io.store(tensor, head.at(tensor, var("row"), var("c")), f"from[c * {pitch} + row - start]")}
     }
     % endif

@@ -163,6 +163,7 @@ class StagedAttention(RowsKernel):
 @implementation("cl:attention:staged_gpu")
 def attention_staged(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
+    require(not op.dropout, f"dropout is {op.dropout:g}; needs none")
     require_types(op, ("f32", *EXACT_PIECES), "query", "key", "value")
     require_elements(op)
     unit, why_no_unit = _unit(op, attr, device)

@@ -49,7 +49,7 @@
 </%def>
 
 ## Raises the running maximum, rescales what was summed so far, and shares the run's weights with the team.
-## Reads: votes, run_largest, largest, total, sums, scores, weights, team, member.
+## Reads: votes, run_largest, largest, total, sums, scores, weights, team, member, quartet, head, first.
 <%def name="weigh_scores()">
   ${walk.unrolled("m", members)} {
     run_largest = fmax(run_largest, votes[m][team]);
@@ -58,7 +58,8 @@
   total *= rescale;
   <%walk:repeated name="j" count="${plan.member_keys}">
     const float4 key_weight = ${softmax.weight(head, "scores[j] - base", 4)};
-    weights[j * ${members} + member][team] = key_weight;
+    const index_t i = j * ${members} + member;
+    weights[i][team] = ${softmax.dropped(head, "key_weight", "quartet * 4", "first + i", 4)};
     total += key_weight;
   </%walk:repeated>
   <%walk:repeated name="c" count="${plan.columns}">
