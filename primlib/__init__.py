@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.concat import Concat
     from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward
     from primlib.primitives.conv_depthwise import ConvDepthwise
+    from primlib.primitives.cross_entropy import CrossEntropyBackward, CrossEntropyForward
     from primlib.primitives.deconv import DeconvBackwardData, DeconvBackwardWeights, DeconvForward
     from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
     from primlib.primitives.gather import Gather, GatherBackward, Scatter
@@ -84,6 +85,7 @@ _OPS = {
     "concat": ["Concat"],
     "conv": ["ConvBackwardData", "ConvBackwardWeights", "ConvForward"],
     "conv_depthwise": ["ConvDepthwise"],
+    "cross_entropy": ["CrossEntropyBackward", "CrossEntropyForward"],
     "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
     "eltwise": ["EltwiseBackward", "EltwiseForward"],
     "gather": ["Gather", "GatherBackward", "Scatter"],

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from primlib.cpu.arrays import Arrays, evaluate
-from primlib.cpu.random import philox
+from primlib.cpu.random import block_words
 from primlib.primitives.attention import Attention, AttentionBackward, AttentionOp
 
 BLOCK = 2**18  # the most scores that are held at once, unless a single query has more
-_WORD = 2**32 - 1  # the mask of a word's bits
 
 
 def forward(op: Attention, arrays: Arrays) -> Arrays:
@@ -81,9 +80,8 @@ def _dropout_factors(op: AttentionOp, arrays: Arrays, block: Any) -> np.ndarray 
     *query_dims, keys = op.score_dims
     rows = np.arange(math.prod(query_dims)).reshape(query_dims)[block]
     numbers = (rows[..., None] * keys + np.arange(keys)).ravel()
-    seed, step = map(int, arrays["state"])
-    counters = np.stack(np.broadcast_arrays(numbers // 4 & _WORD, numbers // 4 >> 32, step & _WORD, 0), 1)
-    words = philox(counters, (seed & _WORD, op.sequence))[np.arange(numbers.size), numbers % 4]
+    blocks = block_words(numbers // 4, arrays["state"], op.descs["state"].dtype, op.sequence)
+    words = blocks[np.arange(numbers.size), numbers % 4]
     uniform = (words >> 8).reshape(*rows.shape, keys) / 2**24
     return np.where(uniform >= op.dropout, op.kept_factor, 0.0)
 

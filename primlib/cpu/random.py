@@ -26,6 +26,13 @@ def philox(counters: np.ndarray, key: tuple[int, int]) -> np.ndarray:
     return np.stack([a, b, c, d], 1)
 
 
+def block_words(blocks: np.ndarray, state: np.ndarray, dtype: str, sequence: int) -> np.ndarray:
+    """Return the four words of each of these blocks of `Random`, for a state of the type `dtype`."""
+    seed, step = (int(number) % 2 ** DTYPES[dtype].bits for number in state)
+    counters = np.stack(np.broadcast_arrays(blocks & _WORD, blocks >> 32, step & _WORD, step >> 32), 1)
+    return philox(counters, (seed & _WORD, (seed >> 32) + sequence))
+
+
 def uniform(op: Random, arrays: Arrays) -> Arrays:
     """Compute a `Random` of the uniform distribution."""
     return {"dst": _fractions(op, arrays["state"])[: op.dst.size].reshape(op.dst.dims)}
@@ -48,10 +55,8 @@ def normal(op: Random, arrays: Arrays) -> Arrays:
 
 def _fractions(op: Random, state: np.ndarray) -> np.ndarray:
     """Return the uniform numbers of all the blocks that dst needs."""
-    seed, step = (int(number) % 2 ** DTYPES[op.state.dtype].bits for number in state)
     blocks = np.arange((op.dst.size + 3) // 4, dtype=np.int64)
-    counters = np.stack(np.broadcast_arrays(blocks & _WORD, blocks >> 32, step & _WORD, step >> 32), 1)
-    words = philox(counters, (seed & _WORD, (seed >> 32) + op.sequence)).ravel()
+    words = block_words(blocks, state, op.state.dtype, op.sequence).ravel()
     return (words >> (32 - op.used_bits)) / 2**op.used_bits
 
 

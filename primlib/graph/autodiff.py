@@ -24,11 +24,15 @@ from primlib.graph.ops.maps import add_map, formula_of, is_relu, known_formula
 from primlib.graph.ops.movement import flip, pad, update_region
 from primlib.graph.ops.reductions import cumsum
 from primlib.graph.ops.shapes import swap_axes
+from primlib.graph.ops.training import scatter
 from primlib.graph.views import ReshapeView, SliceView, TransposeView, Update
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.primitives.attention import Attention
 from primlib.primitives.concat import Concat
+from primlib.primitives.cross_entropy import CrossEntropyForward
 from primlib.primitives.eltwise import EltwiseForward
+from primlib.primitives.gather import Gather, GatherBackward, Scatter
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.pad import Pad
 from primlib.primitives.pool import PoolForward
@@ -215,6 +219,58 @@ def _matmul(op: Matmul, node: Node, dy: Value, needed: Collection[str]) -> Gradi
     return parts
 
 
+def _attention(op: Attention, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    backward = op.backward("data")
+    if "mask" in needed:
+        unrounded = "f64" if node.inputs["mask"].dtype == "f64" else "f32"
+        backward = backward.with_tensors({"diff_mask": MemoryDesc(op.score_dims, unrounded)})
+    return _apply_backward(backward, node, diff_dst=dy)
+
+
+def _cross_entropy(op: CrossEntropyForward, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    if "weights" in needed:
+        raise Unimplemented("CrossEntropyForward has no gradient for its weights")
+    return _by_backward_op(op, node, dy, needed)
+
+
+def _gather_backward(op: GatherBackward, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    return {"diff_dst": _gathered(dy, node.inputs["indices"], op.axis)}
+
+
+def _scatter(op: Scatter, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+    src, indices, updates = (node.inputs[name] for name in ("src", "indices", "updates"))
+
+    def scattered(x: Value, terms: Value, algorithm: str) -> Value:
+        return scatter(x, indices, terms, op.axis, algorithm)
+
+    def gathered(x: Value) -> Value:
+        return _gathered(x, indices, op.axis)
+
+    if op.algorithm == "sum":
+        return {"src": dy, "updates": gathered(dy)}
+    if op.algorithm == "replace":  # of the updates with one index, only the last reaches the result
+        numbers = cumsum(fill(dy.graph, indices.dims, 1, "s32"), op.axis)
+        winners = scattered(fill(dy.graph, src.dims, 0, "s32"), numbers, "replace")
+        return {"src": where(winners, 0, dy), "updates": where(equal(gathered(winners), numbers), gathered(dy), 0)}
+    if op.algorithm in ("max", "min"):  # ties share the gradient
+        src_hits = equal(src, node.result).astype(dy.dtype)
+        update_hits = equal(updates, gathered(node.result)).astype(dy.dtype)
+        shares = dy / scattered(src_hits, update_hits, "sum")
+        return {"src": src_hits * shares, "updates": update_hits * gathered(shares)}
+    # As in `_product_gradient`, the zeros are counted and left out of the product.
+    src_zeros, update_zeros = (equal(x, 0).astype(dy.dtype) for x in (src, updates))
+    zeros = scattered(src_zeros, update_zeros, "sum")
+    product = dy * scattered(src + src_zeros, updates + update_zeros, "mul")
+    return {
+        "src": where(zeros > src_zeros, 0, product / (src + src_zeros)),
+        "updates": where(gathered(zeros) > update_zeros, 0, gathered(product) / (updates + update_zeros)),
+    }
+
+
+def _gathered(x: Value, indices: Value, axis: int) -> Value:
+    return apply(Gather(x.desc, indices.desc, axis=axis), src=x, indices=indices)["dst"]
+
+
 def _reduction(op: Reduction, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
     x = node.inputs["src"]
     if op.algorithm == "sum":
@@ -300,13 +356,17 @@ def _part(x: Value, starts: Sequence[Any], dims: Sequence[Any], steps: Sequence[
 
 
 _RULES: dict[type[Op], Callable[..., Gradients]] = {
+    Attention: _attention,
     Concat: _concat,
+    CrossEntropyForward: _cross_entropy,
     CumulativeSum: _cumulative_sum,
     EltwiseForward: _eltwise,
+    GatherBackward: _gather_backward,
     Matmul: _matmul,
     Pad: _pad,
     Reduction: _reduction,
     ReshapeView: _reshape,
+    Scatter: _scatter,
     SliceView: _slice,
     TransposeView: _transpose,
     Update: _update,

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
+from primlib.attr import ADDED_LATER
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_choice, check_float, check_int
 from primlib.expr import Expr, variable, where
 from primlib.layout import MAX_RANK, MemoryDesc
+from primlib.noise import check_probability
 from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
 
 CAUSAL = ("top_left", "bottom_right")
@@ -28,10 +30,11 @@ class AttentionOp(Op):
     _: KW_ONLY
     scale: float | None = None  # 1 / sqrt(D) by default
     causal: bool | str = False
-    dropout: float = 0.0  # the probability that a weight is dropped
-    sequence: int = 0  # of the random numbers, as in `Random`
+    dropout: float = field(default=0.0, metadata=ADDED_LATER)  # the probability that a weight is dropped
+    sequence: int = field(default=0, metadata=ADDED_LATER)  # of the random numbers, as in `Random`
 
     family = "attention"
+    takes_s64 = True  # for the state
 
     def _check_forward(self) -> Changes:
         """Check the tensors of the forward pass, and return the parameters in their stored form."""
@@ -47,6 +50,10 @@ class AttentionOp(Op):
             raise InvalidArgument(f"value has dims {self.value.dims}; all but the last must be key's {self.key.dims}")
         self._check_batch_dims()
         if "mask" in self.descs:
+            if self.descs["mask"].dtype == "s64":
+                raise InvalidArgument(
+                    "mask is s64; attention needs a mask of floats, or of integers of at most 32 bits"
+                )
             check_broadcast("mask", self.descs["mask"], self.score_dims, "the scores")
         self.infer("dst", (*batch, queries, self.value.dims[-1]), self.query.dtype)
         self.check_floats("query", "key", "value", "dst")
@@ -77,14 +84,12 @@ class AttentionOp(Op):
         return check_float("scale", 1 / math.sqrt(max(1, depth)))
 
     def _checked_dropout(self) -> Changes:
-        dropout = check_float("dropout", self.dropout)
-        if not 0 <= dropout <= 1:
-            raise InvalidArgument(f"dropout is {self.dropout}; it must be from 0 to 1")
+        dropout = check_float("dropout", check_probability("dropout", self.dropout))
         state = self.descs.get("state")
         if dropout and state is None:
             raise InvalidArgument(f"dropout is {self.dropout}; it needs a state for its random numbers")
-        if state is not None and (state.dims != (2,) or state.dtype != "s32"):
-            raise InvalidArgument(f"state is {state}; it must be two s32, the seed and the step")
+        if state is not None and (state.dims != (2,) or state.dtype not in ("s32", "s64")):
+            raise InvalidArgument(f"state is {state}; it must be two s32 or two s64, the seed and the step")
         return {"dropout": dropout, "sequence": check_int("sequence", self.sequence, 0, 2**32 - 1)}
 
     @property
@@ -137,7 +142,7 @@ class Attention(AttentionOp):
 
     mask: MemoryDesc | None = None
     dst: MemoryDesc = INFERRED
-    state: MemoryDesc | None = None
+    state: MemoryDesc | None = field(default=None, metadata=ADDED_LATER)
 
     arguments = (
         Input("query"),

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import math
-
 from primlib.attr import Attr
+from primlib.cl.cores.rows.exponentials import Exponentials
 from primlib.cl.cores.rows.planner import implementations
-from primlib.cl.cores.rows.problem import Fold, RowProblem, of_part, with_epilogue
-from primlib.expr import equal, exp, log, variable, where
+from primlib.cl.cores.rows.problem import Fold, RowProblem, with_epilogue
+from primlib.expr import exp, log, variable
 from primlib.op import Descs
 from primlib.primitives.axis import with_size
 from primlib.primitives.softmax import SoftmaxBackward, SoftmaxForward
 
 
 def softmax_forward(op: SoftmaxForward, attr: Attr, descs: Descs) -> list[RowProblem]:
-    """The row's maximum is subtracted ahead of `exp`, so that nothing overflows. A NaN spreads through the sum."""
     src = variable("src")
-    maximum = Fold("maximum", "max_skipping_nan", src)
-    shift = where(equal(maximum.result, -math.inf), 0, maximum.result)  # a part that is all -inf adds 0, and not NaN
-    # As in online softmax, a part's sum is rescaled from the part's own maximum to that of the row.
-    rescaled_sum = of_part(variable("exp_sum")) * exp(of_part(maximum.result) - shift)
-    exp_sum = Fold("exp_sum", "sum", exp(src - shift), part_term=rescaled_sum)
-
+    maximum, shift, exp_sum = Exponentials.of(src)
     log_sum = log(exp_sum.result)
     inverse_sum = 1 / exp_sum.result
     result = src - shift - log_sum if op.is_log else exp_sum.term * inverse_sum

@@ -30,7 +30,7 @@ class OneQueryKernel:
     run: int = RUN
 
 
-@implementation("cl:attention:ref", is_generic=True)
+@implementation("cl:attention:ref", takes=("s64",), is_generic=True)
 def attention_ref(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     head = Head.of(op, attr)
     is_cpu = device.family == "cpu"

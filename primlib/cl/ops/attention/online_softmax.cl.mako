@@ -60,7 +60,8 @@
     n, state = io.vector("", width), context["state"]
     first = f"(((ulong)head * {head.query_count} + ({row})) * {head.key_count} + ({column}))"
     numbers = f"{first} + {io.vector_of(f'ulong{n}', range(width))} * (ulong){1 if along_keys else head.key_count}"
-    words = f"philox{n}({numbers}, state[0], (uint)sequence, state[{state.at([1])}])"
+    seed, step = (f"(ulong)(u{io.storage(state)})state[{state.at([place])}]" for place in range(2))
+    words = f"philox{n}({numbers}, (uint){seed}, (uint)(({seed} >> 32) + sequence), {step})"
     factor = f"({io.real(width)})({io.literal(head.op.kept_factor)})"
     kept = f"convert_{io.real(width)}({words} >> 8) >= {head.least_kept}"
   %>

@@ -80,7 +80,7 @@ class QueryPanels:
         return any("row" in self.head.at(mask, var("row"), Index()).variables for mask in masks)
 
 
-@implementation("cl:attention:panel_cpu")
+@implementation("cl:attention:panel_cpu", takes=("s64",))
 def attention_cpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)

@@ -101,7 +101,7 @@ class QueryBlock:
         return self.teams > 1 and self.queries >= 2 * self.head.queries
 
 
-@implementation("cl:attention:tiled_gpu")
+@implementation("cl:attention:tiled_gpu", takes=("s64",))
 def attention_gpu(op: Attention, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)

@@ -54,14 +54,14 @@ ${io.store(result, side.at(result, var("own"), var("c")), f"sums[{loop.index}][i
   sums[${loop.index}][i] += ${weight} * ${io.load(passing, side.at(passing, var("other"), var("c")))};
   % endfor
   % if side.writes_mask:
-  if (first_column == 0) ${io.store(diff_mask, side.at(diff_mask, var("other"), var("own")), "diff_scores")}
+  if (first_column == 0) ${io.store(side.diff_mask, side.at(side.diff_mask, var("other"), var("own")), "diff_scores")}
   % endif
 </%def>
 
 ## The score between the held row and the passing one.
 ## Reads: head, own_head, own, other. Defines: product, masked.
 <%def name="score(side)">
-  <% mask_value = io.load(mask, side.at(mask, *side.placed(var("own"), var("other")))) if side.op.mask else "" %>
+  <% mask_value = io.load(side.mask, side.at(side.mask, *side.placed(var("own"), var("other")))) if side.op.mask else "" %>
   ${dot_product(side, "product", side.held[0], side.passing[0], "other")}
   ${steps.scores(side, "product", mask_value, 1)}
 </%def>

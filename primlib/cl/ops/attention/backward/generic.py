@@ -22,7 +22,7 @@ class OneRowKernel(NamedTuple):
     shares: int  # work-items for each held row
 
 
-@implementation("cl:attention:ref", is_generic=True)
+@implementation("cl:attention:ref", takes=("s64",), is_generic=True)
 def backward_ref(op: AttentionBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     group = 1 if device.family == "cpu" else min(32, device.max_group)
     launches = []

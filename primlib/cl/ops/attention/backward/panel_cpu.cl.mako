@@ -120,7 +120,7 @@ for (index_t p = 0; p < panels; ++p) {
 ## Reads: the arrays, head, p, from, count, first_own, end_own, vectors.
 <%def name="weigh_for_queries(side, tile)">
   % if side.op.mask:
-  ${pack_along_lanes(mask, "masks", "from", "count")}
+  ${pack_along_lanes(side.mask, "masks", "from", "count")}
   % endif
   for (index_t v = 0, own = first_own; v < vectors; ++v, own += ${tile.lanes}) {
     ${tile.type} run_largest = -INFINITY, run_total = 0.0f;
@@ -148,7 +148,7 @@ for (index_t p = 0; p < panels; ++p) {
   % if side.op.mask:
   for (index_t i = 0, other = from; i < count; ++i, ++other)
   for (size_t own = first_own; own < end_own; ++own)
-  ((float *)masks[i])[own - first_own] = ${io.load(mask, side.at(mask, var("other"), var("own")))};
+  ((float *)masks[i])[own - first_own] = ${io.load(side.mask, side.at(side.mask, var("other"), var("own")))};
   % endif
   for (index_t i = 0, other = from; i < count; ++i, ++other) {
     ${steps.read_statistics(side)}
@@ -160,7 +160,7 @@ for (index_t p = 0; p < panels; ++p) {
     }
     % if side.writes_mask:
     for (size_t own = first_own; own < end_own; ++own)
-    ${io.store(diff_mask, side.at(diff_mask, var("other"), var("own")), "((float *)diffs[i])[own - first_own]")}
+    ${io.store(side.diff_mask, side.at(side.diff_mask, var("other"), var("own")), "((float *)diffs[i])[own - first_own]")}
     % endif
   }
 </%def>

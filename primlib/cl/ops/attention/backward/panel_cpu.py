@@ -1,7 +1,7 @@
 """Attention's gradient on the CPU's micro-kernel.
 
 Each vector lane holds one row, so a panel of NR held rows is the micro-kernel's B, and nothing is summed across lanes.
-A run of passing rows is its A. The first two products read those rows along, and the results' products read them across.
+A run of passing rows is its A. The first two products read those rows along, and the later ones across.
 
     scores[other, own] = passing[0][other, :] @ held[0][:, own]
     diffs[other, own] = passing[1][other, :] @ held[1][:, own]
@@ -79,7 +79,7 @@ class HeldPanels:
         return [kernel.narrowed(vectors) for vectors in panel_widths(self.tile, self.all_vectors)]
 
 
-@implementation("cl:attention:panel_cpu")
+@implementation("cl:attention:panel_cpu", takes=("s64",))
 def backward_cpu(op: AttentionBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     require_vectors(device)
     require_elements(op)

@@ -63,6 +63,14 @@ class Side(Head):
         return self._named("diff_key", "diff_value") if self.holds_keys else self._named("diff_query")
 
     @property
+    def mask(self) -> Tensor:
+        return self._named("mask")[0]
+
+    @property
+    def diff_mask(self) -> Tensor:
+        return self._named("diff_mask")[0]
+
+    @property
     def lengths(self) -> tuple[int, int]:
         """The elements in a row of the first factors, and in one of the second."""
         return self.depth, self.columns

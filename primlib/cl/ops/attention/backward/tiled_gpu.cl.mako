@@ -73,7 +73,7 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
 ## Reads: products, j, head, quartet, own, other. Defines: masked.
 <%def name="score(side)">
   <% at_mask = side.placed(plan.rows, var("other")) %>
-  <% mask_values = io.load(mask, side.at(mask, *at_mask), 4, [plan.row_bound]) if side.op.mask else "" %>
+  <% mask_values = io.load(side.mask, side.at(side.mask, *at_mask), 4, [plan.row_bound]) if side.op.mask else "" %>
   ${steps.scores(side, "products[0][j]", mask_values, 4)}
 </%def>
 
@@ -127,7 +127,7 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
       for_first = diff_scores;
       for_second = kept_weights;
       % if side.writes_mask:
-      ${io.store(diff_mask, side.at(diff_mask, var("other"), plan.rows), "diff_scores", 4, [plan.row_bound])}
+      ${io.store(side.diff_mask, side.at(side.diff_mask, var("other"), plan.rows), "diff_scores", 4, [plan.row_bound])}
       % endif
     }
     shared[0][i][team] = for_first;

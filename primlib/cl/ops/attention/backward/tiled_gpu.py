@@ -92,7 +92,7 @@ class HeldBlock:
         return self.side.launch(template, self, groups, self.threads, {"blocks": blocks}, choices)
 
 
-@implementation("cl:attention:tiled_gpu")
+@implementation("cl:attention:tiled_gpu", takes=("s64",))
 def backward_gpu(op: AttentionBackward, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     require_elements(op)
