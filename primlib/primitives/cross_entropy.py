@@ -71,7 +71,7 @@ class CrossEntropyForward(CrossEntropyOp):
 
 @dataclass(frozen=True)
 class CrossEntropyBackward(CrossEntropyOp):
-    """The gradient of a cross-entropy's src. It computes the softmax again, so it needs only the forward op's inputs."""
+    """The gradient of a cross-entropy's src. It computes the softmax again, so it needs no workspace."""
 
     diff_dst: MemoryDesc = INFERRED
     diff_src: MemoryDesc = INFERRED

@@ -13,6 +13,7 @@ from primlib.errors import InvalidArgument
 from primlib.formulas import LEFT_OUT
 from primlib.graph.ir import Value, graph_of, operands
 from primlib.graph.ops.elementwise import Operand
+from primlib.graph.ops.noise import state_for
 from primlib.graph.ops.quantized import QuantizedValue
 from primlib.graph.ops.shapes import reshape, with_rank
 from primlib.op import Op
@@ -76,11 +77,16 @@ def matmul(a: Operand, b: Operand | QuantizedValue, **options: Any) -> Value:
 
 
 def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, **options: Any) -> Value:
-    """softmax(scale * query @ key^T + mask) @ value. The mask broadcasts by NumPy's rule."""
+    """softmax(scale * query @ key^T + mask) @ value. The mask broadcasts by NumPy's rule.
+
+    With `dropout`, the options `seed` and `sequence` are those of `random`.
+    """
+    seed = options.pop("seed", 0)
+    state = state_for(graph_of([query, key, value, mask]), seed) if options.get("dropout") else None
     if mask is not None:
         query, key, value, mask = operands(query, key, value, mask)
         mask = with_rank(mask, query.ndim)
-    return apply_kind(Attention, options, query=query, key=key, value=value, mask=mask)["dst"]
+    return apply_kind(Attention, options, query=query, key=key, value=value, mask=mask, state=state)["dst"]
 
 
 def eltwise(x: Value, algorithm: str, alpha: float = LEFT_OUT, beta: float = LEFT_OUT) -> Value:

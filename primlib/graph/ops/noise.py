@@ -14,7 +14,6 @@ from primlib.errors import InvalidArgument, check_int
 from primlib.graph.ir import Graph, Value, graph_of
 from primlib.graph.ops.elementwise import astype, elementwise
 from primlib.graph.ops.shapes import reshape
-from primlib.layout import MemoryDesc
 from primlib.noise import UNIFORM_BITS, check_probability, dropped, is_kept
 from primlib.primitives.random import Random
 
@@ -56,16 +55,28 @@ def dropout(x: Value, rate: float | Value, seed: int | Value = 0, sequence: int 
     return elementwise(lambda value, kept: dropped(value, kept, rate), x, mask, dtype=x.dtype)
 
 
+def state_for(graph: Graph, seed: int | Value) -> Value:
+    """The (seed, step) for a primitive that draws numbers, and does not advance the step itself."""
+    if isinstance(seed, Value):
+        return seed
+    name, state = _new_state(graph, seed)
+    graph.assign(name, state + graph.constant([0, 1], "s32"))
+    return state
+
+
+def _new_state(graph: Graph, seed: int) -> tuple[str, Value]:
+    name = f"random/{len(graph.nodes)}"
+    return name, graph.state(name, (2,), "s32", [check_int("seed", seed, 0, 2**31 - 1), 0])
+
+
 def _draw(like: Value, seed: int | Value, attr: Attr, operands: Mapping[str, Value], **parameters: Any) -> Value:
     """Append a `Random` whose result has the dims and the type of `like`."""
     graph = like.graph
     if isinstance(seed, Value):
         op = Random(seed.desc, like.desc, **parameters)
         return graph.add(op, {"state": seed, **operands}, attr, scalar=not like.dims).result
-    name = f"random/{len(graph.nodes)}"
-    counter = MemoryDesc((2,), "s32")
-    op = Random(counter, like.desc, counter, **parameters)
-    state = graph.state(name, counter.dims, counter.dtype, [check_int("seed", seed, 0, 2**31 - 1), 0])
+    name, state = _new_state(graph, seed)
+    op = Random(state.desc, like.desc, state.desc, **parameters)
     outputs = graph.add(op, {"state": state, **operands}, attr, scalar=not like.dims).outputs
     graph.assign(name, outputs["next_state"])
     return outputs["dst"]

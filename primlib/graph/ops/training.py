@@ -18,7 +18,7 @@ from primlib.primitives.gather import GatherBackward, Scatter
 
 
 def cross_entropy(logits: Operand, labels: Operand, weights: Operand | None = None, **options: Any) -> Value:
-    """The loss of logits against integer labels, which lack the axis of the classes. It is a scalar if it is reduced."""
+    """The loss of logits against integer labels, which lack the axis of the classes. A reduced loss is a scalar."""
     logits, labels = operands(logits, labels)
     options, in_rank = _with_class_axis(logits, labels, options)
     loss = apply_kind(CrossEntropyForward, options, src=logits, labels=in_rank, weights=weights)["dst"]

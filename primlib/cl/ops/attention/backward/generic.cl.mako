@@ -61,7 +61,8 @@ ${io.store(result, side.at(result, var("own"), var("c")), f"sums[{loop.index}][i
 ## The score between the held row and the passing one.
 ## Reads: head, own_head, own, other. Defines: product, masked.
 <%def name="score(side)">
-  <% mask_value = io.load(side.mask, side.at(side.mask, *side.placed(var("own"), var("other")))) if side.op.mask else "" %>
+  <% place = side.placed(var("own"), var("other")) %>
+  <% mask_value = io.load(side.mask, side.at(side.mask, *place)) if side.op.mask else "" %>
   ${dot_product(side, "product", side.held[0], side.passing[0], "other")}
   ${steps.scores(side, "product", mask_value, 1)}
 </%def>

@@ -5,7 +5,7 @@
 <%namespace name="squares" file="/ops/attention/squares_cpu.cl.mako"/>
 <%namespace name="steps" file="/ops/attention/backward/steps.cl.mako"/>
 <% side, tile = plan.side, plan.tile %>
-${io.header(f"Tile: MR = {tile.mr} by NR = {tile.nr}. It holds {side.held[0].name}, and takes runs of {plan.run} rows.")}
+${io.header(f"Tile: MR = {tile.mr} by NR = {tile.nr}. It holds {side.held[0].name}. Runs have {plan.run} rows.")}
 % for kernel in plan.along + plan.across:
 ${micro_kernel.define(kernel)}
 % endfor
@@ -61,8 +61,8 @@ for (index_t p = 0; p < panels; ++p) {
 ## Packs some columns of the panel's rows of a tensor, with one row in each lane.
 ## Reads: head, own_head, first_own, end_own, vectors.
 <%def name="pack_along_lanes(tensor, target, first_column, columns)">
-  <% side, tile = plan.side, plan.tile %>
-  ${squares.load(side, tensor, target, tile.nr, "first_own", f"vectors * {tile.lanes}", "end_own", first_column, columns)}
+  <% side, tile, rows = plan.side, plan.tile, f"vectors * {plan.tile.lanes}" %>
+  ${squares.load(side, tensor, target, tile.nr, "first_own", rows, "end_own", first_column, columns)}
 </%def>
 
 ## Packs the panel's rows and clears its sums. For queries, it finds their mean_diff and starts their softmax.
@@ -94,7 +94,8 @@ for (index_t p = 0; p < panels; ++p) {
   if (from >= to) continue;
   const index_t count = to - from, skipped = from - first;
   % for number, products in enumerate(["scores", "diffs"]):
-  ${multiply(plan.along, products, "false", f"passing[{number}][skipped + r]", "count", side.lengths[number], f"held[{number}][p]")}
+  <% row, panel = f"passing[{number}][skipped + r]", f"held[{number}][p]" %>
+  ${multiply(plan.along, products, "false", row, "count", side.lengths[number], panel)}
   % endfor
   % if side.holds_keys:
   ${weigh_for_keys(side, tile)}
@@ -102,7 +103,8 @@ for (index_t p = 0; p < panels; ++p) {
   ${weigh_for_queries(side, tile)}
   % endif
   % for number, weights in zip(range(len(side.results)), ["diffs", "scores"]):
-  ${multiply(plan.across, f"sums[{number}][p]", "true", f"passing[{number}][skipped] + r", side.lengths[number], "count", weights)}
+  <% column = f"passing[{number}][skipped] + r" %>
+  ${multiply(plan.across, f"sums[{number}][p]", "true", column, side.lengths[number], "count", weights)}
   % endfor
 </%def>
 
@@ -160,7 +162,8 @@ for (index_t p = 0; p < panels; ++p) {
     }
     % if side.writes_mask:
     for (size_t own = first_own; own < end_own; ++own)
-    ${io.store(side.diff_mask, side.at(side.diff_mask, var("other"), var("own")), "((float *)diffs[i])[own - first_own]")}
+    <% offset = side.at(side.diff_mask, var("other"), var("own")) %>
+    ${io.store(side.diff_mask, offset, "((float *)diffs[i])[own - first_own]")}
     % endif
   }
 </%def>

@@ -6,7 +6,7 @@
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <% side = plan.side %>
 <%block filter="io.header">
-  Tile: ${plan.held_rows} rows of ${plan.side.held[0].name}, ${plan.run} rows a step. A team has ${plan.members} members.
+  Tile: ${plan.held_rows} rows of ${plan.side.held[0].name}, ${plan.run} a step. A team has ${plan.members} members.
 </%block>
 local float4 held[2][${plan.padded_length}][${plan.teams}];
 local float4 shared[2][${plan.run}][${plan.teams}];  // what each member tells its team
@@ -54,7 +54,8 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
   for (index_t i = thread; i < ${plan.run * plan.padded_length}; i += ${plan.threads}) {
     % for tensor in side.passing[:count]:
     <% bounds = [Bound(row, "end"), Bound(column, side.lengths[loop.index])] %>
-    passing[${loop.index}][i / ${plan.padded_length}][${column}] = ${io.load(tensor, side.at(tensor, row, column), 1, bounds)};
+    <% element = io.load(tensor, side.at(tensor, row, column), 1, bounds) %>
+    passing[${loop.index}][i / ${plan.padded_length}][${column}] = ${element};
     % endfor
   }
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -78,7 +79,8 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
 </%def>
 
 ## A pass over the keys for the statistics of the team's queries. Each member has an online softmax of its own keys.
-## Reads: the local arrays, team, member, head, quartet, own, end. Defines: largest, total, base, inverse_total, mean_diff.
+## Reads: the local arrays, team, member, head, quartet, own, end.
+## Defines: largest, total, base, inverse_total, mean_diff.
 <%def name="find_statistics(side)">
   float4 largest = -INFINITY, total = 0.0f, mean_diff = 0.0f;
   for (index_t first = 0; first < end; first += ${plan.run}) {
@@ -103,7 +105,8 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
   }
   ${steps.finish_softmax("largest", "total", 4)}
   for (index_t c = 0; c < ${side.columns}; ++c) {
-    mean_diff = fma(held[1][c][team], ${io.load(dst, side.at(dst, plan.rows, var("c")), 4, [plan.row_bound])}, mean_diff);
+    const float4 outputs = ${io.load(dst, side.at(dst, plan.rows, var("c")), 4, [plan.row_bound])};
+    mean_diff = fma(held[1][c][team], outputs, mean_diff);
   }
   % for lane in range(4):
   if (member == ${lane} && own + ${lane} < ${side.query_count}) {
