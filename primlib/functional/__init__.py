@@ -10,6 +10,7 @@ A call waits for the queued work on its arguments, changes none of them, and ret
 """
 
 from primlib.functional.irregular import grouped_matmul, sparse_matmul
+from primlib.functional.losses import cross_entropy
 from primlib.functional.maps import (
     binary,
     concat,
@@ -21,6 +22,7 @@ from primlib.functional.maps import (
     random,
     reorder,
     resampling,
+    scatter,
     shuffle,
     sum,
 )
@@ -35,6 +37,7 @@ __all__ = [
     "binary",
     "concat",
     "conv",
+    "cross_entropy",
     "cumsum",
     "deconv",
     "eltwise",
@@ -55,6 +58,7 @@ __all__ = [
     "reorder",
     "resampling",
     "rms_norm",
+    "scatter",
     "shuffle",
     "softmax",
     "sparse_matmul",

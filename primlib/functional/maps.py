@@ -16,7 +16,7 @@ from primlib.primitives.axis import check_axis, with_size
 from primlib.primitives.binary import Binary
 from primlib.primitives.concat import Concat
 from primlib.primitives.eltwise import EltwiseForward
-from primlib.primitives.gather import Gather
+from primlib.primitives.gather import Gather, Scatter
 from primlib.primitives.map import Map
 from primlib.primitives.pad import Pad
 from primlib.primitives.parameters import spread
@@ -94,6 +94,15 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, **options: Any) -> Any:
     if not isinstance(indices, Memory) and not is_opencl_array(indices):
         indices = _indices_in_s32(indices)
     call = Call(Gather, options, src=x, indices=indices)
+    _along(call, "indices", check_axis(axis, call.descs["src"]))
+    return call.run(axis=axis)
+
+
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, **options: Any) -> Any:
+    """Run `Scatter` on x. `indices` is as in `gather`, and `updates` has the dims that `gather` would give."""
+    if not isinstance(indices, Memory) and not is_opencl_array(indices):
+        indices = _indices_in_s32(indices)
+    call = Call(Scatter, options, src=x, indices=indices, updates=updates)
     _along(call, "indices", check_axis(axis, call.descs["src"]))
     return call.run(axis=axis)
 

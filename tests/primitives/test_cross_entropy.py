@@ -91,3 +91,9 @@ def test_all_batches_share_their_sources(opencl):
 def test_a_wrong_problem_is_refused(descs, parameters, message):
     with pytest.raises(pl.InvalidArgument, match=message):
         pl.CrossEntropyForward(*descs, **parameters)
+
+
+@pytest.mark.parametrize(("reduction", "expected"), [("none", [np.log(4), 0]), ("mean", [np.log(4)])])
+def test_the_function_takes_labels_without_the_axis_of_the_classes(reduction, expected):
+    got = pl.functional.cross_entropy(np.ones((2, 4)), [3, -100], reduction=reduction, engine=CPU)
+    np.testing.assert_allclose(got, np.float32(expected), 1e-6, strict=True)

@@ -25,6 +25,7 @@ class ScatterDriver(ExactDriver):
     samples = (
         typical("--dt={dt} --axis=1 {n}x{c}x{h}x{w}:1x3x1x1"),
         small("--alg=replace,max 5x12:9x1"),
+        small("--alg=sum 7x4:260x1"),
         larger("--dt=f16 {n}x20:{n}x1", n=7),
     )
 

@@ -20,6 +20,7 @@ from primlib.cl.cores.elementwise.part import (
 from primlib.cl.cores.threads.loops import is_broadcast
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, var
+from primlib.cl.ops.gather.sorting import sorted_terms
 from primlib.cl.plan import Tensor
 from primlib.expr import Expr, lift, variable
 from primlib.layout import MemoryDesc
@@ -29,6 +30,7 @@ from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather, GatherBackward, Indexed, Scatter
 
 WORK_ITEMS_PER_UNIT = 2048  # as many as keep a GPU's compute unit busy
+FEW_TERMS = 256  # up to this many, a GPU's owners go through all the indices sooner than a sort would
 
 
 class RowOwners(NamedTuple):
@@ -63,9 +65,9 @@ def backward(op: GatherBackward, attr: Attr, descs: Descs, device: Device) -> Ke
     indices = broadcast_to(Tensor("indices", descs["indices"]), diff_dst.desc)
     adding = _merging(op, indices, diff_dst, sums, variable(sums.name) + variable("diff_dst"), device)
     if sums is diff_src:
-        return [[clear], [adding]]
+        return [[clear], *adding]
     rounding = Epilogue(diff_src, variable("sums"), (replace(sums, writes=False),))
-    return [[clear], [adding], [Part.of(flattened(rounding))]]
+    return [[clear], *adding, [Part.of(flattened(rounding))]]
 
 
 def scatter(op: Scatter, attr: Attr, descs: Descs, device: Device) -> Kernels:
@@ -76,10 +78,37 @@ def scatter(op: Scatter, attr: Attr, descs: Descs, device: Device) -> Kernels:
         return []
     copy = Part.of(flattened(copy_between(Tensor("src", descs["src"]), dst)))
     indices = broadcast_to(Tensor("indices", descs["indices"]), updates.desc)
-    return [[copy], [_merging(op, indices, updates, dst, op.merge, device)]]
+    return [[copy], *_merging(op, indices, updates, dst, op.merge, device)]
 
 
-def _merging(op: Indexed, indices: Tensor, terms: Tensor, sums: Tensor, merge: Expr, device: Device) -> Part:
+def _merging(op: Indexed, indices: Tensor, terms: Tensor, sums: Tensor, merge: Expr, device: Device) -> Kernels:
+    """The kernels that merge the terms into the sums. A CPU has too few owners to gain from a sort."""
+    if device.family == "gpu" and terms.desc.size and indices.desc.dims[op.axis] > FEW_TERMS:
+        return _after_sorting(op, indices, terms, sums, merge, device)
+    return [[_by_owners(op, indices, terms, sums, merge, device)]]
+
+
+def _after_sorting(op: Indexed, indices: Tensor, terms: Tensor, sums: Tensor, merge: Expr, device: Device) -> Kernels:
+    """Each slot of the sorted terms has an owner, which reads only the terms of the row that starts there."""
+    rows = sums.desc.dims[op.axis]
+    order, sorting = sorted_terms(indices, op.axis, rows, sums.scratch_end, device)
+    domain = MemoryDesc(terms.desc.dims).like(terms.desc).with_varying(terms.desc.varying)
+    slot, term, row = (
+        with_size(domain_coordinates(domain), op.axis, at) for at in (var("slot"), var("term"), LOOKED_UP)
+    )
+    part = Part(
+        domain,
+        Epilogue(RemappedTensor.of(sums, row), merge, (RemappedTensor.of(terms, term),)),
+        template="ops/gather/scatter_sorted.cl.mako",
+        inputs=(RemappedTensor.of(indices, term), RemappedTensor.of(order, slot)),
+        template_args=op.axis,
+        uniform_dims=_uniform_dims(indices, op.axis),
+        scalars={"rows": rows, "terms": indices.desc.dims[op.axis]},
+    )
+    return [*sorting, [part]]
+
+
+def _by_owners(op: Indexed, indices: Tensor, terms: Tensor, sums: Tensor, merge: Expr, device: Device) -> Part:
     """Each row of the sums has one owner, which goes through all the indices in order and merges those of its rows."""
     rows = sums.desc.dims[op.axis]
     owners = device.compute_units
