@@ -50,7 +50,7 @@ class ReorderDriver(Driver):
         small("--sdt=f32,s4 --ddt=u4 --dtag=ba --attr-scales=src:per_dim_1 3x6"),
         larger("--sdt=f32,s4 --ddt=u4,s8,f8_e4m3,f8_e5m2 --dtag=ba --attr-scales=src:per_dim_1 37x22"),
         larger("--sdt=s4,f8_e5m2 --ddt=u4,s8 --dtag=acb {n}x6x5 --sdt=f32 --ddt=f16 --dtag=abc {n}x6x5"),
-        small("--sdt=f4_e2m1 --ddt=e8m0 3x6 --sdt=e8m0 --ddt=f4_e2m1 --dtag=ba 3x5"),
+        small("--sdt=f4_e2m1 --ddt=e8m0 3x6 --sdt=e8m0 --ddt=f4_e2m1 --dtag=ba 3x4"),
         small("--ddt=f8_e4m3 --attr-scales=dst:dynamic_fp:f8_e4m3:2x16 {n}x40", n=3),
         # Run-time dims.
         small("--runtime-dim-mask=7 --ddt=f32,s8 --dtag=acb {n}x19x5"),
