@@ -20,6 +20,7 @@ import primlib as pl
 from primlib import graph
 
 MODEL_TYPES = ("llama", "mistral", "qwen2")
+QUANTIZED = ("s4", "s8", "f4_e2m1")  # types of weights; the last is MXFP4
 GROUP = 32  # quantized weights, and activations, that share a scale
 CHUNK = 512  # tokens of a prompt that are read at once
 CANDIDATES = 40  # the likeliest tokens, among which the next one is drawn
@@ -108,7 +109,7 @@ class Builder:
     def matrix(self, *names):
         """The weights of these products as one matrix, since one wide product is faster than several narrow ones."""
         values = self.checkpoint.read(*(f"{name}.weight" for name in names))
-        if self.weights in ("s4", "s8"):
+        if self.weights in QUANTIZED:
             return graph.quantize(self.graph, values, self.weights, group=GROUP)
         return self.graph.constant(values, self.weights)
 
@@ -178,7 +179,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("prompt")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub name or a folder")
-    parser.add_argument("--weights", default="s4", choices=["s4", "s8", "f16", "bf16", "f32"])
+    parser.add_argument("--weights", default="s4", choices=[*QUANTIZED, "f16", "bf16", "f32"])
     parser.add_argument("--activations", choices=["s8", "f32"], help="s8 by default if the weights are quantized")
     parser.add_argument("--cache", default="f16", choices=["f16", "f32"], help="the type of the keys and values")
     parser.add_argument("--capacity", type=int, default=2048, help="the tokens that the cache has room for")
@@ -186,10 +187,10 @@ def parse_arguments():
     parser.add_argument("--temperature", type=float, default=0.0, help="0 always takes the likeliest token")
     parser.add_argument("--seed", type=int)
     arguments = parser.parse_args()
-    is_quantized = arguments.weights in ("s4", "s8")
+    is_quantized = arguments.weights in QUANTIZED
     arguments.activations = arguments.activations or ("s8" if is_quantized else "f32")
     if arguments.activations == "s8" and not is_quantized:
-        parser.error(f"--activations=s8 needs --weights=s4 or s8, not {arguments.weights}")
+        parser.error(f"--activations=s8 needs quantized weights, not {arguments.weights}")
     if arguments.tokens < 1 or not arguments.temperature >= 0:
         parser.error("--tokens must be at least 1, and --temperature at least 0")
     return arguments

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 import primlib as pl
@@ -37,9 +37,10 @@ def folder(tmp_path):
     return tmp_path
 
 
-def pytorch_logits(tokens):
-    """The logits for the token after these, without a cache."""
-    weights = {name: tensor.double() for name, tensor in WEIGHTS.items()}
+def pytorch_logits(tokens, window=None, extras=None):
+    """The logits for the token after these, without a cache. `extras` may have biases, and the last weights."""
+    weights = {name: tensor.double() for name, tensor in (WEIGHTS | (extras or {})).items()}
+    visible = torch.ones(len(tokens), len(tokens), dtype=torch.bool).tril().triu(1 - (window or len(tokens)))
     turns = torch.exp(1j * torch.outer(torch.arange(len(tokens)), 100.0 ** -(torch.arange(8).double() / 8)))
 
     def norm(x, name):
@@ -52,17 +53,38 @@ def pytorch_logits(tokens):
     x = weights["embed_tokens"][tokens]
     for layer in "layers.0", "layers.1":
         normal = norm(x, f"{layer}.input_layernorm")
-        products = (normal @ weights[f"{layer}.self_attn.{part}_proj"].T for part in "qkv")
+        names = (f"{layer}.self_attn.{part}_proj" for part in "qkv")
+        products = (functional.linear(normal, weights[name], weights.get(f"model.{name}.bias")) for name in names)
         q, k, v = (product.unflatten(1, (-1, 16)).transpose(0, 1) for product in products)
-        mixed = functional.scaled_dot_product_attention(turned(q), turned(k), v, is_causal=True, enable_gqa=True)
+        mixed = functional.scaled_dot_product_attention(turned(q), turned(k), v, visible, enable_gqa=True)
         x = x + mixed.transpose(0, 1).flatten(1) @ weights[f"{layer}.self_attn.o_proj"].T
         normal = norm(x, f"{layer}.post_attention_layernorm")
         gate, up = (normal @ weights[f"{layer}.mlp.{part}_proj"].T for part in ("gate", "up"))
         x = x + (functional.silu(gate) * up) @ weights[f"{layer}.mlp.down_proj"].T
-    return (norm(x, "norm")[-1] @ weights["embed_tokens"].T).numpy()
+    return (norm(x, "norm")[-1] @ weights.get("lm_head.weight", weights["embed_tokens"]).T).numpy()
 
 
-@pytest.mark.parametrize(("types", "error"), [(("f32", "f32", "f32"), 1e-5), (("s8", "s8", "f16"), 0.1)])
+@pytest.mark.parametrize("model_type", ["mistral", "qwen2"])
+def test_a_window_and_biases_and_a_head_of_its_own(folder, model_type):
+    """Qwen2's files name a window too, which it does not use."""
+    rng = np.random.default_rng(1)
+    extras = {"lm_head.weight": torch.tensor(rng.normal(0, 0.125, (50, 64))).half()}
+    if model_type == "qwen2":
+        products = [name for name in SHAPES if name.endswith(("q_proj", "k_proj", "v_proj"))]
+        extras |= {f"model.{name}.bias": torch.tensor(rng.normal(size=SHAPES[name][0])).half() for name in products}
+    changes = {"model_type": model_type, "sliding_window": 3, "tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(CONFIG | changes))
+    save_file(load_file(folder / "model.safetensors") | extras, folder / "model.safetensors")
+    model = LanguageModel(Checkpoint(folder), CPU, 16, "f32", "f32", "f32")
+    model.read([3, 49, 0, 7, 7])
+    want = pytorch_logits([3, 49, 0, 7, 7, 12], 3 if model_type == "mistral" else None, extras)
+    np.testing.assert_allclose(model.read([12])["logits"], want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("types", "error"),
+    [*(((weights, "f32", "f32"), 1e-5) for weights in ("f32", "bf16", "f16")), (("s8", "s8", "f16"), 0.1)],
+)
 def test_logits_agree_with_pytorch(folder, types, error):
     model = LanguageModel(Checkpoint(folder), CPU, 16, *types)
     tokens = []

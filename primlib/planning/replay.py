@@ -33,30 +33,42 @@ class Replay:
         self.calls = calls
         self._recorder = _recorder_of([call.primitive for call in calls])
         self._sections: list[_Section] | None = None
-        self._changing: set[int] = set()  # calls that have spoilt a recording by getting other memories
+        self._changing: dict[int, set[str]] = {}  # by call, the arguments that have spoilt a recording by changing
 
     def rebind(self, memories: Mapping[int, Memories]) -> None:
-        """Give other memories to the calls with these numbers. A call that was recorded will not be so again."""
-        if self._sections is not None and not self._changing.issuperset(memories):
+        """Give other memories to the calls with these numbers. Later recordings expect those arguments to change."""
+        are_expected = (arguments.keys() <= self._changing.get(number, set()) for number, arguments in memories.items())
+        if self._sections is not None and not all(are_expected):
             self._sections = None
-            self._changing.update(memories)
+            for number, arguments in memories.items():
+                self._changing.setdefault(number, set()).update(arguments)
         for number, arguments in memories.items():
-            self.calls[number].rebind(arguments)
+            call = self.calls[number]
+            call.rebind(arguments)
+            if call.bound is None and self._is_recordable(number):
+                self._sections = None
+        for section in self._sections or ():
+            if section.recording is not None:
+                section.recording.follow_memories()
 
     def try_to_record(self) -> bool:
         """Record the calls if that needs no waiting. The result is whether they are recorded."""
         if self._sections is None and self._recorder is not None:
-            steady = [call.bound for number, call in enumerate(self.calls) if number not in self._changing]
-            if all(steady) and self._recorder.is_ready(steady):
+            recordable = [call.bound for number, call in enumerate(self.calls) if self._is_recordable(number)]
+            if all(recordable) and self._recorder.is_ready(recordable):
                 self._sections = self._record(self._recorder)
         return self._sections is not None
 
+    def _is_recordable(self, number: int) -> bool:
+        return self._recorder is not None and (self._recorder.follows_memories or number not in self._changing)
+
     def _record(self, recorder: Recorder) -> list[_Section]:
+        changing = {self.calls[number].bound: names for number, names in self._changing.items()}
         sections = []
         first = 0
-        for is_changing, numbers in itertools.groupby(range(len(self.calls)), self._changing.__contains__):
+        for is_recordable, numbers in itertools.groupby(range(len(self.calls)), self._is_recordable):
             calls = [self.calls[number] for number in numbers]
-            recording = None if is_changing else recorder.record([call.bound for call in calls])
+            recording = recorder.record([call.bound for call in calls], changing) if is_recordable else None
             sections.append(_Section(first, calls, recording))
             first += len(calls)
         return sections

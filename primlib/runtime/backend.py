@@ -90,7 +90,7 @@ class Executable(Protocol):
 
 
 class Recording(Protocol):
-    """Bound executables, prepared to run in turn with the least work on the host. None of them may be rebound."""
+    """Bound executables, prepared to run in turn with the least work on the host."""
 
     @property
     def shared(self) -> Sequence[range]:
@@ -98,6 +98,9 @@ class Recording(Protocol):
 
     def enqueue(self, queue: Any) -> None:
         """Do what `Queue.replay` does with the executables. The run before it must come first on the device."""
+
+    def follow_memories(self) -> None:
+        """Take over the memories that the executables now have for their changing arguments. No others may change."""
 
     @property
     def is_one_launch(self) -> bool: ...
@@ -109,13 +112,18 @@ class Recording(Protocol):
 class Recorder(Protocol):
     """Makes a back end's recordings. They may need a compile."""
 
+    @property
+    def follows_memories(self) -> bool:
+        """Whether a recording may have changing arguments."""
+
     def prepare(self, executables: Sequence[Any]) -> None:
         """Wait for all that a recording needs of these `Executable`s."""
 
     def is_ready(self, executables: Sequence[Any]) -> bool:
         """Whether these `BoundExecutable`s can be recorded without waiting. If not, the work for them starts."""
 
-    def record(self, executables: Sequence[Any]) -> Recording: ...
+    def record(self, executables: Sequence[Any], changing: Mapping[Any, Collection[str]]) -> Recording:
+        """`changing` names the arguments of some of the `BoundExecutable`s that will get other memories."""
 
 
 class Queue(Protocol):

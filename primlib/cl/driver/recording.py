@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from primlib.cl.calls import KernelCall
@@ -20,9 +20,11 @@ from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import BoundKernels, Kernel, OpenCLExecutable
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
 from primlib.cl.driver.program import KernelProgram, start_thread
-from primlib.cl.driver.shared_launch import MAX_ARGUMENTS, MAX_BUFFERS, SharedLaunch, TaskStep
+from primlib.cl.driver.shared_launch import MAX_ARGUMENTS, MAX_BUFFERS, ChangingMemory, SharedLaunch, TaskStep
 from primlib.cl.driver.tasks import find_task
 from primlib.runtime import settings
+
+Changing = Mapping[BoundKernels, Collection[str]]  # the arguments that will get other memories
 
 
 class _BoundLaunch(NamedTuple):
@@ -34,9 +36,11 @@ class _BoundLaunch(NamedTuple):
 class LaunchList:
     """A recording: a flat list of launches, with all their buffers."""
 
-    def __init__(self, executables: Sequence[BoundKernels], tries_command_buffer: bool) -> None:
+    def __init__(self, executables: Sequence[BoundKernels], changing: Changing, tries_command_buffer: bool) -> None:
         self.launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
-        self.buffers: set[OpenCLBuffer] = set().union(*(bound.buffers for bound in executables))
+        self._changing = [bound for bound in executables if bound in changing]
+        self._steady_buffers = {buffer for bound in executables if bound not in changing for buffer in bound.buffers}
+        self.buffers: set[OpenCLBuffer] = set()
         self.shared: list[range] = []
         self._shared_launches: list[SharedLaunch] = []
         self._tries_command_buffer = tries_command_buffer
@@ -47,8 +51,14 @@ class LaunchList:
     def add_shared(self, launch: SharedLaunch, owners: range) -> None:
         self._shared_launches.append(launch)
         self.launches.append(launch.launch)
-        self.buffers.add(launch.counters)
+        self._steady_buffers.add(launch.counters)
         self.shared.append(owners)
+
+    def follow_memories(self) -> None:
+        """A kernel's own launch has been given them already."""
+        self.buffers = self._steady_buffers.union(*(bound.buffers for bound in self._changing))
+        for launch in self._shared_launches:
+            launch.follow_memories()
 
     @property
     def is_one_launch(self) -> bool:
@@ -95,6 +105,11 @@ class OpenCLRecorder:
         self._scheduler: KernelProgram | None = None
         self._searching = threading.Lock()  # held by the thread that is finding task functions
 
+    @property
+    def follows_memories(self) -> bool:
+        """A command buffer cannot."""
+        return self._may_share
+
     @functools.cached_property
     def _queue(self) -> OpenCLQueue:
         return self._new_queue()
@@ -130,12 +145,12 @@ class OpenCLRecorder:
                     return
                 find_task(program, call, self._queue.handle)
 
-    def record(self, executables: Sequence[BoundKernels]) -> LaunchList:
+    def record(self, executables: Sequence[BoundKernels], changing: Changing) -> LaunchList:
         check_process()
-        recording = LaunchList(executables, tries_command_buffer=not self._may_share)
+        recording = LaunchList(executables, changing, tries_command_buffer=not self._may_share)
         scheduler = self._scheduler
         can_share = scheduler is not None and bool(scheduler.task)
-        for run in _runs(_bound_launches(executables, can_share)):
+        for run in _runs(_bound_launches(executables, changing, can_share)):
             if len(run) == 1:
                 recording.launches.append(run[0].launch)
                 continue
@@ -145,29 +160,35 @@ class OpenCLRecorder:
             except cl.Error as error:
                 raise translate(error, "preparing a shared launch") from None
             recording.add_shared(launch, range(run[0].owner, run[-1].owner + 1))
+        recording.follow_memories()
         return recording
 
 
-def _bound_launches(executables: Sequence[BoundKernels], can_share: bool) -> Iterator[_BoundLaunch]:
+def _bound_launches(executables: Sequence[BoundKernels], changing: Changing, can_share: bool) -> Iterator[_BoundLaunch]:
     for owner, bound in enumerate(executables):
         for kernel, launch in zip(bound.kernels, bound.launches):
-            yield _BoundLaunch(owner, launch, _task_step(kernel, bound) if can_share else None)
+            yield _BoundLaunch(owner, launch, _task_step(kernel, bound, changing.get(bound, ())) if can_share else None)
 
 
-def _task_step(kernel: Kernel, bound: BoundKernels) -> TaskStep | None:
+def _task_step(kernel: Kernel, bound: BoundKernels, changing: Collection[str]) -> TaskStep | None:
     arguments, buffers, _ = kernel.arguments(bound.memories)
     if not kernel.program.task or len(arguments) > MAX_ARGUMENTS:
         return None
+    memories: list[OpenCLBuffer | ChangingMemory] = list(buffers)
+    for position, (name, start) in enumerate(kernel.call.locations):
+        if name in changing:
+            memories[position] = ChangingMemory(bound, name)
+            arguments[2 * position : 2 * position + 2] = None, start
     takes_early_calls = early_calls.DECLARATION in kernel.call.source
-    return TaskStep(kernel.program, kernel.call.global_size, arguments, buffers, takes_early_calls)
+    return TaskStep(kernel.program, kernel.call.global_size, arguments, memories, takes_early_calls)
 
 
 def _runs(launches: Iterable[_BoundLaunch]) -> list[list[_BoundLaunch]]:
     """The launches in runs that can share one. A kernel without a task function is alone in its run."""
     runs: list[list[_BoundLaunch]] = []
-    buffers: set[OpenCLBuffer] = set()  # of the last run
+    buffers: set[OpenCLBuffer | ChangingMemory] = set()  # of the last run
     for launch in launches:
-        own = launch.step.driver_buffers if launch.step else set()
+        own = launch.step.passed_buffers if launch.step else set()
         if runs and runs[-1][-1].step and launch.step and len(buffers | own) <= MAX_BUFFERS:
             runs[-1].append(launch)
             buffers |= own

@@ -20,6 +20,7 @@ import numpy as np
 
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, is_complete
+from primlib.cl.driver.executable import BoundKernels
 from primlib.cl.driver.opencl import cl, keep_in_forks
 from primlib.cl.driver.program import KernelProgram
 from primlib.cl.driver.tasks import c_library
@@ -45,19 +46,26 @@ C_FUNCTIONS = (  # in the order of the `Header`
 )
 
 
+class ChangingMemory(NamedTuple):
+    """An argument of a kernel that gets other memories. The scheduler takes it with its offset, as the kernel would."""
+
+    owner: BoundKernels
+    name: str
+
+
 class TaskStep(NamedTuple):
     """A kernel that has a task function, with the arguments and buffers of its own launch."""
 
     program: KernelProgram
     grid: tuple[int, ...]
     arguments: Sequence[Any]  # a handle and an offset for each buffer, and then the scalars
-    buffers: Sequence[OpenCLBuffer]
+    buffers: Sequence[OpenCLBuffer | ChangingMemory]
     takes_early_calls: bool
 
     @property
-    def driver_buffers(self) -> set[OpenCLBuffer]:
-        """The buffers that must be arguments of the scheduler, as only the driver knows their addresses."""
-        return {buffer for buffer in self.buffers if buffer.host is None}
+    def passed_buffers(self) -> set[OpenCLBuffer | ChangingMemory]:
+        """Those that must be arguments of the scheduler, as they change or only the driver knows their addresses."""
+        return {buffer for buffer in self.buffers if isinstance(buffer, ChangingMemory) or buffer.host is None}
 
 
 @functools.cache
@@ -66,7 +74,7 @@ def scheduler_call(threads: int) -> KernelCall:
     source = Path(__file__).with_name("scheduler.cl").read_text(encoding="utf-8")
     parameters = [f"global char *{name}, ulong {name}_offset" for name in names]
     source = source.replace("BUFFER_PARAMETERS", ",\n  ".join(parameters))
-    source = source.replace("BUFFER_STARTS", ", ".join(f"(ulong){name}" for name in names))
+    source = source.replace("BUFFER_STARTS", ", ".join(f"(ulong){name} + {name}_offset" for name in names))
     constants = f"-DMAX_ARGUMENTS={MAX_ARGUMENTS} -DBRIEF_ROUNDS={BRIEF_ROUNDS} -DSPINS={SPINS} -DYIELDS={YIELDS}"
     constants += f" -DNAP_MICROSECONDS={NAP_MICROSECONDS}"
     locations = tuple(Location(name, 0) for name in ("table", "counters", *names))
@@ -86,15 +94,17 @@ def scheduler_call(threads: int) -> KernelCall:
 
 
 class SharedLaunch:
-    """The scheduler, bound to these steps. They have at most MAX_BUFFERS `driver_buffers`."""
+    """The scheduler, bound to these steps. They have at most MAX_BUFFERS `passed_buffers`."""
 
     def __init__(self, steps: Sequence[TaskStep], scheduler: KernelProgram, threads: int, queue: OpenCLQueue) -> None:
         context = queue.handle.context
-        buffers = list({buffer for step in steps for buffer in step.driver_buffers})
+        buffers = list({buffer for step in steps for buffer in step.passed_buffers})
         table = _buffer_with(_table(steps, buffers, threads), context)
         zeros = np.zeros(LINE * (1 + threads), np.uint8)
         counters = OpenCLBuffer(queue, _buffer_with(zeros, context), zeros.size)
-        self._handles = [table, counters.handle, *(buffer.handle for buffer in buffers)]
+        self._handles = [table, counters.handle]
+        self._handles += [buffer.handle if isinstance(buffer, OpenCLBuffer) else None for buffer in buffers]
+        self._changing = {place: each for place, each in enumerate(buffers, 2) if isinstance(each, ChangingMemory)}
 
         kernel = scheduler.new_kernel()
         unused = [None] * (MAX_BUFFERS - len(buffers))
@@ -106,12 +116,20 @@ class SharedLaunch:
         programs = {scheduler, *(step.program for step in steps)}
         weakref.finalize(keep_in_forks(self), _dropped.append, _Dropped(counters, programs)).atexit = False
 
+    def follow_memories(self) -> None:
+        """Set the changing arguments. A launch that is queued keeps those that it had."""
+        kernel = self.launch[0]
+        for place, (owner, name) in self._changing.items():
+            memory = owner.memories[name]
+            kernel.set_arg(2 * place, memory.buffer.handle)
+            kernel.set_arg(2 * place + 1, np.uint64(memory.buffer.start + memory.offset))
+
 
 def _buffer_with(data: np.ndarray, context: Any) -> Any:
     return cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
 
-def _table(steps: Sequence[TaskStep], buffers: Sequence[OpenCLBuffer], threads: int) -> np.ndarray:
+def _table(steps: Sequence[TaskStep], buffers: Sequence[OpenCLBuffer | ChangingMemory], threads: int) -> np.ndarray:
     """The words of a `Header`, and of each `Step` with its `Argument`s, as scheduler.cl declares them."""
     numbers = {buffer: number for number, buffer in enumerate(buffers, 1)}
     functions = [getattr(c_library(), name) for name in C_FUNCTIONS]
@@ -120,8 +138,10 @@ def _table(steps: Sequence[TaskStep], buffers: Sequence[OpenCLBuffer], threads: 
         tasks = min(math.prod(step.grid), TASKS_PER_THREAD * threads)
         words += [step.program.task, *(*step.grid, 1, 1)[:3], tasks, step.takes_early_calls, len(step.arguments)]
         for buffer, offset in zip(step.buffers, step.arguments[1::2]):
-            start = (numbers[buffer], 0) if buffer.host is None else (0, buffer.address - buffer.start)
-            words += [*start, 0, offset]
+            if isinstance(buffer, OpenCLBuffer) and buffer.host is not None:
+                words += [0, buffer.address - buffer.start, 0, offset]
+            else:
+                words += [numbers[buffer], 0, 0, offset]
         for scalar in step.arguments[2 * len(step.buffers) :]:
             words += [0, scalar]
     return np.array(words, np.uint64)

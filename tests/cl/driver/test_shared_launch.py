@@ -239,14 +239,34 @@ def test_a_new_size_compiles_nothing(pocl):
     assert len(pocl.backend.compiler.programs()) <= before
 
 
-def test_steps_whose_memories_keep_changing_leave_the_launch(pocl):
+def test_steps_whose_memories_keep_changing_stay_in_the_launch(pocl, launches):
     program, stream = network(pocl), pl.Stream(pocl)
     inputs = [X * scale for scale in range(1, 7)]
     expected = [program.run({"x": x})["y"] for x in inputs]
     recorded(program, {"x": X})
-    results = [program.enqueue(stream, {"x": pl.Memory.from_numpy(x, pocl)})["y"] for x in inputs]
+    together = pl.Memory.from_numpy(np.array(inputs), pocl)
+    views = [together.view(pl.MemoryDesc(X.shape), number * X.nbytes) for number in range(len(inputs))]
+    gate = cl.UserEvent(pocl.backend.context)  # so that every run is queued before the first starts
+    cl.enqueue_barrier(stream.queue.handle, [gate])
+    launches.clear()
+    try:
+        results = [program.enqueue(stream, {"x": pl.Memory.from_numpy(x, pocl)})["y"] for x in inputs]
+        results += [program.enqueue(stream, {"x": view})["y"] for view in views]
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_array_equal([result.to_numpy() for result in results], expected * 2)
+    assert launches == ["scheduler"] * len(results)
+    assert_array_equal(program.run({"x": inputs[1]})["y"], expected[1])
+
+
+def test_on_a_gpu_steps_whose_memories_keep_changing_leave_the_recording(pocl, gpu_family):
+    g = graph.Graph()
+    g.output("y", graph.softmax(g.input("x", X.shape)))
+    program, stream = g.compile(gpu_family), pl.Stream(gpu_family)
+    inputs = [X * scale for scale in range(1, 7)]
+    expected = [program.run({"x": x})["y"] for x in inputs]
+    results = [program.enqueue(stream, {"x": pl.Memory.from_numpy(x, gpu_family)})["y"] for x in inputs]
     assert_array_equal([result.to_numpy() for result in results], expected)
-    assert f"share a launch: 2 to {2 * LAYERS - 1}\n" in str(program)
 
 
 def test_threads_with_their_own_programs_and_with_one_in_common(pocl):

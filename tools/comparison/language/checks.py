@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import primlib as pl
-from tools.comparison.language import files, readers
+from tools.comparison.language import families, files, readers
 from tools.comparison.language.readers import Reader
 from tools.comparison.suite import WrongResult
 
@@ -32,6 +32,7 @@ MB = 1e6
 
 
 def report(engine: pl.Engine) -> Iterator[str]:
+    yield from families.report(engine)
     yield from greedy_tokens(engine)
     yield from exported_files(engine)
     yield from quantized_logits(engine)
