@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import primlib as pl
+from primlib import graph
 from primlib.cl.profiles import profile_engine
 from primlib.dtypes import DTYPES, convert
 from tests.support import check, run
@@ -150,6 +151,14 @@ def test_where_the_microscaling_types_are_refused():
         pl.EltwiseForward(M((2,), "f4_e2m1"), algorithm="relu")
     with pytest.raises(pl.InvalidArgument, match="array has the value -2; e8m0 has no sign"):
         pl.Memory.from_numpy([1, -2], pl.Engine("cpu"), M((2,), "e8m0"))
+
+
+@pytest.mark.parametrize("dtype, expected", [("f4_e2m1", [2.5, 4, 7]), ("e8m0", [2, 3, 17])])
+def test_a_graph_keeps_the_rounding_to_a_microscaling_type(dtype, expected):
+    g = graph.Graph()
+    narrow = graph.apply(pl.Reorder(M((3,)), M((3,), dtype)), src=g.input("x", (3,)) * 2)["dst"]
+    g.output("y", graph.apply(pl.Reorder(M((3,), dtype), M((3,))), src=narrow)["dst"] + 1)
+    assert g.compile(pl.Engine("cpu")).run({"x": np.float32([0.8, 1.4, 9])})["y"].tolist() == expected
 
 
 def test_a_convolution_in_fp4(engine):

@@ -24,7 +24,7 @@ from primlib.primitives.grouped_matmul import GroupedMatmul
 from primlib.primitives.matmul import Matmul
 
 
-class Stage(NamedTuple):
+class ProductStage(NamedTuple):
     features: tuple[str, ...]  # any of these calls for the stage
     planner: Callable[..., Iterator[Plan]]  # it is given the inner implementation and a lookup, and then the problem
 
@@ -35,11 +35,15 @@ def _after_widening(inner: Implementation, lookup: Lookup, op: Op, attr: Attr, d
     return after_dequantization(names, inner.plans, lookup, op, attr, device)
 
 
-QUANTIZED_DST = Stage(("int4_output", "dynamic_dst"), before_quantization)
-STAGES: dict[type[Op], Sequence[Stage]] = {  # the innermost first
-    Matmul: [Stage(("sparse_weights",), after_expansion), Stage(("reductions",), after_correction), QUANTIZED_DST],
+QUANTIZED_DST = ProductStage(("int4_output", "dynamic_dst"), before_quantization)
+STAGES: dict[type[Op], Sequence[ProductStage]] = {  # the innermost first
+    Matmul: [
+        ProductStage(("sparse_weights",), after_expansion),
+        ProductStage(("reductions",), after_correction),
+        QUANTIZED_DST,
+    ],
     GroupedMatmul: [QUANTIZED_DST],
-    ConvForward: [Stage(("int4", "fp4"), _after_widening), QUANTIZED_DST],
+    ConvForward: [ProductStage(("int4", "fp4"), _after_widening), QUANTIZED_DST],
 }
 
 
@@ -50,7 +54,7 @@ def with_stages(kind: type[Op], inner: Implementation, lookup: Lookup) -> Implem
     return inner
 
 
-def _with_stage(stage: Stage, inner: Implementation, lookup: Lookup) -> Implementation:
+def _with_stage(stage: ProductStage, inner: Implementation, lookup: Lookup) -> Implementation:
     def planner(op: Op, attr: Attr, device: Device) -> Iterable[Plan]:
         if (op.features() | attr.features()).keys() & stage.features:
             return stage.planner(inner, lookup, op, attr, device)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from primlib import expr as e
-from primlib.dtypes import DTYPES
+from primlib.dtypes import DTYPES, FOUR_BITS
 from primlib.expr import Expr
 from primlib.formulas import ELTWISE
 from primlib.graph.ir import Node, Value
@@ -37,8 +37,8 @@ def formula_of(node: Node) -> Expr | None:
     formula = getattr(node.op, "formula", None)
     if not isinstance(formula, Expr) or len(node.outputs) > 1 or node.attr.changes_values:
         return None
-    has_int4 = any(DTYPES[desc.dtype].bits < 8 for desc in node.op.descs.values())
-    return None if has_int4 else formula
+    is_only_for_reorders = any(desc.dtype in (*FOUR_BITS, "e8m0") for desc in node.op.descs.values())
+    return None if is_only_for_reorders else formula
 
 
 def known_formula(node: Node) -> Expr:
