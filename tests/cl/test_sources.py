@@ -27,9 +27,11 @@ RESERVED = r"\b(quad\d*|bool\d+|half\d+|complex|imaginary|(float|double)\d+x\d+|
 
 
 def problems():
-    """The drivers' samples at a huge size, a small tensor that spans many elements, and a huge one that spans few."""
+    """The drivers' samples at a huge size, small tensors that span many elements, and a huge one that spans few."""
     yield from ((case.op, case.attr) for case in huge_cases())
     yield pl.Matmul(pl.MemoryDesc((2, 8), strides=(2**31, 1)), pl.MemoryDesc((8, 8))), None
+    vector, indices = pl.MemoryDesc((2, 1), strides=(2**31, 1)), pl.MemoryDesc((9,), "s32")
+    yield pl.SparseMatmul(pl.MemoryDesc((9,)), vector, indices, indices, pl.MemoryDesc((8, 1))), None
     yield pl.Reduction(pl.MemoryDesc((HUGE, 17), strides=(0, 1)), axes=(0, 1)), None
 
 

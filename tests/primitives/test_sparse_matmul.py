@@ -60,6 +60,18 @@ def test_fast_kernels(opencl, problem):
         check(pd, **structure(op))
 
 
+def test_a_product_with_one_vector_on_a_cpu(cpu_family):
+    for entries in 0, 7, 8, 1100:
+        op = op_of(f"--entries={entries} 40x90:90x1")
+        pd = pl.PrimitiveDesc(cpu_family, op, pl.Attr([pl.PostSum()]))
+        assert pd.impl_name == "cl:sparse_matmul:dot_cpu"
+        check(pd, **structure(op))
+    arrays = {"src": np.ones(1100), "rows": np.arange(41) * 3, "columns": np.arange(1100) // 3 % 90}
+    weights = np.resize([np.nan, 1], (90, 1))  # a row must not see the NaN that the next row's entries point at
+    got = run(pd, **arrays, weights=weights, dst=np.zeros((40, 1)))["dst"]
+    np.testing.assert_array_equal(got, 3 * weights[:40])
+
+
 @pytest.mark.parametrize("impl", [None, "cl:sparse_matmul:ref"])
 def test_pointers_that_decrease_stay_in_bounds(cpu_family, impl):
     op = op_of("--entries=60 9x7:7x21")

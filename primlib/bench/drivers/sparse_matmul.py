@@ -62,6 +62,7 @@ class SparseMatmulDriver(Driver):
         small("--encoding=coo+0.5:: 7x90:90x1"),
         larger("--encoding=csr::,coo::,:coo: --dt=f32,bf16 300x200:200x136"),
         larger("--encoding=coo:: --entries=40 17x9:9x{n}", n=70),
+        larger("--encoding=csr:: --entries=9000 200x300:300x1"),
     )
 
     def op(self, problem: ParsedProblem, values: Values) -> SparseMatmul:

@@ -34,7 +34,7 @@ static inline uint${n} philox${n}(ulong${n} element, uint seed, uint sequence, u
 
 <% unsigned = "u" + io.storage(state) %>
 const ulong seed = (${unsigned})state[0], step = (${unsigned})state[${state.desc.offset([1])}];
-const uint second_key = (seed >> 32) + sequence;
+const uint second_key = (uint)(seed >> 32) + (uint)sequence;
 <%sweep:each sweeps="${plan}" args="part, step">
   <%
     draw = part.template_args

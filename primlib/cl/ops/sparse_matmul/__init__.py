@@ -10,7 +10,7 @@ A src in CSR already is such a list of entries. `sorting.py` makes one in scratc
 The number of entries is always a launch argument.
 """
 
-from primlib.cl.ops.sparse_matmul.planner import panel_cpu, sparse_ref, teams_gpu
+from primlib.cl.ops.sparse_matmul.planner import dot_cpu, panel_cpu, sparse_ref, teams_gpu
 from primlib.primitives.sparse_matmul import SparseMatmul
 
-IMPLEMENTATIONS = {SparseMatmul: [teams_gpu, panel_cpu, sparse_ref]}
+IMPLEMENTATIONS = {SparseMatmul: [teams_gpu, dot_cpu, panel_cpu, sparse_ref]}

@@ -94,6 +94,24 @@ class SparsePanels:
         return self.packed.at([var("thread"), var("place"), vector * self.width + lanes(self.width)])
 
 
+@dataclass(frozen=True)
+class SparseDots:
+    """The decisions for dot_cpu.cl.mako."""
+
+    lines: SparseLines
+    width = 8  # the entries of one step; 16 were slower, even with AVX-512
+    ahead = 512  # the entries by which it prefetches
+
+    @property
+    def coordinates(self) -> list[Index]:
+        """Those of the only element of the kernel's `line`."""
+        return self.lines.oriented([var("line"), Index()])
+
+    def dense_at(self, place: str) -> Index:
+        """The offset of the dense factor's element at the variable `place`."""
+        return self.lines.dense_at(var(place), Index())
+
+
 def _sorted_lines(op: SparseMatmul, attr: Attr, device: Device) -> tuple[Descs, SparseLines, tuple[Launch, ...]]:
     descs = resolve_layouts(op, attr)
     return descs, *sorted_by_line(op, descs, SparseLines.of(op, attr, descs), device)
@@ -108,6 +126,17 @@ def _require_matrices(op: SparseMatmul) -> None:
 def _power_of_two(size: int) -> int:
     """The first one that is at least `size`."""
     return 1 << (size - 1).bit_length()
+
+
+@implementation("cl:sparse_matmul:dot_cpu")
+def dot_cpu(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
+    device.require_family("cpu")
+    _require_matrices(op)
+    descs, lines, launches = _sorted_lines(op, attr, device)
+    require(lines.length == 1, f"{op.dense} has dims {op.descs[op.dense].dims}; needs a single vector")
+    require(lines.place_count < 2**31, f"{op.dense} has {lines.place_count} elements; needs fewer than 2^31")
+    threads = min(lines.count, SHARES_PER_CORE * device.compute_units)
+    yield Plan(descs, (*launches, lines.launch("dot_cpu", SparseDots(lines), threads, 1)))
 
 
 @implementation("cl:sparse_matmul:panel_cpu")
