@@ -52,6 +52,7 @@ def gradients(y: Value, xs: Sequence[Value], dy: Value | None = None) -> list[Va
     _check_arguments(graph, y, xs, dy)
     dependent = _dependent_on(graph, xs)
     relu_sources = _relu_sources(graph, xs)
+    transposes = _transposes(graph)
     forward_count = len(graph.nodes)
     found = {y: fill(graph, y.dims, 1, y.dtype) if dy is None else dy.astype(y.dtype)}
     for number in reversed(range(forward_count)):
@@ -64,7 +65,7 @@ def gradients(y: Value, xs: Sequence[Value], dy: Value | None = None) -> list[Va
             if isinstance(node.op, RnnForward):
                 parts = _reverse_rnn(node, found, needed)
             else:
-                parts = _reverse(node, _incoming(node, found), needed, relu_sources)
+                parts = _reverse(node, _incoming(node, found), needed, relu_sources, transposes)
             for x, part in parts:
                 found[x] = found[x] + part if x in found else part
     return [found[x] if x in found else fill(graph, x.dims, 0, x.dtype) for x in xs]
@@ -101,6 +102,16 @@ def _relu_sources(graph: Graph, xs: Sequence[Value]) -> dict[Value, Value]:
     return {node.result: next(iter(node.inputs.values())) for node in relus}
 
 
+def _transposes(graph: Graph) -> set[Value]:
+    """The results of transposes, also once they are reshaped or converted."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        keeps_layout = isinstance(node.op, ReshapeView) or formula_of(node) is not None
+        if isinstance(node.op, TransposeView) or (keeps_layout and not found.isdisjoint(node.inputs.values())):
+            found.add(node.result)
+    return found
+
+
 def _for_training(graph: Graph, node: Node) -> Node:
     """The node, with the further outputs that its backward op reads, such as a workspace or statistics."""
     if node.op.parameters.get("training", True):
@@ -125,7 +136,9 @@ def _incoming(node: Node, found: dict[Value, Value]) -> Value:
     return found[node.result]
 
 
-def _reverse(node: Node, dy: Value, needed: list[str], relu_sources: dict[Value, Value]) -> list[tuple[Value, Value]]:
+def _reverse(
+    node: Node, dy: Value, needed: list[str], relu_sources: dict[Value, Value], transposes: set[Value]
+) -> list[tuple[Value, Value]]:
     """Values that the node depends on, each with a part of its gradient. `needed` names the inputs that matter."""
     op = node.op
     inputs = node.inputs
@@ -134,7 +147,10 @@ def _reverse(node: Node, dy: Value, needed: list[str], relu_sources: dict[Value,
         dy = where(node.result <= 0, 0, dy)
         inputs = {"src": relu_sources[inputs["src"]]}
     general_rule = _by_backward_op if formula_of(node) is None else _by_formula
-    parts = _RULES.get(type(op), general_rule)(op, node, dy, needed)
+    if isinstance(op, Matmul):
+        parts = _matmul(op, node, dy, needed, inputs["weights"] in transposes)
+    else:
+        parts = _RULES.get(type(op), general_rule)(op, node, dy, needed)
     return [(inputs[name], _fitted(parts[name], inputs[name])) for name in needed if name in parts]
 
 
@@ -203,7 +219,8 @@ def _eltwise(op: EltwiseForward, node: Node, dy: Value, needed: Collection[str])
     return _by_backward_op(op, node, dy, needed)
 
 
-def _matmul(op: Matmul, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
+def _matmul(op: Matmul, node: Node, dy: Value, needed: Collection[str], is_transposed: bool) -> Gradients:
+    """If the weights are a transpose, their gradient is one too, so that it lies in memory as they do."""
     a = node.inputs["src"]
     b = node.inputs["weights"]
     attr = Attr(fpmath=node.attr.fpmath)
@@ -212,10 +229,11 @@ def _matmul(op: Matmul, node: Node, dy: Value, needed: Collection[str]) -> Gradi
         parts["src"] = matmul(dy, swap_axes(b, -1, -2), attr=attr)
     if "weights" in needed:
         rows, columns = b.dims[-2:]
-        if b.size != 0 and b.size == rows * columns:  # one matrix serves the batch, which is then just more rows
-            parts["weights"] = matmul(a.reshape([-1, rows]).T, dy.reshape([-1, columns]), attr=attr)
-        else:
+        if b.size == 0 or b.size != rows * columns:
             parts["weights"] = matmul(swap_axes(a, -1, -2), dy, attr=attr)
+            return parts
+        a, dy = a.reshape([-1, rows]), dy.reshape([-1, columns])  # one matrix serves the batch, which is just more rows
+        parts["weights"] = matmul(dy.T, a, attr=attr).T if is_transposed else matmul(a.T, dy, attr=attr)
     return parts
 
 
@@ -362,7 +380,6 @@ _RULES: dict[type[Op], Callable[..., Gradients]] = {
     CumulativeSum: _cumulative_sum,
     EltwiseForward: _eltwise,
     GatherBackward: _gather_backward,
-    Matmul: _matmul,
     Pad: _pad,
     Reduction: _reduction,
     ReshapeView: _reshape,

@@ -133,7 +133,7 @@ class Scatter(Indexed):
         Input("src", like=("dst",)),
         Input("indices"),
         Input("updates", optional=True, like=("src",)),
-        Output("dst", optional=True, like=("src",)),
+        Output("dst", optional=True, like=("src",), in_place="src"),
     )
 
     def validate(self) -> Changes:

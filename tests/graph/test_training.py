@@ -1,5 +1,7 @@
 """The operations that training needs and their gradients, on the reference engine against PyTorch."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -115,3 +117,17 @@ def test_only_the_last_update_of_a_row_has_a_gradient():
         lambda x, updates: torch.stack([updates[1], x[1], updates[2]]),
         normal((3, 2), (4, 2)),
     )
+
+
+def test_a_tied_table_s_gradient_is_scattered_in_place_and_never_transposed(engine):
+    table, dy = normal((9, 4), (3, 9))
+    g = graph.Graph()
+    x = g.input("table", table.shape)
+    [gradient] = graph.gradients(graph.gather(x, [7, 2, 7]) @ x.T, [x], g.input("dy", dy.shape))
+    g.output("halved", gradient / 2)
+    program = g.compile(engine)
+    expected = dy.T @ table[[7, 2, 7]]
+    np.add.at(expected, [7, 2, 7], dy @ table)
+    np.testing.assert_allclose(program.run({"table": table, "dy": dy})["halved"], expected / 2, 1e-5, 1e-5)
+    assert re.search(r"^(t\d+) 9x4:f32:ab = Scatter\(.*src=\1,", str(program), re.MULTILINE), program
+    assert "Reorder" not in str(program) and "GatherBackward" not in str(program)

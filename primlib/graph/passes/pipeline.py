@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from primlib.graph.ir import Graph
-from primlib.graph.passes import attention, folding, fusion, integers, layer_norm, prologues, quantization, tables
+from primlib.graph.passes import (
+    attention,
+    folding,
+    fusion,
+    integers,
+    layer_norm,
+    prologues,
+    quantization,
+    scatters,
+    tables,
+)
 
 
 def run_passes(graph: Graph, excess_precision: bool = False) -> None:
@@ -15,6 +25,7 @@ def run_passes(graph: Graph, excess_precision: bool = False) -> None:
     folding.fold_batch_norms(graph)
     folding.inline_numbers(graph)
     integers.fuse_integer_maps(graph)
+    scatters.scatter_into_sums(graph)
     folding.drop_dead_nodes(graph)
     fusion.fuse_maps(graph, unrounded)
     attention.find_attention(graph)

@@ -76,7 +76,8 @@ def scatter(op: Scatter, attr: Attr, descs: Descs, device: Device) -> Kernels:
     updates = Tensor("updates", descs["updates"])
     if not dst.desc.size:
         return []
-    copy = Part.of(flattened(copy_between(Tensor("src", descs["src"]), dst)))
+    copying = flattened(copy_between(Tensor("src", descs["src"]), dst))
+    copy = Part.of(copying, in_place="src", template="ops/gather/copy.cl.mako")
     indices = broadcast_to(Tensor("indices", descs["indices"]), updates.desc)
     return [[copy], *_merging(op, indices, updates, dst, op.merge, device)]
 
