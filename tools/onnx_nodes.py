@@ -17,8 +17,9 @@ from onnx.reference import ReferenceEvaluator
 import primlib as pl
 from primlib.interop.onnx import backend
 from primlib.interop.onnx.operators import OPERATORS
+from primlib.interop.onnx.survey import COUNTED, STEPS
 
-SUPPORTED = {*OPERATORS, "Constant", "If", "Shape", "Size"}
+SUPPORTED = {*OPERATORS, *COUNTED, *STEPS, "Constant", "If", "Shape", "Size"}
 
 
 def cases() -> list[Any]:
@@ -33,10 +34,7 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
     try:
         prepared = backend.prepare(case.model, engine=engine)
         for inputs, outputs in case.data_sets:
-            for got, expected in zip(prepared.run([*map(_array, inputs)]), map(_array, outputs), strict=True):
-                assert (got.dtype, got.shape) == (expected.dtype, expected.shape), f"{got.dtype} {got.shape}"
-                rtol = max(case.rtol, 2**-6) if got.dtype.name == "bfloat16" else case.rtol  # as ONNX's runner does
-                np.testing.assert_allclose(got.astype("f8"), expected.astype("f8"), rtol, case.atol)
+            _check_close(list(prepared.run([*map(_array, inputs)])), _array(list(outputs)), case)
     except pl.Unimplemented as error:
         return "refused", " ".join(str(error).split())
     except Exception as error:
@@ -48,12 +46,30 @@ def outcome(case: Any, engine: pl.Engine) -> tuple[str, str]:
     return "passed", ""
 
 
+def _check_close(got: Any, expected: Any, case: Any) -> None:
+    """Compare two tensors, sequences or optionals."""
+    if expected is None:
+        assert got is None, "an optional is not empty"
+    elif isinstance(expected, list):
+        assert isinstance(got, list), "a tensor stands for a sequence"
+        for pair in zip(got, expected, strict=True):
+            _check_close(*pair, case)
+    else:
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape), f"{got.dtype} {got.shape}"
+        rtol = max(case.rtol, 2**-6) if got.dtype.name == "bfloat16" else case.rtol  # as ONNX's runner does
+        np.testing.assert_allclose(got.astype("f8"), expected.astype("f8"), rtol, case.atol)
+
+
 def _is_sound(case: Any) -> bool:
     """Whether ONNX's own evaluator passes the test."""
     inputs, outputs = case.data_sets[0]
     names = [value.name for value in case.model.graph.input]
     results = ReferenceEvaluator(case.model).run(None, dict(zip(names, map(_array, inputs))))
-    return all(np.allclose(got, _array(want), case.rtol, case.atol, True) for got, want in zip(results, outputs))
+    for got, want in zip(results, map(_array, outputs)):
+        pairs = zip(got, want) if isinstance(want, list) else [(got, want)]
+        if not all(np.allclose(a.astype("f8"), b.astype("f8"), case.rtol, case.atol, True) for a, b in pairs):
+            return False
+    return True
 
 
 def _agrees_with_finer_results(case: Any, prepared: Any) -> bool:
@@ -72,7 +88,12 @@ def _agrees_with_finer_results(case: Any, prepared: Any) -> bool:
     return all(got.shape == want.shape and np.allclose(got, want, case.rtol, case.atol) for got, want in pairs)
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: Any) -> Any:
+    """A tensor as an array, and a sequence as a list of them. An empty optional is None."""
+    if isinstance(value, list):
+        return [_array(each) for each in value]
+    if value is None:
+        return None
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 

@@ -321,6 +321,12 @@ class Program:
         streams. Any number may be in flight. The first run at new sizes waits for its compiles, and may wait for
         earlier runs if the arena has to grow.
         """
+        return self._enqueue(stream, inputs, outputs, may_wait=False)
+
+    def _enqueue(
+        self, stream: Stream, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory] | None, may_wait: bool
+    ) -> dict[str, Memory]:
+        """As `enqueue`. With `may_wait`, the steps may share a launch, which the caller then waits for."""
         if check_type("stream", stream, Stream).engine != self.engine:
             raise InvalidArgument(f"stream is on {stream.engine}; it must be on the program's {self.engine}")
         if self._guards:
@@ -331,7 +337,7 @@ class Program:
         with self._lock:
             binding = self._binding_for(inputs)
             ports = self._checked_ports(binding, inputs, outputs)
-            self._runner.run(stream, binding, self._runner.calls(binding, ports))
+            self._runner.run(stream, binding, self._runner.calls(binding, ports), may_wait)
         return {name: ports["output", name] for name in self._graph.outputs}
 
     def _check_names(self, inputs: Mapping[str, Memory], outputs: Mapping[str, Memory]) -> None:

@@ -25,8 +25,20 @@ class Port(NamedTuple):
         return Port(tuple(sizes.get(dim, dim) for dim in self.dims), self.dtype)
 
 
+class CollectionPort(Port):
+    """An input or an output that is a sequence, an optional, or both. It has the dims and type of its tensors."""
+
+    is_sequence = False  # it is given as a list of arrays
+    is_optional = False  # it may be None
+    has_dims = False  # whether the model says what dims its tensors have
+
+    def with_sizes(self, sizes: Mapping[Any, int]) -> Port:
+        return self
+
+
 class Header(NamedTuple):
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     shaping: frozenset[str]  # the inputs whose values decide dims
     optional_inputs: Mapping[str, Port]  # those for which an initializer gives a default
+    needs_stages: bool = False  # whether dims or control flow depend on what the model computes

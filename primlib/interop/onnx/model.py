@@ -7,7 +7,7 @@ import functools
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,12 +16,14 @@ from primlib.dims import Dim, evaluate
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
-from primlib.interop.onnx.header import MAX_SHAPING_INPUT, Port
+from primlib.interop.onnx.header import CollectionPort, Port
 from primlib.interop.onnx.on_device import KeptCache, run_on_memories, stand_in
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
+    InputDims,
     Variant,
+    check_indices,
     compile_variant,
     dim_name,
     general_dims,
@@ -31,6 +33,9 @@ from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+
+if TYPE_CHECKING:  # a warm start does not import it
+    from primlib.interop.onnx.stages.model import StagedModel
 
 MAX_PROGRAMS = 8  # variants that stay compiled
 
@@ -60,7 +65,7 @@ class Model:
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
         self._cache = None if cache is None else KeptCache(cache, self.engine)
         self._source = ModelSource(path, self.engine, self._cache)
-        ports, outputs, self._shaping, optional_ports = self._source.header
+        ports, outputs, self._shaping, optional_ports, self._needs_stages = self._source.header
         dims = _by_dynamic_dim("dims", dims, ports)
         self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
         fixed = {name: check_int(f"dims[{name!r}]", dims[name], 0) for name in dims.keys() - self._bounded.keys()}
@@ -80,7 +85,8 @@ class Model:
         self._has_stored_variant = False
         self._lock = threading.Lock()
         has_one_program = self._shaping.isdisjoint(self.inputs) and all(port.is_fixed for port in self.inputs.values())
-        self._weights = None if has_one_program else Weights(self.engine)
+        self._weights = None if has_one_program and not self._needs_stages else Weights(self.engine)
+        self._staged: StagedModel | None = None
 
     def run(self, inputs: Mapping[str, ArrayLike | Memory], on_device: Collection[str] = ()) -> dict[str, Any]:
         """Run the model, and return every output in the model's own type.
@@ -92,10 +98,12 @@ class Model:
         kept = {check_name("output", name, self.outputs) for name in on_device}
         arrays = self._arrays(inputs)
         memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
+        if self._runs_in_stages(arrays):
+            return self._staged_model().run(arrays, self._dims_for_stages(arrays), memories, kept)
         variant, sizes = self._variant_for(arrays)
         program = variant.program
         for name, size in variant.index_limits:
-            _check_indices(name, memories[name].to_numpy() if name in memories else arrays[name], evaluate(size, sizes))
+            check_indices(name, memories[name].to_numpy() if name in memories else arrays[name], evaluate(size, sizes))
         given = {name: memories.get(name, arrays[name]) for name in program.inputs}
         results: dict[str, Any] = dict(
             run_on_memories(program, self._stream, given, kept) if memories or kept else program.run(given)
@@ -114,8 +122,40 @@ class Model:
 
     def program(self, inputs: Mapping[str, ArrayLike | Memory]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
+        if self._needs_stages:
+            raise Unimplemented(
+                "the model's dims or control flow depend on its data, so it has several; use programs()"
+            )
         variant, _ = self._variant_for(self._arrays(inputs))
         return variant.program
+
+    def programs(self, inputs: Mapping[str, ArrayLike | Memory]) -> list[Program]:
+        """Run the model, and return the programs that ran, in order. Each can then be prepared and profiled."""
+        arrays = self._arrays(inputs)
+        memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
+        if self._runs_in_stages(arrays):
+            return self._staged_model().programs(arrays, self._dims_for_stages(arrays), memories)
+        self.run(inputs)
+        return [self.program(inputs)]
+
+    def _runs_in_stages(self, arrays: Mapping[str, Any]) -> bool:
+        """Whether the model needs stages, or these inputs hold other sizes than a program was compiled for."""
+        if self._needs_stages or not self._shaping or self._cache:
+            return self._needs_stages
+        sizes = [name for name in self._shaping & arrays.keys() if arrays[name].dtype.kind in "iu"]
+        compiled = [variant for variant in self._variants if variant.shaping.keys() >= set(sizes)]
+        return bool(sizes and compiled) and not any(variant.has_values(arrays, sizes) for variant in compiled)
+
+    def _staged_model(self) -> StagedModel:
+        assert self._weights is not None
+        with self._lock:
+            self._staged = self._staged or self._source.staged(self._weights, self._typical)
+            return self._staged
+
+    def _dims_for_stages(self, arrays: Mapping[str, Any]) -> InputDims:
+        ports = {name: self._ports[name] for name in arrays}
+        declared = {name: port.dims for name, port in ports.items() if not isinstance(port, CollectionPort)}
+        return general_dims(declared, self._bounded, arrays)
 
     def _variant_for(self, arrays: Mapping[str, np.ndarray]) -> tuple[Variant, dict[str, int]]:
         """A variant that serves these inputs, and the sizes of its Dims. One is compiled if there is none."""
@@ -161,13 +201,13 @@ class Model:
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgument(f"the inputs given are {given}; the model needs a dict of {list(self.inputs)}")
         ports = {name: port for name, port in self._ports.items() if name in inputs}
-        arrays = {name: _typed(name, self._as_array(name, inputs[name]), port) for name, port in ports.items()}
+        arrays = {}
         for name, port in ports.items():
-            _check_bounds(name, arrays[name].shape, port, self._bounded)
-        for name in self._shaping & arrays.keys():
-            if arrays[name].size > MAX_SHAPING_INPUT:
-                rule = f"dims may depend only on inputs of at most {MAX_SHAPING_INPUT}"
-                raise Unimplemented(f"{name!r} has {arrays[name].size} elements; {rule}")
+            if isinstance(port, CollectionPort):
+                arrays[name] = _collection(name, inputs[name], port)
+            else:
+                arrays[name] = _typed(name, self._as_array(name, inputs[name]), port)
+                _check_bounds(name, arrays[name].shape, port, self._bounded)
         return arrays
 
     def _as_array(self, name: str, given: ArrayLike | Memory) -> np.ndarray:
@@ -195,10 +235,17 @@ def _check_bounds(name: str, shape: Sequence[int], port: Port, bounded: Mapping[
                 raise InvalidArgument(f"{name!r} has shape {shape}: {error}") from None
 
 
-def _check_indices(name: str, indices: np.ndarray, size: int) -> None:
-    if indices.size and not -size <= indices.min().item() <= indices.max().item() < size:
-        extremes = f"from {indices.min()} to {indices.max()}"
-        raise InvalidArgument(f"{name!r} has values {extremes}; it indexes {size} elements")
+def _collection(name: str, given: Any, port: CollectionPort) -> Any:
+    """An input that is a sequence or an optional, checked and in the model's type."""
+    if given is None and port.is_optional:
+        return None
+    if port.is_sequence and not isinstance(given, (list, tuple)):
+        raise InvalidArgument(f"{name!r} has type {type(given).__name__}; it is a sequence, so it must be a list")
+    if given is None:
+        raise InvalidArgument(f"{name!r} is None; it is not optional")
+    arrays = [as_array(each) for each in (given if port.is_sequence else [given])]
+    typed = [_typed(name, x, port if port.has_dims else Port(x.shape, port.dtype)) for x in arrays]
+    return typed if port.is_sequence else typed[0]
 
 
 def _typed(name: str, array: np.ndarray, port: Port) -> np.ndarray:

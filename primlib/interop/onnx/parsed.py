@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from primlib.dims import Size
-from primlib.errors import InvalidArgument
+from primlib.errors import InvalidArgument, Unimplemented
+from primlib.graph import Weights
 from primlib.interop.onnx.bodies import with_bodies
-from primlib.interop.onnx.header import Header, Port
+from primlib.interop.onnx.header import CollectionPort, Header, Port
 from primlib.interop.onnx.kept_caches import keep_caches
 from primlib.interop.onnx.on_device import KeptCache
 from primlib.interop.onnx.reading import STUB, read
-from primlib.interop.onnx.survey import check_support, shaping_inputs
+from primlib.interop.onnx.stages.model import StagedModel
+from primlib.interop.onnx.survey import check_support, needs_stages, shaping_inputs, tensor_type_in
 from primlib.interop.onnx.translation import Translation
 from primlib.interop.onnx.types import TYPES, numpy_type
 
@@ -37,7 +39,11 @@ class ParsedModel:
         defaulted = [value for value in graph.input if value.name in self._initializers and value.doc_string != STUB]
         optional = {value.name: _port(value) for value in defaulted if value.type.tensor_type.elem_type in TYPES}
         self._ports = inputs | optional
-        self.header = Header(inputs, outputs, frozenset(shaping_inputs(graph) & self._ports.keys()), optional)
+        is_staged = needs_stages(graph, self._initializers)
+        if is_staged and cache is not None:
+            raise Unimplemented(f"cache is {cache.capacity}; a model whose dims depend on its data cannot keep one")
+        shaping = set() if is_staged else shaping_inputs(graph) & self._ports.keys()
+        self.header = Header(inputs, outputs, frozenset(shaping), optional, is_staged)
 
     def translate(
         self,
@@ -49,12 +55,22 @@ class ParsedModel:
         inputs = {name: (sizes, self._ports[name].dtype) for name, sizes in dims.items()}
         return Translation(self._model, self._initializers, inputs, shaping, example, has_f64)
 
+    def staged(self, weights: Weights, typical: Mapping[str, int]) -> StagedModel:
+        return StagedModel(self._model, self._initializers, self._ports.keys(), weights, typical)
+
 
 def _port(value: Any) -> Port:
-    tensor = value.type.tensor_type
+    tensor = tensor_type_in(value.type)
     if not isinstance(value.name, str) or not all(isinstance(dim.dim_param, str) for dim in tensor.shape.dim):
         raise InvalidArgument(f"the name of {value.name!r}, or of one of its dims, is not UTF-8")
-    return Port(tuple(_size_or_name(dim) for dim in tensor.shape.dim), numpy_type(tensor.elem_type))
+    port = Port(tuple(_size_or_name(dim) for dim in tensor.shape.dim), numpy_type(tensor.elem_type))
+    if value.type.HasField("tensor_type"):
+        return port
+    port = CollectionPort(*port)
+    port.is_optional = value.type.HasField("optional_type")
+    port.is_sequence = not value.type.optional_type.elem_type.HasField("tensor_type")
+    port.has_dims = tensor.HasField("shape")
+    return port
 
 
 def _size_or_name(dim: Any) -> int | str:

@@ -22,6 +22,7 @@ OLDEST_OPSET = 13  # a model of an earlier one is converted to it
 NEWEST_OPSET = 29  # a later one may change what an operator means
 DOMAINS = ("", "ai.onnx")
 UNKNOWN_DOMAIN = "primlib.unknown"  # see `_set_unknown_operators_aside`
+OWN_DOMAIN = "primlib"  # of the operators that some of ONNX's are rewritten to
 STUB = "stands for an initializer"  # the doc string of an input that the model's own file does not have
 MAPPED = "stays in its file"  # the doc string of an initializer that has been mapped
 MAX_MODEL_NODES = 200_000  # with its functions inlined
@@ -84,7 +85,12 @@ def _set_unknown_operators_aside(model: Any) -> None:
 
     Those that the table lacks are then listed with everything else that is unsupported.
     """
-    nodes = [node for node in model.graph.node if node.domain in DOMAINS and isinstance(node.op_type, str)]
+    graphs = [model.graph]
+    for graph in graphs:
+        graphs += [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+    nodes = [
+        node for graph in graphs for node in graph.node if node.domain in DOMAINS and isinstance(node.op_type, str)
+    ]
     unknown = [node for node in nodes if node.op_type and not onnx.defs.has(node.op_type)]
     for node in unknown:
         node.domain = UNKNOWN_DOMAIN
@@ -106,6 +112,8 @@ def _in_supported_opset(model: Any) -> Any:
     opset = opset_of(model)
     if opset > NEWEST_OPSET:
         raise Unimplemented(f"the model has opset {opset}; the newest that is known here is {NEWEST_OPSET}")
+    if opset < 9 and any(node.op_type == "Scan" for node in model.graph.node):  # the converter would drop its batch
+        raise Unimplemented(f"the model has a Scan of opset {opset}; only those from opset 9 on are supported")
     try:
         return onnx.version_converter.convert_version(model, OLDEST_OPSET) if opset < OLDEST_OPSET else model
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:

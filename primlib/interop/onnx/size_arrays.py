@@ -115,7 +115,7 @@ def _cast(assume: Assumptions, x: Array, dtype: np.dtype) -> Array | None:
     return x if fits else None
 
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
+ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Abs": _each(_magnitude),
     "Add": _plain(operator.add),
     "Concat": _concat,
@@ -147,4 +147,4 @@ def compute(kind: str, inputs: list[Any], attributes: dict[str, Any], dtype: np.
         return None
     if kind in ("Cast", "CastLike"):
         return _cast(assume, inputs[0], dtype)
-    return _OPERATORS[kind](assume, *inputs, **attributes) if kind in _OPERATORS else None
+    return ARITHMETIC[kind](assume, *inputs, **attributes) if kind in ARITHMETIC else None

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from primlib.graph import Weights
 from primlib.graph.program_cache import ProgramCache
 from primlib.interop.onnx.on_device import KeptCache
 from primlib.interop.onnx.stored import StoredModel
@@ -17,6 +18,7 @@ from primlib.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from primlib.interop.onnx.parsed import ParsedModel
+    from primlib.interop.onnx.stages.model import StagedModel
     from primlib.interop.onnx.translation import Translation
 
 LARGE_FILE = 2**22  # bytes; such a model is taken to need many kernels
@@ -46,7 +48,7 @@ class ModelSource:
                 engine.backend.plan_cache.expect_compiles(are_many=sum(map(len, self._chunks)) >= LARGE_FILE)
             parsed = self._parse()
             header = parsed.header
-            if parsed.has_external_data:
+            if parsed.has_external_data or header.needs_stages:
                 self.stored = None
             if self.stored:
                 self.stored.keep_header(header)
@@ -55,6 +57,10 @@ class ModelSource:
     def translate(self, shaping: Arrays, dims: InputDims, example: Mapping[str, int]) -> Translation:
         """The model's graph for inputs of these dims, and for these values of the shaping inputs."""
         return self._parse().translate(dims, shaping, example, self._has_f64)
+
+    def staged(self, weights: Weights, typical: Mapping[str, int]) -> StagedModel:
+        """The model as several programs, between which its sizes and conditions are read."""
+        return self._parse().staged(weights, typical)
 
     def _parse(self) -> ParsedModel:
         from primlib.interop.onnx.parsed import ParsedModel

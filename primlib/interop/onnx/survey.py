@@ -11,21 +11,38 @@ from primlib.errors import Unimplemented
 from primlib.interop.onnx.header import MAX_SHAPING_INPUT
 from primlib.interop.onnx.operators import ON_CONSTANTS, OPERATORS
 from primlib.interop.onnx.reading import DOMAINS, kind_of, onnx
+from primlib.interop.onnx.size_arrays import ARITHMETIC
 from primlib.interop.onnx.types import TYPES, type_name
 
 SHAPE_OPERATORS = ("Shape", "Size")  # their results follow from their input's dims alone
+# The operators that models compute shapes with.
+SIZE_OPERATORS = {*ARITHMETIC, "Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+COUNTED = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # their data decide the size of their result
+# The operators that run between two programs. See stages/.
+STEPS = (
+    "ConcatFromSequence", "Loop", "Optional", "OptionalGetElement", "OptionalHasElement", "Scan", "SequenceAt",
+    "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength", "SplitToSequence",
+)  # fmt: skip
 
 
 def _all_nodes(graph: Any) -> Iterator[Any]:
-    """The graph's nodes in order. Each If is followed by its two branches, written out as plain nodes."""
+    """The graph's nodes in order. Each is followed by its inner graphs, written out as plain nodes."""
     for node in graph.node:
         yield node
-        for branch in branches(node):
-            for tensor in branch.initializer:
+        for inner in inner_graphs(node).values():
+            for tensor in inner.initializer:
                 yield onnx.helper.make_node("Constant", [], [tensor.name])
-            yield from _all_nodes(branch)
+            yield from _all_nodes(inner)
+        for branch in branches(node):
             for result, name in zip(branch.output, node.output):
                 yield onnx.helper.make_node("Identity", [result.name], [name])
+
+
+def inner_graphs(node: Any) -> dict[str, Any]:
+    """The branches of an If or the body of a loop, by the names of their attributes."""
+    if node.op_type not in ("If", "Loop", "Scan") or node.domain not in DOMAINS:
+        return {}
+    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
 
 
 def branches(node: Any) -> list[Any]:
@@ -43,7 +60,7 @@ def _values_read(node: Any) -> Sequence[str]:
     return node.input[:1] if node.op_type == "CastLike" else node.input
 
 
-def _host_inputs(node: Any) -> list[str]:
+def host_inputs(node: Any) -> list[str]:
     """The inputs that must be known while the node is translated."""
     if node.op_type == "If":
         return list(node.input)
@@ -55,7 +72,7 @@ def shaping_inputs(graph: Any) -> set[str]:
     """The names of the values that decide dims, such as a Reshape's shape, and of all that they are computed from."""
     needed: set[str] = set()
     for node in reversed(list(_all_nodes(graph))):
-        needed.update(_host_inputs(node) if needed.isdisjoint(node.output) else _values_read(node))
+        needed.update(host_inputs(node) if needed.isdisjoint(node.output) else _values_read(node))
     return needed - {""}
 
 
@@ -79,36 +96,59 @@ def _port_faults(graph: Any, weights: Collection[str]) -> Iterator[str]:
     """The model's inputs and outputs that have unsupported types."""
     inputs = [value for value in graph.input if value.name not in weights]
     for value in [*inputs, *graph.output]:
-        if not value.type.HasField("tensor_type"):
-            yield f"{value.name!r} is not a tensor"
-        elif value.type.tensor_type.elem_type not in TYPES:
-            yield f"{value.name!r} has the type {type_name(value.type.tensor_type.elem_type)}"
+        tensor = tensor_type_in(value.type)
+        if tensor is None:
+            yield f"{value.name!r} is not a tensor, a sequence of tensors, or an optional one of those"
+        elif tensor.elem_type not in TYPES:
+            yield f"{value.name!r} has the type {type_name(tensor.elem_type)}"
+
+
+def tensor_type_in(declared: Any) -> Any:
+    """The type of a tensor, or of the tensors in a sequence or an optional. Any other type gives None."""
+    for wrapper in "optional_type", "sequence_type":
+        if declared.HasField(wrapper):
+            declared = getattr(declared, wrapper).elem_type
+    return declared.tensor_type if declared.HasField("tensor_type") else None
 
 
 def _node_faults(graph: Any, weights: Collection[str]) -> Iterator[tuple[Any, str]]:
     """Each node that is unsupported, with what about it is."""
     nodes = list(_all_nodes(graph))
     on_host = {"", *weights}  # the values that are known before the run; "" is an input that is left out
-    may_shape = on_host | {value.name for value in graph.input if _may_be_small(value)}
     used = {output.name for output in graph.output}
     for node in nodes:
         used.update(node.input)
+        used.update(output.name for inner in inner_graphs(node).values() for output in inner.output)
     for node in nodes:
         runs_on_host = _runs_on_host(node, on_host)
         if runs_on_host:
             on_host.update(node.output)
-        faults = _faults_of(node, runs_on_host, used)
-        if faults or _runs_on_host(node, may_shape):  # so that one fault is not listed again where it leads
-            may_shape.update(node.output)
-        if not faults and not may_shape.issuperset(_host_inputs(node)):
-            faults = [f"{node.op_type} with dims or a choice that the model computes from its data"]
-        for fault in faults:
+        for fault in _faults_of(node, runs_on_host, used):
             yield node, fault
 
 
-def _may_be_small(value: Any) -> bool:
-    """Whether an input may have so few elements that its values can decide dims."""
-    return math.prod(max(1, dim.dim_value) for dim in value.type.tensor_type.shape.dim) <= MAX_SHAPING_INPUT
+def needs_stages(graph: Any, weights: Collection[str]) -> bool:
+    """Whether one program cannot run the model, even if it is compiled for the values of small inputs."""
+    if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
+        return True
+    on_host = {"", *weights}
+    from_small_inputs = on_host | {value.name for value in graph.input if _is_small(value)}
+    for node in _all_nodes(graph):
+        kind = kind_of(node)
+        if _runs_on_host(node, on_host):
+            on_host.update(node.output)
+            from_small_inputs.update(node.output)
+        elif kind in STEPS or kind in COUNTED or not from_small_inputs.issuperset(host_inputs(node)):
+            return True
+        elif kind in (*SIZE_OPERATORS, "And", "Not", "Or") and from_small_inputs.issuperset(node.input):
+            from_small_inputs.update(node.output)
+    return False
+
+
+def _is_small(value: Any) -> bool:
+    """Whether an input has so few elements that a program can be compiled for its values."""
+    dims = value.type.tensor_type.shape.dim
+    return all(dim.HasField("dim_value") for dim in dims) and math.prod(x.dim_value for x in dims) <= MAX_SHAPING_INPUT
 
 
 def _runs_on_host(node: Any, on_host: set[str]) -> bool:
@@ -127,7 +167,7 @@ def _faults_of(node: Any, runs_on_host: bool, used: Collection[str]) -> list[str
     kind = kind_of(node)
     if node.domain not in DOMAINS and kind not in OPERATORS:
         return [kind]
-    if kind == "If":
+    if kind == "If" or kind in STEPS or kind in COUNTED:
         return []
     if any(attribute.type == attribute.SPARSE_TENSOR for attribute in node.attribute):
         return [f"{kind} with a sparse tensor"]

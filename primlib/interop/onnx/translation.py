@@ -36,40 +36,28 @@ _ROUNDING = ("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Reciproca
 _INPUTS_IN_ERRORS = 6  # how many of a node's inputs an error gives the dims of
 
 
-class Translation:
-    """Builds `graph` from the model. `inputs` has the dims and the type of each of its inputs.
+class NodeTranslation:
+    """Builds `graph` from nodes, one after another. The tensors in `known` are constants.
 
-    The inputs in `shaping` decide dims, so they count as constants. `example` has a size for each Dim, and the graph is
-    right at all sizes that meet the conditions in `assumptions`. NarrowedDim is raised if a Dim is too general.
-
-    Each output of the model is an output of the graph, or is among `known_outputs`. `index_limits` names the inputs
-    that index an axis, each with the size of that axis.
+    `example` has a size for each Dim, and the graph is right at all sizes that meet the conditions in `assumptions`.
+    NarrowedDim is raised if a Dim is too general.
     """
 
-    def __init__(
-        self, model: Any, weights: Arrays, inputs: Mapping[str, tuple[Sequence[Size], np.dtype]], shaping: Arrays,
-        example: Mapping[str, int], has_f64: bool,
-    ) -> None:  # fmt: skip
+    def __init__(self, known: Arrays, opset: int, example: Mapping[str, int], has_f64: bool) -> None:
         self.graph = OwnedGraph()
-        self.shaping = shaping
         self.assumptions = Assumptions(example)
-        self.known_outputs: dict[str, np.ndarray] = {}
-        self._context = Context(self.graph, opset_of(model), has_f64, self.assumptions)
-        known = {**weights, **shaping}
+        self._context = Context(self.graph, opset, has_f64, self.assumptions)
         self._tensors: dict[str, ArrayOrValue] = dict(known)
         self._types: dict[str, Any] = {name: x.dtype for name, x in known.items()}
         self._constants: dict[int, tuple[np.ndarray, Value]] = {}  # by the id of the array
         self._input_behind: dict[Value, str] = {}  # for a value that has just the elements of an input, that input
         self._dims_behind: dict[str, set[Dim]] = {}  # for a tensor that would be a constant if these Dims were fixed
+        self._sizes_as_floats: dict[str, np.ndarray] = {}  # for a size array that was cast to floats, that array
 
-        for name, (dims, dtype) in inputs.items():
-            self._add_input(name, dims, dtype)
-        for node in model.graph.node:
-            self._add_node(node)
-        for name in dict.fromkeys(output.name for output in model.graph.output):
-            self._add_output(name)
+    def _input_index_limits(self) -> list[tuple[str, Size]]:
+        """The inputs that index an axis, each with the size of that axis."""
         indexings = [(x, size) for x, size in self._context.indexings if x in self._input_behind]
-        self.index_limits = list(dict.fromkeys((self._input_behind[x], size) for x, size in indexings))
+        return list(dict.fromkeys((self._input_behind[x], size) for x, size in indexings))
 
     def _add_input(self, name: str, dims: Sequence[Size], dtype: np.dtype) -> None:
         value = self.graph.input(name, dims, storage_of(dtype))
@@ -77,19 +65,12 @@ class Translation:
         self._types[name] = dtype
         self._input_behind[value] = name
 
-    def _add_output(self, name: str) -> None:
-        if name not in self._tensors:
-            raise InvalidArgument(f"nothing computes the model's output {name!r}")
-        tensor = self._tensors[name]
-        if isinstance(tensor, Value):
-            self.graph.output(name, tensor)
-        else:
-            self.known_outputs[name] = tensor
-
     def _add_node(self, node: Any) -> None:
         """Translate a node. Whatever goes wrong becomes one of primlib's errors, which names the node."""
         inputs = [self._tensors[name] if name else None for name in without_omitted(node.input)]
-        self.assumptions.operator = _title(node)
+        if node.op_type == "Range":  # so that a length may be symbolic in a range of floats too
+            inputs = [self._sizes_as_floats.get(name, x) for name, x in zip(node.input, inputs)]
+        self.assumptions.operator = title_of(node)
         try:
             with self.graph.scope(node.name or node.op_type):
                 if node.op_type == "If":
@@ -97,7 +78,7 @@ class Translation:
                 else:
                     self._translate_or_fix(node, inputs)
         except NarrowedDim as narrowed:
-            narrowed.cause = narrowed.cause or _title(node)
+            narrowed.cause = narrowed.cause or title_of(node)
             raise
         except MemoryError as error:
             raise OutOfMemory(f"{_describe(node, inputs)}: {error}") from None
@@ -164,6 +145,7 @@ class Translation:
         self._tensors[name] = array
         self._types[name] = dtype if dims_in(array) else array.dtype
         self._dims_behind.pop(name, None)  # two branches may use one name
+        self._sizes_as_floats.pop(name, None)
         if dims_in(array):
             self._dims_behind[name] = set(dims_in(array))
 
@@ -173,11 +155,14 @@ class Translation:
                 self.assumptions.fixed(size)
         value = _stored_as(result, dtype, may_overflow=node.op_type not in _REARRANGING)
         self._dims_behind.pop(name, None)
+        self._sizes_as_floats.pop(name, None)
         self._tensors[name] = value
         self._types[name] = dtype
         first = self._tensors.get(node.input[0]) if node.input else None
         if node.op_type in _REARRANGING and isinstance(first, Value) and first in self._input_behind:
             self._input_behind[value] = self._input_behind[first]
+        if node.op_type == "Cast" and value.dtype in ("f32", "f64") and isinstance(first, np.ndarray):
+            self._sizes_as_floats[name] = first
         varying = [each for each in node.input if each and not _is_constant(self._tensors[each])]
         if varying and all(each in self._dims_behind for each in varying):
             self._dims_behind[name] = set().union(*(self._dims_behind[each] for each in varying))
@@ -238,6 +223,38 @@ class Translation:
         return self._constants[id(array)][1]
 
 
+class Translation(NodeTranslation):
+    """The graph of a whole model. `inputs` has the dims and the type of each of its inputs.
+
+    The inputs in `shaping` decide dims, so they count as constants. Each output of the model is an output of the graph,
+    or is among `known_outputs`.
+    """
+
+    def __init__(
+        self, model: Any, weights: Arrays, inputs: Mapping[str, tuple[Sequence[Size], np.dtype]], shaping: Arrays,
+        example: Mapping[str, int], has_f64: bool,
+    ) -> None:  # fmt: skip
+        super().__init__({**weights, **shaping}, opset_of(model), example, has_f64)
+        self.shaping = shaping
+        self.known_outputs: dict[str, np.ndarray] = {}
+        for name, (dims, dtype) in inputs.items():
+            self._add_input(name, dims, dtype)
+        for node in model.graph.node:
+            self._add_node(node)
+        for name in dict.fromkeys(output.name for output in model.graph.output):
+            self._add_output(name)
+        self.index_limits = self._input_index_limits()
+
+    def _add_output(self, name: str) -> None:
+        if name not in self._tensors:
+            raise InvalidArgument(f"nothing computes the model's output {name!r}")
+        tensor = self._tensors[name]
+        if isinstance(tensor, Value):
+            self.graph.output(name, tensor)
+        else:
+            self.known_outputs[name] = tensor
+
+
 def _stored_as(x: Value, dtype: np.dtype, may_overflow: bool) -> Value:
     """x in the type that stores `dtype`. Where that has more bits, such as s32 for int16, x is wrapped around."""
     storage = storage_of(dtype)
@@ -253,12 +270,13 @@ def _is_constant(x: Any) -> bool:
     return not isinstance(x, Value) and not dims_in(x)
 
 
-def _title(node: Any) -> str:
+def title_of(node: Any) -> str:
+    """The node as a note names it, such as "Add 'sum'"."""
     return f"{node.op_type} {node.name or node.output[0]!r}"
 
 
 def _describe(node: Any, inputs: Sequence[Any]) -> str:
     """The node as an error names it, such as "Add 'sum' on dims (2, 3), (4,)"."""
-    named = _title(node)
+    named = title_of(node)
     dims = ", ".join(str(dims_of(x)) for x in inputs[:_INPUTS_IN_ERRORS] if x is not None)
     return f"{named} on dims {dims}" if dims else named

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.interop.onnx.reading import onnx
 
@@ -49,6 +50,11 @@ def storage_of(dtype: np.dtype) -> str:
     element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
     numpy_type(element_type)  # which refuses an unsupported one
     return TYPES[element_type]
+
+
+def as_stored(array: np.ndarray) -> np.ndarray:
+    """The array in the type that a program stores it in."""
+    return array.astype(DTYPES[storage_of(array.dtype)].numpy, copy=False)
 
 
 def chosen_type(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> np.dtype | None:

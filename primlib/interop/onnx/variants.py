@@ -20,7 +20,7 @@ from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 
 if TYPE_CHECKING:  # a warm start does not import it
-    from primlib.interop.onnx.translation import Translation
+    from primlib.interop.onnx.translation import NodeTranslation, Translation
 
 Arrays = Mapping[str, np.ndarray]
 InputDims = Mapping[str, tuple[Size, ...]]  # by the name of the input
@@ -43,6 +43,10 @@ class Variant:
     def sizes_for(self, arrays: Arrays) -> dict[str, int] | None:
         """The size of each Dim for these inputs, or None if the variant does not serve them."""
         return served_sizes(self.dims, self.conditions, self.shaping, arrays)
+
+    def has_values(self, arrays: Arrays, names: Iterable[str]) -> bool:
+        """Whether the variant was compiled for the values that the named shaping inputs have in `arrays`."""
+        return all(self.shaping[name] == _contents(arrays[name]) for name in names)
 
 
 def served_sizes(
@@ -109,9 +113,28 @@ def compile_variant(
     translation: Translation, notes: list[str], engine: Engine, weights: Weights | None, typical: Mapping[str, int],
     state: Mapping[str, Memory],
 ) -> Variant:  # fmt: skip
-    """Compile a translation. `typical` has the sizes that the user wants implementations chosen for, if any.
+    """Compile the translation of a whole model. See `compile_program`."""
+    program, follows_example = compile_program(translation, notes, engine, weights, typical, state)
+    return Variant(
+        program,
+        {name: value.dims for name, value in translation.graph.inputs.items()},
+        tuple(translation.assumptions.conditions),
+        {name: _contents(array) for name, array in translation.shaping.items()},
+        translation.known_outputs,
+        tuple(translation.index_limits),
+        translation.assumptions.example,
+        is_general=not (notes or translation.shaping or follows_example),
+    )
 
-    `state` has the memories of a cache that the model's programs share.
+
+def compile_program(
+    translation: NodeTranslation, notes: list[str], engine: Engine, weights: Weights | None, typical: Mapping[str, int],
+    state: Mapping[str, Memory],
+) -> tuple[Program, bool]:  # fmt: skip
+    """The translation's program, and whether its implementations were chosen for the sizes of the example.
+
+    `typical` has the sizes that the user wants them chosen for, if any. `state` has the memories of a cache that the
+    model's programs share.
     """
     graph = translation.graph
     conditions = translation.assumptions.conditions
@@ -133,16 +156,13 @@ def compile_variant(
         program = compile_for(typical=at_hand)
     program.notes += notes
     program.notes += [f"{condition_text(size)} for {operator}" for size, operator in conditions.items()]
-    return Variant(
-        program,
-        {name: value.dims for name, value in graph.inputs.items()},
-        tuple(conditions),
-        {name: _contents(array) for name, array in translation.shaping.items()},
-        translation.known_outputs,
-        tuple(translation.index_limits),
-        translation.assumptions.example,
-        is_general=not (notes or translation.shaping or follows_example),
-    )
+    return program, follows_example
+
+
+def check_indices(name: str, indices: np.ndarray, size: int) -> None:
+    if indices.size and not -size <= indices.min().item() <= indices.max().item() < size:
+        extremes = f"from {indices.min()} to {indices.max()}"
+        raise InvalidArgument(f"{name!r} has values {extremes}; it indexes {size} elements")
 
 
 def _contents(array: np.ndarray) -> tuple[Any, bytes]:

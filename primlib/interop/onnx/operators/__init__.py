@@ -20,6 +20,7 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     reductions,
     resize,
     rotary,
+    selection,
     signals,
     windows,
 )

@@ -11,9 +11,10 @@ import numpy as np
 
 import primlib.graph as g
 from primlib.dims import MAX_SIZE, Size, SymbolicSize
-from primlib.errors import InvalidArgument, check_int
+from primlib.errors import InvalidArgument, Unimplemented, check_int
 from primlib.expr import Expr, where
 from primlib.graph import Value
+from primlib.graph.ops.maps import EXACT_IN_F32
 from primlib.graph.ops.movement import along
 from primlib.graph.ops.shapes import broadcast_dims, check_axes, check_axis
 from primlib.graph.views import check_size
@@ -175,10 +176,15 @@ def pad(
     context: Context, x: Value, pads: Array, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Value:
     chosen = check_axes("axes", None if axes is None else axes.tolist(), x)
-    pairs = dict(zip(chosen, _fixed(context, pads).reshape(2, len(chosen)).T.tolist()))
+    amounts = pads if mode == "constant" else _fixed(context, pads)
+    pairs = dict(zip(chosen, amounts.reshape(2, len(chosen)).T.tolist()))
     if mode == "constant":
-        fill = _fixed(context, value).item() if value is not None and value.size else 0
-        return g.pad(x, [tuple(pairs.get(axis, (0, 0))) for axis in range(x.ndim)], fill + 0)
+        fill = _fixed(context, value).item() + 0 if value is not None and value.size else 0
+        for axis in [axis for axis, pair in pairs.items() if any(isinstance(size, SymbolicSize) for size in pair)]:
+            x = _between_fills(context, x, axis, *pairs.pop(axis), fill)
+        if not any(map(any, pairs.values())):
+            return x
+        return g.pad(x, [tuple(pairs.get(axis, (0, 0))) for axis in range(x.ndim)], fill)
     for axis, (before, after) in pairs.items():  # NumPy pads the positions, and a gather reads them
         if before == after == 0:
             continue
@@ -189,6 +195,17 @@ def pad(
         kept = np.arange(max(0, -before), x.dims[axis] - max(0, -after))
         x = g.gather(x, np.pad(kept, (max(0, before), max(0, after)), mode), axis)  # type: ignore[call-overload]
     return x
+
+
+def _between_fills(context: Context, x: Value, axis: int, before: Size, after: Size, fill: float) -> Value:
+    """x, padded along an axis by amounts that may be symbolic. A negative one crops."""
+    added = [amount if context.assume.at_most(1, amount) else 0 for amount in (before, after)]
+    start, end = added[0] - before, x.dims[axis] - (added[1] - after)
+    if not context.assume.at_most(start, end):
+        raise InvalidArgument(f"pads has {before} and {after}; they crop more than the {x.dims[axis]} of axis {axis}")
+    first, last = (g.fill(context.graph, with_size(x.dims, axis, amount), fill, x.dtype) for amount in added)
+    parts = first, along(x, {axis: _rising(context, start, end, 1)}), last
+    return g.concat([part for part in parts if part.dims[axis] != 0] or [first], axis)
 
 
 def _fixed(context: Context, x: Array) -> Array:
@@ -264,15 +281,26 @@ def constant_of_shape(context: Context, shape: Array, *, value: Any = None) -> A
 
 @operator("Range", host_inputs=[0, 1, 2], on_constants="function", stash_type=[1])
 def range_(context: Context, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> ArrayOrValue:
-    first = start.item()
-    span = limit.item() - first
-    step = _fixed(context, delta).item()
+    first, end, step = start.item(), limit.item(), _fixed(context, delta).item()
     if not step:
         raise InvalidArgument("delta is 0; it must step towards the limit")
-    steps = -(-span // step) if context.has_integers else math.ceil(span / step)
+    is_symbolic = isinstance(first, SymbolicSize) or isinstance(end, SymbolicSize)
+    if is_symbolic and not context.has_integers:
+        first, end, step = (_whole(context, number) for number in (first, end, step))
+    span = end - first
+    steps = -(-span // step) if context.has_integers or is_symbolic else math.ceil(span / step)
     count = steps if context.assume.at_most(1, steps) else 0
     if isinstance(count, SymbolicSize) or isinstance(first, SymbolicSize):
         places = context.positions(count, storage_of(context.types[0]))
         return places if (first, step) == (0, 1) else g.elementwise(lambda i, first: first + i * step, places, first)
     check_table([count])
     return (first + np.arange(count) * step).astype(context.types[0])
+
+
+def _whole(context: Context, number: Any) -> Size:
+    """A bound or the step of a range of floats that has a symbolic bound. It must be a whole number that f32 holds."""
+    is_whole = isinstance(number, SymbolicSize) or float(number).is_integer()
+    size = int(number) if is_whole and isinstance(number, float) else number
+    if not is_whole or context.assume.clamp(size, -EXACT_IN_F32, EXACT_IN_F32) != size:
+        raise Unimplemented(f"a range of a symbolic length has {number}; it needs whole numbers up to {EXACT_IN_F32}")
+    return size

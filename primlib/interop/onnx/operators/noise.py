@@ -18,7 +18,7 @@ def _uniform(context: Context, dims: Sequence[Any], seed: float | None, stream: 
     """Numbers in [0, 1). Nodes with one seed draw the same, and nodes without a seed differ from each other."""
     graph = context.graph
     if seed is None:
-        return g.random(graph, dims, sequence=2 + len(graph.nodes))
+        return g.random(graph, dims, sequence=context.first_noise + len(graph.nodes))
     return g.random(graph, dims, int(np.float32(seed).view(np.uint32)) % 2**31, sequence=stream)
 
 

@@ -13,6 +13,7 @@ import primlib.graph as g
 from primlib.dims import Size, SymbolicSize, exact_quotient
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.graph import Value
+from primlib.graph.ops.maps import EXACT_IN_F32
 from primlib.graph.ops.shapes import check_axes
 from primlib.interop.onnx.operators.table import Context, check_table, layer
 from primlib.layout import MemoryDesc
@@ -109,6 +110,12 @@ def _lengths(context: Context, x: Value, given: dict[int, Any], is_sized: bool) 
 def _scaled(context: Context, size: Size, scale: float) -> Any:
     if isinstance(size, SymbolicSize) and scale.is_integer():
         return size * int(scale)
+    if isinstance(size, SymbolicSize) and 0 < scale < 1:
+        # If a scale is this near to 1 / divisor, its rounded product with a multiple of the divisor is the quotient.
+        divisor = round(1 / scale)
+        quotient = exact_quotient(size, divisor)
+        if quotient is not None and abs(scale * divisor - 1) < 2**-25 and context.assume.at_most(size, EXACT_IN_F32):
+            return quotient
     # A scale such as 0.7 is rounded to f32. Its product is rounded too, or 10 elements would give 6.
     return float(np.float32(scale) * np.float32(context.assume.fixed(size)))
 

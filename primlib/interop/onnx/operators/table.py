@@ -55,6 +55,7 @@ class Context:
     outputs: int = 1  # that the current node names
     indexings: list[tuple[Value, Size]] = field(default_factory=list)  # indices, each with the size of its axis
     shared: dict[Any, Any] = field(default_factory=dict)  # what one node has made and later ones may need too
+    first_noise: int = 2  # the first number of a random sequence that a node without a seed may take
     _counting: dict[tuple[int, str], Value] = field(default_factory=dict)  # the tables that `positions` slices
 
     @property
