@@ -38,6 +38,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow __getattr__, so the
     from primlib.primitives.conv_depthwise import ConvDepthwise
     from primlib.primitives.cross_entropy import CrossEntropyBackward, CrossEntropyForward
     from primlib.primitives.deconv import DeconvBackwardData, DeconvBackwardWeights, DeconvForward
+    from primlib.primitives.detection import NonMaxSuppression, RoiAlign
     from primlib.primitives.eltwise import EltwiseBackward, EltwiseForward
     from primlib.primitives.gather import Gather, GatherBackward, Scatter
     from primlib.primitives.grouped_matmul import GroupedMatmul
@@ -87,6 +88,7 @@ _OPS = {
     "conv_depthwise": ["ConvDepthwise"],
     "cross_entropy": ["CrossEntropyBackward", "CrossEntropyForward"],
     "deconv": ["DeconvBackwardData", "DeconvBackwardWeights", "DeconvForward"],
+    "detection": ["NonMaxSuppression", "RoiAlign"],
     "eltwise": ["EltwiseBackward", "EltwiseForward"],
     "gather": ["Gather", "GatherBackward", "Scatter"],
     "grouped_matmul": ["GroupedMatmul"],

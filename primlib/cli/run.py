@@ -55,23 +55,34 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     inputs = _read_inputs(options.input, list(model.inputs))
     sizes = _dynamic_sizes(options.dim, model.inputs, inputs)
     inputs |= {name: _random_input(name, port, sizes) for name, port in model.inputs.items() if name not in inputs}
-    program = model.program(inputs)
-    _show_compiling(program, inputs)
+    if not model.runs_in_stages:
+        _show_compiling(model.program(inputs), inputs)
     outputs = model.run(inputs)
     first_result_s = time.perf_counter() - started
     if options.output is not None:
-        _save(options.output, outputs)
-    for name, array in outputs.items():
+        _save(options.output, _arrays_in(outputs))
+    for name, array in _arrays_in(outputs).items():
         extremes = f", from {float(array.min()):.6g} to {float(array.max()):.6g}" if array.size else ""
         print(f"{name!r}: {array.dtype} {array.shape}{extremes}")
-    if options.profile:
-        print(program.profile())
-    if options.runs:
+    for program in model.programs(inputs) if options.profile or options.runs else ():
+        if options.profile:
+            print(program.profile())
         program.prepare()  # or the timed runs would use stand-ins while the model's own kernels compile
     times = [_time_one_run(model, inputs) for _ in range(options.runs)]
     median = f"; then {statistics.median(times) * 1e3:.3f} ms a run, the median of {len(times)}" if times else ""
     print(f"{model.engine.name}: first result after {first_result_s:.2f} s{median}")
     return 0
+
+
+def _arrays_in(outputs: Mapping[str, Any]) -> Arrays:
+    """The outputs' arrays. Those of a sequence `y` are called `y.0`, `y.1` and so on. An empty optional has none."""
+    arrays = {}
+    for name, output in outputs.items():
+        if isinstance(output, list):
+            arrays |= {f"{name}.{number}": array for number, array in enumerate(output)}
+        elif output is not None:
+            arrays[name] = output
+    return arrays
 
 
 def _show_compiling(program: Program, inputs: Arrays) -> None:

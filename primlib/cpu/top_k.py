@@ -15,7 +15,7 @@ def top_k(op: TopK, arrays: Arrays) -> Arrays:
         order = last - np.flip(np.argsort(np.flip(src, op.axis), op.axis, kind="stable"), op.axis)
     else:
         order = np.argsort(src, op.axis, kind="stable")
-    indices = order.take(np.arange(op.k), op.axis)
+    indices = order.take(np.arange(op.taken), op.axis)
     return {"dst": np.take_along_axis(src, indices, op.axis), "indices": indices}
 
 

@@ -18,14 +18,14 @@ class TopK(Op):
     """dst has the `k` largest elements of src along `axis`, the largest first, and `indices` has their places.
 
     With `largest=False` they are the smallest, the smallest first. Of equal elements the earlier comes first. A NaN
-    counts as larger than any number, as in PyTorch.
+    counts as larger than any number, as in PyTorch. With `k=None` the whole axis is sorted.
     """
 
     src: MemoryDesc
     dst: MemoryDesc = INFERRED
     indices: MemoryDesc = INFERRED
     _: KW_ONLY
-    k: int = 1
+    k: int | None = 1
     axis: int = -1
     largest: bool = True
 
@@ -35,13 +35,20 @@ class TopK(Op):
 
     def validate(self) -> Changes:
         axis = check_axis(self.axis, self.src)
-        k = check_int("k", self.k, 0, MAX_LENGTH)
+        k = None if self.k is None else check_int("k", self.k, 0, MAX_LENGTH)
         length = self.src.dims[axis]
-        if isinstance(length, int) and not k <= length <= MAX_LENGTH:
-            raise InvalidArgument(f"src has {length} elements on axis {axis}; it needs from k = {k} to {MAX_LENGTH}")
-        dims = with_size(self.src.dims, axis, k)
+        if isinstance(length, int) and not (k or 0) <= length <= MAX_LENGTH:
+            raise InvalidArgument(
+                f"src has {length} elements on axis {axis}; it needs from k = {k or 0} to {MAX_LENGTH}"
+            )
+        dims = self.src.dims if k is None else with_size(self.src.dims, axis, k)
         infer_copy(self, "dst", dims, "src")
         self.infer("indices", dims, "s32")
         if self.indices.dtype != "s32":
             raise InvalidArgument(f"indices is {self.indices.dtype}; it must be s32")
         return {"k": k, "axis": axis, "largest": check_flag("largest", self.largest)}
+
+    @property
+    def taken(self) -> int:
+        """How many elements of each row dst has."""
+        return self.dst.dims[self.axis]

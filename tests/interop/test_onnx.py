@@ -212,21 +212,18 @@ def test_old_shapes_are_let_go_without_a_collection():
 def test_everything_unsupported_is_listed_at_once():
     port = TensorProto.FLOAT, [1, 1, 2]
     nodes = [
-        helper.make_node("Det", ["x"], ["a"]),
-        helper.make_node("Det", ["a"], ["b"]),
+        helper.make_node("ImageDecoder", ["x"], ["a"]),
+        helper.make_node("ImageDecoder", ["a"], ["b"]),
         helper.make_node("Magic", ["b"], ["c"], domain="acme"),
         helper.make_node("MemcpyToHost", ["x"], ["normalized"]),
-        helper.make_node("Softmax", ["x"], ["soft"]),
-        helper.make_node("Cast", ["soft"], ["dims"], to=TensorProto.INT64),
-        helper.make_node("Expand", ["x", "dims"], ["expanded"]),
         helper.make_node("Resize", ["c", "", "scales"], ["y"], mode="area"),
     ]
+    proto = make(nodes, {"x": port, "s": (TensorProto.STRING, [1])}, {"y": port}, 20, scales=np.ones(3, "f4"))
     with pytest.raises(pl.Unimplemented) as caught:
-        load(make(nodes, {"x": port, "s": (TensorProto.STRING, [1])}, {"y": port}, scales=np.ones(3, "f4")), REFERENCE)
+        load(proto, REFERENCE)
     assert [line.strip() for line in str(caught.value).splitlines()[1:]] == [
         "'s' has the type string",
-        "operator Det (2 nodes)",
-        "operator Expand with dims or a choice that the model computes from its data",
+        "operator ImageDecoder (2 nodes)",
         "operator MemcpyToHost",
         "operator Resize with mode='area'",
         "operator acme.Magic",

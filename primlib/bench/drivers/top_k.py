@@ -14,16 +14,21 @@ from primlib.bench.notation.tensors import tensor
 from primlib.primitives.top_k import TopK
 
 
+def _count(text: str) -> int | None:
+    return None if text == "all" else natural(text)
+
+
 class TopKDriver(Driver):
     name = "top-k"
     op_class = TopK
     example = "1x49152"
-    options = (DT, TAG, AXIS, Option("k", "1", natural), Option("largest", "true", boolean))
+    options = (DT, TAG, AXIS, Option("k", "1", _count), Option("largest", "true", boolean))
     samples = (
         typical("--dt={dt} --axis=4 --k=2 {n}x{c}x{h}x{w}x{oc}"),
         small("--k=5 {n}x301", n=1),
         small("--dt=s8 --k=3 --largest=false {n}x7x5"),
         larger("--dt=f32,f16 --k=1,40 3x49152"),
+        larger("--k=all {n}x700"),
     )
 
     def op(self, problem: ParsedProblem, values: Values) -> TopK:
@@ -31,7 +36,8 @@ class TopKDriver(Driver):
         return TopK(src, k=values["k"], axis=values["axis"], largest=values["largest"])
 
     def spell(self, op: TopK) -> list[str]:
-        return [*spell_options(dt=op.src.dtype, tag=spell_tag(op.src), **op.parameters), spell_dims(op.src.dims)]
+        parameters = op.parameters | {"k": "all" if op.k is None else op.k}
+        return [*spell_options(dt=op.src.dtype, tag=spell_tag(op.src), **parameters), spell_dims(op.src.dims)]
 
     def fill(self, op: TopK, rng: np.random.Generator) -> Arrays:
         """Integers, many of which are equal."""

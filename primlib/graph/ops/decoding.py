@@ -31,7 +31,7 @@ def cached_attention(
     return outputs["dst"], outputs["next_key_cache"], outputs["next_value_cache"]
 
 
-def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
-    """The k largest elements along an axis, in falling order, and their indices."""
+def top_k(x: Value, k: int | None, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
+    """The k largest elements along an axis, in falling order, and their indices. None takes them all."""
     outputs = apply_kind(TopK, {"k": k, "axis": axis, "largest": largest}, src=x)
     return outputs["dst"], outputs["indices"]

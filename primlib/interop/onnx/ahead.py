@@ -16,7 +16,7 @@ class ModelPreparer:
     """Prepares a model that has not run yet. Its first variant is stored as the one that later processes start with."""
 
     def __init__(self, model: Model) -> None:
-        if model._needs_stages:
+        if model.runs_in_stages:
             raise Unimplemented("the model's dims or control flow depend on its data, so the sizes cannot be listed")
         if model._shaping:
             raise Unimplemented(f"the values of {sorted(model._shaping)} decide dims, so the sizes cannot be listed")

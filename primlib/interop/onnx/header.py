@@ -42,3 +42,11 @@ class Header(NamedTuple):
     shaping: frozenset[str]  # the inputs whose values decide dims
     optional_inputs: Mapping[str, Port]  # those for which an initializer gives a default
     needs_stages: bool = False  # whether dims or control flow depend on what the model computes
+
+
+def converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The array in a type that holds its values, or for uint64 its bits. Narrow types convert only through f32."""
+    if array.dtype == dtype:
+        return array
+    has_narrow_type = any(each.itemsize == 1 and each.kind not in "biu" for each in (array.dtype, dtype))
+    return (array.astype(np.float32) if has_narrow_type else array).astype(dtype)

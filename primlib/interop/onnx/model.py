@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib.dims import Dim, evaluate
+from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
-from primlib.interop.onnx.header import CollectionPort, Port
+from primlib.interop.onnx.header import CollectionPort, Port, converted
 from primlib.interop.onnx.on_device import KeptCache, run_on_memories, stand_in
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
@@ -56,7 +57,10 @@ def load(
 
 
 class Model:
-    """An ONNX model on an engine. One program serves all sizes of its dynamic dims, as far as its operators allow."""
+    """An ONNX model on an engine. One program serves all sizes of its dynamic dims, as far as its operators allow.
+
+    If dims or control flow depend on what it computes, `runs_in_stages` is true, and a run goes through several.
+    """
 
     def __init__(
         self, path: Any, engine: Engine | None = None, *, dims: Mapping[str, int | Dim] | None = None,
@@ -65,7 +69,7 @@ class Model:
         self.engine = Engine() if engine is None else check_type("engine", engine, Engine)
         self._cache = None if cache is None else KeptCache(cache, self.engine)
         self._source = ModelSource(path, self.engine, self._cache)
-        ports, outputs, self._shaping, optional_ports, self._needs_stages = self._source.header
+        ports, outputs, self._shaping, optional_ports, self.runs_in_stages = self._source.header
         dims = _by_dynamic_dim("dims", dims, ports)
         self._bounded = {name: dim for name, dim in dims.items() if isinstance(dim, Dim)}
         fixed = {name: check_int(f"dims[{name!r}]", dims[name], 0) for name in dims.keys() - self._bounded.keys()}
@@ -85,7 +89,7 @@ class Model:
         self._has_stored_variant = False
         self._lock = threading.Lock()
         has_one_program = self._shaping.isdisjoint(self.inputs) and all(port.is_fixed for port in self.inputs.values())
-        self._weights = None if has_one_program and not self._needs_stages else Weights(self.engine)
+        self._weights = None if has_one_program and not self.runs_in_stages else Weights(self.engine)
         self._staged: StagedModel | None = None
 
     def run(self, inputs: Mapping[str, ArrayLike | Memory], on_device: Collection[str] = ()) -> dict[str, Any]:
@@ -98,13 +102,16 @@ class Model:
         kept = {check_name("output", name, self.outputs) for name in on_device}
         arrays = self._arrays(inputs)
         memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
-        if self._runs_in_stages(arrays):
+        if self._takes_stages(arrays):
             return self._staged_model().run(arrays, self._dims_for_stages(arrays), memories, kept)
         variant, sizes = self._variant_for(arrays)
         program = variant.program
         for name, size in variant.index_limits:
             check_indices(name, memories[name].to_numpy() if name in memories else arrays[name], evaluate(size, sizes))
-        given = {name: memories.get(name, arrays[name]) for name in program.inputs}
+        given = {
+            name: memories.get(name) or converted(arrays[name], DTYPES[value.dtype].numpy)
+            for name, value in program.inputs.items()
+        }
         results: dict[str, Any] = dict(
             run_on_memories(program, self._stream, given, kept) if memories or kept else program.run(given)
         )
@@ -112,7 +119,7 @@ class Model:
             known = array_at(array, sizes).astype(self.outputs[name].dtype)
             results[name] = Memory.from_numpy(np.atleast_1d(known), self.engine) if name in kept else known
         return {
-            name: results[name] if name in kept else results[name].astype(port.dtype, copy=False)
+            name: results[name] if name in kept else converted(results[name], port.dtype)
             for name, port in self.outputs.items()
         }
 
@@ -122,7 +129,7 @@ class Model:
 
     def program(self, inputs: Mapping[str, ArrayLike | Memory]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""
-        if self._needs_stages:
+        if self.runs_in_stages:
             raise Unimplemented(
                 "the model's dims or control flow depend on its data, so it has several; use programs()"
             )
@@ -133,15 +140,15 @@ class Model:
         """Run the model, and return the programs that ran, in order. Each can then be prepared and profiled."""
         arrays = self._arrays(inputs)
         memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
-        if self._runs_in_stages(arrays):
+        if self._takes_stages(arrays):
             return self._staged_model().programs(arrays, self._dims_for_stages(arrays), memories)
         self.run(inputs)
         return [self.program(inputs)]
 
-    def _runs_in_stages(self, arrays: Mapping[str, Any]) -> bool:
+    def _takes_stages(self, arrays: Mapping[str, Any]) -> bool:
         """Whether the model needs stages, or these inputs hold other sizes than a program was compiled for."""
-        if self._needs_stages or not self._shaping or self._cache:
-            return self._needs_stages
+        if self.runs_in_stages or not self._shaping or self._cache:
+            return self.runs_in_stages
         sizes = [name for name in self._shaping & arrays.keys() if arrays[name].dtype.kind in "iu"]
         compiled = [variant for variant in self._variants if variant.shaping.keys() >= set(sizes)]
         return bool(sizes and compiled) and not any(variant.has_values(arrays, sizes) for variant in compiled)
@@ -254,13 +261,13 @@ def _typed(name: str, array: np.ndarray, port: Port) -> np.ndarray:
         raise InvalidArgument(f"{name!r} has shape {array.shape}; the model needs {port.dims}")
     if array.dtype == port.dtype:
         return array
-    needs_integers = port.dtype.kind in "biu"
+    needs_integers = port.dtype.kind in "biu" or "int" in port.dtype.name
     if not np.can_cast(array.dtype, np.float64) or (needs_integers and array.dtype.kind not in "biu"):
         raise InvalidArgument(f"{name!r} has dtype {array.dtype}; the model needs {port.dtype}")
-    converted = array.astype(port.dtype)
-    if needs_integers and not np.array_equal(converted, array):
+    typed = converted(array, port.dtype)
+    if needs_integers and not np.array_equal(typed.astype(np.int8) if port.dtype.kind == "V" else typed, array):
         raise InvalidArgument(f"{name!r} has values from {array.min()} to {array.max()}; they must fit {port.dtype}")
-    return converted
+    return typed
 
 
 def _fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:

@@ -20,8 +20,9 @@ SIZE_OPERATORS = {*ARITHMETIC, "Cast", "Flatten", "Identity", "Reshape", "Slice"
 COUNTED = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # their data decide the size of their result
 # The operators that run between two programs. See stages/.
 STEPS = (
-    "ConcatFromSequence", "Loop", "Optional", "OptionalGetElement", "OptionalHasElement", "Scan", "SequenceAt",
-    "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength", "SplitToSequence",
+    "BitCast", "ConcatFromSequence", "Loop", "Optional", "OptionalGetElement", "OptionalHasElement", "Scan",
+    "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength",
+    "SplitToSequence",
 )  # fmt: skip
 
 

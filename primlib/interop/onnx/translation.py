@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from primlib import dims as symbolic
@@ -25,10 +26,11 @@ from primlib.interop.onnx.assumptions import Assumptions, NarrowedDim
 from primlib.interop.onnx.host import evaluate
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
+from primlib.interop.onnx.operators.unsigned import UINT64, for_uint64
 from primlib.interop.onnx.reading import DOMAINS, array_of, kind_of, onnx, opset_of
 from primlib.interop.onnx.size_arrays import dims_in, is_size_array, simplified
 from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, branches, without_omitted
-from primlib.interop.onnx.types import chosen_type, result_types, storage_of
+from primlib.interop.onnx.types import bits_of, chosen_type, result_types, storage_of
 
 Arrays = Mapping[str, np.ndarray]
 _REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")  # they keep all elements
@@ -182,7 +184,11 @@ class NodeTranslation:
             has_values = any(isinstance(x, Value) for x in inputs)
             takes_arrays = operator.on_constants == "function" and not has_values
             arguments = inputs if takes_arrays else self._arguments(operator, node.input, inputs)
-            results = operator.function(self._context, *arguments, **options)
+            has_uint64 = any(dtype == UINT64 for dtype in self._context.types if dtype is not None)
+            function = operator.function
+            if has_uint64 and not takes_arrays:
+                function = for_uint64(kind_of(node), function, options)
+            results = function(self._context, *arguments, **options)
         return results if isinstance(results, list) else [results]
 
     def _on_host(self, node: Any, inputs: Sequence[Any], options: dict[str, Any], dtype: np.dtype) -> Any:
@@ -194,7 +200,8 @@ class NodeTranslation:
         if kind == "Constant" and "value" in options:
             return array_of(options["value"])
         if kind == "CastLike" and _is_constant(inputs[0]):
-            cast = onnx.helper.make_node("Cast", ["x"], ["y"], to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+            to = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            cast = onnx.helper.make_node("Cast", ["x"], ["y"], to=to, **options)
             return evaluate(cast, self._context.opset, {"x": inputs[0]})
         if any(isinstance(x, Value) for x in inputs):
             return None
@@ -219,7 +226,7 @@ class NodeTranslation:
 
     def _constant(self, array: np.ndarray) -> Value:
         if id(array) not in self._constants:
-            self._constants[id(array)] = array, self.graph.constant(array, storage_of(array.dtype))
+            self._constants[id(array)] = array, self._context.value_of_array(array, array.dtype)
         return self._constants[id(array)][1]
 
 
@@ -258,10 +265,10 @@ class Translation(NodeTranslation):
 def _stored_as(x: Value, dtype: np.dtype, may_overflow: bool) -> Value:
     """x in the type that stores `dtype`. Where that has more bits, such as s32 for int16, x is wrapped around."""
     storage = storage_of(dtype)
-    if DTYPES[storage].size == dtype.itemsize or not may_overflow:
+    if DTYPES[storage].is_float or DTYPES[storage].bits == bits_of(dtype) or not may_overflow:
         return x.astype(storage)
-    lowest = int(np.iinfo(dtype).min)
-    mask = 2 ** (8 * dtype.itemsize) - 1
+    lowest = int(ml_dtypes.iinfo(dtype).min)
+    mask = 2 ** bits_of(dtype) - 1
     return wrapping(lambda x: bitwise_and(x - lowest, mask) + lowest, x.astype(storage), dtype=storage)
 
 

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
+from primlib.interop.onnx.header import converted
 from primlib.interop.onnx.reading import onnx
 
 _STORAGE = {
@@ -17,7 +19,6 @@ _STORAGE = {
     "FLOAT16": "f16",
     "BFLOAT16": "bf16",
     "DOUBLE": "f64",
-    "FLOAT8E4M3FN": "f8_e4m3",  # for a language model's cache
     "INT64": "s64",
     "INT32": "s32",
     "UINT32": "s64",
@@ -26,8 +27,21 @@ _STORAGE = {
     "INT8": "s8",
     "UINT8": "u8",
     "BOOL": "u8",
+    "UINT64": "s64",  # see operators/unsigned.py
+    "INT4": "s8",
+    "UINT4": "u8",
+    "INT2": "s8",
+    "UINT2": "u8",
+    "FLOAT8E4M3FN": "f8_e4m3",
+    "FLOAT8E5M2": "f8_e5m2",
+    "FLOAT8E4M3FNUZ": "f16",
+    "FLOAT8E5M2FNUZ": "bf16",
+    "FLOAT8E8M0": "f32",
+    "FLOAT6E2M3": "f16",
+    "FLOAT6E3M2": "f16",
+    "FLOAT4E2M1": "f16",
 }
-TYPES = {getattr(onnx.TensorProto, name): dtype for name, dtype in _STORAGE.items()}
+TYPES = {getattr(onnx.TensorProto, name): dtype for name, dtype in _STORAGE.items() if hasattr(onnx.TensorProto, name)}
 # An output whose type no input decides gets the first of these that its schema allows.
 _DEFAULTS: dict[str, np.dtype] = {"float": np.dtype("f4"), "int64": np.dtype("i8"), "bool": np.dtype(bool)}
 _DEFAULTS |= {"int32": np.dtype("i4"), "uint8": np.dtype("u1")}
@@ -52,20 +66,33 @@ def storage_of(dtype: np.dtype) -> str:
     return TYPES[element_type]
 
 
+def stored_type(dtype: np.dtype) -> np.dtype:
+    """`storage_of`, as NumPy's type."""
+    return DTYPES[storage_of(dtype)].numpy
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    """Whether the type holds whole numbers, as bool does."""
+    return not DTYPES[storage_of(dtype)].is_float
+
+
+def is_narrow_float(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 1 and not is_integer(dtype)
+
+
+def bits_of(dtype: np.dtype) -> int:
+    if dtype.kind != "V":
+        return 8 * dtype.itemsize
+    return ml_dtypes.iinfo(dtype).bits if is_integer(dtype) else ml_dtypes.finfo(dtype).bits
+
+
 def as_stored(array: np.ndarray) -> np.ndarray:
     """The array in the type that a program stores it in."""
-    return array.astype(DTYPES[storage_of(array.dtype)].numpy, copy=False)
+    return converted(array, stored_type(array.dtype))
 
 
 def chosen_type(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> np.dtype | None:
     """The type of a node's result, if its attributes choose that."""
-    chosen = inputs[1] if kind == "CastLike" else _type_by_attributes(kind, attributes, inputs)
-    if chosen is not None and chosen.name == "float8_e4m3fn":  # ONNX rounds to it once, and saturates
-        raise Unimplemented("the type float8e4m3fn is not supported as a result of this operator")
-    return chosen
-
-
-def _type_by_attributes(kind: str, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> np.dtype | None:
     if kind == "ConstantOfShape" and "value" in attributes:
         return numpy_type(attributes["value"].data_type)
     for name in "to", "dtype", "output_datatype", "output_dtype":
@@ -81,7 +108,7 @@ def _type_by_attributes(kind: str, attributes: Mapping[str, Any], inputs: Sequen
 def result_types(kind: str, opset: int, inputs: Sequence[np.dtype | None]) -> list[Any]:
     """The type of each output, by the operator's schema, which the types of `inputs` are checked against.
 
-    An omitted input is None. Any floating-point type passes where the schema allows float.
+    An omitted input is None. Any float of 16 bits or more passes where the schema allows float.
     """
     formal_inputs, formal_outputs = _signature(kind, opset)
     if formal_inputs and not inputs:
@@ -97,6 +124,8 @@ def result_types(kind: str, opset: int, inputs: Sequence[np.dtype | None]) -> li
         if dtype != earlier:
             raise InvalidArgument(f"{formal.name} is {dtype}; it needs the type of the inputs before it, {earlier}")
         name_in_schema = dtype.name if dtype.kind in "biu" else "float"
+        if dtype.itemsize == 1 and dtype.kind not in "biu":
+            name_in_schema = type_name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
         if name_in_schema not in formal.types:
             raise InvalidArgument(f"{formal.name} is {dtype}; it must be one of {', '.join(sorted(formal.types))}")
     return [bound.get(formal.variable, _default_type(formal)) for formal in formal_outputs]

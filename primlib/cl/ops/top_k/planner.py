@@ -74,10 +74,10 @@ class TopKRows:
         return tensor.at([*others[: self.op.axis], var(place) + lanes(width), *others[self.op.axis :]])
 
     def plan(self, template: str, groups: int, group: int) -> Plan:
-        if 0 in (self.count, self.op.k):
+        if 0 in (self.count, self.op.taken):
             return Plan(self.descs, ())
         tensors = tuple(Tensor(name, desc, writes=name != "src") for name, desc in self.descs.items())
-        scalars = {"items": self.count, "k": self.op.k}
+        scalars = {"items": self.count, "k": self.op.taken}
         launch = Launch(
             f"ops/top_k/{template}.cl.mako", self, tensors, (groups,), (group,), scalars, indices=self.sizes
         )
@@ -90,7 +90,7 @@ def top_k_gpu(op: TopK, attr: Attr, device: Device) -> Iterator[Plan]:
     length = op.src.dims[op.axis]
     require(length >= SMALLEST_TEAM, f"a row has {length} elements; needs at least {SMALLEST_TEAM}")
     team = 1 << min(TEAM, device.max_group, length).bit_length() - 1
-    require(op.k <= MAX_ROUNDS, f"k is {op.k}; needs at most {MAX_ROUNDS}")
+    require(op.taken <= MAX_ROUNDS, f"k is {op.taken}; needs at most {MAX_ROUNDS}")
     rows = TopKRows.of(op, attr, team=team)
     yield rows.plan("tournament_gpu", rows.count, team)
 

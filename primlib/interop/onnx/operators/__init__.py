@@ -2,6 +2,7 @@
 
 from primlib.interop.onnx.operators import (  # noqa: F401
     attention,
+    detection,
     einsum,
     elementwise,
     fused_layers,
@@ -10,9 +11,11 @@ from primlib.interop.onnx.operators import (  # noqa: F401
     indexing,
     joined_caches,
     layers,
+    matrices,
     movement,
     multi_head_attention,
     noise,
+    patches,
     qlinear,
     quantization,
     quantized_weights,
@@ -29,4 +32,4 @@ from primlib.interop.onnx.operators.table import OPERATORS, Context
 __all__ = ["ON_CONSTANTS", "OPERATORS", "Context"]
 
 # These are supported only where their inputs are known before the run, as in the arithmetic of shapes.
-ON_CONSTANTS = ("Constant", "Compress", "NonZero", "MelWeightMatrix")
+ON_CONSTANTS = ("Constant", "Compress", "NonZero")

@@ -11,13 +11,17 @@ import numpy as np
 
 import primlib.graph as g
 from primlib import expr as e
+from primlib.dtypes import DTYPES
 from primlib.errors import Unimplemented
 from primlib.expr import Expr, where
 from primlib.formulas import BINARY, ELTWISE, erf
 from primlib.graph import Value
 from primlib.graph.ops.layers import activation
+from primlib.interop.onnx.operators.narrow_floats import rounded_to
 from primlib.interop.onnx.operators.table import ArrayOrValue, Context, layer, operator, view
-from primlib.interop.onnx.types import numpy_type, storage_of
+from primlib.interop.onnx.operators.unsigned import UINT64, from_floats
+from primlib.interop.onnx.reading import OWN_DOMAIN
+from primlib.interop.onnx.types import is_integer, is_narrow_float, numpy_type, storage_of
 
 
 def _eltwise(algorithm: str, x: Expr, alpha: float = 0, beta: float = 0) -> Expr:
@@ -75,6 +79,7 @@ _TESTS: dict[str, Callable[..., Expr]] = {
     "Or": lambda a, b: a | b,
     "Xor": e.not_equal,
 }
+_ROUND_MODES = ("up", "down", "nearest")
 _ACTIVATIONS = ("HardSwish", "Mish", "Sigmoid", "Softplus")  # `activation` knows them by their names in lower case
 
 
@@ -222,15 +227,17 @@ def gelu(context: Context, x: Value, *, approximate: str = "none") -> Value:
     return activation(x, "gelu" if approximate == "none" else "gelu_tanh")
 
 
-@operator("Cast")
+@operator("Cast", round_mode=_ROUND_MODES)
 def cast(context: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """The last two attributes concern only types of 8 bits that are not supported."""
-    return _converted(context, x, numpy_type(to))
+    """The last two attributes concern only the floats of 8 bits."""
+    target = numpy_type(to)
+    return rounded_to(x, target, saturate, round_mode) if is_narrow_float(target) else _converted(context, x, target)
 
 
-@operator("CastLike")
+@operator("CastLike", round_mode=_ROUND_MODES)
 def cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _converted(context, x, context.types[1])
+    target = context.types[1]
+    return rounded_to(x, target, saturate, round_mode) if is_narrow_float(target) else _converted(context, x, target)
 
 
 def _converted(context: Context, x: Value, target: np.dtype) -> Value:
@@ -238,12 +245,20 @@ def _converted(context: Context, x: Value, target: np.dtype) -> Value:
     dtype = storage_of(target)
     if target.kind == "b":
         return x if context.types[0] == target else context.test(lambda x: e.not_equal(x, 0), x)
-    if target.kind not in "iu" or (context.has_integers and np.can_cast(context.types[0], target)):
+    if not is_integer(target) or (context.has_integers and np.can_cast(DTYPES[x.dtype].numpy, DTYPES[dtype].numpy)):
         return x.astype(dtype)
     if context.has_integers:
         return context.map(lambda x: x, x, dtype=dtype)
+    if target == UINT64:
+        return from_floats(g.elementwise(truncated, x))
     whole = g.elementwise(truncated, x, dtype="s64")
     return context.map(lambda x: x, whole, dtype=dtype) if target.itemsize == 1 else whole.astype(dtype)
+
+
+@layer(f"{OWN_DOMAIN}.InRange")
+def in_range(context: Context, x: Value, *, to: int) -> Value:
+    """The end of a BitCast. The translation wraps an integer around into the range of `to`, as it does any result."""
+    return context.test(lambda x: e.not_equal(x, 0), x) if numpy_type(to).kind == "b" else x
 
 
 @view("Identity")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 import primlib.graph as g
-from primlib.dims import Size
+from primlib.dims import Size, SymbolicSize
 from primlib.errors import InvalidArgument, check_int
 from primlib.expr import Expr, where
 from primlib.graph import Value
@@ -20,6 +20,7 @@ from primlib.primitives.axis import with_size
 from primlib.primitives.gather import Gather, Scatter
 
 _SCATTERS = {"none": "replace", "add": "sum", "mul": "mul", "max": "max", "min": "min"}  # by ONNX's reduction
+_REDUCTIONS = (*_SCATTERS, "mean")
 
 
 def _from_zero(context: Context, indices: Value, size: Size) -> Value:
@@ -80,7 +81,7 @@ def next_digit(flat: Expr, index: Expr, size: Expr) -> Expr:
     return where((flat < 0) | (index < 0) | (index >= size), -1, flat * size + index)
 
 
-@operator("ScatterElements", reduction=_SCATTERS)
+@operator("ScatterElements", reduction=_REDUCTIONS)
 def scatter_elements(
     context: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
@@ -89,20 +90,27 @@ def scatter_elements(
     others = {dim: size for dim, size in enumerate(indices.dims) if dim != axis}
     ends = {dim: context.assume.clamp(size, 0, x.dims[dim]) for dim, size in others.items()}
     region = tuple(slice(ends.get(dim)) for dim in range(x.ndim))
-    part = _scattered(context, x[region], _from_zero(context, indices, x.dims[axis]), updates, axis, reduction)
+    part = scattered(context, x[region], _from_zero(context, indices, x.dims[axis]), updates, axis, reduction)
     return part if part.dims == x.dims else g.update(x, region, part)
 
 
-@operator("ScatterND", reduction=_SCATTERS)
+@operator("ScatterND", reduction=_REDUCTIONS)
 def scatter_nd(context: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     rows, flat = _as_rows(context, x, indices)
     context.assume.match(updates.dims, flat.dims + rows.dims[1:])
     column = flat.reshape([flat.size, *[1] * (rows.ndim - 1)])
-    return _scattered(context, rows, column, updates.reshape([flat.size, *rows.dims[1:]]), 0, reduction).reshape(x.dims)
+    return scattered(context, rows, column, updates.reshape([flat.size, *rows.dims[1:]]), 0, reduction).reshape(x.dims)
 
 
-def _scattered(context: Context, x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+def scattered(context: Context, x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+    """x after the updates, which an index that is out of range skips. `reduction` is one of ONNX's."""
     dtype = x.dtype
+    if reduction == "mean":
+        wide = "s64" if context.has_integers else "f64" if dtype == "f64" else "f32"
+        totals = scattered(context, x.astype(wide), indices, updates.astype(wide), axis, "add")
+        own, added = (g.fill(context.graph, each.dims, 1, wide) for each in (x, updates))
+        counts = scattered(context, own, indices, added, axis, "add")
+        return context.map(Expr.__floordiv__ if context.has_integers else Expr.__truediv__, totals, counts, dtype=dtype)
     if reduction != "none" and dtype != "f64":
         wide = "s64" if context.has_integers else "f32"
         x, updates = x.astype(wide), updates.astype(wide)
@@ -118,10 +126,13 @@ def _scattered(context: Context, x: Value, indices: Value, updates: Value, axis:
 def top_k(
     context: Context, x: Value, k: np.ndarray, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    count = context.assume.fixed(k.item())
-    size = x.dims[check_axis(axis, x)]
-    if count < 0 or not context.assume.at_most(count, size):
+    count = k.item()
+    axis = check_axis(axis, x)
+    size = x.dims[axis]
+    if not context.assume.at_most(0, count) or not context.assume.at_most(count, size):
         raise InvalidArgument(f"K is {count}; it must be from 0 to the axis's {size}")
+    if isinstance(count, SymbolicSize):
+        return [along(result, {axis: slice(count)}) for result in g.top_k(x, None, axis, bool(largest))]
     return list(g.top_k(x, count, axis, bool(largest)))
 
 

@@ -273,7 +273,7 @@ def trilu(context: Context, x: Value, k: Any = None, *, upper: int = 1) -> Value
 def constant_of_shape(context: Context, shape: Array, *, value: Any = None) -> ArrayOrValue:
     number = np.float32(0) if value is None else array_of(value).flat[0]
     if is_size_array(shape):
-        scalar = context.graph.constant(number, storage_of(number.dtype))
+        scalar = context.value_of_array(np.array(number), number.dtype)
         return g.broadcast(scalar, [_positive_if_symbolic(context, size) for size in shape.tolist()])
     check_table(shape.tolist())
     return np.full(shape, number)

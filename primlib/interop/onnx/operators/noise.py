@@ -53,3 +53,14 @@ def normal_like(
     context: Context, x: Value, *, mean: float = 0, scale: float = 1, seed: float | None = None, dtype: int = 0
 ) -> Value:
     return normal(context, shape=x.dims, mean=mean, scale=scale, seed=seed)
+
+
+@layer("Multinomial")
+def multinomial(
+    context: Context, x: Value, *, dtype: int = 0, sample_size: int = 1, seed: float | None = None
+) -> Value:
+    """A sample is the number of classes whose running probability does not exceed a uniform number."""
+    batch, classes = x.dims
+    running = g.cumsum(g.softmax(x.astype("f32")))[:, None]
+    drawn = _uniform(context, [batch, sample_size, 1], seed) * running[:, :, classes - 1 :]
+    return g.minimum((running <= drawn).astype("s64").sum(2), classes - 1)

@@ -20,9 +20,10 @@ from primlib.graph.ir import MAX_DIMS
 from primlib.graph.ops.linear_quantization import dequantize_linear, quantize_linear
 from primlib.graph.ops.shapes import broadcast_dims, check_axis, with_rank
 from primlib.graph.ops.windows import window_options
+from primlib.interop.onnx.operators.narrow_floats import rounded_to
 from primlib.interop.onnx.operators.table import Context, layer
 from primlib.interop.onnx.operators.windows import AUTO_PAD, Sizes, window_axes_of
-from primlib.interop.onnx.types import numpy_type, storage_of
+from primlib.interop.onnx.types import is_narrow_float, numpy_type, storage_of
 from primlib.layout import MemoryDesc
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.matmul import Matmul
@@ -58,9 +59,15 @@ def _converted(
     return convert(x, *(_spread(context, factor, x, axis, block_size) for factor in factors))
 
 
-def quantized(x: Value, scale: Value, zero_point: Value | None, dtype: np.dtype) -> Value:
-    """The integers of ONNX's type `dtype` that stand for x. The factors broadcast to it."""
+def quantized(x: Value, scale: Value, zero_point: Value | None, dtype: np.dtype, saturate: int = 1) -> Value:
+    """The numbers of ONNX's type `dtype` that stand for x. The factors broadcast to it."""
     storage = storage_of(dtype)
+    if is_narrow_float(dtype):
+        offset = _or_zero(zero_point, x.graph, storage)
+        shifted = g.elementwise(
+            lambda x, scale, offset: e.call("to_f32", x / scale) + offset, x, scale, offset, dtype="f32"
+        )
+        return rounded_to(shifted, dtype, saturate)
     integers = quantize_linear(x, scale, _or_zero(zero_point, x.graph, storage), storage)
     limits = ml_dtypes.iinfo(dtype)
     if (limits.min, limits.max) == (DTYPES[storage].lowest, DTYPES[storage].highest):
@@ -85,7 +92,7 @@ def quantize(
 ) -> Value:  # fmt: skip
     dtype = numpy_type(output_dtype) if output_dtype else np.dtype("u1") if zero_point is None else context.types[2]
     factors = scale, _or_zero(zero_point, context.graph, storage_of(dtype))
-    return _converted(context, partial(quantized, dtype=dtype), x, factors, axis, block_size)
+    return _converted(context, partial(quantized, dtype=dtype, saturate=saturate), x, factors, axis, block_size)
 
 
 @layer("com.microsoft.DequantizeLinear")
@@ -181,7 +188,10 @@ def quantized_matmul(
     context: Context, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value,
     scale: Value, zero_point: Value,
 ) -> Value:  # fmt: skip
-    sums = integer_matmul(context, a, b, a_zero, b_zero).astype("f32")
+    if is_narrow_float(context.types[0]) or is_narrow_float(context.types[3]):
+        sums = (a.astype("f32") - _by_row(a_zero)) @ (b.astype("f32") - b_zero)
+    else:
+        sums = integer_matmul(context, a, b, a_zero, b_zero).astype("f32")
     return _requantized(context, sums * (_by_row(a_scale).astype("f32") * b_scale), scale, zero_point)
 
 

@@ -117,3 +117,38 @@ operator("ArgMin")(position_finder("min"))
 @operator("CumSum", host_inputs=[1])
 def cumulative_sum(context: Context, x: Value, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return g.cumsum(x, axis.item(), exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+def _scanned(context: Context, x: Value, axis: int, combine: Callable[[e.Expr, e.Expr], e.Expr]) -> Value:
+    """The running results of an associative function. In each round, an element takes in one twice as far back."""
+    places = context.positions(x.dims[axis])
+    spread = [x.dims[axis] if dim == axis else 1 for dim in range(x.ndim)]
+    distance = 1
+    while not context.assume.at_most(x.dims[axis], distance):
+        sources = places - context.graph.constant([distance], "s64")  # as a tensor, so the rounds share their kernels
+        arguments = x, g.gather(x, sources, axis), (sources >= 0).reshape(spread)
+        x = context.map(lambda own, earlier, has_earlier: e.where(has_earlier, combine(earlier, own), own), *arguments)
+        distance *= 2
+    return x
+
+
+@operator("CumProd", host_inputs=[1])
+def cumulative_product(context: Context, x: Value, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    along = check_axis(axis.item(), x)
+    if x.size == 0:
+        return x
+    factors = _widened(context, g.flip(x, along) if reverse else x, "CumProd")
+    if exclusive:
+        factors = g.pad(factors, [(1, -1) if dim == along else 0 for dim in range(x.ndim)], 1)
+    products = context.map(lambda x: x, _scanned(context, factors, along, e.Expr.__mul__), dtype=x.dtype)
+    return g.flip(products, along) if reverse else products
+
+
+@operator("LogCumSumExp", on_constants="never")
+def cumulative_log_sum_exp(context: Context, x: Value, *, axis: int = 0) -> Value:
+    def log_add_exp(a: e.Expr, b: e.Expr) -> e.Expr:
+        peak = e.maximum(a, b)
+        return e.where(abs(peak) < math.inf, peak + e.log1p(e.exp(-abs(a - b))), peak)
+
+    along = check_axis(axis, x)
+    return x if x.size == 0 else _scanned(context, _widened(context, x, "LogCumSumExp"), along, log_add_exp)

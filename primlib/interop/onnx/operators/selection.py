@@ -14,7 +14,9 @@ import numpy as np
 import primlib.graph as g
 from primlib import expr as e
 from primlib.dims import Size
+from primlib.dtypes import DTYPES
 from primlib.graph import Value
+from primlib.graph.ops.shapes import check_axis
 from primlib.interop.onnx.operators.table import ArrayOrValue, Context, operator
 from primlib.interop.onnx.reading import OWN_DOMAIN
 from primlib.primitives.gather import Scatter
@@ -61,10 +63,10 @@ def coordinates(context: Context, places: ArrayOrValue, shape: np.ndarray) -> Ar
         return g.fill(context.graph, [shape.size, places.size], 0, "s64")
     if isinstance(places, np.ndarray) and shape.dtype != object:
         return np.stack(np.unravel_index(places, shape.tolist())).astype(np.int64)
-    return g.concat([row[None] for row in _coordinates(context.as_value(places), shape.tolist())])
+    return g.concat([row[None] for row in coordinates_of(context.as_value(places), shape.tolist())])
 
 
-def _coordinates(places: Value, dims: Sequence[Size]) -> list[Value]:
+def coordinates_of(places: Value, dims: Sequence[Size]) -> list[Value]:
     def coordinate(place: e.Expr, stride: e.Expr, size: e.Expr) -> e.Expr:
         return place // stride % size
 
@@ -86,3 +88,51 @@ def range_of_length(context: Context, start: Value, delta: Value, length: np.nda
     places = context.positions(length.item()).astype("f64" if start.dtype == "f64" else "f32")
     start, delta = start.reshape(()), delta.reshape(())
     return g.elementwise(lambda i, start, delta: start + i * delta, places, start, delta, dtype=start.dtype)
+
+
+@own_operator("PaddedUnique", outputs=4)
+def padded_unique(context: Context, x: Value, *, axis: int, sorted: int) -> list[Value]:
+    """Where each distinct slice along the axis first lies, which of them each slice is, their counts, and how many."""
+    axis = check_axis(axis, x)
+    size = x.dims[axis]
+    if size == 0:
+        return [g.fill(context.graph, [length], 0, "s64") for length in (0, 0, 0, 1)]
+    columns = x.transpose([*(dim for dim in range(x.ndim) if dim != axis), axis]).reshape([-1, size])
+    kinds = _kinds_of_columns(context, columns)
+    places = _counting(context, size)
+    firsts = _scattered(g.fill(context.graph, [size], size, "s64"), kinds, places, "min")
+    if not sorted:
+        kinds = _dense_ranks(context, g.gather(firsts, kinds)[None])[0]
+        firsts, _ = g.top_k(firsts, None, largest=False)
+    ones = g.fill(context.graph, [size], 1, "s64")
+    counts = _scattered(g.fill(context.graph, [size], 0, "s64"), kinds, ones, "sum")
+    return [firsts, kinds, counts, kinds.max(keepdims=True) + 1]
+
+
+def _kinds_of_columns(context: Context, x: Value) -> Value:
+    """For each column of a matrix, how many distinct columns sort before it. Each round merges the rows in pairs."""
+    rows, columns = context.assume.fixed(x.dims[0]), x.dims[1]
+    if not rows:
+        return g.fill(context.graph, [columns], 0, "s64")
+    ranks = _dense_ranks(context, x)
+    while ranks.dims[0] > 1:
+        even = g.pad(ranks, [(0, ranks.dims[0] % 2), 0])
+        pairs = g.elementwise(lambda high, low, base: high * base + low, even[::2], even[1::2], columns)
+        ranks = _dense_ranks(context, pairs)
+    return ranks[0]
+
+
+def _dense_ranks(context: Context, x: Value) -> Value:
+    """For each element of a matrix, how many distinct values of its row are less. All NaNs count as one value."""
+
+    def is_new(value: e.Expr, previous: e.Expr, place: e.Expr) -> e.Expr:
+        return (place > 0) & e.not_equal(value, previous) & e.equal(previous, previous)
+
+    x = x if DTYPES[x.dtype].is_float else x.astype("s64")
+    rising, order = g.top_k(x, None, largest=False)
+    places = _counting(context, x.dims[1])
+    is_later = places > 0
+    starts = g.elementwise(is_new, rising, g.gather(rising, places - 1, 1), is_later, dtype="u8")
+    ranks = g.cumsum(starts.astype("s64"))
+    op = Scatter(ranks.desc, order.desc, ranks.desc, axis=1)
+    return g.apply(op, src=ranks, indices=order, updates=ranks)["dst"]

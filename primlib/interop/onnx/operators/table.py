@@ -23,7 +23,7 @@ from primlib.graph import Graph, Value
 from primlib.graph.ops.elementwise import wrapping
 from primlib.interop.onnx.assumptions import Assumptions
 from primlib.interop.onnx.size_arrays import is_size_array
-from primlib.interop.onnx.types import storage_of
+from primlib.interop.onnx.types import as_stored, is_integer, storage_of
 
 MAX_TABLE = 2**28  # elements, of a tensor that the host computes from smaller ones
 MIN_POSITIONS = 2**14  # elements of the table of positions along a symbolic dim
@@ -61,7 +61,7 @@ class Context:
     @property
     def has_integers(self) -> bool:
         """Whether the first input holds integers."""
-        return self.types[0].kind in "biu"
+        return is_integer(self.types[0])
 
     def map(self, function: Callable[..., Expr], *values: Value, dtype: str | None = None) -> Value:
         """`function` of each element, in the first value's type. Integers wrap around."""
@@ -86,7 +86,7 @@ class Context:
         """A constant with the array's values. For a size array it is a tensor that each run fills in."""
         storage = storage_of(dtype)
         if not is_size_array(array):
-            return self.graph.constant(array, storage)
+            return self.graph.constant(as_stored(array), storage)
         parts = [g.fill(self.graph, [1], size, storage) for size in array.flat]
         return (g.concat(parts) if len(parts) > 1 else parts[0]).reshape(array.shape)
 

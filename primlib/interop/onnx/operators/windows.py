@@ -79,14 +79,9 @@ def conv_transpose(
     return g.deconv(x, deconv_weights(weights, check_int("group", group, 1)), bias, **window_options(axes))
 
 
-@layer("MaxPool", auto_pad=AUTO_PAD)
-def max_pool(
-    context: Context, x: Value, *, kernel_shape: Sizes, auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Sizes = (), pads: Sizes = (), strides: Sizes = (), storage_order: int = 0,
-) -> Value:  # fmt: skip
-    axes = window_axes_of(context, x, kernel_shape, strides, dilations, pads, auto_pad)
-    rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
-    return g.pool(x, "max", kernel_shape, ceil_mode=rounds_up, **window_options(axes))
+def max_pool(x: Value, axes: Sequence[Axis], rounds_up: bool) -> Value:
+    """The first result of MaxPool, which patches.py enters in the table."""
+    return g.pool(x, "max", [axis.kernel for axis in axes], ceil_mode=rounds_up, **window_options(axes))
 
 
 @layer("AveragePool", auto_pad=AUTO_PAD)

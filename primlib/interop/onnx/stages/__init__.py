@@ -12,5 +12,6 @@ size becomes a `Dim` of the stages that follow.
     run           Runs a block, stage after stage.
     control_flow  If, Loop and Scan, which run their inner blocks between two stages.
     sequences     Sequences and optionals, which are lists of tensors and None.
+    bits          BitCast.
     model         The entry: from a model's inputs to its outputs.
 """

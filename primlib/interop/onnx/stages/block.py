@@ -39,7 +39,7 @@ class Remainder:
 
 
 class Block:
-    """`constants` has the weights of the graph and of those around it. `captured` names what else it takes from them."""
+    """`constants` has the weights of the graph and of those around it. `captured` names what else it takes there."""
 
     def __init__(self, graph: Any, outer_constants: Mapping[str, np.ndarray], inputs: Iterable[str]) -> None:
         self.graph = graph

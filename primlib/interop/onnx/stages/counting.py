@@ -88,7 +88,14 @@ def _non_max_suppression(new: _Rewriting, node: Any) -> None:
     new.add(f"{OWN_DOMAIN}.SelectedBoxes", kept, places, outputs=node.output)
 
 
+def _bit_cast(new: _Rewriting, node: Any) -> None:
+    """See bits.py."""
+    to = attributes(node)["to"]
+    new.add(f"{OWN_DOMAIN}.InRange", new.value("BitCast", *node.input, to=to), outputs=node.output, to=to)
+
+
 _REWRITERS: dict[str, Callable[[_Rewriting, Any], None]] = {
+    "BitCast": _bit_cast,
     "Compress": _compress,
     "NonMaxSuppression": _non_max_suppression,
     "NonZero": _non_zero,

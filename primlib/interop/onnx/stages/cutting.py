@@ -92,10 +92,13 @@ class StageTranslation(NodeTranslation):
         return nodes
 
     def _is_range_of_computed_floats(self, node: BlockNode) -> bool:
-        if node.kind != "Range":
+        """Whether the node is such a Range. One of whole numbers and of sizes has a formula for its length."""
+        if node.kind != "Range" or self._types[node.proto.input[0]].kind in "iu":
             return False
-        computed = [name for name in node.reads if isinstance(self._tensors[name], Value)]
-        return any(self._types[name].kind not in "iu" and name not in self._sizes_as_floats for name in computed)
+        operands = [self._tensors[name] for name in node.proto.input]
+        others = [x for name, x in zip(node.proto.input, operands) if name not in self._sizes_as_floats]
+        has_formula = all(not isinstance(x, Value) and float(x.item()).is_integer() for x in others)
+        return any(isinstance(x, Value) for x in operands) and not has_formula
 
     def _try_to_add(self, node: BlockNode) -> bool:
         try:

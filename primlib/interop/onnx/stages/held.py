@@ -13,6 +13,7 @@ import numpy as np
 from primlib.dims import UNNAMED, Dim, Size, substitute
 from primlib.errors import InvalidArgument
 from primlib.graph import Graph, Program
+from primlib.interop.onnx.header import converted
 from primlib.interop.onnx.size_arrays import SMALL_TENSOR, array_at, dims_in, is_size_array, simplified
 from primlib.interop.onnx.types import as_stored, storage_of
 from primlib.layout import MemoryDesc
@@ -85,7 +86,7 @@ class Held:
             return self.array
         assert self.memory is not None
         stored = self.memory.to_numpy().reshape(self.shape)
-        return stored.astype(self.dtype, copy=False)
+        return converted(stored, self.dtype)
 
     def upload(self, memory: Memory) -> Memory:
         """Keep the values of `array` in this memory too."""
@@ -143,7 +144,7 @@ class Mover:
         return tensor.memory or tensor.upload(Memory(tensor.desc, self._stream.engine))
 
     def split(self, whole: Held, axis: int, lengths: Sequence[int]) -> list[Held]:
-        """The parts of these lengths along an axis. Along the first axis they are views."""
+        """The first parts along an axis, of these lengths. Along the first axis they are views."""
         outer, inner = math.prod(whole.shape[:axis]), math.prod(whole.shape[axis + 1 :])
         axis_first = self._swapped(self.memory_of(whole), outer, whole.shape[axis], inner)
         parts = []

@@ -12,7 +12,7 @@ from primlib.dims import Dim
 from primlib.errors import InvalidArgument
 from primlib.graph import Program, Weights
 from primlib.interop.onnx.reading import opset_of
-from primlib.interop.onnx.stages import control_flow, sequences  # noqa: F401  (they enter their steps)
+from primlib.interop.onnx.stages import bits, control_flow, sequences  # noqa: F401  (they enter their steps)
 from primlib.interop.onnx.stages.block import Block
 from primlib.interop.onnx.stages.held import Held, Item, Known, as_held
 from primlib.interop.onnx.stages.run import ModelRun, Stages

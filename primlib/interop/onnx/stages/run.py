@@ -120,7 +120,7 @@ class ModelRun:
         return Known(simplified(np.array(elements, object).reshape(array.shape), array.dtype), array.dtype)
 
     def with_own_dims(self, block: Block, name: str, item: Item) -> Item:
-        """An item that becomes the block's tensor of this name. Its formulas, which may be out of date, are replaced."""
+        """An item as the block's tensor of this name. Its formulas, which may be out of date, are replaced."""
         if not isinstance(item, Held):
             return item
         dims: list[Size] = list(item.shape)

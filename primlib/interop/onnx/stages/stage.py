@@ -11,6 +11,7 @@ import numpy as np
 from primlib.dims import Dim, Size, dims_of, evaluate
 from primlib.graph import Program, Value
 from primlib.interop.onnx.assumptions import NarrowedDim
+from primlib.interop.onnx.header import converted
 from primlib.interop.onnx.stages.cutting import StageTranslation
 from primlib.interop.onnx.stages.held import Held, Item, Known
 from primlib.interop.onnx.variants import check_indices
@@ -123,7 +124,7 @@ class Stage:
         for name, (source, dims, dtype) in self._passed_on.items():
             given = items[source]
             assert isinstance(given, Held)
-            array = None if given.array is None else given.array.astype(dtype, copy=False)
+            array = None if given.array is None else converted(given.array, dtype)
             results[name] = replace(given, dims=dims, dtype=dtype, array=array)
         items.update(results)
         return inputs
