@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from primlib.errors import InvalidArgument, check_choice, check_float, check_int
 from primlib.layout import MemoryDesc
 from primlib.op import INFERRED, Changes, Input, Op, Output
-from primlib.primitives.parameters import check_flag
+from primlib.primitives.parameters import check_flag, is_sequence
 
 MAX_BOXES = 2**31 - 1  # an index is an s32
 MAX_SAMPLES = 1024  # along one side of a bin
@@ -84,7 +84,7 @@ class RoiAlign(Op):
     def validate(self) -> Changes:
         self.check_rank("src", 4, 4)
         self.check_rank("regions", 2, 2)
-        if not isinstance(self.bins, (tuple, list)) or len(self.bins) != 2:
+        if not is_sequence(self.bins) or len(self.bins) != 2:
             raise InvalidArgument(f"bins is {self.bins!r}; it must be the numbers of rows and of columns")
         bins = tuple(check_int("a number of bins", count, 1, MAX_BOXES) for count in self.bins)
         count = self.regions.dims[0]

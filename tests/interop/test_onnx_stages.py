@@ -12,7 +12,8 @@ from primlib.interop.onnx.stages.stage import Stage
 
 REFERENCE = pl.Engine("cpu")
 CONSTANTS = """int64 i0 = {0}, int64 i1 = {1}, int64 i3 = {3}, int64[1] zero = {0}, int64[1] one = {1},
-    int64[1] two = {2}, int64[1] minus = {-1}, int64[1] far = {1000}, float f0 = {0}, float half = {0.5}, bool yes = {1}"""
+    int64[1] two = {2}, int64[1] minus = {-1}, int64[1] far = {1000}, float f0 = {0}, float half = {0.5},
+    bool yes = {1}"""
 COUNT = (
     "big = Greater(x, f0) ones = Cast<to = 7>(big) count = ReduceSum<keepdims = 0>(ones) size = Unsqueeze(count, zero)"
 )

@@ -8,14 +8,14 @@ import numpy as np
 
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.interop.onnx.stages.held import Held, Item, row_major
-from primlib.interop.onnx.stages.run import Step, step
+from primlib.interop.onnx.stages.run import NodeStep, step
 from primlib.interop.onnx.types import bits_of, is_narrow_float, numpy_type, stored_type
 
 BYTE = np.dtype("u1")
 
 
 @step("BitCast")
-def bit_cast(step: Step, tensor: Item, *, to: int) -> list[Item]:
+def bit_cast(step: NodeStep, tensor: Item, *, to: int) -> list[Item]:
     """An integer that is stored in more bytes than it has is extended with zeros. A next node gives it its sign."""
     x, target = step.held(tensor), numpy_type(to)
     if bits_of(x.dtype) != bits_of(target):

@@ -21,7 +21,7 @@ class BlockNode:
         self.options = attributes(proto)
         self.blocks = {}
         for name, graph in inner_graphs(proto).items():
-            self.blocks[name] = Block(graph, constants, [value.name for value in graph.input])
+            self.blocks[name] = GraphBlock(graph, constants, [value.name for value in graph.input])
         captured = [name for block in self.blocks.values() for name in block.captured]
         self.reads = [name for name in dict.fromkeys([*proto.input, *captured]) if name and name not in constants]
         self.writes = [name for name in proto.output if name]
@@ -30,7 +30,7 @@ class BlockNode:
 class Remainder:
     """The nodes of a block that have not run yet. `live` names the tensors that they and the block's outputs need."""
 
-    def __init__(self, block: Block, nodes: Sequence[BlockNode]) -> None:
+    def __init__(self, block: GraphBlock, nodes: Sequence[BlockNode]) -> None:
         self.block = block
         self.nodes = nodes
         written = {name for node in nodes for name in node.writes}
@@ -38,7 +38,7 @@ class Remainder:
         self.live = [name for name in dict.fromkeys(needed) if name not in written and name not in block.constants]
 
 
-class Block:
+class GraphBlock:
     """`constants` has the weights of the graph and of those around it. `captured` names what else it takes there."""
 
     def __init__(self, graph: Any, outer_constants: Mapping[str, np.ndarray], inputs: Iterable[str]) -> None:

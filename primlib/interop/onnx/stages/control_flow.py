@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from primlib.errors import InvalidArgument, check_int
-from primlib.interop.onnx.stages.block import Block
+from primlib.interop.onnx.stages.block import GraphBlock
 from primlib.interop.onnx.stages.held import Held, Item, Known
-from primlib.interop.onnx.stages.run import Step, step
+from primlib.interop.onnx.stages.run import NodeStep, step
 from primlib.interop.onnx.types import TYPES, numpy_type
 
 
 @step("If")
-def branch(step: Step, condition: Item, *, then_branch: Block, else_branch: Block) -> list[Item]:
+def branch(step: NodeStep, condition: Item, *, then_branch: GraphBlock, else_branch: GraphBlock) -> list[Item]:
     taken = then_branch if step.number("the condition", condition) else else_branch
     return step.model_run.block(taken, step.captured_by(taken))
 
 
 @step("Loop")
-def loop(step: Step, limit: Item = None, condition: Item = None, *initial: Item, body: Block) -> list[Item]:
+def loop(step: NodeStep, limit: Item = None, condition: Item = None, *initial: Item, body: GraphBlock) -> list[Item]:
     if len(body.inputs) != 2 + len(initial) or len(body.outputs) < 1 + len(initial):
         raise InvalidArgument(f"it carries {len(initial)} values; its body must take 2 more, and give at least 1 more")
     trips = itertools.count() if limit is None else range(step.number("the trip count", limit))
@@ -47,7 +47,7 @@ def loop(step: Step, limit: Item = None, condition: Item = None, *initial: Item,
 
 @step("Scan")
 def scan(
-    step: Step, *inputs: Item, body: Block, num_scan_inputs: int, scan_input_axes: Sequence[int] = (),
+    step: NodeStep, *inputs: Item, body: GraphBlock, num_scan_inputs: int, scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (), scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Item]:  # fmt: skip
@@ -81,19 +81,19 @@ def scan(
     return [*carried, *stacks]
 
 
-def _iterate(step: Step, body: Block, inputs: Sequence[Item]) -> list[Item]:
+def _iterate(step: NodeStep, body: GraphBlock, inputs: Sequence[Item]) -> list[Item]:
     """Run the body once. Its results must outlast the next trip, so they get memories of their own."""
     model_run = replace(step.model_run, keeps_memories=False)
     items = {name: model_run.with_own_dims(body, name, item) for name, item in zip(body.inputs, inputs)}
     return [_varying(step, item) for item in model_run.block(body, step.captured_by(body) | items)]
 
 
-def _varying(step: Step, item: Item) -> Item:
+def _varying(step: NodeStep, item: Item) -> Item:
     """The item in a form that lets its values change from trip to trip, without a new stage."""
     return step.held(item) if isinstance(item, Known) else item
 
 
-def _slices(step: Step, x: Held, axis: int, is_backwards: int) -> list[Held]:
+def _slices(step: NodeStep, x: Held, axis: int, is_backwards: int) -> list[Held]:
     """What a Scan gives its body of x. For an empty axis it is one slice of zeros, to learn the results' shapes."""
     if not x.shape[axis]:
         return [Held.of_array(np.zeros(x.shape[:axis] + x.shape[axis + 1 :], x.dtype))]
@@ -101,7 +101,7 @@ def _slices(step: Step, x: Held, axis: int, is_backwards: int) -> list[Held]:
     return parts[::-1] if is_backwards else parts
 
 
-def _stacked(step: Step, parts: Sequence[Held], axis: int) -> Held:
+def _stacked(step: NodeStep, parts: Sequence[Held], axis: int) -> Held:
     return step.mover.join([part.with_axis(axis) for part in parts], axis)
 
 

@@ -13,7 +13,7 @@ from primlib.errors import InvalidArgument
 from primlib.graph import Program, Weights
 from primlib.interop.onnx.reading import opset_of
 from primlib.interop.onnx.stages import bits, control_flow, sequences  # noqa: F401  (they enter their steps)
-from primlib.interop.onnx.stages.block import Block
+from primlib.interop.onnx.stages.block import GraphBlock
 from primlib.interop.onnx.stages.held import Held, Item, Known, as_held
 from primlib.interop.onnx.stages.run import ModelRun, Stages
 from primlib.interop.onnx.stages.stage import Items
@@ -28,7 +28,7 @@ class StagedModel:
         self, model: Any, initializers: Mapping[str, np.ndarray], inputs: Collection[str], weights: Weights,
         typical: Mapping[str, int],
     ) -> None:  # fmt: skip
-        self._block = Block(model.graph, initializers, inputs)
+        self._block = GraphBlock(model.graph, initializers, inputs)
         defaulted = [name for name in inputs if name in initializers]
         self._defaults: Items = {name: Known(initializers[name], initializers[name].dtype) for name in defaulted}
         self._stages = Stages(opset_of(model), weights, typical)

@@ -13,7 +13,7 @@ from primlib.dims import MAX_SIZE, Dim, Size, SymbolicSize
 from primlib.errors import Error, InvalidArgument
 from primlib.graph import Program, Weights
 from primlib.interop.onnx.size_arrays import SMALL_TENSOR, simplified
-from primlib.interop.onnx.stages.block import Block, BlockNode, Remainder
+from primlib.interop.onnx.stages.block import GraphBlock, BlockNode, Remainder
 from primlib.interop.onnx.stages.cutting import StageTranslation
 from primlib.interop.onnx.stages.held import Held, Item, Known, Mover, as_held
 from primlib.interop.onnx.stages.stage import Items, Stage
@@ -24,7 +24,7 @@ from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
 
 MAX_STAGES = 16  # that stay compiled for one remainder of a block
-# The function of each operator that runs between stages. It takes the `Step`, the inputs and the attributes.
+# The function of each operator that runs between stages. It takes the `NodeStep`, the inputs and the attributes.
 STEP_FUNCTIONS: dict[str, Callable[..., Sequence[Item]]] = {}
 
 
@@ -66,14 +66,14 @@ class Stages:
         program, _ = compile_program(translation, notes, self._weights.engine, self._weights, self._typical, {})
         return program
 
-    def dim_for(self, block: Block, name: str, place: int) -> Dim:
+    def dim_for(self, block: GraphBlock, name: str, place: int) -> Dim:
         """The Dim for an element or an axis of one of the block's tensors. Its number sets it apart from all others."""
         if (block, name, place) not in self._dims:
             short_name = name.rpartition("/")[2].partition(":")[0]
             self._dims[block, name, place] = Dim(dim_name(f"{short_name}_size{len(self._dims)}"))
         return self._dims[block, name, place]
 
-    def varying_axes(self, block: Block, name: str, tensor: Held) -> list[int]:
+    def varying_axes(self, block: GraphBlock, name: str, tensor: Held) -> list[int]:
         """The axes of a tensor that have a symbolic size, or have ever had another size."""
         first = self._first_shapes.setdefault((block, name, len(tensor.shape)), list(tensor.shape))
         for axis, size in enumerate(tensor.shape):
@@ -91,7 +91,7 @@ class ModelRun:
     keeps_memories: bool
     programs: dict[Program, dict[str, Memory]] | None = None  # if given, it gets each program with its last inputs
 
-    def block(self, block: Block, items: Items) -> list[Item]:
+    def block(self, block: GraphBlock, items: Items) -> list[Item]:
         """The outputs of a block. `items` has its inputs and what it captures."""
         remainder = block.whole
         while remainder.nodes:
@@ -100,14 +100,14 @@ class ModelRun:
             if stage.program is not None and self.programs is not None:
                 self.programs[stage.program] = inputs
             for node in stage.steps:
-                Step(self, block, node, items).run()
+                NodeStep(self, block, node, items).run()
             for name in stage.reads:
                 items[name] = self._read(block, name, as_held(items[name], self.sizes).read())
             remainder = stage.rest
             items = {name: items[name] for name in remainder.live}
         return [_item(block, items, name) for name in block.outputs]
 
-    def _read(self, block: Block, name: str, array: np.ndarray) -> Known:
+    def _read(self, block: GraphBlock, name: str, array: np.ndarray) -> Known:
         """A tensor that decides dims. Each of its integers becomes a Dim, or the negative of one, unless it is 0."""
         if array.dtype.kind not in "iu" or array.size > SMALL_TENSOR:
             return Known(array.copy(), array.dtype)
@@ -119,7 +119,7 @@ class ModelRun:
                 elements[place] = dim if number > 0 else -dim
         return Known(simplified(np.array(elements, object).reshape(array.shape), array.dtype), array.dtype)
 
-    def with_own_dims(self, block: Block, name: str, item: Item) -> Item:
+    def with_own_dims(self, block: GraphBlock, name: str, item: Item) -> Item:
         """An item as the block's tensor of this name. Its formulas, which may be out of date, are replaced."""
         if not isinstance(item, Held):
             return item
@@ -132,11 +132,11 @@ class ModelRun:
 
 
 @dataclass(frozen=True)
-class Step:
+class NodeStep:
     """A node that runs between two stages of a block, whose tensors are `items`."""
 
     model_run: ModelRun
-    block: Block
+    block: GraphBlock
     node: BlockNode
     items: Items
 
@@ -169,11 +169,11 @@ class Step:
             raise InvalidArgument(f"{name} has shape {array.shape}; it must have one element")
         return array.item()
 
-    def captured_by(self, inner: Block) -> Items:
+    def captured_by(self, inner: GraphBlock) -> Items:
         return {name: self.items[name] for name in inner.captured}
 
 
-def _item(block: Block, items: Items, name: str) -> Item:
+def _item(block: GraphBlock, items: Items, name: str) -> Item:
     if name in items:
         return items[name]
     return Known(block.constants[name], block.constants[name].dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from primlib.errors import InvalidArgument, check_int
 from primlib.interop.onnx.stages.held import Held, Item, Known
-from primlib.interop.onnx.stages.run import Step, step
+from primlib.interop.onnx.stages.run import NodeStep, step
 
 
 def _sequence(item: Item) -> list[Held]:
@@ -17,7 +17,7 @@ def _sequence(item: Item) -> list[Held]:
     return item
 
 
-def _position(step: Step, position: Item, length: int, highest: int) -> int:
+def _position(step: NodeStep, position: Item, length: int, highest: int) -> int:
     number = check_int("position", step.number("position", position), -length, highest)
     return number + length if number < 0 else number
 
@@ -30,33 +30,33 @@ def _of_one_type(tensors: list[Held]) -> list[Held]:
 
 
 @step("Identity")
-def identity(step: Step, item: Item) -> list[Item]:
+def identity(step: NodeStep, item: Item) -> list[Item]:
     return [item]
 
 
 @step("SequenceEmpty")
-def empty(step: Step, *, dtype: int = 1) -> list[Item]:
+def empty(step: NodeStep, *, dtype: int = 1) -> list[Item]:
     return [[]]
 
 
 @step("SequenceConstruct")
-def construct(step: Step, *tensors: Item) -> list[Item]:
+def construct(step: NodeStep, *tensors: Item) -> list[Item]:
     return [_of_one_type([step.held(tensor) for tensor in tensors])]
 
 
 @step("SequenceLength")
-def length(step: Step, sequence: Item) -> list[Item]:
+def length(step: NodeStep, sequence: Item) -> list[Item]:
     return [Held.of_array(np.array(len(_sequence(sequence)), np.int64))]
 
 
 @step("SequenceAt")
-def element(step: Step, sequence: Item, position: Item) -> list[Item]:
+def element(step: NodeStep, sequence: Item, position: Item) -> list[Item]:
     tensors = _sequence(sequence)
     return [tensors[_position(step, position, len(tensors), len(tensors) - 1)]]
 
 
 @step("SequenceInsert")
-def insert(step: Step, sequence: Item, tensor: Item, position: Item = None) -> list[Item]:
+def insert(step: NodeStep, sequence: Item, tensor: Item, position: Item = None) -> list[Item]:
     tensors = _sequence(sequence)
     place = len(tensors) if position is None else _position(step, position, len(tensors), len(tensors))
     new = step.held(tensor)
@@ -65,7 +65,7 @@ def insert(step: Step, sequence: Item, tensor: Item, position: Item = None) -> l
 
 
 @step("SequenceErase")
-def erase(step: Step, sequence: Item, position: Item = None) -> list[Item]:
+def erase(step: NodeStep, sequence: Item, position: Item = None) -> list[Item]:
     tensors = _sequence(sequence)
     if not tensors:
         raise InvalidArgument("the sequence is empty; it must have a tensor to erase")
@@ -74,7 +74,7 @@ def erase(step: Step, sequence: Item, position: Item = None) -> list[Item]:
 
 
 @step("ConcatFromSequence")
-def concat(step: Step, sequence: Item, *, axis: int, new_axis: int = 0) -> list[Item]:
+def concat(step: NodeStep, sequence: Item, *, axis: int, new_axis: int = 0) -> list[Item]:
     tensors = _sequence(sequence)
     if not tensors:
         raise InvalidArgument("the sequence is empty; it must have a tensor to join")
@@ -84,7 +84,7 @@ def concat(step: Step, sequence: Item, *, axis: int, new_axis: int = 0) -> list[
 
 
 @step("SplitToSequence")
-def split(step: Step, tensor: Item, given: Item = None, *, axis: int = 0, keepdims: int = 1) -> list[Item]:
+def split(step: NodeStep, tensor: Item, given: Item = None, *, axis: int = 0, keepdims: int = 1) -> list[Item]:
     whole = step.held(tensor)
     axis = check_int("axis", axis, -len(whole.shape), len(whole.shape) - 1) % len(whole.shape)
     size = whole.shape[axis]
@@ -98,17 +98,17 @@ def split(step: Step, tensor: Item, given: Item = None, *, axis: int = 0, keepdi
 
 
 @step("Optional")
-def optional(step: Step, item: Item = None, *, type: Any = None) -> list[Item]:
+def optional(step: NodeStep, item: Item = None, *, type: Any = None) -> list[Item]:
     return [item]
 
 
 @step("OptionalHasElement")
-def has_element(step: Step, item: Item = None) -> list[Item]:
+def has_element(step: NodeStep, item: Item = None) -> list[Item]:
     return [Known(np.array(item is not None), np.dtype(bool))]
 
 
 @step("OptionalGetElement")
-def get_element(step: Step, item: Item) -> list[Item]:
+def get_element(step: NodeStep, item: Item) -> list[Item]:
     if item is None:
         raise InvalidArgument("the optional is empty; it must hold a value")
     return [item]
