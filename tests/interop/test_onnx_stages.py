@@ -8,7 +8,7 @@ import pytest
 import primlib as pl
 from primlib.cl.driver.compiler import Compiler
 from primlib.interop.onnx import load
-from primlib.interop.onnx.stages.stage import Stage
+from primlib.interop.onnx.stages.stage import CompiledStage
 
 REFERENCE = pl.Engine("cpu")
 CONSTANTS = """int64 i0 = {0}, int64 i1 = {1}, int64 i3 = {3}, int64[1] zero = {0}, int64[1] one = {1},
@@ -80,8 +80,10 @@ def normal(*shape):
 @pytest.fixture
 def stages(monkeypatch):
     """The stages that have been translated."""
-    made, translate = [], Stage._translate_narrowing
-    monkeypatch.setattr(Stage, "_translate_narrowing", lambda *given: made.append(given[0]) or translate(*given))
+    made, translate = [], CompiledStage._translate_narrowing
+    monkeypatch.setattr(
+        CompiledStage, "_translate_narrowing", lambda *given: made.append(given[0]) or translate(*given)
+    )
     return made
 
 

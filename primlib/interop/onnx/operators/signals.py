@@ -22,8 +22,11 @@ MAX_TABLE_POINTS = 64  # of a transform that is one product
 
 
 def _roots(turns: np.ndarray, length: int) -> np.ndarray:
-    """exp(2 pi i turns / length), for whole turns."""
-    return np.exp(2j * np.pi * (turns % length / length)).round(15)
+    """exp(2 pi i turns / length), for whole turns.
+
+    The zeros of sine and cosine are left inexact. Kokoro divides the parts of an empty bin, which must not be 0 / 0.
+    """
+    return np.exp(2j * np.pi * (turns % length / length))
 
 
 def _by_table(x: Value, length: int, outputs: int, sign: int) -> Value:

@@ -13,10 +13,10 @@ from primlib.dims import MAX_SIZE, Dim, Size, SymbolicSize
 from primlib.errors import Error, InvalidArgument
 from primlib.graph import Program, Weights
 from primlib.interop.onnx.size_arrays import SMALL_TENSOR, simplified
-from primlib.interop.onnx.stages.block import GraphBlock, BlockNode, Remainder
+from primlib.interop.onnx.stages.block import BlockNode, GraphBlock, Remainder
 from primlib.interop.onnx.stages.cutting import StageTranslation
 from primlib.interop.onnx.stages.held import Held, Item, Known, Mover, as_held
-from primlib.interop.onnx.stages.stage import Items, Stage
+from primlib.interop.onnx.stages.stage import CompiledStage, Items
 from primlib.interop.onnx.survey import without_omitted
 from primlib.interop.onnx.translation import title_of
 from primlib.interop.onnx.variants import compile_program, dim_name
@@ -42,18 +42,20 @@ class Stages:
         self._opset = opset
         self._weights = weights
         self._typical = typical
-        self._compiled: dict[Remainder, list[tuple[Hashable, Stage]]] = {}  # the one that was used last comes first
+        self._compiled: dict[
+            Remainder, list[tuple[Hashable, CompiledStage]]
+        ] = {}  # the one that was used last comes first
         self._dims: dict[Hashable, Dim] = {}
         self._first_shapes: dict[Hashable, list[int | None]] = {}
 
-    def stage_for(self, remainder: Remainder, items: Items, sizes: dict[str, int]) -> Stage:
+    def stage_for(self, remainder: Remainder, items: Items, sizes: dict[str, int]) -> CompiledStage:
         """The next stage for these live tensors. One is compiled if there is none."""
         entry = {name: items[name] for name in remainder.live}
         key = [item.key if isinstance(item, (Known, Held)) else None for item in entry.values()]
         compiled = self._compiled.get(remainder, [])
         stage = next((stage for its_key, stage in compiled if its_key == key and stage.serves(sizes)), None)
         if stage is None:
-            stage = Stage(entry, sizes, functools.partial(self._translate, remainder), self._compile)
+            stage = CompiledStage(entry, sizes, functools.partial(self._translate, remainder), self._compile)
             stage.serves(sizes)
         others = [pair for pair in compiled if pair[1] is not stage]
         self._compiled[remainder] = [(key, stage), *others[: MAX_STAGES - 1]]  # type: ignore[list-item]
@@ -84,7 +86,7 @@ class Stages:
 
 @dataclass(frozen=True)
 class ModelRun:
-    """One run of a model. `sizes` grows as the run goes on. See `Stage.run` for `keeps_memories`."""
+    """One run of a model. `sizes` grows as the run goes on. See `CompiledStage.run` for `keeps_memories`."""
 
     stages: Stages
     sizes: dict[str, int]

@@ -30,7 +30,7 @@ class _Result(NamedTuple):
     dtype: np.dtype
 
 
-class Stage:
+class CompiledStage:
     """Serves the live tensors that have the dims and types of those in `entry`, at sizes that meet its assumptions."""
 
     def __init__(
