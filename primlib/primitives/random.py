@@ -75,5 +75,5 @@ class Random(Op):
 @e.trace
 def box_muller(u: e.Expr, v: e.Expr, is_second: e.Expr) -> e.Expr:
     """The first or the second of the two independent normal numbers that the uniform u and v give."""
-    angle = 2 * math.pi * (v - 0.5)  # centred on 0, where its rounding error is smallest
-    return e.sqrt(-2 * e.log(1 - u)) * e.where(is_second, e.sin(angle), e.cos(angle))
+    turns = v - 0.5  # centred on 0, where an angle's rounding error is smallest
+    return e.sqrt(-2 * e.log(1 - u)) * e.cos(2 * math.pi * (turns - 0.25 * is_second))  # the second takes the sine

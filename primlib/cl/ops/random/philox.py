@@ -1,4 +1,8 @@
-"""Describes random numbers. Each lane computes a whole block of Philox, so that any layout takes vectors."""
+"""Describes random numbers.
+
+A vector of neighbours in row-major order is made of whole blocks of Philox. In any other vector, each lane computes a
+block of its own and keeps one word, so that every layout takes vectors.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +30,16 @@ class Draw(NamedTuple):
         """The number of the element in each lane."""
         number = self.row_major.at(step.coordinates)
         return [number.at(lane) for lane in range(step.width)]
+
+    def takes_whole_blocks(self, step: SweepStep) -> bool:
+        """Whether the lanes are neighbours in row-major order, from the start of one block to the end of another."""
+        number = self.row_major.at(step.coordinates)
+        return step.width % 4 == 0 and number.is_contiguous(step.width) and number.at(0).is_multiple_of(4)
+
+    @staticmethod
+    def partners(width: int, side: int) -> str:
+        """The swizzle that gives both lanes of each pair the value of its first lane, or that of its second."""
+        return "".join(f"{lane // 2 * 2 + side:x}" for lane in range(width))
 
 
 def describe(op: Random, attr: Attr, descs: Descs, device: Device) -> Kernels:
