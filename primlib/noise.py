@@ -14,6 +14,7 @@ UNIFORM_BITS = 24  # of the numbers that they draw, which is all that an f32 hol
 STATE = MemoryDesc((2,), "s64")  # the seed and the offset
 PROBABILITY = MemoryDesc((1,))
 ROUNDING_MODES = ("nearest", "stochastic")
+ROUNDING_SEQUENCE = 1  # dropout's is 0, so the two draw other numbers even from one state
 MAX_ROUNDED_BITS = 16  # of an output that is rounded stochastically, from an f32
 
 

@@ -8,23 +8,31 @@ So every kernel takes both, and all engines draw the same numbers.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from primlib.attr import Attr, PostFormula, PostSum
+from primlib.attr import Attr, PostFormula, PostSum, Quant
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
+from primlib.expr import clamp, equal, variable, where
 from primlib.layout import MemoryDesc
-from primlib.noise import STATE, UNIFORM_BITS, dropped, dropped_in_f32, is_kept, mask_like, rounded_stochastically
+from primlib.noise import (
+    ROUNDING_SEQUENCE,
+    STATE,
+    UNIFORM_BITS,
+    dropped,
+    dropped_in_f32,
+    is_kept,
+    mask_like,
+    rounded_stochastically,
+)
 from primlib.op import Op
 from primlib.planning.implementation import Implementation, Lookup, Wrapper, best_plan
 from primlib.planning.require import Declined, require
 from primlib.primitives.random import Random
 from primlib.primitives.reorder import Reorder
 from primlib.runtime.plan import Plan
-
-ROUNDING_SEQUENCE = 1  # dropout's is 0, so the two draw other numbers even from one state
 
 
 def with_noise(listed: Sequence[Implementation], lookup: Lookup) -> list[Implementation]:
@@ -71,36 +79,74 @@ def _dropout_plans(inner: Implementation, lookup: Lookup, op: Op, attr: Attr, de
 def _rounding_plans(inner: Implementation, lookup: Lookup, op: Op, attr: Attr, device: Any) -> Iterator[Plan]:
     output = op.outputs[0].name
     given = op.descs[output]
-    require(not attr.dynamic_dst, "dst has dynamic scales; stochastic rounding needs scales that are given")
     try:
         in_f32 = op.with_tensors({output: MemoryDesc(given.dims).like(given).with_varying(given.varying)})
     except InvalidArgument as error:
         raise Declined(f"stochastic rounding needs the result in f32, but then {error}") from None
+    given_scales = {name: quant for name, quant in attr.scales.items() if not quant.dynamic}
+    inner_attr = replace(attr, rounding="nearest", scales=given_scales)
 
-    for inner_plan in _plans(inner, lookup, in_f32, replace(attr, rounding="nearest"), device):
+    for inner_plan in _plans(inner, lookup, in_f32, inner_attr, device):
         unrounded = inner_plan.descs[output].with_varying(given.varying)
         dst = given.like(unrounded).with_varying(given.varying) if given.is_any else given
         descs = {**inner_plan.descs, output: dst, **attr.noise_inputs}
+        if attr.dynamic_dst:
+            descs["dst_scales"] = attr.dynamic_dst.desc(dst.dims)
         plan: Plan = Plan(descs, (), inner_plan.label, inner_plan.algorithm)
-        plan = plan.with_temporary("unrounded", unrounded)
-        if DTYPES[dst.dtype].bits < 8:  # `Random` writes whole bytes, so a reorder stores its results
-            plan = plan.with_temporary("rounded", unrounded)
+        rounding = _Rounding(output, dst, unrounded, attr.dynamic_dst, lookup, device)
+        plan = rounding.with_temporaries(plan)
         if any(isinstance(post_op, PostSum) for post_op in attr.post_ops):
-            plan = plan.then(
-                best_plan(lookup, Reorder(dst, unrounded), Attr(), device), {"src": output, "dst": "unrounded"}
-            )
+            plan = plan.then(rounding.reorder(dst, unrounded), {"src": output, "dst": "unrounded"})
         plan = plan.then(inner_plan, {name: name for name in inner_plan.descs} | {output: "unrounded"})
-        yield _then_rounded(plan, output, unrounded, lookup, device)
+        yield rounding.after(plan)
 
 
-def _then_rounded(plan: Plan, output: str, unrounded: MemoryDesc, lookup: Lookup, device: Any) -> Plan:
-    """The plan, followed by the launches that round its temporary "unrounded" into `output`."""
-    dst = plan.descs[output]
-    is_direct = "rounded" not in plan.temporaries
-    post_op = PostFormula(lambda value, x: rounded_stochastically(value, x, dst.dtype), x=unrounded)
-    draw = Random(STATE, dst if is_direct else unrounded, sequence=ROUNDING_SEQUENCE, bits=UNIFORM_BITS)
-    places = {"state": "rounding_state", "post_op_0_x": "unrounded", "dst": output if is_direct else "rounded"}
-    plan = plan.then(best_plan(lookup, draw, Attr([post_op]), device), places)
-    if is_direct:
-        return plan
-    return plan.then(best_plan(lookup, Reorder(unrounded, dst), Attr(), device), {"src": "rounded", "dst": output})
+@dataclass(frozen=True)
+class _Rounding:
+    """The launches that round the temporary "unrounded" into the argument `output`."""
+
+    output: str
+    dst: MemoryDesc
+    unrounded: MemoryDesc
+    dynamic: Quant | None  # the scales of dst, if the primitive is to find them
+    lookup: Lookup
+    device: Any
+
+    @property
+    def has_whole_bytes(self) -> bool:
+        """Whether `Random` can write dst. If not, a reorder stores its results."""
+        return DTYPES[self.dst.dtype].bits >= 8
+
+    def with_temporaries(self, plan: Plan) -> Plan:
+        plan = plan.with_temporary("unrounded", self.unrounded)
+        if self.dynamic:
+            plan = plan.with_temporary("scaled", self.unrounded)
+        return plan if self.has_whole_bytes else plan.with_temporary("rounded", self.unrounded)
+
+    def reorder(self, src: MemoryDesc, dst: MemoryDesc, quant: Quant | None = None) -> Plan:
+        """The plan of a reorder, whose dst has these scales."""
+        return best_plan(self.lookup, Reorder(src, dst), Attr(scales={"dst": quant} if quant else {}), self.device)
+
+    def after(self, plan: Plan) -> Plan:
+        element = variable("unrounded")
+        if self.dynamic:
+            plan = self._then_scaled(plan, self.dynamic)
+            highest = DTYPES[self.dst.dtype].highest
+            element = where(equal(element, 0), element, clamp(variable("scaled"), -highest, highest))
+        operands = element.variables()
+        formula = rounded_stochastically(variable("value"), element, self.dst.dtype)
+        attr = Attr([PostFormula(formula, **dict.fromkeys(operands, self.unrounded))])
+        target, desc = (self.output, self.dst) if self.has_whole_bytes else ("rounded", self.unrounded)
+        draw = Random(STATE, desc, sequence=ROUNDING_SEQUENCE, bits=UNIFORM_BITS)
+        places = {"state": "rounding_state", "dst": target} | {f"post_op_0_{name}": name for name in operands}
+        plan = plan.then(best_plan(self.lookup, draw, attr, self.device), places)
+        if self.has_whole_bytes:
+            return plan
+        return plan.then(self.reorder(self.unrounded, self.dst), {"src": "rounded", "dst": self.output})
+
+    def _then_scaled(self, plan: Plan, dynamic: Quant) -> Plan:
+        """An ordinary quantization finds the scales. The temporary "scaled" then gets the values divided by those."""
+        places = {"src": "unrounded", "dst_scales": "dst_scales"}
+        quantization = self.reorder(self.unrounded, self.dst, dynamic)
+        division = self.reorder(self.unrounded, self.unrounded, replace(dynamic, dynamic=None))
+        return plan.then(quantization, places | {"dst": self.output}).then(division, places | {"dst": "scaled"})

@@ -106,6 +106,16 @@ def test_stochastic_rounding_picks_a_neighbour_and_keeps_the_mean(dtype):
     assert np.array_equal(rounded(every.astype("f4"), dtype).astype("f8"), every)
 
 
+def test_stochastic_rounding_keeps_the_mean_under_dynamic_scales():
+    """By the rule of mx, a largest magnitude of 20 gives the scale 4. A block of zeros stays one."""
+    values = np.tile(np.float32([20, 5.2, -0.3, 13, 0, 0, 0, 0]), (4000, 4))
+    values[0] = 0
+    attr = pl.Attr(scales={"dst": pl.Quant(3, groups=(1, 32), dynamic="mx")}, rounding="stochastic")
+    got = execute(CPU, pl.Reorder(D(values.shape), D(values.shape, "f4_e2m1")), attr, src=values, rounding_state=(1, 2))
+    assert (got["dst_scales"][1:].astype("f8") == 4).all() and not got["dst"][0].astype("f8").any()
+    np.testing.assert_allclose(4 * got["dst"][1:].astype("f8").mean(0), values[1], atol=0.25)
+
+
 def test_stochastic_rounding_converts_special_values_as_usual(engine):
     values = np.float32([np.nan, np.inf, -np.inf, -0.0, 0.0, 1e9, 65504])
     with np.errstate(over="ignore"):

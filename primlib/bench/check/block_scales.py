@@ -20,13 +20,18 @@ from primlib.cpu.block_scales import in_blocks
 from primlib.dtypes import convert
 from primlib.layout import MemoryDesc
 from primlib.op import Op
+from primlib.primitives.reorder import Reorder
 
 
 def wrong_in_blocks(op: Op, attr: Attr, inputs: Arrays, outputs: Arrays, tolerance: Tolerance) -> Arrays:
     """Return the flat indices of the wrong elements of dst and of its scales. `tolerance` is that of an f32 dst."""
     quant, dst = attr.scales["dst"], op.descs["dst"]
     plain_attr = replace(attr, scales={name: own for name, own in attr.scales.items() if name != "dst"})
-    values = reference(op.with_tensors({"dst": MemoryDesc(dst.dims)}), inputs, plain_attr)["dst"].astype(np.float64)
+    plain_attr = replace(plain_attr, rounding="nearest")
+    plain_inputs = {name: array for name, array in inputs.items() if name != "rounding_state"}
+    values = reference(op.with_tensors({"dst": MemoryDesc(dst.dims)}), plain_inputs, plain_attr)["dst"].astype(
+        np.float64
+    )
     error = tolerance.allowed(np.nan_to_num(values, posinf=0, neginf=0))
     scales = quant.repeated(outputs["dst_scales"], dst.dims)
 
@@ -34,7 +39,12 @@ def wrong_in_blocks(op: Op, attr: Attr, inputs: Arrays, outputs: Arrays, toleran
         return in_blocks(np.maximum(magnitudes, 0), quant, dst.dtype)[1]
 
     def elements_of(results: np.ndarray) -> np.ndarray:
-        return convert(evaluate(block_element(dst.dtype), {"value": results, "scale": scales}), dst.dtype)
+        elements = evaluate(block_element(dst.dtype), {"value": results, "scale": scales})
+        if attr.rounding == "nearest":
+            return convert(elements, dst.dtype)
+        rounding = Reorder(MemoryDesc(dst.dims), MemoryDesc(dst.dims, dst.dtype))
+        given = {"src": elements, "rounding_state": inputs["rounding_state"]}
+        return reference(rounding, given, Attr(rounding=attr.rounding))["dst"]
 
     with np.errstate(all="ignore"):
         return {
