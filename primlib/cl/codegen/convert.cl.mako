@@ -12,7 +12,16 @@
   <% n = spec.suffix %>
 static inline float${n} ${spec.name}(${spec.storage}${n} stored) {
   % if spec.dtype == "f16":
+    % if n == "16":
+  #if defined(__AVX512F__)
+  // One instruction, where PoCL's vload_half16 takes three.
+  const float16 value = __builtin_ia32_vcvtph2ps512_mask(as_short16(stored), (float16)(0), -1, 4);
+  #else
+  const float16 value = vload_half16(0, (const half *)&stored);
+  #endif
+    % else:
   const float${n} value = vload_half${n}(0, (const half *)&stored);
+    % endif
   #if defined(__x86_64__)
   return as_float${n}(as_uint${n}(value) & ~1u);  // changes nothing, but stops LLVM from comparing halves one by one
   #else

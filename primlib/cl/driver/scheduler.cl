@@ -128,7 +128,8 @@ static void give_way(global const Header *header, ulong round) {
 }
 
 // Runs the tasks of a step until none is free in so many `shares`, of which the thread's own is the first.
-static void run_tasks(
+// The result is their number, which `report` must be given.
+static ulong run_tasks(
   global const Step *step, uint number, global Counters *counters, uint own, uint shares, uint threads, ulong *words
 ) {
   ulong finished = 0;
@@ -139,6 +140,10 @@ static void run_tasks(
     for (int task; (task = claim(counters->shares + share, number, count, share == own)) >= 0; ++finished)
       run_task(step, first + task, words);
   }
+  return finished;
+}
+
+static void report(ulong finished, global Counters *counters, uint own) {
   if (finished) __atomic_fetch_add(&counters->finished_tasks, finished, __ATOMIC_SEQ_CST);
   __atomic_store_n(&counters->shares[own].is_working, 0, __ATOMIC_RELEASE);
 }
@@ -176,12 +181,16 @@ static void pause(void) {
 #endif
 }
 
-// Waits a few microseconds at most for so many tasks to finish, and makes the early calls of `next` in that time.
+static void call_early(global const Step *next, uint call, ulong *words) {
+  words[2] = call;
+  if (next->takes_early_calls) next->function(words);
+}
+
+// Waits a few microseconds at most for so many tasks to finish, and makes more early calls of `next` in that time.
 static void wait_briefly(ulong tasks, global Counters *counters, global const Step *next, ulong *words) {
-  for (uint call = 1; call <= BRIEF_ROUNDS && !have_finished(tasks, counters); ++call) {
-    words[2] = call;
-    if (next->takes_early_calls) next->function(words);
-    else pause();
+  for (uint call = 2; call <= BRIEF_ROUNDS && !have_finished(tasks, counters); ++call) {
+    call_early(next, call, words);
+    pause();
   }
 }
 
@@ -227,14 +236,18 @@ void scheduler(
     tasks += step->tasks;
 
     // If no share has a second task, a look at the others would only take their cache lines from their owners.
-    run_tasks(step, number, counters, own, step->tasks > threads ? threads : 1, threads, own_words);
+    const uint shares = step->tasks > threads ? threads : 1;
+    const ulong finished = run_tasks(step, number, counters, own, shares, threads, own_words);
+    call_early(next, 1, next_words);  // so that memory is busy while the counter passes between the cores
+    report(finished, counters, own);
     wait_briefly(tasks, counters, next, next_words);
-    if (!have_finished(tasks, counters)) run_tasks(step, number, counters, own, threads, threads, own_words);
+    if (!have_finished(tasks, counters))
+      report(run_tasks(step, number, counters, own, threads, threads, own_words), counters, own);
     wait_for(tasks, header, counters, own, threads);
     step = next;
     next = after_next;
   }
   const uint last = header->step_count - 1;
-  run_tasks(step, last, counters, own, threads, threads, words[last % 2]);
+  report(run_tasks(step, last, counters, own, threads, threads, words[last % 2]), counters, own);
   leave(counters, threads);
 }

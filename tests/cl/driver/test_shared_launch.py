@@ -170,7 +170,7 @@ def test_a_waiting_thread_makes_early_calls_of_its_next_work_group(pocl, monkeyp
     assert replay.try_to_record()
     replay.enqueue(stream)
     counts = dst.to_numpy()
-    assert (list(counts[:2]), sorted(counts[2:4])) == ([4, 4], [0, shared_launch.BRIEF_ROUNDS])
+    assert (list(counts[:2]), sorted(counts[2:4])) == ([4, 4], [1, shared_launch.BRIEF_ROUNDS])
 
 
 def test_early_calls_of_products_change_no_bit(pocl, monkeypatch):

@@ -89,7 +89,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
 
 ## Sums one run without its scales, and then adds it to the totals with them.
 ## Reads: run, row, panel, words, end_of_share, total<row>_<vector>.
-## Defines: ahead, zero<vector>, dot<row>_<vector>_<chain>, scale<vector>.
+## Defines: ahead, later_run, zero<vector>, dot<row>_<vector>_<chain>, scale<vector>.
 <%def name="add_run(height, steps)">
   <% b, floats = plan.contraction.b, io.real(plan.lanes) %>
   % for v in range(plan.vectors):
@@ -107,6 +107,8 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
     % endfor
   % endfor
   const index_t ahead = end_of_share - words > ${PREFETCH_DISTANCE} ? ${PREFETCH_DISTANCE} : 0;
+  const index_t later_run = ahead ? run + ${plan.runs_ahead} : run;
+  ${unpack.prefetch_values("panel", "later_run")}
   #pragma unroll ${plan.unrolled_steps(height)}
   for (index_t step = 0; step < ${steps}; ++step, words += ${plan.step_bytes}) {
     ${unpack.prefetch_words()}
@@ -131,7 +133,7 @@ for (index_t panel = first_panel; panel < end_panel; ++panel) {
 <%def name="step_of_levels(height)">
   <% ints = io.vector("int", plan.lanes) %>
   % for v in range(plan.vectors):
-  const ${io.vector("uint", plan.lanes)} word${v} = ${unpack.word(v)} ^ ${plan.weights.flipped_bits};
+  const ${io.vector("uint", plan.lanes)} word${v} = ${unpack.word(v)};
   % endfor
   % for part in range(plan.parts):
   {

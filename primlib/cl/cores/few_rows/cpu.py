@@ -12,7 +12,7 @@ from primlib.cl.cores.few_rows.weights import StoredWeights
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, round_up, var
 from primlib.cl.plan import Launch
-from primlib.dtypes import FOUR_BITS, INT4
+from primlib.dtypes import DTYPES, FOUR_BITS, INT4
 from primlib.planning.require import require
 
 VNNI = Arithmetic("int", dot=DotProduct("u8s8", is_native=True))  # unsigned weights times signed levels
@@ -91,7 +91,7 @@ class FewRowsCpu:
 
     @property
     def runs_ahead(self) -> int:
-        """How early a run's scales and zero points are asked for."""
+        """How early a run's weights, scales and zero points are asked for."""
         return ceil_div(PREFETCH_DISTANCE, self.run_bytes)
 
     @property
@@ -112,11 +112,13 @@ class FewRowsCpu:
         """How many steps are written out in one turn of a run's loop."""
         return 4 if self.uses_levels or height == 1 else 1
 
-    def values_at(self, operand: Operand, vector: Index, run: Index) -> Index:
-        """Where a vector's scales or zero points lie for a run. Runs past the last are those of later panels."""
-        first_column = vector * self.lanes + run // self.runs * self.columns
-        offset = operand.offset.substitute(k=run % self.runs * self.run, n=first_column)
-        return offset // 2 if operand.tensors[0].desc.dtype in FOUR_BITS else offset  # a pointer counts whole bytes
+    def lines_of_values(self, operand: Operand, panel: Index, run: Index) -> list[Index]:
+        """An offset in each cache line of a run's scales or zero points. Runs past the last are of later panels."""
+        dtype = operand.tensors[0].desc.dtype
+        first_column = (panel + run // self.runs) * self.columns
+        starts = range(0, self.columns, LINE * 8 // DTYPES[dtype].bits)
+        offsets = [operand.offset.substitute(k=run % self.runs * self.run, n=first_column + start) for start in starts]
+        return [offset // 2 if dtype in FOUR_BITS else offset for offset in offsets]  # a pointer counts whole bytes
 
     def chains(self, height: int) -> int:
         """How many sums each output of a tile has. A small tile needs several, to cover an instruction's latency."""

@@ -2,7 +2,7 @@
 <%namespace name="dot_product" file="/cores/dot_product.cl.mako"/>
 <%namespace name="fp4" file="/cores/few_rows/fp4.cl.mako"/>
 <%!
-  from primlib.cl.cores.few_rows.cpu import LINE, PREFETCH_DISTANCE, VNNI
+  from primlib.cl.cores.few_rows.cpu import LINE, VNNI
 
   PMADDUBSW_FEATURES = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
 %>
@@ -23,15 +23,24 @@
 ## Asks for `count` runs of the work-group's share from number `first` on, with their scales and zero points.
 ## Reads: first_panel.
 <%def name="prefetch_runs(first, count)">
+  #if defined(__x86_64__) || defined(__aarch64__)
+  global const char *first_words = (global const char *)weights + first_panel * ${plan.panel_bytes};
+  for (index_t byte = 0; byte < ${count * plan.run_bytes}; byte += ${LINE})
+  __builtin_prefetch(first_words + ${first} * ${plan.run_bytes} + byte);
+  #endif
   for (index_t run = ${first}; run < ${first} + ${count}; ++run) {
-    % for operand in plan.contraction.b.parts[1:]:
-    ${io.prefetch(operand.tensor, plan.values_at(operand, var("first_panel") * plan.vectors, var("run")))}
-    % endfor
-    #if defined(__x86_64__) || defined(__aarch64__)
-    global const char *words = (global const char *)weights + first_panel * ${plan.panel_bytes} + run * ${plan.run_bytes};
-    for (index_t byte = 0; byte < ${plan.run_bytes}; byte += ${LINE}) __builtin_prefetch(words + byte);
-    #endif
+    ${prefetch_values("first_panel", "run")}
   }
+</%def>
+
+## Asks for the scales and zero points of the run that one C variable holds, counted from the panel in another.
+## Reads: the variables `panel` and `run`.
+<%def name="prefetch_values(panel, run)">
+  % for operand in plan.contraction.b.parts[1:]:
+    % for offset in plan.lines_of_values(operand, var(panel), var(run)):
+  ${io.prefetch(operand.tensor, offset)}
+    % endfor
+  % endfor
 </%def>
 
 ## Asks for the weights of a later step.
@@ -53,16 +62,17 @@
 </%def>
 
 ## Four elements of each word as bytes: all that it has, or else its low or its high nibbles.
+## A mask and a flip of bits that follows it are one instruction with AVX-512.
 ## Reads: nothing.
 <%def name="bytes_of(word, part, height)" filter="trim" buffered="True">
   % if plan.parts == 1:
-  as_int${plan.lanes}(${word})
+  as_int${plan.lanes}(${word} ^ ${plan.weights.flipped_bits})
   % elif plan.weights.is_fp4:
   as_int${plan.lanes}(${fp4.as_bytes(word, part, plan.lanes)})
   % elif part and plan.leaves_high_nibbles(height):
-  as_int${plan.lanes}(${word} & 0xf0f0f0f0u)
+  as_int${plan.lanes}((${word} & 0xf0f0f0f0u) ^ (${plan.weights.flipped_bits} & 0xf0f0f0f0u))
   % else:
-  as_int${plan.lanes}(${word} >> ${4 * part} & 0x0f0f0f0fu)
+  as_int${plan.lanes}((${word} >> ${4 * part} & 0x0f0f0f0fu) ^ (${plan.weights.flipped_bits} >> ${4 * part} & 0x0f0f0f0fu))
   % endif
 </%def>
 
@@ -105,7 +115,7 @@ static inline float${plan.lanes} look_up(uint${plan.lanes} bits) {
   load_${name}(${name}, run, panel * ${plan.vectors} + ${v})
 </%def>
 
-## The function that `of_run` calls. It also asks for the values of a later run.
+## The function that `of_run` calls.
 ## Reads: nothing. Defines: load_<tensor>.
 <%def name="of_run_function(operand)" filter="trim" buffered="True">
 <%
@@ -115,7 +125,6 @@ static inline float${plan.lanes} look_up(uint${plan.lanes} bits) {
 %>
 static inline ${io.real(width)} load_${tensor.name}(global const ${io.storage(tensor)} *${tensor.name},
 index_t run, index_t vector) {
-  ${io.prefetch(tensor, plan.values_at(operand, var("vector"), var("run", plan.runs) + plan.runs_ahead))}
   % if n % plan.columns:
   if (vector >= ${n // width}) return ${io.load(tensor, offset, width, [Bound(columns, n)])};
   % endif
