@@ -30,6 +30,10 @@ _TAIL = (
     0.119571346267,
     0.119686715267,
 )
+# erf(x) is x * P(x^2) / Q(x^2). These are a minimax fit on 0 <= x <= 4.2 with a relative error of 4e-9. From there to 5
+# the quotient passes 1.
+_ERF_P = (7.1736186127e-06, 4.2173033676e-04, 4.2778305212e-03, 0.056037360184, 0.19342529228, 1.1283791709)
+_ERF_Q = (2.817366792e-07, 7.5335624901e-05, 1.4452986046e-03, 0.016431391358, 0.1179117134, 0.50475216621, 1.0)
 
 
 @dataclass(frozen=True)
@@ -96,10 +100,18 @@ def _normal_tail(magnitude: Expr, factor: Expr | None = None) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    """Return the error function. Near 0 a series keeps the digits that 1 - 2 * tail would lose."""
-    series = x * (1 + x * x * (-1 / 3 + x * x * (1 / 10 + x * x * (-1 / 42 + x * x / 216)))) * (2 / math.sqrt(math.pi))
-    magnitude = 1 - 2 * _normal_tail(_capped_abs(x * math.sqrt(2)))
-    return where(abs(x) < 0.25, series, where(x < 0, -magnitude, magnitude))
+    """Return the error function."""
+    capped = e.clamp(x, -5, 5)
+    square = capped * capped
+    return e.clamp(capped * _polynomial(_ERF_P, square) / _polynomial(_ERF_Q, square), -1, 1)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Expr) -> Expr:
+    """Return the polynomial of x by Horner's rule. The highest power comes first."""
+    total = lift(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
 
 
 def _capped_abs(x: Expr) -> Expr:

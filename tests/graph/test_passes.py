@@ -17,6 +17,7 @@ from tests.graph.programs import CPU, compute, interpret, operations
 RNG = np.random.default_rng(0)
 X, W = RNG.normal(size=(2, 3, 4, 4)).astype("f4"), RNG.normal(size=(3, 3, 3, 3))
 STATISTICS = RNG.uniform(0.5, 2, (4, 3))
+HOISTED = ["ConvForward+PostFormula", "Reduction"]
 
 
 def conv(x):
@@ -39,6 +40,11 @@ def training_norm(x):
         (lambda x: x.T[1:].T.reshape((6, 4, 3)) + 1, ["Map"]),
         (lambda x: x * graph.exp(x[:1]), ["Map", "Map"]),
         (lambda x: graph.relu(conv(x) * x + 1), ["ConvForward+PostFormula"]),
+        (lambda x: graph.relu(conv(x).transpose([0, 3, 1, 2]) - X.swapaxes(1, 2)).sum(), HOISTED),
+        (lambda x: graph.exp(conv(x).T.reshape((4, 4, 3, 2, 1))).sum(), HOISTED),
+        (lambda x: graph.conv(graph.pad(x, [0, 0, (0, 1), (2, 1)]), W, padding=1), ["ConvForward"]),
+        (lambda x: graph.conv(graph.pad(x, [0, 0, 1, 1], 1.0), W), ["Pad", "ConvForward"]),
+        (lambda x: x + graph.outer(x.graph.constant(X), np.ones(1000)).sum(-1), ["Map"]),
         (lambda x: conv(x) + conv(x), ["ConvForward", "ConvForward+PostFormula"]),
         (lambda x: conv(x) * x.sum(1, keepdims=True), ["Reduction", "ConvForward+PostFormula"]),
         (lambda x: graph.softmax(y := conv(x)) + y, ["ConvForward", "SoftmaxForward+PostFormula"]),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import re
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,9 +51,6 @@ def dinov2() -> nn.Module:
 
 
 def detr() -> nn.Module:
-    import re
-    import tempfile
-
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file, save_file
     from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
@@ -93,7 +92,10 @@ def convnext() -> nn.Module:
     from transformers import ConvNextConfig, ConvNextForImageClassification
 
     torch.manual_seed(0)
-    return FirstOutput(ConvNextForImageClassification(ConvNextConfig(layer_scale_init_value=0.5, num_labels=1000)))
+    model = ConvNextForImageClassification(ConvNextConfig(layer_scale_init_value=0.5, num_labels=1000))
+    for vector in (weights for weights in model.parameters() if weights.ndim == 1):
+        vector.data += 0.1 * torch.randn_like(vector)  # a bias of zeros would be optimized away
+    return FirstOutput(model)
 
 
 def exported(name: str, build: Callable[[], nn.Module], inputs: dict[str, np.ndarray]) -> Path:
@@ -105,6 +107,10 @@ def exported(name: str, build: Callable[[], nn.Module], inputs: dict[str, np.nda
         with torch.no_grad():
             torch.onnx.export(build().eval(), example, path, opset_version=17, dynamo=False, input_names=["x"])
     return path
+
+
+def resnet50() -> Path:
+    return resnet_file("resnet50", pretrained_resnet("resnet50"))
 
 
 def quantized_resnet50() -> Path:
@@ -119,9 +125,8 @@ def quantized_resnet50() -> Path:
 
     path = FOLDER / "resnet50-qdq.onnx"
     if not path.exists():
-        floats = resnet_file("resnet50", pretrained_resnet("resnet50"))
         options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
-        quantization.quantize_static(floats, path, Images(), quantization.QuantFormat.QDQ, **options)
+        quantization.quantize_static(resnet50(), path, Images(), quantization.QuantFormat.QDQ, **options)
     return path
 
 

@@ -21,6 +21,7 @@ from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.norm import BatchNormForward
 
 SMALL = 2**16  # elements; a constant that is larger than this is not made from smaller ones
+PASSING = 2**21  # elements; the largest result that is computed only on the way to a constant
 
 
 def drop_dead_nodes(graph: Graph) -> None:
@@ -37,35 +38,40 @@ def drop_dead_nodes(graph: Graph) -> None:
 def fold_constants(graph: Graph, spares: Callable[[Node], object] = lambda node: False) -> None:
     """Compute what depends only on constants, but for the nodes that `spares` holds for.
 
-    The NumPy engine does it, so nothing is compiled.
+    The NumPy engine does it, so nothing is compiled. A result that is much larger than the constants behind it does not
+    become a constant, but it may be computed on the way to a smaller one.
     """
-    known = set(graph.constants)
+    room = {value: value.size for value in graph.constants}  # the largest constant that each known value may lead to
+    kept = set(graph.constants)
     folded = OwnedGraph()  # it borrows the nodes that fold, with their values
     remaining = []
     for node in graph.nodes:
-        if not (known.issuperset(node.inputs.values()) and _is_worth_folding(node)) or spares(node):
+        inputs = node.inputs.values()
+        if not all(x in room for x in inputs) or dims_of(*sizes_used_by(node)) or spares(node):
             remaining.append(node)
             continue
-        known.update(node.outputs.values())
+        limit = max(SMALL, sum(x.size for x in inputs if x in kept), *(room[x] for x in inputs))
+        if node.result.size <= limit:
+            kept.update(node.outputs.values())
+        else:
+            remaining.append(node)
+        if node.result.size > max(limit, PASSING):
+            continue
+        room.update(dict.fromkeys(node.outputs.values(), limit))
         if isinstance(node.op, (ReshapeView, TransposeView)) and node.inputs["src"] in graph.constants:
             graph.constants[node.result] = rearranged(graph.constants[node.inputs["src"]], node)
         else:
             folded.nodes.append(node)
     graph.nodes = remaining
-    if not folded.nodes:
+    drop_dead_nodes(graph)
+    still_read = [value for value in graph.readers() if value in kept and value not in graph.constants]
+    if not still_read:
         return
-    still_read = [value for value in graph.readers() if value in known and value not in graph.constants]
     folded.constants = graph.constants
     folded.outputs = {str(number): value for number, value in enumerate(still_read)}
+    drop_dead_nodes(folded)
     for name, array in evaluate_on_host(folded).items():
         graph.constants[folded.outputs[name]] = array
-
-
-def _is_worth_folding(node: Node) -> bool:
-    """Whether a node of constants gives the same at every size, and a result that is not much larger than they are."""
-    if dims_of(*sizes_used_by(node)):
-        return False
-    return node.result.size <= max(SMALL, sum(value.size for value in node.inputs.values()))
 
 
 def rearranged(array: np.ndarray, node: Node) -> np.ndarray:

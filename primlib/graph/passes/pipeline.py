@@ -13,6 +13,7 @@ from primlib.graph.passes import (
     quantization,
     scatters,
     tables,
+    views,
 )
 
 
@@ -24,6 +25,7 @@ def run_passes(graph: Graph, excess_precision: bool = False) -> None:
     folding.fold_constants(graph)
     folding.fold_batch_norms(graph)
     folding.inline_numbers(graph)
+    views.fold_paddings(graph)
     integers.fuse_integer_maps(graph)
     scatters.scatter_into_sums(graph)
     folding.drop_dead_nodes(graph)
@@ -31,6 +33,9 @@ def run_passes(graph: Graph, excess_precision: bool = False) -> None:
     attention.find_attention(graph)
     layer_norm.find_layer_norms(graph, unrounded)
     folding.drop_dead_nodes(graph)
+    fusion.fuse_post_ops(graph, unrounded)
+    views.hoist_maps(graph)
+    folding.fold_constants(graph)
     fusion.fuse_post_ops(graph, unrounded)
     prologues.fuse_prologues(graph)
     fusion.order_inputs(graph)
