@@ -16,7 +16,7 @@ from primlib.cl.ops.attention.head import Head
 from primlib.cl.outline import outline_without
 from primlib.cl.plan import Launch, Tensor, in_scratch, scalars_in
 from primlib.layout import MemoryDesc
-from primlib.primitives.attention import Attention
+from primlib.primitives.attention import AttentionOp
 
 THREADS_PER_UNIT = 192  # how many work-items keep a compute unit's share of the memory bus busy
 MIN_SPLIT_KEYS = 128  # a shorter split would spend more on its partial sums than on its keys
@@ -75,7 +75,7 @@ class RowsKernel:
     problem: Head
 
     @property
-    def op(self) -> Attention:
+    def op(self) -> AttentionOp:
         return self.problem.op
 
     @property
