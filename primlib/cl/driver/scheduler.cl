@@ -102,11 +102,14 @@ static void set_ids(global const Step *step, ulong group, ulong *words) {
 }
 
 // Writes the words for the first work-group of a share, and returns the step after this one.
-static global const Step *set_words(global const Step *step, const ulong *starts, uint own, uint threads, ulong *words) {
+static global const Step *set_words(
+  global const Step *step, const ulong *starts, uint own, uint threads, ulong *words
+) {
   global const Argument *arguments = (global const Argument *)(step + 1);
   set_ids(step, first_group(step, first_task(step, own, threads)), words);
   for (uint dim = 0; dim < 3; ++dim) words[3 + dim] = step->grid[dim];
-  for (uint i = 0; i < step->argument_count; ++i) words[PLACE_WORDS + i] = starts[arguments[i].buffer] + arguments[i].value;
+  for (uint i = 0; i < step->argument_count; ++i)
+    words[PLACE_WORDS + i] = starts[arguments[i].buffer] + arguments[i].value;
   global const char *next = (global const char *)(arguments + step->argument_count);
   for (uint byte = 0; byte < TABLE_AHEAD; byte += 64) __builtin_prefetch(next + byte);
   return (global const Step *)next;

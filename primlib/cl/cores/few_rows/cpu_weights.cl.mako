@@ -8,7 +8,7 @@
 %>
 
 ## An early call. Each asks for the next few runs of the share, and the first also for the operands of a norm.
-## Reads: early_call, first_panel, end_panel.
+## Reads: early_call, first_panel, end_panel. Defines: first_run, first_words.
 <%def name="prefetch_early()">
   const index_t first_run = (early_call - 1) * ${plan.runs_in_early_call};
   if (first_run >= (end_panel - first_panel) * ${plan.runs}) return;
@@ -21,7 +21,7 @@
 </%def>
 
 ## Asks for `count` runs of the work-group's share from number `first` on, with their scales and zero points.
-## Reads: first_panel.
+## Reads: first_panel. Defines: first_words.
 <%def name="prefetch_runs(first, count)">
   #if defined(__x86_64__) || defined(__aarch64__)
   global const char *first_words = (global const char *)weights + first_panel * ${plan.panel_bytes};
@@ -65,14 +65,15 @@
 ## A mask and a flip of bits that follows it are one instruction with AVX-512.
 ## Reads: nothing.
 <%def name="bytes_of(word, part, height)" filter="trim" buffered="True">
+  <% flipped = plan.weights.flipped_bits %>
   % if plan.parts == 1:
-  as_int${plan.lanes}(${word} ^ ${plan.weights.flipped_bits})
+  as_int${plan.lanes}(${word} ^ ${flipped})
   % elif plan.weights.is_fp4:
   as_int${plan.lanes}(${fp4.as_bytes(word, part, plan.lanes)})
   % elif part and plan.leaves_high_nibbles(height):
-  as_int${plan.lanes}((${word} & 0xf0f0f0f0u) ^ (${plan.weights.flipped_bits} & 0xf0f0f0f0u))
+  as_int${plan.lanes}((${word} & 0xf0f0f0f0u) ^ (${flipped} & 0xf0f0f0f0u))
   % else:
-  as_int${plan.lanes}((${word} >> ${4 * part} & 0x0f0f0f0fu) ^ (${plan.weights.flipped_bits} >> ${4 * part} & 0x0f0f0f0fu))
+  as_int${plan.lanes}((${word} >> ${4 * part} & 0x0f0f0f0fu) ^ (${flipped} >> ${4 * part} & 0x0f0f0f0fu))
   % endif
 </%def>
 

@@ -16,7 +16,8 @@
 ## Weight number `term` of `word`. In the low bits of the float 2^22, a byte counts in halves.
 ## Reads: nothing.
 <%def name="as_float(word, term, width)" filter="trim" buffered="True">
-  (as_${io.vector("float", width)}(${as_bytes(word, term % 2, width)} >> ${term // 2 * 8} & 255 | 0x4a800000) - (0x1p22f + 6))
+  <% floats = io.vector("float", width) %>
+  (as_${floats}(${as_bytes(word, term % 2, width)} >> ${term // 2 * 8} & 255 | 0x4a800000) - (0x1p22f + 6))
 </%def>
 
 ## The function that `as_bytes` calls. Each byte of `codes` holds one weight. x86 looks them up in a table.
