@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Callable
 
 from primlib.errors import Unimplemented
 from primlib.graph.ir import Graph
 from primlib.graph.passes import integers
 from primlib.graph.passes.pipeline import run_passes
-from primlib.graph.runtime.binding import Memories
+from primlib.graph.runtime.binding import Memories, MemoryKey
 from primlib.graph.runtime.listing import step_lines
 from primlib.graph.runtime.runner import Runner
 from primlib.graph.runtime.schedule import PortDescs, Sizes
 from primlib.graph.runtime.storage import GrowingBuffers
 from primlib.graph.runtime.weights import Weights
+from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+
+Borrow = Callable[[MemoryKey, int], Memory]  # gives a memory of so many bytes
 
 
 class SharedArena:
@@ -62,7 +66,7 @@ class StridedProgram:
     ) -> None:
         if integers.make_exact(graph, weights.engine):
             raise Unimplemented(f"without f64, {weights.engine.name} cannot compute a formula on s32 exactly")
-        run_passes(graph)
+        run_passes(graph, excess_precision=True)
         self._runner = Runner(graph, weights, {}, typical, exact=exact, port_descs=port_descs)
         self._arena = arena
         arena.serve(self._runner)
@@ -77,18 +81,25 @@ class StridedProgram:
         with self._arena.lock:
             self._runner.binding(sizes)
 
-    def run(self, sizes: Sizes, memories: Memories, wait: bool) -> None:
+    def run(self, sizes: Sizes, memories: Memories, wait: bool, borrow: Borrow | None = None) -> None:
         """Run on memories that start where the tensors start, whatever their own descriptors are.
 
-        A run is cheapest if it is given the same `Memory` objects as the last.
+        A run is cheapest if it is given the same `Memory` objects as the last. `borrow` gives it the memories for its
+        temporaries, in place of the arena's.
         """
         runner = self._runner
         arena = self._arena
         with arena.lock:
             binding = runner.binding(sizes)
             runner.deferred.start(arena.lock)
+            if borrow is None:
+                replay = runner.calls(binding, memories)
+            else:
+                binding.adopt_winners()
+                needed = {("temporary", number): nbytes for number, nbytes in enumerate(binding.arena.buffers)}
+                replay = binding.calls_on({**memories, **{key: borrow(key, nbytes) for key, nbytes in needed.items()}})
             try:
-                runner.run(arena.stream, binding, runner.calls(binding, memories), may_wait=wait)
+                runner.run(arena.stream, binding, replay, may_wait=wait)
             finally:
                 if wait:
                     arena.stream.wait()

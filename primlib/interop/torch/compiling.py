@@ -1,155 +1,131 @@
-"""What `torch.compile` calls. A captured graph is traced to ATen and converted once for each set of input shapes."""
+"""What `torch.compile` calls. PyTorch traces a captured graph and its gradients to ATen, and those become programs."""
 
 from __future__ import annotations
 
 import functools
-import threading
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from primlib.errors import InvalidArgument
-from primlib.graph import Weights
-from primlib.graph.cache import ShapeCache
-from primlib.interop.torch.segments import base_of, convert, is_supported, torch
+from primlib.errors import InvalidArgument, check_choice, check_type
+from primlib.interop.torch.aten import decompositions
+from primlib.interop.torch.aten.types import torch
+from primlib.interop.torch.compiled import lists, rewrites
+from primlib.interop.torch.compiled.graphs import CompiledGraph
+from primlib.interop.torch.compiled.nodes import is_random
+from primlib.interop.torch.compiled.second_order import with_second_order
+from primlib.interop.torch.compiled.settings import Settings, report
 from primlib.runtime import extras
 from primlib.runtime.engine import Engine
 
-make_fx = extras.load("torch.fx.experimental.proxy_tensor", extra="torch").make_fx
-MAX_SHAPES = 8  # sets of input shapes that stay converted
-SAMPLES = 16  # elements of each weight that are compared at every call
+aot_autograd = extras.load("torch._dynamo.backends.common", extra="torch").aot_autograd
+partitioners = extras.load("torch._functorch.partitioners", extra="torch")
+
+MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
-class LeftToPyTorch(UserWarning):
-    """The report of what runs in PyTorch, and why."""
+def backend(
+    module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    """Compile a captured graph. `options` may give an "engine" for CPU tensors, and "freeze" the weights."""
+    settings = _settings(dict(options or {}), check_choice("mode", mode or "default", MODES))
+    try:
+        compiled, effects = _trace(module, example_inputs, settings)
+    except torch._dynamo.exc.RestartAnalysis:
+        raise
+    except Exception as error:  # PyTorch raises many kinds
+        return _left_whole(module, f"it cannot be traced: {error}")
+    written = effects.written
+    if not written:
+        return with_second_order(compiled, module) if effects.records_gradients and not effects.draws else compiled
+    if any("as_strided" in str(node.target) for node in module.graph.nodes):  # the trace knows only the input's part
+        return _left_whole(module, "it changes an input, and as_strided may reach past that input")
+    in_pytorch = _left_whole(module, "it changes an input that shares memory with another")
+    return lambda *inputs: (in_pytorch if _overlap(inputs, written) else compiled)(*inputs)
 
 
-def backend(module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None) -> Any:
-    """Compile a captured graph. `options` may give an "engine"."""
-    options = dict(options or {})
+def _settings(options: dict[str, Any], mode: str) -> Settings:
     engine = options.pop("engine", None)
+    freezes = check_type("options['freeze']", options.pop("freeze", False), bool)
     if options:
-        raise InvalidArgument(f"options has {list(options)}; it takes only 'engine'")
-    return _CompiledModule(module, engine if isinstance(engine, Engine) else Engine(engine), example_inputs)
+        raise InvalidArgument(f"options has {list(options)}; it takes only 'engine' and 'freeze'")
+    engine = engine if isinstance(engine, Engine) else Engine(engine)
+    return Settings(engine, freezes, is_exact=mode.startswith("max-autotune"))
 
 
-class _CompiledModule:
-    """What runs in place of a captured graph.
+@dataclass
+class _Effects:
+    """What a module does besides giving its results."""
 
-    Parameters and buffers are constants of its programs, until one is seen to change. That one becomes an input.
-    """
-
-    def __init__(self, module: Any, engine: Engine, inputs: Sequence[Any]) -> None:
-        self._module = module
-        self._watched = {position: _WatchedTensor(x) for position, x in enumerate(inputs) if _is_weight(x)}
-        self._weights = Weights(engine)
-        self._converted = ShapeCache[Callable[..., Any]](MAX_SHAPES)
-        self._lock = threading.Lock()
-        results = (node.meta.get("example_value") for node in module.graph.nodes)
-        self._records_gradients = any(getattr(x, "grad_fn", None) for x in results)
-
-    def __call__(self, *inputs: Any) -> Any:
-        needs_gradients = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
-        if needs_gradients or self._records_gradients:
-            _report("the whole graph: it needs gradients; call it under torch.no_grad()")
-            return self._module(*inputs)
-        key = tuple((x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in inputs)
-        with self._lock:
-            self._drop_changed_weights(inputs)
-            converted = self._converted.get(key, lambda: self._convert(inputs))
-        return converted(*inputs)
-
-    def _drop_changed_weights(self, inputs: Sequence[Any]) -> None:
-        kept = {position: x for position, x in self._watched.items() if x.is_current(inputs[position])}
-        if any(x.has_drifted() for x in kept.values()):
-            kept = {}  # a sample can miss a change, so none is trusted any more
-        if len(kept) < len(self._watched):
-            self._watched = kept
-            self._converted.clear()
-
-    def _convert(self, inputs: Sequence[Any]) -> Callable[..., Any]:
-        """A function like the module, for inputs of these shapes, that runs what it can as programs."""
-        positions = [position for position, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
-        try:
-            traced = _trace_to_aten(self._module, inputs, positions)
-        except Exception as error:  # PyTorch raises many kinds
-            _report(f"the whole graph: it cannot be traced: {error}")
-            return self._module
-        nodes = list(traced.graph.nodes)
-        written = {base_of(node.args[1]) for node in nodes if node.target is torch.ops.aten.copy_.default}
-        returned = {base_of(node) for node in nodes[-1].all_input_nodes}
-        if written & returned:
-            _report("the whole graph: it returns a view of an input that it changes")
-            return self._module
-        if written and any("as_strided" in str(node.target) for node in nodes):  # the trace knows only the input's part
-            _report("the whole graph: it changes an input, and as_strided may reach past that input")
-            return self._module
-        placeholders = dict(zip(positions, (node for node in nodes if node.op == "placeholder")))
-        constants = {placeholders[position]: x.snapshot for position, x in self._watched.items()}
-        left = convert(traced, constants, self._weights)
-        if left:
-            _report("; ".join(f"{fault} ({count}x)" for fault, count in left.items()))
-
-        def converted(*given: Any) -> Any:
-            tensors = [given[position] for position in positions]
-            if written and _share_memory(tensors):
-                _report("the whole graph: it changes an input, and its inputs share memory")
-                return self._module(*given)
-            return traced(*tensors)
-
-        return converted
+    written: set[int] = field(default_factory=set)  # the positions of the inputs that it changes
+    draws: bool = False  # random numbers
+    records_gradients: bool = False
 
 
-def _trace_to_aten(module: Any, inputs: Sequence[Any], positions: Sequence[int]) -> Any:
-    """The module as a graph of ATen operators over the tensors among `inputs`, which stand at `positions`."""
+def _trace(module: Any, inputs: Sequence[Any], settings: Settings) -> tuple[Callable[..., Any], _Effects]:
+    """A function like the module, whose forward and backward passes are `CompiledGraph`s."""
+    effects = _Effects()
 
-    def on_tensors(*tensors: Any) -> Any:
-        given = dict(zip(positions, tensors))
-        return module(*(given.get(position, x) for position, x in enumerate(inputs)))
+    def compile_forward(role: str, graph: Any, _: Any) -> CompiledGraph:
+        uses = torch._guards.TracingContext.get().fw_metadata.input_info
+        effects.written = {position for position, use in enumerate(uses) if use.mutates_data}
+        if effects.written and len(uses) != len(inputs):  # PyTorch has merged or split some, so positions mean nothing
+            effects.written = set(range(len(inputs)))
+        effects.draws = any(map(is_random, graph.graph.nodes))
+        effects.records_gradients = role == "forward"
+        return CompiledGraph(graph, role, settings)
 
-    trace = make_fx(torch.func.functionalize(on_tensors), tracing_mode="fake")
-    traced = trace(*(inputs[position] for position in positions))
-    traced.graph.eliminate_dead_code()
-    return traced
-
-
-def _share_memory(tensors: Sequence[Any]) -> bool:
-    return len({x.untyped_storage().data_ptr() for x in tensors}) < len(tensors)
-
-
-class _WatchedTensor:
-    """A parameter or a buffer that programs hold as a constant.
-
-    Batch norm and fused optimizers write to a tensor without raising its version, so a sample of it is watched too.
-    """
-
-    def __init__(self, x: Any) -> None:
-        self._tensor = x
-        self._stamp = (x._version, x.data_ptr())
-        spacing = x.numel() // SAMPLES | 1  # odd, so that the sample does not stay in one column
-        self._sample = x.detach().numpy().ravel("K")[::spacing]
-        self._sampled = self._sample.tobytes()
-
-    @functools.cached_property
-    def snapshot(self) -> np.ndarray:
-        """A copy that can never change, so that the graphs of all shapes hold this one array."""
-        values = self._tensor.detach().numpy()
-        return np.frombuffer(values.tobytes(), values.dtype).reshape(values.shape)
-
-    def is_current(self, x: Any) -> bool:
-        return x is self._tensor and (x._version, x.data_ptr()) == self._stamp
-
-    def has_drifted(self) -> bool:
-        return self._sample.tobytes() != self._sampled
+    compiler = aot_autograd(
+        inference_compiler=functools.partial(compile_forward, "inference"),
+        fw_compiler=functools.partial(compile_forward, "forward"),
+        bw_compiler=lambda graph, _: CompiledGraph(graph, "backward", settings),
+        partition_fn=_partition,
+        decompositions=rewrites.for_device(decompositions.table() | lists.decompositions(), inputs),
+        keep_inference_input_mutations=True,
+    )
+    with torch._functorch.config.patch(donated_buffer=False):  # it would forbid retain_graph after a first backward
+        return compiler(module, inputs), effects
 
 
-def _is_weight(x: Any) -> bool:
-    """Whether x is a parameter or a buffer that can be watched. A tensor from inference mode has no version."""
-    is_held = isinstance(x, torch.nn.Parameter) or getattr(x, "_dynamo_static_input_type", None)
-    return bool(is_held) and is_supported(x) and not (x.is_inference() or x.is_neg())
+def _partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> tuple[Any, Any]:
+    """Split the joint graph into the forward and the backward one, so that few bytes are saved between them."""
+    rewrites.simplify(joint)
+    forward, backward = partitioners.min_cut_rematerialization_partition(
+        joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
+    )
+    forward.meta["first_saved_output"] = num_fwd_outputs
+    return forward, backward
 
 
-def _report(text: str) -> None:
-    warnings.warn(f"primlib leaves to PyTorch {text}", LeftToPyTorch, stacklevel=1)
+def _left_whole(module: Any, reason: str) -> Callable[..., Any]:
+    def in_pytorch(*inputs: Any) -> Any:
+        report(f"the whole graph: {reason}")
+        return module(*inputs)
+
+    return in_pytorch
+
+
+def _overlap(inputs: Sequence[Any], written: Collection[int]) -> bool:
+    """Whether a written input shares bytes with another. PyTorch knows that only of tensors that share a storage."""
+    spans = sorted((*_span(x), position in written) for position, x in enumerate(inputs) if _has_bytes(x))
+    end_of_all = end_of_written = 0
+    for start, end, is_written in spans:
+        if start < (end_of_all if is_written else end_of_written):
+            return True
+        end_of_all = max(end_of_all, end)
+        if is_written:
+            end_of_written = max(end_of_written, end)
+    return False
+
+
+def _has_bytes(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.layout is torch.strided and x.numel() > 0 and x.data_ptr() != 0
+
+
+def _span(x: Any) -> tuple[int, int]:
+    """The address of a tensor's first byte, and that after its last."""
+    start = x.data_ptr()
+    if x.is_contiguous():
+        return start, start + x.nbytes
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride()))
+    return start, start + (last + 1) * x.itemsize

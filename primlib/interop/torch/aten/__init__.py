@@ -16,6 +16,7 @@ from primlib.interop.torch.aten import (  # noqa: F401
     products,
     reductions,
     sampling,
+    traced,
     views,
     windows,
 )
