@@ -60,7 +60,7 @@ static inline uint${width} philox_blocks${width}(ulong first_block, uint first_k
   const uint${n} words = philox_blocks${n}((ulong)(${draw.numbers(visit)[0]}) >> 2, (uint)seed, second_key, step);
     % if draw.is_normal:
   const uint${n} first_words = words.s${draw.partners(width, 0)}, second_words = words.s${draw.partners(width, 1)};
-  const int${n} is_second = ${io.vector_of(f"int{n}", [0, 1] * (width // 2))};
+  const int${n} is_second = ${io.vector_of(f"int{n}", draw.sides(width))};
     % endif
   % else:
   ${io.define(f"philox{n}", capture(philox, n))}

@@ -37,6 +37,11 @@ class Draw(NamedTuple):
         return step.width % 4 == 0 and number.is_contiguous(step.width) and number.at(0).is_multiple_of(4)
 
     @staticmethod
+    def sides(width: int) -> list[int]:
+        """For each lane, 0 if it is the first of a pair and 1 if it is the second."""
+        return [lane % 2 for lane in range(width)]
+
+    @staticmethod
     def partners(width: int, side: int) -> str:
         """The swizzle that gives both lanes of each pair the value of its first lane, or that of its second."""
         return "".join(f"{lane // 2 * 2 + side:x}" for lane in range(width))
