@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from primlib import expr
-from primlib.attr import Attr, Dropout, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
+from primlib.attr import Attr, FusedDropout, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
 from primlib.dims import Dim
 from primlib.errors import (
     DeviceError,
@@ -128,9 +128,9 @@ __all__ = [
     "Attr",
     "DeviceError",
     "Dim",
-    "Dropout",
     "Engine",
     "Error",
+    "FusedDropout",
     "InvalidArgument",
     "Memory",
     "MemoryDesc",

@@ -10,14 +10,14 @@ from primlib.dtypes import DTYPES, FLOATS
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.expr import Expr, check_formulas, variable
 from primlib.layout import MemoryDesc
-from primlib.noise import MAX_ROUNDED_BITS, PROBABILITY, ROUNDING_MODES, STATE, Dropout, mask_like
+from primlib.noise import MAX_ROUNDED_BITS, PROBABILITY, ROUNDING_MODES, STATE, FusedDropout, mask_like
 from primlib.post_ops import PostBinary, PostBinaryByGroup, PostEltwise, PostFormula, PostOp, PostPrelu, PostSum
 from primlib.prologue import Prologue
 from primlib.quant import Quant, Quants
 
 __all__ = [
     "Attr",
-    "Dropout",
+    "FusedDropout",
     "PostBinary",
     "PostEltwise",
     "PostFormula",
@@ -59,7 +59,7 @@ class Attr:
     prologue: Prologue | None = field(default=None, metadata=ADDED_LATER)
     dynamic_scales: int | None = field(default=None, metadata=ADDED_LATER)
     precomputed_reductions: int | None = field(default=None, metadata=ADDED_LATER)
-    dropout: Dropout | None = field(default=None, metadata=ADDED_LATER)
+    dropout: FusedDropout | None = field(default=None, metadata=ADDED_LATER)
     rounding: str = field(default="nearest", metadata=ADDED_LATER)
     accumulation: str = field(default="strict", metadata=ADDED_LATER)
 
@@ -74,7 +74,7 @@ class Attr:
         check_choice("rounding", self.rounding, ROUNDING_MODES)
         check_choice("accumulation", self.accumulation, ACCUMULATION_MODES)
         if self.dropout is not None:
-            check_type("dropout", self.dropout, Dropout)
+            check_type("dropout", self.dropout, FusedDropout)
             if len(self.post_ops) == MAX_POST_OPS:
                 raise InvalidArgument(f"post_ops has {MAX_POST_OPS} entries; with dropout the limit is one less")
         if self.prologue is not None:

@@ -16,7 +16,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from primlib.attr import Attr, Dropout, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
+from primlib.attr import Attr, FusedDropout, PostBinary, PostEltwise, PostFormula, PostPrelu, PostSum, Prologue, Quant
 from primlib.dims import SymbolicSize, size_from_json, size_to_json
 from primlib.errors import Error, InvalidArgument, check_type
 from primlib.expr import Expr
@@ -29,7 +29,7 @@ from primlib.tags import LETTERS
 
 _ALWAYS_KNOWN = (
     Attr,
-    Dropout,
+    FusedDropout,
     PostBinary,
     PostBinaryByGroup,
     PostEltwise,

@@ -19,7 +19,7 @@ MAX_ROUNDED_BITS = 16  # of an output that is rounded stochastically, from an f3
 
 
 @dataclass(frozen=True)
-class Dropout:
+class FusedDropout:
     """Each element of the result becomes 0 with a probability p, and the others are divided by 1 - p.
 
     `execute` takes p as `dropout_probability`, and (seed, offset) as `dropout_state`. With `mask`, it also takes the

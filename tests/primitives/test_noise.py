@@ -17,7 +17,7 @@ from primlib.dtypes import DTYPES
 D = pl.MemoryDesc
 CPU = pl.Engine("cpu")
 STATE = D((2,), "s64")
-MASKED = pl.Attr(dropout=pl.Dropout(mask=True))
+MASKED = pl.Attr(dropout=pl.FusedDropout(mask=True))
 STOCHASTIC = pl.Attr(rounding="stochastic")
 
 
@@ -62,7 +62,7 @@ def test_normal_numbers_are_normal_and_their_pairs_independent():
 def test_dropout_is_pytorchs_with_the_same_mask_and_precedes_the_post_ops(p):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(60, 8)).astype("f4"), rng.normal(size=(8, 50)).astype("f4")
-    attr = pl.Attr([pl.PostEltwise("linear", 1, 5)], dropout=pl.Dropout(mask=True))
+    attr = pl.Attr([pl.PostEltwise("linear", 1, 5)], dropout=pl.FusedDropout(mask=True))
     op = pl.Matmul(D(a.shape), D(b.shape), dst=D((60, 50), "f32", "ba"))
     got = execute(CPU, op, attr, src=a, weights=b, dropout_probability=p, dropout_state=(2**64 - 3, 9))
     assert np.array_equal(got["dropout_mask"], uniform((60, 50), -3, 9) >= np.float32(p))
@@ -139,7 +139,7 @@ def test_the_kernels_agree_with_the_reference(opencl, line):
 
 
 def test_a_function_takes_dropout():
-    attr = pl.Attr(dropout=pl.Dropout())
+    attr = pl.Attr(dropout=pl.FusedDropout())
     got = pl.functional.eltwise(np.ones(9), "abs", attr=attr, engine=CPU, dropout_probability=0.5, dropout_state=(1, 2))
     assert np.array_equal(got, 2 * (uniform((9,), 1, 2) >= 0.5))
 
@@ -172,7 +172,7 @@ def test_sums_keep_their_precision_in_every_accumulation_mode():
 
 
 def test_the_attributes_are_stored_only_if_they_are_set():
-    attr = pl.Attr(dropout=pl.Dropout(True), rounding="stochastic", accumulation="f16")
+    attr = pl.Attr(dropout=pl.FusedDropout(True), rounding="stochastic", accumulation="f16")
     assert decode(encode(attr)) == attr == pickle.loads(pickle.dumps(attr))
     assert not {"dropout", "rounding", "accumulation"} & encode(pl.Attr())["Attr"].keys()
     assert encode(pl.Random(STATE, D((4,))))["Random"].keys() == {"state", "dst", "next_state", "sequence"}
@@ -190,7 +190,7 @@ ABS = pl.EltwiseForward(D((4,)), algorithm="abs")
     [
         (lambda: pl.Attr(dropout=0.5), "^dropout .*Dropout"),
         (lambda: pl.Attr(rounding="up"), "rounding is 'up'"),
-        (lambda: pl.Attr([pl.PostSum()] * 32, dropout=pl.Dropout()), "limit"),
+        (lambda: pl.Attr([pl.PostSum()] * 32, dropout=pl.FusedDropout()), "limit"),
         (lambda: pl.dispatch(CPU, ABS, STOCHASTIC), "at most 16 bits"),
         (lambda: pl.dispatch(CPU, ABS.backward("data"), MASKED), "attr has dropout"),
         (lambda: pl.dispatch(CPU, ABS, pl.Attr(accumulation="s32")), "needs integers"),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primlib.attr import Attr, Dropout
+from primlib.attr import Attr, FusedDropout
 from primlib.bench.notation import options as parse
 from primlib.bench.notation.options import Values, choice
 from primlib.dtypes import DTYPES
@@ -51,7 +51,7 @@ def parse_rounding(text: str) -> tuple[tuple[str, int], ...]:
     return tuple(seeds.items())
 
 
-def make_dropout(values: Values, op: Op) -> Dropout | None:
+def make_dropout(values: Values, op: Op) -> FusedDropout | None:
     """As in benchdnn, a probability of 0 means no attribute."""
     option = values["attr-dropout"]
     if not option.probability:
@@ -59,7 +59,7 @@ def make_dropout(values: Values, op: Op) -> Dropout | None:
     mask = mask_like(op.descs[op.outputs[0].name])
     if option.tag not in (None, "any") and not mask.is_any and mask.with_layout(option.tag) != mask:
         raise InvalidArgument(f"the dropout mask has the tag {option.tag}; it needs the layout of dst, as in {mask}")
-    return Dropout(mask=option.tag is not None)
+    return FusedDropout(mask=option.tag is not None)
 
 
 def make_rounding(values: Values, op: Op) -> str:
