@@ -35,7 +35,7 @@ def with_everything(queries, keys):
 
 
 def test_the_fast_kernels_with_every_option(opencl):
-    for op in with_everything(128, 96):
+    for op in with_everything(128, 95):
         pd = pl.PrimitiveDesc(opencl, op)
         assert not pd.impl_name.endswith(":ref")
         check(pd, rtol=1e-5, atol=2e-5, **inputs(op))

@@ -89,12 +89,14 @@ def bias(engine: pl.Engine) -> Contest:
     return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs), [Side("PyTorch", peer)])
 
 
-def product(m: int, k: int, n: int, layouts: tuple[str, str], engine: pl.Engine) -> Contest:
+def product(m: int, k: int, n: int, layouts: tuple[str, str], dtype: str, engine: pl.Engine) -> Contest:
     """The weights change at each step, so no factor is packed ahead."""
-    op = pl.Matmul(Desc((m, k), "f32", layouts[0]), Desc((k, n), "f32", layouts[1]), dst=Desc((m, n)))
+    op = pl.Matmul(Desc((m, k), dtype, layouts[0]), Desc((k, n), dtype, layouts[1]), dst=Desc((m, n), dtype))
     inputs = random_inputs(op)
+    kind, tolerance = (torch.bfloat16, 2**-7) if dtype == "bf16" else (torch.float32, Side.tolerance)
     a, b = (x if tag == "ab" else x.T.contiguous().T for x, tag in zip(tensors(inputs).values(), layouts))
-    return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs), [Side("PyTorch", partial(torch.mm, a, b))])
+    peer = Side("PyTorch", partial(torch.mm, a.to(kind), b.to(kind)))
+    return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs, tolerance), [peer])
 
 
 def _words() -> np.ndarray:
@@ -110,7 +112,7 @@ def memory_bound() -> Iterator[Problem]:
     yield Problem("bias", bias)
 
 
-def products() -> Iterator[Problem]:
+def products(dtype: str) -> Iterator[Problem]:
     shapes = {
         "up, data": (TOKENS, HIDDEN, WIDTH, ("ab", "ba")),
         "up, weights": (WIDTH, TOKENS, HIDDEN, ("ba", "ab")),
@@ -121,12 +123,13 @@ def products() -> Iterator[Problem]:
         "head, weights": (WORDS, TOKENS, WIDTH, ("ba", "ab")),
     }
     for name, (m, k, n, layouts) in shapes.items():
-        yield Problem(name, partial(product, m, k, n, layouts), flops=2 * m * k * n)
+        yield Problem(name, partial(product, m, k, n, layouts, dtype), flops=2 * m * k * n)
 
 
 _attention = partial(bench_problems, ATTENTION.split(), attention)
 SUITES = [
     Suite("attention-backward", "attention's gradient", "PyTorch", _attention, position=69),
-    Suite("backward-products", "a transformer's backward products", "PyTorch", products, position=69),
+    Suite("backward-products", "a transformer's backward products", "PyTorch", partial(products, "f32"), position=69),
+    Suite("backward-products-bf16", "those products in bf16", "PyTorch", partial(products, "bf16"), position=69),
     Suite("backward-rest", "a transformer's other backward steps", "PyTorch", memory_bound, position=69),
 ]

@@ -81,7 +81,11 @@ def choose_a_packing(
     if contraction.a.is_plain_float and is_plain_nest and not copy_pays:
         return APacking.IN_PLACE
     has_varying_stride = k_loops[0].size == 1 and bool(contraction.a.offset.arguments)
-    if (stride == 1 and not has_varying_stride) or contraction.arithmetic.dot or needs_flags(contraction):
+    dot = contraction.arithmetic.dot
+    is_transposed = stride != 1 and contraction.a.offset.stride_along("m") == 1 and not contraction.a.bounds
+    if dot and dot.kind == "bf16" and is_transposed:  # a copy by rows would fetch a cache line for each element
+        return APacking.SQUARES
+    if (stride == 1 and not has_varying_stride) or dot or needs_flags(contraction):
         return APacking.ROWS
     return APacking.SQUARES
 

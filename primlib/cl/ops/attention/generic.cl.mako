@@ -1,4 +1,5 @@
 ## Attention with the online softmax. A work-item takes one query through all its keys.
+<%namespace name="dropout" file="/ops/attention/dropout.cl.mako"/>
 <%namespace name="softmax" file="/ops/attention/online_softmax.cl.mako"/>
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%
@@ -39,7 +40,7 @@ for (index_t first = 0; first < visible; first += ${plan.run}) {
   for (index_t k = first; k < end; ++k) {
     const real key_weight = ${softmax.weight(head, "scores[k - first] - base")};
     run_total += key_weight;
-    const real kept_weight = ${softmax.dropped(head, "key_weight", "row", "k")};
+    const real kept_weight = ${dropout.drawn_and_applied(head, "key_weight", "row", "k")};
     ${each_vector()}
     run_sums[i] = fma((${floats})(kept_weight), ${io.load(value, value_at, width)}, run_sums[i]);
   }

@@ -1,5 +1,4 @@
 ## The steps of the online softmax, for `width` queries at a time. head.py explains the algorithm.
-<%namespace name="random" file="/ops/random/philox.cl.mako"/>
 
 ## How many keys the query whose number is the C expression `row` sees.
 ## Reads: the variables of `row`.
@@ -49,25 +48,4 @@
 ## Reads: nothing.
 <%def name="normalized(weighted, total, width=1)" filter="trim" buffered="True">
   (${total} == 0 ? (${io.real(width)})(0) : ${weighted} / ${total})
-</%def>
-
-## `weights` after dropout. `row` and `column` place the first lane among the scores, and the lanes are neighbouring
-## queries, or keys if `along_keys` is set.
-## Reads: head, state, sequence, the variables of `row` and `column`.
-<%def name="dropped(head, weights, row, column, width=1, along_keys=False)" filter="trim" buffered="True">
-  % if head.op.dropout:
-  <%
-    n, state = io.vector("", width), context["state"]
-    first = f"(((ulong)head * {head.query_count} + ({row})) * {head.key_count} + ({column}))"
-    numbers = f"{first} + {io.vector_of(f'ulong{n}', range(width))} * (ulong){1 if along_keys else head.key_count}"
-    seed, step = (f"(ulong)(u{io.storage(state)})state[{state.at([place])}]" for place in range(2))
-    words = f"philox{n}({numbers}, (uint){seed}, (uint)(({seed} >> 32) + sequence), {step})"
-    factor = f"({io.real(width)})({io.literal(head.op.kept_factor)})"
-    kept = f"convert_{io.real(width)}({words} >> 8) >= {head.least_kept}"
-  %>
-  ${io.define(f"philox{n}", capture(random.philox, n))}
-  (${weights} * (${kept} ? ${factor} : (${io.real(width)})(0)))
-  % else:
-  ${weights}
-  % endif
 </%def>

@@ -1,5 +1,6 @@
 ## Attention with the online softmax. A thread holds some panels of one head's queries, one query in each vector lane,
 ## and passes runs of keys and values by them.
+<%namespace name="dropout" file="/ops/attention/dropout.cl.mako"/>
 <%namespace name="micro_kernel" file="/cores/gemm_cpu/micro_kernel.cl.mako"/>
 <%namespace name="softmax" file="/ops/attention/online_softmax.cl.mako"/>
 <%namespace name="squares" file="/ops/attention/squares_cpu.cl.mako"/>
@@ -18,6 +19,9 @@ ${tile.type} largest[${plan.max_panels}][${tile.vectors}], totals[${plan.max_pan
 ${tile.type} scores[${plan.max_run}][${tile.vectors}];
 % if plan.packs_mask:
 ${tile.type} masks[${plan.max_run}][${tile.vectors}];
+% endif
+% if head.op.dropout:
+${io.vector("uint", tile.lanes)} words[${plan.max_run}][${tile.vectors}];
 % endif
 float keys[${plan.max_run}][${head.depth}], values[${plan.padded_columns}][${plan.value_pitch}];
 
@@ -42,6 +46,9 @@ for (index_t first = 0; first < end; first += ${plan.run}) {
     ${multiply(tile, c="scores", resume="false", a="keys", rows="count", steps=head.depth, b="queries[p]")}
     % if plan.packs_mask:
     ${pack_along_lanes(context["mask"], "masks", first_column="first", columns="count")}
+    % endif
+    % if head.op.dropout:
+    ${dropout.draw(head, "first_query", f"vectors * {tile.lanes}", "first", "count", plan.max_run, (1, tile.nr))}
     % endif
     // The scores become weights.
     for (index_t v = 0; v < vectors; ++v) {
@@ -108,7 +115,8 @@ for (index_t p = 0; p < panels; ++p) {
 </%def>
 
 ## One step of the online softmax for one vector of queries. It turns the run's scores into weights, in place.
-## Reads: scores, masks, largest, totals, sums, head, p, v, first_query, first, count. Defines: run_largest, run_total.
+## Reads: scores, masks, words, largest, totals, sums, head, p, v, first_query, first, count.
+## Defines: run_largest, run_total.
 <%def name="weigh_scores(head, tile)">
   ${tile.type} run_largest = -INFINITY, run_total = 0.0f;
   for (index_t i = 0, k = first; i < count; ++i, ++k) {
@@ -131,7 +139,7 @@ for (index_t p = 0; p < panels; ++p) {
     scores[i][v] = ${softmax.weight(head, "scores[i][v] - base", tile.lanes)};
     run_total += scores[i][v];
     % if head.op.dropout:
-    scores[i][v] = ${softmax.dropped(head, "scores[i][v]", f"first_query + v * {tile.lanes}", "first + i", tile.lanes)};
+    scores[i][v] = ${dropout.applied(head, "scores[i][v]", "words[i][v]", tile.lanes)};
     % endif
   }
   totals[p][v] = totals[p][v] * rescale + run_total;

@@ -1,5 +1,6 @@
 ## Attention on multiply-adds, with an online softmax. A work-group holds a block of queries.
 ## Each team has four of them as one vector. Its members divide the keys, and then the columns of the values.
+<%namespace name="dropout" file="/ops/attention/dropout.cl.mako"/>
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%namespace name="softmax" file="/ops/attention/online_softmax.cl.mako"/>
 <%
@@ -59,7 +60,7 @@
   <%walk:repeated name="j" count="${plan.member_keys}">
     const float4 key_weight = ${softmax.weight(head, "scores[j] - base", 4)};
     const index_t i = j * ${members} + member;
-    weights[i][team] = ${softmax.dropped(head, "key_weight", "quartet * 4", "first + i", 4)};
+    weights[i][team] = ${dropout.drawn_and_applied(head, "key_weight", "quartet * 4", "first + i", 4)};
     total += key_weight;
   </%walk:repeated>
   <%walk:repeated name="c" count="${plan.columns}">

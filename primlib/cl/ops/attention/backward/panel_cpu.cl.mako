@@ -1,5 +1,6 @@
 ## One side of attention's gradient. A thread holds some panels of one head's rows, one row in each vector lane, and
 ## passes runs of the other side's rows by them.
+<%namespace name="dropout" file="/ops/attention/dropout.cl.mako"/>
 <%namespace name="micro_kernel" file="/cores/gemm_cpu/micro_kernel.cl.mako"/>
 <%namespace name="softmax" file="/ops/attention/online_softmax.cl.mako"/>
 <%namespace name="squares" file="/ops/attention/squares_cpu.cl.mako"/>
@@ -18,6 +19,9 @@ ${tile.type} scores[${plan.padded_run}][${tile.vectors}], diffs[${plan.padded_ru
 float passing[2][${plan.padded_run}][${plan.pitch}] = {0};
 % if side.op.mask:
 ${tile.type} masks[${plan.run}][${tile.vectors}] = {0};
+% endif
+% if side.op.dropout:
+${io.vector("uint", tile.lanes)} words[${plan.run}][${tile.vectors}] = {0};
 % endif
 % if not side.holds_keys:
 ${tile.type} largest[${plan.max_panels}][${tile.vectors}], totals[${plan.max_panels}][${tile.vectors}];
@@ -124,6 +128,9 @@ for (index_t p = 0; p < panels; ++p) {
   % if side.op.mask:
   ${pack_along_lanes(side.mask, "masks", "from", "count")}
   % endif
+  % if side.op.dropout:
+  ${dropout.draw(side, "first_own", "end_own - first_own", "from", "count", plan.run, (1, tile.nr))}
+  % endif
   for (index_t v = 0, own = first_own; v < vectors; ++v, own += ${tile.lanes}) {
     ${tile.type} run_largest = -INFINITY, run_total = 0.0f;
     for (index_t i = 0, other = from; i < count; ++i, ++other) {
@@ -134,7 +141,7 @@ for (index_t p = 0; p < panels; ++p) {
     ${softmax.update_maximum(side, "largest[p][v]", "run_largest", tile.lanes)}
     const ${tile.type} inverse_total = 1.0f, mean_diff = means[p][v];
     for (index_t i = 0, other = from; i < count; ++i, ++other) {
-      ${steps.gradients(side, "scores[i][v]", "diffs[i][v]", tile.lanes)}
+      ${steps.gradients(side, "scores[i][v]", "diffs[i][v]", tile.lanes, "words[i][v]")}
       run_total += weights;
       diffs[i][v] = diff_scores;
     }
@@ -152,11 +159,14 @@ for (index_t p = 0; p < panels; ++p) {
   for (size_t own = first_own; own < end_own; ++own)
   ((float *)masks[i])[own - first_own] = ${io.load(side.mask, side.at(side.mask, var("other"), var("own")))};
   % endif
+  % if side.op.dropout:
+  ${dropout.draw(side, "from", "count", "first_own", "end_own - first_own", tile.nr, (tile.nr, 1))}
+  % endif
   for (index_t i = 0, other = from; i < count; ++i, ++other) {
     ${steps.read_statistics(side)}
     for (index_t v = 0, own = first_own; v < vectors; ++v, own += ${tile.lanes}) {
       ${steps.scores(side, "scores[i][v]", "masks[i][v]", tile.lanes)}
-      ${steps.gradients(side, "masked", "diffs[i][v]", tile.lanes)}
+      ${steps.gradients(side, "masked", "diffs[i][v]", tile.lanes, "words[i][v]")}
       scores[i][v] = kept_weights;
       diffs[i][v] = diff_scores;
     }

@@ -1,5 +1,6 @@
 ## The steps that the kernels of attention's gradient share. Each works on `width` neighbouring held rows, from `own`
 ## on, and on the one passing row `other`.
+<%namespace name="dropout" file="/ops/attention/dropout.cl.mako"/>
 <%namespace name="softmax" file="/ops/attention/online_softmax.cl.mako"/>
 
 ## The first passing row that has a visible score with the held rows from the C expression `own` on.
@@ -36,18 +37,17 @@
   % endif
 </%def>
 
-## What dropout multiplies the weights by.
-## Reads: head, own, other, state, sequence.
-<%def name="dropout_factors(side, width)" filter="trim" buffered="True">
-  <% row, column = side.placed("own", "other") %>
-  ${softmax.dropped(side, f"({io.real(width)})(1)", row, column, width, side.holds_keys)}
-</%def>
-
 ## The weights after dropout, and the gradient of the scores. `diff_weights` is the product of diff_dst and the values.
+## Dropout takes the random `words` if they are given, and else draws them.
 ## Reads: base, inverse_total, mean_diff, head, own, other. Defines: weights, factors, kept_weights, diff_scores.
-<%def name="gradients(side, scores, diff_weights, width)">
+<%def name="gradients(side, scores, diff_weights, width, words=None)">
+  <% ones, (row, column) = f"({io.real(width)})(1)", side.placed("own", "other") %>
   const ${io.real(width)} weights = ${softmax.weight(side, f"{scores} - base", width)} * inverse_total;
-  const ${io.real(width)} factors = ${dropout_factors(side, width)};
+  % if words:
+  const ${io.real(width)} factors = ${dropout.applied(side, ones, words, width)};
+  % else:
+  const ${io.real(width)} factors = ${dropout.drawn_and_applied(side, ones, row, column, width, side.holds_keys)};
+  % endif
   const ${io.real(width)} kept_weights = weights * factors;
   const ${io.real(width)} diff_scores = weights * (${diff_weights} * factors - mean_diff);
 </%def>
