@@ -7,7 +7,7 @@ import numpy as np
 from primlib.bench.check.compare import EPSILON, Tolerance, largest
 from primlib.bench.check.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, larger, small, typical
-from primlib.bench.notation.options import DIRECTION, DT, TAG, Option, Values, boolean, choice, integer, number
+from primlib.bench.notation.options import DIRECTION, DT, INPLACE, TAG, Option, Values, boolean, choice, integer, number
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options, spell_tag
 from primlib.bench.notation.tensors import tensor
@@ -30,11 +30,13 @@ class CrossEntropyDriver(Driver):
         Option("ignore", "-100", integer),
         Option("smoothing", "0", number),
         Option("reduction", "mean", choice(REDUCTIONS)),
+        INPLACE,
     )
     samples = (
         typical("--dt={dt} --tag={tag} --weights=true {n}x{c}x{h}x{w}"),
         small("--dir=FWD_D,BWD_D --weights=true --smoothing=0.25 5x21"),
         larger("--dir=FWD_D,BWD_D --ldt=s64 --reduction=mean,none 37x1031 2x19x264 1x70000"),
+        larger("--dir=BWD_D --inplace=true --dt=f32,bf16 --smoothing=0.25 37x1031"),
         larger("--dir=FWD_D,BWD_D --reduction=none {n}x17", n=37),
     )
 

@@ -8,7 +8,7 @@ from primlib.bench.check.compare import Tolerance
 from primlib.bench.check.data import Arrays, integers
 from primlib.bench.driver import larger, small, typical
 from primlib.bench.drivers.exact import ExactDriver, exact_and_sparse
-from primlib.bench.notation.options import DT, TAG, Option, Values, choice, integer
+from primlib.bench.notation.options import DT, INPLACE, TAG, Option, Values, choice, integer
 from primlib.bench.notation.problems import ParsedProblem, spell_dims
 from primlib.bench.notation.spelling import spell_options, spell_tag
 from primlib.bench.notation.tensors import tensor
@@ -21,11 +21,12 @@ class ScatterDriver(ExactDriver):
     op_class = Scatter
     example = "100x64:8x1"
     tensor_count = 2
-    options = (DT, TAG, Option("axis", "0", integer), Option("alg", "replace", choice(tuple(MERGES))))
+    options = (DT, TAG, Option("axis", "0", integer), Option("alg", "replace", choice(tuple(MERGES))), INPLACE)
     samples = (
         typical("--dt={dt} --axis=1 {n}x{c}x{h}x{w}:1x3x1x1"),
         small("--alg=replace,max 5x12:9x1"),
         small("--alg=sum 7x4:260x1"),
+        larger("--alg=sum --inplace=false,true 300x20:700x1"),
         larger("--dt=f16 {n}x20:{n}x1", n=7),
     )
 

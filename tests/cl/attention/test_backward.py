@@ -58,6 +58,12 @@ def test_all_batches_and_lengths_share_their_sources(opencl):
     assert len(sources) == 1
 
 
+def test_keys_that_no_query_attends_to_get_a_gradient_of_0(cpu_family):
+    op = pl.Attention(D((2, 0, 8)), D((2, 5, 8)), D((2, 5, 8))).backward("data")
+    got = run(pl.PrimitiveDesc(cpu_family, op), **inputs(op))
+    assert not got["diff_key"].any() and not got["diff_value"].any()
+
+
 def test_the_scratch_grows_with_the_queries_alone(opencl):
     heads = D((8, 2**16, 64))
     op = pl.Attention(heads, heads, heads).backward("data")

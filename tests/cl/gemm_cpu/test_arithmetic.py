@@ -11,6 +11,7 @@ import primlib as pl
 from primlib import MemoryDesc as Desc
 from primlib.cl.codegen.render import render
 from primlib.cl.cores.arithmetic import DotProduct
+from primlib.cl.cores.gemm_cpu.packing import APacking
 from primlib.cl.cores.gemm_cpu.probe import TYPES, check_dot, probe_plan
 from primlib.cl.driver import probes
 from tests.cl.gemm_cpu.devices import MATMUL, conv, cpu, gemm_of, matmul, planned
@@ -120,6 +121,15 @@ def test_a_device_that_passes_the_probe_gets_the_instruction(cpu_family, types, 
     pd.engine.backend.device = device
     pd = pl.PrimitiveDesc(pd.engine, pd.op, attr, impl=pd.impl_name)
     assert gemm_of(pd).arithmetic.dot == DotProduct(dot, is_native=True)
+    check(pd)
+
+
+def test_a_transposed_bf16_factor_is_packed_by_squares(cpu_family):
+    """K is odd, so the last word of each row holds one term."""
+    pd = planned(cpu_family, pl.Matmul(Desc((29, 75), "bf16", "ba"), Desc((75, 20), "bf16"), dst=Desc((29, 20))))
+    pd.engine.backend.device = dataclasses.replace(pd.engine.backend.device, fault=lambda feature: "")
+    pd = pl.PrimitiveDesc(pd.engine, pd.op, impl=pd.impl_name)
+    assert gemm_of(pd).arithmetic.dot and gemm_of(pd).a_packing is APacking.SQUARES
     check(pd)
 
 

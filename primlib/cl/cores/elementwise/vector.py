@@ -56,13 +56,14 @@ def vector(name: str, describe: Describe) -> Implementation:
 
         described = describe(op, attr, descs, device)
         arguments = [Tensor(argument, desc) for argument, desc in descs.items()]
-        may_stream = len(described) == 1 and exceeds_cache(arguments, device)
+        is_large = exceeds_cache(arguments, device)
         kernels: list[Launch | list[ElementSweep]] = []
         width = 1
         for kernel in described:
             if isinstance(kernel, Launch):
                 kernels.append(kernel)
                 continue
+            may_stream = is_large and (len(described) == 1 or all(part.is_fill for part in kernel))
             sweeps = [_best_sweep(part, op, device, may_stream) for part in kernel]
             kernels.append(sweeps)
             width = max(width, *(sweep.width for sweep in sweeps))

@@ -38,7 +38,7 @@ class Side(Head):
         written = ("diff_key", "diff_value", "diff_mask") if self.holds_keys else ("diff_query", *STATISTICS)
         outputs = {output.name for output in self.op.outputs}
         dtype = "f64" if any(desc.dtype == "f64" for desc in self.descs.values()) else "f32"
-        statistics = in_scratch(dict.fromkeys(STATISTICS, (self.count * self.queries,)), dtype).values()
+        statistics = in_scratch(dict.fromkeys(STATISTICS, (max(1, self.count * self.queries),)), dtype).values()
         tensors = [Tensor(name, desc) for name, desc in self.descs.items() if name in written or name not in outputs]
         tensors += [replace(tensor, desc=tensor.desc.with_varying([0])) for tensor in statistics]
         return tuple(replace(tensor, writes=tensor.name in written) for tensor in tensors)

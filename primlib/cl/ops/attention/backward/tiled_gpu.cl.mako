@@ -61,6 +61,7 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
   barrier(CLK_LOCAL_MEM_FENCE);
   float4 products[${count}][${plan.member_rows}] = {0};
   % for n in range(count):
+  #pragma unroll 4
   for (index_t c = 0; c < ${side.lengths[n]}; ++c) {
     <%walk:repeated name="j" count="${plan.member_rows}">
       const float element = passing[${n}][j * ${plan.members} + member][c];
@@ -104,6 +105,7 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
     total = total * rescale + shared[1][m][team] * ${softmax.weight(side, "shared[0][m][team] - base", 4)};
   }
   ${steps.finish_softmax("largest", "total", 4)}
+  #pragma unroll 2
   for (index_t c = 0; c < ${side.columns}; ++c) {
     const float4 outputs = ${io.load(dst, side.at(dst, plan.rows, var("c")), 4, [plan.row_bound])};
     mean_diff = fma(held[1][c][team], outputs, mean_diff);
@@ -142,6 +144,7 @@ for (index_t first = begin; first < end; first += ${plan.run}) {
 ## Adds the run's rows, times what the team shares for them, to the member's columns.
 ## Reads: shared, passing, sums, team, member.
 <%def name="add_run(side)">
+  #pragma unroll 2
   for (index_t i = 0; i < ${plan.run}; ++i) {
     % for n in range(len(side.results)):
     <%walk:repeated name="c" count="${plan.columns}">
