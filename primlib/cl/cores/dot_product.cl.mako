@@ -95,7 +95,12 @@ static inline ${sums} dot_product(${sums} total, ${words} a, ${words} b) {
   % elif dot.kind == "s16" and width >= 4:
   ## OpenCL has no vector of 32 shorts, and the compiler's own types serve every width.
   <% shorts = f"short __attribute__((ext_vector_type({2 * width})))" %>
-  #if defined(${PMADDWD_FEATURES[width]})
+  #if defined(__AVX2__) && defined(${PMADDWD_FEATURES[width]})
+  int${width} products;
+  // As one statement that stays in its place, the pair needs a single spare register.
+  __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(total), "=&v"(products) : "v"(a), "v"(b));
+  return total;
+  #elif defined(${PMADDWD_FEATURES[width]})
   total += __builtin_ia32_pmaddwd${32 * width}(__builtin_astype(a, ${shorts}), __builtin_astype(b, ${shorts}));
   __asm__("" : "+v"(total));  // or the compiler reorders the additions, and runs out of registers
   return total;

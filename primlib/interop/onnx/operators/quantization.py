@@ -28,8 +28,6 @@ from primlib.layout import MemoryDesc
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.matmul import Matmul
 
-LONG_ROW = 128  # elements
-
 
 def _spread(context: Context, factor: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or a zero point with dims that broadcast to x. It is one number, one along `axis`, or one per block."""
@@ -116,10 +114,8 @@ def quantize_to_range(context: Context, x: Value) -> list[Value]:
         span = e.maximum(high, 0) - e.minimum(low, 0)
         return e.where(e.equal(span, 0), 1, span / 255)
 
-    # Long rows go first, so that each core reads the rows that it has just written.
-    has_long_rows = x.ndim in (2, 3) and isinstance(x.dims[-1], int) and x.dims[-1] >= LONG_ROW
-    low, high = (x.min(-1).min(), x.max(-1).max()) if has_long_rows else (x.min(), x.max())
-    scale = g.elementwise(step, low, high)
+    low = x.min()
+    scale = g.elementwise(step, low, x.max())
     zero_point = g.elementwise(lambda low, scale: -e.minimum(low, 0) / scale, low, scale, dtype="u8")
     return [quantized(x, scale, zero_point, np.dtype("u1")), scale, zero_point]
 
