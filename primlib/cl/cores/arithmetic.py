@@ -24,6 +24,7 @@ class DotProduct:
     kind: str  # the elements of A's and B's words: "u8s8", "s8u8", or "s16" or "bf16" for both
     is_native: bool = False  # whether it is written as the processor's own instruction, or in portable C
     is_probe: bool = False  # whether a compiler without that instruction must sum nothing, so that a probe sees it
+    may_saturate: bool = False  # whether the caller vouches that each pair of products of bytes fits 16 bits
 
     @property
     def bits(self) -> int:

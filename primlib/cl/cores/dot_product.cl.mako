@@ -1,5 +1,5 @@
 ## A `DotProduct` as C: each lane of `total` gains the dot product of the narrow elements in that lane of `a` and `b`.
-## No intermediate value has fewer than 32 bits, so nothing saturates.
+## No intermediate value has fewer than 32 bits, so nothing saturates, unless the `DotProduct` allows that.
 <%!
   PMADDWD_FEATURES = {4: "__SSE2__", 8: "__AVX2__", 16: "__AVX512BW__"}
   # Each kind's instruction. It takes the unsigned bytes first, which is the last operand but one in this syntax.
@@ -14,17 +14,18 @@
 ## One step, as an expression.
 ## Reads: nothing.
 <%def name="call(arithmetic, total, a, b, width)" filter="trim" buffered="True">
-  % if "dot_product" not in io.functions:
-  ${io.define("dot_product", function(arithmetic, width))}
+  <% name = "small_dot_product" if arithmetic.dot.may_saturate else "dot_product" %>
+  % if name not in io.functions:
+  ${io.define(name, function(name, arithmetic, width))}
   % endif
-  dot_product(${total}, ${a}, ${b})
+  ${name}(${total}, ${a}, ${b})
 </%def>
 
 ## The function that `call` uses.
-## Reads: nothing. Defines: dot_product.
-<%def name="function(arithmetic, width)" filter="trim" buffered="True">
+## Reads: nothing. Defines: the function `name`.
+<%def name="function(name, arithmetic, width)" filter="trim" buffered="True">
 <% sums, words = io.vector(arithmetic.accumulator, width), io.vector("int", width) %>
-static inline ${sums} dot_product(${sums} total, ${words} a, ${words} b) {
+static inline ${sums} ${name}(${sums} total, ${words} a, ${words} b) {
   % if arithmetic.dot.is_native and width >= 4:
   ${native(arithmetic.dot, width)}
   % else:
@@ -86,12 +87,22 @@ static inline ${sums} dot_product(${sums} total, ${words} a, ${words} b) {
 </%def>
 
 ## The body for any processor.
-## Reads: total, a, b.
+## Reads: total, a, b. Defines: ones, products.
 <%def name="portable(dot, width)">
   % if dot.kind == "bf16":
   <% floats = io.vector("float", width) %>
   total = fma(as_${floats}(a & ~0xffff), as_${floats}(b & ~0xffff), total);
   return fma(as_${floats}(a << 16), as_${floats}(b << 16), total);
+  % elif dot.may_saturate and width >= 4:
+  #if defined(__AVX2__) && defined(${PMADDWD_FEATURES[width]})
+  const int${width} ones = 0x10001;
+  int${width} products;
+  __asm__ volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+    : "+v"(total), "=&v"(products) : "v"(a), "v"(b), "v"(ones));
+  return total;
+  #else
+  ${by_shifts(dot)}
+  #endif
   % elif dot.kind == "s16" and width >= 4:
   ## OpenCL has no vector of 32 shorts, and the compiler's own types serve every width.
   <% shorts = f"short __attribute__((ext_vector_type({2 * width})))" %>

@@ -20,12 +20,14 @@ BYTES = st.sampled_from(["u8", "s8"])
 
 
 def planned(engine, op, attr=None, lanes=16, has_vnni=True):
-    """With `has_vnni`, the processor decides. Its pairs of 16 bits stay, if it has those."""
+    """With `has_vnni`, the processor decides."""
     engine = with_lanes(engine, lanes)
     device = engine.backend.device
     if not has_vnni:
         engine.backend.device = dataclasses.replace(device, fault=lambda feature: "it is turned off")
-    return pl.PrimitiveDesc(engine, op, attr, impl=f"cl:{op.family}:int8_cpu")
+    pd = pl.PrimitiveDesc(engine, op, attr, impl=f"cl:{op.family}:int8_cpu")
+    assert has_vnni or pd.plan.label.endswith("s16")
+    return pd
 
 
 def any_bytes(pd):
@@ -46,7 +48,8 @@ def byte_convs(draw):
     weights = Desc((*groups, outputs, inputs, *kernel), weights_type, "any")
     dims = pl.ConvForward(Desc(src.dims), Desc(weights.dims), groups=copies, **options).dst.dims
     op = pl.ConvForward(src, weights, dst=Desc(dims, "s32", "axb"), groups=copies, **options)
-    return op, pl.Attr(zero_points=draw(st.sampled_from([{"src": pl.Quant(dtype=src_type)}, {}])))
+    zero_points = {"src": pl.Quant(dtype=src_type), "weights": pl.Quant(2 ** (1 + len(groups)) - 1, dtype=weights_type)}
+    return op, pl.Attr(zero_points={name: quant for name, quant in zero_points.items() if draw(st.booleans())})
 
 
 @settings(max_examples=8)
@@ -62,9 +65,23 @@ def test_long_sums_of_the_largest_terms_are_exact(cpu_family, has_vnni):
     check(pd, misalign=1, **extremes(pd))
 
 
-def test_each_column_loses_its_own_zero_point(cpu_family):
-    op = typed(matmul(7, 33, 37, "acb", "any", batch=(2,)), "s8", "u8", "s32")
-    pd = planned(cpu_family, op, pl.Attr(zero_points={"src": pl.Quant(dtype="s8"), "weights": pl.Quant(4, dtype="u8")}))
+@pytest.mark.parametrize(("highest_byte", "weight"), [(127, -128), (128, -128), (129, -128), (255, -64), (255, 65)])
+@pytest.mark.parametrize("place", ["everywhere", "in the last row and column", "in the padding"])
+def test_without_vnni_no_pair_of_products_saturates(cpu_family, highest_byte, weight, place):
+    op = typed(conv((1, 6, 5, 5), (20, 6, 3, 3), padding=1), "u8", "s8", "s32")
+    pd = planned(cpu_family, op, pl.Attr(zero_points={"src": pl.Quant(dtype="u8")}), lanes=8, has_vnni=False)
+    src, weights = np.full(op.src.dims, 127), np.full(op.weights.dims, weight if place == "everywhere" else 64)
+    src[..., {"everywhere": slice(None), "in the padding": slice(0)}.get(place, -1)] = highest_byte
+    weights[-1] = weight
+    check(pd, src=src, weights=weights, src_zero_points=[highest_byte if place == "in the padding" else 0])
+
+
+@pytest.mark.parametrize(("src", "layout", "weights"), [("s8", "acb", "u8"), ("u8", "abc", "s8")])
+def test_each_column_loses_its_own_zero_point(cpu_family, src, layout, weights):
+    op = typed(matmul(7, 36, 37, layout, "any", batch=(2,)), src, weights, "s32")
+    pd = planned(
+        cpu_family, op, pl.Attr(zero_points={"src": pl.Quant(dtype=src), "weights": pl.Quant(4, dtype=weights)})
+    )
     check(pd, **any_bytes(pd))
 
 
@@ -73,6 +90,12 @@ def test_any_zero_point_is_exact_and_leaves_the_padding_out(cpu_family, zero_poi
     op = typed(conv((1, 17, 5, 5), (20, 17, 3, 3), padding=1), "u8", "s8", "s32")
     pd = planned(cpu_family, op, pl.Attr(zero_points={"src": pl.Quant()}))
     check(pd, src_zero_points=[zero_point], **extremes(pd))
+
+
+def test_both_zero_points_leave_out_the_padding_and_the_rest_of_a_word(cpu_family):
+    op = typed(conv((2, 3, 6, 5), (20, 3, 3, 2), padding=1, dilation=(1, 2)), "s8", "s8", "s32")
+    pd = planned(cpu_family, op, pl.Attr(zero_points={"src": pl.Quant(dtype="s8"), "weights": pl.Quant()}))
+    check(pd, weights_zero_points=[-200], **any_bytes(pd))
 
 
 def test_images_that_take_several_blocks_are_requantized_with_a_residual(cpu_family):

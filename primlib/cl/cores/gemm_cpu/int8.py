@@ -14,9 +14,12 @@ to whole words. The micro-kernel then moves a convolution's window over that cop
 
 A step multiplies either bytes or pairs of 16 bits:
 
-- Bytes need VNNI, and signed weights without zero points. Staging makes a signed A unsigned by adding 128, and fills
-  the padding with A's zero point. That zero point times the sum of each column of B is subtracted from the sums.
-- Pairs serve all else. Both factors lose their zero points as they are widened: A as it is staged, and B once a panel.
+- Bytes need signed weights. Staging makes a signed A unsigned by adding 128, and fills the padding with A's zero point.
+  What the zero points add to a sum is subtracted afterwards, from the sums of B's columns and of A's rows.
+- For pairs, both factors lose their zero points as they are widened: A as it is staged, and B once for each panel.
+
+Without VNNI, a step of bytes saturates unless one factor keeps to 7 bits, which is how models are quantized for such
+processors. There a work-item looks at its own parts of A and B, and takes pairs if neither does.
 """
 
 from __future__ import annotations
@@ -26,7 +29,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
-from primlib.cl.codegen.quantized import Dequantization
 from primlib.cl.cores.arithmetic import MAX_ZERO_POINT, Arithmetic, DotProduct
 from primlib.cl.cores.contraction import Contraction, M, Operand
 from primlib.cl.cores.gemm_cpu import blocking
@@ -44,6 +46,7 @@ from primlib.planning.require import require, require_elements, require_types, r
 
 MIN_COLUMNS = 4  # the fewest lanes that a dot-product instruction has
 MAX_ROWS = 512  # of a work-item
+WORD = 4  # terms that lie together in B, and to which a pixel's channels are filled up
 # These sizes are in bytes.
 CACHE_LINE = 64
 A_BLOCK = 128 * 1024  # a work-item's rows of A, which it reads again for each panel
@@ -96,6 +99,7 @@ class Int8Gemm:
     pixel_words: int  # the words of one pixel's channels
     staged_pixels: int  # the room for them; 0 if A is read in place
     copy_width: int  # of the vectors in which channels are staged
+    in_pairs: Int8Gemm | None = None  # what a work-item runs instead if its bytes could saturate
     store = TileStore(is_by_rows=True, column_run=None, is_unrolled=False)
 
     @property
@@ -104,7 +108,7 @@ class Int8Gemm:
 
     @property
     def label(self) -> str:
-        return f"{self.tile.mr}x{self.tile.nr}{'s16' if self.widens else 'u8s8'}"
+        return f"{self.tile.mr}x{self.tile.nr}{'s16' if self.widens or self.in_pairs else 'u8s8'}"
 
     @property
     def widens(self) -> bool:
@@ -133,6 +137,14 @@ class Int8Gemm:
         return MicroKernel(replace(self.tile, mr=1), self.arithmetic, "column_sums", b_space="global", a_stride=0)
 
     @property
+    def needs_row_sums(self) -> bool:
+        return not self.widens and self.contraction.b.zero_points is not None
+
+    @property
+    def word_loops(self) -> list[Loop]:
+        return _word_loops(self.image, self.pixel_words)
+
+    @property
     def short_kernel(self) -> MicroKernel | None:
         """For a last tile that is at most half full, if the number of rows may be small."""
         is_worth_it = self.contraction.unit("m") == 1 and self.tile.mr > 1
@@ -141,12 +153,11 @@ class Int8Gemm:
     @property
     def zero_point_ranges(self) -> list[tuple[str, int, int]]:
         """The zero points whose type holds more than the kernel can take, each with its lowest and highest value."""
-        if self.widens:
-            return [(own.name, -MAX_ZERO_POINT, MAX_ZERO_POINT) for own in self.contraction.wide_zero_points]
+        ranges = {own.name: (-MAX_ZERO_POINT, MAX_ZERO_POINT) for own in self.contraction.wide_zero_points}
         a, *zero_points = self.contraction.a.tensors
-        limits = DTYPES[a.desc.dtype]
-        others = [own for own in zero_points if own.desc.dtype != a.desc.dtype]
-        return [(own.name, int(limits.lowest), int(limits.highest)) for own in others]
+        if zero_points and zero_points[0].desc.dtype != a.desc.dtype and not self.widens:  # it has to fill the padding
+            ranges[zero_points[0].name] = int(DTYPES[a.desc.dtype].lowest), int(DTYPES[a.desc.dtype].highest)
+        return [(name, *limits) for name, limits in ranges.items()]
 
     @property
     def row_tensors(self) -> list[tuple[Tensor, range]]:
@@ -186,36 +197,46 @@ def choose_int8_arithmetic(op: Op, attr: Attr, device: Device) -> Arithmetic:
     descs = resolve_layouts(op, attr)
     arithmetic = Arithmetic.of(op, descs, attr, "src", "weights")
     require(arithmetic.is_integer, "scales change along a sum; needs only scales that apply to a whole sum")
-    has_plain_weights = descs["weights"].dtype == "s8" and not Dequantization.of(op, descs, attr, "weights").tensors
-    if has_plain_weights and not device.why_unsupported("dot:u8s8"):
-        return replace(arithmetic, dot=DotProduct("u8s8", is_native=True))
-    return replace(arithmetic, dot=DotProduct("s16", is_native=not device.why_unsupported("dot:s16")))
+    if descs["weights"].dtype == "u8":
+        return replace(arithmetic, dot=DotProduct("s16", is_native=not device.why_unsupported("dot:s16")))
+    has_vnni = not device.why_unsupported("dot:u8s8")
+    return replace(arithmetic, dot=DotProduct("u8s8", is_native=has_vnni, may_saturate=not has_vnni))
 
 
 def choose_int8_tile(device: Device, arithmetic: Arithmetic, m: int, n: int, repeats: bool = False) -> MicroTile:
-    """The tile for a C of `m` by `n`. Without an instruction that also adds, a step needs a register for a product."""
+    """The tile for a C of `m` by `n`. Without VNNI, a step needs registers for a product and for a vector of ones."""
     require(n >= MIN_COLUMNS, f"the product has {n} columns; needs {MIN_COLUMNS}")
     assert arithmetic.dot
-    return blocking.choose_tile(device, m, n, spare=0 if arithmetic.dot.is_native else 1, repeats=repeats)
+    return blocking.choose_tile(device, m, n, spare=0 if arithmetic.dot.is_native else 2, repeats=repeats)
 
 
 def plan_int8_gemm(contraction: Contraction, image: PixelGrid, tile: MicroTile) -> Int8Gemm:
-    """The GEMM on `tile`. B must lie in panels, each with a word of terms for each step and column."""
+    """The GEMM on `tile`. B must lie in panels, with WORD terms of each column together."""
     contraction.require_no_overflow()
     _require_simple_zero_points(contraction)
     require(is_contiguous(contraction.output.offset, "n", tile.lanes), "dst is strided; needs contiguous channels")
+    dot = contraction.arithmetic.dot
+    if not (dot and dot.may_saturate):
+        return _plan(contraction, image, tile, "micro_kernel")
+    pairs = replace(contraction.arithmetic, dot=DotProduct("s16"))
+    in_pairs = _plan(replace(contraction, arithmetic=pairs), image, tile, "micro_kernel_of_pairs")
+    return _plan(contraction, image, tile, "micro_kernel", in_pairs)
+
+
+def _plan(
+    contraction: Contraction, image: PixelGrid, tile: MicroTile, name: str, in_pairs: Int8Gemm | None = None
+) -> Int8Gemm:
     terms = contraction.arithmetic.terms_per_step
-    widens = terms == 2
-    pixel_words = ceil_div(image.channels, terms)
-    steps = pixel_words * covered(image.taps)
-    panel_bytes = 4 * steps * tile.nr
+    widens = terms < WORD
+    pixel_words = ceil_div(image.channels, WORD) * WORD // terms
+    panel_bytes = 4 * pixel_words * covered(image.taps) * tile.nr
     require(not widens or panel_bytes <= MAX_PRIVATE, f"a sum has {contraction.k} terms; needs a panel to fit a cache")
 
     source = image.source
     has_runs = source.offset.substitute(channel=var("channel", image.channels)).stride_along("channel") == 1
-    is_words = has_runs and image.channels % terms == 0 and source.tensors[0].desc.dtype == "u8"
-    is_in_place = is_words and not widens and not image.taps and not source.bounds
-    tiles = _most_tiles(image, tile, 4 * pixel_words)
+    is_words = has_runs and image.channels % WORD == 0 and source.tensors[0].desc.dtype == "u8"
+    is_in_place = is_words and not (widens or in_pairs or image.taps or source.bounds)
+    tiles = in_pairs.block.tiles if in_pairs else _most_tiles(image, tile, 4 * pixel_words)
     staged_pixels = 0 if is_in_place else image.span(tiles * tile.mr)
     staged_bytes = 4 * pixel_words * staged_pixels
     require(staged_bytes <= MAX_PRIVATE, f"a tile's windows span {staged_bytes} bytes; needs at most {MAX_PRIVATE}")
@@ -224,6 +245,7 @@ def plan_int8_gemm(contraction: Contraction, image: PixelGrid, tile: MicroTile) 
     kernel = MicroKernel(
         tile,
         contraction.arithmetic,
+        name,
         a_space="global" if is_in_place else "private",
         b_space="private" if widens else "global",
         a_stride=outermost.stride,
@@ -233,7 +255,7 @@ def plan_int8_gemm(contraction: Contraction, image: PixelGrid, tile: MicroTile) 
         kernel = replace(kernel, b_prefetches=ceil_div(terms * tile.nr * UNROLL, 4 * CACHE_LINE))
     block = CacheBlock(contraction.k, panels=max(1, B_BLOCK // (contraction.k * tile.nr)), tiles=tiles)
     copy_width = min(16, 1 << (image.channels.bit_length() - 1)) if has_runs else 1
-    return Int8Gemm(contraction, image, tile, kernel, block, pixel_words, staged_pixels, copy_width)
+    return Int8Gemm(contraction, image, tile, kernel, block, pixel_words, staged_pixels, copy_width, in_pairs)
 
 
 def _require_simple_zero_points(contraction: Contraction) -> None:

@@ -2,10 +2,13 @@
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>
 
 ## Stages the pixels that the work-item's rows read, a line of the image at a time.
-## Reads: first_row, end_row, zero_point, batch. Defines: staged, first_pixel, end_pixel.
+## Reads: first_row, end_row, zero_point, batch. Defines: staged, first_pixel, end_pixel, and perhaps a_bits.
 <%def name="stage_a(gemm)">
   <% image, term = gemm.image, gemm.arithmetic.term %>
   // Stage A.
+  % if gemm.in_pairs:
+  ${io.vector("char", gemm.copy_width)} a_bits = (char)zero_point;  // the bits that any staged byte has
+  % endif
   aliased_word staged[${gemm.staged_pixels}][${gemm.pixel_words}] __attribute__((aligned(64)));
   const index_t first_pixel = ${image.first_pixel.substitute(m=var("first_row"))};
   const index_t last_row = end_row - 1;
@@ -17,17 +20,27 @@
       aliased_word *words = staged[line_start + x - first_pixel];
       % if io.condition(image.source.bounds):
       if (!(${io.condition(image.source.bounds)})) {
-        % if gemm.widens:
-        for (index_t i = 0; i < ${gemm.pixel_words}; ++i) words[i] = 0;
-        % else:
-        for (index_t i = 0; i < ${gemm.pixel_words}; ++i) words[i] = zero_point * 0x01010101u;
-        % endif
+        ${fill_pixel(gemm)}
         continue;
       }
       % endif
       ${copy_pixel(gemm)}
     }
   }
+</%def>
+
+## Writes a pixel of the padding. Zeros fill up its last word, as they do for any other pixel.
+## Reads: words, zero_point.
+<%def name="fill_pixel(gemm)">
+  <% missing = -gemm.image.channels % 4 %>
+  % if gemm.widens:
+  for (index_t i = 0; i < ${gemm.pixel_words}; ++i) words[i] = 0;
+  % else:
+  for (index_t i = 0; i < ${gemm.pixel_words}; ++i) words[i] = zero_point * 0x01010101u;
+    % if missing:
+  words[${gemm.pixel_words - 1}] = zero_point * ${hex(0x01010101 >> 8 * missing)}u;
+    % endif
+  % endif
 </%def>
 
 ## Copies the channels of one pixel. Zeros fill up the last word.
@@ -39,9 +52,9 @@
     last = channels - width
     elements = io.read(source.tensor, source.offset.substitute(channel=var("channel", last + 1) + lanes(width)), width)
   %>
-  % if channels % gemm.arithmetic.terms_per_step:
-  words[${gemm.pixel_words - 1}] = 0;
-  % endif
+  % for word in range(channels // gemm.arithmetic.terms_per_step, gemm.pixel_words):
+  words[${word}] = 0;
+  % endfor
   for (index_t next = 0; next < ${channels}; next += ${width}) {
     const index_t channel = min(next, (index_t)${last});  // the last vector may overlap the one before
     ${aliased(term, width)} *terms = (${aliased(term, width)} *)((${term} *)words + channel);
@@ -50,34 +63,53 @@
     % else:
     *terms = as_${kind}(${elements}) ^ (char)${-gemm.shift};
     % endif
+    % if gemm.in_pairs:
+    a_bits |= *terms;
+    % endif
   }
 </%def>
 
-## Widens the panel to pairs of 16 bits, less their zero points.
-## Reads: b_bytes, panel, batch. Defines: b_panel, b_zero_points.
-<%def name="widen_b(gemm)">
+## Whether no pair of products can pass 16 bits: A's bytes are below 128, or B's are at most 64 in magnitude.
+## Reads: a_bits, first_panel, end_panel, batch. Defines: has_small_factor.
+<%def name="test_for_small_factors(gemm)">
   <%
     b, nr = gemm.contraction.b, gemm.tile.nr
-    width = min(16, 2 * gemm.tile.lanes)
-    stored = vectors.unaligned(io.storage(b.tensor), width)
+    start = io.pointer(b.tensor.name, b.offset.substitute(n=var("panel") * nr, k=0))
+    unaligned = vectors.unaligned("uchar", 16)
   %>
+  bool has_small_factor = true;
+  if (any(a_bits))
+  for (index_t panel = first_panel; has_small_factor && panel < end_panel; ++panel) {
+    global const ${unaligned} *bytes = (global const ${unaligned} *)(${start});
+    uchar16 largest = 0;
+    for (size_t i = 0; i < ${gemm.steps * nr // 4}; ++i) largest = max(largest, bytes[i] + (uchar)64);
+    has_small_factor = !any(largest > (uchar)128);
+  }
+</%def>
+
+## Widens the panel to pairs of 16 bits, less their zero points. Each word of a column becomes two steps.
+## Reads: b_bytes, panel, batch. Defines: b_panel, b_zero_points.
+<%def name="widen_b(gemm)">
+  <% b, nr = gemm.contraction.b, gemm.tile.nr %>
   // Widen B.
   int b_panel[${gemm.steps * nr}] __attribute__((aligned(64)));
   % if b.zero_points:
-  short b_zero_points[${2 * nr}] __attribute__((aligned(64)));
-  for (index_t i = 0; i < ${2 * nr}; ++i) {
-    const index_t n = min(panel * ${nr} + i / 2, (index_t)${gemm.contraction.n - 1});
+  short b_zero_points[${4 * nr}] __attribute__((aligned(64)));
+  for (index_t i = 0; i < ${4 * nr}; ++i) {
+    const index_t n = min(panel * ${nr} + i / 4, (index_t)${gemm.contraction.n - 1});
     b_zero_points[i] = ${io.read(b.zero_points.tensor, b.zero_points.offset)};
   }
   % endif
-  for (size_t start = 0; start < ${2 * gemm.steps * nr}; start += ${2 * nr})
+  for (size_t step = 0; step < ${gemm.steps}; step += 2)
   #pragma unroll
-  for (size_t i = 0; i < ${2 * nr}; i += ${width}) {
-    short${width} terms = convert_short${width}(*(global const ${stored} *)(b_bytes + start + i));
+  for (size_t column = 0; column < ${nr}; column += 4) {
+    global const ${io.storage(b.tensor)} *bytes = b_bytes + step * ${2 * nr} + column * 4;
+    short16 terms = convert_short16(*(global const ${vectors.unaligned(io.storage(b.tensor), 16)} *)bytes);
     % if b.zero_points:
-    terms -= *(${aliased("short", width)} *)(b_zero_points + i);
+    terms -= *(${aliased("short", 16)} *)(b_zero_points + column * 4);
     % endif
-    *(${aliased("short", width)} *)((short *)b_panel + start + i) = terms;
+    *(${aliased("short", 8)} *)(b_panel + step * ${nr} + column) = terms.s014589cd;
+    *(${aliased("short", 8)} *)(b_panel + (step + 1) * ${nr} + column) = terms.s2367abef;
   }
 </%def>
 

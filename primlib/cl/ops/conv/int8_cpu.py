@@ -9,7 +9,7 @@ from dataclasses import replace
 from primlib.attr import Attr
 from primlib.cl.cores.contraction import BATCH, Operand
 from primlib.cl.cores.gemm_cpu.axes import Loop
-from primlib.cl.cores.gemm_cpu.int8 import PixelGrid, choose_int8_arithmetic, choose_int8_tile, plan_int8_gemm
+from primlib.cl.cores.gemm_cpu.int8 import WORD, PixelGrid, choose_int8_arithmetic, choose_int8_tile, plan_int8_gemm
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, Index, unravel, var
 from primlib.cl.ops.conv import lowering
@@ -34,7 +34,7 @@ def int8_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
 
     group_dims = [0] if op.has_group_dim else []
     output_dim, input_dim, *tap_dims = range(len(group_dims), op.weights.ndim)
-    blocks = (output_dim, tile.nr), (input_dim, arithmetic.terms_per_step)
+    blocks = (output_dim, tile.nr), (input_dim, WORD)
     panels = format_tag((*group_dims, output_dim, *tap_dims, input_dim), blocks)
     require_layouts(op, attr, weights=panels)
     descs = resolve_layouts(op, attr, **channels_last_if_open(op), weights=panels)

@@ -9,7 +9,7 @@ from primlib.attr import Attr
 from primlib.cl.cores.buckets import ANY_LENGTH
 from primlib.cl.cores.contraction import VaryingAxis
 from primlib.cl.cores.gemm_cpu.blocking import MANY_ROWS
-from primlib.cl.cores.gemm_cpu.int8 import PixelGrid, choose_int8_arithmetic, choose_int8_tile, plan_int8_gemm
+from primlib.cl.cores.gemm_cpu.int8 import WORD, PixelGrid, choose_int8_arithmetic, choose_int8_tile, plan_int8_gemm
 from primlib.cl.device import Device
 from primlib.cl.index import var
 from primlib.cl.ops.matmul import lowering
@@ -28,7 +28,7 @@ def int8_cpu(op: Matmul, attr: Attr, device: Device) -> Iterator[Plan]:
     rows = MANY_ROWS if op.has_varying_dims else op.dst.size // op.dst.dims[-1]
     tile = choose_int8_tile(device, arithmetic, rows, op.dst.dims[-1])
     *batch, k, n = range(op.weights.ndim)
-    panels = format_tag((*batch, n, k), ((n, tile.nr), (k, arithmetic.terms_per_step)))
+    panels = format_tag((*batch, n, k), ((n, tile.nr), (k, WORD)))
     descs = require_layouts(op, attr, weights=panels)
 
     contraction = replace(lowering.contraction(op, descs, attr, ANY_LENGTH), arithmetic=arithmetic)
