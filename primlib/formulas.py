@@ -114,6 +114,12 @@ def _polynomial(coefficients: tuple[float, ...], x: Expr) -> Expr:
     return total
 
 
+def erfc(x: Expr) -> Expr:
+    """Return 1 - erf(x), with all its digits where that is small."""
+    tails = 2 * _normal_tail(_capped_abs(x * math.sqrt(2)))
+    return where(x < 0, 2 - tails, tails)
+
+
 def _capped_abs(x: Expr) -> Expr:
     """Return abs(x), capped where the normal tail is 0 even in f64, so that no infinity meets that 0."""
     return where(abs(x) > 40, 40, abs(x))

@@ -48,7 +48,9 @@ def _is_new(pd: PrimitiveDesc) -> bool:
 
 
 def _is_large(op: Op) -> bool:
-    return max(desc.size for desc in op.descs.values()) >= LARGE_TENSOR or _products(op) >= MANY_PRODUCTS
+    is_lookup = op.family == "gather" and op.descs.keys() == {"src", "indices", "dst"}  # it reads only what it writes
+    sizes = [op.descs["dst"].size] if is_lookup else [desc.size for desc in op.descs.values()]
+    return max(sizes) >= LARGE_TENSOR or _products(op) >= MANY_PRODUCTS
 
 
 def _products(op: Op) -> float:

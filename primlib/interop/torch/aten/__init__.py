@@ -15,6 +15,7 @@ from primlib.interop.torch.aten import (  # noqa: F401
     optimizers,
     products,
     reductions,
+    resizing,
     sampling,
     traced,
     views,

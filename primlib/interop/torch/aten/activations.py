@@ -96,3 +96,8 @@ def sigmoid_backward(call: Call, gradient: Value, y: Value) -> Value:
 @rule("tanh_backward")
 def tanh_backward(call: Call, gradient: Value, y: Value) -> Value:
     return pointwise(call, lambda gradient, y: gradient * (1 - y * y), gradient, y)
+
+
+@rule("softshrink_backward", "hardshrink_backward")
+def shrink_backward(call: Call, gradient: Value, x: Value, limit: Any) -> Value:
+    return pointwise(call, lambda gradient, x, limit: e.where(abs(x) <= limit, 0, gradient), gradient, x, limit)

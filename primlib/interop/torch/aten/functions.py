@@ -57,6 +57,7 @@ FUNCTIONS: dict[str, Formula] = {
     "log10": lambda x: e.log(x) / math.log(10),
     "copysign.Tensor": _with_sign_of,
     "copysign.Scalar": _with_sign_of,
+    "angle": lambda x: e.where(x < 0, math.pi, e.where(x >= 0, 0, x)),
     "atan2": _atan2,
     "hypot": _hypot,
 }
@@ -89,10 +90,27 @@ def signbit(call: Call, x: Value) -> Value:
     return predicate(_has_sign_bit if is_float(x) else lambda x: x < 0, x)
 
 
-@rule("erf")
-def erf(call: Call, x: Value) -> Value:
+def _inverse_erf(y: Expr) -> Expr:
+    """Winitzki's approximation, which is within 0.2%, and then two steps of Newton's method."""
+    size = abs(y)
+    logarithm = e.log1p(-size) + e.log1p(size)
+    square = e.where(size < 0.5, -e.log1p(-y * y), -logarithm) / 0.147
+    offset = 2 / (math.pi * 0.147) + logarithm / 2
+    guess = e.sqrt(square / (e.sqrt(offset * offset + square) + offset))
+    x = e.where(size < 1e-4, size * (math.sqrt(math.pi) / 2), guess)
+    for _ in range(2):
+        excess = e.where(size < 0.5, formulas.erf(x) - size, (1 - size) - formulas.erfc(x))
+        x = x - excess * (math.sqrt(math.pi) / 2) * e.exp(x * x)
+    return e.where(e.equal(size, 1), math.inf * y, e.where(y < 0, -x, x))
+
+
+def _fitted(formula: Formula, call: Call, x: Value) -> Value:
     need_f32_accuracy(call)
-    return pointwise(call, formulas.erf, x)
+    return pointwise(call, formula, x)
+
+
+for _name, _formula in {"erf": formulas.erf, "erfc": formulas.erfc, "erfinv": _inverse_erf}.items():
+    rule(_name)(functools.partial(_fitted, _formula))
 
 
 def need_f32_accuracy(call: Call) -> None:

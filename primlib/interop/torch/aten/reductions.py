@@ -10,6 +10,7 @@ from primlib import expr as e
 from primlib import formulas
 from primlib.graph import Value
 from primlib.graph.ops.layers import apply_kind
+from primlib.graph.ops.movement import along
 from primlib.interop.torch.aten.operands import axes_of, filled, with_an_axis
 from primlib.interop.torch.aten.table import Call, need, rule
 from primlib.interop.torch.aten.types import cast, is_float, widened
@@ -154,3 +155,24 @@ def argmax(call: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
 @rule("argmin")
 def argmin(call: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
     return min_along(call, g.reshape(x, [x.size]) if dim is None else x, dim or 0, keepdim)[1]
+
+
+@rule("kthvalue")
+def kth_value(call: Call, x: Value, k: int, dim: int, keepdim: bool) -> list[Value]:
+    axis = dim % with_an_axis(x).ndim
+    return [along(result, {axis: -1}) for result in topk(call, x, k, dim, largest=False)]
+
+
+@rule("median.dim")
+def median_along(call: Call, x: Value, dim: int, keepdim: bool) -> list[Value]:
+    """The lower of the two middle elements, or the first NaN."""
+    middle, index = kth_value(call, x, (with_an_axis(x).dims[dim] + 1) // 2, dim, keepdim)
+    largest, place = (g.reshape(result, middle.dims) for result in max_along(call, x, dim, keepdim))
+    has_nan = g.not_equal(largest, largest)
+    return [g.where(has_nan, largest, middle), g.where(has_nan, place, index)]
+
+
+@rule("median")
+def median(call: Call, x: Value) -> Value:
+    need(x.size != 0, "it has no elements")
+    return median_along(call, g.reshape(x, [x.size]), 0, False)[0]

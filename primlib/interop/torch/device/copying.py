@@ -92,6 +92,7 @@ STORAGE_KERNELS: dict[str, Callable[..., Any]] = {
     "set_.source_Storage_storage_offset": tensors.set_storage,
     "set_.source_Tensor": set_like,
     "is_set_to": is_set_to,
+    "_efficientzerotensor": lambda size, **options: torch.zeros(size, **options),
     "record_stream": lambda x, stream: None,  # the device has one stream
 }
 

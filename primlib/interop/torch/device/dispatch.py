@@ -85,6 +85,7 @@ class Operator:
             return Rejected("it was given a generator of the CPU")
         try:
             in_place_op = None if self._functional is self._op else self._op
+            args = self._with_defaults(args)
             marked_kwargs = {name: marked(name, x) for name, x in kwargs.items()}
             plan = Plan(self._functional, in_place_op, list(map(marked, self._names, args)), marked_kwargs)
         except (Unimplemented, InvalidArgument) as error:
@@ -96,11 +97,18 @@ class Operator:
             self._plans.popitem(last=False)
         return plan
 
+    def _with_defaults(self, args: Sequence[Any]) -> list[Any]:
+        """The arguments, and those that an in-place operator lets one leave out but its functional form does not."""
+        pairs = zip(self._op._schema.arguments, self._functional._schema.arguments)
+        needed = [own.default_value for own, other in pairs if not other.has_default_value() and not other.kwarg_only]
+        return [*args, *needed[len(args) :]]
+
     def _without_a_plan(self, why: Unimplemented, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not isinstance(why, Rejected):
-            results = _decomposed(self._functional, args, kwargs)
+            op = self._op if self._op in KERNELS else self._functional
+            results = _decomposed(op, args, kwargs)
             if results is not NotImplemented:
-                return results if self._functional is self._op else _store(results, args[0], may_resize=False)
+                return results if op is self._op else _store(results, args[0], may_resize=False)
         return run_on_host(self._op, args, kwargs, str(why))
 
 

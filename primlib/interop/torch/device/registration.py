@@ -9,7 +9,17 @@ from typing import Any
 from primlib.errors import Unimplemented, check_type
 from primlib.interop.torch.aten.table import RULES
 from primlib.interop.torch.aten.types import torch
-from primlib.interop.torch.device import attention, autocast, collectives, copying, forms, module, optimizers, selecting  # noqa: F401
+from primlib.interop.torch.device import (  # noqa: F401
+    attention,
+    autocast,
+    collectives,
+    copying,
+    forms,
+    gradients,
+    module,
+    optimizers,
+    selecting,
+)
 from primlib.interop.torch.device.devices import DEVICES, NAME
 from primlib.interop.torch.device.dispatch import KERNELS, kernel_for
 from primlib.runtime import settings

@@ -117,3 +117,15 @@ _BAD_WEIGHTS = "probability tensor contains either `inf`, `nan` or element < 0, 
 def random_order(count: int, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     keys = torch.randint(2**31, (2, count), device=device)
     return (keys[0] * 2**31 + keys[1]).argsort().to(dtype or torch.int64)
+
+
+@kernel("adaptive_max_pool2d")
+def adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
+    if x.ndim < 3 or 0 in (*x.shape, *sizes) or any(length % size for length, size in zip(x.shape[-2:], sizes)):
+        return NotImplemented
+    return torch.ops.aten.max_pool2d_with_indices(x, [length // size for length, size in zip(x.shape[-2:], sizes)])
+
+
+@kernel("adaptive_max_pool2d_backward")
+def adaptive_max_pool_backward(gradient: Any, x: Any, indices: Any) -> Any:
+    return x.new_zeros(x.shape).flatten(-2).scatter_add(-1, indices.flatten(-2), gradient.flatten(-2)).view(x.shape)
