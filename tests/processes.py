@@ -38,7 +38,7 @@ def finish(process):
         output, errors = process.communicate(timeout=120)
     finally:
         process.kill()
-    assert (process.returncode, errors) == (0, "")
+    assert (process.returncode, errors) == (0, ""), errors
     return output.strip()
 
 

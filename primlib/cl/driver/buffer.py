@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -227,7 +228,9 @@ class BorrowedBuffer(OpenCLBuffer):
     A queued kernel does not hold that object, so the buffer waits for its kernels before it goes.
     """
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # every queue has been drained by then, and this module's names may be gone
+            return
         with contextlib.suppress(Error):
             self.wait()
 

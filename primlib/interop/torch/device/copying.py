@@ -80,6 +80,12 @@ def is_set_to(a: Any, b: Any) -> bool:
     return aten.is_set_to.default.redispatch(tensors.METADATA_ONLY, a, b)
 
 
+def may_take_data(target: Any, source: Any) -> bool:
+    """Whether `target.data = source` is allowed. Otherwise `model.to` would make new parameters, and untie them."""
+    is_plain = not any(x.is_quantized or x.is_nested or x.layout != torch.strided for x in (target, source))
+    return is_plain and all(x.is_cpu or tensors.is_on_device(x) for x in (target, source))
+
+
 STORAGE_KERNELS: dict[str, Callable[..., Any]] = {
     "empty.memory_format": empty,
     "empty_strided": empty_strided,

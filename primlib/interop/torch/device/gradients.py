@@ -40,6 +40,14 @@ for _name in _RESIZING.split():
     kernel(f"{_name}_backward")(functools.partial(_resizing_backward, _name))
 
 
+def _padding_backward(name: str, gradient: Any, x: Any, amounts: Sequence[int]) -> Any:
+    return _gradients(lambda x: decompositions.everything()[overload(name)](x, amounts), gradient, x)[0]
+
+
+for _name in "replication_pad1d", "replication_pad2d", "replication_pad3d":
+    kernel(f"{_name}_backward")(functools.partial(_padding_backward, _name))
+
+
 @kernel("grid_sampler_2d_backward")
 def grid_sampler_backward(gradient: Any, x: Any, grid: Any, *options: Any) -> tuple[Any, ...]:
     forward = decompositions.everything()[overload("grid_sampler_2d")]

@@ -88,8 +88,9 @@ def _install() -> None:
     for op in _eager_operators():
         operators.impl(op, kernel_for(op), KEY)
     others.fallback(lambda op, *args, **kwargs: kernel_for(op)(*args, **kwargs), KEY)
-    operators.impl("scaled_dot_product_attention", attention.scaled_dot_product_attention, "Autograd" + KEY)
-    operators.impl("scaled_dot_product_attention", attention.scaled_dot_product_attention, KEY)
+    for key in KEY, "Autograd" + KEY:  # PyTorch would compose these before autograd sees them
+        operators.impl("scaled_dot_product_attention", attention.scaled_dot_product_attention, key)
+        operators.impl("_has_compatible_shallow_copy_type", copying.may_take_data, key)
     operators.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")  # the device takes any memory of the host
     for op, function in optimizers.kernels().items():
         operators.impl(op, function, KEY)

@@ -113,8 +113,8 @@ def multinomial(weights: Any, count: int, replacement: bool = False, *, generato
 _BAD_WEIGHTS = "probability tensor contains either `inf`, `nan` or element < 0, or sums to 0"
 
 
-@kernel("randperm")
-def random_order(count: int, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+@kernel("randperm.generator")
+def random_order(count: int, *, generator: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     keys = torch.randint(2**31, (2, count), device=device)
     return (keys[0] * 2**31 + keys[1]).argsort().to(dtype or torch.int64)
 
