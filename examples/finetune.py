@@ -34,7 +34,9 @@ if len(tokens) < options.length:
 samples = tokens.unfold(0, options.length, 1)
 
 torch.manual_seed(0)
-model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).to(device).train()
+# The Hub's kernels are for other devices, and transformers refuses a device that has none.
+model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32, use_kernels=False)
+model.to(device).train()
 optimizer = torch.optim.AdamW(model.parameters(), options.rate, fused=True)
 for step in range(1, options.steps + 1):
     batch = samples[torch.randint(len(samples), [options.batch])].to(device)

@@ -29,7 +29,7 @@ CACHE_SIZE = 256  # primitives
 WORTH_PACKING = 32  # uses of each weight; with fewer, a reorder rivals the product itself
 
 
-class Call:
+class ArrayCall:
     """One call of the op `kind`: the user's `options`, and its tensors as memories on one engine.
 
     Inputs are named as `execute` takes them. Those in `optional` may be None, and are then left out. Those in

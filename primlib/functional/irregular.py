@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from primlib.errors import InvalidArgument
-from primlib.functional.call import Call, with_dims
+from primlib.functional.call import ArrayCall, with_dims
 from primlib.functional.tensors import Tensor, naming
 from primlib.layout import MemoryDesc
 from primlib.primitives.grouped_matmul import GroupedMatmul
@@ -22,7 +22,9 @@ def grouped_matmul(x: Tensor, w: Tensor, sizes: Tensor, bias: Tensor | None = No
     Sizes on the host must add up to M, or to K if w has rank 2. Those on a device are not read back to be checked.
     """
     host_sizes = None if isinstance(sizes, Memory) or is_opencl_array(sizes) else _as_s32("sizes", sizes)
-    call = Call(GroupedMatmul, options, src=x, weights=w, sizes=sizes if host_sizes is None else host_sizes, bias=bias)
+    call = ArrayCall(
+        GroupedMatmul, options, src=x, weights=w, sizes=sizes if host_sizes is None else host_sizes, bias=bias
+    )
     src, weights = call.descs["src"], call.descs["weights"]
     if host_sizes is not None and src.ndim == 2 and weights.ndim in (2, 3):
         total = src.dims[0] if weights.ndim == 3 else src.dims[1]
@@ -46,7 +48,7 @@ def sparse_matmul(a: Any, b: Any, **options: Any) -> Any:
     sparse, dense = ("src", "weights") if is_a_sparse else ("weights", "src")
     matrix, other = (a, b) if is_a_sparse else (b, a)
     encoding, values, rows, columns = _entries_of(sparse, matrix)
-    call = Call(SparseMatmul, options, **{sparse: values, dense: other}, rows=rows, columns=columns)
+    call = ArrayCall(SparseMatmul, options, **{sparse: values, dense: other}, rows=rows, columns=columns)
 
     given = call.descs[dense]
     is_vector = given.ndim == 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from primlib.errors import InvalidArgument
-from primlib.functional.call import Call, with_dims
+from primlib.functional.call import ArrayCall, with_dims
 from primlib.functional.tensors import Tensor, naming
 from primlib.primitives.axis import check_axis, with_size
 from primlib.primitives.cross_entropy import CrossEntropyForward
@@ -19,7 +19,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor | None = None,
     """Run `CrossEntropyForward`. The labels lack `axis`. The result has their dims, or one element if it is reduced."""
     if not isinstance(labels, Memory) and not is_opencl_array(labels):
         labels = _labels_in_s64(labels)
-    call = Call(CrossEntropyForward, options, optional=("weights",), src=logits, labels=labels, weights=weights)
+    call = ArrayCall(CrossEntropyForward, options, optional=("weights",), src=logits, labels=labels, weights=weights)
     dims = call.descs["src"].dims
     axis = check_axis(axis, call.descs["src"])
     needed = dims[:axis] + dims[axis + 1 :] or (1,)

@@ -9,7 +9,7 @@ import numpy as np
 
 from primlib.errors import InvalidArgument, check_int
 from primlib.expr import Value
-from primlib.functional.call import Call, with_dims
+from primlib.functional.call import ArrayCall, with_dims
 from primlib.functional.tensors import Tensor, naming
 from primlib.layout import MemoryDesc
 from primlib.primitives.axis import check_axis, with_size
@@ -32,18 +32,18 @@ from primlib.runtime.memory import Memory
 
 def eltwise(x: Tensor, algorithm: str, **options: Any) -> Any:
     """Run `EltwiseForward` on x."""
-    return Call(EltwiseForward, options, src=x).run(algorithm=algorithm)
+    return ArrayCall(EltwiseForward, options, src=x).run(algorithm=algorithm)
 
 
 def reorder(x: Tensor, dst: MemoryDesc | Tensor, **options: Any) -> Any:
     """Return a copy of x in the type and layout of `dst`. An array that comes back is row-major, as always."""
-    return Call(Reorder, {**options, "dst": dst}, src=x).run()
+    return ArrayCall(Reorder, {**options, "dst": dst}, src=x).run()
 
 
 def binary(a: Tensor, b: Tensor, algorithm: str, condition: Tensor | None = None, **options: Any) -> Any:
     """Run `Binary` on a and b, which broadcast as in NumPy. "select" takes a `condition`, which may be boolean."""
     inputs = {"src_0": a, "src_1": b, "src_2": condition}
-    call = Call(Binary, options, optional=["src_2"], scalars=list(inputs), **inputs)
+    call = ArrayCall(Binary, options, optional=["src_2"], scalars=list(inputs), **inputs)
     call.align()
     return call.run(algorithm=algorithm)
 
@@ -51,24 +51,24 @@ def binary(a: Tensor, b: Tensor, algorithm: str, condition: Tensor | None = None
 def map(formula: Callable[..., Value] | Value, *tensors: Tensor, **options: Any) -> Any:
     """Run `Map` with a formula on the tensors, which broadcast as in NumPy. A fill has none, and needs `dst`."""
     inputs = _numbered(tensors)
-    call = Call(Map, options, optional=(), scalars=list(inputs), **inputs)
+    call = ArrayCall(Map, options, optional=(), scalars=list(inputs), **inputs)
     call.align()
     return call.run(formula=formula)
 
 
 def sum(tensors: Sequence[Tensor], **options: Any) -> Any:
     """Run `Sum` on the tensors, each times its entry in `scales`."""
-    return Call(Sum, options, optional=(), scalars=(), **_numbered(tensors)).run()
+    return ArrayCall(Sum, options, optional=(), scalars=(), **_numbered(tensors)).run()
 
 
 def concat(tensors: Sequence[Tensor], **options: Any) -> Any:
     """Run `Concat` on the tensors along `axis`, by default the channels."""
-    return Call(Concat, options, optional=(), scalars=(), **_numbered(tensors)).run()
+    return ArrayCall(Concat, options, optional=(), scalars=(), **_numbered(tensors)).run()
 
 
 def prelu(x: Tensor, weights: Tensor, **options: Any) -> Any:
     """Run `PreluForward` on x. Weights of rank 1 run along the channels; others broadcast as in NumPy."""
-    call = Call(PreluForward, options, scalars=["weights"], src=x, weights=weights)
+    call = ArrayCall(PreluForward, options, scalars=["weights"], src=x, weights=weights)
     _along(call, "weights", min(1, call.descs["src"].ndim - 1))
     call.align()
     return call.run()
@@ -76,12 +76,12 @@ def prelu(x: Tensor, weights: Tensor, **options: Any) -> Any:
 
 def shuffle(x: Tensor, group_size: int, **options: Any) -> Any:
     """Run `ShuffleForward` on x."""
-    return Call(ShuffleForward, options, src=x).run(group_size=group_size)
+    return ArrayCall(ShuffleForward, options, src=x).run(group_size=group_size)
 
 
 def resampling(x: Tensor, size: int | Sequence[int], algorithm: str = "nearest", **options: Any) -> Any:
     """Run `ResamplingForward` on x, to `size`: one for all spatial axes, or one for each."""
-    call = Call(ResamplingForward, options, src=x)
+    call = ArrayCall(ResamplingForward, options, src=x)
     src = call.descs["src"]
     sizes = spread("size", size, len(src.dims[2:]), "spatial axes")
     image = [check_int("size", each, 0, MAX_SIZE) for each in sizes]
@@ -93,7 +93,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, **options: Any) -> Any:
     """Run `Gather` on x: NumPy's `take` for indices of rank 1, and else its `take_along_axis`."""
     if not isinstance(indices, Memory) and not is_opencl_array(indices):
         indices = _indices_in_s32(indices)
-    call = Call(Gather, options, src=x, indices=indices)
+    call = ArrayCall(Gather, options, src=x, indices=indices)
     _along(call, "indices", check_axis(axis, call.descs["src"]))
     return call.run(axis=axis)
 
@@ -102,20 +102,20 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, **option
     """Run `Scatter` on x. `indices` is as in `gather`, and `updates` has the dims that `gather` would give."""
     if not isinstance(indices, Memory) and not is_opencl_array(indices):
         indices = _indices_in_s32(indices)
-    call = Call(Scatter, options, src=x, indices=indices, updates=updates)
+    call = ArrayCall(Scatter, options, src=x, indices=indices, updates=updates)
     _along(call, "indices", check_axis(axis, call.descs["src"]))
     return call.run(axis=axis)
 
 
 def pad(x: Tensor, padding: Any = 0, **options: Any) -> Any:
     """Run `Pad` on x."""
-    return Call(Pad, options, src=x).run(padding=padding)
+    return ArrayCall(Pad, options, src=x).run(padding=padding)
 
 
 def random(dims: Sequence[int], seed: int, step: int = 0, **options: Any) -> Any:
     """Return an array of `Random` values, in f32 unless `dst` gives another type."""
     state = [check_int("seed", seed, 0, 2**32 - 1), check_int("step", step, 0, 2**32 - 1)]
-    call = Call(Random, options, state=np.array(state, np.uint32).view(np.int32))
+    call = ArrayCall(Random, options, state=np.array(state, np.uint32).view(np.int32))
     _default_dst(call, dims, "f32")
     return call.run()
 
@@ -136,7 +136,7 @@ def _numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
     return {f"src_{i}": tensor for i, tensor in enumerate(tensors)}
 
 
-def _along(call: Call, name: str, axis: int) -> None:
+def _along(call: ArrayCall, name: str, axis: int) -> None:
     """Lay an input of rank 1 along this axis of src."""
     desc = call.descs[name]
     if desc.ndim == 1:
@@ -144,7 +144,7 @@ def _along(call: Call, name: str, axis: int) -> None:
         call.inputs[name] = with_dims(call.inputs[name], with_size(ones, axis, desc.size))
 
 
-def _default_dst(call: Call, dims: Sequence[int], dtype: str) -> None:
+def _default_dst(call: ArrayCall, dims: Sequence[int], dtype: str) -> None:
     """Give the call a dst, for an op that cannot infer one, or check the dims of the caller's."""
     wanted = MemoryDesc(dims, dtype, "any")
     if call.dst is None:

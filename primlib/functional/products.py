@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from primlib.functional.call import Call, with_dims, with_rank
+from primlib.functional.call import ArrayCall, with_dims, with_rank
 from primlib.functional.tensors import Tensor
 from primlib.primitives.conv import ConvForward
 from primlib.primitives.deconv import DeconvForward
@@ -15,22 +15,22 @@ from primlib.runtime.memory import Memory
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """Run `ConvForward` on x (N, C, ...) with weights w (OC, C / groups, ...)."""
-    return Call(ConvForward, options, src=x, weights=w, bias=bias).run()
+    return ArrayCall(ConvForward, options, src=x, weights=w, bias=bias).run()
 
 
 def deconv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """Run `DeconvForward` on x (N, C, ...) with weights w (OC, C / groups, ...)."""
-    return Call(DeconvForward, options, src=x, weights=w, bias=bias).run()
+    return ArrayCall(DeconvForward, options, src=x, weights=w, bias=bias).run()
 
 
 def inner_product(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """Run `InnerProductForward` on x (N, C, ...) with weights w (OC, C, ...)."""
-    return Call(InnerProductForward, options, src=x, weights=w, bias=bias).run()
+    return ArrayCall(InnerProductForward, options, src=x, weights=w, bias=bias).run()
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
     """Return a @ b + bias, by NumPy's rules for vectors and broadcasting. Two vectors give a `Memory` of dims (1,)."""
-    call = Call(Matmul, options, src=a, weights=b, bias=bias)
+    call = ArrayCall(Matmul, options, src=a, weights=b, bias=bias)
     is_row = call.descs["src"].ndim == 1
     is_column = call.descs["weights"].ndim == 1
     rank = max(2, call.descs["src"].ndim, call.descs["weights"].ndim)

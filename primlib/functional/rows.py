@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from primlib.functional.call import Call
+from primlib.functional.call import ArrayCall
 from primlib.functional.tensors import Tensor
 from primlib.primitives.norm import STATISTICS, BatchNormForward, GroupNormForward, LayerNormForward, NormForward
 from primlib.primitives.reduction import Reduction
@@ -19,7 +19,7 @@ from primlib.primitives.softmax import SoftmaxForward
 
 def reduce(x: Tensor, algorithm: str = "sum", axes: int | Sequence[int] | None = None, **options: Any) -> Any:
     """Run `Reduction` on x, by default over every axis. The result keeps the rank."""
-    call = Call(Reduction, options, src=x)
+    call = ArrayCall(Reduction, options, src=x)
     if axes is None and call.dst is None:
         axes = range(call.descs["src"].ndim)
     return call.run(algorithm=algorithm, axes=axes)
@@ -27,17 +27,17 @@ def reduce(x: Tensor, algorithm: str = "sum", axes: int | Sequence[int] | None =
 
 def cumsum(x: Tensor, axis: int = -1, **options: Any) -> Any:
     """Run `CumulativeSum` on x."""
-    return Call(CumulativeSum, options, src=x).run(axis=axis)
+    return ArrayCall(CumulativeSum, options, src=x).run(axis=axis)
 
 
 def softmax(x: Tensor, axis: int = -1, **options: Any) -> Any:
     """Run `SoftmaxForward` on x."""
-    return Call(SoftmaxForward, options, src=x).run(axis=axis)
+    return ArrayCall(SoftmaxForward, options, src=x).run(axis=axis)
 
 
 def log_softmax(x: Tensor, axis: int = -1, **options: Any) -> Any:
     """Return the logarithm of `softmax`, which stays finite where that is 0."""
-    return Call(SoftmaxForward, options, src=x).run(axis=axis, algorithm="log_softmax")
+    return ArrayCall(SoftmaxForward, options, src=x).run(axis=axis, algorithm="log_softmax")
 
 
 def batch_norm(x: Tensor, scale: Tensor | None = None, shift: Tensor | None = None, **options: Any) -> Any:
@@ -64,7 +64,7 @@ def group_norm(x: Tensor, groups: int, scale: Tensor | None = None, shift: Tenso
 def _normalize(kind: type[NormForward], inputs: dict[str, Any], options: dict[str, Any], **parameters: Any) -> Any:
     inputs |= {name: options.pop(name, None) for name in STATISTICS}
     options.setdefault("global_stats", any(inputs[name] is not None for name in STATISTICS))
-    call = Call(kind, options, optional=inputs.keys() - {"src"}, scalars=(), **inputs)
+    call = ArrayCall(kind, options, optional=inputs.keys() - {"src"}, scalars=(), **inputs)
     outputs = call.execute(**parameters)
     results = tuple(call.result(outputs[name]) for name in ("dst", *STATISTICS) if name in outputs)
     return results if len(results) > 1 else results[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from primlib.functional.call import Call
+from primlib.functional.call import ArrayCall
 from primlib.functional.tensors import Tensor
 from primlib.primitives.lrn import LrnForward
 from primlib.primitives.pool import PoolForward
@@ -13,9 +13,9 @@ from primlib.primitives.window import PerAxis
 
 def pool(x: Tensor, algorithm: str, kernel: PerAxis, **options: Any) -> Any:
     """Run `PoolForward` on x (N, C, ...). The strides default to 1, not to the kernel."""
-    return Call(PoolForward, options, src=x).run(algorithm=algorithm, kernel=kernel)
+    return ArrayCall(PoolForward, options, src=x).run(algorithm=algorithm, kernel=kernel)
 
 
 def lrn(x: Tensor, **options: Any) -> Any:
     """Run `LrnForward` on x (N, C, ...)."""
-    return Call(LrnForward, options, src=x).run()
+    return ArrayCall(LrnForward, options, src=x).run()

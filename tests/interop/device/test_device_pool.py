@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import primlib as pl
-from primlib.interop.torch.device.pool import SMALL, Pool
+from primlib.interop.torch.device.pool import SMALL, BlockPool
 
 SIZES = st.integers(0, 1000) | st.integers(SMALL - 300, SMALL + 300) | st.integers(0, 2**21)
 
 
 @given(st.lists(st.tuples(SIZES, st.none() | st.integers(0, 50)), max_size=40))
 def test_blocks_lie_apart_and_all_come_back(requests):
-    pool = Pool(pl.Engine("cpu"))
+    pool = BlockPool(pl.Engine("cpu"))
     pool.limit = 2**27
     blocks = []
     for nbytes, dropped in requests:

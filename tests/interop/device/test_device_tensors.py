@@ -241,7 +241,7 @@ def test_running_out_of_memory_raises_and_the_process_goes_on(device, monkeypatc
     pool = tensors.device_of(numbers(device, 1)).pool
     monkeypatch.setattr(pool, "limit", pool.reserved + 2**22)
     held = []
-    with pytest.raises(torch.OutOfMemoryError, match="is out of memory"):  # noqa: PT012
+    with pytest.raises(torch.OutOfMemoryError, match="is out of memory"):
         while len(held) < 10_000:
             held.append(torch.empty(2**18, device=device))
     held.clear()

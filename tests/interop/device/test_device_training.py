@@ -102,10 +102,10 @@ def test_memory_and_programs_stop_growing(device, monkeypatch):
             optimizer.zero_grad()
             loss_of(model, x).backward()
             optimizer.step()
-        gc.collect()
         return torch.primlib.memory_allocated(device), torch.primlib.memory_reserved(device)
 
     memory_after(2)
+    gc.collect()  # the tensors of other tests
     monkeypatch.setattr(programs, "lower", None)  # a new learning rate needs no new program
     assert memory_after(10) == memory_after(10)
 
@@ -201,6 +201,7 @@ RANK = """
 
 def test_two_processes_train_one_model(tmp_path):
     settings = {"PRIMLIB_ENGINE": "cpu", "STORE": (tmp_path / "store").as_uri(), "GLOO_SOCKET_IFNAME": "lo"}
+    settings["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # or it would warn that it keeps no times for this device
     ranks = [processes.start(RANK, RANK=rank, **settings) for rank in range(2)]
     try:
         assert [processes.finish(rank) for rank in ranks] == ["[1.0, 2.0] {}"] * 2

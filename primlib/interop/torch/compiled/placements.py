@@ -17,7 +17,7 @@ from primlib.graph.runtime.schedule import PortKey, Sizes
 from primlib.graph.strided import SharedArena, StridedProgram
 from primlib.interop.torch.aten.types import torch
 from primlib.interop.torch.device import tensors as on_device
-from primlib.interop.torch.device.devices import DEVICES, Device
+from primlib.interop.torch.device.devices import DEVICES, TorchDevice
 from primlib.layout import MemoryDesc
 from primlib.runtime.backend import Region
 from primlib.runtime.engine import Engine
@@ -113,7 +113,7 @@ class CopiedFromHost(Placement):
 class OnDevice(Placement):
     """Tensors of the device "primlib". A run takes its temporaries from the device's pool, and does not wait."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: TorchDevice) -> None:
         super().__init__(device.stream)
         self._device = device
 

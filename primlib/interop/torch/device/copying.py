@@ -8,11 +8,11 @@ from typing import Any
 from primlib.interop.torch.aten.types import STORAGE_TYPES, torch
 from primlib.interop.torch.device import tensors, transfers
 from primlib.interop.torch.device.devices import DEVICES, NAME
-from primlib.interop.torch.device.dispatch import Operator
+from primlib.interop.torch.device.dispatch import EagerOperator
 from primlib.interop.torch.device.host import run_on_host
 
 aten = torch.ops.aten
-_copy_by_kernel = Operator(aten.copy_.default)
+_copy_by_kernel = EagerOperator(aten.copy_.default)
 
 
 def empty(size: Sequence[int], *, dtype: Any = None, device: Any = None, memory_format: Any = None, **_: Any) -> Any:

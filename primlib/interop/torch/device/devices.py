@@ -11,7 +11,7 @@ import numpy as np
 
 from primlib.errors import OutOfMemory
 from primlib.interop.torch.aten.types import torch
-from primlib.interop.torch.device.pool import Block, Pool
+from primlib.interop.torch.device.pool import Block, BlockPool
 from primlib.layout import MemoryDesc
 from primlib.runtime.backend import Region
 from primlib.runtime.engine import Engine
@@ -24,14 +24,14 @@ MAX_EXPECTED = 1024  # flags that are held for the next wait
 MAX_NUMBERS = 256  # that stay on the device
 
 
-class Device:
+class TorchDevice:
     """`torch.device("primlib", index)`."""
 
     def __init__(self, index: int, engine: Engine, seed: int) -> None:
         self.torch_device = torch.device(NAME, index)
         self.engine = engine
         self.stream = Stream(engine)
-        self.pool = Pool(engine)
+        self.pool = BlockPool(engine)
         self.seed = seed
         self.draws = 0  # since the seed was set
         self.constant = functools.lru_cache(MAX_NUMBERS)(self.upload_bytes)  # a block that nothing writes to
@@ -143,7 +143,7 @@ class DeviceList:
 
     def __init__(self) -> None:
         self.engines: list[Engine | str] = []  # a string is the argument of an `Engine` that is not open yet
-        self.opened: dict[int, Device] = {}
+        self.opened: dict[int, TorchDevice] = {}
         self.seed = torch.initial_seed()  # for the devices that are opened later
         self._current = threading.local()
         self._lock = threading.RLock()
@@ -169,12 +169,12 @@ class DeviceList:
             raise RuntimeError(f"there is no device {NAME}:{index}; the indices go from 0 to {len(self.engines) - 1}")
         return index
 
-    def __getitem__(self, device: Any) -> Device:
+    def __getitem__(self, device: Any) -> TorchDevice:
         index = self.index_of(device)
         if index not in self.opened:
             with self._lock:
                 if index not in self.opened:
-                    self.opened[index] = Device(index, self._engine(index), self.seed)
+                    self.opened[index] = TorchDevice(index, self._engine(index), self.seed)
         return self.opened[index]
 
     def add(self, engine: Engine) -> int:

@@ -19,7 +19,7 @@ from primlib.interop.torch.aten.table import RULES, overload
 from primlib.interop.torch.aten.types import STORAGE_TYPES, torch
 from primlib.interop.torch.device import forms, tensors
 from primlib.interop.torch.device.host import run_on_host
-from primlib.interop.torch.device.planning import Number, Plan, Rejected, tree_leaves, tree_map
+from primlib.interop.torch.device.planning import Number, OperatorPlan, Rejected, tree_leaves, tree_map
 
 MAX_PLANS = 1024  # for each operator; the oldest goes first
 Tensor = torch.Tensor
@@ -39,14 +39,14 @@ def kernel(*names: str) -> Callable[[Kernel], Kernel]:
     return add
 
 
-class Operator:
+class EagerOperator:
     """A functional or an in-place operator, with the plans that its calls have needed."""
 
     def __init__(self, op: Any) -> None:
         self._op = op
         self._is_in_place = forms.is_in_place(op)
         self._functional = (forms.functional_form(op) if self._is_in_place else None) or op
-        self._plans: OrderedDict[Hashable, Plan | Unimplemented] = OrderedDict()
+        self._plans: OrderedDict[Hashable, OperatorPlan | Unimplemented] = OrderedDict()
         self._names = [formal.name for formal in op._schema.arguments]
         rule = RULES.get(self._functional)
         self._numbers = frozenset(rule.numbers if rule else ())
@@ -64,7 +64,7 @@ class Operator:
             else:
                 key.append(_describe(x, operands))
         plan = self._plans.get(tuple(key)) or self._new_plan(tuple(key), args, kwargs)
-        if not isinstance(plan, Plan):
+        if not isinstance(plan, OperatorPlan):
             return self._without_a_plan(plan, args, kwargs)
         try:
             results = plan.run(operands)
@@ -72,13 +72,13 @@ class Operator:
             raise torch.OutOfMemoryError(str(error)) from None
         return args[0] if self._functional is not self._op else results
 
-    def _new_plan(self, key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plan | Unimplemented:
+    def _new_plan(self, key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OperatorPlan | Unimplemented:
         """The plan for calls like this one, or the reason why there is none."""
 
         def marked(name: str, x: Any) -> Any:
             return Number(x) if name in self._numbers and isinstance(x, (int, float)) else x
 
-        plan: Plan | Unimplemented
+        plan: OperatorPlan | Unimplemented
         if self._functional not in RULES:
             return Unimplemented("primlib has no kernel for it")
         if kwargs.get("generator") is not None:
@@ -87,7 +87,7 @@ class Operator:
             in_place_op = None if self._functional is self._op else self._op
             args = self._with_defaults(args)
             marked_kwargs = {name: marked(name, x) for name, x in kwargs.items()}
-            plan = Plan(self._functional, in_place_op, list(map(marked, self._names, args)), marked_kwargs)
+            plan = OperatorPlan(self._functional, in_place_op, list(map(marked, self._names, args)), marked_kwargs)
         except (Unimplemented, InvalidArgument) as error:
             plan = Rejected(str(error)) if isinstance(error, Rejected) else Unimplemented(str(error))
         except OutOfMemory as error:
@@ -184,4 +184,4 @@ def kernel_for(op: Any) -> Kernel:
     """The function that computes any operator on the device."""
     if op.is_view:
         return functools.partial(op.redispatch, tensors.METADATA_ONLY)
-    return functools.partial(_run_out_form, op) if forms.is_out(op) else Operator(op)
+    return functools.partial(_run_out_form, op) if forms.is_out(op) else EagerOperator(op)

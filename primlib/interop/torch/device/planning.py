@@ -21,7 +21,7 @@ from primlib.graph.runtime.schedule import PortKey
 from primlib.interop.torch.aten.table import Call, Result, need, translate
 from primlib.interop.torch.aten.types import cast, storage_type, torch
 from primlib.interop.torch.device import tensors, transfers
-from primlib.interop.torch.device.devices import DEVICES, NAME, Device
+from primlib.interop.torch.device.devices import DEVICES, NAME, TorchDevice
 from primlib.interop.torch.device.programs import OperatorProgram
 from primlib.layout import MemoryDesc
 from primlib.runtime.backend import Region
@@ -47,7 +47,7 @@ class _Output(NamedTuple):
     nbytes: int
 
 
-class Plan:
+class OperatorPlan:
     """The program of `op`, a functional operator. With `in_place_op`, its result goes to the first argument instead.
 
     The *operands* of a call are its tensors and its `Number`s, in the order of the arguments.
@@ -190,7 +190,7 @@ def _output(model: Any) -> _Output:
     return _Output(tuple(model.shape), _dense(model).stride(), model.dtype, model.nbytes)
 
 
-def _device_for(op: Any, operands: Sequence[Any], kwargs: Mapping[str, Any]) -> Device:
+def _device_for(op: Any, operands: Sequence[Any], kwargs: Mapping[str, Any]) -> TorchDevice:
     check_one_device(op, operands)
     return DEVICES[next((x.device for x in operands if tensors.is_on_device(x)), kwargs.get("device"))]
 
@@ -242,7 +242,7 @@ def _plain_type(number: Any) -> str:
     return "f64" if isinstance(number, float) else "s64"
 
 
-def _number_on_device(device: Device, dtype: str, number: Any) -> Region:
+def _number_on_device(device: TorchDevice, dtype: str, number: Any) -> Region:
     if dtype == "f32" and abs(number) <= DTYPES["f32"].highest:
         return device.constant(struct.pack("f", number))
     if dtype == "s64":
@@ -250,5 +250,5 @@ def _number_on_device(device: Device, dtype: str, number: Any) -> Region:
     return device.constant(convert(np.array([number], np.float64), dtype).tobytes())
 
 
-def _tensor_on_device(device: Device, tensor: Any) -> Region:
+def _tensor_on_device(device: TorchDevice, tensor: Any) -> Region:
     return transfers.to_device(tensor.contiguous(), device).untyped_storage().block

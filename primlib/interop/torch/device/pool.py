@@ -80,7 +80,7 @@ class _Holes:
         return start
 
 
-class Pool:
+class BlockPool:
     """An engine's memory. Its segments together never exceed `limit` bytes."""
 
     def __init__(self, engine: Engine) -> None:

@@ -18,7 +18,7 @@ from primlib.graph.runtime.lowering import lower
 from primlib.graph.runtime.schedule import Place, PortDescs
 from primlib.graph.runtime.storage import MAX_BUFFER
 from primlib.graph.runtime.weights import PrivateWeights
-from primlib.interop.torch.device.devices import Device
+from primlib.interop.torch.device.devices import TorchDevice
 from primlib.interop.torch.device.sharing import with_shared_kernels
 from primlib.interop.torch.device.tensors import Position
 from primlib.planning.primitive import Primitive
@@ -35,7 +35,7 @@ class _Argument(NamedTuple):
 class OperatorProgram:
     """A graph of fixed dims, which is rewritten. A run has a region for each of `ports`, in their order."""
 
-    def __init__(self, graph: Graph, ports: PortDescs, device: Device) -> None:
+    def __init__(self, graph: Graph, ports: PortDescs, device: TorchDevice) -> None:
         engine = device.engine
         if integers.make_exact(graph, engine):
             raise Unimplemented(f"without f64, {engine.name} cannot compute a formula on s32 exactly")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from primlib.interop.torch.aten.types import storage_type, torch
-from primlib.interop.torch.device.devices import DEVICES, NAME, Device
+from primlib.interop.torch.device.devices import DEVICES, NAME, TorchDevice
 from primlib.layout import MemoryDesc
 from primlib.runtime.backend import Buffer, Region
 from primlib.runtime.memory import Memory
@@ -33,7 +33,7 @@ def is_on_device(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.device.type == NAME
 
 
-def device_of(tensor: Any) -> Device:
+def device_of(tensor: Any) -> TorchDevice:
     return DEVICES[tensor.device.index]
 
 
@@ -77,14 +77,14 @@ def is_dense(tensor: Any) -> bool:
     return True
 
 
-def new_storage(device: Device, nbytes: int) -> Any:
+def new_storage(device: TorchDevice, nbytes: int) -> Any:
     block = device.allocate(nbytes)
     storage = torch._C._construct_storage_from_data_pointer(block.address, device.torch_device, nbytes)
     storage.block = block
     return storage
 
 
-def new_tensor(device: Device, size: Sequence[int], stride: Sequence[int], dtype: Any, nbytes: int) -> Any:
+def new_tensor(device: TorchDevice, size: Sequence[int], stride: Sequence[int], dtype: Any, nbytes: int) -> Any:
     """A tensor with a new storage of `nbytes`."""
     # Autograd has a thread only for index 0, and not even that if it ran before the device was registered. So whoever
     # makes tensors here runs their backward passes in its own thread.
@@ -100,7 +100,7 @@ class _Placeholder(torch.Tensor):  # type: ignore[name-defined]
         return NotImplemented
 
 
-def _blank(device: Device, dtype: Any) -> Any:
+def _blank(device: TorchDevice, dtype: Any) -> Any:
     """A tensor of this device, whose storage is yet to be set."""
     if device.torch_device.index == 0:
         return torch._C._acc.create_empty_tensor((0,), dtype)
@@ -109,11 +109,11 @@ def _blank(device: Device, dtype: Any) -> Any:
         return aten.view.default.redispatch(METADATA_ONLY, placeholder, (0,))
 
 
-def empty_strided(device: Device, size: Sequence[int], stride: Sequence[int], dtype: Any) -> Any:
+def empty_strided(device: TorchDevice, size: Sequence[int], stride: Sequence[int], dtype: Any) -> Any:
     return new_tensor(device, size, stride, dtype, span(size, stride) * dtype.itemsize)
 
 
-def empty(device: Device, size: Sequence[int], dtype: Any, memory_format: Any = None) -> Any:
+def empty(device: TorchDevice, size: Sequence[int], dtype: Any, memory_format: Any = None) -> Any:
     model = torch.empty(size, dtype=dtype, device="meta", memory_format=memory_format)  # it checks the arguments
     return new_tensor(device, size, model.stride(), dtype, model.nbytes)
 
@@ -127,7 +127,7 @@ def set_storage(tensor: Any, storage: Any, start: int, size: Sequence[int], stri
     return _set_storage(tensor, storage, start, size, stride)
 
 
-def _grow(device: Device, storage: Any, nbytes: int) -> None:
+def _grow(device: TorchDevice, storage: Any, nbytes: int) -> None:
     larger = new_storage(device, nbytes)
     device.copy(larger.block, storage.block, storage.nbytes())
     storage._swap_data_ptr_(new_storage(device, 0))  # PyTorch swaps unequal sizes only if one is 0

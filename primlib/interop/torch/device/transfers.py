@@ -6,7 +6,7 @@ from typing import Any
 
 from primlib.interop.torch.aten.types import torch
 from primlib.interop.torch.device import tensors
-from primlib.interop.torch.device.devices import Device
+from primlib.interop.torch.device.devices import TorchDevice
 
 
 def to_host(tensor: Any) -> Any:
@@ -36,7 +36,7 @@ def write_span(target: Any, staged: Any) -> None:
     tensors.device_of(target).write(tensors.region_of(target), data.numpy())
 
 
-def to_device(values: Any, device: Device) -> Any:
+def to_device(values: Any, device: TorchDevice) -> Any:
     """A tensor on the device with the values of one on the CPU, and with its order of dims."""
     stride = torch.empty_like(values, device="meta").stride()
     target = tensors.empty_strided(device, values.shape, stride, values.dtype)
