@@ -213,8 +213,8 @@ def test_pytorchs_own_samples_of_the_operators_with_rules():
     """They run in a process of their own, because importing them changes PyTorch's global settings."""
     names = (
         "add sub rsub div.* clamp lerp addc... where masked_(fill|select|scatter) sum mean prod var_mean std am(ax|in) "
-        "all any arg(min|max) m(in|ax).* sort topk kthvalue median cumsum linalg.vector_norm cat flip repeat roll tri[lu] "
-        "constant_pad_nd s.*_scatter gather scatter.* index_(put|select|add) nonzero repeat_interleave "
+        "all any arg(min|max) m(in|ax).* sort topk kthvalue median cumsum linalg.vector_norm cat flip repeat roll "
+        "tri[lu] constant_pad_nd s.*_scatter gather scatter.* index_(put|select|add) nonzero repeat_interleave "
         "nn.functional.(gelu|silu|mish|hard(tanh|swish|sigmoid|shrink)|leaky_relu|pad.*|interpolate.(nearest|bilinear))"
     )
     command = [
