@@ -99,7 +99,7 @@ def scatter_reduce(
     return _scatter(call, x, dim, index, source, "sum") / g.maximum(counts, 1)
 
 
-class _Table(NamedTuple):
+class _Lookup(NamedTuple):
     """`x[indices]` as a gather along one axis, into which all the indexed axes of x are merged."""
 
     rows: Value  # x with those axes merged
@@ -112,7 +112,7 @@ class _Table(NamedTuple):
         return self.rows.dims[: self.axis] + self.index.dims + self.rows.dims[self.axis + 1 :]
 
 
-def _as_table(call: Call, x: Value, indices: Sequence[Value | None]) -> _Table:
+def _as_lookup(call: Call, x: Value, indices: Sequence[Value | None]) -> _Lookup:
     """As in NumPy, indexed axes that are neighbours keep their place, and others move to the front."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     need(given and all(index.dtype != "u8" for index in given.values()), "a mask decides the size of its selection")
@@ -126,7 +126,7 @@ def _as_table(call: Call, x: Value, indices: Sequence[Value | None]) -> _Table:
         merged = wrapping(_appended, merged, index, x.dims[axis], dtype="s64")
     dims = [x.dims[axis] for axis in others]
     dims.insert(first, math.prod(x.dims[axis] for axis in axes))
-    return _Table(g.reshape(g.transpose(x, order), dims), first, merged, order)
+    return _Lookup(g.reshape(g.transpose(x, order), dims), first, merged, order)
 
 
 def _appended(outer: e.Expr, index: e.Expr, size: e.Expr) -> e.Expr:
@@ -135,8 +135,8 @@ def _appended(outer: e.Expr, index: e.Expr, size: e.Expr) -> e.Expr:
 
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
-    table = _as_table(call, x, indices)
-    return g.gather(table.rows, table.index, table.axis)
+    lookup = _as_lookup(call, x, indices)
+    return g.gather(lookup.rows, lookup.index, lookup.axis)
 
 
 @rule("index_put", "_unsafe_index_put")
@@ -146,10 +146,10 @@ def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Val
         value = cast(g.reshape(values, ()), call.result.dtype)
         need(not accumulate or is_float(x), "it adds integers under a mask")
         return g.where(g.reshape(mask, mask.dims + (1,) * (x.ndim - mask.ndim)), x + value if accumulate else value, x)
-    rows, axis, index, order = table = _as_table(call, x, indices)
+    rows, axis, index, order = lookup = _as_lookup(call, x, indices)
     if index.size == 0:
         return x
-    dims = table.selected_dims
+    dims = lookup.selected_dims
     values = g.reshape(values, values.dims[values.ndim - len(dims) :]) if values.ndim > len(dims) else values
     updates = g.broadcast(cast(with_rank(values, len(dims)), call.result.dtype), dims)
     updates = g.reshape(updates, [index.size if dim == axis else size for dim, size in enumerate(rows.dims)])

@@ -40,7 +40,7 @@ class Rejected(Unimplemented):
     """PyTorch's meta kernel refuses the arguments. The CPU's kernel has the last word, and the best message."""
 
 
-class _NewTensor(NamedTuple):
+class _Allocation(NamedTuple):
     size: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: Any
@@ -186,8 +186,8 @@ def _dense(model: Any) -> Any:
     return model if tensors.is_dense(model) else model.contiguous()
 
 
-def _output(model: Any) -> _NewTensor:
-    return _NewTensor(tuple(model.shape), _dense(model).stride(), model.dtype, model.nbytes)
+def _output(model: Any) -> _Allocation:
+    return _Allocation(tuple(model.shape), _dense(model).stride(), model.dtype, model.nbytes)
 
 
 def _device_for(op: Any, operands: Sequence[Any], kwargs: Mapping[str, Any]) -> TorchDevice:
