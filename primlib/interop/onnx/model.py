@@ -142,7 +142,9 @@ class Model:
         memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
         if self._takes_stages(arrays):
             return self._staged_model().programs(arrays, self._dims_for_stages(arrays), memories)
-        self.run(inputs)
+        for name, memory in memories.items():  # a program holds only the inputs that it was given as arrays
+            arrays[name] = converted(memory.to_numpy(), arrays[name].dtype).reshape(arrays[name].shape)
+        self.run(arrays)
         return [self.program(inputs)]
 
     def _takes_stages(self, arrays: Mapping[str, Any]) -> bool:

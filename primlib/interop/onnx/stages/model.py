@@ -15,7 +15,7 @@ from primlib.interop.onnx.reading import opset_of
 from primlib.interop.onnx.stages import bits, control_flow, sequences  # noqa: F401  (they enter their steps)
 from primlib.interop.onnx.stages.block import GraphBlock
 from primlib.interop.onnx.stages.held import Held, Item, Known, as_held
-from primlib.interop.onnx.stages.run import ModelRun, Stages
+from primlib.interop.onnx.stages.run import ModelRun, CompiledStages
 from primlib.interop.onnx.stages.stage import Items
 from primlib.interop.onnx.variants import InputDims
 from primlib.runtime.memory import Memory
@@ -31,7 +31,7 @@ class StagedModel:
         self._block = GraphBlock(model.graph, initializers, inputs)
         defaulted = [name for name in inputs if name in initializers]
         self._defaults: Items = {name: Known(initializers[name], initializers[name].dtype) for name in defaulted}
-        self._stages = Stages(opset_of(model), weights, typical)
+        self._stages = CompiledStages(opset_of(model), weights, typical)
         self._lock = threading.Lock()
 
     def run(

@@ -33,7 +33,7 @@ def step(kind: str) -> Callable[[Callable[..., Sequence[Item]]], Callable[..., S
     return lambda function: STEP_FUNCTIONS.setdefault(kind, function)
 
 
-class Stages:
+class CompiledStages:
     """All that lasts from run to run of a model: its compiled stages, and the Dims of the sizes that it computes."""
 
     def __init__(self, opset: int, weights: Weights, typical: Mapping[str, int]) -> None:
@@ -88,7 +88,7 @@ class Stages:
 class ModelRun:
     """One run of a model. `sizes` grows as the run goes on. See `CompiledStage.run` for `keeps_memories`."""
 
-    stages: Stages
+    stages: CompiledStages
     sizes: dict[str, int]
     keeps_memories: bool
     programs: dict[Program, dict[str, Memory]] | None = None  # if given, it gets each program with its last inputs
