@@ -18,7 +18,7 @@ from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
 from primlib.interop.onnx.header import CollectionPort, Port, converted
-from primlib.interop.onnx.on_device import KeptCache, run_on_memories, stand_in
+from primlib.interop.onnx.on_device import KeptCache, MixedRuns, stand_in
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
@@ -33,7 +33,6 @@ from primlib.interop.onnx.variants import (
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
-from primlib.runtime.stream import Stream
 
 if TYPE_CHECKING:  # a warm start does not import it
     from primlib.interop.onnx.stages.model import StagedModel
@@ -113,7 +112,7 @@ class Model:
             for name, value in program.inputs.items()
         }
         results: dict[str, Any] = dict(
-            run_on_memories(program, self._stream, given, kept) if memories or kept else program.run(given)
+            self._mixed_runs.run(program, sizes, given, kept) if memories or kept else program.run(given)
         )
         for name, array in variant.known_outputs.items():
             known = array_at(array, sizes).astype(self.outputs[name].dtype)
@@ -124,8 +123,8 @@ class Model:
         }
 
     @functools.cached_property
-    def _stream(self) -> Stream:
-        return Stream(self.engine)
+    def _mixed_runs(self) -> MixedRuns:
+        return MixedRuns(self.engine)
 
     def program(self, inputs: Mapping[str, ArrayLike | Memory]) -> Program:
         """The program that runs inputs of these shapes, for its listing and its profile."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from primlib.dims import evaluate
 from primlib.errors import InvalidArgument, check_int
-from primlib.graph import Graph, Program
+from primlib.graph import Graph, Program, Value
+from primlib.graph.runtime.ports import OwnPorts
 from primlib.graph.runtime.storage import MAX_BUFFER, side_by_side
 from primlib.interop.onnx.header import Port
 from primlib.interop.onnx.mapped import MappedWeights
@@ -58,20 +61,43 @@ def stand_in(memory: Memory, port: Port) -> np.ndarray:
     return np.broadcast_to(np.zeros((), port.dtype), () if is_scalar else memory.desc.dims)
 
 
-def run_on_memories(
-    program: Program, stream: Stream, inputs: Mapping[str, Any], kept: Collection[str]
-) -> dict[str, Any]:
-    """Run the program on arrays and memories. The outputs in `kept` are memories, and the others arrays."""
-    memories = dict(inputs)
-    for name, given in inputs.items():
-        if not isinstance(given, Memory):
-            array = np.atleast_1d(given)
-            memories[name] = Memory.from_numpy(
-                array, stream.engine, MemoryDesc(array.shape, program.inputs[name].dtype)
-            )
-    results: dict[str, Any] = program.enqueue(stream, memories)
-    for name, value in program.outputs.items():
-        if name not in kept:
-            array = results[name].to_numpy()
-            results[name] = array if value.dims else array.reshape(())
-    return results
+class MixedRuns:
+    """Runs programs of which some inputs or outputs are memories. The others pass through buffers that are kept."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._stream = Stream(engine)
+        self._ports = OwnPorts(engine, before_growth=lambda: None)
+        self._lock = threading.Lock()
+
+    def run(
+        self, program: Program, sizes: Mapping[str, int], inputs: Mapping[str, Any], kept: Collection[str]
+    ) -> dict[str, Any]:
+        """The program's outputs, of which those in `kept` are memories, and the others arrays."""
+        with self._lock:
+            memories = dict(inputs)
+            for name, given in inputs.items():
+                if not isinstance(given, Memory):
+                    memories[name] = self._memory(("input", name), program.inputs[name], sizes)
+                    self._write(("input", name), np.atleast_1d(given))
+            read = {name: value for name, value in program.outputs.items() if name not in kept}
+            outputs = {name: self._memory(("output", name), value, sizes) for name, value in read.items()}
+            results: dict[str, Any] = program._enqueue(self._stream, memories, outputs, may_wait=not kept)
+            for name, value in read.items():
+                view = self._ports.array(("output", name))
+                array = outputs[name].to_numpy() if view is None else view.copy()
+                results[name] = array if value.dims else array.reshape(())
+            return results
+
+    def _memory(self, key: tuple[str, str], value: Value, sizes: Mapping[str, int]) -> Memory:
+        dims = tuple(evaluate(size, sizes) for size in value.desc.dims)
+        memory = self._ports.tensors.get(key)
+        if memory is None or (memory.desc.dims, memory.desc.dtype) != (dims, value.dtype):
+            memory = self._ports.resize(key, MemoryDesc(dims, value.dtype))
+        return memory
+
+    def _write(self, key: tuple[str, str], array: np.ndarray) -> None:
+        view = self._ports.array(key)
+        if view is None:
+            self._ports.tensors[key].write(array)
+        else:
+            view[...] = array

@@ -15,7 +15,7 @@ from primlib.interop.onnx.reading import opset_of
 from primlib.interop.onnx.stages import bits, control_flow, sequences  # noqa: F401  (they enter their steps)
 from primlib.interop.onnx.stages.block import GraphBlock
 from primlib.interop.onnx.stages.held import Held, Item, Known, as_held
-from primlib.interop.onnx.stages.run import ModelRun, CompiledStages
+from primlib.interop.onnx.stages.run import CompiledStages, ModelRun
 from primlib.interop.onnx.stages.stage import Items
 from primlib.interop.onnx.variants import InputDims
 from primlib.runtime.memory import Memory
