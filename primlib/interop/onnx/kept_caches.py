@@ -100,7 +100,8 @@ def _pasts_of_presents(graph: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
     """For each output that is an input of 4 dims with new tokens after it, that input."""
     outputs = {value.name for value in graph.output}
     origins = {name: name for name, port in inputs.items() if len(port.shape.dim) == 4}  # inputs, and copies of them
-    pasts, others = {}, {}
+    pasts: dict[str, str] = {}
+    others: dict[str, Any] = {}  # for an input, a node that reads it in another way
     for node in graph.node:
         kind, first = kind_of(node), origins.get(node.input[0]) if node.input else None
         joins = kind == "Concat" and len(node.input) == 2 and attributes(node)["axis"] in (2, -2)

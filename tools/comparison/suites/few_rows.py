@@ -87,6 +87,7 @@ def primlib_side(engine: pl.Engine, shapes: Sequence[Shape], rows: int, form: st
     floats = functools.cache(lambda shape, turn: g.constant(matrix(shape).floats.T))
     totals: dict[int, graph.Value] = {}
     for number, (k, n) in enumerate(shapes):
+        weights: graph.Value | graph.QuantizedValue
         if form == "f32":
             weights = floats((k, n), number % CACHES)
         else:
