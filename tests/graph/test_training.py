@@ -119,13 +119,13 @@ def test_only_the_last_update_of_a_row_has_a_gradient():
     )
 
 
-def test_a_tied_table_s_gradient_is_scattered_in_place_and_never_transposed(engine):
+def test_a_tied_table_s_gradient_is_scattered_in_place_and_never_transposed(cpu_family):
     table, dy = normal((9, 4), (3, 9))
     g = graph.Graph()
     x = g.input("table", table.shape)
     [gradient] = graph.gradients(graph.gather(x, [7, 2, 7]) @ x.T, [x], g.input("dy", dy.shape))
     g.output("halved", gradient / 2)
-    program = g.compile(engine)
+    program = g.compile(cpu_family)
     expected = dy.T @ table[[7, 2, 7]]
     np.add.at(expected, [7, 2, 7], dy @ table)
     np.testing.assert_allclose(program.run({"table": table, "dy": dy})["halved"], expected / 2, 1e-5, 1e-5)

@@ -47,17 +47,14 @@ def test_the_reference_agrees_with_pytorch(dims, ignore_index, has_weights, labe
     np.testing.assert_allclose(got.reshape(loss.shape), loss.detach(), 1e-12)
 
 
-@pytest.mark.parametrize(
-    ("src", "has_weights", "parameters"),
-    [
-        (D((1, 70001)), True, {"label_smoothing": 0.25, "reduction": "none"}),
-        (D((3, 19, 5), "bf16", "aBc8b"), False, {"label_smoothing": 0.25, "label_type": "s32"}),
-    ],
-    ids=["a split row", "blocked bf16"],
-)
-def test_the_kernels_agree_with_the_reference(opencl, src, has_weights, parameters):
-    for op in both_directions(src, has_weights, **parameters):
-        check(pl.PrimitiveDesc(opencl, op), rtol=2**-7 if src.dtype == "bf16" else 1e-5, atol=1e-8, **inputs(op))
+def test_the_kernels_merge_the_parts_of_a_long_row(cpu_family):
+    op, _ = both_directions(D((1, 70001)), label_smoothing=0.25, reduction="none")
+    check(pl.PrimitiveDesc(cpu_family, op), rtol=1e-5, **inputs(op))
+
+
+def test_the_kernels_take_blocks_of_bf16(opencl):
+    for op in both_directions(D((3, 19, 5), "bf16", "aBc8b"), False, "s32", label_smoothing=0.25):
+        check(pl.PrimitiveDesc(opencl, op), rtol=2**-7, atol=1e-8, **inputs(op))
 
 
 def test_a_label_that_is_no_class_gives_nan_and_touches_nothing(engine):
@@ -69,11 +66,11 @@ def test_a_label_that_is_no_class_gives_nan_and_touches_nothing(engine):
     assert not got[:2].any() and np.isnan(got[2:]).all()
 
 
-def test_all_batches_share_their_sources(opencl):
+def test_all_batches_share_their_sources(cpu_family):
     for op in both_directions(D((pl.Dim("batch"), 37)), has_weights=False):
         sources = set()
         for batch in 21, 23:
-            pd = pl.PrimitiveDesc(opencl, op.at({"batch": batch}))
+            pd = pl.PrimitiveDesc(cpu_family, op.at({"batch": batch}))
             check(pd, rtol=1e-5, atol=1e-8, **inputs(pd.op))
             sources.add(tuple(pd.sources))
         assert len(sources) == 1

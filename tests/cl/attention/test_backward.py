@@ -41,9 +41,9 @@ def test_the_fast_kernels_with_every_option(opencl):
         check(pd, rtol=1e-5, atol=2e-5, **inputs(op))
 
 
-def test_the_generic_kernels_with_every_option(opencl):
+def test_the_generic_kernels_with_every_option(cpu_family):
     for op in with_everything(5, 7):
-        check(pl.PrimitiveDesc(opencl, op, impl="cl:attention:ref"), rtol=1e-5, atol=1e-5, **inputs(op))
+        check(pl.PrimitiveDesc(cpu_family, op, impl="cl:attention:ref"), rtol=1e-5, atol=1e-5, **inputs(op))
 
 
 def test_all_batches_and_lengths_share_their_sources(opencl):
