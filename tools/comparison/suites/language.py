@@ -43,6 +43,21 @@ def contest(source: str, filled: int, new: int, engine: pl.Engine) -> Contest:
     return Contest(sides[0], sides[1:])
 
 
+def exported_contest(precision: str, filled: int, engine: pl.Engine) -> Contest:
+    """One token of the file from `torch.onnx.export`, whose activations are f32."""
+    path, tokens = files.exported_file(precision), files.text_tokens(filled + 1)
+    theirs = readers.onnx_runtime_exported_reader(engine.backend.device.compute_units, path)
+    sides = []
+    for name, read in {"primlib": readers.exported_reader(engine, path), "ONNX Runtime": theirs}.items():
+        read(tokens[:filled], 0)
+        sides.append(Side(name, functools.partial(read, tokens[filled:], filled)))
+    return Contest(sides[0], sides[1:])
+
+
+def _exported_problems() -> list[Problem]:
+    return [Problem(f"{each}-after128", functools.partial(exported_contest, each, 128)) for each in ("fp32", "int4")]
+
+
 def _problems(lengths: dict[str, tuple[int, int]]) -> list[Problem]:
     sources = "example", "onnx"
     return [
@@ -57,4 +72,5 @@ DECODING = {"after128": (128, 1), "after1024": (1024, 1)}
 SUITES = [
     Suite("decode", "SmolLM2-135M at 4 bits, one token", PEERS, lambda: _problems(DECODING), 125),
     Suite("prompt", "SmolLM2-135M at 4 bits, 512 tokens", PEERS, lambda: _problems({"512": (0, 512)}), 126),
+    Suite("decode-exported", "SmolLM2-135M as PyTorch exports it, one token", "ONNX Runtime", _exported_problems, 127),
 ]
