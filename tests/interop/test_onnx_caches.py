@@ -189,8 +189,9 @@ def exported(positions="position_ids", extra=""):
             x = Unsqueeze(sum, ones)
             value = Tanh(x)
             copied = Concat<axis = -2>(past_key)
-            present_key = Concat<axis = -2>(copied, x)
             present_value = Concat<axis = 2>(past_value, value)
+            values = Neg(present_value)
+            present_key = Concat<axis = -2>(copied, x)
             {extra}
             columns = Range(zero, total, one)
             rows = Unsqueeze(counted, ones)
@@ -201,7 +202,7 @@ def exported(positions="position_ids", extra=""):
             flags = Cast<to = 9>(attention_mask)
             is_token = Unsqueeze(flags, one_two)
             visible = And(in_window, is_token)
-            y = Attention(x, present_key, present_value, visible)
+            y = Attention(x, present_key, values, visible)
         }}
     """
     numbers = {"zero": 0, "one": 1, "two": 2, "four": 4, "ones": [1], "one_two": [1, 2]}

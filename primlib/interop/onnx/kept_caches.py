@@ -6,6 +6,7 @@ A model appends to its cache either with GroupQueryAttention, or with a Concat f
 from __future__ import annotations
 
 import collections
+import graphlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,25 +76,44 @@ def _keep_joined(graph: Any, inputs: Mapping[str, Any], capacity: int) -> set[st
         options = {"name": name, "dims": [heads, capacity, size], "storage": _storage(inputs[name])}
         nodes.append(_node("KeptPast", [MASK, tokens], [name], **options))
 
-    keys = None  # the Concat of a layer's keys, until that of its values has come
     for node in graph.node:
         node.input[:] = [SHOWN_MASK if name == MASK else name for name in node.input]
-        if keys and keys.output[0] in node.input:
-            break
-        if node.output[0] not in pasts:
-            nodes.append(node)
-        elif keys is None:
-            keys = node
-        else:
-            presents = [keys.output[0], node.output[0]]
-            names = [pasts[present] for present in presents]
-            nodes.append(_node("KeptPresents", [keys.input[1], node.input[1], MASK, ROOM], presents, names=names))
-            keys = None
-    if keys:
-        raise InvalidArgument(f"{keys.output[0]!r} must be followed by its layer's other present before it is read")
+    nodes += [node for node in graph.node if node.output[0] not in pasts]
+    joins = {pasts[node.output[0]]: node for node in graph.node if node.output[0] in pasts}
+    names = [name for name in inputs if name in joins]
+    if len(names) % 2:
+        raise InvalidArgument(f"the model has {len(names)} pasts; each layer needs one of keys and one of values")
+    for pair in zip(names[::2], names[1::2]):
+        new, presents = [joins[name].input[1] for name in pair], [joins[name].output[0] for name in pair]
+        nodes.append(_node("KeptPresents", [*new, MASK, ROOM], presents, names=pair))
+    nodes = _in_order(nodes)
     del graph.node[:]
     graph.node.extend(nodes)
     return {*pasts, *pasts.values()}
+
+
+def _in_order(nodes: list[Any]) -> list[Any]:
+    """The nodes, each after those whose results it or its subgraphs read, and otherwise as they are."""
+    makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    needs = {number: {makers[name] for name in _read_by(node) & makers.keys()} for number, node in enumerate(nodes)}
+    sorter = graphlib.TopologicalSorter(needs)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError:
+        raise InvalidArgument("among the inputs, each layer's two pasts must follow each other") from None
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], reverse=True)
+        ordered.append(ready.pop())
+        sorter.done(ordered[-1])
+    return [nodes[number] for number in ordered]
+
+
+def _read_by(node: Any) -> set[str]:
+    subgraphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    results = {output.name for subgraph in subgraphs for output in subgraph.output}
+    return results.union(node.input, *(_read_by(inner) for subgraph in subgraphs for inner in subgraph.node))
 
 
 def _pasts_of_presents(graph: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
