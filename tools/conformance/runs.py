@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from primlib.bench.drivers import BENCHDNN_DRIVERS, COMMAND_LINE_DRIVERS
+from primlib.bench.drivers import BENCHDNN_DRIVERS, DRIVERS_AND_ALIASES
 
-DRIVERS = tuple(name for name in BENCHDNN_DRIVERS if name in COMMAND_LINE_DRIVERS)
+DRIVERS = tuple(name for name in BENCHDNN_DRIVERS if name in DRIVERS_AND_ALIASES)
 WITHOUT_SMOKE = ("rnn",)  # benchdnn has no smoke file for these
 # The ci files of the drivers that have more than one, as in test_lstm_ci.
 CI_FILES = {"matmul": ("matmul", "matmul_grouped"), "rnn": ("rnn", "lstm", "gru", "augru")}
