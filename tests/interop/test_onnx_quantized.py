@@ -1,7 +1,9 @@
 """Models as ONNX Runtime's quantizer writes them: they agree with ONNX Runtime, and they stay in integers."""
 
+import math
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -92,6 +94,10 @@ def result_types(program):
     return re.findall(r"^\S+ \S+?:(\w+):", str(program), re.MULTILINE)
 
 
+def weights_types(program):
+    return [step.choice.op.weights.dtype for step in program._runner.schedule.steps]
+
+
 ONE_LEVEL = 1.01 / 127  # of a result of 8 bits. A tie that is rounded the other way moves it by so much
 
 
@@ -165,7 +171,7 @@ def test_weights_with_scales_by_blocks_stay_narrow(engine, rows, block, high, st
     model = model_of(text, q=q, scales=(blocks, 12), zero_points=zero_points)
     program = agreeing_program(model, {"x": normal(3, rows)}, 1e-5, engine)
     assert operations(program) == ["Matmul"]
-    assert {step.choice.op.weights.dtype for step in program._runner.schedule.steps} == {stored}
+    assert weights_types(program) == [stored]
 
 
 def test_a_table_and_a_convolution_keep_their_weights_in_bytes():
@@ -194,6 +200,32 @@ def test_a_maximum_is_requantized_unless_that_changes_nothing(scale, zero_point)
     x = np.random.default_rng(0).permutation(256).astype("u1").reshape(1, 1, 256)
     program = agreeing_program(model, {"x": x}, 0)
     assert (operations(program) == ["PoolForward"]) == ((scale, zero_point) == (0.5, 3))
+
+
+@pytest.mark.parametrize("zero_point", [0, 7, 128])
+def test_with_scales_that_are_powers_of_two_every_tie_and_saturation_is_the_runtimes(zero_point):
+    text = """(uint8[50, 4] x) => (uint8[50, 4] y) <float one = {1}, float two = {2}, float four = {4}> {
+        a = DequantizeLinear(x, one, z)
+        b = DequantizeLinear(w, one)
+        product = MatMul(a, b)
+        levels = QuantizeLinear(product, two, z)
+        c = DequantizeLinear(levels, two, z)
+        total = Add(c, a)
+        y = QuantizeLinear(total, four, z)
+    }"""
+    rng = np.random.default_rng(0)
+    model = model_of(text, w=rng.integers(-3, 4, (4, 4), np.int8), z=np.uint8(zero_point))
+    program = agreeing_program(model, {"x": rng.integers(0, 256, (50, 4), np.uint8)}, 0)
+    assert operations(program) == ["Matmul+PostFormula+PostFormula"]
+
+
+def test_weights_of_four_bits_stay_in_four_bits():
+    text = """(float[3, 32] x) => (float[3, 12] y) {
+        w = DequantizeLinear<axis = 1, block_size = 16>(q, scales)
+        y = Gemm<transB = 1>(x, w)
+    }"""
+    q = np.random.default_rng(0).integers(-8, 8, (12, 32)).astype(ml_dtypes.int4)
+    assert weights_types(agreeing_program(model_of(text, q=q, scales=(12, 2)), {"x": normal(3, 32)}, 1e-5)) == ["s4"]
 
 
 @pytest.mark.parametrize("mask", [[5, 2], [[1, 1, 1, 0, 0], [1, 0, 1, 1, 1]]])
@@ -273,3 +305,10 @@ def test_a_cast_to_f16_still_rounds():
         y = Cast<to = 1>(b)
     }"""
     assert load(model_of(text), REFERENCE).run({"x": np.float32([1024.5, 1e5])})["y"].tolist() == [2048, np.inf]
+
+
+def test_erf_is_accurate_and_reaches_its_limits(engine):
+    x = np.float32([*np.linspace(-6, 6, 1201), *np.logspace(-30, 0, 31), -np.inf, np.inf, -1e30, np.nan])
+    y = load(model_of("(float[n] x) => (float[n] y) { y = Erf(x) }"), engine).run({"x": x})["y"]
+    np.testing.assert_allclose(y, list(map(math.erf, x)), 5e-7)
+    assert (abs(y[abs(x) >= 5]) == 1).all()

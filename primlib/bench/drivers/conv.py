@@ -85,6 +85,7 @@ class ConvDriver(_WindowDriver):
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=f32,f16 --stag=abx,axb g2mb3ic10ih12oc14kh3sh2ph1dh1"),
         larger("--dir=FWD_B,BWD_D,BWD_WB --dt=bf16 mb{n}ic4ih5oc12kh2sh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 mb3ic24ih9oc20kh3ph1"),
+        small("--dt=s8:s8:s32 --attr-zero-points=src:common:2 mb{n}ic3ih4oc5kh3sh2ph1", n=1),
         small("--dt=u8:s8:s32 mb{n}ic4ih3oc4kh2 --dir=BWD_D --dt=s32:s8:u8 mb{n}ic4ih3oc4kh2", n=1),
         larger("--dt=f16,u8:s8:u8 mb2ic3ih20oc16oh10kh7sh2ph3 --dt=f32 g8mb4ic32ih14oc32kh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc mb3ic32ih9oc40kh3ph1"),

@@ -122,7 +122,8 @@ def _fuse_post_op(rewriter: Rewriter, readers: Readers, node: Node, fed: str, un
     stays, goes = (producer, node) if moves_up else (node, producer)
     rewriter.remove(goes)
     with rewriter.replacing(stays, producer.scope):
-        formula = known_formula(node).substitute(**{fed: _as_stored(x.dtype)})
+        is_copy = known_formula(node).op == "variable" and x.dtype == node.result.dtype
+        formula = known_formula(node).substitute(**{fed: e.variable("value") if is_copy else _as_stored(x.dtype)})
         fused = _add_with_post_op(rewriter.graph, producer, formula, others, node.result.dtype)
         for name, value in fused.outputs.items():
             rewriter.redefine(node.result if name == "dst" else producer.outputs[name], value)

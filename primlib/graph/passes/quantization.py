@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from primlib.expr import Expr, call
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.elementwise import copy, elementwise
 from primlib.graph.ops.linear_quantization import (
@@ -32,6 +33,8 @@ from primlib.graph.passes.rewriter import Rewriter
 from primlib.graph.views import ViewOp
 from primlib.layout import MemoryDesc
 from primlib.primitives.pool import PoolForward
+
+ROUNDING = 1.5 * 2**23  # adding it leaves a small f32 no bits for a fraction
 
 
 def keep_integers(graph: Graph) -> None:
@@ -128,7 +131,7 @@ def drop_round_trips(graph: Graph) -> None:
 
 
 def multiply_by_reciprocals(graph: Graph) -> None:
-    """The scale of a product's sums is rounded already, so nothing that follows from them has exact ties to keep."""
+    """The scale of a product's sums is rounded already, so a division would be no more exact."""
     follow_products: set[Value] = set()
     with Rewriter(graph) as rewriter:
         for node in graph.nodes:
@@ -143,7 +146,10 @@ def multiply_by_reciprocals(graph: Graph) -> None:
 
 
 def _requantized(x: Value, scale: float, zero_point: int, dtype: str) -> Value:
-    """The store rounds and saturates."""
-    if zero_point:
-        return elementwise(lambda x: x * (1 / scale) + zero_point, x, dtype=dtype)
-    return elementwise(lambda x: x * (1 / scale), x, dtype=dtype)
+    """The store rounds and saturates. A zero point has to wait for the rounding, or an odd one would turn the ties."""
+
+    def levels(x: Expr) -> Expr:
+        scaled = x * (1 / scale)
+        return call("to_f32", scaled + ROUNDING) - (ROUNDING - zero_point) if zero_point else scaled
+
+    return elementwise(levels, x, dtype=dtype)

@@ -54,7 +54,7 @@ def multiply_integers(graph: Graph) -> None:
                 continue
             name = "src" if isinstance(op, Gather) else "weights"
             weights = _quantized_behind(rewriter, node.inputs[name])
-            if weights is None:
+            if weights is None or weights.integers.size == 0:
                 continue
             src = None if isinstance(op, Gather) else _quantized_behind(rewriter, node.inputs["src"])
             if src and src.varies_only_along() and weights.varies_only_along(_output_axis(op)) and _fits_s32(op):
@@ -131,8 +131,8 @@ def _less_128(unsigned: np.ndarray) -> np.ndarray:
 def _sign_weights(rewriter: Rewriter, node: Node) -> None:
     """The same for a product that was written in integers, if its weights have zero points of their own type."""
     graph = rewriter.graph
-    unsigned = {name: node.inputs.get(name) for name in ("weights", "weights_zero_points")}
-    if not all(x is not None and x.dtype == "u8" and x in graph.constants for x in unsigned.values()):
+    unsigned = {name: x for name, x in node.inputs.items() if name in ("weights", "weights_zero_points")}
+    if len(unsigned) < 2 or not all(x.dtype == "u8" and x in graph.constants for x in unsigned.values()):
         return
     inputs = {**node.inputs, **{name: graph.constant(_less_128(graph.constants[x])) for name, x in unsigned.items()}}
     quants = {**node.attr.zero_points, "weights": replace(node.attr.zero_points["weights"], dtype="s8")}

@@ -108,8 +108,10 @@
     % if b.zero_points:
     terms -= *(${aliased("short", 16)} *)(b_zero_points + column * 4);
     % endif
-    *(${aliased("short", 8)} *)(b_panel + step * ${nr} + column) = terms.s014589cd;
-    *(${aliased("short", 8)} *)(b_panel + (step + 1) * ${nr} + column) = terms.s2367abef;
+    const int8 pairs = as_int8(terms);
+    ${aliased("int", 4)} *to = (${aliased("int", 4)} *)(b_panel + step * ${nr} + column);
+    to[0] = (int4)(pairs.s0, pairs.s2, pairs.s4, pairs.s6);
+    to[${nr // 4}] = (int4)(pairs.s1, pairs.s3, pairs.s5, pairs.s7);
   }
 </%def>
 

@@ -53,7 +53,8 @@ def _pixel_grid(op: ConvForward, src: Tensor) -> PixelGrid:
     image, *padded = *unravel(var("line"), [src.size(0), *sizes[:-1]]), var("x", sizes[-1])
 
     positions, bounds = [], []
-    rows, taps = [Loop(1, math.prod(sizes))], []
+    rows = [Loop(1, math.prod(sizes))]
+    taps: list[Loop] = []
     for number, (axis, step, position) in enumerate(zip(op.axes, steps, padded)):
         positions.append(position * (axis.stride // step) - axis.before)
         if axis.before > 0 or axis.source(axis.output - 1, axis.kernel - 1) >= axis.input:

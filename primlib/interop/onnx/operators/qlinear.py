@@ -6,7 +6,7 @@ Most are a float operator between a dequantization and a quantization. Fusion jo
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import primlib.graph as g
@@ -21,6 +21,7 @@ from primlib.interop.onnx.operators.table import OPERATORS, Context, layer
 from primlib.interop.onnx.operators.windows import AUTO_PAD, Sizes, average_pool, global_average_pool
 
 Given = Value | None  # an input that may be left out
+_LSTM_CHOICES: Mapping[str, Any] = OPERATORS["LSTM"].choices
 
 
 def _like(x: Value, reals: Value, scale: Value, zero_point: Given) -> Value:
@@ -146,7 +147,7 @@ def dynamic_matmul(
     return matmul_to_float(context, integers, b, scale, b_scale, zero_point, b_zero, bias)
 
 
-@layer("com.microsoft.DynamicQuantizeLSTM", outputs=3, **OPERATORS["LSTM"].choices)
+@layer("com.microsoft.DynamicQuantizeLSTM", outputs=3, **_LSTM_CHOICES)
 def dynamic_lstm(
     context: Context, x: Value, w: Value, r: Value, b: Given, lengths: Given, h: Given, c: Given, p: Given,
     w_scale: Value, w_zero: Value, r_scale: Value, r_zero: Value, *, activations: Sequence[str] = (),
@@ -159,7 +160,10 @@ def dynamic_lstm(
         return dequantized(columns, scale, zero_point).transpose([0, 2, 1])
 
     w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
-    return lstm(context, x, w, r, b, lengths, h, c, p, direction=direction, hidden_size=hidden_size)
+    return lstm(
+        context, x, w, r, b, lengths, h, c, p, activations=activations, direction=direction, hidden_size=hidden_size,
+        input_forget=input_forget,
+    )  # fmt: skip
 
 
 @layer("com.microsoft.QAttention", do_rotary=[0], past_present_share_buffer=[0])
