@@ -71,7 +71,7 @@ def _trace(module: Any, inputs: Sequence[Any], settings: Settings) -> tuple[Call
         effects.written = {position for position, use in enumerate(uses) if use.mutates_data}
         if effects.written and len(uses) != len(inputs):  # PyTorch has merged or split some, so positions mean nothing
             effects.written = set(range(len(inputs)))
-        effects.draws = any(map(is_random, graph.graph.nodes))
+        effects.draws = any(is_random(node) for part in graph.modules() for node in part.graph.nodes)
         effects.records_gradients = role == "forward"
         return CompiledGraph(graph, role, settings)
 

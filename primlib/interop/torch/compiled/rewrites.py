@@ -47,6 +47,8 @@ def simplify(module: Any) -> None:
     for node in list(module.graph.nodes):
         if node.target in rewrites:
             rewrites[node.target](node)
+        if torch.Tag.nondeterministic_seeded in _tags(node.target):
+            _save_draw(node)
     module.graph.eliminate_dead_code()
     module.recompile()
 
@@ -68,6 +70,12 @@ def _drop_same_strides(node: Node) -> None:
     if placement(x) == placement(result):
         _become(node, aten.alias.default, node.args[0])
         node.kwargs = {}
+
+
+def _save_draw(node: Node) -> None:
+    """Activation checkpointing would draw again from a saved generator. Saving what was drawn keeps a program whole."""
+    for each in [node, *filter(n.is_item, node.users)]:
+        each.meta.pop("recompute", None)
 
 
 # Gradients that do without something that ATen saves for them

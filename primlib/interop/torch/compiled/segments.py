@@ -210,10 +210,14 @@ class _SegmentProgram:
         self.program.plan(self._own(sizes))
         descs = {key: desc_at(desc, sizes) for key, desc in self.program.port_descs.items()}
         outputs = []
-        for node, keeps_layout in self._part.outputs.items():
+        for node in self._part.outputs:
             x = n.traced(node)
-            strides = descs["output", node.name].strides[: x.ndim] if keeps_layout else n.strides_at(x, sizes)
-            outputs.append(_NewTensor(n.shape_at(x, sizes), strides, x.dtype))
+            shape = n.shape_at(x, sizes)
+            strides = descs["output", node.name].strides[: x.ndim]
+            traced = n.strides_at(x, sizes)
+            if all(own == other or size == 1 for size, own, other in zip(shape, strides, traced)):
+                strides = traced  # PyTorch reads a memory format from the strides of dims of size 1 too
+            outputs.append(_NewTensor(shape, strides, x.dtype))
         keys = [*self._inputs, *(("output", node.name) for node in self._part.outputs)]
         return _Ports([Port(key, descs[key]) for key in keys], outputs)
 

@@ -18,7 +18,7 @@ from primlib.interop.torch.aten.table import RULES, need
 from primlib.interop.torch.aten.types import storage_type, torch
 from primlib.interop.torch.compiled import nodes as n
 from primlib.interop.torch.compiled.nodes import Node, Translation
-from primlib.interop.torch.compiled.sizes import Sizes, symbols_of
+from primlib.interop.torch.compiled.sizes import Sizes, expression_of, symbols_of
 
 aten = torch.ops.aten
 _PLUMBING = ("placeholder", "get_attr", "output")
@@ -30,6 +30,7 @@ class Stages:
     def __init__(self, graph: Any, home: Any, sizes: Sizes) -> None:
         self._home = home
         self._sizes = sizes
+        self._sees_storages = any("as_strided" in str(node.target) for node in graph.nodes)
         self.faults: Counter[str] = Counter()  # why nodes are left to PyTorch that a user would expect in a program
         self.views: set[Node] = set()
         self.numbers: dict[Node, int] = {}  # the stage of every other node
@@ -112,7 +113,8 @@ class Stages:
                 translation.add_input(source)
         for x in n.tensors_of(node):
             self._need_plain(x)
-            need(n.is_view(node) or self._is_dense(x), "its result has gaps")
+            is_whole_storage = self._is_dense(x) and expression_of(x.storage_offset()) == 0
+            need(is_whole_storage or n.is_view(node) or not self._sees_storages, "as_strided may read its storage")
         translation.add(node)
 
     def _need_known(self, *sizes: Any) -> None:
@@ -121,11 +123,9 @@ class Stages:
     def _need_plain(self, x: Any) -> None:
         need(x.layout is torch.strided and not x.is_neg(), "it needs dense tensors")
         storage_type(x.dtype)
-        self._need_known(*x.shape)
+        self._need_known(*x.shape, *x.stride())
 
     def _is_dense(self, x: Any) -> bool:
-        if not symbols_of(*x.stride()) <= self._sizes.keys():
-            return False
         return n.dense_order(n.shape_at(x, self._sizes), n.strides_at(x, self._sizes)) is not None
 
     def _inputs_that_pytorch_holds(self, last_program: int) -> set[Node]:
