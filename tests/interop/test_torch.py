@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import primlib as pl
 import primlib.interop.torch
@@ -70,6 +71,16 @@ def test_one_program_serves_all_sizes(runs):
     for dims in (2, 3, 8, 10), (5, 3, 13, 7):
         torch.testing.assert_close(ours(x := torch.randn(dims)), model(x))
     assert runs == [runs[0]] * 2
+
+
+def test_dims_that_only_a_guard_equates_stay_named(runs):
+    ours = compiled(lambda x, y: x.flatten() + y.flatten())
+    for rows, columns in (4, 6), (5, 3), (2, 7):
+        x, y = torch.randn(rows, columns), torch.randn(rows, columns)
+        for each in x, y:
+            torch._dynamo.mark_dynamic(each, [0, 1])
+        torch.testing.assert_close(ours(x, y), x.flatten() + y.flatten())
+    assert runs == [runs[0]] * 3
 
 
 def test_sizes_that_cannot_be_named_get_programs_that_share_frozen_weights(runs):
@@ -409,6 +420,14 @@ def test_dropout_on_the_device_draws_what_eager_mode_draws(device):
 
     first, second = draws(compiled(twice))
     assert [first, second] == draws(twice) and first != second and set(first) == {0, 2, 8, 10}
+
+
+def test_a_checkpoint_keeps_its_dropout_for_the_backward_pass(device):
+    x = torch.ones(50, device=device, requires_grad=True)
+    with torch.enable_grad():
+        y = compiled(lambda x: checkpoint(lambda x: F.dropout(x * x), x, use_reentrant=False))(x)
+        y.sum().backward()
+    assert x.grad.tolist() == (2 * y).tolist() and set(y.tolist()) == {0, 2}
 
 
 def test_an_index_out_of_range_on_the_device_raises_at_the_next_read(device):

@@ -15,10 +15,10 @@ from primlib.interop.torch.compiled import nodes as n
 from primlib.interop.torch.compiled import rewrites
 from primlib.interop.torch.compiled.nodes import Node
 from primlib.interop.torch.compiled.placements import home_of, placement_for
-from primlib.interop.torch.compiled.segments import Part, Segment, with_traced_strides
+from primlib.interop.torch.compiled.segments import GraphPart, Segment, with_traced_strides
 from primlib.interop.torch.compiled.settings import Settings, report
 from primlib.interop.torch.compiled.sizes import Sizes, evaluate, find_sources, read_sizes, symbols_of
-from primlib.interop.torch.compiled.stages import Stages
+from primlib.interop.torch.compiled.stages import GraphStages
 
 aten = torch.ops.aten
 # PyTorch can make these views of a tensor whatever its strides are.
@@ -55,7 +55,7 @@ class CompiledGraph:
             rewrites.simplify(module)
         _detach_sizes(module.graph, sizes)
         home = home_of(x for node in module.graph.nodes for x in n.tensors_of(node))
-        stages = Stages(module.graph, home, sizes)
+        stages = GraphStages(module.graph, home, sizes)
         if stages.faults and home.type == "cpu":  # the device reports for itself what it cannot do
             report("; ".join(f"{fault} ({count}x)" for fault, count in stages.faults.items()))
         make_segment = functools.partial(
@@ -96,7 +96,9 @@ class _Assembly:
     strides that it was traced with before PyTorch reads it.
     """
 
-    def __init__(self, module: Any, stages: Stages, make_segment: Callable[[Part], Segment], restrides: bool) -> None:
+    def __init__(
+        self, module: Any, stages: GraphStages, make_segment: Callable[[GraphPart], Segment], restrides: bool
+    ) -> None:
         self._module = module
         self._stages = stages
         self._make_segment = make_segment
@@ -124,7 +126,7 @@ class _Assembly:
         self._graph.set_codegen(torch.fx.graph._BoxedCodeGen())
         return torch.fx.GraphModule(self._module, self._graph).forward
 
-    def _part(self, number: int, nodes: Sequence[Node]) -> Part:
+    def _part(self, number: int, nodes: Sequence[Node]) -> GraphPart:
         """A program's nodes with the views that they read, and its inputs. Its outputs are added later."""
         updates = self._stages.updates if number == self._stages.last_program else {}
         inside = set(nodes)
@@ -138,9 +140,9 @@ class _Assembly:
             elif node not in inside and n.is_tensor(node):
                 inputs[node] = None
         in_order = functools.partial(sorted, key=self._positions.__getitem__)
-        return Part(in_order(inside), in_order(inputs), {}, updates)
+        return GraphPart(in_order(inside), in_order(inputs), {}, updates)
 
-    def _add_outputs(self, parts: Sequence[Part]) -> None:
+    def _add_outputs(self, parts: Sequence[GraphPart]) -> None:
         """Make an output of each result that is read outside its program. Only programs take any layout."""
         source_of = self._stages.source_of
         in_pytorch = [node for node, number in self._stages.numbers.items() if number % 2 == 0]
@@ -156,7 +158,7 @@ class _Assembly:
         for part in parts:
             part.outputs.update({node: keeps_layout[node] for node in part.nodes if node in keeps_layout})
 
-    def _add_call(self, part: Part) -> None:
+    def _add_call(self, part: GraphPart) -> None:
         segment = self._make_segment(part)
 
         def program(sizes: Sizes, *tensors: Any) -> Sequence[Any]:

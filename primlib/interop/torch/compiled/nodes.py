@@ -15,7 +15,7 @@ from primlib.graph.ir import Dims, OwnedGraph
 from primlib.graph.ops.elementwise import size_as_value
 from primlib.interop.torch.aten.table import RULES, Call, Check, Result, by_name, need, translate
 from primlib.interop.torch.aten.types import storage_type, torch
-from primlib.interop.torch.compiled.sizes import Sizes, as_size, evaluate
+from primlib.interop.torch.compiled.sizes import Meanings, Sizes, as_size, evaluate
 
 Node = Any  # of torch.fx
 
@@ -89,18 +89,18 @@ def dense_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, 
     return tuple(order)
 
 
-class Translation:
-    """A graph that grows by traced nodes. The symbols in `fixed` are integers in it, and the others are Dims."""
+class TranslatedNodes:
+    """A graph that grows by traced nodes."""
 
-    def __init__(self, fixed: Sizes) -> None:
+    def __init__(self, meanings: Meanings) -> None:
         self.graph = OwnedGraph()
         self.values: dict[Node, Any] = {}  # a value, or a list of them for a node with several results
         self.checks: list[Check] = []
         self.random_states: list[str] = []  # the names of their inputs
-        self._fixed = fixed
+        self._meanings = meanings
 
     def dims_of(self, x: Any) -> Dims:
-        return tuple(as_size(size, self._fixed) for size in x.shape)
+        return tuple(as_size(size, self._meanings) for size in x.shape)
 
     def add_input(self, node: Node) -> g.Value:
         x = traced(node)
@@ -126,7 +126,7 @@ class Translation:
         self.values[node] = values[0] if is_tensor(node) else values
 
     def _argument(self, node: Node) -> Any:
-        return as_size(traced(node), self._fixed) if is_size(node) else self.values[node]
+        return as_size(traced(node), self._meanings) if is_size(node) else self.values[node]
 
     def _results(self, node: Node) -> Iterator[Result | None]:
         """What the node gives, with None for each later result that nothing reads."""

@@ -29,7 +29,7 @@ _FLAG = MemoryDesc((1,), "u8")
 _RANDOM_STATE = MemoryDesc((2,), "s32")
 
 
-class Port(NamedTuple):
+class SizedPort(NamedTuple):
     """An input, an output or a state of a program, at one set of sizes."""
 
     key: PortKey
@@ -58,7 +58,7 @@ class Placement:
     def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
         return torch.empty_strided(shape, strides, dtype=dtype, device=CPU)
 
-    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[Port], tensors: Sequence[Any]) -> None:
+    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[SizedPort], tensors: Sequence[Any]) -> None:
         """Run a program with a tensor at each port. The caller holds the arena's lock."""
         raise NotImplementedError
 
@@ -71,7 +71,7 @@ class Placement:
             if memories[key].to_numpy().any():
                 raise type(error)(*error.args)
 
-    def _own_memory(self, connection: Connection, port: Port) -> Memory:
+    def _own_memory(self, connection: Connection, port: SizedPort) -> Memory:
         """A memory of the engine that is large enough for the port, and stays with it."""
         memory = connection.memories.get(port.key)
         if memory is None or memory.desc.nbytes < port.desc.nbytes:
@@ -86,7 +86,7 @@ class SharedWithHost(Placement):
     a tensor at the same address, and no run is under way once a call has returned.
     """
 
-    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[Port], tensors: Sequence[Any]) -> None:
+    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[SizedPort], tensors: Sequence[Any]) -> None:
         memories = connection.memories
         for (key, desc), x in zip(ports, tensors):
             last = memories.get(key)
@@ -99,7 +99,7 @@ class SharedWithHost(Placement):
 class CopiedFromHost(Placement):
     """CPU tensors on an engine with memory of its own. Each call copies its inputs there, and its results back."""
 
-    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[Port], tensors: Sequence[Any]) -> None:
+    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[SizedPort], tensors: Sequence[Any]) -> None:
         for port, x in zip(ports, tensors):
             memory = self._own_memory(connection, port)
             if port.key[0] != "output":
@@ -120,7 +120,7 @@ class OnDevice(Placement):
     def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
         return on_device.empty_strided(self._device, shape, strides, dtype)
 
-    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[Port], tensors: Sequence[Any]) -> None:
+    def run(self, connection: Connection, sizes: Sizes, ports: Sequence[SizedPort], tensors: Sequence[Any]) -> None:
         device = self._device
         for port, x in zip(ports, tensors):
             if x.is_cpu:  # a scalar, such as an optimizer's step
@@ -128,24 +128,24 @@ class OnDevice(Placement):
             else:
                 self._place(connection.memories, port, on_device.region_of(x))
         for name in connection.random_states:
-            memory = self._own_memory(connection, Port(("input", name), _RANDOM_STATE))
+            memory = self._own_memory(connection, SizedPort(("input", name), _RANDOM_STATE))
             device.write(memory, np.frombuffer(device.next_random_state(), np.uint8))
         flags = {key: device.allocate(_FLAG.nbytes) for key in connection.checks}
         for key, block in flags.items():
-            self._place(connection.memories, Port(key, _FLAG), block)
+            self._place(connection.memories, SizedPort(key, _FLAG), block)
 
         blocks = []  # they return to the pool once the run is enqueued
 
         def borrow(key: Any, nbytes: int) -> Memory:
             blocks.append(device.allocate(nbytes))
-            return self._place(connection.temporaries, Port(key, MemoryDesc((nbytes,), "u8")), blocks[-1])
+            return self._place(connection.temporaries, SizedPort(key, MemoryDesc((nbytes,), "u8")), blocks[-1])
 
         connection.program.run(sizes, connection.memories, wait=False, borrow=borrow)
         device.note_launch()
         for key, error in connection.checks.items():
             device.expect_zeros(flags[key], _FLAG.nbytes, type(error)(*error.args))
 
-    def _place(self, memories: dict[MemoryKey, Memory], port: Port, region: Region) -> Memory:
+    def _place(self, memories: dict[MemoryKey, Memory], port: SizedPort, region: Region) -> Memory:
         """Put the port's memory at this region. If it lay there in the last run, no kernel needs new arguments."""
         last = memories.get(port.key)
         is_there = last is not None and last.buffer is region.buffer and last.offset == region.offset

@@ -21,7 +21,7 @@ def with_second_order(compiled: Callable[..., Any], module: Any) -> Callable[...
         outputs = compiled(*inputs)
         nodes = {x.grad_fn for x in outputs if _needs_gradient(x)}
         if len(nodes) == 1 and isinstance(node := nodes.pop(), torch.autograd.function.BackwardCFunction):
-            node.register_hook(_Replay(module, inputs, outputs))
+            node.register_hook(_SecondRun(module, inputs, outputs))
         return outputs
 
     return call
@@ -31,7 +31,7 @@ def _needs_gradient(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad
 
 
-class _Replay:
+class _SecondRun:
     """The hook on one call's node of the autograd graph. It may replace the gradients that the node has computed."""
 
     def __init__(self, module: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from primlib.dims import dims_of
 from primlib.dtypes import DTYPES
-from primlib.errors import InvalidArgument, NeedsFixedSize, Unimplemented
+from primlib.errors import DeviceError, InvalidArgument, OutOfMemory, Unimplemented
 from primlib.graph import Value
 from primlib.graph.cache import ShapeCache
 from primlib.graph.runtime.schedule import PortKey, desc_at
@@ -17,10 +19,10 @@ from primlib.graph.runtime.sizes import graph_dims
 from primlib.graph.strided import StridedProgram
 from primlib.interop.torch.aten.types import storage_type, torch
 from primlib.interop.torch.compiled import nodes as n
-from primlib.interop.torch.compiled.nodes import Node, Translation
-from primlib.interop.torch.compiled.placements import Connection, Placement, Port
+from primlib.interop.torch.compiled.nodes import Node, TranslatedNodes
+from primlib.interop.torch.compiled.placements import Connection, Placement, SizedPort
 from primlib.interop.torch.compiled.settings import report
-from primlib.interop.torch.compiled.sizes import Sizes, evaluate, symbols_of
+from primlib.interop.torch.compiled.sizes import Meanings, Sizes, SymbolPolicy, evaluate, symbols_of
 from primlib.layout import MemoryDesc
 from primlib.tags import format_tag
 
@@ -31,7 +33,7 @@ MAX_SIZES = 64  # sets of sizes whose ports a program remembers
 Layout = tuple[int, ...] | None
 
 
-class Part(NamedTuple):
+class GraphPart(NamedTuple):
     """The nodes that one program computes, and how they meet the rest of the graph."""
 
     nodes: Sequence[Node]
@@ -43,14 +45,15 @@ class Part(NamedTuple):
 class Segment:
     """Runs a part of a graph. With `freezes`, the parameters and buffers among its inputs are constants."""
 
-    def __init__(self, part: Part, placement: Placement, freezes: bool, is_exact: bool, trains: bool) -> None:
+    def __init__(self, part: GraphPart, placement: Placement, freezes: bool, is_exact: bool, trains: bool) -> None:
         self._part = part
         self._placement = placement
         self._is_exact = is_exact
         self._trains = trains
         self._is_dynamic = [bool(symbols_of(*n.traced(node).shape)) for node in part.inputs]
         self._frozen: dict[int, _FrozenTensor] | None = None if freezes else {}  # by position, from the first call on
-        self._fixed: set[str] = set()  # the symbols that cannot be named dims
+        tensors = [x for node in (*part.inputs, *part.nodes) for x in n.tensors_of(node)]
+        self._symbols = SymbolPolicy(symbols_of(*(size for x in tensors for size in x.shape)))
         self._programs = ShapeCache[_SegmentProgram | str](MAX_PROGRAMS)  # or the reason why there is none
         self._lock = threading.Lock()
 
@@ -92,22 +95,19 @@ class Segment:
     def _program(self, sizes: Sizes, layouts: tuple[Layout, ...]) -> _SegmentProgram | str:
         """The program with the most named dims that the operators allow."""
         while True:
-            fixed = {name: size for name, size in sizes.items() if name in self._fixed}
+            meanings = self._symbols.meanings(sizes)
             try:
-                return self._programs.get((layouts, *fixed.values()), lambda: self._build(sizes, fixed, layouts))  # noqa: B023
-            except NeedsFixedSize as error:
-                self._fixed |= {dim.name for dim in error.dims} - self._fixed or sizes.keys()
-            except Exception:  # a rule may use a size wherever an int will do
-                if len(fixed) == len(sizes):
+                return self._programs.get((layouts, *meanings.values()), partial(self._build, sizes, meanings, layouts))
+            except Exception as error:  # of any kind, since a rule may use a size wherever an int will do
+                if isinstance(error, OutOfMemory | DeviceError) or not dims_of(*meanings.values()):
                     raise
-                self._fixed |= sizes.keys()
-            self._programs.clear()
+                self._symbols.yield_to(error, sizes)
 
-    def _build(self, sizes: Sizes, fixed: Sizes, layouts: tuple[Layout, ...]) -> _SegmentProgram | str:
+    def _build(self, sizes: Sizes, meanings: Meanings, layouts: tuple[Layout, ...]) -> _SegmentProgram | str:
         constants = {position: frozen.values for position, frozen in (self._frozen or {}).items()}
-        is_fixed = len(fixed) == len(sizes)
+        is_fixed = not dims_of(*meanings.values())
         try:
-            outline = _translate(self._part, sizes, fixed, layouts, constants)
+            outline = _translate(self._part, sizes, meanings, layouts, constants)
             is_exact = self._is_exact or (self._trains and is_fixed)  # training has no use for a quick first run
             return _SegmentProgram(self._part, outline, self._placement, sizes, is_exact)
         except (InvalidArgument, Unimplemented) as error:
@@ -119,16 +119,16 @@ class Segment:
 class _Outline(NamedTuple):
     """A part of a graph, translated and not yet compiled."""
 
-    translation: Translation
+    translation: TranslatedNodes
     port_descs: dict[PortKey, MemoryDesc]
     inputs: dict[PortKey, int]  # the position of each input and state among the segment's tensors
     checks: dict[PortKey, Exception]  # the outputs that show a fault, each with the error to raise
 
 
 def _translate(
-    part: Part, sizes: Sizes, fixed: Sizes, layouts: Sequence[Layout], constants: Mapping[int, np.ndarray]
+    part: GraphPart, sizes: Sizes, meanings: Meanings, layouts: Sequence[Layout], constants: Mapping[int, np.ndarray]
 ) -> _Outline:
-    translation = Translation(fixed)
+    translation = TranslatedNodes(meanings)
     graph = translation.graph
     outline = _Outline(translation, {}, {}, {})
     for position, (node, layout) in enumerate(zip(part.inputs, layouts)):
@@ -178,14 +178,14 @@ class _NewTensor(NamedTuple):
 class _Ports(NamedTuple):
     """The ports of a program at one set of sizes, in the order: inputs and state, outputs."""
 
-    ports: list[Port]
+    ports: list[SizedPort]
     outputs: list[_NewTensor]
 
 
 class _SegmentProgram:
     """A segment's program for inputs in one set of layouts."""
 
-    def __init__(self, part: Part, outline: _Outline, placement: Placement, sizes: Sizes, is_exact: bool) -> None:
+    def __init__(self, part: GraphPart, outline: _Outline, placement: Placement, sizes: Sizes, is_exact: bool) -> None:
         translation = outline.translation
         self._part = part
         self._placement = placement
@@ -219,7 +219,7 @@ class _SegmentProgram:
                 strides = traced  # PyTorch reads a memory format from the strides of dims of size 1 too
             outputs.append(_NewTensor(shape, strides, x.dtype))
         keys = [*self._inputs, *(("output", node.name) for node in self._part.outputs)]
-        return _Ports([Port(key, descs[key]) for key in keys], outputs)
+        return _Ports([SizedPort(key, descs[key]) for key in keys], outputs)
 
     def run(self, sizes: Sizes, ports: _Ports, tensors: Sequence[Any]) -> list[Any]:
         outputs = [self._placement.empty(*new) for new in ports.outputs]
@@ -264,7 +264,7 @@ def with_traced_strides(x: Any, traced: Any, sizes: Sizes) -> Any:
     return x.new_empty_strided(x.shape, strides).copy_(x)
 
 
-def _run_in_pytorch(part: Part, sizes: Sizes, tensors: Sequence[Any]) -> list[Any]:
+def _run_in_pytorch(part: GraphPart, sizes: Sizes, tensors: Sequence[Any]) -> list[Any]:
     """What the part's program would give, for the rare part that has rules throughout and still has no program."""
     results = {node: with_traced_strides(x, n.traced(node), sizes) for node, x in zip(part.inputs, tensors)}
 

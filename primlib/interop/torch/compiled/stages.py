@@ -17,14 +17,14 @@ from primlib.errors import Error
 from primlib.interop.torch.aten.table import RULES, need
 from primlib.interop.torch.aten.types import storage_type, torch
 from primlib.interop.torch.compiled import nodes as n
-from primlib.interop.torch.compiled.nodes import Node, Translation
+from primlib.interop.torch.compiled.nodes import Node, TranslatedNodes
 from primlib.interop.torch.compiled.sizes import Sizes, expression_of, symbols_of
 
 aten = torch.ops.aten
 _PLUMBING = ("placeholder", "get_attr", "output")
 
 
-class Stages:
+class GraphStages:
     """The stages of a graph whose programs run on tensors of the `torch.device` `home`. `sizes` are one call's."""
 
     def __init__(self, graph: Any, home: Any, sizes: Sizes) -> None:
@@ -103,7 +103,7 @@ class Stages:
     def _try_alone(self, node: Node) -> None:
         """Raise unless the node can be translated at these sizes."""
         need(node.target in RULES, "it is not supported")
-        translation = Translation(self._sizes)
+        translation = TranslatedNodes(self._sizes)
         for source in node.all_input_nodes:
             if n.is_size(source):
                 self._need_known(n.traced(source))
