@@ -43,7 +43,7 @@ def operators(dtype: torch.dtype = torch.float32) -> list[Any]:
     return [info for info in op_db if dtype in info.supported_dtypes("cpu") and not info.name.startswith("jiterator")]
 
 
-def _moved(x: Any, device: torch.device) -> Any:
+def _moved(x: Any, device: torch.device, widens: bool) -> Any:
     """A copy of a tensor with its whole storage, so that gaps, offsets and overlaps stay as they are."""
     if isinstance(x, torch.device) or (isinstance(x, str) and x == "cpu"):
         return device
@@ -52,12 +52,14 @@ def _moved(x: Any, device: torch.device) -> Any:
     if x.layout != torch.strided:
         raise NotImplementedError(f"the sample is {x.layout}")
     storage = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage()).to(device, copy=True)
+    if widens and x.is_floating_point():
+        storage = storage.double()
     return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach().requires_grad_(x.requires_grad)
 
 
-def _results(info: Any, sample: Any, device: torch.device) -> list[Any]:
+def _results(info: Any, sample: Any, device: torch.device, widens: bool = False) -> list[Any]:
     """The operator's results, and then the gradients of its inputs."""
-    first, args, kwargs = tree_map(lambda x: _moved(x, device), (sample.input, sample.args, sample.kwargs))
+    first, args, kwargs = tree_map(lambda x: _moved(x, device, widens), (sample.input, sample.args, sample.kwargs))
     if info.name == "tensor_split":  # its indices must be on the CPU
         args = sample.args
     results = info.op(first, *args, **kwargs)
@@ -68,7 +70,7 @@ def _results(info: Any, sample: Any, device: torch.device) -> list[Any]:
     if not inputs or not outputs:
         return tree_leaves(results)
     generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(x.shape, dtype=x.dtype, generator=generator).to(x.device) for x in outputs]
+    seeds = [torch.randn(x.shape, generator=generator).to(x.dtype).to(x.device) for x in outputs]
     return [*tree_leaves(results), *torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)]
 
 
@@ -86,6 +88,21 @@ def _compare(got: Sequence[Any], expected: Sequence[Any], has_values: bool, tole
             assert x == y, f"result {number} is {x}, not {y}"
 
 
+def _check_sample(info: Any, sample: Any, device: torch.device, has_values: bool, tolerance: float) -> None:
+    """Where the CPU's own rounding may be to blame for a difference, its result in f64 decides."""
+    cpu = torch.device("cpu")
+    expected, got = _results(info, sample, cpu), _results(info, sample, device)
+    try:
+        _compare(got, expected, has_values, tolerance)
+    except AssertionError as difference:
+        try:
+            exact = _results(info, sample, cpu, widens=True)
+            rounded = [x.to(y.dtype) if isinstance(y, torch.Tensor) else x for x, y in zip(exact, expected)]
+            _compare(got, rounded, has_values, tolerance)
+        except (AssertionError, RuntimeError):
+            raise difference from None
+
+
 def check(info: Any, device: torch.device, most_samples: int | None = None, dtype: Any = torch.float32) -> Outcome:
     """The worst that happens to any of the operator's samples. With a limit, those that run are evenly spread."""
     torch.manual_seed(0)
@@ -98,10 +115,7 @@ def check(info: Any, device: torch.device, most_samples: int | None = None, dtyp
     for number, sample in enumerate(samples):
         is_random = bool(UNSPECIFIED.fullmatch(info.name) or sample.kwargs.get("dropout_p") or _drops(info, sample))
         try:
-            expected = _results(info, sample, torch.device("cpu"))
-            _compare(
-                _results(info, sample, device), expected, not is_random, TOLERANCES[str(dtype).removeprefix("torch.")]
-            )
+            _check_sample(info, sample, device, not is_random, TOLERANCES[str(dtype).removeprefix("torch.")])
         except AssertionError as error:
             return Outcome(info.full_name, "wrong", len(samples), f"sample {number}, {sample.summary()}: {error}")
         except Exception as error:

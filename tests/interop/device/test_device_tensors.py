@@ -3,6 +3,7 @@
 import copy
 import io
 import math
+import pickle
 import threading
 
 import pytest
@@ -110,7 +111,7 @@ def save_and_copy(d):
     loaded["row"].fill_(1)
     copied[1].fill_(2)
     assert loaded["whole"].device == copied[0].device == x.device
-    return x, loaded, copied, x.to("cpu", non_blocking=True), x.tolist()
+    return x, loaded, copied, x.to("cpu", non_blocking=True), x.tolist(), pickle.loads(pickle.dumps(x[1:]))
 
 
 @pytest.mark.parametrize(
@@ -150,6 +151,7 @@ def test_functions_at_their_edges(device, name):
         (lambda x: torch.add(x, 1, out=x.long()), RuntimeError),
         (lambda x: x.as_strided((99,), (1,)), RuntimeError),
         (lambda x: (x.long() // 0).cpu(), RuntimeError),
+        (lambda x: x.half().masked_fill(x > 0, -1).masked_fill(x > 0, -100_000), RuntimeError),
         (lambda x: x[[3]].cpu(), IndexError),
         (lambda x: x.index_select(0, x[0].long()).cpu(), IndexError),
         (lambda x: functional.embedding(x[0].long(), x).cpu(), IndexError),
@@ -169,6 +171,9 @@ def test_tensors_of_two_devices_do_not_mix(device, cpu_family):
         with pytest.raises(RuntimeError, match="same device"):
             x + x.to(other)
         assert x.to(other).to(device).equal(x)
+    with pytest.raises(RuntimeError, match="writes to the cpu"):
+        torch.tensor(1.0).add_(x[0])
+    assert x.untyped_storage().new().device == device
     with pytest.raises(RuntimeError, match="there is no device primlib:99"):
         x.to("primlib:99")
 

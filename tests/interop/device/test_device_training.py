@@ -12,6 +12,7 @@ import torch
 import transformers
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from primlib.interop.torch import register
 from primlib.interop.torch.device import programs
@@ -28,6 +29,20 @@ def convolutional():
 
 def dense():
     return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 5)), torch.randn(4, 6)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTM(3, 4, batch_first=True), nn.GRU(4, 4, batch_first=True)
+        self.head = nn.utils.parametrizations.weight_norm(nn.Linear(4, 5))
+
+    def forward(self, x):
+        return self.head(self.gru(self.lstm(x)[0])[0])
+
+
+def recurrent():
+    return Recurrent(), torch.randn(4, 2, 3)
 
 
 def vit():
@@ -67,7 +82,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("make", [convolutional, vit, gpt2])
+@pytest.mark.parametrize("make", [convolutional, recurrent, vit, gpt2])
 def test_losses_follow_the_cpu(device, make):
     model, x = make()
     (got, ours), (expected, theirs) = train(model, x, device), train(model, x, "cpu")
@@ -83,8 +98,15 @@ def test_losses_follow_the_cpu_on_opencl(cpu_family):
     assert got == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW])
-@pytest.mark.parametrize("options", [{}, {"amsgrad": True, "maximize": True, "betas": (0.0, 0.5)}])
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [
+        (torch.optim.AdamW, {}),
+        (torch.optim.Adam, {"amsgrad": True, "maximize": True, "betas": (0.0, 0.5)}),
+        (torch.optim.SGD, {"momentum": 0.9, "dampening": 0.2}),
+        (torch.optim.SGD, {"momentum": 0.9, "nesterov": True, "maximize": True}),
+    ],
+)
 def test_fused_optimizers(device, optimizer, options):
     model, x = dense()
     options = {"optimizer": optimizer, "fused": True, "weight_decay": 0.1, **options}
@@ -130,6 +152,14 @@ def test_autocast_with_a_scaler_that_overflows_at_first(device, dtype, fused):
     assert (loss.dtype, model[0].weight.grad.dtype) == (torch.float32, torch.float32)
     assert losses[-3:] == pytest.approx(expected, abs=1e-2)
     assert scaler.get_scale() == (256 if scaler.is_enabled() else 1)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpointing_draws_the_same_dropout_again(device, use_reentrant):
+    x = torch.ones(50, device=device, requires_grad=True)
+    y = checkpoint(lambda x: functional.dropout(x, 0.5) * x, x, use_reentrant=use_reentrant)
+    y.sum().backward()
+    assert x.grad.equal(2 * y)
 
 
 def test_attention_draws_the_same_dropout_backward(device):

@@ -1,19 +1,28 @@
-"""The fused steps of Adam and AdamW, which `fused=True` asks for."""
+"""The fused steps of Adam, AdamW and SGD, which `fused=True` asks for."""
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import primlib.graph as g
 from primlib import expr as e
 from primlib.graph import Value
-from primlib.interop.torch.aten.operands import in_floats
+from primlib.interop.torch.aten.operands import Formula, in_floats
 from primlib.interop.torch.aten.table import Call, rule
+from primlib.interop.torch.aten.types import widened
 
 Values = Sequence[Value]
+
+
+def _update(call: Call, found_inf: Value | None, tensor: Value, formula: Formula, *operands: Any) -> Value:
+    """Give a tensor new contents, and return them. A step whose gradients overflowed changes nothing."""
+    new = in_floats(formula, (tensor, *operands), tensor.dtype)
+    call.update(tensor, new if found_inf is None else g.where(g.equal(g.reshape(found_inf, ()), 1), tensor, new))
+    return call.updates[tensor]
 
 
 def _bias_correction(step: Value, beta: float) -> Any:
@@ -26,11 +35,7 @@ def _adam(
     largest_squares: Values, steps: Values, *, lr: Any, beta1: float, beta2: float, weight_decay: float, eps: float,
     amsgrad: bool, maximize: bool, grad_scale: Value | None, found_inf: Value | None,
 ) -> list[Value]:  # fmt: skip
-    def update(tensor: Value, formula: Any, *operands: Any) -> Value:
-        """The tensor's new contents. A step whose gradients overflowed changes nothing."""
-        new = in_floats(formula, (tensor, *operands), tensor.dtype)
-        call.update(tensor, new if found_inf is None else g.where(g.equal(g.reshape(found_inf, ()), 1), tensor, new))
-        return call.updates[tensor]
+    update = functools.partial(_update, call, found_inf)
 
     def effective(gradient: e.Expr, parameter: e.Expr) -> e.Expr:
         signed = -gradient if maximize else gradient
@@ -42,7 +47,7 @@ def _adam(
 
     for number, (parameter, gradient) in enumerate(zip(parameters, gradients)):
         if grad_scale is not None:
-            gradient = update(gradient, lambda gradient, scale: gradient / scale, g.reshape(grad_scale, ()))
+            gradient = update(gradient, operator.truediv, g.reshape(grad_scale, ()))
         given = gradient, parameter
         mean = update(means[number], lambda old, *xs: old + (1 - beta1) * (effective(*xs) - old), *given)
         square = update(
@@ -57,3 +62,26 @@ def _adam(
 
 rule("_fused_adam_", "_fused_adam_.tensor_lr", numbers=["lr"])(functools.partial(_adam, False))
 rule("_fused_adamw_", "_fused_adamw_.tensor_lr", numbers=["lr"])(functools.partial(_adam, True))
+
+
+@rule("_fused_sgd_", "_fused_sgd_.tensor_lr", numbers=["lr"])
+def sgd(
+    call: Call, parameters: Values, gradients: Values, velocities: Values, *, weight_decay: float, momentum: float,
+    lr: Any, dampening: float, nesterov: bool, maximize: bool, is_first_step: bool, grad_scale: Value | None,
+    found_inf: Value | None,
+) -> list[Value]:  # fmt: skip
+    update = functools.partial(_update, call, found_inf)
+    for number, (parameter, gradient) in enumerate(zip(parameters, gradients)):
+        if grad_scale is not None:
+            gradient = update(gradient, operator.truediv, g.reshape(grad_scale, ()))
+        step = -widened(gradient) if maximize else widened(gradient)
+        if weight_decay:
+            step = step + weight_decay * widened(parameter)
+        if momentum and is_first_step:
+            velocity = update(velocities[number], lambda old, step: step, step)
+        elif momentum:
+            velocity = update(velocities[number], lambda old, step: momentum * old + (1 - dampening) * step, step)
+        if momentum:
+            step = step + momentum * velocity if nesterov else velocity
+        update(parameter, lambda old, step, lr: old - lr * step, step, lr)
+    return []

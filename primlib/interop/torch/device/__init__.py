@@ -10,7 +10,7 @@ planning      From a call of an operator to such a program, by the table of rule
 host          The last resort, which runs an operator on the CPU.
 forms         In-place and `out=` operators, and the functional ones that they derive from.
 dispatch      What PyTorch calls for an operator: its program, or else its decomposition, or else the host.
-copying, selecting, gradients, optimizers, attention, autocast, collectives
+copying, selecting, gradients, optimizers, attention, recurrent, autocast, collectives
               Operators that need more than a rule.
 module        `torch.primlib`.
 registration  `register`, which hands all of this to PyTorch.

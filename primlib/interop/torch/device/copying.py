@@ -120,3 +120,4 @@ def allow_new_storages() -> None:
         return torch.tensor(contents, dtype=torch.uint8, device=device).untyped_storage()
 
     torch.UntypedStorage.__new__ = staticmethod(new)
+    torch.UntypedStorage.new = lambda storage: torch.UntypedStorage(device=storage.device)

@@ -145,26 +145,16 @@ class DeviceList:
         self.engines: list[Engine | str] = []  # a string is the argument of an `Engine` that is not open yet
         self.opened: dict[int, TorchDevice] = {}
         self.seed = torch.initial_seed()  # for the devices that are opened later
-        self._current = threading.local()
         self._lock = threading.RLock()
 
-    @property
-    def current(self) -> int:
-        """The index that "primlib" without one stands for, in this thread."""
-        return getattr(self._current, "index", 0)
-
-    @current.setter
-    def current(self, index: int) -> None:
-        self._current.index = index
-
     def index_of(self, device: Any) -> int:
-        """The index of a `torch.device`, a string, an int, or None for the current one."""
+        """The index of a `torch.device`, a string, an int or None. It is 0 where none is given."""
         if device is not None and not isinstance(device, int):
             device = torch.device(device)
             if device.type != NAME:
                 raise ValueError(f"device is {device}; it must be a {NAME} device")
             device = device.index
-        index = self.current if device is None else device
+        index = 0 if device is None else device
         if not 0 <= index < len(self.engines):
             raise RuntimeError(f"there is no device {NAME}:{index}; the indices go from 0 to {len(self.engines) - 1}")
         return index

@@ -131,7 +131,8 @@ def _decomposed(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return NotImplemented  # some decompositions lead back to their own operator
     active.add(op)
     try:
-        results = function(*args, **kwargs)
+        with torch._C._DisableAutocast():  # it has chosen this operator's types already
+            results = function(*args, **kwargs)
     except (NotImplementedError, AssertionError):  # it does not cover these arguments
         return NotImplemented
     finally:

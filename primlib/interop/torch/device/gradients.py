@@ -52,3 +52,8 @@ for _name in "replication_pad1d", "replication_pad2d", "replication_pad3d":
 def grid_sampler_backward(gradient: Any, x: Any, grid: Any, *options: Any) -> tuple[Any, ...]:
     forward = decompositions.everything()[overload("grid_sampler_2d")]
     return _gradients(lambda x, grid: forward(x, grid, *options[:3]), gradient, x, grid)
+
+
+@kernel("_weight_norm_interface_backward")
+def weight_norm_backward(gradient: Any, direction: Any, length: Any, norms: Any, dim: int) -> tuple[Any, ...]:
+    return _gradients(lambda x, length: x * (length / torch.norm_except_dim(x, 2, dim)), gradient, direction, length)

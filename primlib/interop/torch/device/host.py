@@ -35,7 +35,8 @@ def run_on_host(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason:
         if x.numel() == 0 or any(formal.is_out for formal in op._schema.arguments):
             copies[id(x)] = copies[id(x)].clone()  # unlike NumPy's memory, this may be resized
     host_args, host_kwargs = tree_map(on_host, (args, kwargs))
-    results = op(*host_args, **host_kwargs)
+    with torch._C._DisableAutocast():
+        results = op(*host_args, **host_kwargs)
     _report(op, reason)
     for x in written:
         _write_back(x, copies[id(x)])

@@ -5,15 +5,19 @@ from __future__ import annotations
 import contextlib
 import secrets
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
-from primlib.errors import InvalidArgument
+from primlib.errors import InvalidArgument, Unimplemented
 from primlib.graph.runtime.storage import MAX_BUFFER
 from primlib.interop.torch.aten.types import torch
 from primlib.interop.torch.device import host
-from primlib.interop.torch.device.devices import DEVICES
+from primlib.interop.torch.device.devices import DEVICES, TorchDevice
 
-# Devices. A `device` is an index, a string or a `torch.device`, and by default the current one.
+_initialized = True  # without it, activation checkpointing would not repeat the forward pass's random numbers
+_default_index = ContextVar("default_index", default=0)
+
+# Devices. A `device` is an index, a string or a `torch.device`, and by default index 0.
 
 
 def is_available() -> bool:
@@ -33,30 +37,36 @@ def device_count() -> int:
 
 
 def current_device() -> int:
-    return DEVICES.current
+    return 0
 
 
 def set_device(device: Any) -> None:
-    DEVICES.current = DEVICES.index_of(device)
+    """PyTorch's C++ takes "primlib" for "primlib:0" whatever is set here, so no other index may be set."""
+    index = DEVICES.index_of(device)
+    if index:
+        raise Unimplemented(f"the current device is always primlib:0; name the other, as in x.to('primlib:{index}')")
 
 
 @contextlib.contextmanager
 def device(device: Any) -> Iterator[None]:
-    """Make a device the current one inside a `with` block."""
-    before = DEVICES.current
-    set_device(device)
+    """Make this the default of this module's functions in a `with` block. It does not move new tensors."""
+    token = _default_index.set(DEVICES.index_of(device))
     try:
         yield
     finally:
-        DEVICES.current = before
+        _default_index.reset(token)
+
+
+def _opened(device: Any) -> TorchDevice:
+    return DEVICES[_default_index.get() if device is None else device]
 
 
 def get_device_name(device: Any = None) -> str:
-    return DEVICES[device].engine.name
+    return _opened(device).engine.name
 
 
 def synchronize(device: Any = None) -> None:
-    DEVICES[device].synchronize()
+    _opened(device).synchronize()
 
 
 def get_amp_supported_dtype() -> list[Any]:
@@ -72,19 +82,19 @@ def host_fallbacks() -> dict[str, int]:
 
 
 def memory_allocated(device: Any = None) -> int:
-    return DEVICES[device].pool.allocated
+    return _opened(device).pool.allocated
 
 
 def max_memory_allocated(device: Any = None) -> int:
-    return DEVICES[device].pool.peak
+    return _opened(device).pool.peak
 
 
 def memory_reserved(device: Any = None) -> int:
-    return DEVICES[device].pool.reserved
+    return _opened(device).pool.reserved
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
-    pool = DEVICES[device].pool
+    pool = _opened(device).pool
     pool.peak = pool.allocated
 
 
@@ -97,7 +107,7 @@ def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None
     """Let the pool reserve no more than this part of the device's memory."""
     if not 0 <= fraction <= 1:
         raise InvalidArgument(f"fraction is {fraction}; it must be from 0 to 1")
-    opened = DEVICES[device]
+    opened = _opened(device)
     opened.pool.limit = int(fraction * (opened.engine.backend.total_memory or MAX_BUFFER))
 
 
@@ -105,7 +115,7 @@ def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None
 
 
 def manual_seed(seed: int) -> None:
-    DEVICES[None].set_generator(seed)
+    _opened(None).set_generator(seed)
 
 
 def manual_seed_all(seed: int) -> None:
@@ -119,16 +129,16 @@ def seed() -> None:
 
 
 def initial_seed() -> int:
-    return DEVICES[None].seed
+    return _opened(None).seed
 
 
 def get_rng_state(device: Any = None) -> Any:
     """The seed and the number of draws since it was set, as 16 bytes."""
-    opened = DEVICES[device]
+    opened = _opened(device)
     return torch.tensor([opened.seed, opened.draws], dtype=torch.uint64, device="cpu").view(torch.uint8)
 
 
 def set_rng_state(new_state: Any, device: Any = None) -> None:
     if new_state.dtype != torch.uint8 or new_state.shape != (16,):
         raise InvalidArgument(f"new_state is {new_state.dtype} of {new_state.shape}; it must be from get_rng_state")
-    DEVICES[device].set_generator(*new_state.cpu().view(torch.uint64).tolist())
+    _opened(device).set_generator(*new_state.cpu().view(torch.uint64).tolist())

@@ -10,7 +10,7 @@ from primlib.interop.torch.aten.table import overload
 from primlib.interop.torch.aten.types import torch
 from primlib.interop.torch.device.dispatch import kernel, kernel_for
 
-_FUSED = ("_fused_adam_", "_fused_adam_.tensor_lr", "_fused_adamw_", "_fused_adamw_.tensor_lr")
+FUSED = ("_fused_adam_", "_fused_adamw_", "_fused_sgd_")
 
 
 def _one_at_a_time(op: Any, *lists: Sequence[Any], **options: Any) -> None:
@@ -20,7 +20,8 @@ def _one_at_a_time(op: Any, *lists: Sequence[Any], **options: Any) -> None:
 
 
 def kernels() -> dict[Any, Callable[..., Any]]:
-    return {op: functools.partial(_one_at_a_time, op) for op in map(overload, _FUSED)}
+    names = [name + variant for name in FUSED for variant in ("", ".tensor_lr")]
+    return {op: functools.partial(_one_at_a_time, op) for op in map(overload, names)}
 
 
 @kernel("_amp_foreach_non_finite_check_and_unscale_")

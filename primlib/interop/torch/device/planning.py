@@ -6,6 +6,7 @@ PyTorch's own meta kernels check the arguments and infer the results. The table'
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -56,6 +57,7 @@ class OperatorPlan:
     def __init__(self, op: Any, in_place_op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         operands = [x for x in tree_leaves((args, kwargs), is_leaf=_is_number) if _is_operand(x)]
         self._device = _device_for(op, operands, kwargs)
+        self._stores_number = op.overloadpacket.__name__ in ("fill", "masked_fill", "scatter")
         self._graph = OwnedGraph()
         self._ports: dict[str, MemoryDesc] = {}  # the inputs and states, in the order of their regions
         self._locators: list[Callable[[Any], Region]] = []  # for each operand
@@ -81,6 +83,8 @@ class OperatorPlan:
         self._outputs = [_output(x) if is_empty or y is not None else None for x, y in zip(models, values)]
         self._may_fault = bool(call.checks)
         self._written = [int(name) for name, value in self._graph.inputs.items() if value in call.updates]
+        if any(operands[number].is_cpu for number in self._written):
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {op.name()} writes to the cpu")
         self._add_checks(call)
         self._program = None if is_empty else self._lowered(call, values, models)
         del self._graph
@@ -119,7 +123,10 @@ class OperatorPlan:
         """An argument as a rule takes it. The sets have the types of the call's tensors, and of its results."""
         if isinstance(x, Number):
             dtype = _number_type(x.value, given, produced)
-            self._locators.append(functools.partial(_number_on_device, self._device, dtype))
+            locate = functools.partial(_number_on_device, self._device, dtype)
+            if self._stores_number and produced != {torch.bool}:
+                locate = functools.partial(_if_it_fits, *produced, locate)
+            self._locators.append(locate)
             return self._input((), MemoryDesc((1,), dtype))
         if not isinstance(x, torch.Tensor):
             return x
@@ -223,6 +230,8 @@ def _on_meta(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     try:
         return op(*meta_args, **meta_kwargs)
     except NotImplementedError:
+        if not op._schema.returns:  # then there is nothing to infer
+            return None
         raise Unimplemented("the sizes of its results depend on the data") from None
     except Exception as error:  # PyTorch raises many kinds
         raise Rejected(f"PyTorch cannot infer its results: {error}") from None
@@ -248,6 +257,15 @@ def _number_on_device(device: TorchDevice, dtype: str, number: Any) -> Region:
     if dtype == "s64":
         return device.constant(struct.pack("Q", number % 2**64))
     return device.constant(convert(np.array([number], np.float64), dtype).tobytes())
+
+
+def _if_it_fits(dtype: Any, locate: Callable[[Any], Region], number: Any) -> Region:
+    """A number that becomes an element must not overflow, though a negative one wraps around in an unsigned type."""
+    limits = DTYPES[storage_type(dtype)]
+    fits = (limits.lowest or -limits.highest) <= number <= limits.highest
+    if not fits and (math.isfinite(number) or not limits.is_float):
+        raise RuntimeError(f"value cannot be converted to type {dtype} without overflow: {number}")
+    return locate(number)
 
 
 def _tensor_on_device(device: TorchDevice, tensor: Any) -> Region:

@@ -116,6 +116,11 @@ class BlockPool:
             self.peak = max(self.peak, self._allocated)
             return Block(self._segments[address >> _OFFSET_BITS], address, size, self._dropped)
 
+    def locate(self, address: int) -> tuple[Buffer, int]:
+        """The buffer that an address lies in, and its offset there."""
+        number, offset = divmod(address, 2**_OFFSET_BITS)
+        return self._segments[number], offset
+
     def release_unused(self) -> None:
         """Give the segments that hold no block back to the driver."""
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from primlib.errors import Unimplemented, check_type
@@ -18,6 +19,7 @@ from primlib.interop.torch.device import (  # noqa: F401
     gradients,
     module,
     optimizers,
+    recurrent,
     selecting,
 )
 from primlib.interop.torch.device.devices import DEVICES, NAME
@@ -34,7 +36,16 @@ HOOKS = (
     "UntypedStorage._swap_data_ptr_",
 )
 # These rules are for compiled graphs. PyTorch's own kernels make views, or call `empty` and `copy_`.
-_NOT_EAGER = ("clone", "copy", "lift_fresh_copy", "_unsafe_view", "unsafe_split", "_fused_adam_", "_fused_adamw_")
+_NOT_EAGER = ("clone", "copy", "lift_fresh_copy", "_unsafe_view", "unsafe_split")
+
+# These stand ahead of autograd, which sees the operators that they call.
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "scaled_dot_product_attention": attention.scaled_dot_product_attention,
+    "_thnn_fused_lstm_cell": recurrent.lstm_cell,
+    "_thnn_fused_gru_cell": recurrent.gru_cell,
+    "_has_compatible_shallow_copy_type": copying.may_take_data,
+    "convolution_overrideable": torch.ops.aten.convolution.default,
+}
 
 _libraries: list[Any] = []  # a kernel stays registered for as long as its library lives
 _lock = threading.Lock()
@@ -88,9 +99,10 @@ def _install() -> None:
     for op in _eager_operators():
         operators.impl(op, kernel_for(op), KEY)
     others.fallback(lambda op, *args, **kwargs: kernel_for(op)(*args, **kwargs), KEY)
-    for key in KEY, "Autograd" + KEY:  # PyTorch would compose these before autograd sees them
-        operators.impl("scaled_dot_product_attention", attention.scaled_dot_product_attention, key)
-        operators.impl("_has_compatible_shallow_copy_type", copying.may_take_data, key)
+    for key in KEY, "Autograd" + KEY:
+        for name, function in _COMPOSED.items():
+            operators.impl(name, function, key)
+    torch.backends.mha.set_fastpath_enabled(False)  # it needs nested tensors and kernels in C++
     operators.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")  # the device takes any memory of the host
     for op, function in optimizers.kernels().items():
         operators.impl(op, function, KEY)
@@ -106,7 +118,7 @@ def _eager_operators() -> list[Any]:
     aten = torch.ops.aten
     found = [aten.view.default, aten.as_strided.default, aten._reshape_alias.default]
     for op in dict.fromkeys([*RULES, *KERNELS]):
-        if op.namespace != "aten" or op.is_view or op.overloadpacket.__name__ in _NOT_EAGER:
+        if op.namespace != "aten" or op.is_view or op.overloadpacket.__name__ in _NOT_EAGER + optimizers.FUSED:
             continue
         is_factory = any(formal.name == "device" for formal in op._schema.arguments)
         if not is_factory:

@@ -39,7 +39,10 @@ def device_of(tensor: Any) -> TorchDevice:
 
 def region_of(tensor: Any) -> Region:
     """Where the tensor's first element lies. It is valid for as long as the tensor is held."""
-    block = tensor.untyped_storage().block
+    try:
+        block = tensor.untyped_storage().block
+    except AttributeError:  # pickling makes a storage that borrows the address of another
+        return Position(*device_of(tensor).pool.locate(tensor.data_ptr()))
     start = tensor.storage_offset()
     return Position(block.buffer, block.offset + start * tensor.itemsize) if start else block
 
