@@ -73,6 +73,16 @@ def test_one_program_serves_all_sizes(runs):
     assert runs == [runs[0]] * 2
 
 
+def test_numbers_that_follow_a_size_are_inputs(runs):
+    def function(x):
+        return (x.sin() / x.shape[0] ** 0.5 + x.shape[0]).cos()
+
+    ours = compiled(function, dynamic=True)
+    for size in 3, 4:
+        torch.testing.assert_close(ours(x := torch.randn(size)), function(x))
+    assert runs == [runs[0]] * 2
+
+
 def test_dims_that_only_a_guard_equates_stay_named(runs):
     ours = compiled(lambda x, y: x.flatten() + y.flatten())
     for rows, columns in (4, 6), (5, 3), (2, 7):
@@ -107,6 +117,11 @@ def test_the_rest_is_left_to_pytorch_with_a_report(runs):
     with pytest.warns(LeftToPyTorch, match=r"aten.lgamma.default: it is not supported \(2x\)"):
         torch.testing.assert_close((compiled(mixed)(x, ours), ours), (mixed(x, theirs), theirs))
     assert len(runs) == 2  # one before both calls, and one after
+
+
+def test_another_device_is_reported():
+    with pytest.warns(LeftToPyTorch, match="the operators on meta"):
+        assert compiled(lambda x: x * 2)(torch.ones(2, device="meta")).is_meta
 
 
 def test_inputs_and_results_keep_their_strides():
@@ -372,13 +387,13 @@ def test_gradients_that_a_function_turns_on_are_recorded():
 def test_pytorch_computes_gradients_of_gradients():
     model, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)), torch.randn(5, 3, requires_grad=True)
 
-    def score(x, doubled):
-        return model(x * doubled), x.tanh()
+    def score(x, doubled, calls):
+        return model(x * doubled) * (calls.add_(1) + 1), x.tanh()
 
     @torch.enable_grad()
     def gradient_of_penalty(score):
-        [slopes] = torch.autograd.grad(score(x, x * 2)[0].sum(), x, create_graph=True)
-        return torch.autograd.grad(slopes.square().sum(), [model[0].weight, x])
+        [slopes] = torch.autograd.grad(score(x, x * 2, calls := torch.ones(1))[0].sum(), x, create_graph=True)
+        return calls, torch.autograd.grad(slopes.square().sum(), [model[0].weight, x])
 
     with pytest.warns(LeftToPyTorch, match="create_graph"):
         torch.testing.assert_close(gradient_of_penalty(compiled(score)), gradient_of_penalty(score))

@@ -36,8 +36,10 @@ def backend(
     except Exception as error:  # PyTorch raises many kinds
         return _left_whole(module, f"it cannot be traced: {error}")
     written = effects.written
+    if effects.records_gradients and not effects.draws:
+        compiled = with_second_order(compiled, module, written)
     if not written:
-        return with_second_order(compiled, module) if effects.records_gradients and not effects.draws else compiled
+        return compiled
     if any("as_strided" in str(node.target) for node in module.graph.nodes):  # the trace knows only the input's part
         return _left_whole(module, "it changes an input, and as_strided may reach past that input")
     in_pytorch = _left_whole(module, "it changes an input that shares memory with another")

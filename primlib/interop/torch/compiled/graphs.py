@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from primlib.interop.torch.aten.table import RULES, by_name
 from primlib.interop.torch.aten.traced import add_prims
 from primlib.interop.torch.aten.types import torch
 from primlib.interop.torch.compiled import nodes as n
@@ -54,6 +55,7 @@ class CompiledGraph:
         if self._role == "inference":
             rewrites.simplify(module)
         _detach_sizes(module.graph, sizes)
+        _box_floats(module.graph)
         home = home_of(x for node in module.graph.nodes for x in n.tensors_of(node))
         stages = GraphStages(module.graph, home, sizes)
         if stages.faults and home.type == "cpu":  # the device reports for itself what it cannot do
@@ -80,6 +82,22 @@ def _detach_sizes(graph: Any, sizes: Sizes) -> None:
             node.target = _size_function(n.traced(node))
             node.args = (given,)
             node.kwargs = {}
+
+
+def _box_floats(graph: Any) -> None:
+    """Put a float that is known only at run time into a tensor, wherever a rule takes one in place of a number."""
+    for node in [node for node in graph.nodes if node.target in RULES and n.is_tensor(node)]:
+        dtype = torch.float64 if n.traced(node).dtype is torch.float64 else torch.float32
+        for name, number in by_name(node.target, node.args, node.kwargs).items():
+            is_float = isinstance(number, torch.fx.Node) and isinstance(n.traced(number), torch.SymFloat)
+            if is_float and name in RULES[node.target].numbers:
+                with graph.inserting_before(node):
+                    boxed = graph.call_function(torch.scalar_tensor, (number,), {"dtype": dtype, "device": "cpu"})
+                boxed.meta["val"] = torch.zeros((), dtype=dtype, device="cpu")
+                if name in node.kwargs:
+                    node.update_kwarg(name, boxed)
+                else:
+                    node.update_arg([formal.name for formal in node.target._schema.arguments].index(name), boxed)
 
 
 def _size_function(traced: Any) -> Callable[[Sizes], int]:

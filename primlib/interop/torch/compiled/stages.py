@@ -77,7 +77,11 @@ class GraphStages:
             return False
         if n.is_item(node):
             return node.args[0] in self.views or self.numbers[node.args[0]] % 2 == 1
-        if not self._is_at_home(node) or self._is_random_on_cpu(node):
+        if node.target is torch.scalar_tensor or self._is_random_on_cpu(node):
+            return False
+        if not self._is_at_home(node):
+            for device in {x.device for x in n.tensors_of(node) if not x.is_cpu}:
+                self.faults[f"the operators on {device}: it computes only on the CPU and on its own device"] += 1
             return False
         try:
             self._try_alone(node)
