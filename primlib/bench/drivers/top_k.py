@@ -25,7 +25,7 @@ class TopKDriver(Driver):
     options = (DT, TAG, AXIS, Option("k", "1", _count), Option("largest", "true", boolean))
     samples = (
         typical("--dt={dt} --axis=4 --k=2 {n}x{c}x{h}x{w}x{oc}"),
-        small("--k=5 {n}x301", n=1),
+        small("--k=5 {n}x301 {n}x40", n=1),
         small("--dt=s8 --k=3 --largest=false {n}x7x5"),
         larger("--dt=f32,f16 --k=1,40 3x49152"),
         larger("--k=all {n}x700"),
