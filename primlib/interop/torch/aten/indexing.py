@@ -104,12 +104,12 @@ class _Lookup(NamedTuple):
 
     rows: Value  # x with those axes merged
     axis: int
-    index: Value
+    places: Value
     order: list[int]  # the axes of x, as they lie in `rows`
 
     @property
     def selected_dims(self) -> Dims:
-        return self.rows.dims[: self.axis] + self.index.dims + self.rows.dims[self.axis + 1 :]
+        return self.rows.dims[: self.axis] + self.places.dims + self.rows.dims[self.axis + 1 :]
 
 
 def _as_lookup(call: Call, x: Value, indices: Sequence[Value | None]) -> _Lookup:
@@ -136,7 +136,7 @@ def _appended(outer: e.Expr, index: e.Expr, size: e.Expr) -> e.Expr:
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     lookup = _as_lookup(call, x, indices)
-    return g.gather(lookup.rows, lookup.index, lookup.axis)
+    return g.gather(lookup.rows, lookup.places, lookup.axis)
 
 
 @rule("index_put", "_unsafe_index_put")

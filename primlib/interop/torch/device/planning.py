@@ -125,7 +125,7 @@ class OperatorPlan:
             dtype = _number_type(x.value, given, produced)
             locate = functools.partial(_number_on_device, self._device, dtype)
             if self._stores_number and produced != {torch.bool}:
-                locate = functools.partial(_if_it_fits, *produced, locate)
+                locate = functools.partial(_if_it_fits, next(iter(produced)), locate)
             self._locators.append(locate)
             return self._input((), MemoryDesc((1,), dtype))
         if not isinstance(x, torch.Tensor):

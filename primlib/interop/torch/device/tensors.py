@@ -95,7 +95,7 @@ def new_tensor(device: TorchDevice, size: Sequence[int], stride: Sequence[int], 
     return _set_storage(_blank(device, dtype), new_storage(device, nbytes), 0, size, stride)
 
 
-class _Placeholder(torch.Tensor):  # type: ignore[name-defined]
+class _Placeholder(torch.Tensor):
     """PyTorch makes a tensor without data on any device only for a subclass that could handle its operators."""
 
     @classmethod
