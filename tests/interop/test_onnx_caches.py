@@ -157,6 +157,23 @@ def test_a_sliding_cache_follows_onnx_runtime_through_its_evictions(normal, capa
                 np.testing.assert_allclose(present[sequence, :, :held], past[sequence, :, :held], atol=1e-5)
 
 
+def test_a_kept_cache_gives_what_a_sliding_one_does(normal):
+    options = HEADS | {"sliding_window_cache": 1, "local_window_size": 3}
+    arrays = [normal(1, 7, 128), None, None, *np.zeros((2, 1, 2, 3, 16), "f4"), s32([6]), s32(7)]
+    proto, inputs = one_node(GROUPED, arrays, [3, 4, 4], [6], **options)
+    model = load(proto, CPU, cache=8)
+    got = model.run({name: inputs[name] for name in model.inputs})["y0"]
+    np.testing.assert_allclose(got, session(proto).run(None, inputs)[0], atol=1e-5)
+
+
+def test_multi_head_attention_says_what_it_lacks(normal):
+    with pytest.raises(pl.InvalidArgument, match=r"without key it must be \(batch, tokens, 2, 3, size\)"):
+        ours(MULTI_HEAD, [normal(1, 3, 16)], [3], num_heads=2)
+    arrays = [*normal(3, 1, 1, 16), None, None, None, *normal(2, 1, 2, 9, 8), s32([4])]
+    with pytest.raises(pl.Unimplemented, match="qk is an output, and past_sequence_length is computed at run time"):
+        ours(MULTI_HEAD, arrays, [3, 4, 4, 4], num_heads=2)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
