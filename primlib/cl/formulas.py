@@ -44,8 +44,11 @@ def symbolic_dims(desc: MemoryDesc) -> list[Size]:
     return dims
 
 
-def tensor_formulas(tensors: Iterable[Tensor]) -> dict[str, Size]:
-    """The formula of each scalar that `Tensor.size` and `Tensor.stride` make for these tensors, by its name."""
+def tensor_formulas(tensors: Iterable[Tensor], dims: Mapping[str, Sequence[Size]] | None = None) -> dict[str, Size]:
+    """The formula of each scalar that `Tensor.size` and `Tensor.stride` make for these tensors, by its name.
+
+    `dims` has the formulas of the dims of those tensors whose descriptors have lost them, by the tensors' names.
+    """
     formulas: dict[str, Size] = {}
     for tensor in tensors:
         desc = tensor.desc
@@ -53,7 +56,7 @@ def tensor_formulas(tensors: Iterable[Tensor]) -> dict[str, Size]:
             continue
         if not desc.spelling or tensor.groups:
             raise NoFormula
-        symbolic = MemoryDesc(symbolic_dims(desc), desc.dtype, desc.spelling)
+        symbolic = MemoryDesc((dims or {}).get(tensor.name) or symbolic_dims(desc), desc.dtype, desc.spelling)
         for dim in range(desc.ndim):
             for index, formula in (
                 (tensor.size(dim), symbolic.dims[dim]),

@@ -19,6 +19,8 @@ B, L = pl.Dim("batch"), pl.Dim("length")
 EVEN = pl.Dim("even", multiple_of=8)
 PROFILE_ENGINES = [pl.Engine.from_backend(ProfileBackend(CPU)), profile_engine("h100")]
 HEADS = D((B, 2, L, 8), "f32", "acbd")
+SIGNAL = D((B, 6, 2 * L), "f32", "acb")
+MASKED = pl.Attr([pl.PostBinary("mul", D((B, 1, 2 * L)))])
 RESIDUAL = pl.Attr([pl.PostBinary("add", D((B, L, 40)))])
 
 # name: (op, attr, whether the GPU's kernels have formulas too)
@@ -29,6 +31,7 @@ PROBLEMS = {
     "gather": (pl.Gather(D((3, 12)), D((B * L, 1), "s32")), pl.Attr(), True),
     "norm": (pl.LayerNormForward(D((B, L, 40))), RESIDUAL, True),
     "linear": (pl.Matmul(D((B, L, 600)), D((1, 600, 40), "f32", "any"), dst=D((B, L, 40))), RESIDUAL, False),
+    "signal": (pl.ConvForward(SIGNAL, D((40, 3, 3), "f32", "any"), groups=2, padding=2, dilation=2), MASKED, False),
     "attention": (pl.Attention(HEADS, HEADS, HEADS, D((B, 1, 1, L))), pl.Attr(), False),
 }
 SIZES = [(1, 3), (2, 5), (3, 7), (1, 128), (2, 129), (3, 255), (5, 33), (9, 70)]
@@ -126,3 +129,10 @@ def test_formulas_give_the_scalars_that_a_planner_would(problem, numbers, engine
         found["tasks_per_thread"] = launch.scalars["tasks_per_thread"]
     assert found == launch.scalars
     assert grid == launch.grid or launch.group == (1,)
+
+
+def test_a_map_over_a_signal_has_one_kernel_on_both_sides_of_the_cache(cpu_family):
+    op = pl.EltwiseForward(D((1, 32, 256 * L), "f32", "acb"), algorithm="relu")
+    short, long = (pl.PrimitiveDesc(PROFILE_ENGINES[0], op.at({"length": length})) for length in (3, 9000))
+    assert short.sources == long.sources
+    check(pl.PrimitiveDesc(cpu_family, op.at({"length": 3})))

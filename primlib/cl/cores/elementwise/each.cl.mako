@@ -151,10 +151,10 @@
 <%def name="whole_vectors(sweep, first, end, body)">
   % if not sweep.streams:
   ${each_vector(sweep, sweep.part, first, end, body)}
-  % elif not sweep.part.may_be_in_place:
+  % elif not sweep.reasons_not_to_stream:
   ${each_vector(sweep, sweep.streamed_part, first, end, body)}
   % else:
-  if ((size_t)${sweep.part.in_place} == (size_t)${sweep.part.output.name}) {
+  if (${sweep.reasons_not_to_stream}) {
     ${each_vector(sweep, sweep.part, first, end, body)}
   } else {
     ${each_vector(sweep, sweep.streamed_part, first, end, body)}

@@ -243,9 +243,11 @@ class ThreadSweep(SweepByRows):
 
     `count` counts the pieces, or the elements if the sweep `is_flat`. With `streams`, stores bypass the cache, unless
     the kernel runs in place: that would evict each line just read.
+    They also do not below a `count` of `streams_from`.
     """
 
     streams: bool = False
+    streams_from: int = 0
     is_threaded: ClassVar[bool] = True
 
     @property
@@ -291,6 +293,14 @@ class ThreadSweep(SweepByRows):
         if self.is_flat or self.has_head or isinstance(self.run, Index):
             return None
         return self.run
+
+    @property
+    def reasons_not_to_stream(self) -> str:
+        """The C condition under which a kernel that `streams` stores through the cache after all, if there is any."""
+        reasons = [f"count < {self.streams_from}"] if self.streams_from else []
+        if self.part.may_be_in_place:
+            reasons.append(f"(size_t){self.part.in_place} == (size_t){self.part.output.name}")
+        return " || ".join(reasons)
 
     @property
     def streamed_part(self) -> Part:

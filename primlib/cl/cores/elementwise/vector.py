@@ -5,6 +5,7 @@ A small operand, or that of a post-op, may run another way. Its lanes are then g
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -27,6 +28,7 @@ from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.device import Device
 from primlib.cl.index import LANE, Index, common_factor, lanes, value_of
 from primlib.cl.plan import Launch, Plan, Tensor
+from primlib.dims import Dim, estimate
 from primlib.dtypes import DTYPES
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -129,6 +131,9 @@ def _cpu_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementS
         return ThreadSweep(part, 1, run_levels=max(1, len(part.loops.levels)))
 
     widths = [width for width in WIDTHS if width <= 2 * device.lanes]
+    streams_from = _count_that_fills_cache(part, op, device) if sweep.is_flat else 0
+    if streams_from and not isinstance(part.output, RemappedTensor) and is_gapless(part.output.desc):
+        return replace(sweep, width=widths[0], streams=not part.epilogue.reads_output, streams_from=streams_from)
     if may_stream and _can_stream(replace(sweep, width=widths[0])):
         return replace(sweep, width=widths[0], streams=not part.epilogue.reads_output)
     if sweep.is_flat:
@@ -138,6 +143,20 @@ def _cpu_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementS
         fits = (width for width in widths if width <= VARYING_RUN_WIDTH or common_factor(run) % width == 0)
         return replace(sweep, width=next(fits))
     return replace(sweep, width=min(widths, key=lambda width: run // width + run % width))
+
+
+def _count_that_fills_cache(part: Part, op: Op, device: Device) -> int:
+    """The elements from which a map over a long signal streams, or 0 for any other problem.
+
+    Ordinary lengths of such a signal lie on both sides of the cache's size, and one kernel should serve them all.
+    """
+    output = op.descs[op.outputs[0].name]
+    formula = output.varying.get(output.ndim - 1)
+    if formula is None or len(output.varying) > 1 or isinstance(formula, Dim) or not part.follows_dims:
+        return 0
+    element_bytes = sum(DTYPES[desc.dtype].size for desc in op.descs.values() if desc.varying)
+    count = device.cache // element_bytes
+    return count if math.prod(output.dims[:-1]) * estimate(formula) > count // 2 else 0
 
 
 def _is_short(sweep: ThreadSweep) -> bool:

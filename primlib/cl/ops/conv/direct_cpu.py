@@ -29,6 +29,7 @@ from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
 from primlib.cl.ops.conv import lowering, varying_cpu
 from primlib.cl.ops.conv.padded_cpu import PaddedCopy, plan_padded_copy
+from primlib.cl.ops.conv.resizing import signal_formulas
 from primlib.cl.ops.conv.support import (
     channels_last_if_open,
     has_channels_last,
@@ -44,7 +45,7 @@ from primlib.cl.plan import Launch, Plan
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
 from primlib.planning.implementation import implementation
-from primlib.planning.require import require_elements, resolve_layouts
+from primlib.planning.require import require_elements, resolve_layouts, with_varying_dims
 from primlib.primitives.conv import ConvBackwardData, ConvBackwardWeights, ConvForward, ConvOp
 from primlib.tags import format_tag
 
@@ -66,6 +67,7 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     descs = _choose_layouts(op, attr, device, is_depthwise)
 
     is_keyed = op.has_varying_dims
+    named = op.with_descs(with_varying_dims(op, attr, descs))  # it keeps the formulas of its dims
     op = _with_launch_arguments(op, descs)
     padded = None
     if not is_dequantized:
@@ -85,7 +87,8 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
 
     if has_varying_image(op):
         for label, launches in varying_cpu.kernels(contractions, device, is_depthwise):
-            yield Plan(descs, (*before, *launches), label)
+            formulas = None if is_depthwise else signal_formulas(named, attr, padded, (*before, *launches))
+            yield Plan(descs, (*before, *launches), label, formulas=formulas)
         return
     if is_depthwise:
         kernels = [launch for own in contractions for launch in direct_vector_launches(own, device, scratch)]

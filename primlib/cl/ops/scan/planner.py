@@ -37,7 +37,8 @@ def vector_cpu(op: CumulativeSum, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("cpu")
     descs = resolve_layouts(op, attr)
     outer, length, inner = _three_sizes(op, descs)
-    if inner == 1 and length < CPU_SHORTEST_ROW:
+    is_short = length < CPU_SHORTEST_ROW and op.axis not in op.src.varying  # so that one kernel serves every length
+    if inner == 1 and is_short:
         offset = var("row") * var("length") + _position(op, var("step"))
         src, dst = Tensor("src", descs["src"]), Tensor("dst", descs["dst"], writes=True)
         yield Plan(descs, (_item_for_each_row(op, src, dst, (offset, offset), device),))
@@ -48,7 +49,7 @@ def vector_cpu(op: CumulativeSum, attr: Attr, device: Device) -> Iterator[Plan]:
         kernel = _across(op, width=min(CPU_WIDTH, 2 ** (inner.bit_length() - 1)))
     rows = outer * ceil_div(inner, kernel.row_lanes)
     parts = min(ceil_div(device.compute_units, rows), length * kernel.row_lanes // CPU_SHORTEST_PART)
-    group = min(ROWS_PER_GROUP, device.max_group) if length < CPU_SHORTEST_ROW else 1
+    group = min(ROWS_PER_GROUP, device.max_group) if is_short else 1
     yield Plan(descs, _launches(kernel, descs, rows, length, inner, parts, group))
 
 
