@@ -95,7 +95,9 @@ static inline ${spec.storage}${n} ${spec.name}(float${n} value) {
     dtype = DTYPES[spec.dtype]
   %>
 static inline ${spec.storage}${n} ${spec.name}(${spec.real}${n} value) {
+  % if dtype.lowest < 0:  # otherwise the lower limit takes the place of NaN
   value = value != value ? (${spec.real}${n})(0.0f) : value;
+  % endif
   % if dtype.bits < 32:
   const ${spec.real}${n} low = ${dtype.lowest}, high = ${dtype.highest};
   #if defined(__x86_64__) || defined(__aarch64__)
