@@ -307,6 +307,12 @@ def test_a_cast_to_f16_still_rounds():
     assert load(model_of(text), REFERENCE).run({"x": np.float32([1024.5, 1e5])})["y"].tolist() == [2048, np.inf]
 
 
+def test_quantizing_saturates_and_takes_nan_as_0(engine):
+    text = "(float[5] x) => (uint8[5] y) <float s = {0.5}, uint8 z = {9}> { y = QuantizeLinear(x, s, z) }"
+    y = load(model_of(text), engine).run({"x": np.float32([np.nan, -np.inf, np.inf, 0.25, 0.75])})["y"]
+    assert y.tolist() == [0, 0, 255, 9, 11]
+
+
 def test_erf_is_accurate_and_reaches_its_limits(engine):
     x = np.float32([*np.linspace(-6, 6, 1201), *np.logspace(-30, 0, 31), -np.inf, np.inf, -1e30, np.nan])
     y = load(model_of("(float[n] x) => (float[n] y) { y = Erf(x) }"), engine).run({"x": x})["y"]

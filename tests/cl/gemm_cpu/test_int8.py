@@ -98,6 +98,15 @@ def test_both_zero_points_leave_out_the_padding_and_the_rest_of_a_word(cpu_famil
     check(pd, weights_zero_points=[-200], **any_bytes(pd))
 
 
+@pytest.mark.parametrize("has_vnni", [True, False])
+def test_taps_above_and_below_the_image_are_skipped_unless_they_hold_a_zero_point(cpu_family, has_vnni):
+    op = conv((2, 8, 5, 23), (20, 8, 3, 3), padding=((6, 3), (1, 1)), strides=(2, 1), dilation=(2, 1))
+    pd = planned(cpu_family, typed(op, "u8", "s8", "s32"), pl.Attr(zero_points={"src": pl.Quant()}), has_vnni=has_vnni)
+    assert pd.chosen_plan.launches[0].plan.skips_padding
+    for zero_point in 0, 9:
+        check(pd, src_zero_points=[zero_point], **any_bytes(pd))
+
+
 def test_images_that_take_several_blocks_are_requantized_with_a_residual(cpu_family):
     op = typed(conv((3, 8, 41, 37), (72, 8, 3, 3), padding=1, strides=(1, 2)), "u8", "s8", "u8")
     residual = pl.PostBinary("add", Desc(op.dst.dims, "u8", "any"))

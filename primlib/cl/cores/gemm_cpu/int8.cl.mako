@@ -1,5 +1,6 @@
 ## GEMM of bytes, C = A @ B, with B in packed panels. A work-item is a thread, which computes some tiles by some panels.
 <%!
+  from primlib.cl.cores.gemm_cpu.axes import covered
   from primlib.cl.cores.gemm_cpu.int8 import CACHE_LINE
   from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL
 %>
@@ -100,12 +101,17 @@ ${multiply_block(plan)}
 
 ## Calls the micro-kernel. Rows past the end of M repeat the last one, and are not stored.
 ## Reads: first_m, end_m, sums, b_bytes, b_panel, tile, first_tile, end_tile, staged, first_pixel, batch.
-## Defines: m<row>, a_row<row>, b_next, b_next_stride.
+## Defines: first_turn, end_turn, m<row>, a_row<row>, b_next, b_next_stride.
 <%def name="multiply_tile(gemm)">
   <% kernel = gemm.micro_kernel %>
+  index_t first_turn = 0, end_turn = ${gemm.steps // kernel.inner_steps};
+  % if gemm.skips_padding:
+  ${skip_padding(gemm)}
+  % endif
   % for row, pointer in enumerate(kernel.a_pointers):
   const index_t m${row} = min(first_m + ${row}, end_m - 1);
   ${point_at_row(gemm, f"m{row}", pointer)}
+  ${pointer} += first_turn * ${kernel.a_stride};
   % endfor
   % if kernel.b_prefetches:
   ${point_at_next_panel(gemm)}
@@ -117,10 +123,24 @@ ${multiply_block(plan)}
   ${call(gemm, kernel)}
 </%def>
 
-## The call itself.
-## Reads: sums, the micro-kernel's arguments.
+## The call itself. A turn is one step of the micro-kernel's outermost loop.
+## Reads: sums, first_turn, end_turn, the micro-kernel's arguments.
 <%def name="call(gemm, kernel)" filter="trim">
-  ${kernel.name}(sums, false, ${gemm.steps // kernel.inner_steps}, ${", ".join(kernel.arguments)});
+  <% b_start = f"b_panel + first_turn * {kernel.inner_steps * kernel.b_step}" %>
+  ${kernel.name}(sums, false, end_turn - first_turn, ${b_start}, ${", ".join(kernel.arguments[1:])});
+</%def>
+
+## If the tile lies within one line of the output, this leaves out the rows of the window that are only zeros.
+## Reads: first_m, end_m, zero_point, first_turn, end_turn.
+<%def name="skip_padding(gemm)">
+  <%
+    line = covered(gemm.image.rows[:-2])
+    bound = gemm.image.line_bound.substitute(m=var("first_m"))
+  %>
+  if (zero_point == 0 && first_m / ${line} == (end_m - 1) / ${line}) {
+    while (first_turn < end_turn && !(${io.test([bound.substitute(tap=var("first_turn"))])})) ++first_turn;
+    while (first_turn < end_turn && !(${io.test([bound.substitute(tap=var("end_turn") - 1)])})) --end_turn;
+  }
 </%def>
 
 ## Where the micro-kernel prefetches B: the tiles share out the next panel, each in even strides of at most a line.

@@ -38,7 +38,7 @@ from primlib.cl.cores.gemm_cpu.instructions import require_vectors
 from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL, MicroKernel
 from primlib.cl.cores.gemm_cpu.store import TileStore
 from primlib.cl.device import Device
-from primlib.cl.index import Index, ceil_div, var
+from primlib.cl.index import Bound, Index, ceil_div, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.dtypes import DTYPES
 from primlib.op import Op
@@ -63,6 +63,7 @@ class PixelGrid:
     width: int = 1  # pixels in a line
     rows: tuple[Loop, ...] = (Loop(1, 1),)  # how the window moves with M, innermost first; the last has any size
     taps: tuple[Loop, ...] = ()  # the pixels of a window, innermost first
+    line_bound: Bound | None = None  # fails where step `tap` of the outermost of those lies in the padding for row `m`
 
     @property
     def first_pixel(self) -> Index:
@@ -145,6 +146,14 @@ class Int8Gemm:
         return _word_loops(self.image, self.pixel_words)
 
     @property
+    def skips_padding(self) -> bool:
+        """Whether a tile at the top or the bottom of an image leaves out the taps that are padding in all its rows."""
+        image = self.image
+        if image.line_bound is None or covered(image.rows[:-2]) < self.tile.mr:
+            return False
+        return self.micro_kernel.inner_steps * image.taps[-1].size == self.steps
+
+    @property
     def short_kernel(self) -> MicroKernel | None:
         """For a last tile that is at most half full, if the number of rows may be small."""
         is_worth_it = self.contraction.unit("m") == 1 and self.tile.mr > 1
@@ -170,7 +179,7 @@ class Int8Gemm:
     def known(self) -> Hashable:
         """All that the source depends on."""
         image = self.image
-        geometry = str(image.source.offset), image.channels, image.width, image.rows, image.taps
+        geometry = str(image.source.offset), image.channels, image.width, image.rows, image.taps, str(image.line_bound)
         return self.contraction.known, geometry, self.micro_kernel, self.staged_pixels, self.copy_width
 
     def launch(self, device: Device) -> Launch:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from primlib.attr import Attr
-from primlib.cl.cores.contraction import BATCH, Operand
+from primlib.cl.cores.contraction import BATCH, M, Operand
 from primlib.cl.cores.gemm_cpu.axes import Loop
 from primlib.cl.cores.gemm_cpu.int8 import WORD, PixelGrid, choose_int8_arithmetic, choose_int8_tile, plan_int8_gemm
 from primlib.cl.device import Device
@@ -66,4 +66,14 @@ def _pixel_grid(op: ConvForward, src: Tensor) -> PixelGrid:
 
     group = BATCH if op.groups > 1 else Index()
     offset = src.at([image, group * op.group_inputs + var("channel"), *positions])
-    return PixelGrid(Operand(src, offset, tuple(bounds)), op.group_inputs, sizes[-1], tuple(rows), tuple(taps))
+    source = Operand(src, offset, tuple(bounds))
+    return PixelGrid(source, op.group_inputs, sizes[-1], tuple(rows), tuple(taps), _line_bound(op))
+
+
+def _line_bound(op: ConvForward) -> Bound | None:
+    """The bound of the first spatial axis, if the window has several taps along it and there is padding before it."""
+    axis, *others = op.axes
+    if axis.kernel == 1 or axis.before <= 0:
+        return None
+    output = M // math.prod(other.output for other in others) % axis.output
+    return Bound(axis.source(output, var("tap")), axis.input)
