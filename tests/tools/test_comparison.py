@@ -1,10 +1,12 @@
 import dataclasses
+import os
 from functools import partial
 
 import pytest
 
-from tools.comparison import cli, page, results
+from tools.comparison import cli, page, pinning, results, timing
 from tools.comparison.results import Result, Row
+from tools.comparison.sides import Side
 from tools.comparison.suite import Suite, bench_problems
 from tools.comparison.suites import all_suites, forward
 from tools.comparison.suites.winograd import against_ncnn
@@ -95,3 +97,13 @@ def test_bad_arguments(capsys, argument, message):
     with pytest.raises(SystemExit, match="2"):
         cli.main([argument])
     assert message in capsys.readouterr().err
+
+
+def test_the_caller_is_pinned_only_while_a_peer_with_openmp_runs(monkeypatch):
+    cores, seen = os.sched_getaffinity(0), {}
+    monkeypatch.setattr(pinning, "_first_core", {min(cores)})
+    sides = [
+        Side(name, lambda name=name: seen.update({name: os.sched_getaffinity(0)})) for name in ("oneDNN", "primlib")
+    ]
+    timing.best_times(sides, rounds=1)
+    assert seen == {"oneDNN": {min(cores)}, "primlib": cores}
