@@ -81,6 +81,11 @@ def test_padding_must_be_zero_and_gaps_untouched(line):
     assert verdict.errors == 0 and "padding are not zero, or of gaps" in verdict.faults[0]
 
 
+def test_a_computed_nan_may_have_the_bits_of_a_guard():
+    guard_of_dst = np.uint32(0xFFFDFFFD).view(np.float32)
+    assert edited("--eltwise --alg=sqrt 200", lambda raw, before: np.copyto(raw, guard_of_dst, where=np.isnan(raw))).ok
+
+
 def test_an_unwritten_element_fails_even_where_nan_is_right():
     verdict = edited("--eltwise --alg=sqrt 200", lambda raw, before: np.copyto(raw, before, where=np.isnan(raw)))
     assert verdict.errors == 0 and "still hold the NaN" in verdict.faults[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from primlib.bench.check.data import Arrays
@@ -15,6 +17,7 @@ from primlib.runtime.stream import Stream
 
 GUARD = 4096  # bytes on each side of every argument
 _NAN_PATTERNS = 126  # this many 16-bit patterns, from 0xFFFE down, repeat into a NaN in f16, bf16, f32 and f64 alike
+_UNWRITTEN = "elements still hold the NaN that they started with"
 
 
 class GuardedMemory:
@@ -45,7 +48,7 @@ class GuardedMemory:
         if is_output:
             unwritten = self._count_unwritten(values)
             if unwritten:
-                faults.append(f"{name}: {unwritten} elements still hold the NaN that they started with")
+                faults.append(f"{name}: {unwritten} {_UNWRITTEN}")
             pack(values, self._before[self._start :], self._desc)  # an output's own elements may change
         changed = np.flatnonzero(after != self._before) - self._start
         nbytes = self._desc.nbytes
@@ -80,15 +83,28 @@ def run_guarded(
     primitive: Primitive, inputs: Arrays, inplace: bool = False, misalign: int = 0
 ) -> tuple[Arrays, list[str]]:
     """Return the outputs, and a line for each stray write. `misalign` moves every tensor by that many elements."""
+    outputs, faults = _run(primitive, inputs, inplace, misalign, first_number=0)
+    if any(fault.endswith(_UNWRITTEN) for fault in faults):
+        # A computed NaN may have a guard's bits by chance. Unlike an unwritten one, it stays when the guards change.
+        again, _ = _run(primitive, inputs, inplace, misalign, first_number=1)
+        if all(outputs[name].tobytes() == again[name].tobytes() for name in outputs):
+            faults = [fault for fault in faults if not fault.endswith(_UNWRITTEN)]
+    return outputs, faults
+
+
+def _run(
+    primitive: Primitive, inputs: Arrays, inplace: bool, misalign: int, first_number: int
+) -> tuple[Arrays, list[str]]:
     pd = primitive.pd
+    numbers = itertools.count(first_number)
     pairs = in_place_pairs(pd, inplace)
     contents = inputs | {output: inputs[source] for output, source in pairs.items()}
     guarded: dict[str, GuardedMemory] = {}
     for name, desc in pd.descs.items():
         if name not in pairs.values():
-            guarded[name] = GuardedMemory(pd.engine, desc, contents.get(name), len(guarded), misalign)
+            guarded[name] = GuardedMemory(pd.engine, desc, contents.get(name), next(numbers), misalign)
     if pd.scratchpad_size:
-        guarded["scratchpad"] = GuardedMemory(pd.engine, MemoryDesc((pd.scratchpad_size,), "u8"), None, len(guarded))
+        guarded["scratchpad"] = GuardedMemory(pd.engine, MemoryDesc((pd.scratchpad_size,), "u8"), None, next(numbers))
 
     memories = {name: each.memory for name, each in guarded.items()}
     memories |= {source: memories[output] for output, source in pairs.items()}
