@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,10 +39,19 @@ class Variant:
     index_limits: tuple[tuple[str, Size], ...]  # the inputs that index an axis, each with its size
     example: Mapping[str, int]  # the sizes that it was translated with
     is_general: bool = False  # whether any other inputs that it serves would have led to the same program
+    _last_answer: dict[Any, dict[str, int] | None] = field(default_factory=dict, init=False)  # by the inputs' shapes
 
     def sizes_for(self, arrays: Arrays) -> dict[str, int] | None:
         """The size of each Dim for these inputs, or None if the variant does not serve them."""
-        return served_sizes(self.dims, self.conditions, self.shaping, arrays)
+        if self.shaping or arrays.keys() != self.dims.keys():
+            return served_sizes(self.dims, self.conditions, self.shaping, arrays)
+        shapes = tuple(arrays[name].shape for name in self.dims)
+        sizes = self._last_answer.get(shapes)
+        if sizes is None:
+            sizes = served_sizes(self.dims, self.conditions, self.shaping, arrays)
+            self._last_answer.clear()
+            self._last_answer[shapes] = sizes
+        return None if sizes is None else dict(sizes)
 
     def has_values(self, arrays: Arrays, names: Iterable[str]) -> bool:
         """Whether the variant was compiled for the values that the named shaping inputs have in `arrays`."""
