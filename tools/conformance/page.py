@@ -20,6 +20,7 @@ Of the {valid:,} valid problems, {wrong} gave a wrong result, and {unimplemented
 {worst}
 
 The engine was {engines}.
+Of the {files} files, {unoptimised} ran with unoptimised builds, and {timed} were timed from cold caches.
 
 {table}
 
@@ -58,6 +59,9 @@ def page(tallies: Sequence[Tally], faults: Sequence[str]) -> str:
     failures = "\n".join(["These checks fail:", "", *(f"- {_escape(fault)}" for fault in faults)])
     return _PAGE.format(
         sample=SAMPLE,
+        files=len(tallies),
+        unoptimised=sum(tally.run.was_unoptimised for tally in tallies),
+        timed=sum(tally.run.cold_seconds is not None for tally in tallies),
         valid=total.valid,
         wrong=total.count("FAILED"),
         unimplemented=len(total.unimplemented),
