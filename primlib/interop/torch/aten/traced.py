@@ -27,6 +27,7 @@ def _convert(call: Call, x: Value, dtype: Any) -> Value:
 
 def add_prims() -> None:
     """Add the rules of those of PyTorch's own primitives that exist by now. Its compiler defines some as it loads."""
-    for name, build in {"fma": _multiply_add, "convert_element_type": _convert}.items():
+    builders: dict[str, Any] = {"fma": _multiply_add, "convert_element_type": _convert}
+    for name, build in builders.items():
         if hasattr(torch.ops.prims, name):
             RULES[getattr(torch.ops.prims, name).default] = Rule(build, numbers=())

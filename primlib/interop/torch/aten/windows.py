@@ -179,7 +179,7 @@ def _adaptive_average_pool_backward(rank: int, call: Call, dy: Value, x: Value) 
     return _gradients(lambda x: _adaptive_average_pool(rank, call, x, dy.dims[-rank:]), dy, x)[0]
 
 
-_POOLS = {
+_POOLS: dict[str, Callable[..., Any]] = {
     "max_pool{}d_with_indices": _max_pool,
     "max_pool{}d_with_indices_backward": max_pool_backward,
     "avg_pool{}d": _average_pool,

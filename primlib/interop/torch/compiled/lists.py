@@ -36,7 +36,7 @@ def _for_each(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[A
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    found = {}
+    found: dict[Any, Callable[..., Any]] = {}
     for name, function in _PER_TENSOR.items():
         packet = getattr(torch.ops.aten, f"_foreach_{name}", None)
         for variant in packet.overloads() if packet else ():

@@ -162,7 +162,7 @@ def _bytes_of(x: Any, nbytes: int) -> np.ndarray:
     """The bytes of a CPU tensor, from its first element on. The array does not keep the tensor alive."""
     if not nbytes:
         return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(x.data_ptr()), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(x.data_ptr())), np.uint8)
 
 
 _PLACEMENTS = weakref.WeakValueDictionary[Any, Placement]()

@@ -109,11 +109,16 @@ def _attention_backward(dy: Any, query: Any, key: Any, value: Any, result: Any, 
     return _FLASH_BACKWARD(dy, query, key, value, result, log_sum_exp, *flags, **options)
 
 
+def _build_attention_backward(call: Call, *given: Any, **options: Any) -> list[Value]:
+    with_no_log_sum_exp = [*given[:5], None, *given[5:]]
+    return layers.attention_backward(call, *with_no_log_sum_exp, **options)
+
+
 ATTENTION_BACKWARD = _define(
     "attention_backward_from_result(Tensor dy, Tensor query, Tensor key, Tensor value, Tensor result, float dropout_p,"
     " bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor, Tensor, Tensor)",
     _attention_backward,
-    lambda call, *given, **options: layers.attention_backward(call, *given[:5], None, *given[5:], **options),
+    _build_attention_backward,
 )
 
 
