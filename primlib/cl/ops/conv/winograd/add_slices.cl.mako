@@ -2,7 +2,7 @@
 <%namespace name="walk" file="/cores/threads/walk.cl.mako"/>
 <%
   width = plan.walk.width
-  offset = (var("slice") * plan.walk.items + var("item")) * width + lanes(width)
+  offset = var("slice") * plan.slice_size + var("item") * width + lanes(width)
 %>
 ${walk.begin()}
 ${io.real(width)} sum = 0;

@@ -71,15 +71,15 @@ for (index_t first = first_tile, count; first < end_tile; first += count) {
 </%def>
 
 ## Transforms vector `c` of the sums of panel `p` to its 3x3 taps, and adds them to the thread's slice.
-## Reads: sums, p, c, panel, channel, slice, first, first_tile. Defines: filter, tap.
+## Reads: sums, p, c, panel, channel, slice, first, first_tile. Defines: column, filter, tap.
 <%def name="add_taps(kernel)">
   <%
     tiling, tile = kernel.tiling, kernel.tile
     down, across = tiling.matrices
   %>
-  const index_t filter = (slice * ${kernel.panels} + panel + p) * ${tiling.channels} + channel + c / ${tile.vectors};
-  global ${tile.type} *tap = (global ${tile.type} *)weight_slices + filter * ${TAPS**2 * tile.vectors};
-  tap += c % ${tile.vectors};
+  const index_t column = (slice * ${kernel.panels} + panel + p) * ${tile.vectors} + c % ${tile.vectors};
+  const index_t filter = column * ${tiling.channels} + channel + c / ${tile.vectors};
+  global ${tile.type} *tap = (global ${tile.type} *)weight_slices + filter * ${TAPS**2};
   <%transform:passes name="taps" first="${down.weights.T}" second="${across.weights.T}" width="${tile.lanes}">
     ## Loads column `i` of the positions.
     ## Reads: x, i, sums, p, c.
@@ -91,7 +91,7 @@ for (index_t first = first_tile, count; first < end_tile; first += count) {
     ## Stores row `i` of the taps for the thread's first block, and adds it for the others.
     ## Reads: y, tap, first, first_tile.
     <%def name="store()">
-      for (index_t j = 0; j < ${TAPS}; ++j, tap += ${tile.vectors}) *tap = first == first_tile ? y[j] : *tap + y[j];
+      for (index_t j = 0; j < ${TAPS}; ++j, ++tap) *tap = first == first_tile ? y[j] : *tap + y[j];
     </%def>
   </%transform:passes>
 </%def>

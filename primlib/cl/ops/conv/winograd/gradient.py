@@ -8,6 +8,7 @@ share the tiles each sum into a *slice* of their own, and a last launch adds up 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -62,6 +63,7 @@ class SliceSum:
 
     walk: Walk
     slices: Tensor
+    slice_size: int
     epilogue: Epilogue
 
 
@@ -148,11 +150,14 @@ def _kernel(tiling: Tiling, tile: MicroTile, descs: Descs) -> WinogradGradient:
 
 
 def _add_slices(slices: Tensor, epilogue: Epilogue, tile: MicroTile, device: Device) -> Launch:
-    """The launch that adds up the slices. Each has the output's dims, with the output channels in panels."""
+    """The launch that adds up the slices. Each has the output's dims, with the output channels in vectors.
+
+    Row-major weights get one vector's rows at a time. The rows of a whole panel would evict each other from the cache.
+    """
     dims = epilogue.output.desc.dims
     channel_dim = 1 if len(dims) == 5 else 0  # weights may have a group dim ahead of it
-    layout = format_tag(tuple(range(len(dims))), ((channel_dim, tile.nr),))
+    layout = format_tag(tuple(range(len(dims))), ((channel_dim, tile.lanes),))
     walk = Walk.over(MemoryDesc(dims, layout=layout), tile.lanes)
-    kernel = SliceSum(walk, replace(slices, writes=False), epilogue)
+    kernel = SliceSum(walk, replace(slices, writes=False), math.prod(slices.desc.dims[1:]), epilogue)
     tensors = kernel.slices, *epilogue.tensors
     return walk.launch("ops/conv/winograd/add_slices.cl.mako", kernel, tensors, device, {"slices": slices.desc.dims[0]})
