@@ -1,11 +1,16 @@
 """The examples run as users run them, on the NumPy engine and on made-up data."""
 
 import gzip
+import json
 import runpy
+import subprocess
 import sys
+import wave
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.nn.test_idx import idx
@@ -44,6 +49,26 @@ def test_lenet_learns_plots_and_resumes(example, tmp_path, capsys):
     resumed = example("lenet.py", ".", "--epochs=3", "--batch=4", "--checkpoint=saved")
     assert "epoch 2" not in resumed and "test accuracy 100.00%" in resumed
     assert (tmp_path / "lenet.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_speak_writes_each_sentence(example, tmp_path, monkeypatch):
+    """The voice is made up: it gives as many samples as its phonemes' numbers add up to."""
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+        voice (int64[batch_size, n] input, int64[batch_size] input_lengths, float[3] scales) => (float[m] output)
+        <float half = {0.5}, int64[1] last = {1}> {
+            size = ReduceSum<keepdims = 0>(input, last)
+            output = Expand(half, size)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), "voice.onnx")
+    config = {"audio": {"sample_rate": 10}, "espeak": {"voice": "en"}, "num_speakers": 1}
+    config["inference"] = {"noise_scale": 0, "length_scale": 1, "noise_w": 0}
+    config["phoneme_id_map"] = {"^": [1], "_": [0], "$": [1], "a": [3], ".": [5]}
+    Path("voice.onnx.json").write_text(json.dumps(config))
+    monkeypatch.setattr(subprocess, "run", lambda command, input, **options: SimpleNamespace(stdout=input))
+    assert "wrote speech.wav" in example("speak.py", "--voice=voice.onnx", "a.", "baa")
+    with wave.open("speech.wav") as file:
+        samples = np.frombuffer(file.readframes(100), "<i2")
+    assert samples.tolist() == [16384] * 10 + [0] * 2 + [16384] * 8 + [0] * 2
 
 
 def test_time_layers(example, tmp_path):

@@ -76,7 +76,7 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
 
 def _arrays_in(outputs: Mapping[str, Any]) -> Arrays:
     """The outputs' arrays. Those of a sequence `y` are called `y.0`, `y.1` and so on. An empty optional has none."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, output in outputs.items():
         if isinstance(output, list):
             arrays |= {f"{name}.{number}": array for number, array in enumerate(output)}

@@ -53,7 +53,7 @@ def test_onnx_node_tests_pass_or_are_refused():
     cases = [case for number, case in enumerate(onnx_nodes.cases()) if "_expanded" not in case.name or number % 5 == 0]
     outcomes = {case.name: onnx_nodes.outcome(case, REFERENCE) for case in cases}
     assert {name: reason for name, (status, reason) in outcomes.items() if status == "wrong"} == {}
-    assert collections.Counter(status for status, _ in outcomes.values())["passed"] > 1150
+    assert collections.Counter(status for status, _ in outcomes.values())["passed"] > 1450
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -115,6 +115,19 @@ def test_a_new_size_compiles_nothing(name, cpu_family, monkeypatch):
     assert first and kernels == first
 
 
+def test_a_branch_that_gives_a_large_constant_is_translated_once(stages):
+    table = f"Constant<value = float[1, 99] {{{', '.join('1' * 99)}}}>()"
+    body = f"""{COUNT} c = Greater(count, i0)
+        t = If(c) <then_branch = a () => (float[?, ?] r) {{ r = {table} }}, else_branch = b () => (float[?, ?] r) {{
+            r = Neg(x) }}>
+        y = Add(t, x)"""
+    check = checker(parse(body))
+    check(x=normal(2, 99))
+    stages.clear()
+    check(x=normal(3, 99))
+    assert not stages
+
+
 def test_new_values_of_a_small_input_become_dims(stages):
     check = checker(parse("r = Range(i0, n, i1) u = Unsqueeze(r, zero) y = Cast<to = 1>(u)", "int64 n"))
     for n in 3, 4, 9, 3, 700:

@@ -19,6 +19,7 @@ PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.
 SENTENCE = "ðə kwˈɪk bɹˈaʊn fˈɒks dʒˈʌmps ˌəʊvə ðə lˈeɪzi dˈɒɡ."  # noqa: RUF001
 HELLO_WORLD = [0, 50, 83, 54, 156, 31, 16, 65, 156, 87, 123, 54, 46, 4, 0]  # as Kokoro's tokens
 KOKORO_SOURCE = "/decoder/decoder/generator/Concat_3_output_0"
+WHISPER = "Xenova/whisper-tiny"
 PAST_TOKENS = 32
 
 
@@ -72,19 +73,27 @@ def _kokoro_source(path: Path, inputs: Arrays) -> np.ndarray:
 
 
 def _whisper_file(name: str) -> Path:
-    """The published file without its outputs of attention weights, which only timestamps need and OpenVINO refuses."""
+    """The published file, cut down to what a step of transcribing needs.
+
+    That leaves out the outputs of attention weights, which only timestamps need. Of the decoder's If, which OpenVINO
+    refuses, it keeps the branch that has a cache.
+    """
     import onnx
 
-    path = FOLDER / f"whisper-tiny-{name}.onnx"
+    path = FOLDER / f"whisper-tiny-{name}-step.onnx"
     if not path.exists():
-        model = onnx.load(_published("Xenova/whisper-tiny", f"onnx/{name}.onnx"))
-        for node in model.graph.node:
-            if node.op_type == "If":
-                for number in reversed([number for number, name in enumerate(node.output) if "attentions" in name]):
-                    for outputs in node.output, *(branch.g.output for branch in node.attribute):
-                        del outputs[number]
-        for output in [output for output in model.graph.output if "attentions" in output.name]:
-            model.graph.output.remove(output)
+        model = onnx.load(_published(WHISPER, f"onnx/{name}.onnx"))
+        graph = model.graph
+        if graph.node[0].op_type == "If":
+            branch = onnx.helper.get_node_attr_value(graph.node.pop(), "then_branch")
+            graph.node.extend(branch.node)
+            graph.initializer.extend(branch.initializer)
+        read = {name for node in graph.node for name in node.input}
+        for given in graph.input, graph.initializer:
+            for unread in [tensor for tensor in given if tensor.name not in read]:
+                given.remove(unread)
+        for port in [port for port in graph.output if "attentions" in port.name or ".encoder." in port.name]:
+            graph.output.remove(port)
         FOLDER.mkdir(parents=True, exist_ok=True)
         onnx.save(model, path)
     return path
@@ -104,17 +113,16 @@ def whisper_decoder(engine: pl.Engine) -> Contest:
 
     The cache of the sound is the same for all tokens. The peers read it in place, and primlib has it in memories.
     """
-    path = _whisper_file("decoder_model_merged")
-    session = onnxruntime_session(path)
+    session = onnxruntime_session(_published(WHISPER, "onnx/decoder_model_merged.onnx"))
     [sound] = onnxruntime_session(_whisper_file("encoder_model")).run(None, _features())
     tokens = np.random.default_rng(0).integers(300, 30000, (1, PAST_TOKENS + 1))
     caches = [port.name for port in session.get_inputs() if port.name.startswith("past_key_values")]
     prompt = {"input_ids": tokens[:, :-1], "encoder_hidden_states": sound, "use_cache_branch": np.array([False])}
     prompt |= dict.fromkeys(caches, np.zeros((1, 6, 0, 64), np.float32))
     filled = session.run([name.replace("past_key_values", "present") for name in caches], prompt)
-    inputs = prompt | {"input_ids": tokens[:, -1:], "use_cache_branch": np.array([True])} | dict(zip(caches, filled))
+    inputs = {"input_ids": tokens[:, -1:]} | dict(zip(caches, filled))
     lasting = {name: pl.Memory.from_numpy(inputs[name], engine) for name in caches if ".encoder." in name}
-    return _contest(path, inputs, engine, 1e-4, own_inputs=inputs | lasting)
+    return _contest(_whisper_file("decoder_model_merged"), inputs, engine, 1e-4, own_inputs=inputs | lasting)
 
 
 def _contest(

@@ -33,8 +33,8 @@ def padded_suppression(
     order = g.elementwise(lambda score, box: e.where(e.equal(score, score), box, -1), ranked, order, dtype="s32")
     threshold = context.graph.constant([0.0]) if most_overlap is None else most_overlap.reshape([1])
     op = NonMaxSuppression(boxes.desc, order.desc, threshold.desc)
-    inputs = {"boxes": boxes, "order": order, "threshold": threshold, "limit": limit.reshape([1]).astype("s32")}
-    return g.apply(op, **inputs)["dst"].astype("s64")
+    limit = limit.reshape([1]).astype("s32")
+    return g.apply(op, boxes=boxes, order=order, threshold=threshold, limit=limit)["dst"].astype("s64")
 
 
 @own_operator("SelectedBoxes")

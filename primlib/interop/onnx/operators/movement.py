@@ -181,7 +181,8 @@ def pad(
     if mode == "constant":
         fill = _fixed(context, value).item() + 0 if value is not None and value.size else 0
         for axis in [axis for axis, pair in pairs.items() if any(isinstance(size, SymbolicSize) for size in pair)]:
-            x = _between_fills(context, x, axis, *pairs.pop(axis), fill)
+            before, after = pairs.pop(axis)
+            x = _between_fills(context, x, axis, before, after, fill)
         if not any(map(any, pairs.values())):
             return x
         return g.pad(x, [tuple(pairs.get(axis, (0, 0))) for axis in range(x.ndim)], fill)

@@ -17,13 +17,14 @@ from primlib.dims import Size
 from primlib.dtypes import DTYPES
 from primlib.graph import Value
 from primlib.graph.ops.shapes import check_axis
-from primlib.interop.onnx.operators.table import ArrayOrValue, Context, operator
+from primlib.interop.onnx.operators.table import ArrayOrValue, Context, OnConstants, operator
 from primlib.interop.onnx.reading import OWN_DOMAIN
 from primlib.primitives.gather import Scatter
 
 
-def own_operator(name: str, **options: Any) -> Any:
-    return operator(f"{OWN_DOMAIN}.{name}", **({"on_constants": "never"} | options))
+def own_operator(name: str, on_constants: OnConstants = "never", **options: Any) -> Any:
+    """A decorator that enters one of primlib's own operators in the table."""
+    return operator(f"{OWN_DOMAIN}.{name}", on_constants=on_constants, **options)
 
 
 def _counting(context: Context, size: Size) -> Value:

@@ -59,7 +59,7 @@ class GraphBlock:
         self.size_names = _size_names(nodes)
         self._remainders: dict[tuple[BlockNode, ...], Remainder] = {}
         self.whole = self.remainder(nodes)
-        self.captured = [name for name in self.whole.live if name not in self.inputs]
+        self.captured: list[str] = [name for name in self.whole.live if name not in self.inputs]
 
     def remainder(self, nodes: Iterable[BlockNode]) -> Remainder:
         """The one remainder that has these nodes."""

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from primlib.graph.ir import Value
+from primlib.graph.ir import Graph, Value
 from primlib.graph.passes.folding import drop_dead_nodes
 from primlib.graph.runtime.sizes import graph_dims
 from primlib.interop.onnx.size_arrays import SMALL_TENSOR
@@ -44,6 +44,7 @@ class StageTranslation(NodeTranslation):
     ) -> None:
         block = remainder.block
         super().__init__(block.constants, opset, example, has_f64)
+        self._block_constants = block.constants
         self._size_names = block.size_names
         self._not_tensors = {name for name, item in entry.items() if not isinstance(item, (Known, Held))}
         first_result = remainder.nodes[0].writes[0]
@@ -79,8 +80,7 @@ class StageTranslation(NodeTranslation):
             if not from_later_stages.isdisjoint(node.reads) or (follows_step and not is_step):
                 from_later_stages.update(node.writes)
             elif self._is_range_of_computed_floats(node):
-                constants = {name: self._tensors[name] for name in node.proto.input if name not in node.reads}
-                pending += [BlockNode(part, constants) for part in reversed(counted_range(node.proto))]
+                pending += [BlockNode(part, self._block_constants) for part in reversed(counted_range(node.proto))]
                 continue
             elif is_step or not self._try_to_add(node):
                 if is_step or node.kind == "If":
@@ -141,10 +141,22 @@ class StageTranslation(NodeTranslation):
             if isinstance(tensor, Value) and tensor not in self.input_names and tensor not in self.output_names:
                 self.output_names[tensor] = name
                 graph.output(name, tensor)
-        drop_dead_nodes(graph)
+        _drop_what_no_output_needs(graph)
         readers = graph.readers()
         graph.inputs = {name: value for name, value in graph.inputs.items() if readers[value]}
         given = {size for value in graph.inputs.values() for size in value.dims}
         for dim in graph_dims(graph):
             if dim not in given:
                 graph.input(SIZE_INPUT.format(dim), (dim, 0), "u8")
+
+
+def _drop_what_no_output_needs(graph: Graph) -> None:
+    """Drop the dead nodes, and the state of each random operator that is left to a later stage."""
+    nodes, updates = graph.nodes, graph.updates
+    graph.updates = {}
+    drop_dead_nodes(graph)
+    readers = graph.readers()
+    graph.states = {name: state for name, state in graph.states.items() if readers[state]}
+    graph.initial = {state: graph.initial[state] for state in graph.states.values()}
+    graph.nodes, graph.updates = nodes, {name: value for name, value in updates.items() if name in graph.states}
+    drop_dead_nodes(graph)

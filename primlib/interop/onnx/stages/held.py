@@ -31,9 +31,9 @@ class Known:
 
     @functools.cached_property
     def key(self) -> Hashable:
-        """What a stage needs of the tensor to be the same from run to run."""
+        """What a stage needs of the tensor to be the same from run to run. The stage keeps a large array alive."""
         if self.array.size > SMALL_TENSOR:
-            return self
+            return id(self.array)
         values = tuple(self.array.flat) if is_size_array(self.array) else self.array.tobytes()
         return self.array.shape, self.dtype, values
 

@@ -38,7 +38,8 @@ class CompiledStage:
         compile: Callable[[StageTranslation, list[str]], Program],
     ) -> None:  # fmt: skip
         self._parts: dict[str, Size] = {}  # for a Dim that is a multiple of some number, a Dim for the quotient
-        self._zeros: list[Size] = []
+        self._zeros: list[Size] = []  # differences that must be 0
+        self._constants = [item for item in entry.values() if isinstance(item, Known)]  # see `Known.key`
         translation, notes = self._translate_narrowing(entry, sizes, translate)
         self._conditions = tuple(translation.assumptions.conditions)
         self.program = compile(translation, notes) if translation.graph.outputs else None
@@ -67,7 +68,7 @@ class CompiledStage:
         tensors = {name: item for name, item in entry.items() if isinstance(item, (Known, Held))}
         used = {dim.name for tensor in tensors.values() for dim in dims_of(*tensor.sizes)}
         example = {name: size for name, size in sizes.items() if name in used}
-        notes = []
+        notes: list[str] = []
         while True:
             try:
                 return translate({**entry, **tensors}, example), notes
