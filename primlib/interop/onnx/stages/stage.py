@@ -22,7 +22,7 @@ from primlib.runtime.stream import Stream
 Items = dict[str, Item]
 
 
-class _Result(NamedTuple):
+class _StageResult(NamedTuple):
     """A tensor that later stages need."""
 
     port: str  # the input or the output of the stage's graph that has its values
@@ -48,17 +48,17 @@ class CompiledStage:
         self.rest = translation.rest
         self._index_limits = translation.index_limits
         self._known: dict[str, Known] = {}
-        self._passed_on: dict[str, _Result] = {}  # those that are inputs
-        self._computed: dict[str, _Result] = {}
+        self._passed_on: dict[str, _StageResult] = {}  # those that are inputs
+        self._computed: dict[str, _StageResult] = {}
         for name, (tensor, dtype) in translation.results.items():
             if not isinstance(tensor, Value):
                 given = entry.get(name)
                 is_unchanged = isinstance(given, Known) and given.array is tensor
                 self._known[name] = given if is_unchanged else Known(tensor, dtype)  # type: ignore[assignment]
             elif tensor in translation.input_names:
-                self._passed_on[name] = _Result(translation.input_names[tensor], tensor.dims, dtype)
+                self._passed_on[name] = _StageResult(translation.input_names[tensor], tensor.dims, dtype)
             else:
-                self._computed[name] = _Result(translation.output_names[tensor], tensor.dims, dtype)
+                self._computed[name] = _StageResult(translation.output_names[tensor], tensor.dims, dtype)
         self._memories: dict[tuple[str, str], Memory] = {}  # of the last run that could keep them
 
     def _translate_narrowing(
