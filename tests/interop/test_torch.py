@@ -373,6 +373,20 @@ def test_calls_may_interleave_with_their_backward_passes_and_keep_nothing_alive(
     assert [storage() for storage in storages] == [None, None]
 
 
+def test_a_result_is_recycled_only_when_nothing_holds_its_memory():
+    ours, x = torch.enable_grad()(compiled(torch.sin)), torch.zeros(1000, requires_grad=True)
+    ours(x)
+    address = ours(x).data_ptr()
+    decoy = torch.empty(1000)
+    assert ours(x).data_ptr() == address != decoy.data_ptr()
+    for hold in (lambda y: y.detach()[1:], lambda y: y.detach().numpy(), lambda y: y.untyped_storage()):
+        held = hold(y := ours(x))
+        address = y.data_ptr()
+        del y
+        assert ours(x).data_ptr() != address
+        del held
+
+
 def test_gradients_that_a_function_turns_on_are_recorded():
     model = nn.Linear(2, 1)
 

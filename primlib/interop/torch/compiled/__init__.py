@@ -4,6 +4,7 @@ settings     The user's choices, and the report of what PyTorch runs.
 sizes        PyTorch's symbolic sizes as named dims.
 nodes        What a traced node is, and its translation by the table of rules.
 lists        Operators on lists of tensors, as one operator for each tensor.
+recycling    The memory of a program's results, which its next run may take again.
 placements   Where tensors lie, and how a program reaches their bytes.
 rewrites     Changes to the traced graph that save work, such as fusing cross-entropy.
 segments     A part of the graph that runs as one program.

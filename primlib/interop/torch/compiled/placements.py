@@ -16,6 +16,7 @@ from primlib.graph.runtime.binding import MemoryKey
 from primlib.graph.runtime.schedule import PortKey, Sizes
 from primlib.graph.strided import SharedArena, StridedProgram
 from primlib.interop.torch.aten.types import torch
+from primlib.interop.torch.compiled.recycling import NewTensor, Recycler
 from primlib.interop.torch.device import tensors as on_device
 from primlib.interop.torch.device.devices import DEVICES, TorchDevice
 from primlib.layout import MemoryDesc
@@ -43,6 +44,7 @@ class Connection:
     program: StridedProgram
     checks: Mapping[PortKey, Exception]  # the outputs that show a fault, each with the error to raise
     random_states: Sequence[str]  # the names of their inputs
+    trains: bool
     memories: dict[MemoryKey, Memory] = field(default_factory=dict)
     temporaries: dict[MemoryKey, Memory] = field(default_factory=dict)  # if they are borrowed
 
@@ -54,9 +56,11 @@ class Placement:
         self.engine = stream.engine
         self.arena = SharedArena(stream)
         self.weights = Weights(self.engine)
+        self._recycler = Recycler()
 
-    def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
-        return torch.empty_strided(shape, strides, dtype=dtype, device=CPU)
+    def new_results(self, connection: Connection, wanted: Sequence[NewTensor]) -> list[Any]:
+        """The tensors for a run's outputs. The caller holds the arena's lock."""
+        return self._recycler.results(connection.program, wanted, recycles=connection.trains)
 
     def run(self, connection: Connection, sizes: Sizes, ports: Sequence[SizedPort], tensors: Sequence[Any]) -> None:
         """Run a program with a tensor at each port. The caller holds the arena's lock."""
@@ -117,8 +121,8 @@ class OnDevice(Placement):
         super().__init__(device.stream)
         self._device = device
 
-    def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
-        return on_device.empty_strided(self._device, shape, strides, dtype)
+    def new_results(self, connection: Connection, wanted: Sequence[NewTensor]) -> list[Any]:
+        return [on_device.empty_strided(self._device, *new) for new in wanted]
 
     def run(self, connection: Connection, sizes: Sizes, ports: Sequence[SizedPort], tensors: Sequence[Any]) -> None:
         device = self._device

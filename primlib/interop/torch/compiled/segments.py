@@ -21,6 +21,7 @@ from primlib.interop.torch.aten.types import storage_type, torch
 from primlib.interop.torch.compiled import nodes as n
 from primlib.interop.torch.compiled.nodes import Node, TranslatedNodes
 from primlib.interop.torch.compiled.placements import Connection, Placement, SizedPort
+from primlib.interop.torch.compiled.recycling import NewTensor
 from primlib.interop.torch.compiled.settings import report
 from primlib.interop.torch.compiled.sizes import Meanings, Sizes, SymbolPolicy, evaluate, symbols_of
 from primlib.layout import MemoryDesc
@@ -109,7 +110,7 @@ class Segment:
         try:
             outline = _translate(self._part, sizes, meanings, layouts, constants)
             is_exact = self._is_exact or (self._trains and is_fixed)  # training has no use for a quick first run
-            return _SegmentProgram(self._part, outline, self._placement, sizes, is_exact)
+            return _SegmentProgram(self._part, outline, self._placement, sizes, is_exact, self._trains)
         except (InvalidArgument, Unimplemented) as error:
             if not is_fixed:
                 raise
@@ -169,23 +170,19 @@ def _in_layout(value: Value, layout: Layout, is_order: bool) -> MemoryDesc:
     return MemoryDesc(value.dims, value.dtype, strides=layout)
 
 
-class _NewTensor(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: Any
-
-
 class _Ports(NamedTuple):
     """The ports of a program at one set of sizes, in the order: inputs and state, outputs."""
 
     ports: list[SizedPort]
-    outputs: list[_NewTensor]
+    outputs: list[NewTensor]
 
 
 class _SegmentProgram:
     """A segment's program for inputs in one set of layouts."""
 
-    def __init__(self, part: GraphPart, outline: _Outline, placement: Placement, sizes: Sizes, is_exact: bool) -> None:
+    def __init__(
+        self, part: GraphPart, outline: _Outline, placement: Placement, sizes: Sizes, is_exact: bool, trains: bool
+    ) -> None:
         translation = outline.translation
         self._part = part
         self._placement = placement
@@ -196,7 +193,7 @@ class _SegmentProgram:
         self.program = StridedProgram(
             graph, outline.port_descs, placement.arena, placement.weights, self._own(sizes), is_exact
         )
-        self._connection = Connection(self.program, outline.checks, translation.random_states)
+        self._connection = Connection(self.program, outline.checks, translation.random_states, trains)
         self._ports = ShapeCache[_Ports](MAX_SIZES)
 
     def _own(self, sizes: Sizes) -> Sizes:
@@ -217,14 +214,14 @@ class _SegmentProgram:
             traced = n.strides_at(x, sizes)
             if all(own == other or size == 1 for size, own, other in zip(shape, strides, traced)):
                 strides = traced  # PyTorch reads a memory format from the strides of dims of size 1 too
-            outputs.append(_NewTensor(shape, strides, x.dtype))
+            outputs.append(NewTensor(shape, strides, x.dtype))
         keys = [*self._inputs, *(("output", node.name) for node in self._part.outputs)]
         return _Ports([SizedPort(key, descs[key]) for key in keys], outputs)
 
     def run(self, sizes: Sizes, ports: _Ports, tensors: Sequence[Any]) -> list[Any]:
-        outputs = [self._placement.empty(*new) for new in ports.outputs]
-        bound = [tensors[position] for position in self._positions] + outputs
         with self._placement.arena.lock:
+            outputs = self._placement.new_results(self._connection, ports.outputs)
+            bound = [tensors[position] for position in self._positions] + outputs
             self._placement.run(self._connection, self._own(sizes), ports.ports, bound)
         return outputs
 
