@@ -255,6 +255,12 @@ def test_a_model_from_pytorch_keeps_its_cache(positions, width):
         model.run(inputs | {"attention_mask": np.ones((2, 13), "i8")})
 
 
+def test_a_model_that_would_count_padding_as_tokens_refuses_it():
+    model = load(exported("counted"), CPU, cache=12)
+    with pytest.raises(pl.InvalidArgument, match="the last of the 3 columns of 'attention_mask' has only zeros"):
+        model.run({"input_ids": [[5, 6]], "attention_mask": [[1, 1, 0]]})
+
+
 def test_a_past_that_another_node_reads_cannot_be_kept():
     with pytest.raises(pl.InvalidArgument, match="cache is 8; 'unused' reads 'past_key'; only the Concat"):
         load(exported(extra="unused = Relu(copied)"), CPU, cache=8)

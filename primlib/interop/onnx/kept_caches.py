@@ -24,7 +24,7 @@ SHOWN_MASK = "primlib.shown_mask"  # the first of them in the mask's own type
 def keep_caches(graph: Any, capacity: int) -> None:
     """Take the past inputs and the present outputs out of the graph, and let its nodes keep them as state."""
     inputs = {value.name: value.type.tensor_type for value in graph.input}
-    attentions = [node for node in graph.node if kind_of(node) == "com.microsoft.GroupQueryAttention"]
+    attentions = _grouped_attentions(graph)
     try:
         removed = (
             _keep_grouped(graph, attentions, inputs, capacity) if attentions else _keep_joined(graph, inputs, capacity)
@@ -35,6 +35,21 @@ def keep_caches(graph: Any, capacity: int) -> None:
         for number in reversed(range(len(ports))):
             if ports[number].name in removed:
                 del ports[number]
+
+
+def takes_padding(graph: Any) -> bool:
+    """Whether the model's mask may end in columns that stand for no token, once the model keeps its cache."""
+    if _grouped_attentions(graph):
+        return True
+    # Without position_ids, a model counts its positions from the past's length, so the padding would move them.
+    # A subgraph could read the mask as it is given.
+    has_positions = any(value.name == POSITIONS for value in graph.input)
+    has_subgraphs = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
+    return has_positions and not has_subgraphs
+
+
+def _grouped_attentions(graph: Any) -> list[Any]:
+    return [node for node in graph.node if kind_of(node) == "com.microsoft.GroupQueryAttention"]
 
 
 def _keep_grouped(graph: Any, attentions: list[Any], inputs: Mapping[str, Any], capacity: int) -> set[str]:
@@ -61,10 +76,7 @@ def _keep_joined(graph: Any, inputs: Mapping[str, Any], capacity: int) -> set[st
     tokens = next((name for name in TOKENS if name in inputs), None)
     if MASK not in inputs or tokens is None:
         raise InvalidArgument(f"a model without GroupQueryAttention needs the inputs {MASK} and {' or '.join(TOKENS)}")
-    # Without position_ids, a model counts its positions from the past's length, so the room would move them.
-    # A subgraph could read the mask as it is given.
-    has_subgraphs = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
-    may_have_room = POSITIONS in inputs and not has_subgraphs
+    may_have_room = takes_padding(graph)
     nodes = [
         _node("RoomInFront", [MASK, tokens], [MOVED_MASK, ROOM], capacity=capacity, may_have_room=may_have_room),
         onnx.helper.make_node("Cast", [MOVED_MASK], [SHOWN_MASK], to=inputs[MASK].elem_type),

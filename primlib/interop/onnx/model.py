@@ -101,6 +101,8 @@ class Model:
         kept = {check_name("output", name, self.outputs) for name in on_device}
         arrays = self._arrays(inputs)
         memories = {name: given for name, given in inputs.items() if isinstance(given, Memory)}
+        if self._cache:
+            self._cache.check_padding(arrays, memories)
         if self._takes_stages(arrays):
             return self._staged_model().run(arrays, self._dims_for_stages(arrays), memories, kept)
         variant, sizes = self._variant_for(arrays)

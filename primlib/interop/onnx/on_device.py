@@ -31,8 +31,19 @@ class KeptCache:
     def __init__(self, capacity: int, engine: Engine) -> None:
         self.capacity = check_int("cache", capacity, 1)
         self.weights = MappedWeights()
+        self.unpadded_mask: str | None = None  # the input that holds the mask, if the model takes no padding
         self._engine = engine
         self._memories: dict[str, Memory] = {}
+
+    def check_padding(self, arrays: Mapping[str, np.ndarray], memories: Mapping[str, Memory]) -> None:
+        """Refuse a padded mask if the model would count the padding as tokens."""
+        name = self.unpadded_mask
+        if name is None:
+            return
+        mask = memories[name].to_numpy() if name in memories else arrays[name]
+        if mask.ndim == 2 and mask.size and not mask[:, -1].any():
+            rule = "a model without position_ids, or with a subgraph, needs one column for each token and no padding"
+            raise InvalidArgument(f"the last of the {mask.shape[1]} columns of {name!r} has only zeros; {rule}")
 
     @contextlib.contextmanager
     def state_for(self, graph: Graph) -> Iterator[dict[str, Memory]]:

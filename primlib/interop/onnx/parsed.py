@@ -12,7 +12,7 @@ from primlib.errors import InvalidArgument, Unimplemented
 from primlib.graph import Weights
 from primlib.interop.onnx.bodies import with_bodies
 from primlib.interop.onnx.header import CollectionPort, Header, Port
-from primlib.interop.onnx.kept_caches import keep_caches
+from primlib.interop.onnx.kept_caches import MASK, keep_caches, takes_padding
 from primlib.interop.onnx.on_device import KeptCache
 from primlib.interop.onnx.reading import STUB, read
 from primlib.interop.onnx.stages.model import StagedModel
@@ -32,6 +32,7 @@ class ParsedModel:
         self._model = with_bodies(model, self._initializers)
         graph = self._model.graph
         if cache is not None:
+            cache.unpadded_mask = None if takes_padding(graph) else MASK
             keep_caches(graph, cache.capacity)
         check_support(graph, self._initializers)
         inputs = {value.name: _port(value) for value in graph.input if value.name not in self._initializers}
