@@ -24,7 +24,6 @@ from primlib.attr import Attr
 from primlib.cl import ops
 from primlib.cl.device import Device
 from primlib.cl.relaid import with_relaid
-from primlib.cl.stages import with_stages
 from primlib.errors import InvalidArgument
 from primlib.op import Op
 from primlib.planning.composed import composed_implementations
@@ -99,6 +98,8 @@ def all_built_in() -> Lists:
 
 
 def _add_family(family: ModuleType) -> None:
+    from primlib.cl.stages import with_stages  # it loads planners, which a warm start does without
+
     for kind, listed in family.IMPLEMENTATIONS.items():
         listed = with_relaid(listed, implementations)
         BUILT_IN.setdefault(kind, [with_stages(kind, _within_gpu_limits(each), implementations) for each in listed])

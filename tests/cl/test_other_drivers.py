@@ -48,6 +48,22 @@ def test_the_kernels_avoid_two_faults_of_llvmpipe():
     assert "tests:2 passed:2" in primlib_on("rusticl", f"bench {window} --reset {clamp}")
 
 
+WIDENED = """
+import numpy as np, primlib as pl, primlib.graph as g
+graph = g.Graph()
+x = graph.input("x", [5], "s32")
+graph.output("y", g.elementwise(lambda x: pl.expr.where(x < 21, x, -1), x, dtype="s64"))
+print(graph.compile(pl.Engine("gpu")).run({"x": np.int32([3, -100, 0, 20, 25])})["y"].tolist())
+"""
+
+
+def test_rusticl_compares_a_widened_integer_with_a_constant():
+    require_toolchain("rusticl")
+    environment = os.environ | driver_variables("rusticl")
+    printed = subprocess.check_output([sys.executable, "-c", WIDENED], env=environment, text=True)
+    assert printed.strip() == "[3, -100, 0, 20, -1]"
+
+
 SAMPLE = """
 --matmul --dt=f32,u8:s8:u8 --attr-post-ops=gelu_erf 35x20:20x12
 --conv --stag=axb g8mb1ic8ih9oc8kh7ph3

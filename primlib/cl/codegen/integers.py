@@ -92,7 +92,12 @@ def apply(io: Emitter, formula: Expr, width: int, values: dict[str, str]) -> str
 
 def load(io: Emitter, tensor: Tensor, offset: Index, width: int = 1, bounds: Bounds = ()) -> str:
     """An expression for elements as longs."""
-    return f"convert_{vector('long', width)}({io.read(tensor, offset, width, bounds)})"
+    elements = io.read(tensor, offset, width, bounds)
+    signed, unsigned = vector("long", width), vector("ulong", width)
+    if tensor.desc.dtype == "s32":
+        # Mesa 22.3 compares a converted int wrongly. Compilers that optimize turn these shifts into the conversion.
+        return f"(as_{signed}(convert_{unsigned}({elements}) << 32) >> 32)"
+    return f"convert_{signed}({elements})"
 
 
 def low_bits(tensor: Tensor, value: str, width: int) -> str:

@@ -11,8 +11,8 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from primlib.cl import early_calls
 from primlib.cl.calls import KernelCall
-from primlib.cl.codegen import early_calls
 from primlib.cl.device import Device
 from primlib.cl.driver import command_buffer, outlining, pocl, shared_launch
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue

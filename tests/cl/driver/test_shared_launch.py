@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 import primlib as pl
 from primlib import graph
-from primlib.cl.codegen import early_calls
+from primlib.cl import early_calls
 from primlib.cl.driver import command_buffer, recording, shared_launch
 from primlib.cl.driver.opencl import cl
 from primlib.cl.plan import Launch, Tensor

@@ -3,7 +3,7 @@
 <%namespace name="activations" file="/cores/few_rows/activations.cl.mako"/>
 <%namespace name="unpack" file="/cores/few_rows/cpu_weights.cl.mako"/>
 <%!
-  from primlib.cl.codegen import early_calls
+  from primlib.cl import early_calls
   from primlib.cl.cores.few_rows.cpu import PREFETCH_DISTANCE
 %>
 <%namespace name="vectors" file="/cores/gemm_cpu/vectors.cl.mako"/>

@@ -19,7 +19,7 @@
 ## Finds the position of a token, and the keys that it sees. One that does not fit the cache sees none.
 ## Reads: filled, capacity, token. Defines: fits, position, seen_begin, seen_end.
 <%def name="place_token(problem)">
-  const bool fits = filled + (long)token >= 0 && filled + (long)token < capacity;
+  const bool fits = (ulong)(filled + (long)token) < (ulong)capacity;
   const index_t position = fits ? filled + (long)token : 0;
   const index_t seen_end = fits ? position + 1 : 0;
   const index_t seen_begin = ${window_start(problem, "seen_end")};

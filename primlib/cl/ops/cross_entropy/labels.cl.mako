@@ -4,7 +4,7 @@
 ${walk.begin()}
 const long given = ${io.read(labels, labels.at(plan.sample))};
 const bool is_counted = given != ${plan.ignore_index}L;
-const bool is_class = is_counted && given >= 0 && given < (long)${plan.classes};
+const bool is_class = is_counted && (ulong)given < (ulong)${plan.classes};
 const index_t label = (index_t)given;
 % if plan.stores_gradient:
 if (is_class) ${io.store(diff_src, diff_src.at(plan.logit), "label_result[item]")}

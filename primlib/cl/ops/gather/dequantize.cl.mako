@@ -4,7 +4,7 @@ const index_t first_item = get_global_id(0) * ${plan.run};
 for (index_t item = first_item; item < min(first_item + ${plan.run}, items); ++item) {
   const long wanted = ${io.read(indices, plan.position)};
   real value = 0;
-  if (wanted >= 0 && wanted < rows) {
+  if ((ulong)wanted < (ulong)rows) {
     const index_t index = wanted;
     value = ${io.apply("dequantized", plan.formula, **elements)};
   }
