@@ -133,6 +133,5 @@ def test_formulas_give_the_scalars_that_a_planner_would(problem, numbers, engine
 
 def test_a_map_over_a_signal_has_one_kernel_on_both_sides_of_the_cache(cpu_family):
     op = pl.EltwiseForward(D((1, 32, 256 * L), "f32", "acb"), algorithm="relu")
-    short, long = (pl.PrimitiveDesc(PROFILE_ENGINES[0], op.at({"length": length})) for length in (3, 9000))
-    assert short.sources == long.sources
+    assert len({pl.PrimitiveDesc(cpu_family, op.at({"length": length})).sources for length in (3, 99, 9000)}) == 1
     check(pl.PrimitiveDesc(cpu_family, op.at({"length": 3})))

@@ -5,7 +5,6 @@ A small operand, or that of a post-op, may run another way. Its lanes are then g
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -28,7 +27,7 @@ from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.device import Device
 from primlib.cl.index import LANE, Index, common_factor, lanes, value_of
 from primlib.cl.plan import Launch, Plan, Tensor
-from primlib.dims import Dim, estimate
+from primlib.dims import Dim
 from primlib.dtypes import DTYPES
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -77,7 +76,7 @@ def vector(name: str, describe: Describe) -> Implementation:
 
         for group in _group_sizes(device):
             launches = [own if isinstance(own, Launch) else launch_sweeps(own, device, group) for own in kernels]
-            planned = with_affinity(*launches, device=device)
+            planned = tuple(launches) if _is_over_long_signal(op) else with_affinity(*launches, device=device)
             yield Plan(descs, planned, f"{width}x{group}", formulas=sweep_formulas(planned, descs[output]))
 
     return Implementation(f"cl:{name}:vector", plans, ("f64", "s64"))
@@ -131,8 +130,8 @@ def _cpu_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementS
         return ThreadSweep(part, 1, run_levels=max(1, len(part.loops.levels)))
 
     widths = [width for width in WIDTHS if width <= 2 * device.lanes]
-    streams_from = _count_that_fills_cache(part, op, device) if sweep.is_flat else 0
-    if streams_from and not isinstance(part.output, RemappedTensor) and is_gapless(part.output.desc):
+    if sweep.is_flat and part.follows_dims and _is_over_long_signal(op) and is_gapless(part.output.desc):
+        streams_from = device.cache // sum(DTYPES[desc.dtype].size for desc in op.descs.values() if desc.varying)
         return replace(sweep, width=widths[0], streams=not part.epilogue.reads_output, streams_from=streams_from)
     if may_stream and _can_stream(replace(sweep, width=widths[0])):
         return replace(sweep, width=widths[0], streams=not part.epilogue.reads_output)
@@ -145,18 +144,15 @@ def _cpu_sweep(part: Part, op: Op, device: Device, may_stream: bool) -> ElementS
     return replace(sweep, width=min(widths, key=lambda width: run // width + run % width))
 
 
-def _count_that_fills_cache(part: Part, op: Op, device: Device) -> int:
-    """The elements from which a map over a long signal streams, or 0 for any other problem.
+def _is_over_long_signal(op: Op) -> bool:
+    """Whether the output is a signal with its channels last, whose length is a multiple of a Dim, as in a vocoder.
 
-    Ordinary lengths of such a signal lie on both sides of the cache's size, and one kernel should serve them all.
+    Ordinary lengths of such a signal lie on both sides of the caches' sizes, and one kernel should serve them all. So
+    it decides whether to stream when it runs, and it has no affinity.
     """
     output = op.descs[op.outputs[0].name]
-    formula = output.varying.get(output.ndim - 1)
-    if formula is None or len(output.varying) > 1 or isinstance(formula, Dim) or not part.follows_dims:
-        return 0
-    element_bytes = sum(DTYPES[desc.dtype].size for desc in op.descs.values() if desc.varying)
-    count = device.cache // element_bytes
-    return count if math.prod(output.dims[:-1]) * estimate(formula) > count // 2 else 0
+    length = output.varying.get(2)
+    return output.order == (0, 2, 1) and len(output.varying) == 1 and length is not None and not isinstance(length, Dim)
 
 
 def _is_short(sweep: ThreadSweep) -> bool:
