@@ -60,8 +60,8 @@ def lower(
 
     Inputs and outputs are row-major, unless `ports` has them. An output of layout "any" stays as it is produced.
     """
-    descs = {("state", name): desc for name, desc in state_descs.items()} | dict(ports or {})
-    return _Lowering(graph, engine, descs, typical, exact).run()
+    states: PortDescs = {("state", name): desc for name, desc in state_descs.items()}
+    return _Lowering(graph, engine, {**states, **(ports or {})}, typical, exact).run()
 
 
 class _Lowering:

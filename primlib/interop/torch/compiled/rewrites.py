@@ -110,7 +110,7 @@ def _attention_backward(dy: Any, query: Any, key: Any, value: Any, result: Any, 
 
 
 def _build_attention_backward(call: Call, *given: Any, **options: Any) -> list[Value]:
-    with_no_log_sum_exp = [*given[:5], None, *given[5:]]
+    with_no_log_sum_exp: list[Any] = [*given[:5], None, *given[5:]]
     return layers.attention_backward(call, *with_no_log_sum_exp, **options)
 
 
