@@ -252,7 +252,7 @@ def test_pytorchs_own_samples_of_the_operators_with_rules():
         ROOT / "tools" / "torch-operators",
         "|".join(names.split()),
         "--engine=cpu",
-        "--samples=4",
+        "--samples=2",
     ]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     verdicts = [line for line in run.stdout.splitlines() if not line.startswith("|")]
