@@ -16,6 +16,8 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 def model(kind, rng, **attributes):
     """A node with every optional input, whose length and batch are named dims."""
     directions = 2 if attributes.get("direction") == "bidirectional" else 1
+    if "activations" in attributes:
+        attributes["activations"] = attributes["activations"] * directions
     rows = GATES[kind] * HIDDEN
     constants = {"W": (rows, INPUTS), "R": (rows, HIDDEN), "B": (2 * rows,), "P": (3 * HIDDEN,)}
     inputs = {"X": ["length", "batch", INPUTS], "h": [directions, "batch", HIDDEN], "c": [directions, "batch", HIDDEN]}
@@ -37,7 +39,17 @@ def model(kind, rng, **attributes):
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(
-    ("kind", "attributes"), [("RNN", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1}), ("LSTM", {})]
+    ("kind", "attributes"),
+    [
+        ("RNN", {}),
+        ("RNN", {"activations": ["Tanh"]}),  # as PyTorch exports it
+        ("RNN", {"activations": ["Relu"]}),
+        ("RNN", {"activations": ["Sigmoid"]}),
+        ("GRU", {}),
+        ("GRU", {"linear_before_reset": 1, "activations": ["Sigmoid", "Tanh"]}),
+        ("LSTM", {}),
+        ("LSTM", {"activations": ["Sigmoid", "Tanh", "Tanh"]}),
+    ],
 )
 def test_rows_of_different_lengths(tmp_path, kind, attributes, direction):
     rng = np.random.default_rng(0)

@@ -194,8 +194,10 @@ def without_omitted(names: Sequence[str]) -> list[str]:
 
 def attributes(node: Any) -> dict[str, Any]:
     """A node's attributes by name, with text as `str`."""
-    values = {}
-    for attribute in node.attribute:
-        value = onnx.helper.get_attribute_value(attribute)
-        values[attribute.name] = value.decode(errors="replace") if isinstance(value, bytes) else value
-    return values
+    return {attribute.name: _decoded(onnx.helper.get_attribute_value(attribute)) for attribute in node.attribute}
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], bytes):
+        return [_decoded(text) for text in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -44,7 +44,7 @@ def group_query_attention(
     local_window_size: int = -1, do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0,
     qk_norm_epsilon: float = 1e-6, q_norm_epsilon: float = 0, k_norm_epsilon: float = 0, causal: int = 1,
     qk_output: int = 0, sliding_window_cache: int = 0, k_quant_type: str = "NONE", v_quant_type: str = "NONE",
-    kv_cache_bit_width: int = 0, kept_capacity: int = 0, kept_names: Sequence[bytes] = (), kept_type: str = "",
+    kv_cache_bit_width: int = 0, kept_capacity: int = 0, kept_names: Sequence[str] = (), kept_type: str = "",
 ) -> list[Value]:  # fmt: skip
     """`last_positions` is seqlens_k: for each sequence, the position of its last token that is not padding.
 
@@ -92,10 +92,10 @@ def group_query_attention(
     elif past_type not in (None, dtype):
         raise InvalidArgument(f"past_key is {past_type} and query is {dtype}; such a cache needs a k_quant_type")
 
-    names = [name.decode() for name in kept_names]
     sliding = SlidingCache.of(context, past_key, local_window_size, filled, last_positions) if slides else None
     if kept_capacity:
-        caches = [_kept(context, name, new, total, kept_capacity, cache_type) for name, new in zip(names, (key, value))]
+        named = zip(kept_names, (key, value))
+        caches = [_kept(context, name, new, total, kept_capacity, cache_type) for name, new in named]
     else:
         rows = sliding.capacity + tokens if sliding else total
         caches = [_with_room(context, past, new, rows, cache_type) for past, new in zip(pasts, (key, value))]
@@ -116,7 +116,7 @@ def group_query_attention(
     result, *presents = g.cached_attention(
         query, key, value, caches[0], caches[1], filled, **tables, **options, interleaved=bool(rotary_interleaved)
     )
-    for name, cache in zip(names, presents):
+    for name, cache in zip(kept_names, presents):
         context.graph.assign(name, cache)
     shown = []
     if is_written_out:

@@ -45,11 +45,10 @@ def kept_past(context: Context, mask: Value, tokens: Value, *, name: str, dims: 
 
 @layer("primlib.KeptPresents", outputs=2)
 def kept_presents(
-    context: Context, key: Value, value: Value, mask: Value, room: Value, *, names: Sequence[bytes]
+    context: Context, key: Value, value: Value, mask: Value, room: Value, *, names: Sequence[str]
 ) -> list[Value]:
     """Append the new keys and values to their states, and give all of them, with zeros for the room."""
-    states = [name.decode() for name in names]
-    key_cache, value_cache = (context.graph.states[name] for name in states)
+    key_cache, value_cache = (context.graph.states[name] for name in names)
     batch, total, new = key_cache.dims[0], mask.dims[1], key.dims[2]
     for x, cache in (key, key_cache), (value, value_cache):
         context.assume.match(x.dims, [*cache.dims[:2], new, cache.dims[3]])
@@ -61,6 +60,6 @@ def kept_presents(
     # Attention is what writes a cache in place. With a window of one token, that is all that it costs.
     key, value = (x.transpose([0, 2, 1, 3]) for x in (key, value))
     _, *caches = g.cached_attention(key, key, value, key_cache, value_cache, filled, window=1)
-    for name, cache in zip(states, caches):
+    for name, cache in zip(names, caches):
         context.graph.assign(name, cache)
     return [g.gather(cache, rows, 2) for cache in caches]
