@@ -19,6 +19,7 @@ import primlib as pl
 from primlib.cli import main
 from primlib.interop.onnx import backend, load, reading
 from primlib.interop.onnx import model as models
+from primlib.interop.onnx.ahead import ModelPreparer
 from tests.graph.programs import allocations
 from tests.interop.onnx_cases import FAMILIES, Case, agreements_at_other_sizes, agrees
 from tools import onnx_nodes
@@ -296,8 +297,48 @@ def test_an_initializer_that_is_an_input_is_a_default(size, tmp_path):
         assert (list(model.inputs), list(model.optional_inputs)) == (["x"], ["gain", "dims"])
         for given, want in ({"gain": -x}, [x - x * x]), ({}, [x + x * x]), ({"dims": [-1, 1]}, (x + x * x)[:, None]):
             np.testing.assert_array_equal(model.run({"x": x, **given})["y"], want)
+        np.testing.assert_array_equal(model.run({"x": x, "dims": [2, -1]})["y"], (x + x * x).reshape(2, -1))
         with pytest.raises(pl.InvalidArgument, match="the inputs given are"):
             model.run({"x": x, "shift": x})
+
+
+def test_a_shape_that_has_a_default_does_not_keep_a_model_from_compiling_ahead():
+    text = "(float[2, 3] x, int64[2] dims) => (float[m, n] y) {} {{ y = Reshape(x, dims) }}"
+    assert ModelPreparer(load(parse(text.format("<int64[2] dims = {3, 2}>")), REFERENCE)).prepare({"x": (2, 3)})
+    with pytest.raises(pl.Unimplemented, match=r"the values of \['dims'\] decide dims"):
+        ModelPreparer(load(parse(text.format("")), REFERENCE))
+
+
+def test_a_constant_output_on_the_device_has_the_type_that_stores_it():
+    text = """(float[1] x) => (int16[1] short, double fine, uint64[1] huge)
+        <int16[1] short = {-3}, double fine = {0.1}, uint64[1] huge = {18446744073709551615}> {}"""
+    results = load(parse(text), REFERENCE).run({"x": [0]}, on_device=["short", "fine", "huge"])
+    stored = [(memory.desc.dtype, *memory.to_numpy().tolist()) for memory in results.values()]
+    assert stored == [("s32", -3), ("f64", 0.1), ("s64", -1)]
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = RotaryEmbedding(x, table, table, i)",
+        "flat = Squeeze(i, axis) y = RoiAlign(x, box, flat)",
+        "one = Slice(x, axis, ends, last) at = Unsqueeze(i, first) y = MaxUnpool<kernel_shape = [1, 1]>(one, at)",
+    ],
+)
+def test_an_index_that_does_not_count_from_the_end_may_not_be_negative(node, index):
+    constants = """float[3, 1] table = {1, 1, 1}, float[1, 4] box = {0, 0, 1, 1}, int64[1] axis = {0},
+        int64[1] ends = {1}, int64[1] last = {3}, int64[2] first = {0, 1}"""
+    x = np.ones((1, 1, 1, 2), "f4")
+    as_input = f"(float[1, 1, 1, 2] x, int64[1, 1] i) => (float[a, b, c, d] y) <{constants}> {{ {node} }}"
+    model = load(parse(as_input, opset=23), REFERENCE)
+    assert model.run({"x": x, "i": [[0]]})["y"].any()
+    with pytest.raises(pl.InvalidArgument, match=f"'i' has values from {index} to {index}"):
+        model.run({"x": x, "i": [[index]]})
+    constants += f", int64[1, 1] i = {{{index}}}"
+    as_constant = f"(float[1, 1, 1, 2] x) => (float[a, b, c, d] y) <{constants}> {{ {node} }}"
+    with pytest.raises(pl.InvalidArgument, match=f"indices has values from {index} to {index}"):
+        load(parse(as_constant, opset=23), REFERENCE).run({"x": x})
 
 
 @pytest.mark.parametrize("name, size", [("m.onnx", 0), ("m.onnx", 40), ("w.bin", 5)])

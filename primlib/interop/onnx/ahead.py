@@ -18,8 +18,8 @@ class ModelPreparer:
     def __init__(self, model: Model) -> None:
         if model.runs_in_stages:
             raise Unimplemented("the model's dims or control flow depend on its data, so the sizes cannot be listed")
-        if model._shaping:
-            raise Unimplemented(f"the values of {sorted(model._shaping)} decide dims, so the sizes cannot be listed")
+        if shaping := model._shaping & model.inputs.keys():  # an optional input keeps its default
+            raise Unimplemented(f"the values of {sorted(shaping)} decide dims, so the sizes cannot be listed")
         self._model = model
         self._last: Variant | None = None
         self._variants = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,13 @@ from primlib.errors import InvalidArgument, Unimplemented, check_int, check_type
 from primlib.graph import Program, Weights
 from primlib.graph.ir import MAX_DIMS, check_name
 from primlib.interop.onnx.header import CollectionPort, Port, converted
-from primlib.interop.onnx.on_device import KeptCache, MixedRuns, stand_in
+from primlib.interop.onnx.inputs import check_bounds, check_indices, checked_array, checked_collection
+from primlib.interop.onnx.on_device import KeptCache, MixedRuns, as_memory, stand_in
 from primlib.interop.onnx.size_arrays import array_at
 from primlib.interop.onnx.source import ModelSource
 from primlib.interop.onnx.variants import (
     InputDims,
     Variant,
-    check_indices,
     compile_variant,
     dim_name,
     general_dims,
@@ -107,8 +107,9 @@ class Model:
             return self._staged_model().run(arrays, self._dims_for_stages(arrays), memories, kept)
         variant, sizes = self._variant_for(arrays)
         program = variant.program
-        for name, size in variant.index_limits:
-            check_indices(name, memories[name].to_numpy() if name in memories else arrays[name], evaluate(size, sizes))
+        for name, start, size in variant.index_limits:
+            indices = memories[name].to_numpy() if name in memories else arrays[name]
+            check_indices(name, indices, evaluate(start, sizes), evaluate(size, sizes))
         given = {
             name: memories.get(name) or converted(arrays[name], DTYPES[value.dtype].numpy)
             for name, value in program.inputs.items()
@@ -118,7 +119,7 @@ class Model:
         )
         for name, array in variant.known_outputs.items():
             known = array_at(array, sizes).astype(self.outputs[name].dtype)
-            results[name] = Memory.from_numpy(np.atleast_1d(known), self.engine) if name in kept else known
+            results[name] = as_memory(known, self.engine) if name in kept else known
         return {
             name: results[name] if name in kept else converted(results[name], port.dtype)
             for name, port in self.outputs.items()
@@ -157,9 +158,8 @@ class Model:
         return bool(sizes and compiled) and not any(variant.has_values(arrays, sizes) for variant in compiled)
 
     def _staged_model(self) -> StagedModel:
-        assert self._weights is not None
         with self._lock:
-            self._staged = self._staged or self._source.staged(self._weights, self._typical)
+            self._staged = self._staged or self._source.staged(self._weights or Weights(self.engine), self._typical)
             return self._staged
 
     def _dims_for_stages(self, arrays: Mapping[str, Any]) -> InputDims:
@@ -214,10 +214,10 @@ class Model:
         arrays = {}
         for name, port in ports.items():
             if isinstance(port, CollectionPort):
-                arrays[name] = _collection(name, inputs[name], port)
+                arrays[name] = checked_collection(name, inputs[name], port)
             else:
-                arrays[name] = _typed(name, self._as_array(name, inputs[name]), port)
-                _check_bounds(name, arrays[name].shape, port, self._bounded)
+                arrays[name] = checked_array(name, self._as_array(name, inputs[name]), port)
+                check_bounds(name, arrays[name].shape, port, self._bounded)
         return arrays
 
     def _as_array(self, name: str, given: ArrayLike | Memory) -> np.ndarray:
@@ -234,44 +234,3 @@ def _by_dynamic_dim(argument: str, given: Any, ports: Mapping[str, Port]) -> Map
         raise InvalidArgument(f"{argument} has type {type(given).__name__}; it must map the names of dims to sizes")
     names = {dim: None for port in ports.values() for dim in port.dims if isinstance(dim, str) and dim != "?"}
     return {check_name("dynamic dim", name, names): size for name, size in (given or {}).items()}
-
-
-def _check_bounds(name: str, shape: Sequence[int], port: Port, bounded: Mapping[Any, Dim]) -> None:
-    for size, label in zip(shape, port.dims):
-        if label in bounded:
-            try:
-                evaluate(bounded[label], {bounded[label].name: size})
-            except InvalidArgument as error:
-                raise InvalidArgument(f"{name!r} has shape {shape}: {error}") from None
-
-
-def _collection(name: str, given: Any, port: CollectionPort) -> Any:
-    """An input that is a sequence or an optional, checked and in the model's type."""
-    if given is None and port.is_optional:
-        return None
-    if port.is_sequence and not isinstance(given, (list, tuple)):
-        raise InvalidArgument(f"{name!r} has type {type(given).__name__}; it is a sequence, so it must be a list")
-    if given is None:
-        raise InvalidArgument(f"{name!r} is None; it is not optional")
-    arrays = [as_array(each) for each in (given if port.is_sequence else [given])]
-    typed = [_typed(name, x, port if port.has_dims else Port(x.shape, port.dtype)) for x in arrays]
-    return typed if port.is_sequence else typed[0]
-
-
-def _typed(name: str, array: np.ndarray, port: Port) -> np.ndarray:
-    """The array in the input's type, if that loses no more than a float's rounding."""
-    if not _fits(array.shape, port.dims):
-        raise InvalidArgument(f"{name!r} has shape {array.shape}; the model needs {port.dims}")
-    if array.dtype == port.dtype:
-        return array
-    needs_integers = port.dtype.kind in "biu" or "int" in port.dtype.name
-    if not np.can_cast(array.dtype, np.float64) or (needs_integers and array.dtype.kind not in "biu"):
-        raise InvalidArgument(f"{name!r} has dtype {array.dtype}; the model needs {port.dtype}")
-    typed = converted(array, port.dtype)
-    if needs_integers and not np.array_equal(typed.astype(np.int8) if port.dtype.kind == "V" else typed, array):
-        raise InvalidArgument(f"{name!r} has values from {array.min()} to {array.max()}; they must fit {port.dtype}")
-    return typed
-
-
-def _fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
-    return len(shape) == len(dims) and all(isinstance(dim, str) or dim == size for size, dim in zip(shape, dims))

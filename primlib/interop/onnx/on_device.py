@@ -72,6 +72,14 @@ def stand_in(memory: Memory, port: Port) -> np.ndarray:
     return np.broadcast_to(np.zeros((), port.dtype), () if is_scalar else memory.desc.dims)
 
 
+def as_memory(array: np.ndarray, engine: Engine) -> Memory:
+    """An output that the host has computed, in the type in which a program would have stored it."""
+    from primlib.interop.onnx.types import as_stored, storage_of  # which imports onnx, as a warm start seldom must
+
+    desc = MemoryDesc(array.shape or (1,), storage_of(array.dtype))
+    return Memory.from_numpy(np.atleast_1d(as_stored(array)), engine, desc)
+
+
 class MixedRuns:
     """Runs programs of which some inputs or outputs are memories. The others pass through buffers that are kept."""
 

@@ -24,6 +24,7 @@ from primlib.graph.ops.elementwise import elementwise, wrapping
 from primlib.interop.onnx import size_arrays
 from primlib.interop.onnx.assumptions import Assumptions, NarrowedDim
 from primlib.interop.onnx.host import evaluate
+from primlib.interop.onnx.inputs import IndexLimit
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
 from primlib.interop.onnx.operators.unsigned import UINT64, for_uint64
@@ -56,10 +57,10 @@ class NodeTranslation:
         self._dims_behind: dict[str, set[Dim]] = {}  # for a tensor that would be a constant if these Dims were fixed
         self._sizes_as_floats: dict[str, np.ndarray] = {}  # for a size array that was cast to floats, that array
 
-    def _input_index_limits(self) -> list[tuple[str, Size]]:
-        """The inputs that index an axis, each with the size of that axis."""
-        indexings = [(x, size) for x, size in self._context.indexings if x in self._input_behind]
-        return list(dict.fromkeys((self._input_behind[x], size) for x, size in indexings))
+    def _input_index_limits(self) -> list[IndexLimit]:
+        behind = self._input_behind
+        limits = [(behind[x], start, size) for x, start, size in self._context.indexings if x in behind]
+        return list(dict.fromkeys(limits))
 
     def _add_input(self, name: str, dims: Sequence[Size], dtype: np.dtype) -> None:
         value = self.graph.input(name, dims, storage_of(dtype))

@@ -15,6 +15,7 @@ from primlib.errors import InvalidArgument
 from primlib.graph import Program, Weights
 from primlib.graph.runtime.sizes import typical_sizes
 from primlib.interop.onnx.assumptions import NarrowedDim, condition_text
+from primlib.interop.onnx.inputs import IndexLimit
 from primlib.primitives.conv import ConvForward
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
@@ -36,7 +37,7 @@ class Variant:
     conditions: tuple[Size, ...]  # each must be at least 0
     shaping: Mapping[str, tuple[Any, bytes]]  # the shape and the bytes of the inputs whose values decide dims
     known_outputs: Arrays  # those that the host computed, which may be size arrays
-    index_limits: tuple[tuple[str, Size], ...]  # the inputs that index an axis, each with its size
+    index_limits: tuple[IndexLimit, ...]
     example: Mapping[str, int]  # the sizes that it was translated with
     is_general: bool = False  # whether any other inputs that it serves would have led to the same program
     _last_answer: dict[Any, dict[str, int] | None] = field(default_factory=dict, init=False)  # by the inputs' shapes
@@ -166,12 +167,6 @@ def compile_program(
     program.notes += notes
     program.notes += [f"{condition_text(size)} for {operator}" for size, operator in conditions.items()]
     return program, follows_example
-
-
-def check_indices(name: str, indices: np.ndarray, size: int) -> None:
-    if indices.size and not -size <= indices.min().item() <= indices.max().item() < size:
-        extremes = f"from {indices.min()} to {indices.max()}"
-        raise InvalidArgument(f"{name!r} has values {extremes}; it indexes {size} elements")
 
 
 def _contents(array: np.ndarray) -> tuple[Any, bytes]:

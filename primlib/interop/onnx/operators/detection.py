@@ -53,7 +53,7 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Value:  # fmt: skip
     context.assume.match(regions.dims, [*images.dims, 4])
-    context.indexings.append((images, x.dims[0]))
+    context.limit_indices(images, x.dims[0])
     half_pixel = coordinate_transformation_mode != "output_half_pixel" and context.opset >= 16
     images = images.astype("s32")
     op = RoiAlign(

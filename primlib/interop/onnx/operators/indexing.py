@@ -24,16 +24,11 @@ _REDUCTIONS = (*_SCATTERS, "mean")
 
 
 def _from_zero(context: Context, indices: Value, size: Size) -> Value:
-    """The indices with `size` added to the negative ones. Constant indices are checked here, and inputs at each run."""
+    """The checked indices, with `size` added to the negative ones."""
+    context.limit_indices(indices, size, count_from_end=True)
     known = context.graph.constants.get(indices)
-    if known is None:
-        context.indexings.append((indices, size))
-    elif known.size:
-        lowest, highest = int(known.min()), int(known.max())
-        if not context.assume.at_most(max(-lowest, highest + 1), size):
-            raise InvalidArgument(f"indices has values from {lowest} to {highest}; the axis has {size}")
-        if lowest >= 0:
-            return indices
+    if known is not None and known.size and known.min() >= 0:
+        return indices
     return g.elementwise(lambda i, size: where(i < 0, i + size, i), indices, size, dtype="s64")
 
 

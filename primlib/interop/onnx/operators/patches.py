@@ -80,7 +80,7 @@ def unpool(
     axes = window_axes_of(context, x, kernel_shape, strides, (), pads, "NOTSET")
     image = [(axis.input - 1) * axis.stride + axis.kernel - axis.before - axis.after for axis in axes]
     dims = [*x.dims[:2], *image] if shape is None else [check_size("a size", size) for size in shape.tolist()]
-    context.indexings.append((indices, math.prod(dims)))
+    context.limit_indices(indices, math.prod(dims))
     zeros = g.fill(context.graph, [math.prod(dims)], 0, x.dtype)
     return scattered(context, zeros, indices.reshape([-1]), x.reshape([-1]), 0, "none").reshape(dims)
 

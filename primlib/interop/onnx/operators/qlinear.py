@@ -205,11 +205,11 @@ def embed(
     """
     batch, length = ids.dims
     context.assume.at_most(length, positions.dims[0])
-    context.indexings.append((ids, words.dims[0]))
+    context.limit_indices(ids, words.dims[0])
     segment_rows = None
     if segments is not None and segment_table is not None:
         context.assume.match(segments.dims, ids.dims)
-        context.indexings.append((segments, segment_table.dims[0]))
+        context.limit_indices(segments, segment_table.dims[0])
         segment_rows = g.gather(segment_table, segments)
     parts = g.gather(words, ids), positions[:length], segment_rows, gain, shift
     given = zip(parts, factors[:5], factors[5:], strict=True)

@@ -57,7 +57,7 @@ def turned(
     if positions is None:
         inputs = {"cos": cos[for_all_heads], "sin": sin[for_all_heads]}
     else:
-        context.indexings.append((positions, cos.dims[0]))
+        context.limit_indices(positions, cos.dims[0])
         inputs = {"cos": cos, "sin": sin, "positions": positions.astype("s32")[for_all_heads]}
     context.assume.match(cos.dims, sin.dims)
     context.assume.broadcast(x.dims[:3], inputs.get("positions", inputs["cos"]).dims[:3])

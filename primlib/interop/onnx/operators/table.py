@@ -17,7 +17,7 @@ import numpy as np
 import primlib.graph as g
 from primlib.dims import Size, upper_bound
 from primlib.dtypes import DTYPES
-from primlib.errors import Unimplemented
+from primlib.errors import InvalidArgument, Unimplemented
 from primlib.expr import Expr
 from primlib.graph import Graph, Value
 from primlib.graph.ops.elementwise import wrapping
@@ -53,7 +53,7 @@ class Context:
     assume: Assumptions  # every comparison of sizes that may be symbolic goes through it
     types: Sequence[Any] = ()  # of the current node's inputs, as NumPy's: a Value's own is only how it is stored
     outputs: int = 1  # that the current node names
-    indexings: list[tuple[Value, Size]] = field(default_factory=list)  # indices, each with the size of its axis
+    indexings: list[tuple[Value, Size, Size]] = field(default_factory=list)  # indices, and the range that each needs
     shared: dict[Any, Any] = field(default_factory=dict)  # what one node has made and later ones may need too
     first_noise: int = 2  # the first number of a random sequence that a node without a seed may take
     _counting: dict[tuple[int, str], Value] = field(default_factory=dict)  # the tables that `positions` slices
@@ -93,6 +93,17 @@ class Context:
     def broadcast(self, *values: Value) -> None:
         """Prepare for an operation in which these values broadcast together."""
         self.assume.broadcast(*(value.dims for value in values))
+
+    def limit_indices(self, indices: Value, size: Size, *, count_from_end: bool = False) -> None:
+        """Require indices into an axis of `size`. Constants are checked now, and a model's inputs in each run."""
+        start = -size if count_from_end else 0
+        known = self.graph.constants.get(indices)
+        if known is None:
+            self.indexings.append((indices, start, size))
+        elif known.size:
+            lowest, highest = int(known.min()), int(known.max())
+            if not (self.assume.at_most(start, lowest) and self.assume.at_most(highest + 1, size)):
+                raise InvalidArgument(f"indices has values from {lowest} to {highest}; the axis has {size}")
 
     def positions(self, count: Size, dtype: str = "s64") -> Value:
         """0, 1, 2... up to `count`. For a symbolic count it is the start of a table that has room to spare."""

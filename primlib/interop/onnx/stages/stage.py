@@ -12,9 +12,9 @@ from primlib.dims import Dim, Size, dims_of, evaluate
 from primlib.graph import Program, Value
 from primlib.interop.onnx.assumptions import NarrowedDim
 from primlib.interop.onnx.header import converted
+from primlib.interop.onnx.inputs import check_indices
 from primlib.interop.onnx.stages.cutting import StageTranslation
 from primlib.interop.onnx.stages.held import Held, Item, Known
-from primlib.interop.onnx.variants import check_indices
 from primlib.layout import MemoryDesc
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
@@ -104,10 +104,10 @@ class CompiledStage:
                 memories[kind, name] = Memory(MemoryDesc(dims, value.dtype), stream.engine)
             return memories[kind, name]
 
-        for name, size in self._index_limits:
+        for name, start, size in self._index_limits:
             indices = items[name]
             if isinstance(indices, Held) and indices.array is not None:
-                check_indices(name, indices.array, evaluate(size, sizes))
+                check_indices(name, indices.array, evaluate(start, sizes), evaluate(size, sizes))
         inputs, outputs = {}, {}
         if self.program is not None:
             for name, value in self.program.inputs.items():
