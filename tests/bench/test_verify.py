@@ -124,6 +124,11 @@ def test_specials_match_only_themselves_and_the_worst_comes_first():
     assert list(wrong_elements(got, expected, Tolerance(0.1))) == [3, 4, 5, 6, 7, 2]
 
 
+def test_the_last_digit_of_an_s64_counts():
+    expected = np.array([2**62, 2**62])
+    assert list(wrong_elements(expected + np.arange(2), expected, Tolerance())) == [1]
+
+
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_long_sums_stay_exact_in_narrow_outputs(dtype):
     verifier = Verifier(pd_of(f"--matmul --dt={dtype} 32x4096:4096x32", pl.Engine("cpu")))

@@ -86,7 +86,8 @@ def wrong_elements(got: np.ndarray, expected: np.ndarray, tolerance: Tolerance) 
         values = got.flat[unequal].astype(np.float64)
         right_values = expected.flat[unequal].astype(np.float64)
         errors = abs(values - right_values)
-        is_close = np.isfinite(errors) & (errors <= tolerance.allowed(right_values))
+        is_measured = np.isfinite(errors) & (errors > 0)  # two long s64 may be the same f64
+        is_close = is_measured & (errors <= tolerance.allowed(right_values))
         both_nan = np.isnan(values) & np.isnan(right_values)
         is_wrong = ~is_close & ~both_nan
         relative_errors = np.nan_to_num(errors[is_wrong] / _error_scale(right_values[is_wrong]), nan=np.inf)
