@@ -331,6 +331,11 @@ class Op:
             if is_checked and not DTYPES[desc.dtype].is_float:
                 raise InvalidArgument(f"{name} is {desc.dtype}; {type(self).__name__} needs a floating-point type")
 
+    def check_dtype(self, name: str, *allowed: str) -> None:
+        """Refuse any other type in the named argument, if that is given."""
+        if name in self.descs and self.descs[name].dtype not in allowed:
+            raise InvalidArgument(f"{name} is {self.descs[name].dtype}; it must be {' or '.join(allowed)}")
+
     def infer(self, name: str, dims: Sequence[Size], dtype: str) -> None:
         """Fill in a tensor that was left out, with layout "any", or check the dims of one that was given."""
         given = getattr(self, name)

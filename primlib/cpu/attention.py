@@ -18,7 +18,7 @@ BLOCK = 2**18  # the most scores that are held at once, unless a single query ha
 def forward(op: Attention, arrays: Arrays) -> Arrays:
     dst = np.empty(op.dst.dims)
     for key_head, block in _blocks(op):
-        weights = _softmax(_scores(op, arrays, key_head, block))
+        weights = softmax_or_zeros(_scores(op, arrays, key_head, block))
         sees_no_key = ~weights.any(-1, keepdims=True)
         kept_weights = weights * _dropout_factors(op, arrays, block)
         dst[block] = np.where(sees_no_key, 0, kept_weights @ arrays["value"][key_head])
@@ -29,7 +29,7 @@ def backward(op: AttentionBackward, arrays: Arrays) -> Arrays:
     assert op.scale is not None
     results = {output.name: np.zeros(op.descs[output.name].dims) for output in op.outputs}
     for key_head, block in _blocks(op):
-        weights = _softmax(_scores(op, arrays, key_head, block))
+        weights = softmax_or_zeros(_scores(op, arrays, key_head, block))
         factors = _dropout_factors(op, arrays, block)
         diff_dst = arrays["diff_dst"][block]
         diff_weights = diff_dst @ arrays["value"][key_head].T * factors
@@ -65,7 +65,7 @@ def _scores(op: AttentionOp, arrays: Arrays, key_head: Any, block: Any) -> np.nd
     return np.where(is_visible, scores, -np.inf)
 
 
-def _softmax(scores: np.ndarray) -> np.ndarray:
+def softmax_or_zeros(scores: np.ndarray) -> np.ndarray:
     """Return the softmax over the keys, or zeros for a query that sees no key."""
     maximum = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(maximum == -np.inf, 0, maximum))

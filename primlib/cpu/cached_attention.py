@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from primlib.cpu.arrays import Arrays, evaluate
+from primlib.cpu.attention import softmax_or_zeros
 from primlib.dtypes import convert
 from primlib.primitives.cached_attention import CachedAttention
 
@@ -30,7 +31,7 @@ def cached_attention(op: CachedAttention, arrays: Arrays) -> Arrays:
         query = _turned(op, arrays, arrays["query"][sequence, token], position)
         products = query.reshape(key_heads, op.sharing, depth) @ keys[sequence, :, seen].swapaxes(1, 2)
         scores = evaluate(score, {"product": products.reshape(heads, count), "mask": mask[sequence, :, token, seen]})
-        weights = _softmax(np.column_stack([scores, sinks]))[:, :count]
+        weights = softmax_or_zeros(np.column_stack([scores, sinks]))[:, :count]
         sums = weights.reshape(key_heads, op.sharing, count) @ values[sequence, :, seen]
         dst[sequence, token] = sums.reshape(heads, columns)
     return {"dst": dst, "next_key_cache": keys, "next_value_cache": values}
@@ -47,14 +48,6 @@ def _turned(op: CachedAttention, arrays: Arrays, rows: np.ndarray, position: int
     turned[:, first] = rows[:, first] * cos - rows[:, second] * sin
     turned[:, second] = rows[:, second] * cos + rows[:, first] * sin
     return turned
-
-
-def _softmax(scores: np.ndarray) -> np.ndarray:
-    """Return the softmax of each row, or zeros for a row in which every score is -inf."""
-    maximum = scores.max(-1, keepdims=True)
-    weights = np.exp(scores - np.where(maximum == -np.inf, 0, maximum))
-    total = weights.sum(-1, keepdims=True)
-    return np.where(total == 0, 0, weights / total)
 
 
 REFERENCES = {CachedAttention: cached_attention}

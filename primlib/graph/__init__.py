@@ -48,7 +48,7 @@ from primlib.graph.ops.elementwise import (
     where,
 )
 from primlib.graph.ops.layers import apply, attention, eltwise, linear, log_softmax, matmul, relu, softmax
-from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, slice, update
+from primlib.graph.ops.movement import concat, dilate, flip, gather, pad, scatter, slice, update
 from primlib.graph.ops.noise import dropout, dropout_mask, random
 from primlib.graph.ops.norms import batch_norm, group_norm, layer_norm, lrn, rms_norm
 from primlib.graph.ops.quantized import QuantizedValue, quantize, quantized
@@ -60,7 +60,6 @@ from primlib.graph.ops.training import (
     cross_entropy,
     cross_entropy_backward,
     embedding_backward,
-    scatter,
 )
 from primlib.graph.ops.windows import conv, deconv, pool
 from primlib.graph.program import Program

@@ -21,10 +21,9 @@ from primlib.graph.ir import Graph, Node, Value, graph_of
 from primlib.graph.ops.elementwise import broadcast, equal, fill, where
 from primlib.graph.ops.layers import apply, matmul
 from primlib.graph.ops.maps import add_map, formula_of, is_relu, known_formula
-from primlib.graph.ops.movement import flip, pad, update_region
+from primlib.graph.ops.movement import flip, pad, scatter, taken_along, update_region
 from primlib.graph.ops.reductions import cumsum
 from primlib.graph.ops.shapes import swap_axes
-from primlib.graph.ops.training import scatter
 from primlib.graph.views import ReshapeView, SliceView, TransposeView, Update
 from primlib.layout import MemoryDesc
 from primlib.op import Op
@@ -32,7 +31,7 @@ from primlib.primitives.attention import Attention
 from primlib.primitives.concat import Concat
 from primlib.primitives.cross_entropy import CrossEntropyForward
 from primlib.primitives.eltwise import EltwiseForward
-from primlib.primitives.gather import Gather, GatherBackward, Scatter
+from primlib.primitives.gather import GatherBackward, Scatter
 from primlib.primitives.matmul import Matmul
 from primlib.primitives.pad import Pad
 from primlib.primitives.pool import PoolForward
@@ -252,7 +251,7 @@ def _cross_entropy(op: CrossEntropyForward, node: Node, dy: Value, needed: Colle
 
 
 def _gather_backward(op: GatherBackward, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
-    return {"diff_dst": _gathered(dy, node.inputs["indices"], op.axis)}
+    return {"diff_dst": taken_along(dy, node.inputs["indices"], op.axis)}
 
 
 def _scatter(op: Scatter, node: Node, dy: Value, needed: Collection[str]) -> Gradients:
@@ -262,7 +261,7 @@ def _scatter(op: Scatter, node: Node, dy: Value, needed: Collection[str]) -> Gra
         return scatter(x, indices, terms, op.axis, algorithm)
 
     def gathered(x: Value) -> Value:
-        return _gathered(x, indices, op.axis)
+        return taken_along(x, indices, op.axis)
 
     if op.algorithm == "sum":
         return {"src": dy, "updates": gathered(dy)}
@@ -283,10 +282,6 @@ def _scatter(op: Scatter, node: Node, dy: Value, needed: Collection[str]) -> Gra
         "src": where(zeros > src_zeros, 0, product / (src + src_zeros)),
         "updates": where(gathered(zeros) > update_zeros, 0, gathered(product) / (updates + update_zeros)),
     }
-
-
-def _gathered(x: Value, indices: Value, axis: int) -> Value:
-    return apply(Gather(x.desc, indices.desc, axis=axis), src=x, indices=indices)["dst"]
 
 
 def _reduction(op: Reduction, node: Node, dy: Value, needed: Collection[str]) -> Gradients:

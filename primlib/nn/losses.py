@@ -7,7 +7,7 @@ import numpy as np
 from primlib import graph
 from primlib.errors import InvalidArgument
 from primlib.graph import Value
-from primlib.primitives.gather import Gather
+from primlib.graph.ops.movement import taken_along
 
 
 class Loss:
@@ -28,7 +28,7 @@ class CrossEntropy(Loss):
     def forward(self, output: Value, target: Value) -> Value:
         logs = graph.log_softmax(output, 1)
         labels = target[:, None]
-        chosen = graph.apply(Gather(logs.desc, labels.desc, axis=1), src=logs, indices=labels)["dst"]
+        chosen = taken_along(logs, labels, 1)
         return -chosen.mean(keepdims=True)
 
     def check(self, targets: np.ndarray, dims: tuple[int, ...]) -> str:

@@ -14,6 +14,7 @@ from primlib.expr import Expr, variable, where
 from primlib.layout import MAX_RANK, MemoryDesc
 from primlib.noise import check_probability
 from primlib.op import INFERRED, Changes, Input, Op, Output, check_broadcast
+from primlib.primitives.random import check_state
 
 CAUSAL = ("top_left", "bottom_right")
 # For each type of the values, the fpmath modes that allow the softmax's weights to be rounded to that type.
@@ -88,8 +89,8 @@ class AttentionOp(Op):
         state = self.descs.get("state")
         if dropout and state is None:
             raise InvalidArgument(f"dropout is {self.dropout}; it needs a state for its random numbers")
-        if state is not None and (state.dims != (2,) or state.dtype not in ("s32", "s64")):
-            raise InvalidArgument(f"state is {state}; it must be two s32 or two s64, the seed and the step")
+        if state is not None:
+            check_state(state)
         return {"dropout": dropout, "sequence": check_int("sequence", self.sequence, 0, 2**32 - 1)}
 
     @property

@@ -14,9 +14,13 @@ from primlib.primitives.parameters import is_sequence
 T = TypeVar("T")
 
 
+def axis_in_rank(axis: int, ndim: int, name: str = "axis") -> int:
+    """Return one of `ndim` axes, counted from the first. A negative one is counted from the last."""
+    return check_int(name, axis, -ndim, ndim - 1) % ndim
+
+
 def check_axis(axis: int, desc: MemoryDesc, name: str = "axis") -> int:
-    """Return the axis counted from the first. A negative one is counted from the last."""
-    return check_int(name, axis, -desc.ndim, desc.ndim - 1) % desc.ndim
+    return axis_in_rank(axis, desc.ndim, name)
 
 
 def check_axes(name: str, given: Any, desc: MemoryDesc) -> tuple[int, ...]:

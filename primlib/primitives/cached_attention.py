@@ -88,8 +88,7 @@ class CachedAttention(Op):
             self.infer("sinks", (heads,), self.sinks.dtype)
         of_bytes = [name for name, desc in self.descs.items() if name.endswith("cache") and desc.dtype == "s8"]
         self.check_floats(*(name for name in self.descs if name not in ("lengths", *of_bytes)))
-        if self.lengths.dtype != "s32":
-            raise InvalidArgument(f"lengths is {self.lengths.dtype}; it must be s32")
+        self.check_dtype("lengths", "s32")
         self._check_sizes()
         self._check_tables()
         return self._checked_parameters()

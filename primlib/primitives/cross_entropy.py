@@ -31,8 +31,7 @@ class CrossEntropyOp(Op):
     def _check_problem(self, loss: str) -> Changes:
         """Check the inputs, infer the tensor `loss`, and return the parameters in their stored form."""
         axis = check_axis(self.axis, self.src)
-        if self.labels.dtype not in ("s32", "s64"):
-            raise InvalidArgument(f"labels is {self.labels.dtype}; it must be s32 or s64")
+        self.check_dtype("labels", "s32", "s64")
         self.infer("labels", with_size(self.src.dims, axis, 1), self.labels.dtype)
         if self.weights is not None:
             self.infer("weights", [self.src.dims[axis]], self.weights.dtype)

@@ -13,11 +13,6 @@ MAX_BOXES = 2**31 - 1  # an index is an s32
 MAX_SAMPLES = 1024  # along one side of a bin
 
 
-def _check_type(op: Op, name: str, *dtypes: str) -> None:
-    if op.descs[name].dtype not in dtypes:
-        raise InvalidArgument(f"{name} is {op.descs[name].dtype}; it must be {' or '.join(dtypes)}")
-
-
 @dataclass(frozen=True)
 class NonMaxSuppression(Op):
     """Goes through the boxes of each image in the `order` of each class, and keeps those that no kept one overlaps.
@@ -53,7 +48,7 @@ class NonMaxSuppression(Op):
         self.infer("dst", self.order.dims, "s32")
         self.check_floats("boxes", "threshold")
         for name in "order", "limit", "dst":
-            _check_type(self, name, "s32")
+            self.check_dtype(name, "s32")
 
 
 @dataclass(frozen=True)
@@ -92,7 +87,7 @@ class RoiAlign(Op):
         self.infer("images", (count,), "s32")
         self.infer("dst", (count, self.src.dims[1], *bins), self.src.dtype)
         self.check_floats("src", "regions", "dst")
-        _check_type(self, "images", "s32")
+        self.check_dtype("images", "s32")
         return {
             "bins": bins,
             "algorithm": check_choice("algorithm", self.algorithm, ("avg", "max")),

@@ -39,8 +39,7 @@ class Indexed(Op):
         """Check the indices, and return the dims of what they gather from `data`."""
         indices = self.descs["indices"]
         self.check_rank("indices", data.ndim, data.ndim)
-        if indices.dtype not in ("s32", "s64"):
-            raise InvalidArgument(f"indices is {indices.dtype}; it must be s32 or s64")
+        self.check_dtype("indices", "s32", "s64")
         dims = with_size(data.dims, axis, indices.dims[axis])
         check_broadcast("indices", indices, dims)
         return dims

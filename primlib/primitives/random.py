@@ -48,8 +48,7 @@ class Random(Op):
     def validate(self) -> Changes:
         sequence = check_int("sequence", self.sequence, 0, 2**32 - 1)
         check_choice("distribution", self.distribution, DISTRIBUTIONS)
-        if self.state.dims != (2,) or self.state.dtype not in ("s32", "s64"):
-            raise InvalidArgument(f"state is {self.state}; it must be two s32 or two s64, the seed and the step")
+        check_state(self.state)
         if self.bits is None or self.dst.dtype == "s64":
             self.check_floats("dst")
         if self.next_state is not None:
@@ -70,6 +69,11 @@ class Random(Op):
         if self.distribution == "normal":
             return self._most_bits
         return BITS.get(self.dst.dtype, 1)
+
+
+def check_state(state: MemoryDesc) -> None:
+    if state.dims != (2,) or state.dtype not in ("s32", "s64"):
+        raise InvalidArgument(f"state is {state}; it must be two s32 or two s64, the seed and the step")
 
 
 @e.trace

@@ -228,8 +228,7 @@ class RnnForward(Rnn):
         self._check_dims("src_iter", *self._state_dims(sizes.states))
         self._check_dims("src_iter_c", *self._state_dims(sizes.hidden))
         self._check_dims("lengths", sizes.batch)
-        if self.lengths and self.lengths.dtype != "s32":
-            raise InvalidArgument(f"lengths is {self.lengths.dtype}; it must be s32")
+        self.check_dtype("lengths", "s32")
         if self.lengths and self.training:
             raise Unimplemented("lengths are given; training needs sequences of one length")
 

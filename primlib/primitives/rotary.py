@@ -50,8 +50,7 @@ class Rotary(Op):
         else:
             self.check_rank("cos", 2, 2)
             check_broadcast("positions", self.positions, outer, "the vectors of src")
-            if self.positions.dtype != "s32":
-                raise InvalidArgument(f"positions is {self.positions.dtype}; it must be s32")
+            self.check_dtype("positions", "s32")
         if self.sin.dims != self.cos.dims:
             raise InvalidArgument(f"sin has dims {self.sin.dims}; it needs those of cos, {self.cos.dims}")
         if isinstance(pairs, int) and isinstance(depth, int) and 2 * pairs > depth:

@@ -44,8 +44,7 @@ class SparseMatmul(Op):
             self.check_rank(name, 2, 2)
         self.check_rank(self.sparse, 1, 1)
         for name in "rows", "columns":
-            if self.descs[name].dtype != "s32":
-                raise InvalidArgument(f"{name} is {self.descs[name].dtype}; it must be s32")
+            self.check_dtype(name, "s32")
         if any(isinstance(size, int) and size > MAX_INDEX for size in (self.entries, *self.shape)):
             raise InvalidArgument(
                 f"{self.sparse} has {self.entries} entries in {self.shape}; each size must be at most {MAX_INDEX}"

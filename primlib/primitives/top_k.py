@@ -44,8 +44,7 @@ class TopK(Op):
         dims = self.src.dims if k is None else with_size(self.src.dims, axis, k)
         infer_copy(self, "dst", dims, "src")
         self.infer("indices", dims, "s32")
-        if self.indices.dtype != "s32":
-            raise InvalidArgument(f"indices is {self.indices.dtype}; it must be s32")
+        self.check_dtype("indices", "s32")
         return {"k": k, "axis": axis, "largest": check_flag("largest", self.largest)}
 
     @property

@@ -157,6 +157,7 @@ def test_random_is_seeded_and_new_in_each_run():
         (lambda g, x: x[[0, 1]], "an integer inside it"),
         (lambda g, x: x[::0], "step is not 0"),
         (lambda g, x: x[0, 0, 0], "at most 2 indices"),
+        (lambda g, x: graph.cumsum(np.ones(3)), "x has type ndarray"),
         (lambda g, x: graph.gather(x, [0.5]), "must hold integers"),
         (lambda g, x: graph.update(x, 0, x), r"x has dims \(2, 3\); to broadcast to \(3,\)"),
         (lambda g, x: graph.apply(pl.Matmul(x.desc, x.T.desc), src=x), r"needs \['src', 'weights'\]"),

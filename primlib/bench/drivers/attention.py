@@ -27,6 +27,9 @@ def _parse_scale(text: str) -> float | None:
     return None if text.lower() == "auto" else number(text)
 
 
+SCALE = Option("scale", "auto", _parse_scale)
+
+
 class AttentionDriver(Driver):
     name = "attention"
     op_class = AttentionOp
@@ -37,7 +40,7 @@ class AttentionDriver(Driver):
         Option("mdt", "f32", dtype),  # the mask's type
         TAG,
         Option("causal", "false", choice(("false", *CAUSAL), true="top_left")),
-        Option("scale", "auto", _parse_scale),
+        SCALE,
         Option("dropout", "0", number),
         Option("sequence", "0", natural),
         Option("diff-mask", "false", boolean),  # whether the backward pass gives the gradient of the scores too

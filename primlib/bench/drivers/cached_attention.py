@@ -7,6 +7,7 @@ import numpy as np
 from primlib.bench.check.compare import EPSILON, Tolerance
 from primlib.bench.check.data import Arrays, integers, nonzero_integers
 from primlib.bench.driver import Driver, larger, small, typical
+from primlib.bench.drivers.attention import SCALE
 from primlib.bench.notation.options import (
     DT,
     INPLACE,
@@ -26,10 +27,6 @@ from primlib.errors import InvalidArgument
 from primlib.primitives.cached_attention import CachedAttention
 
 
-def _parse_scale(text: str) -> float | None:
-    return None if text.lower() == "auto" else number(text)
-
-
 class CachedAttentionDriver(Driver):
     name = "cached-attention"
     op_class = CachedAttention
@@ -43,7 +40,7 @@ class CachedAttentionDriver(Driver):
         Option("interleaved", "false", boolean),
         Option("mask", "", optional_sizes),
         Option("sinks", "false", boolean),
-        Option("scale", "auto", _parse_scale),
+        SCALE,
         Option("window", "0", natural),  # 0 for none
         Option("soft-cap", "0", number),  # 0 for none
         INPLACE,

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from primlib import expr as e
 from primlib.dims import SymbolicSize
-from primlib.dtypes import DTYPES
+from primlib.dtypes import DTYPES, INTEGERS
 from primlib.errors import InvalidArgument, to_f32
 from primlib.expr import Expr
 from primlib.formulas import BINARY
@@ -229,6 +229,13 @@ def astype(x: Value, dtype: str) -> Value:
     if isinstance(x, Value) and x.dtype == dtype:
         return x
     return elementwise(lambda x: x, x, dtype=dtype)
+
+
+def as_indices(name: str, indices: Value) -> Value:
+    """The integers in s32 or s64, as a primitive takes indices. An error calls them `name`."""
+    if indices.dtype not in INTEGERS:
+        raise InvalidArgument(f"{name} is {indices.dtype}; it must hold integers")
+    return indices if indices.dtype == "s64" else astype(indices, "s32")
 
 
 def copy(x: Value) -> Value:

@@ -13,14 +13,15 @@ from primlib.dims import SymbolicSize
 from primlib.dtypes import INTEGERS
 from primlib.errors import InvalidArgument, check_int, check_type
 from primlib.graph.ir import Value, operands
-from primlib.graph.ops.elementwise import Operand, astype, broadcast, fill, result_type
+from primlib.graph.ops.elementwise import Operand, as_indices, astype, broadcast, fill, result_type
 from primlib.graph.ops.indexing import select
 from primlib.graph.ops.quantized import QuantizedValue
 from primlib.graph.ops.shapes import Axes, check_axes, check_axis, reshape
 from primlib.graph.views import SliceView, Update
 from primlib.layout import MemoryDesc
+from primlib.primitives.axis import with_size
 from primlib.primitives.concat import Concat
-from primlib.primitives.gather import Gather
+from primlib.primitives.gather import Gather, Scatter
 from primlib.primitives.pad import Pad
 
 
@@ -62,12 +63,32 @@ def gather(x: Value | QuantizedValue, indices: Value | ArrayLike, axis: int = 0)
         return x.rows(indices)
     x, indices = operands(x, indices)
     axis = check_axis(axis, x)
-    if indices.dtype not in INTEGERS:
-        raise InvalidArgument(f"indices is {indices.dtype}; it must hold integers")
-    indices = indices if indices.dtype == "s64" else astype(indices, "s32")
+    indices = as_indices("indices", indices)
     row = reshape(indices, [indices.size if dim == axis else 1 for dim in range(x.ndim)])
-    taken = x.graph.add(Gather(x.desc, row.desc, axis=axis), {"src": x, "indices": row}).result
-    return reshape(taken, x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
+    return reshape(taken_along(x, row, axis), x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
+
+
+def taken_along(x: Value, indices: Value, axis: int) -> Value:
+    """NumPy's `take_along_axis`, which is the primitive `Gather` itself."""
+    return x.graph.add(Gather(x.desc, indices.desc, axis=axis), {"src": x, "indices": indices}).result
+
+
+def scatter(x: Operand, indices: Operand, updates: Operand, axis: int = 0, algorithm: str = "replace") -> Value:
+    """x with `updates` stored or merged at `indices` along an axis, in order. An index out of range is skipped.
+
+    `indices` is a vector, or has the rank of x and broadcasts along the other axes. `updates` broadcasts.
+    """
+    x, indices, updates = operands(x, indices, updates)
+    axis = check_axis(axis, x)
+    indices = as_indices("indices", indices)
+    if indices.ndim == 1:
+        indices = reshape(indices, with_size([1] * x.ndim, axis, indices.size))
+    is_widened = algorithm != "replace" and x.dtype not in ("f32", "f64", "s64")  # so that it is rounded only once
+    dtype = ("s64" if x.dtype in INTEGERS else "f32") if is_widened else x.dtype
+    op = Scatter(MemoryDesc(x.dims, dtype), indices.desc, axis=axis, algorithm=algorithm)
+    updates = broadcast(astype(updates, dtype), op.updates.dims)
+    inputs = {"src": astype(x, dtype), "indices": indices, "updates": updates}
+    return astype(x.graph.add(op, inputs).result, x.dtype)
 
 
 def concat(values: Sequence[Value], axis: int = 0) -> Value:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from primlib.attr import Attr, Quant
-from primlib.dtypes import DTYPES, FLOATS, INTEGERS, convert, dtype_of
+from primlib.dtypes import DTYPES, FLOATS, convert, dtype_of
 from primlib.errors import InvalidArgument, check_choice, check_int, check_type
 from primlib.graph.ir import Graph, Value, operands
-from primlib.graph.ops.elementwise import Operand, astype
+from primlib.graph.ops.elementwise import Operand, as_indices
 from primlib.graph.ops.shapes import reshape, transpose, with_rank
 from primlib.graph.packed import PackedMatrix
 from primlib.layout import MemoryDesc
@@ -64,10 +64,7 @@ class QuantizedValue:
         """The rows with these numbers, in f32. They are read from the same constant as a product of that rank."""
         if self._is_transposed:
             raise InvalidArgument(f"the quantized {self} is transposed; gather takes the rows of the original")
-        indices = self._as_value(indices)
-        if indices.dtype not in INTEGERS:
-            raise InvalidArgument(f"indices is {indices.dtype}; it must hold integers")
-        indices = indices if indices.dtype == "s64" else astype(indices, "s32")
+        indices = as_indices("indices", self._as_value(indices))
         rank = max(2, indices.ndim + 1)
         ones = [1] * (rank - 2)
         width = self.dims[1]

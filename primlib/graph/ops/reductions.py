@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from primlib.dtypes import DTYPES
+from primlib.errors import check_type
 from primlib.graph.ir import Value
 from primlib.graph.ops.elementwise import astype
 from primlib.graph.ops.shapes import Axes, check_axes, check_axis, reshape
@@ -33,6 +34,7 @@ def max(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
 
 def cumsum(x: Value, axis: int = -1, *, exclusive: bool = False, reverse: bool = False) -> Value:
     """The running sums along `axis`. Those of integers are s32, or s64 if x is, and wrap around."""
+    check_type("x", x, Value)
     op = CumulativeSum(x.desc, axis=check_axis(axis, x), exclusive=exclusive, reverse=reverse)
     return x.graph.add(op, {"src": x}).result
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from primlib.dims import SymbolicSize, dims_of, exact_quotient
-from primlib.errors import InvalidArgument, NeedsFixedSize, check_int, check_type
+from primlib.errors import InvalidArgument, NeedsFixedSize, check_type
 from primlib.graph.ir import Dims, Value
 from primlib.graph.views import ReshapeView, TransposeView, check_size
 from primlib.layout import MemoryDesc
+from primlib.primitives.axis import axis_in_rank
 
 Axes = int | Sequence[int] | None
 
@@ -88,7 +89,7 @@ def broadcast_dims(*shapes: Dims) -> Dims:
 
 def check_axis(axis: int, x: Value, name: str = "axis") -> int:
     """Return the axis counted from 0. A negative one counts from the last, and a scalar has none."""
-    return check_int(f"{name}, for x {x.dims},", axis, -x.ndim, x.ndim - 1) % x.ndim
+    return axis_in_rank(axis, x.ndim, f"{name}, for x {x.dims},")
 
 
 def check_axes(name: str, axes: Axes, x: Value) -> list[int]:

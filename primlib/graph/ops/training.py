@@ -1,4 +1,4 @@
-"""Cross-entropy, scatter, and the backward operations, for frameworks that differentiate by themselves."""
+"""Cross-entropy, and the backward operations, for frameworks that differentiate by themselves."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import Any
 from primlib.dtypes import INTEGERS
 from primlib.errors import InvalidArgument, check_int
 from primlib.graph.ir import Value, operands
-from primlib.graph.ops.elementwise import Operand, astype, broadcast, equal, where
+from primlib.graph.ops.elementwise import Operand, as_indices, astype, equal, where
 from primlib.graph.ops.layers import apply, apply_kind
 from primlib.graph.ops.shapes import check_axis, reshape, with_rank
 from primlib.layout import MemoryDesc
 from primlib.primitives.attention import AttentionBackward
 from primlib.primitives.axis import with_size
 from primlib.primitives.cross_entropy import CrossEntropyBackward, CrossEntropyForward
-from primlib.primitives.gather import GatherBackward, Scatter
+from primlib.primitives.gather import GatherBackward
 
 
 def cross_entropy(logits: Operand, labels: Operand, weights: Operand | None = None, **options: Any) -> Value:
@@ -42,7 +42,7 @@ def _with_class_axis(logits: Value, labels: Value, options: dict[str, Any]) -> t
     needed = logits.dims[:axis] + logits.dims[axis + 1 :]
     if labels.dims != needed:
         raise InvalidArgument(f"labels has dims {labels.dims}; logits {logits.dims} with axis {axis} need {needed}")
-    return options | {"axis": axis}, reshape(_as_indices("labels", labels), with_size(logits.dims, axis, 1))
+    return options | {"axis": axis}, reshape(as_indices("labels", labels), with_size(logits.dims, axis, 1))
 
 
 def attention_backward(
@@ -86,33 +86,10 @@ def embedding_backward(dy: Operand, indices: Operand, rows: Any, *, padding_inde
     dy, indices = operands(dy, indices)
     if dy.dims[: indices.ndim] != indices.dims:
         raise InvalidArgument(f"dy has dims {dy.dims}; they must start with those of indices, {indices.dims}")
-    indices = _as_indices("indices", indices)
+    indices = as_indices("indices", indices)
     if padding_index is not None:
         indices = where(equal(indices, check_int("padding_index", padding_index, 0)), -1, indices)
     row_dims = dy.dims[indices.ndim :]
     column = reshape(indices, [indices.size] + [1] * len(row_dims))
     op = GatherBackward(MemoryDesc((rows, *row_dims), dy.dtype), column.desc)
     return apply(op, indices=column, diff_dst=reshape(dy, [indices.size, *row_dims]))["diff_src"]
-
-
-def scatter(x: Operand, indices: Operand, updates: Operand, axis: int = 0, algorithm: str = "replace") -> Value:
-    """x with `updates` stored or merged at `indices` along an axis, in order. An index out of range is skipped.
-
-    `indices` is a vector, or has the rank of x and broadcasts along the other axes. `updates` broadcasts.
-    """
-    x, indices, updates = operands(x, indices, updates)
-    axis = check_axis(axis, x)
-    indices = _as_indices("indices", indices)
-    if indices.ndim == 1:
-        indices = reshape(indices, with_size([1] * x.ndim, axis, indices.size))
-    is_widened = algorithm != "replace" and x.dtype not in ("f32", "f64", "s64")  # so that it is rounded only once
-    dtype = ("s64" if x.dtype in INTEGERS else "f32") if is_widened else x.dtype
-    op = Scatter(MemoryDesc(x.dims, dtype), indices.desc, axis=axis, algorithm=algorithm)
-    updates = broadcast(astype(updates, dtype), op.updates.dims)
-    return astype(apply(op, src=astype(x, dtype), indices=indices, updates=updates)["dst"], x.dtype)
-
-
-def _as_indices(name: str, indices: Value) -> Value:
-    if indices.dtype not in INTEGERS:
-        raise InvalidArgument(f"{name} is {indices.dtype}; it must hold integers")
-    return indices if indices.dtype == "s64" else astype(indices, "s32")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from primlib.expr import variable
 from primlib.graph.ir import Graph, Node
 from primlib.graph.ops.maps import formula_of
-from primlib.graph.ops.training import scatter
+from primlib.graph.ops.movement import scatter
 from primlib.graph.passes.matching import Matcher
 from primlib.graph.passes.rewriter import Rewriter
 from primlib.primitives.gather import GatherBackward

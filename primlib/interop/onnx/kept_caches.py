@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from primlib.errors import InvalidArgument
-from primlib.interop.onnx.reading import kind_of, onnx
+from primlib.interop.onnx.reading import OWN_DOMAIN, kind_of, onnx
 from primlib.interop.onnx.survey import attributes
 from primlib.interop.onnx.types import numpy_type, storage_of
 
@@ -152,7 +152,7 @@ def _pasts_of_presents(graph: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _node(kind: str, inputs: list[str], outputs: list[str], /, **options: Any) -> Any:
-    node = onnx.helper.make_node(kind, inputs, outputs, domain="primlib")
+    node = onnx.helper.make_node(kind, inputs, outputs, domain=OWN_DOMAIN)
     node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in options.items())
     return node
 

@@ -10,7 +10,7 @@ from primlib.dims import Size
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument
 from primlib.graph import Value
-from primlib.interop.onnx.operators.indexing import taken_along
+from primlib.graph.ops.movement import taken_along
 from primlib.interop.onnx.operators.table import Context
 
 QUANT_TYPES = ("NONE", "PER_TENSOR", "PER_CHANNEL")

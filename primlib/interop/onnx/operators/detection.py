@@ -8,8 +8,8 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import InvalidArgument
 from primlib.graph import Value
-from primlib.interop.onnx.operators.selection import coordinates_of, own_operator
-from primlib.interop.onnx.operators.table import Context, layer
+from primlib.interop.onnx.operators.selection import coordinates_of
+from primlib.interop.onnx.operators.table import Context, layer, own_operator
 from primlib.primitives.detection import NonMaxSuppression, RoiAlign
 
 

@@ -18,9 +18,8 @@ from primlib.formulas import BINARY, ELTWISE, erf
 from primlib.graph import Value
 from primlib.graph.ops.layers import activation
 from primlib.interop.onnx.operators.narrow_floats import rounded_to
-from primlib.interop.onnx.operators.table import ArrayOrValue, Context, layer, operator, view
+from primlib.interop.onnx.operators.table import ArrayOrValue, Context, layer, operator, own_operator, view
 from primlib.interop.onnx.operators.unsigned import UINT64, from_floats
-from primlib.interop.onnx.reading import OWN_DOMAIN
 from primlib.interop.onnx.types import is_integer, is_narrow_float, numpy_type, storage_of
 
 
@@ -230,18 +229,18 @@ def gelu(context: Context, x: Value, *, approximate: str = "none") -> Value:
 @operator("Cast", round_mode=_ROUND_MODES)
 def cast(context: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """The last two attributes concern only the floats of 8 bits."""
-    target = numpy_type(to)
-    return rounded_to(x, target, saturate, round_mode) if is_narrow_float(target) else _converted(context, x, target)
+    return _converted(context, x, numpy_type(to), saturate, round_mode)
 
 
 @operator("CastLike", round_mode=_ROUND_MODES)
 def cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    target = context.types[1]
-    return rounded_to(x, target, saturate, round_mode) if is_narrow_float(target) else _converted(context, x, target)
+    return _converted(context, x, context.types[1], saturate, round_mode)
 
 
-def _converted(context: Context, x: Value, target: np.dtype) -> Value:
+def _converted(context: Context, x: Value, target: np.dtype, saturate: int, round_mode: str) -> Value:
     """x in the type `target`, as C converts: a float is truncated to an integer, and an integer wraps around."""
+    if is_narrow_float(target):
+        return rounded_to(x, target, saturate, round_mode)
     dtype = storage_of(target)
     if target.kind == "b":
         return x if context.types[0] == target else context.test(lambda x: e.not_equal(x, 0), x)
@@ -255,7 +254,7 @@ def _converted(context: Context, x: Value, target: np.dtype) -> Value:
     return context.map(lambda x: x, whole, dtype=dtype) if target.itemsize == 1 else whole.astype(dtype)
 
 
-@layer(f"{OWN_DOMAIN}.InRange")
+@own_operator("InRange")
 def in_range(context: Context, x: Value, *, to: int) -> Value:
     """The end of a BitCast. The translation wraps an integer around into the range of `to`, as it does any result."""
     return context.test(lambda x: e.not_equal(x, 0), x) if numpy_type(to).kind == "b" else x

@@ -11,10 +11,10 @@ from primlib import expr as e
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.expr import Expr
 from primlib.graph import Value
+from primlib.graph.ops.movement import taken_along
 from primlib.interop.onnx.operators.indexing import next_digit
 from primlib.interop.onnx.operators.resize import cubic_weight
-from primlib.interop.onnx.operators.table import Context, layer
-from primlib.primitives.gather import Gather
+from primlib.interop.onnx.operators.table import Context, as_wide_float, layer
 
 # The neighbours of a place along one axis, counted from the element at or before it. Opset 16 has the longer names.
 _NEIGHBOURS = {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}
@@ -67,7 +67,7 @@ def grid_sample(
         raise Unimplemented(f"the input is {context.types[0]}; {mode} sampling needs floats")
     pixels = x.reshape([batch, channels, math.prod(image)])
     places = grid.reshape([batch, 1, math.prod(grid.dims[1:-1]), len(image)])
-    places = places if places.dtype == "f64" else places.astype("f32")
+    places = as_wide_float(places)
 
     axes = []  # for each axis, the index and the weight of each neighbour
     for axis, size in enumerate(image):
@@ -83,6 +83,6 @@ def grid_sample(
         for (index, factor), size in zip(others, image[1:]):
             flat = g.elementwise(next_digit, flat, index, size)
             weight = weight * factor
-        taken = g.apply(Gather(pixels.desc, flat.desc, axis=2), src=pixels, indices=flat)["dst"]
+        taken = taken_along(pixels, flat, 2)
         terms.append(taken if mode == "nearest" else taken * weight)
     return sum(terms[1:], terms[0]).reshape([batch, channels, *grid.dims[1:-1]])

@@ -11,13 +11,13 @@ from primlib.dims import Size, SymbolicSize
 from primlib.errors import InvalidArgument, check_int
 from primlib.expr import Expr, where
 from primlib.graph import Value
-from primlib.graph.ops.movement import along
+from primlib.graph.ops.movement import along, taken_along
 from primlib.graph.ops.shapes import check_axis
 from primlib.interop.onnx.operators.elementwise import truncated
 from primlib.interop.onnx.operators.reductions import position_finder
 from primlib.interop.onnx.operators.table import Context, layer, operator
-from primlib.primitives.axis import with_size
-from primlib.primitives.gather import Gather, Scatter
+from primlib.primitives.axis import axis_in_rank, with_size
+from primlib.primitives.gather import Scatter
 
 _SCATTERS = {"none": "replace", "add": "sum", "mul": "mul", "max": "max", "min": "min"}  # by ONNX's reduction
 _REDUCTIONS = (*_SCATTERS, "mean")
@@ -138,7 +138,7 @@ def _counting_along(context: Context, size: Size, axis: int, ndim: int) -> Value
 
 @operator("OneHot", host_inputs=[1])
 def one_hot(context: Context, indices: Value, depth: np.ndarray, values: Value, *, axis: int = -1) -> Value:
-    axis = check_int("axis", axis, -indices.ndim - 1, indices.ndim) % (indices.ndim + 1)
+    axis = axis_in_rank(axis, indices.ndim + 1)
     size = depth.item() if depth.dtype == object else int(depth.item())
     if values.dims != (2,) or not context.assume.at_most(0, size):
         raise InvalidArgument(f"depth is {size} and values has dims {values.dims}; they must be a size, and a pair")
@@ -171,11 +171,6 @@ def reverse_sequence(context: Context, x: Value, lengths: Value, *, batch_axis: 
     ends = lengths.reshape([size if dim == batch_axis else 1 for dim, size in enumerate(x.dims)])
     sources = g.elementwise(lambda time, end: where(time < end, end - 1 - time, time), times, ends)
     return taken_along(x, sources, time_axis)
-
-
-def taken_along(x: Value, indices: Value, axis: int) -> Value:
-    """NumPy's `take_along_axis`."""
-    return g.apply(Gather(x.desc, indices.desc, axis=axis), src=x, indices=indices)["dst"]
 
 
 @operator("TensorScatter", mode=("linear", "circular"))

@@ -13,10 +13,10 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import InvalidArgument
 from primlib.graph import Value
-from primlib.interop.onnx.operators.table import Context, layer
+from primlib.interop.onnx.operators.table import Context, own_operator
 
 
-@layer("primlib.RoomInFront", outputs=2)
+@own_operator("RoomInFront", outputs=2)
 def room_in_front(context: Context, mask: Value, tokens: Value, *, capacity: int, may_have_room: int) -> list[Value]:
     """The mask with its room moved to the front, and the length of the room. `tokens` are the new ones."""
     if mask.ndim != 2:
@@ -36,14 +36,14 @@ def room_in_front(context: Context, mask: Value, tokens: Value, *, capacity: int
     return [g.gather(mask, columns - room, 1), room]
 
 
-@layer("primlib.KeptPast")
+@own_operator("KeptPast")
 def kept_past(context: Context, mask: Value, tokens: Value, *, name: str, dims: Sequence[int], storage: str) -> Value:
     """A new state of these `dims` after the batch. The result has the dims of the past, which is all that it is for."""
     state = context.graph.state(name, [context.assume.fixed(tokens.dims[0]), *dims], storage)
     return state[:, :, : mask.dims[1] - tokens.dims[1]]
 
 
-@layer("primlib.KeptPresents", outputs=2)
+@own_operator("KeptPresents", outputs=2)
 def kept_presents(
     context: Context, key: Value, value: Value, mask: Value, room: Value, *, names: Sequence[str]
 ) -> list[Value]:

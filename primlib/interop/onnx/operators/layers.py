@@ -8,7 +8,7 @@ from primlib.errors import Unimplemented
 from primlib.graph import Value
 from primlib.graph.ops.norms import normalize_from
 from primlib.graph.ops.shapes import check_axis, swap_axes
-from primlib.interop.onnx.operators.table import Context, layer, operator
+from primlib.interop.onnx.operators.table import Context, as_wide_float, layer, operator
 
 LIKELY = -0.25  # a log-probability above this is that of more than a half, so a row has at most one
 
@@ -48,7 +48,7 @@ def softmax(context: Context, x: Value, *, axis: int = -1) -> Value:
 @layer("LogSoftmax")
 def log_softmax(context: Context, x: Value, *, axis: int = -1) -> Value:
     """ONNX wants every digit of a result near 0, so such a result comes from the sum of the other probabilities."""
-    logs = g.log_softmax(x if x.dtype == "f64" else x.astype("f32"), axis)
+    logs = g.log_softmax(as_wide_float(x), axis)
     others = g.elementwise(lambda y: e.where(y > LIKELY, 0, e.exp(y)), logs).sum(axis, keepdims=True)
     return g.elementwise(lambda y, others: e.where(y > LIKELY, e.log1p(-others), y), logs, others, dtype=x.dtype)
 
@@ -60,7 +60,7 @@ def lrn(context: Context, x: Value, *, size: int, alpha: float = 1e-4, beta: flo
 
 @layer("LpNormalization", p=[1, 2])
 def unit_norm(context: Context, x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    wide = x if x.dtype == "f64" else x.astype("f32")
+    wide = as_wide_float(x)
     norm = abs(wide).sum(axis, keepdims=True) if p == 1 else g.sqrt((wide * wide).sum(axis, keepdims=True))
     return g.elementwise(lambda x, norm: e.where(e.equal(norm, 0), 0, x / norm), x, norm, dtype=x.dtype)
 

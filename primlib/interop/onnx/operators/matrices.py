@@ -10,8 +10,8 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.graph import Value
-from primlib.interop.onnx.operators.indexing import taken_along
-from primlib.interop.onnx.operators.table import Context, layer
+from primlib.graph.ops.movement import taken_along
+from primlib.interop.onnx.operators.table import Context, as_wide_float, layer
 
 MAX_ROWS = 64  # each row takes a few steps of the program
 
@@ -23,7 +23,7 @@ def determinant(context: Context, x: Value) -> Value:
     *batch, size, _ = x.dims
     if context.assume.fixed(size) > MAX_ROWS:
         raise Unimplemented(f"the matrices have {size} rows; the limit is {MAX_ROWS}")
-    rest = (x if x.dtype == "f64" else x.astype("f32")).reshape([math.prod(batch), size, size])
+    rest = as_wide_float(x).reshape([math.prod(batch), size, size])
     product = g.fill(context.graph, [math.prod(batch), 1, 1], 1, rest.dtype)
     for rows in range(size, 0, -1):
         _, pivot_place = g.top_k(abs(rest[:, :, :1]), 1, axis=1)

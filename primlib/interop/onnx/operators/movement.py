@@ -22,7 +22,7 @@ from primlib.interop.onnx.operators.table import ArrayOrValue, Context, check_ta
 from primlib.interop.onnx.reading import array_of
 from primlib.interop.onnx.size_arrays import is_size_array
 from primlib.interop.onnx.types import storage_of
-from primlib.primitives.axis import with_size
+from primlib.primitives.axis import axis_in_rank, with_size
 
 Array = np.ndarray
 
@@ -73,7 +73,7 @@ def unsqueeze(context: Context, x: ArrayOrValue, axes: Array) -> ArrayOrValue:
 
 def _distinct_axes(axes: Array, ndim: int) -> list[int]:
     """The axes of a tensor of this rank, counted from 0."""
-    chosen = [check_int("an axis", axis, -ndim, ndim - 1) % ndim for axis in axes.flat]
+    chosen = [axis_in_rank(axis, ndim, "an axis") for axis in axes.flat]
     if len(set(chosen)) < len(chosen):
         raise InvalidArgument(f"axes is {axes.tolist()}; it may name each axis only once")
     return chosen
@@ -116,7 +116,7 @@ def split(
 @view("Slice", host_inputs=[1, 2, 3, 4])
 def slice_(context: Context, x: Any, starts: Array, ends: Array, axes: Any = None, steps: Any = None) -> ArrayOrValue:
     named = range(len(starts)) if axes is None else axes.tolist()
-    chosen = [check_int("an axis", axis, -x.ndim, x.ndim - 1) % x.ndim for axis in named]
+    chosen = [axis_in_rank(axis, x.ndim, "an axis") for axis in named]
     strides = [1] * len(chosen) if steps is None else steps.tolist()
     ranges = zip(chosen, starts.tolist(), ends.tolist(), strides, strict=True)
     slices = {}

@@ -13,9 +13,10 @@ from primlib.dims import Size
 from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, Unimplemented
 from primlib.graph import Value
+from primlib.graph.ops.movement import taken_along
 from primlib.graph.ops.shapes import swap_axes
 from primlib.interop.onnx.operators.attention import after_past, as_mask, attend, heads_first, join_heads
-from primlib.interop.onnx.operators.indexing import taken_along, tensor_scatter
+from primlib.interop.onnx.operators.indexing import tensor_scatter
 from primlib.interop.onnx.operators.table import Context, layer
 
 PACKED_RANK = 5  # (batch, tokens, heads, 2 or 3, size)

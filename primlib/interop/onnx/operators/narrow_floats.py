@@ -11,6 +11,7 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.expr import Expr, where
 from primlib.graph import Value
+from primlib.interop.onnx.operators.table import as_wide_float
 from primlib.interop.onnx.types import storage_of
 
 POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -62,4 +63,4 @@ def rounded_to(x: Value, dtype: np.dtype, saturate: int = 1, round_mode: str = "
         rounded = _to_nearest(x, dtype, bool(saturate))
         return where(e.equal(rounded, 0), 0, rounded) if dtype.name.endswith("uz") else rounded  # they have no -0
 
-    return g.elementwise(formula, x if x.dtype == "f64" else x.astype("f32"), dtype=storage_of(dtype))
+    return g.elementwise(formula, as_wide_float(x), dtype=storage_of(dtype))

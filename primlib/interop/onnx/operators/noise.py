@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import primlib.graph as g
-from primlib import expr as e
 from primlib.graph import Value
 from primlib.interop.onnx.operators.table import Context, layer
 
 
-def _uniform(context: Context, dims: Sequence[Any], seed: float | None, stream: int = 0) -> Value:
-    """Numbers in [0, 1). Nodes with one seed draw the same, and nodes without a seed differ from each other."""
+def _drawn(context: Context, dims: Sequence[Any], seed: float | None, distribution: str = "uniform") -> Value:
+    """Nodes with one seed draw the same numbers, and nodes without a seed differ from each other."""
     graph = context.graph
     if seed is None:
-        return g.random(graph, dims, sequence=context.first_noise + len(graph.nodes))
-    return g.random(graph, dims, int(np.float32(seed).view(np.uint32)) % 2**31, sequence=stream)
+        return g.random(graph, dims, sequence=context.first_noise + len(graph.nodes), distribution=distribution)
+    return g.random(graph, dims, int(np.float32(seed).view(np.uint32)) % 2**31, distribution=distribution)
 
 
 @layer("RandomUniform")
@@ -27,7 +25,7 @@ def uniform(
     context: Context, *, shape: Sequence[Any], low: float = 0, high: float = 1, seed: float | None = None,
     dtype: int = 0,
 ) -> Value:  # fmt: skip
-    return _uniform(context, shape, seed) * (high - low) + low
+    return _drawn(context, shape, seed) * (high - low) + low
 
 
 @layer("RandomNormal")
@@ -35,10 +33,7 @@ def normal(
     context: Context, *, shape: Sequence[Any], mean: float = 0, scale: float = 1, seed: float | None = None,
     dtype: int = 0,
 ) -> Value:  # fmt: skip
-    def box_muller(u: e.Expr, v: e.Expr) -> e.Expr:
-        return mean + scale * e.sqrt(-2 * e.log(1 - u)) * e.cos(2 * math.pi * v)
-
-    return g.elementwise(box_muller, _uniform(context, shape, seed), _uniform(context, shape, seed, stream=1))
+    return _drawn(context, shape, seed, "normal") * scale + mean
 
 
 @layer("RandomUniformLike")
@@ -62,5 +57,5 @@ def multinomial(
     """A sample is the number of classes whose running probability does not exceed a uniform number."""
     batch, classes = x.dims
     running = g.cumsum(g.softmax(x.astype("f32")))[:, None]
-    drawn = _uniform(context, [batch, sample_size, 1], seed) * running[:, :, classes - 1 :]
+    drawn = _drawn(context, [batch, sample_size, 1], seed) * running[:, :, classes - 1 :]
     return g.minimum((running <= drawn).astype("s64").sum(2), classes - 1)

@@ -13,11 +13,12 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.errors import InvalidArgument, check_int
 from primlib.graph import Value
+from primlib.graph.ops.movement import taken_along
 from primlib.graph.ops.windows import with_partial_window
 from primlib.graph.views import check_size
-from primlib.interop.onnx.operators.indexing import next_digit, scattered, taken_along
+from primlib.interop.onnx.operators.indexing import next_digit, scattered
 from primlib.interop.onnx.operators.reductions import position_finder
-from primlib.interop.onnx.operators.table import Context, check_table, layer
+from primlib.interop.onnx.operators.table import Context, as_wide_float, check_table, layer
 from primlib.interop.onnx.operators.windows import AUTO_PAD, Sizes, max_pool, window_axes_of
 from primlib.primitives.window import Axis
 
@@ -117,7 +118,7 @@ def deformable_conv(
     outputs = [axis.output for axis in axes]
     context.assume.match(offsets.dims, [batch, offset_group * taps * len(axes), *outputs])
     moves = offsets.reshape([batch, offset_group, 1, taps, len(axes), windows])
-    moves = moves if moves.dtype == "f64" else moves.astype("f32")
+    moves = as_wide_float(moves)
     moved = [moves[..., axis, :] + start for axis, start in enumerate(starts.astype("f4"))]
     places = [each.reshape([batch, offset_group, 1, taps * windows]) for each in moved]
     pixels = x.reshape([batch, offset_group, channels // check_int("offset_group", offset_group, 1), math.prod(image)])

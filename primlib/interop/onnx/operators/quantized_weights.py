@@ -12,7 +12,7 @@ from primlib.graph.ops.quantized import with_scales
 from primlib.graph.packed import PackedMatrix, unpacked
 from primlib.interop.onnx.operators.table import Context, layer
 from primlib.interop.onnx.types import storage_of
-from primlib.primitives.axis import with_size
+from primlib.primitives.axis import axis_in_rank, with_size
 
 BITS = (2, 4, 8)
 NARROW_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
@@ -59,8 +59,8 @@ def gather_block_quantized(
     """An index that is out of range gives zeros. Bytes hold several elements each, and 4-bit types one."""
     if data.dtype.name not in ("uint8", "uint4", "int4", *NARROW_FLOATS):
         raise InvalidArgument(f"data is {data.dtype}; it must be uint8, uint4, int4, or floats of 8 or 4 bits")
-    gather_axis = check_int("gather_axis", gather_axis, -data.ndim, data.ndim - 1) % data.ndim
-    quantize_axis = check_int("quantize_axis", quantize_axis, -data.ndim, data.ndim - 1) % data.ndim
+    gather_axis = axis_in_rank(gather_axis, data.ndim, "gather_axis")
+    quantize_axis = axis_in_rank(quantize_axis, data.ndim, "quantize_axis")
     indices = g.where(indices < 0, indices + data.shape[gather_axis], indices)
     if data.dtype.name in NARROW_FLOATS:
         if zero_points is not None:

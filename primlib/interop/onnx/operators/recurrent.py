@@ -8,7 +8,7 @@ from typing import Any
 import primlib.graph as g
 from primlib.errors import InvalidArgument
 from primlib.graph import Value
-from primlib.interop.onnx.operators.table import Context, layer
+from primlib.interop.onnx.operators.table import Context, as_wide_float, layer
 
 _DIRECTIONS = {"forward": "left2right", "reverse": "right2left", "bidirectional": "concat"}
 _ACTIVATIONS = {"Tanh": "tanh", "Relu": "relu", "Sigmoid": "logistic"}
@@ -86,7 +86,7 @@ def _weights(w: Value, r: Value, hidden_size: int, order: Sequence[int]) -> tupl
 
 def _summed_biases(b: Value, order: Sequence[int]) -> Value:
     """The sum of the input's bias and the recurrent one. It is in f32 at least, so that it is not rounded again."""
-    b = b if b.dtype == "f64" else b.astype("f32")
+    b = as_wide_float(b)
     gates = len(order)
     return _gates(b, 2 * gates, order) + _gates(b, 2 * gates, [gates + gate for gate in order])
 

@@ -15,7 +15,7 @@ from primlib.graph import Value
 from primlib.graph.ops.maps import EXACT_IN_F32
 from primlib.graph.ops.shapes import check_axes, check_axis
 from primlib.interop.onnx.operators.elementwise import truncated
-from primlib.interop.onnx.operators.table import Context, operator
+from primlib.interop.onnx.operators.table import Context, as_wide_float, operator
 from primlib.layout import MemoryDesc
 from primlib.primitives.reduction import Reduction
 
@@ -35,7 +35,7 @@ def _reduced(algorithm: str, x: Value, axes: Sequence[int]) -> Value:
 def _widened(context: Context, x: Value, kind: str) -> Value:
     """x in the type to reduce it in. Integers are reduced in s64, unless the result is a root or a logarithm."""
     if not context.has_integers:
-        return x if x.dtype == "f64" else x.astype("f32")
+        return as_wide_float(x)
     if kind not in _NOT_WHOLE:
         return x.astype("s64")
     return x.astype("f64" if context.has_f64 else "f32")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -16,10 +16,10 @@ from primlib.graph import Value
 from primlib.graph.ops.maps import EXACT_IN_F32
 from primlib.graph.ops.shapes import check_axes
 from primlib.interop.onnx.operators.table import Context, check_table, layer
+from primlib.interop.onnx.operators.windows import Sizes
 from primlib.layout import MemoryDesc
 from primlib.primitives.resampling import ResamplingForward
 
-Sizes = Sequence[int]
 CROPPING = "tf_crop_and_resize"
 COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", CROPPING)
 _ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +16,8 @@ from primlib.dims import Size
 from primlib.dtypes import DTYPES
 from primlib.graph import Value
 from primlib.graph.ops.shapes import check_axis
-from primlib.interop.onnx.operators.table import ArrayOrValue, Context, OnConstants, operator
-from primlib.interop.onnx.reading import OWN_DOMAIN
+from primlib.interop.onnx.operators.table import ArrayOrValue, Context, own_operator
 from primlib.primitives.gather import Scatter
-
-
-def own_operator(name: str, on_constants: OnConstants = "never", **options: Any) -> Any:
-    """A decorator that enters one of primlib's own operators in the table."""
-    return operator(f"{OWN_DOMAIN}.{name}", on_constants=on_constants, **options)
 
 
 def _counting(context: Context, size: Size) -> Value:

@@ -22,6 +22,7 @@ from primlib.expr import Expr
 from primlib.graph import Graph, Value
 from primlib.graph.ops.elementwise import wrapping
 from primlib.interop.onnx.assumptions import Assumptions
+from primlib.interop.onnx.reading import OWN_DOMAIN
 from primlib.interop.onnx.size_arrays import is_size_array
 from primlib.interop.onnx.types import as_stored, is_integer, storage_of
 
@@ -35,6 +36,11 @@ OnConstants = Literal["evaluator", "function", "never"]
 
 def dims_of(x: Any) -> tuple[Any, ...]:
     return x.dims if isinstance(x, Value) else x.shape
+
+
+def as_wide_float(x: Value) -> Value:
+    """x in the type to compute on it in, which is f32 unless x is f64."""
+    return x if x.dtype == "f64" else x.astype("f32")
 
 
 def check_table(dims: Sequence[int]) -> None:
@@ -55,7 +61,7 @@ class Context:
     outputs: int = 1  # that the current node names
     indexings: list[tuple[Value, Size, Size]] = field(default_factory=list)  # indices, and the range that each needs
     shared: dict[Any, Any] = field(default_factory=dict)  # what one node has made and later ones may need too
-    first_noise: int = 2  # the first number of a random sequence that a node without a seed may take
+    first_noise: int = 1  # the first number of a random sequence that a node without a seed may take
     _counting: dict[tuple[int, str], Value] = field(default_factory=dict)  # the tables that `positions` slices
 
     @property
@@ -161,3 +167,8 @@ def operator(
 layer = functools.partial(operator, on_constants="never")
 # The function of a view works on arrays as it does on values.
 view = functools.partial(operator, on_constants="function")
+
+
+def own_operator(name: str, on_constants: OnConstants = "never", **options: Any) -> Any:
+    """A decorator that enters one of primlib's own operators in the table."""
+    return operator(f"{OWN_DOMAIN}.{name}", on_constants=on_constants, **options)

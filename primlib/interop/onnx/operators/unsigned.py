@@ -13,7 +13,7 @@ from primlib import expr as e
 from primlib.errors import Unimplemented
 from primlib.expr import Expr, where
 from primlib.graph import Value
-from primlib.interop.onnx.operators.table import Context
+from primlib.interop.onnx.operators.table import Context, as_wide_float
 from primlib.interop.onnx.types import is_integer, numpy_type
 
 Function = Callable[..., Any]
@@ -62,7 +62,7 @@ def _as_float(x: Value, dtype: str) -> Value:
 
 def from_floats(whole: Value) -> Value:
     """Whole floats as uint64. Negative ones wrap around."""
-    wide = whole if whole.dtype == "f64" else whole.astype("f32")
+    wide = as_wide_float(whole)
     return g.elementwise(lambda x: where(x >= 2.0**63, x - 2.0**64, x), wide).astype("s64")
 
 

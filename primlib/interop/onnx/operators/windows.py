@@ -10,7 +10,7 @@ import primlib.graph as g
 from primlib.errors import InvalidArgument, check_int
 from primlib.graph import Value
 from primlib.graph.ops.windows import deconv_weights, window_options, with_partial_window
-from primlib.interop.onnx.operators.table import Context, layer
+from primlib.interop.onnx.operators.table import Context, as_wide_float, layer
 from primlib.primitives.window import Axis
 
 Sizes = Sequence[int]
@@ -124,4 +124,4 @@ def global_norm_pool(context: Context, x: Value, *, p: int = 2) -> Value:
 
 def _powers(x: Value, p: int) -> Value:
     """|x| to the power p, in at least 32 bits."""
-    return g.pow(abs(x if x.dtype == "f64" else x.astype("f32")), check_int("p", p, 1))
+    return g.pow(abs(as_wide_float(x)), check_int("p", p, 1))

@@ -14,6 +14,7 @@ from primlib.interop.onnx.stages.block import GraphBlock
 from primlib.interop.onnx.stages.held import Held, Item, Known
 from primlib.interop.onnx.stages.run import NodeStep, step
 from primlib.interop.onnx.types import TYPES, numpy_type
+from primlib.primitives.axis import axis_in_rank
 
 
 @step("If")
@@ -57,7 +58,7 @@ def scan(
     carried: list[Any] = [step.held(item) for item in inputs[:states]]
     scanned = [step.held(item) for item in inputs[states:]]
     given_axes = _for_each("scan_input_axes", scan_input_axes, len(scanned))
-    axes = [_axis(axis, len(x.shape)) for x, axis in zip(scanned, given_axes)]
+    axes = [axis_in_rank(axis, len(x.shape), "an axis") for x, axis in zip(scanned, given_axes)]
     length, *other_lengths = {x.shape[axis] for x, axis in zip(scanned, axes)}
     if other_lengths:
         raise InvalidArgument(f"its inputs have the lengths {[length, *other_lengths]}; they must agree")
@@ -75,7 +76,7 @@ def scan(
     axes = _for_each("scan_output_axes", scan_output_axes, len(collected))
     directions = _for_each("scan_output_directions", scan_output_directions, len(collected))
     for parts, axis, is_backwards in zip(collected, axes, directions):
-        axis = _axis(axis, len(parts[0].shape) + 1)
+        axis = axis_in_rank(axis, len(parts[0].shape) + 1, "an axis")
         stack = _stacked(step, parts[::-1] if is_backwards else parts, axis)
         stacks.append(stack if length else step.mover.split(stack, axis, [0])[0])
     return [*carried, *stacks]
@@ -121,7 +122,3 @@ def _for_each(name: str, values: Sequence[int], count: int) -> list[int]:
     if values and len(values) != count:
         raise InvalidArgument(f"{name} is {list(values)}; it must have {count} numbers")
     return list(values) or [0] * count
-
-
-def _axis(axis: int, ndim: int) -> int:
-    return check_int("an axis", axis, -ndim, ndim - 1) % ndim

@@ -9,6 +9,7 @@ import numpy as np
 from primlib.errors import InvalidArgument, check_int
 from primlib.interop.onnx.stages.held import Held, Item, Known
 from primlib.interop.onnx.stages.run import NodeStep, step
+from primlib.primitives.axis import axis_in_rank
 
 
 def _sequence(item: Item) -> list[Held]:
@@ -78,15 +79,14 @@ def concat(step: NodeStep, sequence: Item, *, axis: int, new_axis: int = 0) -> l
     tensors = _sequence(sequence)
     if not tensors:
         raise InvalidArgument("the sequence is empty; it must have a tensor to join")
-    ndim = len(tensors[0].shape) + bool(new_axis)
-    axis = check_int("axis", axis, -ndim, ndim - 1) % ndim
+    axis = axis_in_rank(axis, len(tensors[0].shape) + bool(new_axis))
     return [step.mover.join([tensor.with_axis(axis) for tensor in tensors] if new_axis else tensors, axis)]
 
 
 @step("SplitToSequence")
 def split(step: NodeStep, tensor: Item, given: Item = None, *, axis: int = 0, keepdims: int = 1) -> list[Item]:
     whole = step.held(tensor)
-    axis = check_int("axis", axis, -len(whole.shape), len(whole.shape) - 1) % len(whole.shape)
+    axis = axis_in_rank(axis, len(whole.shape))
     size = whole.shape[axis]
     lengths = 1 if given is None else step.held(given).read().tolist()
     if not isinstance(lengths, list):  # the last part may be short

@@ -97,10 +97,6 @@ class Side(Head):
         """`own_rows` as a kernel knows it."""
         return self.key_count if self.holds_keys else self.query_count
 
-    @property
-    def other_count(self) -> Index | int:
-        return self.query_count if self.holds_keys else self.key_count
-
     def placed(self, own: Any, other: Any) -> tuple[Any, Any]:
         """The query and the key of the score between a held row and a passing one."""
         return (other, own) if self.holds_keys else (own, other)
