@@ -146,7 +146,7 @@ class MmaAttention(RowsKernel):
     @property
     def scales_late(self) -> bool:
         """Without a mask, a positive scale does not move a row's peak, and joins the exponent's factor."""
-        return self.op.mask is None and self.op.scale is not None and 2.0**-64 < self.op.scale < 2.0**64
+        return "mask" not in self.op.descs and self.op.scale is not None and 2.0**-64 < self.op.scale < 2.0**64
 
     @property
     def score(self) -> Expr:
