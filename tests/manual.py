@@ -7,7 +7,7 @@ succeed, and runs as it is written, but for these:
 
 - `primlib bench` and `primlib tune` would take minutes. Unless the output is shown, one case runs, with `SHORT`.
 - A Python program in tools/ would take minutes, or need a GPU. It runs until its parser has accepted the arguments.
-  So does examples/generate.py, which would download a model.
+  So do examples/generate.py and examples/speak.py, which would download a model.
 - A shell script in tools/ would install or download. bash checks its syntax, and the `primlib` commands in it run.
 - `pip install` would download. The extras that it names must exist.
 - `mpiexec` would repeat tests/interop/test_mpi.py, which must run the same script.
@@ -72,7 +72,7 @@ def run_command(line, whole=False):
         run_primlib(words[1:], whole)  # in this process, which saves its imports
     elif " ".join(after_variables).startswith(("tools/", "python -m tools.")):
         run_tool(after_variables)
-    elif words[:2] == ["python", "examples/generate.py"]:
+    elif words[0] == "python" and words[1] in ("examples/generate.py", "examples/speak.py"):
         run_tool(words[1:])
     elif after_variables[:2] == ["pip", "install"]:
         check_extras(line)

@@ -37,7 +37,8 @@ def test_memory(op):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    elements = sum(desc.size for desc in pd.descs.values()) + isinstance(op, pl.Attention) * attention.BLOCK // 2
+    scores = attention.BLOCK // 2 if isinstance(op, (pl.Attention, pl.AttentionBackward)) else 0
+    elements = sum(desc.size for desc in pd.descs.values()) + scores
     assert peak < 12 * 8 * elements  # so many copies in float64
 
 

@@ -34,10 +34,18 @@ PROBLEMS["one side"] = list(with_gradients(VANISHING))
 SAMPLE = [VANISHING[1], *(VANISHING[number].backward("data") for number in (0, 3, 6))]
 
 
+def weights_of_mask(op, arrays):
+    """An attention's weights, if its queries and keys have no depth: every score is then the mask's."""
+    scores = np.exp(arrays["mask"]) * np.tri(*op.mask.dims[-2:])
+    return scores / scores.sum(-1, keepdims=True)
+
+
 def expected(op, name, arrays):
     """An output that has elements, of a problem that has an empty tensor."""
     if name == "next_state":
         return arrays["state"] + [0, 1]
+    if isinstance(op, pl.CrossEntropyForward):  # the mean of no losses, as in PyTorch
+        return np.nan
     if isinstance(op, pl.GroupedMatmul):  # each row has the bias of its group
         starts = arrays["sizes"][:-1].clip(0).cumsum()
         return arrays["bias"][np.searchsorted(starts, np.arange(op.dst.dims[0]), side="right")]
@@ -50,9 +58,10 @@ def expected(op, name, arrays):
         return arrays.get(other, 0)
     if name == "diff_bias":
         return np.einsum(arrays["diff_dst"], range(op.diff_dst.ndim), [1])
-    if isinstance(op, pl.Attention):  # of queries and keys without depth: every score is the mask's
-        scores = np.exp(arrays["mask"]) * np.tri(*op.mask.dims[-2:])
-        return scores / scores.sum(-1, keepdims=True) @ arrays["value"]
+    if isinstance(op, pl.Attention):
+        return weights_of_mask(op, arrays) @ arrays["value"]
+    if name == "diff_value" and op.diff_dst.size:
+        return weights_of_mask(op, arrays).swapaxes(-1, -2) @ arrays["diff_dst"]
     return arrays["src_1"] if isinstance(op, pl.Concat) else op.parameters.get("value", 0)
 
 
@@ -60,7 +69,7 @@ def check(pd):
     arrays = small_integers(pd)
     for name, got in run(pd, **arrays).items():
         want = np.broadcast_to(expected(pd.op, name, arrays), got.shape) if got.size else got
-        np.testing.assert_allclose(got, want, 1e-6, 1e-6, equal_nan=False, err_msg=f"{name} of {pd}")
+        np.testing.assert_allclose(got, want, 1e-6, 1e-6, err_msg=f"{name} of {pd}")
 
 
 @pytest.mark.parametrize("ops", PROBLEMS.values(), ids=PROBLEMS)
