@@ -31,7 +31,7 @@ __all__ = [
 MAX_POST_OPS = 32
 FPMATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
 ACCUMULATION_MODES = ("strict", "relaxed", "any", "f32", "f16", "s32")
-ADDED_LATER = {"saved_only_if_set": True}  # so that earlier releases read a file that does not use the field
+ADDED_LATER = {"saved_only_if_set": True}  # so that a problem which does not use the field keeps its saved form
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,10 @@ from primlib.dtypes import DTYPES
 from primlib.errors import InvalidArgument, check_int
 from primlib.graph import files
 from primlib.graph.ir import Graph, Node, Value
-from primlib.graph.runtime.sizes import graph_dims
 from primlib.graph.views import ReshapeView, SizeNumber, SliceView, TransposeView, Update
 from primlib.op import Op
 
-VERSION = 2  # adds Dims
-VERSION_WITHOUT_DIMS = 1  # a graph that has none is saved in this one, so that earlier releases read it
+VERSION = 2  # adds Dims, prologues, and more ops and attributes
 
 # The ops that only graphs have, by their names in a file.
 _GRAPH_OPS: dict[str, type[Op]] = {
@@ -63,7 +61,7 @@ def save(graph: Graph, path: files.FilePath) -> None:
     arrays = graph.initial | graph.constants
     stored = {value: np.asarray(array, DTYPES[value.dtype].numpy) for value, array in arrays.items()}
     tensors = {str(numbers[value]): array.reshape(-1).view(np.uint8) for value, array in stored.items()}
-    files.write(path, "program", VERSION if graph_dims(graph) else VERSION_WITHOUT_DIMS, description, tensors)
+    files.write(path, "program", VERSION, description, tensors)
 
 
 def load(path: files.FilePath) -> Graph:

@@ -12,9 +12,12 @@ import safetensors.numpy
 import primlib as pl
 from primlib import expr, graph
 from tests.graph.programs import CPU
+from tests.primitives.catalog import forward_ops, with_gradients
 
 VERSION_1 = Path(__file__).with_name("version-1.program")
 VERSION_2 = Path(__file__).with_name("version-2.program")
+VERSION_2_ATTRIBUTES = Path(__file__).with_name("version-2-attributes.program")
+VERSION_2_OPS = Path(__file__).with_name("version-2-ops.program")
 X = np.arange(32, dtype="f4").reshape(1, 2, 4, 4) % 5 - 2
 
 
@@ -79,11 +82,58 @@ def test_version_2_loads():
     }
 
 
-def test_only_a_graph_with_dims_gets_version_2(tmp_path):
+def sample_with_attributes():
+    """It holds the attributes that version 1 lacked. `VERSION_2_ATTRIBUTES` was saved from it."""
+    g = graph.Graph()
+    x, row = g.input("x", (1, 2)), g.constant([[10, 20]], "f32")
+    op, weights = pl.Matmul(x.desc, pl.MemoryDesc((2, 2))), g.constant(np.eye(2), "f32")
+
+    def product(attr, **operands):
+        return graph.apply(op, attr, src=x, weights=weights, **operands)["dst"]
+
+    layer_norm = pl.Prologue.layer_norm(row.desc, row.desc, epsilon=0)
+    g.output("normed", product(pl.Attr(prologue=layer_norm), prologue_scale=row, prologue_shift=row))
+    own = pl.Prologue(lambda value, by: value * by + 1, by=row.desc)
+    g.output("own", product(pl.Attr(prologue=own, accumulation="f32"), prologue_by=row))
+    packed = graph.quantized(g, [[1, -8], [7, 2]], np.float16([[2], [0.5]]), group=2)
+    g.output("rounded", graph.linear(x * 127, packed, attr=pl.Attr(dynamic_scales=2)))
+    g.output("integers", graph.cumsum(x.astype("s64") * 2**40 + 1))
+    return g
+
+
+def test_the_attributes_of_version_2_load():
+    got = graph.load(VERSION_2_ATTRIBUTES).compile(CPU).run({"x": [[0, 1]]})
+    assert {name: array.tolist() for name, array in got.items()} == {
+        "normed": [[0, 40]],
+        "own": [[1, 21]],
+        "rounded": [[-16 * 127, 127]],
+        "integers": [[1, 2**40 + 2]],
+    }
+
+
+def sample_with_every_op():
+    """`VERSION_2_OPS` was saved from it."""
+    g = graph.Graph()
+    for op in {type(op): op for op in with_gradients(forward_ops())}.values():
+        outputs = [output.name for output in op.outputs]
+        descs = {name: desc for name, desc in op.descs.items() if name not in outputs}
+        inputs = {name: g.input(str(len(g.inputs)), desc.dims, desc.dtype) for name, desc in descs.items()}
+        graph.apply(op, **inputs)
+    return g
+
+
+def test_every_op_of_version_2_loads(tmp_path):
+    loaded = graph.load(VERSION_2_OPS)
+    assert len({type(node.op) for node in loaded.nodes}) == 58
+    loaded.save(tmp_path / "again")
+    assert stored(tmp_path / "again") == stored(VERSION_2_OPS)
+
+
+def test_a_graph_is_saved_as_it_was_before(tmp_path):
     sample_with_dims().save(tmp_path / "2")
     assert stored(tmp_path / "2") == stored(VERSION_2) and stored(VERSION_2)[0] == "2"
     graph.load(VERSION_1).save(tmp_path / "1")
-    assert stored(tmp_path / "1") == stored(VERSION_1)
+    assert stored(tmp_path / "1") == ("2", stored(VERSION_1)[1])
 
 
 def test_a_program_saves_its_present_state(tmp_path):
