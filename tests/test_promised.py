@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import re
+from dataclasses import dataclass
 from inspect import Parameter
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import mpi4py
 import pytest
 
 import primlib as pl
-from primlib.op import Op
+from primlib.op import Input, Op, Output
+from tests.cl.handwritten import DESC, VALUES, execute, plan
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 REST = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -129,3 +131,28 @@ def test_type_checkers_are_shown_the_ops_that_load_on_first_use():
 def test_a_member_that_is_gone_is_missed():
     assert [has_member(HalfRemoved, name) for name in ("kept", "only_read", "declared")] == [True, False, False]
     assert [has_member(pl.Stream, name) for name in ("wait", "engine", "device")] == [True, True, False]
+
+
+def test_what_the_first_releases_examples_imported_from_elsewhere_still_works(cpu_family, monkeypatch):
+    from primlib.cl.implementations import IMPLEMENTATIONS
+    from primlib.cpu.kernels import KERNELS
+    from primlib.extras import load
+
+    @dataclass(frozen=True)
+    class Doubling(Op):
+        src: pl.MemoryDesc
+        dst: pl.MemoryDesc
+        arguments = (Input("src"), Output("dst"))
+
+        def validate(self):
+            self.check_floats()
+
+    @pl.plugin.implementation("cl:doubling:ref")
+    def doubling(op, attr, device):
+        yield plan("dst[i] = 2 * src[i];")
+
+    monkeypatch.setitem(KERNELS, Doubling, ("doubling", lambda op, arrays: {"dst": 2 * arrays["src"]}))
+    monkeypatch.setitem(IMPLEMENTATIONS, Doubling, [doubling])
+    for engine in pl.Engine("cpu"), cpu_family:
+        assert execute(pl.Primitive(pl.PrimitiveDesc(engine, Doubling(DESC, DESC)))).tolist() == list(2 * VALUES)
+    assert load("re", extra="plot") is re

@@ -11,9 +11,13 @@ from primlib.cpu.arrays import Reference
 from primlib.op import Op
 
 REFERENCES: dict[type[Op], Reference] = {}  # for ops from outside the package, which have no module here
+KERNELS: dict[type[Op], tuple[str, Reference]] = {}  # the same with names, as the manual of release 0.1.0 gave them
 
 
 def reference_of(op: Op) -> Reference | None:
+    if type(op) in KERNELS:
+        _, reference = KERNELS[type(op)]
+        return reference
     return REFERENCES.get(type(op)) or _references_of_family(op.family).get(type(op))
 
 

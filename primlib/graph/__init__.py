@@ -55,7 +55,7 @@ from primlib.graph.ops.quantized import QuantizedValue, quantize, quantized
 from primlib.graph.ops.recurrent import gru, lstm, rnn
 from primlib.graph.ops.reductions import cumsum, max, mean, min, sum
 from primlib.graph.ops.shapes import reshape, transpose
-from primlib.graph.ops.training import (
+from primlib.graph.ops.training import (  # noqa: F401  # the gradients are for the PyTorch back end, and not promised
     attention_backward,
     cross_entropy,
     cross_entropy_backward,
@@ -69,12 +69,11 @@ from primlib.graph.saving import load
 
 __all__ = [
     "Graph", "Profile", "Program", "QuantizedValue", "Value", "Weights", "abs", "add", "apply", "astype", "attention",
-    "attention_backward", "batch_norm", "broadcast", "cached_attention", "concat", "conv", "copy", "cos",
-    "cross_entropy", "cross_entropy_backward", "cumsum", "deconv", "dilate", "div", "dropout", "dropout_mask",
-    "elementwise", "eltwise", "embedding_backward", "equal", "exp", "fill", "flip", "gather", "gradients", "greater",
-    "greater_equal", "group_norm", "gru", "layer_norm", "less", "less_equal", "linear", "load", "log", "log_softmax",
-    "logical_and", "logical_not", "logical_or", "lrn", "lstm", "matmul", "max", "maximum", "mean", "min", "minimum",
-    "mul", "neg", "not_equal", "outer", "pad", "pool", "pow", "quantize", "quantized", "random", "relu", "reshape",
-    "rms_norm", "rnn", "scatter", "sin", "slice", "softmax", "sqrt", "sub", "sum", "top_k", "transpose", "update",
-    "where",
+    "batch_norm", "broadcast", "cached_attention", "concat", "conv", "copy", "cos", "cross_entropy", "cumsum", "deconv",
+    "dilate", "div", "dropout", "dropout_mask", "elementwise", "eltwise", "equal", "exp", "fill", "flip", "gather",
+    "gradients", "greater", "greater_equal", "group_norm", "gru", "layer_norm", "less", "less_equal", "linear", "load",
+    "log", "log_softmax", "logical_and", "logical_not", "logical_or", "lrn", "lstm", "matmul", "max", "maximum", "mean",
+    "min", "minimum", "mul", "neg", "not_equal", "outer", "pad", "pool", "pow", "quantize", "quantized", "random",
+    "relu", "reshape", "rms_norm", "rnn", "scatter", "sin", "slice", "softmax", "sqrt", "sub", "sum", "top_k",
+    "transpose", "update", "where",
 ]  # fmt: skip
