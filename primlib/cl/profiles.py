@@ -154,6 +154,7 @@ class ProfileBackend:
     """A back end that plans and renders for a device, without a driver."""
 
     plan_cache = None
+    may_compile_ahead = False
     recorder = None
     total_memory = None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import json
 import math
 import os
 import shlex
@@ -20,7 +19,7 @@ import numpy as np
 from primlib import __version__
 from primlib.bench.text import UsageError
 from primlib.cli import flags
-from primlib.errors import DeviceError
+from primlib.errors import DeviceError, PerformanceWarning
 from primlib.runtime import settings
 from primlib.runtime.engine import Engine
 
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 
 MAX_COMBINATIONS = 2**16  # of sizes
 MAX_INPUT = 2**28  # elements
-NOTE_FORMAT = {"format": "primlib compiled folder", "version": 1}
 
 
 def add_command(commands: Any) -> argparse.ArgumentParser:
@@ -51,14 +49,18 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     folder = (options.output or Path(f"{options.model.stem}.compiled")).absolute()
     _use_as_cache(folder)
 
+    from primlib.cl.driver import compiled_folder
     from primlib.cl.driver.ahead import ProgramKeeper
     from primlib.cl.driver.backend import OpenCLBackend
     from primlib.interop.onnx import load
     from primlib.interop.onnx.ahead import ModelPreparer
 
-    engine = Engine(options.engine)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PerformanceWarning)  # that the folder is not yet compiled for this engine
+        engine = Engine(options.engine)
     if not isinstance(engine.backend, OpenCLBackend):
         raise UsageError(f"the engine is {engine.name}, which compiles nothing; it must be an OpenCL device")
+    engine.backend.may_compile_ahead = True  # even if the folder has another model already
     model = load(options.model, engine)
     shapes = _all_shapes(ranges, model.inputs)
     preparer = ModelPreparer(model)
@@ -74,8 +76,8 @@ def run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     if not preparer.covers_any_order:
         reason = "this model's kernels depend on the sizes that a process meets first"
         warnings.warn(f"{reason}, so a later process may still compile", stacklevel=1)
-    note = NOTE_FORMAT | {"primlib": __version__, "engine": engine.name, "driver": engine.backend.device.driver}
-    settings.compiled_note().write_text(json.dumps(note, indent=1) + "\n")
+    description = f"primlib {__version__} on {engine.name} with {engine.backend.device.driver}"
+    compiled_folder.add_target(engine.backend.plan_cache.identity, description)
     print(f"{engine.name}: {keeper.count} programs for {len(shapes)} sets of sizes")
     print(f"run with {settings.CACHE_DIR}={shlex.quote(str(folder))}")
     return 0

@@ -39,6 +39,7 @@ TAKES = ("int4_output", "s64", "prologue", "dynamic_dst", "reductions", "sparse_
 class ReferenceBackend(HostBackend):
     name = "cpu (NumPy reference)"
     plan_cache = None
+    may_compile_ahead = False
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
         if isinstance(op, Restatable):

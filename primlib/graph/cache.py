@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from primlib.runtime.threads import unlock_in_forks
+
 Item = TypeVar("Item")
 
 
@@ -17,6 +19,7 @@ class ShapeCache(Generic[Item]):
         self._limit = limit
         self._items: OrderedDict[Hashable, Item] = OrderedDict()
         self._lock = threading.Lock()
+        unlock_in_forks(self)
 
     def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
         """The item for `key`, which `make` makes if it is missing."""

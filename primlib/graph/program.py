@@ -41,6 +41,7 @@ from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import unlock_in_forks
 
 
 class Program:
@@ -107,6 +108,7 @@ class Program:
         self._guards = guards
         self._is_first_run = True
         self._lock = threading.RLock()
+        unlock_in_forks(self)
         self._stream = Stream(self.engine)
         self._ports = OwnPorts(self.engine, self._runner.release)
         self._unset = dict.fromkeys(graph.inputs)  # the inputs without values, in order

@@ -6,9 +6,9 @@ only if it is needed after all. The caller's key must cover all that the graph c
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,6 +29,7 @@ from primlib.runtime.arraycache import ArrayCache
 from primlib.runtime.diskcache import MALFORMED, DiskCache
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
+from primlib.runtime.threads import meanwhile
 
 FORMAT = "schedules-v1"  # an entry is JSON
 WEIGHTS_FORMAT = "weights-v1"  # an entry is the bytes of a program's constants
@@ -96,8 +97,7 @@ class ProgramCache:
         namespaces = primlib, SimpleNamespace(SliceView=SliceView), engine.backend.plan_cache.packings
         descs = codec.decode(data["descs"], *namespaces)
         memories = side_by_side(descs, engine, engine.max_allocation or MAX_BUFFER)
-        with ThreadPoolExecutor(1) as reader:
-            filled = reader.submit(self._fill, memories, data["weights"])
+        with meanwhile(functools.partial(self._fill, memories, data["weights"])) as filled:
             schedule, planned = decode_schedule(data["schedule"], engine, namespaces)
         filled.result()
         if weights is not None:

@@ -22,6 +22,7 @@ from primlib.graph.runtime.storage import GrowingBuffers
 from primlib.graph.runtime.weights import Weights
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import unlock_in_forks
 
 Borrow = Callable[[MemoryKey, int], Memory]  # gives a memory of so many bytes
 
@@ -38,6 +39,7 @@ class SharedArena:
 
         self.stream = stream
         self.lock = threading.RLock()
+        unlock_in_forks(self)
         self._runners = runners
         self._buffers = GrowingBuffers(stream.engine, release_all)
 

@@ -19,6 +19,7 @@ from primlib.primitives.conv import ConvForward
 from primlib.runtime.backend import COMPILES_APART
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import unlock_in_forks
 
 MIN_STEPS = 8  # distinct ones; fewer would hardly share a kernel
 # For a class of ops and an implementation, the one that adds its terms in the order of that one's first plan.
@@ -43,6 +44,7 @@ class StandIn(Primitive):
         self._own = own
         self._successor: Primitive | None = None
         self._successor_lock = threading.Lock()
+        unlock_in_forks(self)
 
     def successor(self) -> Primitive:
         """The primitive on the step's own kernels. The first call starts their compile."""

@@ -20,12 +20,12 @@ from primlib.dtypes import DTYPES
 from primlib.errors import Error
 from primlib.layout import MemoryDesc
 from primlib.planning.dispatch import PrimitiveDesc
-from primlib.runtime import settings
 from primlib.runtime.backend import Executable, Timer
 from primlib.runtime.memory import Memory
 from primlib.runtime.profiling import PlanInfo
 from primlib.runtime.scratch import SCRATCHPAD
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import start_thread
 
 RUNS_BEFORE_TRIAL = 32  # at one size
 MAX_WAITING = 1024  # trials
@@ -67,7 +67,7 @@ def wants_trial(primitive: Compiled) -> bool:
     pd = primitive.pd
     if pd.engine.backend.device is None or not pd.op.has_varying_dims or primitive.plan.origin == "fallback":
         return False
-    if sum(desc.nbytes for desc in pd.descs.values()) > MAX_TRIAL_BYTES or not settings.may_compile_ahead():
+    if sum(desc.nbytes for desc in pd.descs.values()) > MAX_TRIAL_BYTES or not pd.engine.backend.may_compile_ahead:
         return False
     return pd.descs[pd.op.outputs[0].name].dtype in ("f32", "f64")
 
@@ -192,9 +192,7 @@ class _Background:
         with self._lock:
             self._waiting.append(trial)
             if not self._is_running:
-                with contextlib.suppress(RuntimeError):  # Python is shutting down
-                    threading.Thread(target=self._work, name="primlib-trials", daemon=False).start()
-                    self._is_running = True
+                self._is_running = start_thread(self._work, "trials") is not None
 
     def _work(self) -> None:
         while trial := self._next():

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from primlib.runtime.diskcache import DiskCache
+from primlib.runtime.threads import meanwhile
 
 CHUNK = 4 * 2**20  # bytes that one thread reads and hashes at a time
 THREADS = 4
@@ -85,6 +86,16 @@ def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[memoryview]:
 
 def _hash_in_threads(get_chunk: Callable[..., bytes | memoryview], *arguments: Iterable[Any]) -> str:
     """The hash of the chunks that `map(get_chunk, *arguments)` gives. Several threads get and hash them."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        digests = pool.map(lambda *own: hashlib.sha256(get_chunk(*own)).digest(), *arguments)
-        return hashlib.sha256(b"".join(digests)).hexdigest()
+    calls = list(zip(*arguments))
+    digests = [b""] * len(calls)
+
+    def hash_share(first: int) -> None:
+        for number in range(first, len(calls), THREADS):
+            digests[number] = hashlib.sha256(get_chunk(*calls[number])).digest()
+
+    with contextlib.ExitStack() as stack:
+        shares = [stack.enter_context(meanwhile(functools.partial(hash_share, first))) for first in range(1, THREADS)]
+        hash_share(0)
+    for share in shares:
+        share.result()
+    return hashlib.sha256(b"".join(digests)).hexdigest()

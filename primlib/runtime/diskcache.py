@@ -34,6 +34,8 @@ class DiskCache:
         """The payload that was stored under `key`, or None if it is missing or damaged."""
         path = self._path(key)
         try:
+            if path.stat().st_size > self.limit:  # no entry is so large, and reading it could fill the memory
+                return None
             entry = path.read_bytes()
         except OSError:
             return None

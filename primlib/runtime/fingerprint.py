@@ -18,7 +18,7 @@ def of_sources() -> str:
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         within_package = folder.removeprefix(str(PACKAGE))
         for name in sorted(files):
-            if name.endswith((".py", ".mako")):
+            if name.endswith((".py", ".mako")) and not name.startswith("."):  # an editor's lock may be a dead link
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
                     text = file.read()
                 digest.update(f"{within_package}/{name} {len(text)}\n".encode() + text)

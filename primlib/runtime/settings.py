@@ -80,16 +80,6 @@ def _default_cache_folder(*variables: str) -> str:
     return platformdirs.user_cache_dir("primlib")
 
 
-def compiled_note() -> Path:
-    """The file by which a cache folder says that `primlib compile` has filled it."""
-    return cache_folder() / "compiled.json"
-
-
-def may_compile_ahead() -> bool:
-    """Whether kernels that no run needs may be compiled, for speed. A compiled folder promises that nothing is."""
-    return not os.path.exists(compiled_note())
-
-
 def tuning_file() -> Path:
     chosen = _read(TUNING_FILE)
     return Path(os.path.expanduser(chosen)) if chosen else cache_folder() / "tuning-v1.json"

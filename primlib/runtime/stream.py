@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +13,7 @@ from primlib.runtime.backend import Queue, Timer
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.profiling import KernelTime
+from primlib.runtime.threads import unlock_in_forks
 
 
 class Stream:
@@ -43,7 +42,7 @@ class Stream:
         self.lock = threading.RLock()
         self._scratch: Memory | None = None
         self._timers: list[tuple[object, Timer]] = []
-        _STREAMS.add(self)
+        unlock_in_forks(self)
 
     def wait(self) -> None:
         """Return when everything executed on this stream has finished."""
@@ -85,16 +84,3 @@ class Stream:
     def profiling_twin(self) -> Stream:
         """A stream that times its kernels. PRIMLIB_VERBOSE=profile runs on it in place of one that does not."""
         return Stream(self.engine, profile=True)
-
-
-_STREAMS: weakref.WeakSet[Stream] = weakref.WeakSet()
-
-
-def _unlock_streams() -> None:
-    """Give every stream a new lock in a forked child, which would wait for ever for the threads that it lacks."""
-    for stream in _STREAMS:
-        stream.lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_streams)

@@ -11,7 +11,6 @@ from primlib.cl.driver import compiler
 from primlib.graph.runtime import primitives
 from primlib.planning import takeover
 from primlib.planning.stand_ins import StandIn
-from primlib.runtime import settings
 from primlib.runtime.diskcache import DiskCache
 from tests.support import opencl_engine
 
@@ -104,7 +103,7 @@ def test_prepare_waits_for_the_own_kernels(compile_network):
 @pytest.mark.parametrize("why", ["exact", "compiled folder", "few steps"])
 def test_some_programs_have_no_stand_ins(compile_network, monkeypatch, why):
     if why == "compiled folder":
-        settings.compiled_note().write_text("{}")
+        monkeypatch.setattr(opencl_engine("cpu").backend, "may_compile_ahead", False)
     if why == "few steps":
         monkeypatch.setattr(primitives, "MIN_STEPS", 3)
     program = compile_network(exact=why == "exact")

@@ -1,5 +1,6 @@
 """ONNX models in the cache of programs."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,7 @@ import primlib as pl
 from primlib import graph
 from primlib.cl import registry
 from primlib.graph import program_cache
+from primlib.graph.program_cache import ProgramCache
 from primlib.graph.runtime import primitives
 from primlib.interop.onnx import load, parsed
 from primlib.planning import tuning
@@ -21,6 +23,7 @@ from tests.processes import python
 
 WEIGHTS = np.arange(16 * 24, dtype="f4").reshape(16, 24) % 7 - 3
 LAYER = "(float[n, 16] x) => (float[n, 24] y, int64[2] dims) { p = MatMul(x, w) y = Relu(p) dims = Shape(y) }"
+SCALING = "(float[n, 2] x) => (float[n, 2] y) { y = Mul(x, w) }"  # schedules-v1.json was saved from it
 
 
 def saved(path, text=LAYER, weights=WEIGHTS, **options):
@@ -88,6 +91,18 @@ def test_a_model_with_external_data_is_not_cached(cpu_family, parses, tmp_path):
         (tmp_path / "data").unlink(missing_ok=True)
         path = saved(tmp_path / "a.onnx", weights=weights, save_as_external_data=True, location="data")
         check(load(path, cpu_family), weights=weights)
+
+
+def test_entries_of_version_1_still_load(cpu_family, parses, tmp_path, monkeypatch):
+    """A real key has a hash of primlib's sources in it, so the saved entries stand in for those of any key."""
+    entries = json.loads(Path(__file__).with_name("schedules-v1.json").read_text())
+    monkeypatch.setattr(ProgramCache, "read", lambda self, key: entries["header" if "header" in key else "variant"])
+    (folder := tmp_path / "cache/weights-v1").mkdir(parents=True)
+    for name, data in entries["weights"].items():
+        (folder / name).write_bytes(bytes.fromhex(data))
+    model = load(saved(tmp_path / "a.onnx", SCALING, np.float32([2, 3])), cpu_family)
+    assert model.run({"x": np.float32([[1, 2], [3, 4], [5, 6]])})["y"].tolist() == [[2, 6], [6, 12], [10, 18]]
+    assert not parses
 
 
 def flip_a_bit(path):

@@ -13,6 +13,7 @@ import numpy as np
 
 from primlib.cl import registry
 from primlib.cl.calls import kernel_calls
+from primlib.cl.driver import compiled_folder
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, SharedBuffer
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import OpenCLExecutable
@@ -50,7 +51,9 @@ class OpenCLBackend:
         self.total_memory = handle.global_mem_size
         self.transfers = OpenCLQueue(context, handle)  # for copies to and from the host
         self.plan_cache = OpenCLPlanCache(self.device, compiler)
-        self.recorder = OpenCLRecorder(context, handle, compiler, self.device)
+        is_compiled = compiled_folder.has_note() and compiled_folder.is_compiled_for(self.plan_cache.identity)
+        self.may_compile_ahead = not is_compiled
+        self.recorder = OpenCLRecorder(context, handle, compiler, self.device, lambda: self.may_compile_ahead)
         self.probe_results: dict[str, str] = {}  # by feature
         self._probing = threading.RLock()
         keep_in_forks(self)

@@ -16,16 +16,18 @@ from typing import Any, NamedTuple
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver import dry_run, outlining, pocl, pocl_unloading, prelude, processor
 from primlib.cl.driver.compiler_processes import CompilerProcesses
-from primlib.cl.driver.opencl import build_log, cl, describe, find_devices, usable_cores
-from primlib.cl.driver.program import Build, KernelProgram, start_thread, translate_build_error
+from primlib.cl.driver.opencl import build_log, check_process, cl, describe, find_devices, usable_cores
+from primlib.cl.driver.program import Build, KernelProgram, translate_build_error
 from primlib.errors import DeviceError, Error, Refused
 from primlib.runtime.backend import COMPILES_APART
 from primlib.runtime.diskcache import DiskCache
+from primlib.runtime.threads import start_thread
 
 FORMAT = "programs-v1"  # an entry is the driver's binary, or empty for a program that was left to PoCL's own cache
 MAX_PROGRAMS = 512  # kept in memory, besides those that primitives hold
 MAX_SOURCE = 4 * 2**20  # characters of one kernel
 MAX_WORKERS = 8
+MAX_RETRIES = 3  # of a build that a signal has spoilt
 MIN_QUEUE_FOR_PROCESSES = 5  # waiting programs from which it pays to start other processes
 _FORCED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # they join every build
 
@@ -82,6 +84,7 @@ class Compiler:
 
     def program(self, call: KernelCall) -> KernelProgram:
         """The program for a call's source. Its build starts, unless that is done or under way."""
+        check_process()
         call = self._with_device_options(call)
         key = self._key(call)
         loads_at_once = False
@@ -136,7 +139,7 @@ class Compiler:
 
     def _schedule(self, program: KernelProgram) -> None:
         """Queue a program for the workers. If there can be none, it is built when it is first needed."""
-        if self._workers < self._max_workers and start_thread(self._work):
+        if self._workers < self._max_workers and start_thread(self._work, "compiler"):
             self._workers += 1
         if self._workers:
             self._waiting.append(program)
@@ -261,7 +264,7 @@ class Compiler:
                     self._processes.start_spare()
 
         if self._in_pocl_folder and self._max_workers > 1 and not self._is_warm:
-            self._is_warm = start_thread(warm_up_here)
+            self._is_warm = start_thread(warm_up_here, "compiler") is not None
 
     def _for_quick_build(self, call: KernelCall) -> KernelCall | None:
         """The call with a source that PoCL compiles sooner, or None if it has to be built as it is."""
@@ -280,12 +283,14 @@ class Compiler:
         self._trims_prelude = False  # the source is sound, so rewriting it was at fault
         return handle
 
-    def _compile_as_is(self, call: KernelCall) -> Any:
+    def _compile_as_is(self, call: KernelCall, retries: int = MAX_RETRIES) -> Any:
         handle = cl.Program(self._context, call.source)
         try:
             return handle.build(call.options)
         except cl.Error as error:
             log = build_log(handle, self._context)
+            if retries and pocl.INTERRUPTED in log:
+                return self._compile_as_is(call, retries - 1)
             raise translate_build_error(error, f"building {call.name}", call, log) from None
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from primlib.cl.calls import KernelCall
 from primlib.cl.driver import dry_run, pocl
 from primlib.cl.driver.opencl import cl, find_devices
+from primlib.runtime.threads import start_thread
 
 SPARE_SECONDS = 30
 _MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
@@ -55,9 +56,9 @@ class CompilerProcesses:
 
     def start_spare(self) -> None:
         """Start a process for the first call that needs one. It is ended if none comes soon."""
-        with self._lock, contextlib.suppress(OSError, RuntimeError):
-            if not self.running and self._spare is None and threading.main_thread().is_alive():
-                threading.Thread(target=self._end_spare_later, name="primlib-spare", daemon=False).start()
+        with self._lock, contextlib.suppress(OSError):
+            is_wanted = not self.are_at_hand and threading.main_thread().is_alive()
+            if is_wanted and start_thread(self._end_spare_later, "spare"):
                 self._spare = self._start()
 
     def _end_spare_later(self) -> None:

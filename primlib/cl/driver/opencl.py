@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import os
 import re
+import signal
 import struct
 import sys
 import threading
@@ -19,9 +20,13 @@ from primlib.cl.device import Device
 from primlib.cl.driver import pocl
 from primlib.errors import DeviceError, Error, OutOfMemory, Refused
 
-os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # its caches crash on a folder that they cannot write
+# pyopencl's caches hold pickles, and crash on a folder that they cannot write.
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 import pyopencl as cl
+
+if os.environ["PYOPENCL_NO_CACHE"] == "1":  # it reads the variable only once, which may have been before this
+    cl._PYOPENCL_NO_CACHE = True
 
 # Drivers that are often installed without an .icd file. The loader ignores those that are missing.
 VENDOR_LIBRARIES = (
@@ -101,7 +106,7 @@ def find_devices(threads: int | None = None) -> tuple[Any, ...]:
     with _loading:
         if _devices is None:
             _loaded = True
-            with pocl.offering_folder() as offer, _variables(driver_settings(threads) | offer):
+            with pocl.offering_folder() as offer, _variables(driver_settings(threads) | offer), _stops_blocked():
                 found = dict.fromkeys(_list_devices())  # a library that is named twice gives the same handles twice
             _devices = tuple(sorted(found, key=_preference))
         return _devices
@@ -173,6 +178,23 @@ def _variables(settings: dict[str, str]) -> Iterator[None]:
         for name in settings:
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _stops_blocked() -> Iterator[None]:
+    """Block SIGINT and SIGTERM in this thread for a while, and for good in the threads that a driver starts from it.
+
+    Ctrl-C goes to a process's children too. PoCL's threads start a linker, and PoCL aborts if a signal ends that.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def describe(device: Any) -> Device:

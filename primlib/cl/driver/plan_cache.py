@@ -59,7 +59,7 @@ class OpenCLPlanCache:
             problem = json.dumps(codec.encode(question))
         except InvalidArgument:  # an op or a packing of the user's own
             return None
-        slot = _PlanSlot(self, f"{self._identity} {settings.skipped_implementations()} {problem}")
+        slot = _PlanSlot(self, f"{self.identity} {settings.skipped_implementations()} {problem}")
         if has_varying_dims and slot.choice is None:
             self._new_sizes += 1
         return slot
@@ -67,13 +67,14 @@ class OpenCLPlanCache:
     def identity_of_all_plans(self) -> str | None:
         if not settings.caches_plans() or registry.has_plugins():
             return None
-        return f"{self._identity} {settings.skipped_implementations()}"
+        return f"{self.identity} {settings.skipped_implementations()}"
 
     def expect_compiles(self, are_many: bool) -> None:
         self.compiler.warm_up(with_process=are_many)
 
     @functools.cached_property
-    def _identity(self) -> str:
+    def identity(self) -> str:
+        """What every plan depends on: primlib's own code, the device and its driver."""
         return f"{fingerprint.of_sources()} {self.device} {self.compiler.driver_identity}"
 
     def _read_source(self, digest: str) -> str:

@@ -30,6 +30,7 @@ MAP_LIMIT = Path("/proc/sys/vm/max_map_count")
 _PREFIX = "primlib-pocl-"
 BUILT = "_UNCACHED_"  # and six random characters: the folder of a program that was built from source
 GENERIC = "0-0-0"  # the folder of a kernel's code for any launch
+INTERRUPTED = "unable to rename temporary"  # in a build's log: LLVM deletes its files on a signal, such as Ctrl-C
 
 # Where PoCL compiles. It is None if PoCL is absent, had started before, or was told by the user to keep its cache.
 folder: Path | None = None

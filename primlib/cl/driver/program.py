@@ -18,6 +18,7 @@ from primlib.cl.driver import dry_run, pocl
 from primlib.cl.driver.buffer import is_complete
 from primlib.cl.driver.opencl import build_log, cl, keep_in_forks, translate, translate_refusal
 from primlib.errors import BuildFailed, DeviceError, Error, Refused
+from primlib.runtime.threads import start_thread
 
 MAX_SIGNATURES = 1024
 
@@ -162,7 +163,7 @@ class KernelProgram:
                 raise self._launch_error(error, queue) from None
             if self._build and self._build.store:
                 if not self._launches:
-                    start_thread(self._store_when_idle)
+                    start_thread(self._store_when_idle, "compiler")
                 self._launches[queue] = event
         return event
 
@@ -232,14 +233,6 @@ def _responds(queue: Any) -> bool:
     except cl.Error:
         return False
     return True
-
-
-def start_thread(work: Callable[[], None]) -> bool:
-    """Start a thread that the process's exit waits for. The result is False if Python, shutting down, cannot."""
-    with contextlib.suppress(RuntimeError):
-        threading.Thread(target=work, name="primlib-compiler", daemon=False).start()
-        return True
-    return False
 
 
 def _memory(kernel: Any) -> tuple[int, int]:

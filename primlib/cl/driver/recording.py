@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from primlib.cl import early_calls
@@ -19,10 +19,10 @@ from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import BoundKernels, Kernel, OpenCLExecutable
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
-from primlib.cl.driver.program import KernelProgram, start_thread
+from primlib.cl.driver.program import KernelProgram
 from primlib.cl.driver.shared_launch import MAX_ARGUMENTS, MAX_BUFFERS, ChangingMemory, SharedLaunch, TaskStep
 from primlib.cl.driver.tasks import find_task
-from primlib.runtime import settings
+from primlib.runtime.threads import start_thread
 
 Changing = Mapping[BoundKernels, Collection[str]]  # the arguments that will get other memories
 
@@ -97,10 +97,13 @@ class LaunchList:
 class OpenCLRecorder:
     """Makes the recordings of one device."""
 
-    def __init__(self, context: Any, handle: Any, compiler: Compiler, device: Device) -> None:
+    def __init__(
+        self, context: Any, handle: Any, compiler: Compiler, device: Device, may_compile_ahead: Callable[[], bool]
+    ) -> None:
         self.threads = device.compute_units  # the work-groups of a shared launch
         self._new_queue = functools.partial(OpenCLQueue, context, handle)
         self._compiler = compiler
+        self._may_compile_ahead = may_compile_ahead
         self._may_share = device.is_cpu and device.family == "cpu" and handle.platform.name == pocl.PLATFORM
         self._scheduler: KernelProgram | None = None
         self._searching = threading.Lock()  # held by the thread that is finding task functions
@@ -121,8 +124,8 @@ class OpenCLRecorder:
     def is_ready(self, executables: Sequence[BoundKernels]) -> bool:
         check_process()
         lacking = self._lacking_tasks(kernel for bound in executables for kernel in bound.kernels)
-        if lacking and not self._searching.locked():
-            start_thread(functools.partial(self._find_tasks, lacking, stops_at_exit=True))
+        if lacking and not self._searching.locked() and threading.main_thread().is_alive():
+            start_thread(functools.partial(self._find_tasks, lacking, stops_at_exit=True), "compiler")
         return not lacking
 
     def _lacking_tasks(self, kernels: Iterable[Kernel]) -> dict[KernelProgram, KernelCall]:
@@ -132,7 +135,7 @@ class OpenCLRecorder:
             return {}
         call = shared_launch.scheduler_call(self.threads)
         if self._scheduler is None:
-            if not settings.may_compile_ahead() and not self._compiler.has_stored(call):
+            if not self._may_compile_ahead() and not self._compiler.has_stored(call):
                 return {}
             self._scheduler = self._compiler.program(call)
         calls = {kernel.program: kernel.call for kernel in candidates} | {self._scheduler: call}

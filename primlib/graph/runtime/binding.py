@@ -72,11 +72,13 @@ class Binding:
                 arguments[key].append(_StepArgument(number, name, place.desc, offset))
                 if place.slot.kind == "state" and number < first_change and name in step.outputs:
                     first_change = number
+        stand_ins = list(dict.fromkeys(own for own in primitives if isinstance(own, StandIn)))
+        # No call comes between these assignments, so Ctrl-C finds all of them done or none.
         self.replay: Replay | None = None  # on the memories of the last run
         self._bound_to: Memories = {}
         self._is_compiled = False
         self.primitives = primitives
-        self._stand_ins = list(dict.fromkeys(own for own in primitives if isinstance(own, StandIn)))
+        self._stand_ins = stand_ins
         self.steps = steps
         self.arena = arena
         self._arguments = arguments

@@ -17,7 +17,6 @@ from primlib.planning.primitive import Primitive
 from primlib.planning.resizing import Resizer
 from primlib.planning.stand_ins import MIN_STEPS, STAND_INS, StandIn, stand_in_for
 from primlib.primitives.reorder import Reorder
-from primlib.runtime import settings
 from primlib.runtime.engine import Engine
 
 
@@ -32,7 +31,7 @@ class StepPrimitives:
     """
 
     def __init__(self, engine: Engine, may_stand_in: bool) -> None:
-        self.deferred = DeferredJobs()
+        self.deferred = DeferredJobs(are_wanted=engine.backend.may_compile_ahead)
         self._engine = engine
         self._may_stand_in = may_stand_in  # until the steps' own kernels are found to be compiled
         self._uses_stand_ins = False
@@ -72,7 +71,7 @@ class StepPrimitives:
         candidates = dict.fromkeys(own for own in choices if (type(own.op), own.implementation) in STAND_INS)
         if len(candidates) < MIN_STEPS:
             return
-        for choice in reversed(candidates) if settings.may_compile_ahead() else ():
+        for choice in reversed(candidates) if self._engine.backend.may_compile_ahead else ():
             with contextlib.suppress(Unimplemented):  # making the step's primitive meets it again
                 pd = planned.get(choice) or self._plan(choice, may_refuse=False)
                 if stand_in_for(pd, choice.op, choice.attr):

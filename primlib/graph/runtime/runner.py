@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +32,7 @@ from primlib.planning.replay import Replay
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import meanwhile
 
 MAX_BINDINGS = 32  # sets of sizes that have come back, and that a program keeps planned
 SLOW_TO_PACK = 2**24  # bytes of constants, from which the kernels for the typical sizes compile in the meantime
@@ -164,8 +164,8 @@ class Runner:
             if (slot.kind, slot.name) in self.port_descs:
                 self.port_descs[slot.kind, slot.name] = slot.desc  # an "any" is decided once, for all sizes
         fixed = [step.choice for step in schedule.steps if not step.choice.is_symbolic]
-        with ThreadPoolExecutor(1) as packer:  # NumPy lays the weights out while Python renders the kernels
-            packed = packer.submit(self._weights.pack, constants, graph.constants, self._limit)
+        pack = functools.partial(self._weights.pack, constants, graph.constants, self._limit)
+        with meanwhile(pack) as packed:  # NumPy lays the weights out while Python renders the kernels
             self._primitives.decide_on_stand_ins(fixed, planned)
             primitives = [self._primitives.fixed(choice, planned) for choice in fixed]
             if typical and sum(slot.desc.nbytes for slot in constants) >= SLOW_TO_PACK:

@@ -17,6 +17,7 @@ from primlib.graph.runtime.storage import side_by_side
 from primlib.layout import MemoryDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
+from primlib.runtime.threads import unlock_in_forks
 
 
 class Weights:
@@ -30,6 +31,7 @@ class Weights:
         self.engine = check_type("engine", engine, Engine)
         self._memories = weakref.WeakValueDictionary[tuple[Hashable, MemoryDesc], Memory]()
         self._lock = threading.Lock()
+        unlock_in_forks(self)
 
     @property
     def nbytes(self) -> int:

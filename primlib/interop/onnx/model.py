@@ -33,6 +33,7 @@ from primlib.interop.onnx.variants import (
 from primlib.runtime.arrays import as_array
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
+from primlib.runtime.threads import unlock_in_forks
 
 if TYPE_CHECKING:  # a warm start does not import it
     from primlib.interop.onnx.stages.model import StagedModel
@@ -87,6 +88,7 @@ class Model:
         self._first_variant_serves_all = False  # whether to store it for later processes with any first input
         self._has_stored_variant = False
         self._lock = threading.Lock()
+        unlock_in_forks(self)
         has_one_program = self._shaping.isdisjoint(self.inputs) and all(port.is_fixed for port in self.inputs.values())
         self._weights = None if has_one_program and not self.runs_in_stages else Weights(self.engine)
         self._staged: StagedModel | None = None

@@ -20,6 +20,7 @@ from primlib.layout import MemoryDesc
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import unlock_in_forks
 
 
 class KeptCache:
@@ -87,6 +88,7 @@ class MixedRuns:
         self._stream = Stream(engine)
         self._ports = OwnPorts(engine, before_growth=lambda: None)
         self._lock = threading.Lock()
+        unlock_in_forks(self)
 
     def run(
         self, program: Program, sizes: Mapping[str, int], inputs: Mapping[str, Any], kept: Collection[str]

@@ -15,6 +15,7 @@ from primlib.interop.onnx.stored import StoredModel
 from primlib.interop.onnx.variants import Arrays, InputDims
 from primlib.runtime.arraycache import read_with_hash
 from primlib.runtime.engine import Engine
+from primlib.runtime.threads import unlock_in_forks
 
 if TYPE_CHECKING:
     from primlib.interop.onnx.parsed import ParsedModel
@@ -34,6 +35,7 @@ class ModelSource:
         self._chunks: list[bytes] | None = None  # of a file
         self._parsed: ParsedModel | None = None
         self._lock = threading.Lock()
+        unlock_in_forks(self)
         self.stored: StoredModel | None = None
         if isinstance(source, (str, os.PathLike)):
             path = Path(source)

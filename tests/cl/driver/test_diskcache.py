@@ -90,3 +90,11 @@ def test_a_reader_never_sees_a_partly_written_entry():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, payloads)) == [[True] * 25] * 4
+
+
+def test_a_file_that_is_larger_than_the_cache_is_not_read(tmp_path, monkeypatch):
+    cache = DiskCache("things-v1", limit=SMALLEST)
+    cache.store("a", b"one")
+    os.truncate(*cache.folder.iterdir(), SMALLEST + 1)
+    monkeypatch.delattr(Path, "read_bytes")
+    assert cache.load("a") is None

@@ -212,9 +212,9 @@ def test_more_buffers_than_a_launch_takes_are_split_between_two(pocl, launches):
 
 def test_no_run_waits_for_the_recording_which_takes_over_by_itself(pocl, monkeypatch):
     jobs = []
-    monkeypatch.setattr(recording, "start_thread", lambda job: jobs.append(job) or True)
+    monkeypatch.setattr(recording, "start_thread", lambda job, name: jobs.append(job) or True)
     backend = pocl.backend
-    fresh = recording.OpenCLRecorder(backend.context, backend.handle, backend.compiler, backend.device)
+    fresh = recording.OpenCLRecorder(backend.context, backend.handle, backend.compiler, backend.device, lambda: True)
     monkeypatch.setattr(backend, "recorder", fresh)
     program = network(pocl)
     for _, built in backend.compiler.programs():

@@ -19,6 +19,7 @@ from primlib.interop.onnx.stages.run import CompiledStages, ModelRun
 from primlib.interop.onnx.stages.stage import Items
 from primlib.interop.onnx.variants import InputDims
 from primlib.runtime.memory import Memory
+from primlib.runtime.threads import unlock_in_forks
 
 
 class StagedModel:
@@ -33,6 +34,7 @@ class StagedModel:
         self._defaults: Items = {name: Known(initializers[name], initializers[name].dtype) for name in defaulted}
         self._stages = CompiledStages(opset_of(model), weights, typical)
         self._lock = threading.Lock()
+        unlock_in_forks(self)
 
     def run(
         self, inputs: Mapping[str, Any], dims: InputDims, memories: Mapping[str, Memory], kept: Collection[str]
