@@ -80,13 +80,21 @@ class ArrayCall:
 
     def run(self, **parameters: Any) -> Any:
         """Return the result of the op, which has these parameters besides the user's."""
-        outputs = self.execute(**parameters)
-        return self.with_outputs_of_attr(self.result(outputs["dst"]), outputs)
+        return self.results(self.execute(**parameters))
 
-    def with_outputs_of_attr(self, result: Any, outputs: dict[str, Memory]) -> Any:
-        """Return the result alone, or in a tuple with what the attributes have written, such as dynamic scales."""
-        written = [self.result(outputs[name]) for name in self._attr.outputs]
-        return (result, *written) if written else result
+    def results(self, outputs: dict[str, Memory], *others: str, dims: Sequence[int] | None = None) -> Any:
+        """Return dst alone, or in a tuple with the `others` and what the attributes have written, such as a mask.
+
+        `dims` are those of dst without some dims of size 1. If they are given, dst and its dropout mask take them.
+        """
+        results = []
+        for name in ("dst", *others, *self._attr.outputs):
+            if dims is not None and name in ("dst", "dropout_mask"):
+                result = self.result(with_dims(outputs[name], dims or [1]))
+                results.append(result if dims or isinstance(result, Memory) else result.reshape(()))
+            else:
+                results.append(self.result(outputs[name]))
+        return tuple(results) if len(results) > 1 else results[0]
 
     def execute(self, **parameters: Any) -> dict[str, Memory]:
         """Return every output of the op, which has these parameters besides the user's."""

@@ -61,8 +61,8 @@ def sparse_matmul(a: Any, b: Any, **options: Any) -> Any:
     call.dst = call.dst or MemoryDesc(dims, given.dtype)
     if call.dst.dims != dims:
         raise InvalidArgument(f"dst has dims {call.dst.dims}; the other arguments need {dims}")
-    product = call.execute(encoding=encoding, sparse=sparse)["dst"]
-    return call.result(with_dims(product, [product.desc.size]) if is_vector else product)
+    outputs = call.execute(encoding=encoding, sparse=sparse)
+    return call.results(outputs, dims=[call.dst.size] if is_vector else None)
 
 
 def _entries_of(name: str, matrix: Any) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:

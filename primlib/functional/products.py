@@ -10,7 +10,6 @@ from primlib.primitives.conv import ConvForward
 from primlib.primitives.deconv import DeconvForward
 from primlib.primitives.inner_product import InnerProductForward
 from primlib.primitives.matmul import Matmul
-from primlib.runtime.memory import Memory
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **options: Any) -> Any:
@@ -45,11 +44,9 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, **options: Any) -> 
             del dims[0]
         call.inputs[name] = with_dims(memory, with_rank(dims, rank))
     outputs = call.execute()
-    product = outputs["dst"]
-    *dims, rows, columns = product.desc.dims
+    *dims, rows, columns = outputs["dst"].desc.dims
     if not is_row:
         dims.append(rows)
     if not is_column:
         dims.append(columns)
-    result = call.result(with_dims(product, dims or [1]))
-    return call.with_outputs_of_attr(result if dims or isinstance(result, Memory) else result.reshape(()), outputs)
+    return call.results(outputs, dims=dims)

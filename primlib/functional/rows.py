@@ -66,5 +66,4 @@ def _normalize(kind: type[NormForward], inputs: dict[str, Any], options: dict[st
     options.setdefault("global_stats", any(inputs[name] is not None for name in STATISTICS))
     call = ArrayCall(kind, options, optional=inputs.keys() - {"src"}, scalars=(), **inputs)
     outputs = call.execute(**parameters)
-    results = tuple(call.result(outputs[name]) for name in ("dst", *STATISTICS) if name in outputs)
-    return results if len(results) > 1 else results[0]
+    return call.results(outputs, *(name for name in STATISTICS if name in outputs))

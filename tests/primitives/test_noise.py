@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 import torch
 
@@ -70,6 +71,24 @@ def test_dropout_is_pytorchs_with_the_same_mask_and_precedes_the_post_ops(p):
     scale = torch.nn.functional.dropout(torch.ones(999), p).max()
     want = torch.tensor(a @ b) * torch.tensor(got["dropout_mask"]) * scale + 5
     np.testing.assert_allclose(got["dst"], want, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **options: pl.functional.layer_norm(x, **options),
+        lambda x, **options: pl.functional.batch_norm(x, training=True, **options),
+        lambda x, **options: pl.functional.matmul(x[0], x.T, **options),
+        lambda x, **options: pl.functional.matmul(x[0], x[1], **options),
+        lambda x, **options: pl.functional.sparse_matmul(scipy.sparse.csr_matrix(x), x.T, **options),
+        lambda x, **options: pl.functional.sparse_matmul(scipy.sparse.csr_matrix(x), x[0], **options),
+    ],
+    ids=["norm", "norm with statistics", "vector by matrix", "two vectors", "sparse by matrix", "sparse by vector"],
+)
+def test_a_function_returns_the_dropout_mask_last_and_in_the_dims_of_its_result(call):
+    x = np.random.default_rng(0).normal(size=(6, 8))
+    y, *_, mask = call(x, engine=CPU, attr=MASKED, dropout_probability=0.5, dropout_state=(1, 2))
+    assert mask.dtype == np.uint8 and np.array_equal(mask, y != 0)
 
 
 def test_one_primitive_with_dropout_serves_every_size_seed_and_probability(opencl):
