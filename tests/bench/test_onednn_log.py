@@ -58,6 +58,16 @@ def takes_2_ms(monkeypatch):
             " --attr-post-ops=sum:0.5 4x8:8x6",
         ),
         (
+            "matmul,x,undef,src:f32::blocked:ab::f0 wei:f32::blocked:ab::f0 dst:f8_e4m3::blocked:ab::f0,"
+            "attr-scales:dst:3:e8m0:1x32:dynamic_mx,,4x8:8x64",
+            "--matmul --dt=f32:f32:f8_e4m3 --stag=ab --wtag=ab --dtag=ab --attr-scales=dst:mx:e8m0:1x32 4x8:8x64",
+        ),
+        (
+            "reorder,x,undef,src:f32::blocked:ab::f0 dst:f4_e2m1::blocked:ab::f0,"
+            "attr-scales:dst:3:f8_e4m3:1x16:dynamic_fp,,4x64",
+            "--reorder --ddt=f4_e2m1 --attr-scales=dst:dynamic_fp:f8_e4m3:1x16 4x64",
+        ),
+        (
             "layer_normalization,x,backward,src:bf16::blocked:ab::f0 dst:bf16::blocked:ab::f0 stats:f32::blocked:a::f0"
             " scale:bf16::blocked:a::f0 diff_src:bf16::blocked:ab::f0 diff_scale:bf16::blocked:a::f0,,flags:C,4x8",
             "--lnorm --dir=BWD_DW --dt=bf16 --tag=ab:ab --ss_dt=bf16 --flags=C 4x8",

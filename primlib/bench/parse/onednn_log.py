@@ -45,6 +45,7 @@ _DIRECTIONS = {
     "backward_weights": "BWD_W",
     "backward": "BWD_DW",
 }
+_DYNAMIC_POLICIES = {"dynamic_mx": "mx", "dynamic_fp": "dynamic_fp"}  # benchdnn's name for each mode of scales
 _PARAMETERS = ("alg", "alpha", "beta", "axis", "group", "p", "eps", "flags", "runtime_dims_masks", "runtime-dim-mask")
 
 
@@ -194,10 +195,10 @@ def _attribute_option(name: str, value: str) -> str:
 
 
 def _quant_link(link: str) -> str:
-    """Respell ARGUMENT:MASK[:TYPE[:GROUPS]]. A log holds no values, so a single scale or zero point becomes 2."""
+    """Respell ARGUMENT:MASK[:TYPE[:GROUPS]][:MODE]. A log has no values, so a single scale or zero point becomes 2."""
     argument, *fields = [field for field in link.split(":") if field not in ("", "host_scalar")] or [""]
-    if fields[-1:] in (["dynamic_mx"], ["dynamic_fp"]):
-        return f"{argument}:mx"
-    if fields[:1] == ["0"]:
+    if fields and fields[-1] in _DYNAMIC_POLICIES:
+        fields = [_DYNAMIC_POLICIES[fields[-1]], *fields[1:-1]]
+    elif fields[:1] == ["0"]:
         fields.insert(1, "2")
     return ":".join([argument, *fields])
