@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import primlib as pl
 from primlib import plugin
+from primlib.bench.run import dump
+from primlib.cl.driver import standalone
 from tests.processes import python
 
 EXAMPLE = Path(__file__).parents[2] / "examples/lrn_plugin.py"
@@ -102,6 +105,14 @@ def test_a_dump_replays_without_primlib(primlib, tmp_path, problem):
     assert (status, out.splitlines()[-1]) == (0, "PASSED") and not list((tmp_path / "case0").iterdir())
     _, out, _ = primlib(f"dispatch --device-profile={tmp_path}/case0-2/device.json --source {problem}")
     assert all(source.read_text() in out for source in (tmp_path / "case0-2").glob("*.cl"))
+
+
+def test_a_dump_tells_neighbouring_64_bit_integers_apart(tmp_path):
+    right = np.array([2**60, -(2**60)])
+    dump._save_expected(tmp_path / "dst.npz", right, np.zeros(2), pl.MemoryDesc((2,), "s64"))
+    with np.load(tmp_path / "dst.npz") as expected:
+        assert standalone.check("dst", right.view(np.uint8), expected) == []
+        assert "2 of 2 elements are wrong" in standalone.check("dst", (right + 1).view(np.uint8), expected)[0]
 
 
 def test_an_installed_package_registers_by_entry_point(tmp_path):

@@ -115,7 +115,8 @@ def _save_expected(path: Path, values: np.ndarray, allowed: np.ndarray, desc: Me
     """
     dtype = DTYPES[desc.dtype]
     offsets = np.broadcast_to(desc.offset(np.indices(desc.dims, sparse=True)), desc.dims)
-    arrays: dict[str, Any] = {"values": values.astype(np.float64), "offsets": offsets, "allowed": allowed}
+    exact = values if desc.dtype == "s64" else values.astype(np.float64)
+    arrays: dict[str, Any] = {"values": exact, "offsets": offsets, "allowed": allowed}
     if dtype.bits <= 16:
         patterns = np.arange(2**dtype.bits, dtype=f"u{dtype.size}")
         with np.errstate(invalid="ignore"):
