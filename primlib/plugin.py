@@ -59,10 +59,8 @@ def implementation(name: str, takes: Collection[str] = ()) -> Callable[[Planner]
 
 def _plans(name: str, planner: Planner, op: Op, attr: Attr, device: Device) -> Iterator[Plan]:
     """A plug-in's plans. It is shown each size of a problem with run-time dims as a problem of its own."""
-    if any(desc.varying for desc in attr.operands.values()):
-        attr = attr.with_operands({name: desc.fixed() for name, desc in attr.operands.items()})
     with plugin_errors.in_planner(name, planner):
-        for plan in planner(op.fixed(), attr, device):
+        for plan in planner(op.fixed(), attr.fixed(), device):
             yield check_type("what it yields", plan, Plan)
 
 

@@ -23,7 +23,7 @@ def arguments(op: Op, attr: Attr, impl: str | None = None, inplace: bool = False
     if any(op.descs[output.name].packing for output in op.outputs):
         raise Unimplemented("a packed output cannot be read back, so bench cannot check it")
     op = without_packed_layouts(op).with_varying(varying_dims(op))
-    attr = attr.with_operands({name: desc.fixed() for name, desc in attr.operands.items()})
+    attr = attr.fixed()
     common_options = [f"--{driver.name}", *spell_attr(attr, op)]
     if impl:
         common_options.append(f"--impl={impl}")

@@ -444,6 +444,16 @@ def round_up(size: _Size, unit: int) -> _Size:
     return ceil_div(size, unit) * unit
 
 
+def power_of_two_from(size: int) -> int:
+    """The first power of two that is not below the size."""
+    return 1 << max(0, size - 1).bit_length()
+
+
+def power_of_two_within(size: int) -> int:
+    """The last power of two that is not above the size, which is at least 1."""
+    return 1 << (size.bit_length() - 1)
+
+
 def _index_of(atom: _Atom) -> Index:
     return Index(0, ((atom, 1),))
 

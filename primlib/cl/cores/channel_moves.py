@@ -14,7 +14,7 @@ from typing import NamedTuple
 from primlib.cl.codegen.swizzle import Lane, swizzle
 from primlib.cl.cores.threads.threads import launch_threads
 from primlib.cl.device import Device
-from primlib.cl.index import Index, lanes, unravel, var
+from primlib.cl.index import Index, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.dtypes import FOUR_BITS
 from primlib.op import Op
@@ -131,4 +131,4 @@ def _widest(tensor: Tensor, axis: int, device: Device) -> int:
     """The widest vector that divides the tensor's block or, if it has none, that fits in its channels."""
     if tensor.desc.blocks:
         return math.gcd(device.lanes, tensor.desc.block_size(axis))
-    return min(device.lanes, 1 << (tensor.desc.dims[axis].bit_length() - 1))
+    return min(device.lanes, power_of_two_within(tensor.desc.dims[axis]))

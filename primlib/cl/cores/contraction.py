@@ -85,6 +85,12 @@ class Operand:
         return replace(elements, zero_points=quantization(applied.zero_points), scales=quantization(applied.scales))
 
     @property
+    def largest_term(self) -> int:
+        """The largest magnitude of an integer element once its zero point, if it has one, is subtracted."""
+        zero_point_dtype = self.zero_points.tensors[0].desc.dtype if self.zero_points else None
+        return largest_term(self.tensors[0].desc.dtype, zero_point_dtype)
+
+    @property
     def parts(self) -> list[Operand]:
         """The operand itself, its zero points and its scales."""
         return [part for part in (self, self.zero_points, self.scales) if part]
@@ -219,7 +225,7 @@ class Contraction:
     def require_no_overflow(self) -> None:
         """Decline integer sums that might not fit 32 bits, given that the `wide_zero_points` are small."""
         if self.arithmetic.accumulator == "int":
-            limit = int(DTYPES["s32"].highest) // (_largest_term(self.a) * _largest_term(self.b))
+            limit = int(DTYPES["s32"].highest) // (self.a.largest_term * self.b.largest_term)
             require(self.k <= limit, f"a sum has {self.k} terms; needs at most {limit} to fit s32")
 
     @property
@@ -245,8 +251,3 @@ def pitch(offset: Index, name: str, size: int) -> float:
     origin |= dict.fromkeys(offset.arguments, 1024)  # a stride that is a launch argument counts as large
     distance = offset.substitute(**origin | {name: count}) - offset.substitute(**origin)
     return abs(distance.constant) / count
-
-
-def _largest_term(operand: Operand) -> int:
-    zero_point_dtype = operand.zero_points.tensors[0].desc.dtype if operand.zero_points else None
-    return largest_term(operand.tensors[0].desc.dtype, zero_point_dtype)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from primlib.cl.cores.threads.loops import LoopNest
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.index import Index, argument, lanes, unravel, var
+from primlib.cl.index import Index, argument, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Tensor, scalars_in
 from primlib.dtypes import FOUR_BITS
 from primlib.layout import MemoryDesc
@@ -31,7 +31,7 @@ class PaddingRun(NamedTuple):
         vectors = []
         done = 0
         while done < self.length:
-            width = min(16, 1 << ((self.length - done).bit_length() - 1))
+            width = min(16, power_of_two_within(self.length - done))
             vectors.append((self.offset + done + lanes(width), width))
             done += width
         return vectors

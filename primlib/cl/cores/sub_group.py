@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from primlib.cl.device import Device
+from primlib.cl.index import power_of_two_within
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.layout import MemoryDesc
 
@@ -57,7 +58,7 @@ def check_sub_group(device: Device, run: Callable[[Plan, dict[str, np.ndarray]],
     sub_group = offered_sub_group(device)
     if sub_group is None:
         return "the device has no known way to swap values in a sub-group"
-    group = min(CHECKED_GROUP, 1 << (device.max_group.bit_length() - 1))
+    group = min(CHECKED_GROUP, power_of_two_within(device.max_group))
     expected = np.bitwise_xor.outer(sub_group.distances, np.arange(group))
     dst = Tensor("dst", MemoryDesc(expected.shape), writes=True)
     launch = Launch("cores/sub_group_probe.cl.mako", sub_group, (dst,), grid=(1,), group=(group,))

@@ -20,7 +20,7 @@ from primlib.cl.cores.rows.problem import Fold, RowWork
 from primlib.cl.cores.sub_group import SubGroup
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.device import Device
-from primlib.cl.index import Index, argument, ceil_div, lanes
+from primlib.cl.index import Index, argument, ceil_div, lanes, power_of_two_from, power_of_two_within
 from primlib.cl.plan import Launch
 from primlib.dtypes import DTYPES
 
@@ -93,9 +93,9 @@ class TeamKernel(RowKernel):
         if not self.cooperates:
             return 1
         columns = self.split.columns.chunk_size if self.split else self.layout.columns
-        wanted = _next_power_of_two(ceil_div(columns, VECTORS_PER_MEMBER * self.column_lanes))
+        wanted = power_of_two_from(ceil_div(columns, VECTORS_PER_MEMBER * self.column_lanes))
         fewest_teams = min(COALESCED, self.layout.rows // self.width) if self.layout.is_column_major else 1
-        return max(1, min(wanted, self.group // _next_power_of_two(fewest_teams)))
+        return max(1, min(wanted, self.group // power_of_two_from(fewest_teams)))
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class TeamPlanner:
         local_bytes_per_item = max(1, len(work.folds) * row_lanes * DTYPES["f64"].size)
         items_that_fit = max(1, self.device.local_memory // local_bytes_per_item)
         limit = min(self.largest_group, self.device.max_group, items_that_fit)
-        group = 1 << (limit.bit_length() - 1)
+        group = power_of_two_within(limit)
         kernel = TeamKernel(work, layout, split, width, group, self.cooperates)
         members_are_neighbours = not layout.is_column_major
         if self.sub_group and group >= self.sub_group.size and members_are_neighbours and work.dtype == "f32":
@@ -153,7 +153,7 @@ def _slots(kernel: TeamKernel) -> int:
     if kernel.split or kernel.segment_axes or layout.reduced[-1].is_varying or not kernel.kept_inputs:
         return 0
     vectors = ceil_div(layout.columns, kernel.column_lanes * kernel.team_size)
-    slots = max(VECTORS_PER_MEMBER, _next_power_of_two(vectors))
+    slots = max(VECTORS_PER_MEMBER, power_of_two_from(vectors))
     registers = slots * kernel.width * len(kernel.kept_inputs) * DTYPES[kernel.work.dtype].size // DTYPES["f32"].size
     return slots if slots <= MOST_SLOTS and registers <= MOST_KEPT_VALUES else 0
 
@@ -163,8 +163,3 @@ def _vector_width(work: RowWork, layout: RowLayout) -> int:
     axis = layout.vector_axis
     element_sizes = [DTYPES[tensor.desc.dtype].size for tensor in work.used_tensors if axis.stride(tensor.name)]
     return math.gcd(VECTOR_BYTES // max([2, *element_sizes]), axis.size)
-
-
-def _next_power_of_two(size: int) -> int:
-    """The least power of two that is at least `size`."""
-    return 1 << max(0, size - 1).bit_length()

@@ -25,7 +25,7 @@ from primlib.cl.cores.gemm_gpu.local_tile import LocalTile
 from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit, matrix_unit, multiply_add_unit
 from primlib.cl.cores.gemm_gpu.staging import StagedOperand, plan_staging
 from primlib.cl.device import Device
-from primlib.cl.index import Index, var
+from primlib.cl.index import Index, power_of_two_from, var
 from primlib.cl.ops.attention.head import Head
 from primlib.cl.ops.attention.split_keys import EXACT_PIECES, KeySplit, RowsKernel
 from primlib.cl.plan import Plan, Tensor
@@ -197,4 +197,4 @@ def _unit(op: Attention, attr: Attr, device: Device) -> tuple[MatrixUnit, str]:
 
 
 def _padded(length: int) -> int:
-    return max(MIN_LENGTH, 1 << (length - 1).bit_length())
+    return max(MIN_LENGTH, power_of_two_from(length))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from primlib.attr import Attr
 from primlib.cl.device import Device
-from primlib.cl.index import ceil_div
+from primlib.cl.index import ceil_div, power_of_two_from
 from primlib.cl.ops.cached_attention.problem import CacheProblem
 from primlib.cl.plan import Plan
 from primlib.planning.implementation import implementation
@@ -56,7 +56,7 @@ def cached_attention_gpu(op: CachedAttention, attr: Attr, device: Device) -> Ite
     require(longest <= MAX_DEPTH, f"key is {op.key}, value {op.value}; needs rows of at most {MAX_DEPTH}")
 
     has_known_rows = op.query.dims[1] == 1 or isinstance(problem.tokens, int)
-    rows = min(MAX_ROWS, 1 << (problem.rows - 1).bit_length()) if has_known_rows else MAX_ROWS
+    rows = min(MAX_ROWS, power_of_two_from(problem.rows)) if has_known_rows else MAX_ROWS
     blocks = ceil_div(problem.rows, rows)
     splits = problem.splits_for(problem.heads * blocks, GROUPS_PER_UNIT * device.compute_units, GROUP)
     block = RowBlock(rows, is_split=splits > 1)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from primlib.attr import Attr
 from primlib.cl.codegen.runtime_dims import known_of
+from primlib.cl.cores.threads.threads import LINE_BYTES
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, var
 from primlib.cl.plan import Launch, Tensor, in_scratch
@@ -34,7 +35,6 @@ _ARGUMENT_DIMS = {
     "sinks": (),
 }
 _C_NAMES = {"cos": "cosines", "sin": "sines"}  # in OpenCL C, `cos` and `sin` are the names of functions
-CACHE_LINE = 64  # bytes
 CPU_APPENDERS, GPU_APPENDERS = 8, 128  # work-items that share one head's new rows
 
 
@@ -134,7 +134,7 @@ class CacheProblem:
 
     def line_starts(self, cache: Tensor) -> list[Index]:
         """The elements of a cache's row at which its cache lines start."""
-        return [Index(column) for column in range(0, cache.desc.dims[3], CACHE_LINE // DTYPES[cache.desc.dtype].size)]
+        return [Index(column) for column in range(0, cache.desc.dims[3], LINE_BYTES // DTYPES[cache.desc.dtype].size)]
 
     def partial_results(self, splits: int) -> tuple[Tensor, ...]:
         """The tensors in scratch that the splits leave their results in. A single split needs none."""

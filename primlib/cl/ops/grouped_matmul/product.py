@@ -8,7 +8,7 @@ from typing import Any
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.arithmetic import Arithmetic, largest_term
+from primlib.cl.cores.arithmetic import Arithmetic
 from primlib.cl.cores.contraction import K, M, N, Operand, product_epilogue
 from primlib.cl.index import Index, var
 from primlib.cl.plan import Launch, Tensor
@@ -68,7 +68,7 @@ class GroupedProduct:
 
     def require_sums_in_32_bits(self) -> None:
         if self.arithmetic.is_integer:
-            largest = self.op.src.dims[1] * _largest(self.a) * _largest(self.b)
+            largest = self.op.src.dims[1] * self.a.largest_term * self.b.largest_term
             require(largest < 2**31, f"a sum of these integers can reach {largest}; needs less than 2^31")
 
     def launch(self, name: str, plan: Any, groups: int, group: int, **scalars: int) -> Launch:
@@ -81,8 +81,3 @@ class GroupedProduct:
 
 def _by_group(epilogue: Epilogue, *names: str) -> Epilogue:
     return epilogue.map_tensors(lambda own: GroupTensor(own.name, own.desc) if own.name in names else own)
-
-
-def _largest(factor: Operand) -> int:
-    zero_point_dtype = factor.zero_points.tensors[0].desc.dtype if factor.zero_points else None
-    return largest_term(factor.tensors[0].desc.dtype, zero_point_dtype)

@@ -17,7 +17,7 @@ from primlib.cl.cores.elementwise.part import Part
 from primlib.cl.cores.elementwise.sweep import WorkItemSweep, launch_sweeps
 from primlib.cl.cores.threads.walk import VECTOR_BYTES, Walk, inner_dim
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.dtypes import DTYPES
 from primlib.expr import variable
@@ -67,7 +67,7 @@ def forward_plans(op: PoolForward, attr: Attr, descs: Descs, device: Device) -> 
     widest = VECTOR_BYTES // DTYPES[src.desc.dtype].size
     width = math.gcd(widest, src.desc.dims[1] if along_channels else op.taps)
     sums_that_fit = max(1, device.local_memory // (width * DTYPES["f32"].size))
-    group = 1 << (min(GROUP, device.max_group, sums_that_fit).bit_length() - 1)
+    group = power_of_two_within(min(GROUP, device.max_group, sums_that_fit))
     if along_channels:
         walk = Walk.over(descs["dst"], width)
         vectors = op.taps

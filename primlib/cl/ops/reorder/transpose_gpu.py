@@ -14,7 +14,20 @@ from typing import NamedTuple
 from primlib.attr import Attr
 from primlib.cl.cores.threads.walk import VECTOR_BYTES
 from primlib.cl.device import BANKS, Device
-from primlib.cl.index import Bound, Index, ceil_div, common_factor, condition, counter, lanes, unravel, value_of, var
+from primlib.cl.index import (
+    Bound,
+    Index,
+    ceil_div,
+    common_factor,
+    condition,
+    counter,
+    lanes,
+    power_of_two_from,
+    power_of_two_within,
+    unravel,
+    value_of,
+    var,
+)
 from primlib.cl.ops.reorder.transposition import Transposition, assumed
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.dtypes import DTYPES
@@ -143,20 +156,16 @@ def transpose_gpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
 
 def _fitted(choice: TransposeChoice, transposition: Transposition, device: Device) -> GpuTranspose:
     """The choice with no side much longer than its run. Where one side shrinks, the other grows."""
-    longest_x = _power_of_two_from(assumed(transposition.x_length))
-    longest_y = _power_of_two_from(assumed(transposition.y_length))
+    longest_x = power_of_two_from(assumed(transposition.x_length))
+    longest_y = power_of_two_from(assumed(transposition.y_length))
     tile_y = min(longest_y, choice.elements // min(longest_x, choice.along_x))
     tile_x = min(longest_x, choice.elements // tile_y)
 
     read_width = _width(transposition.src, transposition.x_length)
     write_width = _width(transposition.dst, transposition.y_length)
-    largest_group = 1 << (device.max_group.bit_length() - 1)
+    largest_group = power_of_two_within(device.max_group)
     group = min(choice.work_items, largest_group, tile_x * tile_y // max(read_width, write_width))
     return GpuTranspose(transposition, tile_x, tile_y, read_width, write_width, group)
-
-
-def _power_of_two_from(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 def _width(tensor: Tensor, length: Index | int) -> int:

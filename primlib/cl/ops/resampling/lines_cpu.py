@@ -25,7 +25,7 @@ from primlib.cl.codegen.swizzle import swizzle
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.dtypes import DTYPES
 from primlib.layout import MemoryDesc
@@ -227,4 +227,4 @@ def resampled_axes(op: Resampling, source: MemoryDesc, target: MemoryDesc) -> li
 
 
 def _widest(size: int, device: Device) -> int:
-    return min(device.lanes, 1 << (size.bit_length() - 1))
+    return min(device.lanes, power_of_two_within(size))

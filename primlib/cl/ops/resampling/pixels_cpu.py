@@ -17,7 +17,7 @@ from primlib.cl.codegen.epilogue import Epilogue
 from primlib.cl.cores.threads.affinity import with_affinity
 from primlib.cl.cores.threads.threads import stretches
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, var
+from primlib.cl.index import Bound, Index, ceil_div, lanes, power_of_two_within, var
 from primlib.cl.ops.resampling.lines_cpu import MAX_LINES, MAX_UNROLLED_TAPS, TYPES, ResampledLines, resampled_axes
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.layout import MemoryDesc
@@ -57,7 +57,7 @@ class PixelKernel(ResampledLines):
         pieces = []
         start = 0
         while start < self.run:
-            width = min(16, 1 << ((self.run - start).bit_length() - 1))
+            width = min(16, power_of_two_within(self.run - start))
             pieces.append(RunPiece(start, width))
             start += width
         return pieces

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from primlib.attr import Attr
 from primlib.cl.device import Device
-from primlib.cl.index import Index, ceil_div, lanes, round_up, unravel, var
+from primlib.cl.index import Index, ceil_div, lanes, power_of_two_within, round_up, unravel, var
 from primlib.cl.ops.scan.kernel import ScanKernel, lane_steps
 from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
 from primlib.op import Descs
@@ -46,7 +46,7 @@ def vector_cpu(op: CumulativeSum, attr: Attr, device: Device) -> Iterator[Plan]:
     if inner == 1:
         kernel = _along(op, CPU_WIDTH, team=1)
     else:
-        kernel = _across(op, width=min(CPU_WIDTH, 2 ** (inner.bit_length() - 1)))
+        kernel = _across(op, width=min(CPU_WIDTH, power_of_two_within(inner)))
     rows = outer * ceil_div(inner, kernel.row_lanes)
     parts = min(ceil_div(device.compute_units, rows), length * kernel.row_lanes // CPU_SHORTEST_PART)
     group = min(ROWS_PER_GROUP, device.max_group) if is_short else 1

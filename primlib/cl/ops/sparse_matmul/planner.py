@@ -10,7 +10,7 @@ from primlib.attr import Attr
 from primlib.cl.cores.threads.threads import SHARES_PER_CORE, Stretch, stretches
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, var
+from primlib.cl.index import Bound, Index, ceil_div, lanes, power_of_two_from, var
 from primlib.cl.ops.sparse_matmul.lines import SparseLines
 from primlib.cl.ops.sparse_matmul.sorting import sorted_by_line
 from primlib.cl.plan import Launch, Plan, Tensor
@@ -123,11 +123,6 @@ def _require_matrices(op: SparseMatmul) -> None:
         require(op.descs[name].size, f"{name} has dims {op.descs[name].dims}; needs at least one element")
 
 
-def _power_of_two(size: int) -> int:
-    """The first one that is at least `size`."""
-    return 1 << (size - 1).bit_length()
-
-
 @implementation("cl:sparse_matmul:dot_cpu")
 def dot_cpu(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("cpu")
@@ -144,8 +139,8 @@ def panel_cpu(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("cpu")
     _require_matrices(op)
     descs, lines, launches = _sorted_lines(op, attr, device)
-    width = min(device.lanes, _power_of_two(lines.length))
-    widest = max(MIN_PANEL, PANEL_FLOATS // _power_of_two(lines.place_count))
+    width = min(device.lanes, power_of_two_from(lines.length))
+    widest = max(MIN_PANEL, PANEL_FLOATS // power_of_two_from(lines.place_count))
     panels = SparsePanels(lines, width, min(ACCUMULATORS, widest // width, ceil_div(lines.length, width)))
     threads = SHARES_PER_CORE * device.compute_units
 
@@ -173,7 +168,7 @@ def teams_gpu(op: SparseMatmul, attr: Attr, device: Device) -> Iterator[Plan]:
     require(device.max_group >= GROUP, f"a work-group has at most {device.max_group} work-items; needs {GROUP}")
     descs, lines, launches = _sorted_lines(op, attr, device)
     width = math.gcd(4, lines.length)
-    across = min(TEAM, _power_of_two(lines.length // width))
+    across = min(TEAM, power_of_two_from(lines.length // width))
     teams = SparseTeams(lines, width, across, TEAM // across, GROUP)
     groups = ceil_div(lines.count * teams.pieces * TEAM, GROUP)
     yield Plan(descs, (*launches, lines.launch("teams_gpu", teams, groups, GROUP)), f"{across}x{width}")

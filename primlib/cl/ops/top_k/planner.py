@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from primlib.attr import Attr
 from primlib.cl.codegen.emitter import STORAGE
 from primlib.cl.device import Device
-from primlib.cl.index import Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Index, ceil_div, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.dtypes import DTYPES
 from primlib.op import Descs
@@ -89,7 +89,7 @@ def top_k_gpu(op: TopK, attr: Attr, device: Device) -> Iterator[Plan]:
     device.require_family("gpu")
     length = op.src.dims[op.axis]
     require(length >= SMALLEST_TEAM, f"a row has {length} elements; needs at least {SMALLEST_TEAM}")
-    team = 1 << min(TEAM, device.max_group, length).bit_length() - 1
+    team = power_of_two_within(min(TEAM, device.max_group, length))
     require(op.taken <= MAX_ROUNDS, f"k is {op.taken}; needs at most {MAX_ROUNDS}")
     rows = TopKRows.of(op, attr, team=team)
     yield rows.plan("tournament_gpu", rows.count, team)
