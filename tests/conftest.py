@@ -2,6 +2,7 @@ import dataclasses
 import functools
 import math
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,7 @@ os.environ["PRIMLIB_PLAN_CACHE"] = "0"  # tests replace planners and their const
 os.environ.pop("PRIMLIB_SKIP_IMPL", None)
 os.environ.pop("PRIMLIB_WINOGRAD", None)
 os.environ.pop("PRIMLIB_RECORD", None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -14,14 +14,14 @@ CONV = "mb8ic64ih56oc64kh3ph1"
 
 
 def test_summary_exit_status_and_json(primlib, tmp_path):
-    problems = "--alg=round --dt=f32,f16 40 --reset --dt=f4_e2m1 40 --dt=s8 --alg=exp 40 --mode=L 40"
+    problems = "--alg=round --dt=f32,f16 40 --reset --dt=f4_e3m0 40 --dt=s8 --alg=exp 40 --mode=L 40"
     status, out, err = primlib(f"bench --engine=cpu --eltwise {problems} --json={tmp_path}/out")
     assert (status, err) == (1, "")
     assert out.endswith(
         "tests:5 passed:1 skipped:1 mistrusted:0 unimplemented:1 invalid_arguments:1 failed:2 listed:1\n"
     )
     assert out.splitlines()[2] == (
-        "2:UNIMPLEMENTED (the type f4_e2m1 is not implemented) (0 ms) __REPRO: --eltwise --engine=cpu --dt=f4_e2m1 40"
+        "2:UNIMPLEMENTED (the type f4_e3m0 is not implemented) (0 ms) __REPRO: --eltwise --engine=cpu --dt=f4_e3m0 40"
     )
     records = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [each["status"] for each in records] == ["PASSED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "LISTED"]
@@ -124,7 +124,7 @@ def test_the_problem_stands_above_each_source_but_is_no_part_of_it(primlib):
     [
         ("--impl=direct_cpu", "needs cpu"),
         ("--impl=none", "matches none of cl:conv:"),
-        ("--dt=f4_e2m1", "not implemented"),
+        ("--dt=f4_e3m0", "not implemented"),
     ],
 )
 def test_dispatch_fails_when_nothing_takes_the_problem(primlib, option, reason):

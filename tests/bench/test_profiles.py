@@ -22,13 +22,13 @@ def test_a_saved_profile_plans_as_its_device_does(primlib, tmp_path):
 
 
 def test_a_profile_of_version_1_supplies_the_answers_of_its_probes(primlib):
-    status, out, _ = primlib(f"dispatch --json --device-profile={SAVED} --matmul --dt=bf16,f16,e8m0 512x512:512x512")
+    status, out, _ = primlib(f"dispatch --json --device-profile={SAVED} --matmul --dt=bf16,f16,f4_e3m0 512x512:512x512")
     good, faulty, unbuilt = map(json.loads, out.splitlines())
     assert (status, good["version"], good["problem"]) == (1, 1, "--matmul --dt=bf16 512x512:512x512")
     [chosen] = [entry for entry in good["entries"] if entry["status"] == "chosen"]
     assert (good["impl"], chosen["plan_origin"]) == ("cl:matmul:mma_gpu", "heuristic")
     assert {"name": good["impl"], "status": "declined", "reason": "the f16 self-check disagrees"} in faulty["entries"]
-    assert (unbuilt["impl"], unbuilt["reason"], unbuilt["entries"]) == (None, "the type e8m0 is not implemented", [])
+    assert (unbuilt["impl"], unbuilt["reason"], unbuilt["entries"]) == (None, "the type f4_e3m0 is not implemented", [])
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ class MatmulDriver(Driver):
         larger("--dt=bf16:f4_e2m1:bf16 --attr-fpmath=bf16 --attr-scales=wei:per_tensor:e8m0:32x1 70x64:64x72"),
         # Stages before and after the product.
         small("--dt=f8_e4m3:f8_e4m3:f4_e2m1 --attr-scales=dst:mx:e8m0:1x32 --attr-post-ops=sum 3x20:20x40"),
-        small("--dt=u8:s8:s32 --encoding=:packed+0.5: 3x20:20x17"),
+        small("--dt=u8:s8:s32 --encoding=:packed+0.5: {n}x20:20x17", n=3),
         small("--dt=u8:u4:f32 --attr-zero-points=wei:3:u4:8x1 --attr-precomputed-reductions=src:3:s32:1x8 3x16:16x5"),
         # Few rows, prologues and dynamic scales.
         small(

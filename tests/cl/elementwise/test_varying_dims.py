@@ -74,9 +74,13 @@ def at(engine, op, attr, batch, length, other):
 @pytest.mark.parametrize("engine", [pl.Engine.from_backend(ProfileBackend(CPU)), profile_engine("h100")], ids=str)
 def test_all_sizes_share_their_sources(engine, op, attr, impl, kernels):
     pds = [at(engine, op, attr, *sizes) for sizes in SIZES]
+    if impl == "ref":  # on a CPU, a single number gets a kernel that can join a shared launch
+        pds = [pd for pd in pds if pd.descs["dst"].size > 1]
     ((name, _),) = {(pd.impl_name, pd.chosen_plan.label) for pd in pds if pd.sources}
     assert name.rpartition(":")[2].startswith(impl)
-    assert len({source for pd in pds for source in pd.sources}) == kernels
+    sources = {source for pd in pds for source in pd.sources}
+    sorts_many_terms = isinstance(op, pl.GatherBackward) and engine.backend.device.family == "gpu"
+    assert len(sources) == kernels + (2 if sorts_many_terms else 0)
 
 
 @pytest.mark.parametrize("engine", [pl.Engine.from_backend(ProfileBackend(CPU)), profile_engine("h100")], ids=str)

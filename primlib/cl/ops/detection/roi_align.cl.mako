@@ -8,7 +8,7 @@ const index_t image = ${io.read(images, plan.at(images, "region"))};
 ${measure("y", 1, plan.op.bins[0], src.size(2))}
 ${measure("x", 0, plan.op.bins[1], src.size(3))}
 real result = 0;
-if (image < ${src.size(0)} && samples_y > 0 && samples_x > 0 && size_y > 0 && size_x > 0) {
+if (image < ${src.size(0)} && min(samples_y, samples_x) > 0 && min(size_y, size_x) > 0) {
   % if plan.op.algorithm == "max":
   result = -INFINITY;
   % endif
