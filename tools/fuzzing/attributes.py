@@ -49,7 +49,22 @@ def attributes(draw: Draw, op: Op) -> pl.Attr:
         scales["dst"] = _dynamic_quant(draw, op.descs["dst"].ndim)
     fpmath = draw.pick(FPMATH_MODES) if isinstance(op, PRODUCTS) and draw.chance(0.3) else "strict"
     attr = pl.Attr(post_ops, scales=scales, zero_points=zero_points, fpmath=fpmath)
-    return _with_reductions(draw, op, attr) if op.takes_reductions and draw.chance(0.5) else attr
+    if op.takes_reductions and draw.chance(0.5):
+        return _with_reductions(draw, op, attr)
+    return _with_noise(draw, op, attr) if _is_exact(op) and draw.chance(0.1) else attr
+
+
+def _with_noise(draw: Draw, op: Op, attr: pl.Attr) -> pl.Attr:
+    """Add dropout or stochastic rounding, if the problem allows it."""
+    if draw.chance(0.5):
+        candidate = replace(attr, dropout=pl.FusedDropout(mask=draw.chance(0.5)))
+    else:
+        candidate = replace(attr, rounding="stochastic")
+    try:
+        op.check_attr(candidate)
+    except pl.Error:
+        return attr
+    return candidate
 
 
 def _may_find_scales(op: Op) -> bool:

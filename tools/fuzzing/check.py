@@ -18,6 +18,7 @@ import primlib as pl
 from primlib.bench.check.reference import reference
 from primlib.bench.run.guard import run_guarded
 from primlib.bench.run.verify import Verifier
+from primlib.planning.dispatch import implementations_of
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
 from primlib.sparse_packing import is_packed_sparse
@@ -47,7 +48,7 @@ def targets(problem: FuzzProblem) -> list[tuple[str, Implementation]]:
     """Pair each kernel family with each implementation. The generic implementation gets only one family."""
     pairs = []
     for family in DEVICES:
-        for implementation in engine(family).backend.implementations(problem.op):
+        for implementation in implementations_of(engine(family), problem.op, problem.attr):
             if not implementation.is_generic or family == problem.generic_family:
                 pairs.append((family, implementation))
     return pairs
@@ -60,6 +61,32 @@ class Checker:
         self._problem = problem
         self._dispatched = functools.cache(lambda family: pl.PrimitiveDesc(engine(family), problem.op, problem.attr))
         self._verifiers: dict[bool, Verifier] = {}  # by whether the run is in place
+
+    @property
+    def kind(self) -> str:
+        return type(self._problem.op).__name__
+
+    @property
+    def digest(self) -> str:
+        return self._problem.digest
+
+    def targets(self) -> list[tuple[str, str]]:
+        """Return the kernel family and the name of each implementation to try."""
+        return list(self._implementations)
+
+    @functools.cached_property
+    def _implementations(self) -> dict[tuple[str, str], Implementation]:
+        return {(family, each.name): each for family, each in targets(self._problem)}
+
+    def describe(self, run: ImplementationRun) -> list[str]:
+        """Say how to repeat a run that failed."""
+        problem = self._problem
+        special = f", {problem.special} in {problem.special_input}" if problem.special_input else ""
+        return [
+            f"FAILED tools/fuzz {problem.seed}: {run.impl}, plan {run.plan or 'default'}",
+            f"  device {problem.devices[run.family]}, misalign {problem.misalign}, in place {problem.inplace}{special}",
+            f"  PRIMLIB_KERNELS={run.family} {problem.bench_command(run.impl)}",
+        ]
 
     def forced(self, family: str, implementation: Implementation) -> pl.PrimitiveDesc | None:
         """Return the problem with its plan from this implementation, or None if the implementation declines.
@@ -78,21 +105,21 @@ class Checker:
             self._dispatched(family)
         return None
 
-    def runs(self, family: str, implementation: Implementation) -> Iterator[ImplementationRun]:
+    def runs(self, family: str, name: str) -> Iterator[ImplementationRun]:
         """Yield the implementation's run, unless it declines. If it packs its weights, that reorder is a second run."""
-        run = ImplementationRun(family, implementation.name)
+        run = ImplementationRun(family, name)
         try:
-            pd = self.forced(family, implementation)
+            pd = self.forced(family, self._implementations[family, name])
             if pd is None:
                 return
             run.plan = pd.plan.label
             verifier = self._verifier(pd)
             run.faults = verifier.check(_build(pd, run), self._problem.misalign).faults
-            for name, desc in pd.descs.items():
+            for argument, desc in pd.descs.items():
                 if desc.packing and not is_packed_sparse(desc):  # only the host packs those
                     yield run
                     run = ImplementationRun(family, "the reorder to packed weights")
-                    self._check_packing(desc, verifier.inputs[name], run)
+                    self._check_packing(desc, verifier.inputs[argument], run)
         except Exception:
             run.faults = traceback.format_exc(limit=-3).splitlines()[1:]
         yield run

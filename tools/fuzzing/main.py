@@ -13,8 +13,7 @@ from pathlib import Path
 from tools.fuzzing import log
 from tools.fuzzing.draws import BLOCK_SEEDS
 from tools.fuzzing.log import SeedRecord
-from tools.fuzzing.problem import FuzzProblem
-from tools.fuzzing.worker import Worker
+from tools.fuzzing.worker import Worker, checker_of
 
 
 def _seeds(text: str) -> range:
@@ -36,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tools/fuzz", description=__doc__)
     add = parser.add_argument
     add("seeds", nargs="*", type=_seeds, help="each a SEED, or START:STOP[:STEP] as in a slice")
+    add("--programs", action="store_true", help="make a program of each seed, and not one primitive's problem")
     add("--log", type=Path, help="a file that keeps the results; seeds that have passed there are not run again")
     add("--include", type=Path, action="append", default=[], help="the log of another shard, for the summary")
     add("--shard", type=_shard, default=(0, 1), help="I/N takes every Nth block of 24 seeds, from the Ith on")
@@ -54,18 +54,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     worker = Worker(options.timeout, options.plugin, options.unoptimised)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(worker):
         for seed in _seeds_of_shard(options.seeds, *options.shard):
-            problem = FuzzProblem.of(seed)
+            checker = checker_of(seed, options.programs)
             earlier = records.get(seed)
-            if earlier and earlier.digest == problem.digest and not earlier.failures:
+            if earlier and earlier.digest == checker.digest and not earlier.failures:
                 continue
             start = time.perf_counter()
-            runs = worker.check(seed)
-            record = SeedRecord(seed, problem.digest, type(problem.op).__name__, time.perf_counter() - start, runs)
+            runs = worker.check(seed, options.programs)
+            record = SeedRecord(seed, checker.digest, checker.kind, time.perf_counter() - start, runs)
             records[seed] = record
             if options.log:
                 record.append_to(options.log)
-            for line in _describe_failures(problem, record):
-                print(line, flush=True)
+            for run in record.failures:
+                print(*checker.describe(run), *(f"  {fault}" for fault in run.faults), sep="\n", flush=True)
     print(*log.summary(records.values()), sep="\n")
     return 1 if any(record.failures for record in records.values()) else 0
 
@@ -75,13 +75,3 @@ def _seeds_of_shard(ranges: Sequence[range], shard: int, shard_count: int) -> It
     for seed in itertools.chain.from_iterable(ranges):
         if (seed // BLOCK_SEEDS) % shard_count == shard:
             yield seed
-
-
-def _describe_failures(problem: FuzzProblem, record: SeedRecord) -> Iterator[str]:
-    special = f", {problem.special} in {problem.special_input}" if problem.special_input else ""
-    placing = f"misalign {problem.misalign}, in place {problem.inplace}"
-    for run in record.failures:
-        yield f"FAILED tools/fuzz {record.seed}: {run.impl}, plan {run.plan or 'default'}"
-        yield f"  device {problem.devices[run.family]}, {placing}{special}"
-        yield f"  PRIMLIB_KERNELS={run.family} {problem.bench_command(run.impl)}"
-        yield from (f"  {fault}" for fault in run.faults)

@@ -35,7 +35,7 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (20, "reorder", memory_bound.reorder),
     (14, "pool", memory_bound.pool),
     (8, "lrn", memory_bound.lrn),
-    (6, "attention", products.attention),
+    (9, "attention", products.attention),
     (6, "rnn", recurrent.rnn),
     (8, "eltwise", memory_bound.eltwise),
     (6, "reduction", memory_bound.reduction),
@@ -62,6 +62,7 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (2, "conv", uncommon.large_depthwise),
     (2, "reduction", uncommon.reduction_into_s64),
     (2, "binary", uncommon.binary_of_two_layouts),
+    (2, "concat", uncommon.concat_inside_blocks),
     (2, "gnorm", uncommon.groups_across_blocks),
 ]
 # A driver that is not in that list is fuzzed around its samples.
@@ -90,6 +91,7 @@ for _name, _gpu in PROFILES.items():
 
 @dataclass(frozen=True)
 class FuzzProblem:
+    seed: int
     op: Op
     attr: pl.Attr
     devices: dict[str, str]  # for each kernel family, the entry of DEVICES to plan for
@@ -114,7 +116,10 @@ class FuzzProblem:
         generic_family = draw.pick(DEVICES)
         inplace = seed % 5 < 2
         special = _SPECIALS[seed % len(_SPECIALS)]
-        return cls(op, attributes(draw, op), devices, plan, generic_family, inplace, misalign, special)
+        attr = attributes(draw, op)
+        if draw.is_standalone and not op.has_varying_dims and draw.chance(0.3):
+            op = _vary_one_size(draw, op)
+        return cls(seed, op, attr, devices, plan, generic_family, inplace, misalign, special)
 
     @property
     def digest(self) -> str:
@@ -150,6 +155,14 @@ def _draw_op(seed: int) -> tuple[Draw, Generator, Op]:
     draw = Draw(seed)
     generator = draw.pick(_WEIGHTED_GENERATORS)
     return draw, generator, generator(draw)
+
+
+def _vary_one_size(draw: Draw, op: Op) -> Op:
+    """Pick one of the op's sizes, and mark every dim of that size as varying, as a named dim would."""
+    dense = {name: desc for name, desc in op.descs.items() if not desc.packing}
+    size = draw.pick(size for desc in dense.values() for size in desc.dims)
+    varying = {name: [dim for dim, other in enumerate(desc.dims) if other == size] for name, desc in dense.items()}
+    return op.with_varying(varying)
 
 
 def _vary_where_different(op: Op, neighbour: Op) -> Op:

@@ -246,4 +246,5 @@ def attention(draw: Draw) -> Op:
     dst = draw.tensor((*query_batch, queries, value_depth), FLOATS)
     causal: Any = draw.pick([False, False, *CAUSAL])
     scale = draw.pick([None, None, 0.125])
-    return pl.Attention(query, key, value, mask, dst, causal=causal, scale=scale)
+    op = pl.Attention(query, key, value, mask, dst, causal=causal, scale=scale)
+    return op.backward("data") if draw.chance(0.35) else op

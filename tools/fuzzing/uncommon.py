@@ -49,6 +49,15 @@ def groups_across_blocks(draw: Draw) -> Op:
     return op if draw.chance(0.5) else op.backward("data")
 
 
+def concat_inside_blocks(draw: Draw) -> Op:
+    """Draw a concatenation of channels whose later sources start inside a block of dst."""
+    batch, image = draw.batch(2), [draw.size(20, least=1), draw.size(20, least=1)]
+    dtype, layout = draw.dtype(), draw.pick(["aBx8b", "aBx16b"])
+    channels = [draw.size(40, least=1) for _ in range(draw.integer(2, 3))]
+    sources = [pl.MemoryDesc([batch, count, *image], dtype, layout) for count in channels]
+    return pl.Concat(sources, pl.MemoryDesc([batch, sum(channels), *image], dtype, layout), axis=1)
+
+
 def _large_image(draw: Draw, channels: int) -> list[int]:
     """Draw dims for which reorders around a fast kernel beat the generic one."""
     return [draw.batch(2), channels, draw.integer(34, 40), draw.integer(33, 40)]

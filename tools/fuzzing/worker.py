@@ -13,17 +13,23 @@ from typing import Any
 from unittest import mock
 
 from primlib.planning.selection import matching
-from tools.fuzzing.check import Checker, ImplementationRun, engine, targets
+from tools.fuzzing.check import Checker, ImplementationRun, engine
 from tools.fuzzing.problem import DEVICES, FuzzProblem
+from tools.fuzzing.programs import ProgramChecker
 
-PROBLEMS_PER_PROCESS = 1000  # PoCL keeps every program that it has run mapped, so a process is replaced after these
+PROBLEMS_PER_PROCESS = 300  # PoCL keeps every program that it has run mapped, so a process is replaced after these
+
+
+def checker_of(seed: int, is_program: bool) -> Checker | ProgramChecker:
+    return ProgramChecker(seed) if is_program else Checker(FuzzProblem.of(seed))
 
 
 class Worker:
     """The handle of the checking process.
 
-    It sends that process a seed, and how many implementations to skip. For each of the others it gets back the kernel
-    family and the name, and then the runs. A message of None says that the process is ready for the next seed.
+    It sends that process a seed, whether that stands for a program, and how many implementations to skip. For each of
+    the others it gets back the kernel family and the name, and then the runs. A message of None says that the process
+    is ready for the next seed.
     """
 
     def __init__(self, timeout: float, plugins: Sequence[str], unoptimised: Sequence[str]) -> None:
@@ -33,7 +39,7 @@ class Worker:
         self._problems_left = 0  # until the process is replaced
         self._process: Any = None
 
-    def check(self, seed: int) -> list[ImplementationRun]:
+    def check(self, seed: int, is_program: bool) -> list[ImplementationRun]:
         """Run a seed's problem. After a crash or a hang, a new process carries on with the next implementation."""
         runs: list[ImplementationRun] = []
         begun: list[tuple[str, str]] = []
@@ -42,7 +48,7 @@ class Worker:
                 self._start()
             self._problems_left -= 1
             skipped = len(begun)
-            self._pipe.send((seed, skipped))
+            self._pipe.send((seed, is_program, skipped))
             try:
                 for message in iter(self._receive, None):
                     if isinstance(message, ImplementationRun):
@@ -95,18 +101,17 @@ def _serve(pipe: Connection, plugins: Sequence[str], unoptimised: Sequence[str])
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
             pipe.send(None)
-            seed, skipped = pipe.recv()
-            for message in _messages(FuzzProblem.of(seed), skipped, unoptimised):
+            seed, is_program, skipped = pipe.recv()
+            for message in _messages(checker_of(seed, is_program), skipped, unoptimised):
                 pipe.send(message)
 
 
 def _messages(
-    problem: FuzzProblem, skipped: int, unoptimised: Sequence[str]
+    checker: Checker | ProgramChecker, skipped: int, unoptimised: Sequence[str]
 ) -> Iterator[tuple[str, str] | ImplementationRun]:
     """Yield the kernel family and the name of each implementation, followed by its runs."""
-    checker = Checker(problem)
-    for family, implementation in targets(problem)[skipped:]:
-        yield family, implementation.name
-        is_unoptimised = matching([implementation.name], unoptimised)
+    for family, name in checker.targets()[skipped:]:
+        yield family, name
+        is_unoptimised = matching([name], unoptimised)
         with mock.patch.dict(os.environ, {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"} if is_unoptimised else {}):
-            yield from checker.runs(family, implementation)
+            yield from checker.runs(family, name)
