@@ -127,7 +127,7 @@ class Recorder(Protocol):
 
 
 class Queue(Protocol):
-    """The back end's side of a `Stream`."""
+    """The back end's side of a `Stream`. Whoever gives it work holds the stream's lock."""
 
     def replay(self, executables: Sequence[Any]) -> None:
         """Enqueue each `BoundExecutable` in turn, and let their buffers know of the work."""

@@ -62,7 +62,7 @@ def caches_plans() -> bool:
 
 
 def records_runs() -> bool:
-    """Whether a program's repeated runs are recorded, so that its steps may share a launch."""
+    """Whether repeated runs may do without their own launches, by a program's recording or by direct calls."""
     return check_choice(RECORD, _read(RECORD).strip() or "1", ("0", "1")) == "1"
 
 

@@ -53,7 +53,8 @@ class Stream:
         if check_type("other", other, Stream).engine != self.engine:
             raise InvalidArgument(f"other is on {other.engine}; it must be on this stream's {self.engine}")
         if other is not self:
-            self.queue.run_after(other.queue)
+            with self.lock:
+                self.queue.run_after(other.queue)
 
     def timings(self) -> list[KernelTime]:
         """Wait, and give the time of each kernel since the last call, in order."""

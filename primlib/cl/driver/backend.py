@@ -20,6 +20,7 @@ from primlib.cl.driver.executable import OpenCLExecutable
 from primlib.cl.driver.opencl import INSTALL_HINT, check_process, cl, describe, find_devices, keep_in_forks, translate
 from primlib.cl.driver.plan_cache import OpenCLPlanCache
 from primlib.cl.driver.recording import OpenCLRecorder
+from primlib.cl.driver.thread_pool import ThreadPool
 from primlib.errors import DeviceError, InvalidArgument, OutOfMemory
 from primlib.op import Op
 from primlib.planning.implementation import Implementation
@@ -54,6 +55,9 @@ class OpenCLBackend:
         is_compiled = compiled_folder.has_note() and compiled_folder.is_compiled_for(self.plan_cache.identity)
         self.may_compile_ahead = not is_compiled
         self.recorder = OpenCLRecorder(context, handle, compiler, self.device, lambda: self.may_compile_ahead)
+        self.pool = None
+        if ThreadPool.suits(self.device, handle):
+            self.pool = ThreadPool(context, handle, compiler, self.device.compute_units, self.may_compile_ahead)
         self.probe_results: dict[str, str] = {}  # by feature
         self._probing = threading.RLock()
         keep_in_forks(self)
@@ -99,7 +103,9 @@ class OpenCLBackend:
             raise OutOfMemory(f"{nbytes} bytes exceed the {limit} that {self.name} allows a buffer")
 
     def queue(self, profile: bool = False) -> OpenCLQueue:
-        return OpenCLQueue(self.context, self.handle, profile)
+        queue = OpenCLQueue(self.context, self.handle, profile)
+        queue.pool = self.pool
+        return queue
 
     def implementations(self, op: Op) -> Sequence[Implementation]:
         check_process()

@@ -21,6 +21,7 @@ from primlib.runtime.backend import Region
 
 # Device buffers get ranges of their own, above every host address, so that one comparison finds any overlap.
 _ADDRESSES = itertools.count(1 << 64, 1 << 64)
+_FINISHED = object()  # stands for an event that is known to be complete
 
 
 class OpenCLQueue:
@@ -35,6 +36,8 @@ class OpenCLQueue:
             self.uploads = _uploads_to(context, device) if queues_uploads(device) else None
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
+        self.pool: Any = None  # the `ThreadPool` for direct calls, unless the user's own code can reach the queue
+        self.last_event: Any = None  # of the last command, if whoever enqueued that has told it under the stream's lock
         self._awaited_upload = None
         self._writes: list[Any] = []  # their events keep the host's bytes alive, and would wait if they were dropped
         weakref.finalize(keep_in_forks(self), _drain, self._handle)
@@ -42,10 +45,24 @@ class OpenCLQueue:
     @property
     def handle(self) -> Any:
         """The command queue. What is given to it from now on starts after the copies to the device so far."""
+        self.last_event = None
+        return self._after_uploads()
+
+    def _after_uploads(self) -> Any:
         if self.uploads is not None and (upload := self.uploads.last) is not self._awaited_upload:
             cl.enqueue_barrier(self._handle, wait_for=[upload])
             self._awaited_upload = upload
         return self._handle
+
+    def is_idle(self) -> bool:
+        """Whether all the queued work is known to have finished. The caller holds the stream's lock."""
+        event = self.last_event
+        if event is _FINISHED:
+            return True
+        if event is None or not is_complete(event):
+            return False
+        self.last_event = _FINISHED
+        return True
 
     def replay(self, executables: Sequence[Any]) -> None:
         """Launch the kernels of each `BoundKernels`. The queue is in order, so the last event stands for them all."""
@@ -64,6 +81,7 @@ class OpenCLQueue:
             if event is not None:
                 for buffer in used:
                     buffer.record(self, event)
+        self.last_event = event
         self.flush()
 
     def write(self, target: Region, data: np.ndarray) -> None:
@@ -93,7 +111,7 @@ class OpenCLQueue:
     def flush(self) -> None:
         """Submit the queued work. Until then, a driver need not start it."""
         try:
-            self.handle.flush()
+            self._after_uploads().flush()
         except cl.Error as error:
             raise translate(error, "submitting a stream's work") from None
 
@@ -117,7 +135,7 @@ class OpenCLQueue:
     def finish(self) -> None:
         check_process()
         try:
-            self.handle.finish()
+            self._after_uploads().finish()
             self._writes = list(itertools.dropwhile(is_complete, self._writes))
         except cl.Error as error:
             raise translate(error, "waiting for a stream") from None
@@ -170,6 +188,8 @@ class OpenCLBuffer:
         self.writable = True
         self.is_with_user = False  # whether the user's own OpenCL code has `handle`
         self.host: np.ndarray | None = None
+        self.host_address = 0  # where a CPU device keeps the bytes, once a direct call has needed to know
+        self.uses_without_address = 0
         self._transfers = transfers
         self._last_use: dict[OpenCLQueue, Any] = {}
         self._lock = threading.Lock()
@@ -186,7 +206,7 @@ class OpenCLBuffer:
         """The events of the buffer's last use on each queue, submitted so that other queues can wait for them."""
         uses = dict(self._last_use)
         for queue in uses:
-            queue.handle.flush()
+            queue.flush()
         return list(uses.values())
 
     def wait(self) -> None:
@@ -242,7 +262,7 @@ class SharedBuffer(BorrowedBuffer):
         super().__init__(transfers, handle, data.size)
         self.start = start
         self.host = data
-        self.address = data.ctypes.data
+        self.address = self.host_address = data.ctypes.data
         self.writable = data.flags.writeable
         self._data = data
 

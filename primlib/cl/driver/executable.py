@@ -13,6 +13,7 @@ from primlib.cl.calls import KernelCall
 from primlib.cl.driver import pocl
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue, elapsed_ms
 from primlib.cl.driver.compiler import Compiler
+from primlib.cl.driver.direct_calls import DirectCalls
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
 from primlib.errors import BuildFailed, Refused
 from primlib.runtime.backend import RefusedMidway, Regions, Timer
@@ -55,6 +56,7 @@ class Kernel:
         arguments, buffers, fits = self.arguments(memories)
         kernel = self if fits else self._build_unaligned()
         event = kernel.program.launch(queue.handle, self.call.global_size, arguments)
+        queue.last_event = event
         kernel.has_run = True
         if timers is not None:
             timers.append(Timer(self.call.name, keep_in_forks(functools.partial(elapsed_ms, event))))
@@ -95,6 +97,7 @@ class OpenCLExecutable:
     def __init__(self, calls: Iterable[KernelCall], compiler: Compiler) -> None:
         self._kernels = [Kernel(call, compiler) for call in calls]
         self._is_prepared = False
+        self._direct_calls = _direct_calls(self._kernels)
 
     @property
     def calls(self) -> list[KernelCall]:
@@ -121,10 +124,13 @@ class OpenCLExecutable:
         executable = copy.copy(self)
         executable._kernels = [kernel.resized(*extent) for kernel, extent in zip(self._kernels, extents, strict=True)]
         executable._is_prepared = self._is_prepared and all(kernel.has_run for kernel in executable._kernels)
+        executable._direct_calls = _direct_calls(executable._kernels)
         return executable
 
     def run(self, queue: OpenCLQueue, memories: Regions, timers: list[Timer] | None = None) -> None:
         check_process()
+        if timers is None and self._direct_calls.try_to_run(queue, memories):
+            return
         if not self._is_prepared:  # nothing runs until everything has been built
             for kernel in self._kernels:
                 kernel.prepare()
@@ -151,6 +157,10 @@ class OpenCLExecutable:
                 return None
             variants.append(variant)
         return BoundKernels(variants, memories)
+
+
+def _direct_calls(kernels: list[Kernel]) -> DirectCalls:
+    return DirectCalls([(kernel.call, kernel.program) for kernel in kernels])
 
 
 class BoundKernels:

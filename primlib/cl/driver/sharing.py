@@ -41,6 +41,7 @@ def stream(queue: Any) -> Stream:
 def queue(of: Stream) -> Any:
     """A stream's `pyopencl.CommandQueue`. Its `context` is the engine's."""
     _backend(check_type("stream", of, Stream).engine)
+    of.queue.pool = None  # a direct call would not know to wait for the user's commands
     return of.queue.handle
 
 

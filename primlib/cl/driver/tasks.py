@@ -12,6 +12,7 @@ import ctypes
 import functools
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def find_task(program: KernelProgram, call: KernelCall, queue: Any) -> None:
     with contextlib.suppress(Error, cl.Error, OSError):  # the kernel then keeps a launch of its own
         program.prepare()
         if _is_outlined(program):
-            address = _held_address(program, call, queue)
+            address = held_address(program, functools.partial(_ask_for_address, program, call, queue))
     program.task = address
 
 
@@ -55,15 +56,15 @@ def _is_outlined(program: KernelProgram) -> bool:
     return outlining.TASK in build.handle.get_info(cl.program_info.SOURCE)
 
 
-def _held_address(program: KernelProgram, call: KernelCall, queue: Any) -> int:
-    """The address of the task function, which stays valid for as long as the program lives."""
-    address = _ask_for_address(program, call, queue)
+def held_address(program: KernelProgram, ask: Callable[[], int]) -> int:
+    """The address of a function, which `ask` gets from a launch. It stays valid for as long as the program lives."""
+    address = ask()
     info = _SymbolInfo()
     if not c_library().dladdr(ctypes.c_void_p(address), ctypes.byref(info)):
         return NO_TASK
     library = _ctypes.dlopen(os.fsdecode(info.library), os.RTLD_NOW | os.RTLD_NOLOAD)
     weakref.finalize(program, _ctypes.dlclose, library).atexit = False
-    has_stayed = _ask_for_address(program, call, queue) == address  # PoCL might have unloaded it in between
+    has_stayed = ask() == address  # PoCL might have unloaded it in between
     return address if has_stayed else NO_TASK
 
 
