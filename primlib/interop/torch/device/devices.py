@@ -65,7 +65,8 @@ class TorchDevice:
     def copy(self, target: Region, source: Region, nbytes: int) -> None:
         """Enqueue a copy between ranges that do not overlap."""
         if nbytes:
-            self.stream.queue.copy(target, source, nbytes)
+            with self.stream.lock:
+                self.stream.queue.copy(target, source, nbytes)
             self.note_launch()
 
     def read(self, source: Region, nbytes: int) -> np.ndarray:
