@@ -88,6 +88,7 @@ class _Table:
         self._names = list(dict.fromkeys(name for call, _ in kernels for name, _ in call.locations))
         words = [len(kernels)]
         for call, program in kernels:
+            assert program.task
             words += [program.task, *(*call.global_size, 1, 1)[:3], 2 * len(call.locations) + len(call.scalars)]
             for name, start in call.locations:
                 words += [self._names.index(name) + 1, 0, 0, start]
