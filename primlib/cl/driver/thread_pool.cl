@@ -11,6 +11,8 @@
 #pragma OPENCL EXTENSION __cl_clang_function_pointers : enable
 
 #define PLACE_WORDS 6  // a work-group's ids and the grid's sizes come before the arguments
+#define CALLER 0  // the number of its share
+#define CORES_IN_A_SET 1024
 #define DEFAULT_FLOAT_MODE 0x1f80  // of the register MXCSR: round to nearest, keep subnormals, never trap
 
 // A table is the number of its steps, and then each Step with its Arguments.
@@ -32,26 +34,29 @@ typedef union {
 } Range;
 
 typedef struct __attribute__((aligned(128))) {
-  ulong free;  // a Range
+  ulong semaphore[4];  // a sem_t, on which the share's thread sleeps
+  ulong free;          // a Range
   uint is_asleep;
-  ulong semaphore[4];  // a sem_t, on which the share's worker sleeps
 } Share;
 
+typedef struct { ulong bits[CORES_IN_A_SET / 64]; } CoreSet;  // cpu_set_t
+
 typedef struct {
-  int (*sched_yield)(void);
-  int (*usleep)(uint microseconds);
-  int (*sem_init)(global ulong *semaphore, int is_shared, uint value);
+  int (*sched_getcpu)(void);
+  int (*sched_getaffinity)(int thread, size_t size, CoreSet *cores);
+  int (*sched_setaffinity)(int thread, size_t size, const CoreSet *cores);
   int (*sem_wait)(global ulong *semaphore);
   int (*sem_post)(global ulong *semaphore);
   ulong threads;  // the workers and the caller
   ulong started_workers;
+  uint callers_core;
   ulong is_taken __attribute__((aligned(128)));
   // The current step. A worker may read it only while it holds a task.
   ulong unfinished_tasks __attribute__((aligned(128)));
   ulong tasks;
   global const Step *step;
   ulong words[PLACE_WORDS + MAX_ARGUMENTS];
-  Share shares[];  // the caller's is the first
+  Share shares[];
 } Pool;
 
 static bool has_tasks(global Share *share) {
@@ -87,45 +92,60 @@ static void run_task(global const Pool *pool, ulong task) {
   }
 }
 
-static void wake(global Pool *pool, uint worker) {
-  if (worker >= pool->threads) return;
-  global Share *share = pool->shares + worker;
-  if (!__atomic_load_n(&share->is_asleep, __ATOMIC_SEQ_CST) || !has_tasks(share)) return;
+static void wake(global const Pool *pool, global Share *share) {
+  if (!__atomic_load_n(&share->is_asleep, __ATOMIC_SEQ_CST)) return;
   if (__atomic_exchange_n(&share->is_asleep, 0, __ATOMIC_SEQ_CST)) pool->sem_post(share->semaphore);
 }
 
 // Runs tasks until none is free. Each thread wakes two others, so that the caller need not wake them all.
 static void run_tasks(global Pool *pool, uint own) {
-  wake(pool, 2 * own + 1);
-  wake(pool, 2 * own + 2);
+  for (uint other = 2 * own + 1; other <= 2 * own + 2 && other < pool->threads; ++other)
+    if (has_tasks(pool->shares + other)) wake(pool, pool->shares + other);
   ulong finished = 0;
   for (uint distance = 0; distance < pool->threads; ++distance) {
     global Share *share = pool->shares + (own + distance) % pool->threads;
     for (int task; (task = claim(share, distance == 0)) >= 0; ++finished) run_task(pool, task);
   }
-  if (finished) __atomic_fetch_sub(&pool->unfinished_tasks, finished, __ATOMIC_RELEASE);
+  const bool was_last = finished && __atomic_sub_fetch(&pool->unfinished_tasks, finished, __ATOMIC_SEQ_CST) == 0;
+  if (was_last) wake(pool, pool->shares + CALLER);
 }
 
-// One round of a wait. It spins at first, and then offers the core to other threads. False means: sleep instead.
-static bool wait_awake(global const Pool *pool, ulong round) {
-  if (round < SPINS) __builtin_ia32_pause();
-  else if (round < SPINS + YIELDS) pool->sched_yield();
-  return round < SPINS + YIELDS;
+// If no core is idle, the system may put a worker on the caller's core, where the two would only take turns.
+static void leave_callers_core(global const Pool *pool) {
+  const uint core = pool->sched_getcpu();
+  if (core != __atomic_load_n(&pool->callers_core, __ATOMIC_RELAXED) || core >= CORES_IN_A_SET) return;
+  CoreSet all;
+  if (pool->sched_getaffinity(0, sizeof all, &all)) return;
+  CoreSet others = all;
+  others.bits[core / 64] &= ~(1UL << core % 64);
+  if (!pool->sched_setaffinity(0, sizeof others, &others)) pool->sched_setaffinity(0, sizeof all, &all);
+}
+
+// The caller waits for the end of the step, and a worker for tasks.
+static bool may_go_on(global Pool *pool, uint own) {
+  if (own == CALLER) return __atomic_load_n(&pool->unfinished_tasks, __ATOMIC_SEQ_CST) == 0;
+  return has_tasks(pool->shares + own);
+}
+
+// Spins for a while, and then sleeps. It never yields, as another process would then keep the core for milliseconds.
+static void wait_for_turn(global Pool *pool, uint own) {
+  global Share *share = pool->shares + own;
+  for (uint round = 0; !may_go_on(pool, own); round = (round + 1) % SPINS) {
+    if (own != CALLER && round == 0) leave_callers_core(pool);
+    __builtin_ia32_pause();
+    if (round + 1 < SPINS) continue;
+    __atomic_store_n(&share->is_asleep, 1, __ATOMIC_SEQ_CST);
+    if (!may_go_on(pool, own)) pool->sem_wait(share->semaphore);
+  }
 }
 
 // A worker's whole life.
 static __attribute__((noinline)) void work(global Pool *pool) {
   const uint own = __atomic_add_fetch(&pool->started_workers, 1, __ATOMIC_RELAXED);
-  global Share *share = pool->shares + own;
-  pool->sem_init(share->semaphore, 0, 0);
   __builtin_ia32_ldmxcsr(DEFAULT_FLOAT_MODE);
   for (;;) {
-    for (ulong round = 0; !has_tasks(share); ++round) {
-      if (wait_awake(pool, round)) continue;
-      __atomic_store_n(&share->is_asleep, 1, __ATOMIC_SEQ_CST);
-      if (!has_tasks(share)) pool->sem_wait(share->semaphore);
-      round = 0;
-    }
+    wait_for_turn(pool, own);
+    leave_callers_core(pool);
     run_tasks(pool, own);
   }
 }
@@ -160,15 +180,16 @@ typedef struct {
 static __attribute__((noinline)) bool run(const Call *call) {
   global Pool *pool = call->pool;
   if (__atomic_exchange_n(&pool->is_taken, 1, __ATOMIC_ACQUIRE)) return false;
+  const uint core = pool->sched_getcpu();
+  if (core != pool->callers_core) __atomic_store_n(&pool->callers_core, core, __ATOMIC_RELAXED);
   const uint float_mode = __builtin_ia32_stmxcsr();
   __builtin_ia32_ldmxcsr(DEFAULT_FLOAT_MODE);
   global const Step *step = (global const Step *)(call->table + 1);
   for (ulong number = 0; number < call->table[0]; ++number) {
     step = set_step(pool, step, call->addresses);
     offer_tasks(pool);
-    run_tasks(pool, 0);
-    for (ulong round = 0; __atomic_load_n(&pool->unfinished_tasks, __ATOMIC_ACQUIRE); ++round)
-      if (!wait_awake(pool, round)) pool->usleep(NAP_MICROSECONDS);
+    run_tasks(pool, CALLER);
+    wait_for_turn(pool, CALLER);
   }
   __builtin_ia32_ldmxcsr(float_mode);
   __atomic_store_n(&pool->is_taken, 0, __ATOMIC_RELEASE);

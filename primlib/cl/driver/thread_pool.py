@@ -31,10 +31,8 @@ from primlib.runtime.threads import start_thread
 
 MAX_ARGUMENTS = 256  # of one kernel
 TASKS_PER_THREAD = 64  # at most, in one step; a kernel with more work-groups has several in each task
-SPINS = 1000  # rounds of a wait, about 30 microseconds
-YIELDS = 500  # further rounds, which offer the core to other threads; then the thread sleeps
-NAP_MICROSECONDS = 50
-C_FUNCTIONS = ("sched_yield", "usleep", "sem_init", "sem_wait", "sem_post")  # in the order of the `Pool`
+SPINS = 6000  # rounds of a wait before the thread sleeps, about 100 microseconds
+C_FUNCTIONS = ("sched_getcpu", "sched_getaffinity", "sched_setaffinity", "sem_wait", "sem_post")  # as in `Pool`
 POOL_ALIGNMENT = 128
 ATTRIBUTE_BYTES = 64  # enough for a pthread_attr_t
 
@@ -120,7 +118,6 @@ class ThreadPool:
 @functools.cache
 def pool_call() -> KernelCall:
     constants = f"-DMAX_ARGUMENTS={MAX_ARGUMENTS} -DTASKS_PER_THREAD={TASKS_PER_THREAD} -DSPINS={SPINS}"
-    constants += f" -DYIELDS={YIELDS} -DNAP_MICROSECONDS={NAP_MICROSECONDS}"
     return KernelCall(
         name="thread_pool",
         source=Path(__file__).with_name("thread_pool.cl").read_text(encoding="utf-8"),
@@ -145,7 +142,10 @@ def _new_pool(answer: _Answer, threads: int) -> int:
         raise OSError(error, os.strerror(error))
     functions = [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in C_FUNCTIONS]
     contents = np.array([*functions, threads], np.uint64).tobytes().ljust(nbytes, b"\0")
-    return ctypes.memmove(pool, contents, nbytes)
+    address = ctypes.memmove(pool, contents, nbytes)
+    for share in range(address + answer.pool_bytes, address + nbytes, answer.share_bytes):
+        library.sem_init(ctypes.c_void_p(share), 0, 0)  # a `Share` starts with its semaphore
+    return address
 
 
 def _start_worker(function: int, pool: int) -> None:
