@@ -55,6 +55,17 @@ def test_the_page_gets_the_latest_results_with_their_losses(tmp_path):
     assert "Tiny (oneDNN)" in (tmp_path / "page.svg").read_text()
 
 
+def test_a_page_gets_the_problems_of_the_suites_that_it_names(tmp_path):
+    saved, text = tmp_path / "results.jsonl", tmp_path / "page.md"
+    results.append(saved, result("a", 2.0))
+    asked, unmeasured = (f"<!-- tools/compare: each problem of {name} -->\nstale\n{page.END}" for name in ("conv", "x"))
+    text.write_text(f"{asked}\nbetween\n{unmeasured}")
+    assert cli.main([f"--load={saved}", f"--details={text}"]) == 0
+    filled, rest = text.read_text().split("\nbetween\n")
+    assert "| `conv` | `a` | " in filled and " | 2.00x |" in filled and "stale" not in filled
+    assert rest == unmeasured
+
+
 @pytest.mark.parametrize("line", ["{", "[]", '{"version": 2}', '{"version": 1, "suite": "conv"}'])
 def test_a_damaged_file_is_named_with_its_line(capsys, tmp_path, line):
     (tmp_path / "bad").write_text(f"\n{line}\n")

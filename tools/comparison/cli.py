@@ -36,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--save", type=Path, metavar="FILE", help="append each result to FILE, as a line of JSON")
     parser.add_argument("--load", type=Path, metavar="FILE", help="measure nothing, and take the results from FILE")
     parser.add_argument("--page", type=Path, help="write the table into this Markdown page, and the chart beside it")
+    parser.add_argument("--details", type=Path, nargs="+", default=[], help="pages whose tables of problems to fill")
     options = parser.parse_args(arguments)
     for name in options.suites:
         if name not in choices:
@@ -50,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(f"\n{page.table(rows)}")
             if options.page:
                 page.write_page(options.page, rows)
+            for path in options.details:
+                page.write_details(path, rows)
         elif options.load or (chosen and not options.check):
             raise BadResults(f"no problem of the chosen suites matches {options.match.pattern!r}")
     except (WrongResult, BadResults, pl.Error, OSError) as error:

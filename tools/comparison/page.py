@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tools.comparison.results import BadResults, Row
 
 START = "<!-- tools/compare: start -->"
 END = "<!-- tools/compare: end -->"
+DETAILS = re.compile(rf"(<!-- tools/compare: each problem of ([\w -]+?) -->).*?{END}", re.DOTALL)
 WIN_COLOR = "#2a6fb0"
 LOSS_COLOR = "#c8452d"
 
@@ -30,6 +32,33 @@ def table(rows: Sequence[Row]) -> str:
         lines.append(f"| {' | '.join(cells)} |")
     machines = dict.fromkeys(result.machine for row in rows for result in row.results)
     return "\n".join([*lines, "", *(f"Measured on {machine}." for machine in machines)])
+
+
+def table_of_problems(rows: Sequence[Row]) -> str:
+    lines = ["| suite | problem | primlib, ms | the fastest peer | its ms | speed ratio |", "|---|---|--:|---|--:|--:|"]
+    for row in rows:
+        for result in row.results:
+            ours, theirs = _milliseconds(result.seconds), _milliseconds(result.peer_seconds)
+            cells = [f"`{row.suite.name}`", f"`{result.problem}`", ours, result.peer, theirs, f"{result.ratio:.2f}x"]
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}"
+
+
+def write_details(page: Path, rows: Sequence[Row]) -> None:
+    """Fill each block of the page that asks for the problems of some suites, if all of those have results."""
+    by_name = {row.suite.name: row for row in rows}
+
+    def filled(block: re.Match[str]) -> str:
+        names = block[2].split()
+        if not all(name in by_name for name in names):
+            return block[0]
+        return f"{block[1]}\n{table_of_problems([by_name[name] for name in names])}\n{END}"
+
+    page.write_text(DETAILS.sub(filled, page.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def write_page(page: Path, rows: Sequence[Row]) -> None:

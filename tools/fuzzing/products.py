@@ -247,4 +247,5 @@ def attention(draw: Draw) -> Op:
     causal: Any = draw.pick([False, False, *CAUSAL])
     scale = draw.pick([None, None, 0.125])
     op = pl.Attention(query, key, value, mask, dst, causal=causal, scale=scale)
-    return op.backward("data") if draw.chance(0.35) else op
+    is_shallow = max(depth, value_depth) <= 260  # the generic gradient's time grows with the square of the depth
+    return op.backward("data") if draw.chance(0.4) and is_shallow else op

@@ -147,5 +147,5 @@ def _problems() -> list[Problem]:
 
 
 SUITES = [
-    Suite("speech", "piper, Kokoro and whisper-tiny from ONNX", "ONNX Runtime, OpenVINO", _problems, position=125)
+    Suite("speech", "piper, Kokoro and whisper-tiny from ONNX", "ONNX Runtime, OpenVINO", _problems, position=124)
 ]
