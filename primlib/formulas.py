@@ -16,20 +16,10 @@ from primlib.expr import Expr, Value, lift, where
 
 Formula = Callable[[Expr, float, float], Value]  # a function of the source x (or the result y), alpha and beta
 
-# The normal distribution's tail beyond x is exp(-x^2 / 2) * t * P(t), with t = 1 / (1 + 0.3 x). These coefficients of
-# P, highest power first, are a minimax fit on 0 <= x <= 15 with a relative error of 4e-9. Drivers' own erfc is slow.
-_TAIL = (
-    -0.0206280155727,
-    0.112461479489,
-    -0.228277421959,
-    0.191873996164,
-    -0.0795018379153,
-    0.0962011900234,
-    0.0783734502821,
-    0.110239096235,
-    0.119571346267,
-    0.119686715267,
-)
+# The normal distribution's tail beyond x is exp(-x^2 / 2) * P(x) / Q(x). These coefficients, highest power first, are a
+# minimax fit on 0 <= x <= 15 with a relative error of 6e-9. Drivers' own erfc is slow.
+_TAIL_P = (0.004153219466, 0.040881056403, 0.18396892412, 0.43928313729, 0.50000000315)
+_TAIL_Q = (0.010410465677, 0.10247972849, 0.47140813274, 1.2055473841, 1.6764512816, 1.0)
 # erf(x) is x * P(x^2) / Q(x^2). These are a minimax fit on 0 <= x <= 4.2 with a relative error of 4e-9. From there to 5
 # the quotient passes 1.
 _ERF_P = (7.1736186127e-06, 4.2173033676e-04, 4.2778305212e-03, 0.056037360184, 0.19342529228, 1.1283791709)
@@ -85,18 +75,11 @@ def _bell(x: Expr) -> Expr:
 
 
 def _normal_tail(magnitude: Expr, factor: Expr | None = None) -> Expr:
-    """Return the normal distribution's tail beyond `magnitude`, times `factor`.
-
-    The polynomial's odd and even powers are summed apart, as two short chains that a CPU runs side by side.
-    """
-    t = 1 / (1 + 0.3 * magnitude)
-    odd = lift(_TAIL[0])
-    even = lift(_TAIL[1])
-    for odd_coefficient, even_coefficient in zip(_TAIL[2::2], _TAIL[3::2]):
-        odd = odd * (t * t) + odd_coefficient
-        even = even * (t * t) + even_coefficient
-    scale = t if factor is None else factor * t
-    return (odd * t + even) * (scale * _bell(magnitude))
+    """Return the normal distribution's tail beyond `magnitude`, times `factor`."""
+    numerator = _polynomial(_TAIL_P, magnitude)
+    if factor is not None:
+        numerator *= factor
+    return numerator / _polynomial(_TAIL_Q, magnitude) * _bell(magnitude)
 
 
 def erf(x: Expr) -> Expr:

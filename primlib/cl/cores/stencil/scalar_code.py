@@ -151,10 +151,6 @@ class ScalarCode:
         """a * b + c, rounded once."""
         return self._call(name, "fma", a, b, c)
 
-    def count_true(self, name: str, tests: Iterable[Expr]) -> Expr:
-        """How many of the comparisons hold."""
-        return self.label(name, sum(tests, lift(0)))
-
     def assume_no_nan(self, values: Sequence[Expr]) -> bool:
         """Ask to treat the values as never NaN. The answer is True only if other code takes over when one is."""
         return False

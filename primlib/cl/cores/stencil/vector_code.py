@@ -99,10 +99,6 @@ class VectorCode(ScalarCode):
         larger = self.label("maximum", where(best < value, value, best))  # one instruction, where `fmax` takes three
         return variable(self.emit(larger))
 
-    def count_true(self, name: str, tests: Iterable[Expr]) -> Expr:
-        negated_count = " + ".join(map(self.emit, tests))  # in a vector, true is -1
-        return self._vector(name, f"convert_{self._floats}(-({negated_count}))")
-
     def assume_no_nan(self, values: Sequence[Expr]) -> bool:
         if not self._is_speculative:
             return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -92,9 +91,7 @@ def _maximum_and_winner(op: PoolForward, code: ScalarCode, element: list[Index])
     first_inside = _first_tap_inside(op, code, element[2:])
     values = _read_window(op, code, element, fill=-math.inf)
     if len(values) > 1 and code.assume_no_nan(values):
-        # The taps before the winner are those at which the running maximum is still below the final one.
-        *running_maxima, best = itertools.accumulate(values, code.maximum)
-        winner = code.count_true("winner", (running < best for running in running_maxima))
+        best, winner = _first_maximum(code, values, [axis.kernel for axis in op.axes])
         return [best, winner if first_inside == lift(0) else code.maximum(first_inside, winner)]
     best = values[0]
     winner = first_inside
@@ -103,6 +100,23 @@ def _maximum_and_winner(op: PoolForward, code: ScalarCode, element: list[Index])
         best = code.label("maximum", where(keeps_best, best, value))
         winner = code.label("winner", where(keeps_best, winner, tap))
     return [best, winner]
+
+
+def _first_maximum(code: ScalarCode, values: Sequence[Expr], kernel: Sequence[int]) -> tuple[Expr, Expr]:
+    """The largest value of a window that has no NaN, and the number of its first tap.
+
+    Each row of the window finds its own first, so that windows which overlap can share that work.
+    """
+    if len(values) == 1:
+        return values[0], lift(0)
+    row_taps = len(values) // kernel[0]
+    best, winner = _first_maximum(code, values[:row_taps], kernel[1:])
+    for first in range(row_taps, len(values), row_taps):
+        row_best, row_winner = _first_maximum(code, values[first : first + row_taps], kernel[1:])
+        tap = row_winner + first if row_taps > 1 else first
+        winner = code.label("winner", where(best < row_best, tap, winner))
+        best = code.maximum(best, row_best)
+    return best, winner
 
 
 def _gradient(op: PoolBackward, code: ScalarCode, element: list[Index]) -> list[Expr]:
