@@ -78,6 +78,13 @@ def test_a_long_epilogue_takes_every_sum_once(as_nvidia, label):
     check(next(other for other in alternatives(pd) if other.plan.label == label), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.usefixtures("unoptimised")
+def test_a_tile_of_one_row_loads_no_vector_along_the_rows(gpu_family):
+    op = pl.Matmul(D((4, 40), "f32", "ba"), D((40, 8)))
+    pd = describe(gpu_family, op, pl.Attr(), "tiled")
+    check(next(other for other in alternatives(pd) if other.plan.label == "1x4x8 in registers"))
+
+
 def test_narrow_groups_need_no_local_memory(gpu_family):
     def resnext(batch, size):
         return pl.ConvForward(

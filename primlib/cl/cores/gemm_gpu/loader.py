@@ -51,12 +51,12 @@ def plan_loader(
     along_k = pitch(operand.offset, "k", all_terms) < pitch(operand.offset, axis, all_rows)
     if along_k:
         lines, line_length = rows, depth
-        width = _vector_width(operand, "k", all_terms, widest)
+        width = _vector_width(operand, "k", all_terms, min(widest, depth))
         across = min(depth // width, 8, threads)
         row_lanes, k_lanes = Index(), lanes(width)
     else:
         lines, line_length = depth, rows
-        width = _vector_width(operand, axis, all_rows, widest)
+        width = _vector_width(operand, axis, all_rows, min(widest, rows))
         across = min(rows // width, 64, threads)
         row_lanes, k_lanes = lanes(width), Index()
 
