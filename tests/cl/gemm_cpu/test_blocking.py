@@ -34,7 +34,7 @@ def test_few_rows_get_a_tile_that_wastes_little(rows, height):
 @given(devices, sizes, sizes, sizes, st.lists(sizes, min_size=1, max_size=3), st.booleans())
 def test_every_share_fits_the_registers_and_the_buffers(device, batches, rows, columns, nest, k_varies):
     tile, k = choose_tile(device, rows, columns), math.prod(nest)
-    block = choose_block(tile, columns, nest, 288, 36 * 1024, k_varies)
+    block = choose_block(tile, columns, nest, 288, 36 * 1024, 48 * 1024, k_varies)
     tiles, panels = ceil_div(rows, tile.mr), ceil_div(columns, tile.nr)
     across, down, splits = choose_threads(device, block, batches, tiles, panels, k, may_split=k_varies)
     assert tile.accumulators + tile.vectors + 1 <= device.vector_registers

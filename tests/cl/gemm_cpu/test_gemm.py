@@ -54,11 +54,12 @@ def test_any_matmul(cpu_family, problem, lanes):
         (8, ("ab", "any", "ab"), APacking.IN_PLACE, True),
         (8, ("ba", "ab", "ba"), APacking.SQUARES, False),
         (16, ("ab", "ba", "ba"), APacking.IN_PLACE, False),
+        (16, ("ba", "ab", "ab"), APacking.SQUARES, False),
         (4, ("ba", "ab", "ab"), APacking.SQUARES, False),
     ],
 )
 def test_matmul_with_a_tail_at_every_level(cpu_family, lanes, layouts, a_packing, is_b_in_place):
-    pd = planned(cpu_family, matmul(811, 1031, 301, *layouts), RESIDUAL, lanes)
+    pd = planned(cpu_family, matmul(1211 if lanes == 16 else 811, 1031, 301, *layouts), RESIDUAL, lanes)
     gemm = gemm_of(pd)
     assert (gemm.a_packing, gemm.b_copy is None) == (a_packing, is_b_in_place)
     assert gemm.contraction.k % gemm.block.kc and min(gemm.threads.along_m, gemm.threads.along_n) > 1

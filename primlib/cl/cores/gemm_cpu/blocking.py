@@ -34,6 +34,7 @@ class BlockingChoice:
 
     label: str = ""
     b_block: int = B_BLOCK
+    c_block: int = C_BLOCK
     min_nc: int = MIN_NC
     max_stride: int = MAX_STRIDE  # an operand with longer steps along K is packed
     streams_b: bool = False  # for few rows: B is read in place whatever its stride, a few of its rows at a time
@@ -43,6 +44,9 @@ DEFAULT = BlockingChoice()
 STREAMED = BlockingChoice("-streamed", streams_b=True)
 WIDE = BlockingChoice("-wide", min_nc=2 * MIN_NC)
 SHALLOW = BlockingChoice("-shallow", min_nc=8 * MIN_NC)
+# These two need a second level of 1 MB. They pack B less often, and the wide one also A.
+TALL = BlockingChoice("-tall", b_block=64 * 1024, c_block=3 * C_BLOCK)
+TALL_AND_WIDE = BlockingChoice("-tall-wide", c_block=3 * C_BLOCK, min_nc=2 * MIN_NC)
 CHOICES = (
     DEFAULT,
     WIDE,
@@ -122,9 +126,9 @@ class CacheBlock:
 
 
 def choose_block(
-    tile: MicroTile, n: int, k_loops: Sequence[int], max_kc: int, b_block: int, k_varies: bool = False
+    tile: MicroTile, n: int, k_loops: Sequence[int], max_kc: int, b_block: int, c_block: int, k_varies: bool
 ) -> CacheBlock:
-    """The block with at most `max_kc` terms and `b_block` elements of B.
+    """The block with at most `max_kc` terms, `b_block` elements of B and `c_block` partial sums.
 
     `k_loops` are the sizes of K's loops, innermost first. With `k_varies`, the outermost may have any size.
     """
@@ -140,7 +144,7 @@ def choose_block(
         kc = even_part(k_loops[level], max_kc // step) * step
     panels = even_part(ceil_div(n, tile.nr), max(1, b_block // (kc * tile.nr)))
     is_one_block = kc == math.prod(k_loops) and not k_varies
-    tiles = 0 if is_one_block else max(1, C_BLOCK // (panels * tile.nr * tile.mr))
+    tiles = 0 if is_one_block else max(1, c_block // (panels * tile.nr * tile.mr))
     period = 0 if is_outermost else step * k_loops[level]
     return CacheBlock(kc, panels, tiles, level, step, period)
 

@@ -212,7 +212,7 @@ def _choose_block(
     floats = contraction.arithmetic.word_bytes // 4  # the limits count floats, so they hold half as many doubles
     max_kc = max_steps if is_streamed else max_steps // floats
     block = blocking.choose_block(
-        tile, contraction.n, sizes, max_kc * terms, b_words * terms // floats, contraction.varies("k")
+        tile, contraction.n, sizes, max_kc * terms, b_words * terms // floats, choice.c_block, contraction.varies("k")
     )
     return replace(block, tiles=ceil_div(block.tiles, floats))
 

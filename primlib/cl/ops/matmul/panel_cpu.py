@@ -32,6 +32,7 @@ HANDFUL = 4  # a varying M up to this has a source of its own, which streams row
 USUAL_ROWS = FEW_ROWS - 1  # stands for any other varying M; the prefetches for few rows cost many rows nothing
 # With up to so many rows, the time goes into reading row-major weights, which is fastest in long runs.
 BLOCKING_FOR_FEW_ROWS = {8: blocking.STREAMED, 24: blocking.SHALLOW, 64: blocking.WIDE}
+LONG_K = 512  # from here on, many rows gain from tall blocks
 
 
 @implementation("cl:matmul:panel_cpu", takes=("semiring", "int4", "fp4", "f64"))
@@ -121,7 +122,11 @@ def _suits_dot_products(contraction: Contraction, device: Device) -> bool:
 
 def _preferred_blocking(contraction: Contraction, tile: MicroTile, rows: int) -> list[BlockingChoice]:
     """The choices to try ahead of the default."""
-    choices = [choice for most, choice in BLOCKING_FOR_FEW_ROWS.items() if rows <= most]
-    if not choices or contraction.b.offset.stride_along("n") != 1:
+    if b_stride_in_place(contraction, tile, blocking.DEFAULT):
         return []
-    return [] if b_stride_in_place(contraction, tile, blocking.DEFAULT) else choices
+    a, b = contraction.a, contraction.b
+    is_large = rows >= FEW_ROWS and not contraction.varies("k") and contraction.k >= LONG_K
+    if is_large and tile.lanes == 16 and a.is_plain_float and b.is_plain_float:  # AVX-512 comes with a larger cache
+        return [blocking.TALL if a.offset.stride_along("k") == 1 else blocking.TALL_AND_WIDE]
+    choices = [choice for most, choice in BLOCKING_FOR_FEW_ROWS.items() if rows <= most]
+    return choices if b.offset.stride_along("n") == 1 else []
