@@ -37,7 +37,7 @@ def backward(kind: str, op: pl.ConvForward, engine: pl.Engine) -> Contest:
 
     peers = [
         peer("oneDNN", *map(_channels_last, (given["diff_dst"], given["src"], weights))),
-        peer("oneDNN blocked", _blocked(given["diff_dst"]), _blocked(given["src"]), weights),
+        peer("oneDNN blocked", blocked(given["diff_dst"]), blocked(given["src"]), weights),
     ]
     return Contest(ours, peers)
 
@@ -46,10 +46,12 @@ def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
 
 
-def _blocked(image: torch.Tensor) -> torch.Tensor:
+def blocked(image: torch.Tensor) -> torch.Tensor:
     """Return the image in the layout that oneDNN's convolutions leave, by running one that changes nothing."""
-    identity = torch.eye(image.shape[1])[:, :, None, None]
-    return torch.conv2d(image.to_mkldnn(), identity) if image.shape[1] > 3 else image.to_mkldnn()
+    channels = image.shape[1]
+    identity = torch.eye(channels).reshape(channels, channels, *[1] * (image.ndim - 2))
+    convolve = torch.conv2d if image.ndim == 4 else torch.conv3d
+    return convolve(image.to_mkldnn(), identity) if channels > 3 else image.to_mkldnn()
 
 
 def plain_images(op: pl.ConvForward, engine: pl.Engine) -> Contest:
