@@ -53,6 +53,29 @@ def test_steps_run_in_place():
     assert g.compile(CPU).arena_size == x.desc.nbytes
 
 
+@pytest.mark.parametrize(
+    ("block", "sums"),
+    [
+        (lambda x, y: graph.relu(y + x), 2),
+        (lambda x, y: x + y, 2),
+        (lambda x, y: graph.relu(y + x) - y, 0),
+        (lambda x, y: y - x, 0),
+        (lambda x, y: (y + x).max(1, keepdims=True) + x, 0),  # a later step reads the residual
+    ],
+)
+def test_a_convolution_adds_into_a_residual_that_dies(block, sums):
+    rng = np.random.default_rng(0)
+    g = graph.Graph()
+    x = g.input("x", (pl.Dim("batch"), 4, 3, 3))
+    for _ in range(4):  # the first residual is the input, and the last sum is the output
+        hidden = graph.conv(x, rng.integers(-1, 2, (2, 4, 1, 1)) / 2)
+        x = block(x, graph.conv(hidden, rng.integers(-1, 2, (4, 2, 1, 1)) / 2))
+    g.output("y", x)
+    program = g.compile(CPU)
+    check_against_plain(g, {"x": rng.integers(-2, 3, (2, 4, 3, 3)).astype("f4")}, program)
+    assert str(program).count("PostSum") == sums
+
+
 def test_a_slice_of_state_is_updated_without_copying_the_rest():
     g = graph.Graph()
     g.assign("cache", graph.update(g.state("cache", (3, 2), initial=7), 1, g.input("row", (2,))))
@@ -72,7 +95,9 @@ def planned_resnet50(engine, batch, training):
         g.output(str(number), value)
     run_passes(g)
     schedule, _, planned = lower(g, engine, {name: value.desc for name, value in g.states.items()}, {})
-    uncompiled = [SimpleNamespace(pd=planned[step.choice]) for step in schedule.steps]
+    choices = [step.choice for step in schedule.steps]
+    pds = [planned.get(own) or pl.PrimitiveDesc(engine, own.op, own.attr, impl=own.implementation) for own in choices]
+    uncompiled = [SimpleNamespace(pd=pd) for pd in pds]
     return Binding({}, schedule.steps, uncompiled, {}, 2**40).arena
 
 

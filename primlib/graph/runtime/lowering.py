@@ -17,7 +17,7 @@ from primlib.expr import variable
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.maps import formula_of
 from primlib.graph.runtime import layouts
-from primlib.graph.runtime.reuse import run_in_place, write_through
+from primlib.graph.runtime.reuse import add_into_residuals, run_in_place, write_through
 from primlib.graph.runtime.schedule import (
     PinnedChoice,
     Place,
@@ -106,7 +106,7 @@ class _Lowering:
                 rule(self, node, node.op)
         targets = [(value, self._with_layout(value, target)) for value, target in self._targets]
         output_copies = [self._copy(self._safe_source(value, target), target) for value, target in targets]
-        steps = run_in_place(write_through(self._steps, output_copies))
+        steps = run_in_place(add_into_residuals(write_through(self._steps, output_copies)))
         schedule = Schedule(tuple(steps), self._numbers, tuple(self._symbolic_slices))
         return Lowered(schedule, self._constants, self._planned)
 

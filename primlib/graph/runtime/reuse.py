@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from primlib.graph.runtime.residuals import as_sum
 from primlib.graph.runtime.schedule import Place, ScheduledStep, Slot, lifetimes
 
 
@@ -44,18 +45,39 @@ def run_in_place(steps: list[ScheduledStep]) -> list[ScheduledStep]:
     return _with_merged_slots(steps, merged)
 
 
-def _overwritable(step: ScheduledStep, slot: Slot) -> Place | None:
-    """The input that the step's output in `slot` may replace.
+def add_into_residuals(steps: list[ScheduledStep]) -> list[ScheduledStep]:
+    """Let each convolution add into a temporary residual that it is the last to read. That saves a pass over memory."""
+    spans = lifetimes(steps)
+    merged: dict[Slot, Slot] = {}
+    result = list(steps)
+    for number, step in enumerate(steps):
+        summing = as_sum(step)
+        if summing is None:
+            continue
+        [name] = step.choice.attr.operands
+        residual, dst = step.places[name], step.places["dst"]
+        are_temporaries = residual.slot.kind == dst.slot.kind == "temporary"
+        take_turns = spans[residual.slot].last == spans[dst.slot].first == number
+        if are_temporaries and take_turns and _lies_as(step, residual, dst):
+            merged[dst.slot] = merged.get(residual.slot, residual.slot)
+            result[number] = summing
+    return _with_merged_slots(result, merged)
 
-    It must lie exactly as the output does, fill its own slot, and be the only argument in that slot.
-    """
+
+def _overwritable(step: ScheduledStep, slot: Slot) -> Place | None:
+    """The input that the step's output in `slot` may replace."""
     for output in step.choice.op.outputs:
         name = "src" if step.is_copy else output.in_place
         source = step.places.get(name) if name else None
-        if source and step.places[output.name] == Place(slot, source.desc, 0):
-            is_alone = sum(place.slot is source.slot for place in step.places.values()) == 1
-            return source if is_alone and source.fills_slot else None
+        if source and step.places[output.name].slot is slot and _lies_as(step, source, step.places[output.name]):
+            return source
     return None
+
+
+def _lies_as(step: ScheduledStep, source: Place, output: Place) -> bool:
+    """Whether an input lies exactly as the output does, fills its own slot, and is the only argument in that slot."""
+    is_alone = sum(place.slot is source.slot for place in step.places.values()) == 1
+    return output == Place(output.slot, source.desc, 0) and is_alone and source.fills_slot
 
 
 def _with_merged_slots(steps: list[ScheduledStep], merged: dict[Slot, Slot]) -> list[ScheduledStep]:
