@@ -98,7 +98,7 @@ def test_advice_is_only_what_works(fussy, dtype, layout, post_ops, advice):
 
 def test_an_error_has_the_advice():
     with pytest.raises(pl.Unimplemented, match="try: algorithm auto, for cl:conv:direct_cpu"):
-        pl.PrimitiveDesc(AVX2, conv(algorithm="winograd", strides=2))
+        pl.PrimitiveDesc(AVX2, conv(algorithm="winograd", strides=2, training=True))
 
 
 def test_a_batch_ends_with_counts(fussy, capsys):

@@ -47,6 +47,11 @@ class Device:
         return 160 if self.vendor in ("nvidia", "amd") else 80
 
     @property
+    def has_separate_adders(self) -> bool:
+        """Whether a CPU adds vectors of 16 floats beside its multiply-adds, and as many, as AMD's do from Zen 4 on."""
+        return self.lanes == 16 and "AMD" in self.name
+
+    @property
     def build_options(self) -> str:
         """What every kernel is built with here, besides its own options."""
         options = []

@@ -70,6 +70,7 @@ def test_the_problems_reach_every_implementation_and_template(plans, sources):
         "cores/sub_group_probe.cl.mako",
         "driver/local_probe.cl.mako",
         "driver/roofs.cl.mako",
+        "ops/conv/paired/weights.cl.mako",  # only a reorder into that packing has it
     }
 
 

@@ -60,6 +60,8 @@ GENERATORS: list[tuple[int, str, Generator]] = [
     (2, "matmul", narrow.int8_matmul),
     (2, "conv", uncommon.large_strides),
     (2, "conv", uncommon.large_depthwise),
+    (2, "conv", uncommon.narrow_groups),
+    (2, "conv", uncommon.paired_terms),
     (2, "reduction", uncommon.reduction_into_s64),
     (2, "binary", uncommon.binary_of_two_layouts),
     (2, "concat", uncommon.concat_inside_blocks),

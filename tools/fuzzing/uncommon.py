@@ -5,6 +5,7 @@ from __future__ import annotations
 import primlib as pl
 from primlib.op import Op
 from tools.fuzzing.draws import FLOATS, Draw
+from tools.fuzzing.products import window, window_arguments
 
 
 def large_strides(draw: Draw) -> Op:
@@ -24,6 +25,22 @@ def large_depthwise(draw: Draw) -> Op:
     weights = pl.MemoryDesc([groups, 1, taps, taps], draw.dtype(FLOATS))
     op = pl.ConvForward(src, weights, groups=groups, padding=taps // 2)
     return op if draw.chance(0.6) else op.backward("data")
+
+
+def narrow_groups(draw: Draw) -> Op:
+    """Draw a convolution that has several groups in each vector."""
+    axes, width, channels = window(draw), draw.pick([2, 4, 4, 8]), 16 * draw.integer(1, 3)
+    src = pl.MemoryDesc([draw.batch(2), channels, *(axis.input for axis in axes)], "f32", "axb")
+    weights = pl.MemoryDesc([channels, width, *(axis.kernel for axis in axes)], "f32", "any")
+    return pl.ConvForward(src, weights, groups=channels // width, algorithm="direct", **window_arguments(axes))
+
+
+def paired_terms(draw: Draw) -> Op:
+    """Draw a convolution that suits Winograd's inner product."""
+    axes, inputs, outputs = window(draw), 16 * draw.integer(1, 5), 32 * draw.integer(1, 3)
+    src = pl.MemoryDesc([draw.batch(2), inputs, *(axis.input for axis in axes)], "f32", "axb")
+    weights = pl.MemoryDesc([outputs, inputs, *(axis.kernel for axis in axes)], "f32", "any")
+    return pl.ConvForward(src, weights, algorithm="winograd", **window_arguments(axes))
 
 
 def reduction_into_s64(draw: Draw) -> Op:

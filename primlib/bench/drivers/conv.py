@@ -100,6 +100,8 @@ class ConvDriver(_WindowDriver):
         larger("--dir=FWD_B,BWD_D,BWD_WB --stag=axb g4mb{n}ic4ih8oc4kh7ph3"),
         larger("--dir=FWD_B,BWD_D --stag=axb --wtag=abx g4mb{n}ic4ih4oc4kh3ph1"),
         larger("--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-zero-points=src:common:2 g12mb2ic12ih9oc12kh3ph1"),
+        # Several groups in a vector.
+        small("--dir=FWD_B --stag=axb --dtag=axb g8mb{n}ic16ih2iw9oc16kh3kw3ph1pw1", n=1),
         # Kernels that layers share.
         small("--dir=FWD_B --stag=axb mb{n}ic2ih3oc20kh2ph1", n=1),
         small("--dir=FWD_B --stag=axb g17mb{n}ic17ih2iw12oc17kh3kw3ph1pw1", n=1),
@@ -108,6 +110,7 @@ class ConvDriver(_WindowDriver):
         small("--alg=wino --dir=BWD_D --stag=axb --dtag=axb mb2ic2ih2oc9kh3ph1"),
         larger("--alg=wino --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=abx,axb mb3ic40ih13oc36kh3ph1"),
         larger("--alg=wino --dir=FWD_B,BWD_WB mb{n}ic8ih4oc8kh3ph1"),
+        small("--alg=wino --dir=FWD_I --stag=axb mb{n}ic16ih2iw6oc32kh3kw3ph1pw1", n=1),
     )
 
     def op(self, problem: ParsedProblem, values: Values) -> Op:

@@ -6,6 +6,8 @@ from primlib.cl.ops.conv.direct_cpu import direct_cpu
 from primlib.cl.ops.conv.generic import backward_data_ref, backward_weights_ref, forward_ref
 from primlib.cl.ops.conv.implicit_gpu import conv_dot, conv_mma, conv_tiled
 from primlib.cl.ops.conv.int8_cpu import int8_cpu
+from primlib.cl.ops.conv.narrow_groups_cpu import narrow_groups_cpu
+from primlib.cl.ops.conv.paired.cpu import paired_cpu
 from primlib.cl.ops.conv.repacked_cpu import repacked_cpu
 from primlib.cl.ops.conv.shared_cpu import shared_cpu
 from primlib.cl.ops.conv.winograd.cpu import winograd_cpu
@@ -21,8 +23,10 @@ IMPLEMENTATIONS = {
     ConvForward: [
         winograd_cpu,
         winograd_gpu,
+        paired_cpu,
         forward_depthwise,
         repacked_cpu,
+        narrow_groups_cpu,
         int8_cpu,
         *_AS_GEMM,
         shared_cpu,

@@ -6,7 +6,6 @@ terms in the same order, so the results have the same bits. That order is taken 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from primlib.cl.cores.gemm_cpu.instructions import require_vectors
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.ops.conv.direct_cpu import direct_cpu
+from primlib.cl.ops.conv.matrices import as_matrix, has_layout, pixels_of, window_scalars
 from primlib.cl.ops.conv.support import has_varying_image
 from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.expr import Expr
@@ -51,12 +51,12 @@ def shared_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
     descs = exact.descs
     require(all(desc.dtype == "f32" for desc in descs.values()) and not attr.quants, "needs f32 and no scales")
     for name in "src", "dst":
-        require(_has_layout(descs[name], "acdb"), f"{name} is {descs[name]}; needs acdb")
+        require(has_layout(descs[name], "acdb"), f"{name} is {descs[name]}; needs acdb")
     decisions = exact.launches[-1].plan
     require(not decisions.arithmetic.dot, f"fpmath is {attr.fpmath}; needs products in f32")
     epilogue = Epilogue.of(descs, attr, op=op)
     require(_rounds_one_way(epilogue.formula), "a post-op adds a product that a compiler may round in two ways")
-    kernel = SharedKernel(epilogue.map_tensors(lambda tensor: _as_matrix(tensor, descs["dst"])), device.lanes)
+    kernel = SharedKernel(epilogue.map_tensors(lambda tensor: as_matrix(tensor, descs["dst"])), device.lanes)
     if isinstance(decisions, CpuGemm):
         yield Plan(descs, (_gemm_launch(op, descs, kernel, decisions, device),), "gemm")
     else:
@@ -70,11 +70,11 @@ def _gemm_launch(op: ConvForward, descs: Descs, kernel: SharedKernel, gemm: CpuG
     nr = gemm.tile.nr
     require(nr % kernel.lanes == 0, f"dst has {op.group_outputs} channels; needs over {kernel.lanes // 2}")
     panels = f"aBdec{nr}b" if op.has_group_dim else f"Acdb{nr}a"
-    require(_has_layout(descs["weights"], panels), f"weights is {descs['weights']}; needs {panels}")
+    require(has_layout(descs["weights"], panels), f"weights is {descs['weights']}; needs {panels}")
     _require_order_of_weights(gemm.contraction, nr)
     k_size = gemm.contraction.k
     pairs = ceil_div(op.group_outputs, VECTORS * kernel.lanes)
-    parts = ceil_div(_pixels(descs["dst"]), CHUNK) * pairs
+    parts = ceil_div(pixels_of(descs["dst"]), CHUNK) * pairs
     scalars = {"parts": parts, "nr": nr, "kc": gemm.block.kc, "k_period": gemm.block.k_period or k_size}
     threads = min(parts, device.compute_units)
     zeros = Tensor("zeros", MemoryDesc((threads, op.group_inputs)), writes=True, scratch=0)
@@ -88,11 +88,11 @@ def _depthwise_launch(
     require(op.group_inputs == op.group_outputs == 1, "needs one input and one output channel in each group")
     require(op.groups >= kernel.lanes, f"groups is {op.groups}; needs at least {kernel.lanes}")
     groups_last = "decba" if op.has_group_dim else "cdba"
-    require(_has_layout(descs["weights"], groups_last), f"weights is {descs['weights']}; needs {groups_last}")
+    require(has_layout(descs["weights"], groups_last), f"weights is {descs['weights']}; needs {groups_last}")
     require(exact.chains == 1 and not exact.is_dot, "the exact kernel keeps each sum in parts; needs a larger image")
     _require_order_of_weights(exact.contraction, op.groups)
     require(not kernel.epilogue.reads_output, "has a sum post-op, which vectors that overlap would add twice")
-    return _launch("shared_depthwise_cpu", op, descs, kernel, min(_pixels(descs["dst"]), device.compute_units), {})
+    return _launch("shared_depthwise_cpu", op, descs, kernel, min(pixels_of(descs["dst"]), device.compute_units), {})
 
 
 def _require_order_of_weights(exact: Contraction, step: int) -> None:
@@ -110,38 +110,12 @@ def _launch(
     own_scalars: Mapping[str, int],
     *scratch: Tensor,
 ) -> Launch:
-    scalars = {"pixels": _pixels(descs["dst"]), "inputs": op.src.dims[1], "outputs": op.dst.dims[1], **own_scalars}
-    for letter, axis in zip("hw", op.axes):
-        require(axis.before >= 0, f"padding is {op.padding}; needs none that is negative")
-        sizes = {"i": axis.input, "o": axis.output, "k": axis.kernel, "s": axis.stride, "d": axis.dilation}
-        scalars |= {f"{prefix}{letter}": size for prefix, size in sizes.items()}
-        scalars[f"p{letter}"] = axis.before
+    scalars = {"pixels": pixels_of(descs["dst"]), "inputs": op.src.dims[1], "outputs": op.dst.dims[1], **own_scalars}
+    scalars |= window_scalars(op, "hw")
     epilogue = kernel.epilogue
     tensors = Tensor("src", descs["src"].fixed()), Tensor("weights", descs["weights"]), *scratch, *epilogue.tensors
     key = epilogue.formula, *map(known_of, epilogue.tensors), kernel.lanes
     return Launch(f"ops/conv/{name}.cl.mako", kernel, tensors, (threads,), (1,), scalars, wide=True, source_key=key)
-
-
-def _pixels(image: MemoryDesc) -> int:
-    """The pixels of all images."""
-    batch, _, *sizes = image.dims
-    return batch * math.prod(sizes)
-
-
-def _has_layout(desc: MemoryDesc, tag: str) -> bool:
-    return desc.fixed() == MemoryDesc(desc.dims, desc.dtype, tag)
-
-
-def _as_matrix(tensor: Tensor, dst: MemoryDesc) -> Tensor:
-    """dst, or a tensor that broadcasts to it, as a matrix of pixels by channels whose sizes are launch arguments."""
-    desc, channels = tensor.desc, dst.dims[1]
-    if desc.size == 1:
-        return Tensor(tensor.name, MemoryDesc((1, 1)), tensor.writes)
-    if not tensor.writes and desc.size == desc.span == desc.dims[1]:
-        return Tensor(tensor.name, MemoryDesc((1, channels)).with_varying([1]))
-    is_like_dst = desc.dims == dst.dims and _has_layout(desc, "acdb")
-    require(is_like_dst, f"{tensor.name} is {desc}; needs one value, one for each channel, or dst's dims and layout")
-    return Tensor(tensor.name, MemoryDesc((_pixels(dst), channels)).with_varying([0, 1]), tensor.writes)
 
 
 def _rounds_one_way(formula: Expr) -> bool:

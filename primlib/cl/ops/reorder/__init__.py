@@ -13,6 +13,7 @@ from primlib.cl.ops.reorder.int4 import reorder_int4
 from primlib.cl.ops.reorder.runtime import reorder_runtime
 from primlib.cl.ops.reorder.transpose_cpu import transpose_cpu
 from primlib.cl.ops.reorder.transpose_gpu import transpose_gpu
+from primlib.cl.packings import Paired
 from primlib.cl.plan import Plan
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require
@@ -23,8 +24,11 @@ from primlib.primitives.reorder import Reorder
 def into_winograd_weights(op: Reorder, attr: Attr, device: Device) -> Iterable[Plan]:
     """The kernel is the convolution's. It is imported only here, so that other reorders do not load that family."""
     require(op.dst.packing, f"dst is {op.dst}; needs Winograd's packed weights")
+    from primlib.cl.ops.conv.paired.weights import reorder_paired
     from primlib.cl.ops.conv.winograd.weights import reorder_winograd
 
+    if isinstance(op.dst.packing, Paired):
+        return reorder_paired(op, attr, device)
     return reorder_winograd.planner(op, attr, device)
 
 

@@ -10,8 +10,10 @@ import math
 from primlib.cl.device import Device
 from primlib.cl.index import ceil_div
 from primlib.cl.ops.conv.winograd.tiling import Tiling
+from primlib.cl.ops.conv.winograd.weights import is_packed
 from primlib.cl.packings.winograd_matrices import TAPS
 from primlib.planning.require import require
+from primlib.primitives.conv import ConvOp
 
 PRODUCT = 1.1  # a multiply-add in the micro-kernel
 CALL = 40  # of the micro-kernel
@@ -19,9 +21,11 @@ INPUT = 16  # to transform one vector of the image, for each position
 OUTPUT = 12  # to transform one vector of sums, for each position
 WEIGHT = 6  # to transform and store one float of the weights
 CACHED = 0.45  # for one float of the weights to arrive from the last cache level
-UNCACHED = 1.1  # and from memory
+UNCACHED = 1.3  # and from memory
 DIRECT = 1.2  # a multiply-add in the direct kernel
+PAIRED = 0.9  # and in Winograd's inner product
 LAUNCH = 60_000
+KEPT_BYTES = 2**21  # for each core: the packed weights that stay in cache while a network's other layers run
 MARGIN = 1.15  # by which the estimates must favour Winograd
 
 
@@ -37,9 +41,12 @@ def weights_time(tiling: Tiling, device: Device) -> float:
     return LAUNCH + floats * WEIGHT / device.compute_units
 
 
-def fetch_time(device: Device, floats: int) -> float:
+def fetch_time(op: ConvOp, device: Device, floats: int) -> float:
     """The time for one float to arrive, if the weights have `floats` of them."""
-    return CACHED if 4 * floats <= device.cache / 2 else UNCACHED
+    room = device.cache // 2
+    if is_packed(op):
+        room = min(room, KEPT_BYTES * device.compute_units)
+    return CACHED if 4 * floats <= room else UNCACHED
 
 
 def overlapped(first: float, second: float) -> float:
@@ -50,5 +57,6 @@ def overlapped(first: float, second: float) -> float:
 def _direct_time(tiling: Tiling, device: Device) -> float:
     weights = TAPS**2 * tiling.channels * tiling.columns
     pixels = tiling.batch * math.prod(axis.output for axis in tiling.axes)
-    products = pixels * TAPS**2 * tiling.channels * ceil_div(tiling.columns, device.lanes) * DIRECT
-    return overlapped(products, weights * fetch_time(device, weights)) / device.compute_units
+    products: float = pixels * TAPS**2 * tiling.channels * ceil_div(tiling.columns, device.lanes)
+    products *= PAIRED if device.has_separate_adders and is_packed(tiling.op) else DIRECT
+    return overlapped(products, weights * fetch_time(tiling.op, device, weights)) / device.compute_units

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlib.attr import Attr
 from primlib.cl.codegen.epilogue import Epilogue
@@ -60,13 +60,17 @@ def winograd_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     columns = op.descs[op.outputs[0].name].dims[1]
     all_sizes = possible_sizes(op, tallest_tile(device, columns).nr, SIZES)
     tilings = [Tiling.for_codegen(op, sizes, tuple(varying_dims(op) - {0})) for sizes in all_sizes]
+    if is_packed(op):  # the layout holds the tile for all later batches, so it can suit the present one
+        tilings = [replace(tiling, batch=op.batch) for tiling in tilings]
     best_by_tile = sorted((ranked(tiling, device)[0] for tiling in tilings), key=_time)
     if op.algorithm == "auto" and not op.descs["weights"].packing:
         costs.require_gain(best_by_tile[0].tiling, _time(best_by_tile[0]), device)
     tiles = 1 if is_packed(op) else CANDIDATE_TILES  # another tile would give packed weights another layout
     for best in best_by_tile[:tiles]:
+        bucket = Tiling.for_codegen(op, best.tiling.sizes, best.tiling.argument_dims)
+        b_prefetches = ranked(bucket, device)[0].b_prefetches
         for schedule in ranked(best.tiling.at_present_size(), device)[:CANDIDATE_SCHEDULES]:
-            yield plan(schedule, attr, best.b_prefetches)
+            yield plan(schedule, attr, b_prefetches)
 
 
 def _time(schedule: WinogradSchedule) -> float:

@@ -77,7 +77,7 @@ class WinogradSchedule:
         calls = self.groups * ceil_div(tiling.channels, MAX_KC)
         products = self.block_rows * tiling.channels * tile.vectors * costs.PRODUCT + calls * costs.CALL
         all_weights = tiling.positions * tiling.channels * tiling.columns
-        fetching = tiling.channels * tile.nr * costs.fetch_time(self.device, all_weights)
+        fetching = tiling.channels * tile.nr * costs.fetch_time(tiling.op, self.device, all_weights)
         each_tile = ceil_div(tiling.channels, tile.lanes) * costs.INPUT + panels * tile.vectors * costs.OUTPUT
         return tiling.positions * (blocks * panels * costs.overlapped(products, fetching) + tiles * each_tile)
 
