@@ -22,6 +22,7 @@ class Transformed:
     columns: int
     channels: int
     width: int
+    depth: int = 0  # the taps along a volume's depth, each of which has its own run of the `channels`
 
     @property
     def storage(self) -> MemoryDesc:
@@ -37,9 +38,10 @@ class Transformed:
         """
         both_axes = np.kron(*(matrices(size).weights for size in self.sizes))
         result = np.zeros(self.storage.dims, np.float32)
+        filters = values.reshape(self.columns, -1, self.depth or 1, TAPS**2).swapaxes(1, 2)
         with np.errstate(all="ignore"):
-            for column, taps in enumerate(values.reshape(self.columns, self.channels, -1)):
-                result[:, column, : self.channels] = both_axes @ taps.astype(np.float64).T
+            for column, taps in enumerate(filters):
+                result[:, column, : self.channels] = both_axes @ taps.reshape(-1, TAPS**2).astype(np.float64).T
         return result
 
     def __str__(self) -> str:

@@ -62,6 +62,17 @@ def test_planes_past_the_last_whole_vector_are_not_written(cpu_family, lanes, re
     assert columns % pd.chosen_plan.launches[-1].plan.tile.nr and error(pd) < BOUND
 
 
+@pytest.mark.parametrize(
+    ("depth", "weights", "options"),
+    [(3, "any", {"padding": 1}), (2, "abx", {"padding": ((2, 0), (0, 1), (1, 1)), "strides": (2, 1, 1)})],
+)
+def test_a_volume_is_summed_directly_along_its_depth(cpu_family, depth, weights, options):
+    src, weights = pl.MemoryDesc((2, 32, 5, 6, 9), "f32", "axb"), pl.MemoryDesc((20, 32, depth, 3, 3), "f32", weights)
+    op = pl.ConvForward(src, weights, pl.MemoryDesc((20,)), algorithm="winograd", **options)
+    attr = pl.Attr([pl.PostSum(), pl.PostBinary("add", pl.MemoryDesc((2, 1, op.dst.dims[2], 1, 1)))])
+    assert error(pl.PrimitiveDesc(cpu_family, op, attr, impl=IMPL), misalign=1) < BOUND
+
+
 def test_every_candidate_plan_shares_one_program(cpu_family):
     """How many candidates there are depends on the processor: 3 with AVX-512, and more with narrower vectors."""
     found = variants(cpu_family, conv(3, 134, 80, 12), impl=IMPL)

@@ -56,7 +56,7 @@ def overlapped(first: float, second: float) -> float:
 
 def _direct_time(tiling: Tiling, device: Device) -> float:
     weights = TAPS**2 * tiling.channels * tiling.columns
-    pixels = tiling.batch * math.prod(axis.output for axis in tiling.axes)
+    pixels = tiling.batch * tiling.slices * math.prod(axis.output for axis in tiling.axes)
     products: float = pixels * TAPS**2 * tiling.channels * ceil_div(tiling.columns, device.lanes)
     products *= PAIRED if device.has_separate_adders and is_packed(tiling.op) else DIRECT
     return overlapped(products, weights * fetch_time(tiling.op, device, weights)) / device.compute_units

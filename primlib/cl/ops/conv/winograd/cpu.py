@@ -12,7 +12,7 @@ from primlib.cl.cores.gemm_cpu.blocking import MicroTile, even_part
 from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL, MicroKernel
 from primlib.cl.device import Device
 from primlib.cl.index import Bound, ceil_div, var
-from primlib.cl.ops.conv.support import varying_dims
+from primlib.cl.ops.conv.support import channels_last_if_open, has_channels_last, has_varying_image, varying_dims
 from primlib.cl.ops.conv.winograd import costs
 from primlib.cl.ops.conv.winograd.images import InputTransform, TiledImage
 from primlib.cl.ops.conv.winograd.products import micro_kernels, odd_lines, require_cpu, tallest_tile
@@ -22,7 +22,8 @@ from primlib.cl.ops.conv.winograd.tiling import SIZES, Tiling, require_winograd
 from primlib.cl.ops.conv.winograd.weights import WinogradWeights, is_packed, possible_sizes
 from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
 from primlib.planning.implementation import implementation
-from primlib.primitives.conv import ConvOp
+from primlib.planning.require import require, resolve_layouts
+from primlib.primitives.conv import ConvForward, ConvOp
 
 # What the tuner is offered.
 CANDIDATE_TILES = 3
@@ -49,14 +50,16 @@ class FusedWinograd:
         """All that the source depends on."""
         tensors = tuple(map(known_of, (self.inputs.image.tensor, self.weights, *self.epilogue.tensors)))
         sweeps = tuple((tiled.is_planar, tiled.sweep) for tiled in (self.inputs.image, self.output))
-        window = self.tiling.sizes, self.tiling.before, self.inputs.loaded
+        window = self.tiling.sizes, self.tiling.before, self.tiling.depth, self.inputs.loaded
         return tensors, sweeps, window, self.micro_kernels, self.epilogue.formula
 
 
 @implementation("cl:conv:winograd_cpu", takes=("packed",))
 def winograd_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     require_cpu(device)
-    require_winograd(op)
+    require_winograd(op, takes_volumes=isinstance(op, ConvForward))
+    if len(op.axes) == 3:
+        _require_plain_volume(op, attr, device)
     columns = op.descs[op.outputs[0].name].dims[1]
     all_sizes = possible_sizes(op, tallest_tile(device, columns).nr, SIZES)
     tilings = [Tiling.for_codegen(op, sizes, tuple(varying_dims(op) - {0})) for sizes in all_sizes]
@@ -71,6 +74,15 @@ def winograd_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
         b_prefetches = ranked(bucket, device)[0].b_prefetches
         for schedule in ranked(best.tiling.at_present_size(), device)[:CANDIDATE_SCHEDULES]:
             yield plan(schedule, attr, b_prefetches)
+
+
+def _require_plain_volume(op: ConvOp, attr: Attr, device: Device) -> None:
+    """Decline unless each vector of channels lies in one slice of the volume, and in one run of memory."""
+    require(not has_varying_image(op) and not op.has_group_dim, "a volume needs a fixed size, and no dim of groups")
+    require(op.group_inputs % device.lanes == 0, f"src has {op.group_inputs} channels; needs whole vectors")
+    descs = resolve_layouts(op, attr, **channels_last_if_open(op))
+    for name in "src", "dst":
+        require(has_channels_last(descs[name]), f"{name} is {descs[name]}; a volume needs its channels last")
 
 
 def _time(schedule: WinogradSchedule) -> float:
@@ -122,7 +134,7 @@ def plan(schedule: WinogradSchedule, attr: Attr, b_prefetches: int) -> Plan:
         tuple(schedule.threads),
         (1, 1),
         scalars,
-        indices=[image.size(2), image.size(3), *tiling.output_size],
+        indices=[*inputs.image.size, *tiling.output_size],
         source_key=kernel.source_key if tiling.op.has_varying_dims else None,
     )
     return plan_that_fits(weights.descs, (*weights.launches, launch), str(schedule), schedule.device)

@@ -9,8 +9,8 @@ import numpy as np
 
 from primlib.cl.cores.gemm_cpu.blocking import LINE
 from primlib.cl.cores.threads.walk import inner_dim
-from primlib.cl.index import Index, ceil_div, var
-from primlib.cl.ops.conv.winograd.tiling import Tiling
+from primlib.cl.index import Bound, Index, ceil_div, var
+from primlib.cl.ops.conv.winograd.tiling import Tiling, plane_size
 from primlib.cl.plan import Tensor
 
 
@@ -25,21 +25,47 @@ class TiledImage:
     tensor: Tensor
     lanes: int
     is_planar: bool  # whether a row's pixels lie side by side, so that vectors of channels come from transposes
+    channels: int
     vectors: int  # of all channels
     sweep: int  # the vectors in one sweep
 
     @staticmethod
     def of(tiling: Tiling, tensor: Tensor, lanes: int) -> TiledImage:
         desc = tensor.desc
-        is_planar = inner_dim(desc) == 3 and desc.offset([0, 0, 0, 1]) == 1 and not desc.is_blocked
-        vectors = ceil_div(desc.dims[1], lanes)
+        is_planar = desc.ndim == 4 and inner_dim(desc) == 3 and desc.offset([0, 0, 0, 1]) == 1 and not desc.is_blocked
+        channels = tiling.channels if tensor.name == tiling.image else desc.dims[1]
+        vectors = ceil_div(channels, lanes)
         if inner_dim(desc) == 1 and not desc.is_blocked:
             sweep = vectors
         elif tensor.writes:
             sweep = 1
         else:
             sweep = max(1, LINE // lanes)  # so that the transformed tiles are written in whole cache lines
-        return TiledImage(tiling, tensor, lanes, is_planar, vectors, sweep)
+        return TiledImage(tiling, tensor, lanes, is_planar, channels, vectors, sweep)
+
+    @property
+    def size(self) -> list[Index | int]:
+        return plane_size(self.tensor)
+
+    def coordinates(self, image: Index, channel: Index, row: Index, column: Index) -> list[Index]:
+        """The element's coordinates in the tensor. Those in a volume have a depth too."""
+        depth = self.tiling.depth
+        if depth is None:
+            return [image, channel, row, column]
+        member, output = image // depth.output, image % depth.output
+        if self.tensor.writes:
+            return [member, channel, output, row, column]
+        channels = self.tensor.desc.dims[1]
+        return [member, channel % channels, depth.source(output, channel // channels), row, column]
+
+    @property
+    def depth_bounds(self) -> list[Bound]:
+        """What keeps the current `image` and `vector` of a volume out of the padding of its depth."""
+        depth = self.tiling.depth
+        if depth is None:
+            return []
+        position = self.coordinates(var("image"), var("vector") * self.lanes, Index(), Index())[2]
+        return [Bound(position, depth.input)]
 
     def prefetch_offsets(self) -> list[Index]:
         """What to prefetch of row `i` of the tile at next_image, next_top and next_left, for `next_vector`."""
@@ -51,7 +77,7 @@ class TiledImage:
         first_channel = var("next_vector") * self.lanes
         row = var("next_top") + var("i")
         return [
-            self.tensor.at([var("next_image"), first_channel + channel, row, var("next_left") + pixel])
+            self.tensor.at(self.coordinates(var("next_image"), first_channel + channel, row, var("next_left") + pixel))
             for channel, pixel in places
         ]
 
@@ -78,7 +104,7 @@ class InputTransform:
     @property
     def loaded(self) -> int:
         """The pixels of a row that are loaded, which are fewer if the image is narrower than a tile."""
-        return min(self.line, self.image.tensor.desc.dims[3])
+        return min(self.line, self.image.tensor.desc.dims[-1])
 
 
 def pixel_runs(count: int) -> list[tuple[int, int]]:

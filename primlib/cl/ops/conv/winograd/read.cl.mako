@@ -43,7 +43,7 @@
   <%
     width = inputs.image.lanes
     above, before = inputs.before
-    channels, height, image_width = map(inputs.image.tensor.size, (1, 2, 3))
+    height, image_width = inputs.image.size
   %>
   const index_t row = ${var("top") + var("i") - above}, wanted = ${var("left") - before};
   % if before > 0:
@@ -54,9 +54,9 @@
   % for j in range(inputs.line):
   x[${j}] = 0;
   % endfor
-  if (row < ${height}) {
+  if (row < ${height}) ${io.guard(inputs.image.depth_bounds)}{
     ${images.prefetch_row(inputs.image)}
-    <%vectors:positions size="${channels}" width="${width}" args="position, bounds">
+    <%vectors:positions size="${inputs.image.channels}" width="${width}" args="position, bounds">
       % if inputs.image.is_planar and inputs.loaded >= 4:
       ${load_from_planes(inputs, position, bounds)}
       % else:
@@ -89,6 +89,9 @@
 ## A vector from the image's row, at `pixel` after the nearest one.
 ## Reads: image, row, nearest, vector.
 <%def name="load_pixel(inputs, channel, pixel, width, bounds)" filter="trim">
-  <% tensor = inputs.image.tensor %>
-  ${io.load(tensor, tensor.at([var("image"), channel, var("row"), var("nearest") + pixel]), width, bounds)}
+  <%
+    tensor = inputs.image.tensor
+    coordinates = inputs.image.coordinates(var("image"), channel, var("row"), var("nearest") + pixel)
+  %>
+  ${io.load(tensor, tensor.at(coordinates), width, bounds)}
 </%def>

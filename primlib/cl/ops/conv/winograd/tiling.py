@@ -33,11 +33,14 @@ SIZES: list[TileSizes] = [
 ]
 
 
-def require_winograd(op: ConvOp) -> None:
+def require_winograd(op: ConvOp, takes_volumes: bool = False) -> None:
+    """With `takes_volumes`, a window may also have a depth, along which it is summed directly."""
     require(op.algorithm != "direct", "algorithm is direct; needs winograd or auto")
-    kernel = tuple(axis.kernel for axis in op.axes)
+    axes = op.axes[-2:] if takes_volumes else op.axes
+    kernel = tuple(axis.kernel for axis in axes)
     require(kernel == (TAPS, TAPS), f"the kernel is {kernel}; needs (3, 3)")
-    require(op.strides == op.dilation == (1, 1), f"strides are {op.strides} and dilation is {op.dilation}; needs 1")
+    is_dense = all(axis.stride == axis.dilation == 1 for axis in axes)
+    require(is_dense, f"strides are {op.strides} and dilation is {op.dilation}; needs 1")
     require(op.groups == 1, f"groups is {op.groups}; needs 1")
     require_types(op, FLOATS, *op.roles)
     require_elements(op)
@@ -51,6 +54,7 @@ class Tiling:
     """A convolution of `batch` images, cut into tiles of `sizes` outputs.
 
     Backward data counts as a forward convolution of diff_dst, with the weights flipped and their channels swapped.
+    A volume counts as an image for each slice of its output, whose channels are those of all the slices that it reads.
     """
 
     op: ConvOp
@@ -82,10 +86,20 @@ class Tiling:
         src, _, dst = self.op.roles
         return src if self.is_flipped else dst
 
+    @property
+    def depth(self) -> Axis | None:
+        """The window along a volume's depth."""
+        return self.op.axes[0] if len(self.op.axes) == 3 else None
+
+    @property
+    def slices(self) -> int:
+        """The images that each member of the batch counts as."""
+        return self.depth.output if self.depth else 1
+
     @cached_property
     def channels(self) -> int:
         """The image's channels: K of each position's GEMM."""
-        return self.op.descs[self.image].dims[1]
+        return self.op.descs[self.image].dims[1] * (self.depth.kernel if self.depth else 1)
 
     @cached_property
     def columns(self) -> int:
@@ -96,7 +110,7 @@ class Tiling:
     def axes(self) -> tuple[Axis, ...]:
         """The window's two axes, from the image to the output."""
         axes = []
-        for dim, axis in enumerate(self.op.axes, 2):
+        for dim, axis in enumerate(self.op.axes[-2:], 2):
             if self.is_flipped:
                 axis = replace(axis, input=axis.output, before=TAPS - 1 - axis.before, after=TAPS - 1 - axis.after)
             if self.is_bucket and dim in self.argument_dims:
@@ -108,7 +122,7 @@ class Tiling:
     def output_size(self) -> list[Index | int]:
         """The output's height and width, as a kernel knows them."""
         output = Tensor(self.output, self.op.descs[self.output].with_varying(self.argument_dims))
-        return [output.size(2), output.size(3)]
+        return plane_size(output)
 
     @property
     def before(self) -> tuple[int, ...]:
@@ -138,12 +152,12 @@ class Tiling:
     @cached_property
     def tiles(self) -> int:
         """The tiles of all images: M of each position's GEMM."""
-        return self.batch * math.prod(self.counts)
+        return self.batch * self.slices * math.prod(self.counts)
 
     def origin(self, tile: Index) -> list[Index]:
         """The image, row and column of a tile's first output. They do not depend on the batch."""
         counts = [ceil_div(pixels, size) for pixels, size in zip(self.output_size, self.sizes)]
-        image, down, across = unravel(tile, [argument("images", self.batch), *counts])
+        image, down, across = unravel(tile, [argument("images", self.batch * self.slices), *counts])
         return [image, down * self.sizes[0], across * self.sizes[1]]
 
     def tensors(self, descs: Descs, attr: Attr) -> tuple[Tensor, Epilogue]:
@@ -158,6 +172,11 @@ class Tiling:
 
     def __str__(self) -> str:
         return f"F({self.sizes[0]}x{self.sizes[1]})"
+
+
+def plane_size(image: Tensor) -> list[Index | int]:
+    """The height and the width, as a kernel knows them."""
+    return [image.size(image.desc.ndim - 2), image.size(image.desc.ndim - 1)]
 
 
 def with_any_batch(image: Tensor) -> Tensor:

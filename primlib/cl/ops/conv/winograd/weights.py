@@ -40,10 +40,14 @@ class WeightsTransform:
     channel: Index
     bounds: tuple[Bound, ...]  # these fail in the padding
     is_flipped: bool
+    depth: int  # the taps along a volume's depth, or 0
 
     def tap(self, row: Index, column: int) -> list[Index]:
         """The coordinates in the weights of the work-item's tap in this row and column of the window."""
-        group = [Index()] if self.source.output.desc.ndim == 5 else []
+        dims = self.source.output.desc.dims
+        if self.depth:
+            return [self.column, self.channel % dims[1], self.channel // dims[1], row, Index(column)]
+        group = [Index()] if len(dims) == 5 else []
         if self.is_flipped:
             return [*group, self.channel, self.column, TAPS - 1 - row, Index(TAPS - 1 - column)]
         return [*group, self.column, self.channel, row, Index(column)]
@@ -68,7 +72,9 @@ def launch_transform(
         bounds.append(Bound(column, packing.columns))
     target = replace(target, writes=True, streams=is_cpu and target.desc.nbytes > device.cache / 3)
     down, across = (matrices(size).weights for size in packing.sizes)
-    kernel = WeightsTransform(source, target, down, across, width, column, channel, tuple(bounds), is_flipped)
+    kernel = WeightsTransform(
+        source, target, down, across, width, column, channel, tuple(bounds), is_flipped, packing.depth
+    )
     walk = Walk.over(MemoryDesc([math.prod(counts)]))
     return walk.launch("ops/conv/winograd/weights.cl.mako", kernel, (*source.operands, target), device)
 
@@ -112,7 +118,8 @@ class WinogradWeights:
     def of(tiling: Tiling, attr: Attr, device: Device, width: int) -> WinogradWeights:
         """The weights in panels of `width` columns."""
         op = tiling.op
-        packing = Transformed(tiling.sizes, tiling.columns, tiling.channels, width)
+        depth = tiling.depth.kernel if tiling.depth else 0
+        packing = Transformed(tiling.sizes, tiling.columns, tiling.channels, width, depth)
         preferred = {tiling.image: "axb", tiling.output: "axb"} if op.descs[tiling.image].is_any else {}
         if not _is_single_call(op) and not op.has_group_dim:  # otherwise row-major weights save the caller a reorder
             preferred["weights"] = "xab" if tiling.is_flipped else "xba"

@@ -50,7 +50,7 @@
 <%def name="store_pixels(kernel)">
   <%vectors:positions size="${kernel.tiling.columns}" width="${kernel.tile.lanes}" args="position, bounds">
     % for j, inside in enumerate(kernel.pixel_bounds):
-    <% coordinates = [var("image"), position, var("row"), var("left") + j] %>
+    <% coordinates = kernel.output.coordinates(var("image"), position, var("row"), var("left") + j) %>
     ${io.finish(kernel.epilogue, coordinates, f"y[{j}]", kernel.tile.lanes, bounds + inside)}
     % endfor
   </%vectors:positions>
