@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 import primlib as pl
 from primlib.interop.onnx import load
 from primlib.interop.onnx.operators.quantized_weights import NARROW_FLOATS
+from primlib.interop.onnx.operators.table import OPERATORS
 
 CPU = pl.Engine("cpu")
 RNG = np.random.default_rng(0)
@@ -297,6 +298,8 @@ def test_a_kept_cache(engine):
         np.testing.assert_allclose(model.run(inputs)["logits"], logits, atol=1e-4)
     with pytest.raises(pl.InvalidArgument, match="there are 9 tokens in all; the cache has room for 8"):
         model.run(inputs | {"mask": np.ones((1, 9), "i8")})
+    with pytest.raises(pl.InvalidArgument, match=f"cache is {2**70}; it must be"):
+        load(proto, engine, cache=2**70)
 
 
 def test_a_program_with_packed_weights_is_saved_whole(tmp_path):
@@ -328,3 +331,27 @@ def test_a_model_without_a_cache_cannot_keep_one():
     model = model_of([helper.make_node("Relu", ["x"], ["y"])], {"x": X}, {}, [("y", 3)])
     with pytest.raises(pl.InvalidArgument, match="cache is 8; only a model with GroupQueryAttention"):
         load(model, CPU, cache=8)
+
+
+def test_each_omitted_input_is_optional_or_refused():
+    inputs, _ = next(steps_of(decoder()))
+    inputs |= dict.fromkeys(["past_key", "past_value"], np.zeros((1, 1, 0, 16), "f4"))
+    refusals = []
+    for number, node in enumerate(decoder().graph.node):
+        for position in range(len(node.input)) if node.domain == MICROSOFT else ():
+            proto = decoder()
+            proto.graph.node[number].input[position] = ""
+            try:
+                load(proto, CPU).run(inputs)
+            except pl.Error as error:
+                refusals.append(str(error))
+    assert any("MatMulNBits" in text and "input 1 has no name; the operator needs it" in text for text in refusals)
+
+
+def test_what_onnx_runtime_lets_a_node_omit_is_not_refused():
+    schemas = onnxruntime.capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    known = [(OPERATORS.get(f"{MICROSOFT}.{each.name}"), each) for each in schemas if each.domain == MICROSOFT]
+    supported = [(operator, schema) for operator, schema in known if operator]
+    assert len(supported) > 20
+    for operator, schema in supported:
+        operator.check_none_omitted([None if each.option.name == "Optional" else X for each in schema.inputs])

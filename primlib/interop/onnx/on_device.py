@@ -17,6 +17,7 @@ from primlib.graph.runtime.storage import MAX_BUFFER, side_by_side
 from primlib.interop.onnx.header import Port
 from primlib.interop.onnx.mapped import MappedWeights
 from primlib.layout import MemoryDesc
+from primlib.primitives.cached_attention import MAX_CAPACITY
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
@@ -30,7 +31,7 @@ class KeptCache:
     """
 
     def __init__(self, capacity: int, engine: Engine) -> None:
-        self.capacity = check_int("cache", capacity, 1)
+        self.capacity = check_int("cache", capacity, 1, MAX_CAPACITY)
         self.weights = MappedWeights()
         self.unpadded_mask: str | None = None  # the input that holds the mask, if the model takes no padding
         self._engine = engine

@@ -28,7 +28,7 @@ from primlib.interop.onnx.inputs import IndexLimit
 from primlib.interop.onnx.operators import OPERATORS, Context
 from primlib.interop.onnx.operators.table import ArrayOrValue, Operator, dims_of
 from primlib.interop.onnx.operators.unsigned import UINT64, for_uint64
-from primlib.interop.onnx.reading import DOMAINS, array_of, kind_of, onnx, opset_of
+from primlib.interop.onnx.reading import DOMAINS, OWN_DOMAIN, array_of, kind_of, onnx, opset_of
 from primlib.interop.onnx.size_arrays import dims_in, is_size_array, simplified
 from primlib.interop.onnx.survey import SHAPE_OPERATORS, attributes, branches, without_omitted
 from primlib.interop.onnx.types import bits_of, chosen_type, result_types, storage_of
@@ -182,6 +182,8 @@ class NodeTranslation:
             operator = OPERATORS.get(kind_of(node))
             if operator is None or any(operator.faults(len(inputs), 1, options)):
                 raise Unimplemented("this form of the operator is supported only on constants")
+            if node.domain not in (*DOMAINS, OWN_DOMAIN):
+                operator.check_none_omitted(inputs)
             has_values = any(isinstance(x, Value) for x in inputs)
             takes_arrays = operator.on_constants == "function" and not has_values
             arguments = inputs if takes_arrays else self._arguments(operator, node.input, inputs)

@@ -10,7 +10,7 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
@@ -145,6 +145,14 @@ class Operator:
         for name, value in attributes.items():
             if name not in names or (name in self.choices and value not in self.choices[name]):
                 yield f"{name}={value!r:.40}"
+
+    def check_none_omitted(self, inputs: Sequence[Any]) -> None:
+        """Refuse an omitted input that the function's annotation does not allow. ONNX checks only its own operators."""
+        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        by_position = [parameter for parameter in parameters if parameter.kind == parameter.POSITIONAL_OR_KEYWORD]
+        for position, (parameter, x) in enumerate(zip(by_position, inputs)):
+            if x is None and type(None) not in get_args(get_type_hints(self.function)[parameter.name]):
+                raise InvalidArgument(f"input {position} has no name; the operator needs it")
 
 
 OPERATORS: dict[str, Operator] = {}
