@@ -14,7 +14,7 @@ from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (it lets safetensors read bf16)
 import numpy as np
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 import primlib as pl
 from primlib import graph
@@ -38,7 +38,14 @@ class Checkpoint:
             files = sorted(set(index["weight_map"].values()))
         except OSError:  # only a large model has an index
             files = ["model.safetensors"]
-        self._paths = {key: path for path in map(self.path, files) for key in safe_open(path, "numpy").keys()}  # noqa: SIM118
+        self._paths = {key: path for path in map(self.path, files) for key in self._keys_in(path)}
+
+    @staticmethod
+    def _keys_in(path):
+        try:
+            return safe_open(path, "numpy").keys()
+        except SafetensorError as error:
+            raise ValueError(f"{path} is damaged, or its download is incomplete: {error}") from None
 
     def path(self, file):
         if Path(self.name).is_dir():

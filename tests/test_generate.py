@@ -107,6 +107,13 @@ def test_a_prompt_that_is_longer_than_the_cache(folder):
         LanguageModel(Checkpoint(folder), CPU, 8).read([1] * 9)
 
 
+def test_a_truncated_file_is_named(folder):
+    path = next(folder.glob("*.safetensors"))
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=f"{path.name} is damaged"):
+        Checkpoint(folder)
+
+
 def test_a_model_of_another_kind(folder):
     (folder / "config.json").write_text(json.dumps(CONFIG | {"rope_scaling": {"rope_type": "yarn"}}))
     with pytest.raises(ValueError, match="has rope_type='yarn'; this example needs one of"):
