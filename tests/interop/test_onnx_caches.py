@@ -166,6 +166,29 @@ def test_a_kept_cache_gives_what_a_sliding_one_does(normal):
     np.testing.assert_allclose(got, session(proto).run(None, inputs)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", [GROUPED, MULTI_HEAD, "TensorScatter"])
+def test_a_buffer_takes_its_last_token_and_refuses_the_next(normal, kind):
+    def node(held):
+        pasts = normal(2, 1, 2, 4, 16)
+        if kind == GROUPED:
+            return [normal(1, 1, 128), None, None, *pasts, s32([held]), s32(4)], [3, 4, 4], HEADS
+        if kind == MULTI_HEAD:
+            return [*normal(3, 1, 1, 32), None, None, None, *pasts, s32([held])], [3, 4, 4], {"num_heads": 2}
+        return [pasts[0], normal(1, 2, 1, 16), np.array([held])], [4], {}
+
+    def model_and_inputs(held):
+        arrays, ranks, attributes = node(held)
+        proto, inputs = one_node(kind, arrays, ranks, **attributes)
+        proto.opset_import[0].version = 24
+        return proto, inputs
+
+    proto, inputs = model_and_inputs(held=3)
+    model = load(proto, CPU)
+    np.testing.assert_allclose(model.run(inputs)["y0"], session(proto).run(None, inputs)[0], atol=1e-5)
+    with pytest.raises(pl.InvalidArgument, match="has values from 4 to 4; it indexes 4 elements"):
+        model.run(model_and_inputs(held=4)[1])
+
+
 def test_multi_head_attention_says_what_it_lacks(normal):
     with pytest.raises(pl.InvalidArgument, match=r"without key it must be \(batch, tokens, 2, 3, size\)"):
         ours(MULTI_HEAD, [normal(1, 3, 16)], [3], num_heads=2)

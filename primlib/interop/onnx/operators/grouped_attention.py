@@ -103,6 +103,8 @@ def group_query_attention(
     if sliding:
         filled = filled - sliding.evicted_before
         bias = None if bias is None else sliding.staged_bias(bias, capacity)
+    else:
+        context.limit_indices(last_positions, capacity, count_from_end=True)  # an empty sequence has -1
 
     if sinks is None and smooth_softmax == 1:
         sinks = context.graph.constant(np.zeros(num_heads))

@@ -183,6 +183,8 @@ def tensor_scatter(
     offsets = _counting_along(context, cache.dims[axis], axis, cache.ndim)
     if starts is not None:
         context.assume.match(starts.dims, cache.dims[:1])
+        if mode == "linear":
+            context.limit_indices(starts, cache.dims[axis] - update.dims[axis] + 1)
         offsets = offsets - starts.reshape([cache.dims[0], *[1] * (cache.ndim - 1)])
     if mode == "circular":
         offsets = g.elementwise(Expr.__mod__, offsets, cache.dims[axis])

@@ -52,6 +52,7 @@ def multi_head_attention(
     else:
         total = _known_total(context, past_length, key.dims[2], [mask, key_padding])
         context.assume.equal(past_length.size, 1)
+        context.limit_indices(past_length, past_key.dims[2] - key.dims[2] + 1)
         first_query = past_length.reshape([1])
         starts = g.broadcast(first_query, [batch])
         presents = [tensor_scatter(context, past, new, starts) for past, new in ((past_key, key), (past_value, value))]
