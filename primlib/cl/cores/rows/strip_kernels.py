@@ -29,6 +29,7 @@ class StripKernel(RowKernel):
     can_save_terms: bool
     is_aligned: bool  # whether every vector starts at a multiple of its width, and the source should show it
     is_sequential: bool  # whether the problem is large, and the tasks go through its memory in order
+    has_large_tasks: bool  # whether a task alone fills a core's cache, so that fetching ahead would evict it
     is_one_vector: bool  # whether the vector axis is one block of a layout, which the source then takes as one vector
     unrolls_blocks: bool  # whether a whole block of columns has code of its own, without a loop
 
@@ -75,9 +76,9 @@ class StripKernel(RowKernel):
         if self.is_one_vector:  # each block of the layout is a plain stream
             return self._stream_prefetches(loop, inputs, outputs)
         distances: list[tuple[Tensor, Index | int]] = []
-        if loop == 2:
+        if loop == 2 and not self.has_large_tasks:
             distances += [(tensor, self.next_task_distance) for tensor in inputs]
-        if loop == last_loop - 1:
+        if loop == last_loop - 1 and not self.has_large_tasks:
             distances += [(tensor, 0) for tensor in outputs]
         if loop == 1 and self.is_sequential:
             touched = inputs if passes else inputs + outputs

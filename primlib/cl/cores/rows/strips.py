@@ -96,6 +96,7 @@ class StripPlanner:
         has_whole_vectors = layout.vector_axis.size % FULL_WIDTH == 0
         streams = has_whole_vectors and bool(work.per_element) and exceeds_cache(work.used_tensors, self.device)
         is_one_vector = self._is_one_vector(work, layout, split)
+        is_whole_strip = layout.is_column_major and split is None
         kind = ColumnMajorKernel if layout.is_column_major else RowMajorKernel
         kernel = kind(
             _with_streaming_stores(work) if streams else work,
@@ -107,6 +108,7 @@ class StripPlanner:
             can_save_terms=_can_save_terms(layout, strips, is_one_vector),
             is_aligned=streams or (has_whole_vectors and is_large and layout.is_column_major),
             is_sequential=is_large and _is_sequential(layout, strips),
+            has_large_tasks=is_large and is_whole_strip and strips.chunk_size * layout.row_length > LARGEST_PART,
             is_one_vector=is_one_vector,
             unrolls_blocks=layout.is_column_major and self.has_fixed_sizes and _is_worth_unrolling(work),
         )
