@@ -81,9 +81,9 @@ def launch_transform(
 
 def is_packed(op: ConvOp) -> bool:
     """Whether the weights are transformed once, and not by each call."""
-    weights = op.descs["weights"]
-    is_inference = isinstance(op, ConvForward) and not op.training
-    return bool(weights.packing) or (weights.is_any and is_inference and not _is_single_call(op))
+    if not isinstance(op, ConvForward):
+        return False
+    return bool(op.weights.packing) or (op.weights.is_any and not op.training and not _is_single_call(op))
 
 
 def _is_single_call(op: ConvOp) -> bool:
