@@ -116,6 +116,7 @@ def test_the_fingerprint_follows_the_text_and_not_the_place(tmp_path, monkeypatc
     def of(folder, template):
         (folder / "cl").mkdir(parents=True)
         (folder / "cl/kernel.cl.mako").write_text(template)
+        (folder / "cl/.#kernel.cl.mako").symlink_to(folder / "nowhere")  # as an editor leaves it
         monkeypatch.setattr(fingerprint, "PACKAGE", folder)
         return fingerprint.of_sources.__wrapped__()
 
