@@ -91,6 +91,15 @@ def test_every_implementation_plans_or_declines(opencl, ops):
                     check(pd)
 
 
+@pytest.mark.parametrize("ops", PROBLEMS.values(), ids=PROBLEMS)
+def test_a_fixed_dim_of_0_may_stand_beside_a_varying_one(cpu_family, ops):
+    for op in ops:
+        varying = {name: [dim for dim, size in enumerate(desc.dims) if size == 5] for name, desc in op.descs.items()}
+        pd = pl.PrimitiveDesc(cpu_family, op.with_varying(varying))
+        if not list(kernel_calls(pd.chosen_plan, cpu_family.backend.device)):
+            assert not any(pd.descs[output.name].size for output in op.outputs), pd
+
+
 @pytest.mark.parametrize("op", SAMPLE, ids=lambda op: type(op).__name__)
 def test_kernels_write_empty_sums(cpu_family, op):
     """Those that test_pitfalls.py and the tests of each core leave out."""

@@ -134,6 +134,8 @@ class FuzzProblem:
         op = self.op
         if not self.special or is_winograd(op) or isinstance(op, pl.DeconvBackwardWeights):
             return None
+        if isinstance(op, pl.AttentionBackward) and op.causal:
+            return None
         inputs = op.descs.keys() - {output.name for output in op.outputs}
         for name in ("src", "src_0", "query", "diff_dst"):
             if name in inputs:

@@ -82,7 +82,7 @@ def test_a_long_epilogue_takes_every_sum_once(as_nvidia, label):
 def test_a_tile_of_one_row_loads_no_vector_along_the_rows(gpu_family):
     op = pl.Matmul(D((4, 40), "f32", "ba"), D((40, 8)))
     pd = describe(gpu_family, op, pl.Attr(), "tiled")
-    check(next(other for other in alternatives(pd) if other.plan.label == "1x4x8 in registers"))
+    check(next(other for other in alternatives(pd) if str(kernel_of(other).tile) == "1x4x8 in registers"))
 
 
 def test_narrow_groups_need_no_local_memory(gpu_family):

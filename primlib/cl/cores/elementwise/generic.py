@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from primlib.attr import Attr
 from primlib.cl.cores.elementwise.part import Describe
 from primlib.cl.cores.elementwise.sweep import WorkItemSweep, launch_sweeps
+from primlib.cl.cores.threads.loops import is_always_empty
 from primlib.cl.device import Device
 from primlib.cl.plan import Launch, Plan
 from primlib.op import Op
@@ -23,8 +24,10 @@ def generic(name: str, describe: Describe) -> Implementation:
         for kernel in describe(op, attr, descs, device):
             if isinstance(kernel, Launch):
                 launches.append(kernel)
-            else:
-                launches.append(launch_sweeps([WorkItemSweep(part, 1) for part in kernel], device))
+                continue
+            sweeps = [WorkItemSweep(part, 1) for part in kernel if not is_always_empty(part.domain)]
+            if sweeps:
+                launches.append(launch_sweeps(sweeps, device))
         yield Plan(descs, tuple(launches))
 
     return Implementation(f"cl:{name}:ref", plans, ("s64",), is_generic=True)
