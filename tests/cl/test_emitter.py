@@ -7,13 +7,13 @@ import primlib as pl
 from primlib import plugin
 from primlib.cl.codegen import printer
 from primlib.cl.codegen.emitter import Emitter
-from primlib.cl.codegen.fast_math import lowered
+from primlib.cl.codegen.fast_math import lowered, operation_of
 from primlib.cl.codegen.printer import literal
 from primlib.cl.codegen.render import render
 from primlib.cl.index import lanes, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.dtypes import DTYPES
-from primlib.expr import variable
+from primlib.expr import call, variable
 from tests.support import check, run
 
 D = pl.MemoryDesc
@@ -86,3 +86,10 @@ ${io.header("One more line.")}"""
 def test_a_negated_negative_number_is_no_decrement():
     formula = lowered(variable("x") * variable("y") - -1)
     assert "--" not in printer.function("f", formula, 1) and "= 1.0f;" in printer.function("f", formula, 1)
+
+
+def test_only_an_exp_that_cannot_overflow_goes_without_its_upper_clamp():
+    x, y = variable("x"), variable("y")
+    safe, unsafe = [-abs(x), -0.5 * x * x], [-x, abs(x), 0.5 * x * x, -0.5 * x * y, y * x * x, -0.5 * x]
+    assert {operation_of(call("exp", argument)) for argument in safe} == {"exp_of_negative"}
+    assert {operation_of(call("exp", argument)) for argument in unsafe} == {"exp"}

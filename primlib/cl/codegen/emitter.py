@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from primlib.cl.codegen import printer
 from primlib.cl.codegen.epilogue import VALUE, Epilogue
-from primlib.cl.codegen.fast_math import OWN_FUNCTIONS, lowered
+from primlib.cl.codegen.fast_math import OWN_FUNCTIONS, lowered, operation_of
 from primlib.cl.codegen.printer import vector
 from primlib.cl.index import LANE, Bound, Index, condition
 from primlib.cl.plan import ALIGNMENT, Tensor
@@ -318,7 +318,7 @@ class Emitter:
         """The helper functions that stand in for the driver's in this formula, by the operation that they compute."""
         if self._real != "float":
             return {}
-        operations = sorted({node.op for node in formula.nodes() if node.op in OWN_FUNCTIONS})
+        operations = sorted(set(map(operation_of, formula.nodes())).intersection(OWN_FUNCTIONS))
         return {operation: self._helper("fast", operation, width) for operation in operations}
 
     def _call(self, function: str, dtype: str, width: int, arguments: str) -> str:

@@ -15,15 +15,15 @@ static inline float${n} ${name}(float${n} x, float${n} y) {
   % else:
 static inline float${n} ${name}(float${n} x) {
   #if defined(__x86_64__) || defined(__aarch64__)
-    % if operation == "exp":
-  ${return_exp(n)}
+    % if operation in ("exp", "exp_of_negative"):
+  ${return_exp(n, may_overflow=operation == "exp")}
     % elif operation == "expm1":
   ${return_expm1(n)}
     % else:
   ${return_rint(n)}
     % endif
   #else
-  return ${operation}(x);
+  return ${operation.removesuffix("_of_negative")}(x);
   #endif
 }
   % endif
@@ -33,9 +33,11 @@ static inline float${n} ${name}(float${n} x) {
 ## There are two powers of two because a single one could neither overflow nor be subnormal.
 ## `correction` is C text that adds the bits of x that a float cannot hold.
 ## Reads: x. Defines: rise, scale, second, and on the way shifted, k, r, square, low, high, first.
-<%def name="split_exp(n, lowest, correction='')">
+<%def name="split_exp(n, lowest, correction='', may_overflow=True)">
   x = x < ${lowest} ? ${lowest} : x;
+  % if may_overflow:
   x = x > 89.0f ? 89.0f : x;
+  % endif
   // x = k log(2) + r, with an integer k and |r| <= log(2) / 2. The low bits of `shifted` hold k + 254.
   const float${n} shifted = fma(x, (float${n})(1.44269502f), (float${n})(0x1.8p23f + 254));
   const float${n} k = shifted - (0x1.8p23f + 254);
@@ -53,8 +55,14 @@ static inline float${n} ${name}(float${n} x) {
 
 ## Returns exp(x).
 ## Reads: x. Defines: the names of `split_exp`.
-<%def name="return_exp(n, correction='')">
-  ${split_exp(n, "-105.0f", correction)}
+<%def name="return_exp(n, correction='', may_overflow=True)">
+  ${split_exp(n, "-105.0f", correction, may_overflow)}
+  % if n == "16":
+  #if defined(__AVX512F__)
+  // One instruction multiplies by 2^k, and gives the same bits.
+  return __builtin_ia32_scalefps512_mask(1.0f + rise, k, k, -1, 4);
+  #endif
+  % endif
   return fma(rise, scale, scale) * as_float${n}(second << 23);
 </%def>
 

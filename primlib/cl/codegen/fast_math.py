@@ -10,7 +10,7 @@ from collections import Counter
 
 from primlib.expr import Expr, call
 
-OWN_FUNCTIONS = ("exp", "expm1", "pow", "rint")  # the operations that fast_math.cl.mako has
+OWN_FUNCTIONS = ("exp", "exp_of_negative", "expm1", "pow", "rint")  # the operations that fast_math.cl.mako has
 
 
 def lowered(formula: Expr, **functions: str) -> Expr:
@@ -27,8 +27,23 @@ def lowered(formula: Expr, **functions: str) -> Expr:
         if node.op in ("add", "sub") and fusable:
             rewritten[node] = _fused(node.op, args, product_side=fusable[-1])
         else:
-            rewritten[node] = Expr(functions.get(node.op, node.op), args, node.text)
+            rewritten[node] = Expr(functions.get(operation_of(node), node.op), args, node.text)
     return rewritten[formula]
+
+
+def operation_of(node: Expr) -> str:
+    """The node's operation. An `exp` whose argument cannot be positive has one of its own, which saves a clamp."""
+    return "exp_of_negative" if node.op == "exp" and _is_never_positive(node.args[0]) else node.op
+
+
+def _is_never_positive(node: Expr) -> bool:
+    """Whether the node is -|x|, or c * x * x with a negative constant c."""
+    if node.op == "neg":
+        return node.args[0].op == "abs"
+    if node.op != "mul" or node.args[0].op != "mul":
+        return False
+    (factor, x), other_x = node.args[0].args, node.args[1]
+    return x is other_x and factor.op == "constant" and factor.number < 0
 
 
 def _fused(op: str, args: tuple[Expr, ...], product_side: int) -> Expr:
