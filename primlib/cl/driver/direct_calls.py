@@ -39,7 +39,7 @@ class DirectCalls:
         self._long_runs = 0
         self._is_short = False
         self._is_ruled_out = False
-        self._table: _Table | None = None
+        self._table: _StepTable | None = None
 
     def try_to_run(self, queue: OpenCLQueue, memories: Regions) -> bool:
         """The caller holds the stream's lock. The result is False if the kernels have not run, and need launches."""
@@ -50,7 +50,7 @@ class DirectCalls:
             return False
         return table.run(memories) if self._is_short else self._run_timed(table, memories)
 
-    def _set_up(self, queue: OpenCLQueue) -> _Table | None:
+    def _set_up(self, queue: OpenCLQueue) -> _StepTable | None:
         self._runs += 1
         if self._runs <= LAUNCHED_RUNS or not queue.is_idle():
             return None
@@ -60,12 +60,12 @@ class DirectCalls:
         elif not pool.is_ready:
             pool.begin()
         elif all(pool.find_task(program, call) for call, program in self._kernels):
-            self._table = _Table(self._kernels, pool)
+            self._table = _StepTable(self._kernels, pool)
         else:
             self._is_ruled_out = True
         return self._table
 
-    def _run_timed(self, table: _Table, memories: Regions) -> bool:
+    def _run_timed(self, table: _StepTable, memories: Regions) -> bool:
         start = time.perf_counter()
         if not table.run(memories):
             return False
@@ -80,7 +80,7 @@ def _may_be_short(call: KernelCall) -> bool:
     return outlining.may_be_outlined(call) and arguments <= MAX_ARGUMENTS and sum(call.tensor_bytes) <= MAX_BYTES
 
 
-class _Table:
+class _StepTable:
     """A plan's steps as thread_pool.cl declares them. Each call brings the addresses of its memories."""
 
     def __init__(self, kernels: Kernels, pool: ThreadPool) -> None:
