@@ -10,6 +10,7 @@ from primlib.cl.device import Device
 from primlib.cl.ops.conv.paired.cpu import paired_cpu
 from primlib.planning.require import Declined
 from tests.cl.cpus import planned_for
+from tests.cl.winograd.problems import BOUND
 from tests.support import check, run
 
 D = pl.MemoryDesc
@@ -74,6 +75,15 @@ def test_operands_that_pairs_would_round_badly_keep_the_bound(cpu_family, balanc
     src, weights = operands(480)
     got, exact = both_ways(cpu_family, src * balance, weights / balance)
     assert abs(got - exact).max() < 2e-6 * abs(exact).max()
+
+
+@pytest.mark.parametrize("terms", [64, 528, 2048])
+def test_the_bound_holds_on_both_sides_of_the_switch_to_single_terms(cpu_family, terms):
+    src, weights = operands(terms)
+    for spread in np.geomspace(2, 200, 16):
+        balance = np.random.default_rng(0).permutation(np.geomspace(1, spread**2, terms))
+        got, exact = both_ways(cpu_family, (src + 0.1) * balance, weights / balance)
+        assert abs(got - exact).max() < BOUND / 2 * abs(exact).max(), spread
 
 
 def test_zeros_infinities_and_nans_are_those_of_a_direct_sum(cpu_family):

@@ -24,11 +24,13 @@ from primlib.planning.require import Declined, require, require_elements, requir
 from primlib.primitives.conv import ConvForward
 
 MR = 10  # with 20 accumulators, 6 vectors of B, 3 of A and 2 sums of partners, a tile takes 31 registers
-MAX_KC = 8 * TRIPLE
+MAX_KC = 11 * TRIPLE  # terms that are summed from zero; more would round worse
 MAX_BLOCK_TILES = 10
 MIN_BLOCK_TILES = 5  # with fewer, weights that come from memory would arrive too slowly
 SMALL_BLOCK_TILES = 3  # for weights that stay in the second cache level
 CACHED_FLOATS = 100 * 1024  # of either operand, in that level
+LEAD = 64 * 1024  # bytes by which the prefetches of the weights run ahead
+TASKS_PER_CORE = 4  # at most, so that a faster core can take some of a slower one's
 NOISE_RATIO = 32  # a sum this much smaller than a tile's noise still allows the tile's error
 # With less, scaling the rows and reading the weights take more time than the pairs save.
 MIN_TERMS = 64
@@ -131,18 +133,21 @@ def _kernel(op: ConvForward, descs: Descs, attr: Attr) -> PairedKernel:
 
 
 def _choose_grid(tiles: int, panels: int, device: Device) -> tuple[int, int]:
-    """How many threads share the panels, and how many the tiles."""
+    """How many work-items share the panels, and how many the tiles."""
     cores = device.compute_units
 
     def time(grid: tuple[int, int]) -> float:
         """Packing a tile costs about half a panel, and fetching a panel about half a tile."""
         return (ceil_div(panels, grid[0]) + 0.5) * (ceil_div(tiles, grid[1]) + 0.5)
 
-    return min(((count, min(tiles, cores // count)) for count in range(1, min(cores, panels) + 1)), key=time)
+    grids = [(count, min(tiles, cores // count)) for count in range(1, min(cores, panels) + 1)]
+    along_panels, along_tiles = min(grids, key=time)
+    whole_blocks = tiles // (along_tiles * MAX_BLOCK_TILES)
+    return along_panels, along_tiles * max(1, min(TASKS_PER_CORE, whole_blocks))
 
 
 def _choose_block(tiles: int, panels: int, terms: int) -> int:
-    """How many of its tiles a thread packs at once. All of its panels then pass by them."""
+    """How many of its tiles a work-item packs at once. All of its panels then pass by them."""
     if math.prod((panels, NR, terms)) <= CACHED_FLOATS:
         return even_part(tiles, SMALL_BLOCK_TILES)
     return even_part(tiles, min(MAX_BLOCK_TILES, max(MIN_BLOCK_TILES, CACHED_FLOATS // (MR * terms))))

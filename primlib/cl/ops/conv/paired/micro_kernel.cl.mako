@@ -1,5 +1,7 @@
 ## The micro-kernel of Winograd's inner product.
 <%!
+  from dataclasses import replace
+
   from primlib.cl.ops.conv.paired.cpu import MR
   from primlib.cl.packings.paired import LANES, NR, SCALE, SURPLUS
 %>
@@ -55,9 +57,12 @@ __attribute__((noinline)) void micro_kernel(
 }
 </%def>
 
-## The prefetches of one turn.
-## Reads: a_next, a_next_stride, b_next, b_next_stride.
+## The prefetches of one turn: of the next triple of A into the first cache level, and of the caller's into the second.
+## Reads: a, lane, a_next, a_next_stride, b_next, b_next_stride.
 <%def name="prefetches()">
+  % for line in range(2):
+  ${io.prefetch(replace(packed, name="a"), (var("lane") * 2 + line + 3 * MR) * LANES)}
+  % endfor
   prefetch_l2(a_next);
   a_next += a_next_stride;
   % for _ in range(2):
