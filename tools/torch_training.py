@@ -1,24 +1,30 @@
-"""Eager training on the PyTorch device, against the same script on the CPU. Each run has a process of its own."""
+"""Training on primlib, eager and compiled, against the same script on the CPU. Each run has a process of its own."""
 
 from __future__ import annotations
 
 import argparse
+import gc
+import itertools
 import multiprocessing
-import resource
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-import primlib.interop.torch
+from primlib.interop.torch import HostFallback, LeftToPyTorch, register
 from tools.comparison.suites.torch_steps import RATE, Task, distilgpt2, resnet18
 
 STEPS = 20
 TOLERANCE = 1e-3  # of a loss, unless PyTorch's own runs differ by more
+MEMORY_RATIO = 1.3  # the most that our peak may be of PyTorch's
 LONG_RUN = 1000  # steps
+RESIDENT_DRIFT = 8  # MiB that the allocators of Python and the driver may add in a long run
 CALLS = 200  # of an operator, in one timing
 
 
@@ -48,34 +54,62 @@ def small() -> Task:
 MODELS = {task.__name__: task for task in (resnet18, vit, distilgpt2)}
 
 
+class Way(NamedTuple):
+    """How a model is trained."""
+
+    title: str
+    device: str
+    is_compiled: bool = False
+    threads: int = 1  # PyTorch's own
+
+
+PYTORCH = Way("PyTorch on one thread", "cpu")
+PYTORCH_AGAIN = Way("PyTorch on two threads", "cpu", threads=2)
+OUR_WAYS = (
+    Way("eager on the device", "primlib"),
+    Way("compiled on the device", "primlib", is_compiled=True),
+    Way("compiled on CPU tensors", "cpu", is_compiled=True),
+)
+
+
 class Run(NamedTuple):
     losses: np.ndarray
     peak_mib: int  # the process's resident memory
-    fallbacks: dict[str, int]
 
 
-def _resident_peak_mib() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+def _resident_mib(field: str) -> int:
+    """A field of Linux's account of this process: VmRSS is the memory now, and VmHWM its peak."""
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields[field].split()[0]) // 1024
 
 
-def _losses(make_task: Callable[[], Task], device: Any) -> Iterator[torch.Tensor]:
+def _losses(make_task: Callable[[], Task], way: Way) -> Iterator[torch.Tensor]:
+    """The loss of each step. It is an error if PyTorch's own kernels run any operator in primlib's place."""
+    warnings.simplefilter("error", HostFallback)
+    warnings.simplefilter("error", LeftToPyTorch)
+    torch.set_num_threads(way.threads)
+    if way.device == "primlib":
+        register()
     torch.manual_seed(0)
-    model, inputs, labels = (part.to(device) for part in make_task())
+    model, inputs, labels = (part.to(way.device) for part in make_task())
     optimizer = torch.optim.AdamW(model.parameters(), RATE)
+
+    def loss_of_batch() -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(model(inputs), labels)
+
+    compile = partial(torch.compile, backend="primlib", disable=not way.is_compiled)
+    forward, update = compile(loss_of_batch), compile(optimizer.step)
     while True:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(inputs), labels)
+        loss = forward()
         loss.backward()
-        optimizer.step()
+        update()
         yield loss
 
 
-def _train(name: str, threads: int | None) -> Run:
-    """Train on so many of PyTorch's threads, or with None on the device."""
-    torch.set_num_threads(threads or 1)
-    steps = _losses(MODELS[name], "cpu" if threads else primlib.interop.torch.register())
-    losses = np.array([next(steps).item() for _ in range(STEPS)])
-    return Run(losses, _resident_peak_mib(), {} if threads else torch.primlib.host_fallbacks())
+def _train(name: str, way: Way) -> Run:
+    losses = [loss.item() for loss in itertools.islice(_losses(MODELS[name], way), STEPS)]
+    return Run(np.array(losses), _resident_mib("VmHWM"))
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -84,30 +118,43 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def follows_the_cpu(name: str) -> bool:
-    ours, theirs = _apart(_train, name, None), _apart(_train, name, 1)
-    difference = abs(ours.losses - theirs.losses).max()
-    print(f"{name}: the loss goes from {ours.losses[0]:.4f} to {ours.losses[-1]:.4f}")
-    print(f"  it stays within {difference:.1e} of the CPU's; through the host: {ours.fallbacks}")
-    print(f"  peak memory: {ours.peak_mib} MiB against {theirs.peak_mib}", flush=True)
-    allowed = TOLERANCE
-    if difference > allowed:
-        allowed = abs(_apart(_train, name, 2).losses - theirs.losses).max()
-        print(f"  PyTorch's losses on one thread and on two differ by {allowed:.1e}", flush=True)
-    return difference <= allowed and not ours.fallbacks
+    """Whether each of our ways has PyTorch's losses, and about its peak of memory."""
+    theirs = _apart(_train, name, PYTORCH)
+    print(f"{name}: the loss goes from {theirs.losses[0]:.4f} to {theirs.losses[-1]:.4f}, in {theirs.peak_mib} MiB")
+
+    def compare(way: Way) -> tuple[float, float]:
+        run = _apart(_train, name, way)
+        difference, memory = abs(run.losses - theirs.losses).max(), run.peak_mib / theirs.peak_mib
+        print(f"  {way.title}: losses within {difference:.1e}; {run.peak_mib} MiB, or {memory:.2f}x", flush=True)
+        return difference, memory
+
+    difference, memory = np.max([compare(way) for way in OUR_WAYS], axis=0)
+    has_losses = difference <= TOLERANCE or difference <= compare(PYTORCH_AGAIN)[0]
+    return bool(has_losses and memory <= MEMORY_RATIO)
 
 
-def show_long_run() -> None:
-    steps = _losses(small, primlib.interop.torch.register())
-    for step in range(1, LONG_RUN + 1):
-        loss = next(steps)
-        if step in (LONG_RUN // 10, LONG_RUN // 2, LONG_RUN):
-            held = f"{torch.primlib.memory_allocated()} bytes in tensors, {torch.primlib.memory_reserved()} reserved"
-            print(f"step {step}: loss {loss.item():.4f}, {held}, {_resident_peak_mib()} MiB resident", flush=True)
+def _is_flat(way: Way) -> bool:
+    held = []
+    for step, loss in enumerate(itertools.islice(_losses(small, way), LONG_RUN), 1):
+        if step in (LONG_RUN // 10, LONG_RUN):
+            report = f"{way.title}, step {step}: loss {loss.item():.4f}"
+            gc.collect()
+            in_tensors = torch.primlib.memory_allocated()
+            held.append((in_tensors, torch.primlib.memory_reserved(), _resident_mib("VmRSS")))
+            print("{}, {} bytes in tensors, {} reserved, {} MiB resident".format(report, *held[-1]), flush=True)
+    (*pool_before, resident_before), (*pool_after, resident_after) = held
+    return pool_after == pool_before and resident_after <= resident_before + RESIDENT_DRIFT
+
+
+def memory_is_flat() -> bool:
+    """Whether a long run on the device ends with the memory that it had after a tenth of its steps."""
+    verdicts = [_apart(_is_flat, way) for way in OUR_WAYS if way.device == "primlib"]
+    return all(verdicts)
 
 
 def show_overheads() -> None:
     """The processor time of the calling thread, which includes the driver's share of a launch."""
-    x = torch.rand(16, 16, device=primlib.interop.torch.register())
+    x = torch.rand(16, 16, device=register())
     row = x[0].clone()
     operators = {
         "x.t()": x.t,
@@ -129,13 +176,13 @@ def show_overheads() -> None:
 
 
 def main() -> int:
-    others = {"long-run": show_long_run, "overheads": show_overheads}
+    checks = {name: partial(follows_the_cpu, name) for name in MODELS} | {"long-run": memory_is_flat}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="+", choices=[*MODELS, *others])
-    failed = False
-    for check in parser.parse_args().checks:
-        if check in others:
-            others[check]()
-        elif not follows_the_cpu(check):
-            failed = True
-    return int(failed)
+    parser.add_argument("checks", nargs="+", choices=[*checks, "overheads"])
+    chosen = parser.parse_args().checks
+    failed = [name for name in chosen if name in checks and not checks[name]()]
+    if "overheads" in chosen:
+        show_overheads()
+    if failed:
+        print("failed:", *failed)
+    return int(bool(failed))
