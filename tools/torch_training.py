@@ -24,6 +24,7 @@ STEPS = 20
 TOLERANCE = 1e-3  # of a loss, unless PyTorch's own runs differ by more
 MEMORY_RATIO = 1.3  # the most that our peak may be of PyTorch's
 LONG_RUN = 1000  # steps
+SETTLED = 200  # steps, by which Adam's changing factors have filled the device's cache of numbers
 RESIDENT_DRIFT = 8  # MiB that the allocators of Python and the driver may add in a long run
 CALLS = 200  # of an operator, in one timing
 
@@ -136,7 +137,7 @@ def follows_the_cpu(name: str) -> bool:
 def _is_flat(way: Way) -> bool:
     held = []
     for step, loss in enumerate(itertools.islice(_losses(small, way), LONG_RUN), 1):
-        if step in (LONG_RUN // 10, LONG_RUN):
+        if step in (SETTLED, LONG_RUN):
             report = f"{way.title}, step {step}: loss {loss.item():.4f}"
             gc.collect()
             in_tensors = torch.primlib.memory_allocated()
@@ -147,7 +148,7 @@ def _is_flat(way: Way) -> bool:
 
 
 def memory_is_flat() -> bool:
-    """Whether a long run on the device ends with the memory that it had after a tenth of its steps."""
+    """Whether a long run on the device ends with the memory that it had once it had settled."""
     verdicts = [_apart(_is_flat, way) for way in OUR_WAYS if way.device == "primlib"]
     return all(verdicts)
 
