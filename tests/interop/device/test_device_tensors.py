@@ -127,7 +127,7 @@ def test_program_gives_what_it_does_on_the_cpu(device, program):
 
 @pytest.mark.parametrize(
     "name",
-    "sign signbit ceil trunc round rsqrt exp2 log2 erf erfc erfinv angle sigmoid relu isinf "  # noqa: SIM905
+    "sign signbit ceil trunc round rsqrt exp2 log2 log10 erf erfc erfinv angle sigmoid relu isinf "  # noqa: SIM905
     "atan2 hypot copysign remainder fmod floor_divide fmax minimum pow".split(),
 )
 def test_functions_at_their_edges(device, name):
@@ -138,6 +138,12 @@ def test_functions_at_their_edges(device, name):
         operands[0] = x[x != 1e30][:, None]
     got = getattr(torch, name)(*(operand.to(device) for operand in operands))
     torch.testing.assert_close(got.cpu(), getattr(torch, name)(*operands), equal_nan=True, rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize(("name", "base", "powers"), [("log2", 2, range(-126, 128)), ("log10", 10, range(11))])
+def test_logarithm_of_a_power_is_whole(cpu_family, name, base, powers):
+    x = torch.tensor([float(base**power) for power in powers], device=register(cpu_family))
+    assert getattr(x, name)().tolist() == list(powers)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +158,9 @@ def test_functions_at_their_edges(device, name):
         (lambda x: x.as_strided((99,), (1,)), RuntimeError),
         (lambda x: (x.long() // 0).cpu(), RuntimeError),
         (lambda x: x.half().masked_fill(x > 0, -1).masked_fill(x > 0, -100_000), RuntimeError),
+        (lambda x: x.uniform_(2, 1).cpu(), RuntimeError),
+        (lambda x: x.byte().random_(0, 1000), RuntimeError),
+        (lambda x: x.index_put_([x[:1, 0] < 0], x.new_ones(())), IndexError),
         (lambda x: x[[3]].cpu(), IndexError),
         (lambda x: x.index_select(0, x[0].long()).cpu(), IndexError),
         (lambda x: functional.embedding(x[0].long(), x).cpu(), IndexError),
@@ -186,6 +195,18 @@ def test_operator_without_a_kernel_is_right_and_warns_once(device):
     assert inverses[1].device == device
     torch.testing.assert_close(inverses[1].cpu(), torch.linalg.inv(x))
     assert torch.primlib.host_fallbacks() == {"linalg_inv_ex": 2}
+    host.CALLS.clear()
+
+
+@pytest.mark.filterwarnings("ignore::primlib.interop.torch.HostFallback")
+def test_generator_of_the_cpu_gives_its_own_numbers(device):
+    def draws(place):
+        generator = torch.Generator().manual_seed(1)
+        ones = torch.ones(8, device=place)
+        order = torch.randperm(8, generator=generator, device=place)
+        return order, ones.multinomial(3, generator=generator), ones.log_normal_(generator=generator)
+
+    torch.testing.assert_close(draws(device), draws("cpu"), check_device=False)
     host.CALLS.clear()
 
 

@@ -102,7 +102,7 @@ def contest(make_task: Callable[[], Task], device: str, is_compiled: bool, engin
     if is_compiled:
         peers.append(side("PyTorch", task, torch.compile, is_channels_last=has_images))
     if device == "primlib":
-        primlib.interop.torch.register()
+        device = str(primlib.interop.torch.register(engine))
     compile = partial(torch.compile, backend="primlib", options={"engine": engine}) if is_compiled else None
     return Contest(side("primlib", task, compile, device), peers)
 

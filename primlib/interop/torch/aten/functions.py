@@ -44,6 +44,15 @@ def _hypot(a: Expr, b: Expr) -> Expr:
     return e.where(is_infinite, math.inf, e.where(e.equal(larger, 0), 0, larger * e.sqrt(1 + ratio * ratio)))
 
 
+def _logarithm(base: int, x: Expr) -> Expr:
+    """A quotient of logarithms can fall short of a whole number, so the nearest power of the base is taken out."""
+    rough = e.log(x) / math.log(base)
+    whole = e.rint(rough)
+    refined = whole + e.log(x / base**whole) / math.log(base)
+    is_in_range = abs(refined - rough) <= 1e-6 * abs(rough)  # or the power has overflowed or underflowed
+    return e.where(is_in_range, refined, rough)
+
+
 FUNCTIONS: dict[str, Formula] = {
     **{name: functools.partial(e.call, name) for name in _OF_EXPR},
     "neg": operator.neg,
@@ -53,8 +62,8 @@ FUNCTIONS: dict[str, Formula] = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / e.sqrt(x),
     "exp2": lambda x: 2**x,
-    "log2": lambda x: e.log(x) / math.log(2),
-    "log10": lambda x: e.log(x) / math.log(10),
+    "log2": functools.partial(_logarithm, 2),
+    "log10": functools.partial(_logarithm, 10),
     "copysign.Tensor": _with_sign_of,
     "copysign.Scalar": _with_sign_of,
     "angle": lambda x: e.where(x < 0, math.pi, e.where(x >= 0, 0, x)),

@@ -143,6 +143,7 @@ def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 def index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     mask = indices[0] if len(indices) == 1 else None
     if mask is not None and mask.dtype == "u8" and values.size == 1:
+        need(mask.dims == x.dims[: mask.ndim], "the mask's dims are not the tensor's")
         value = cast(g.reshape(values, ()), call.result.dtype)
         need(not accumulate or is_float(x), "it adds integers under a mask")
         return g.where(g.reshape(mask, mask.dims + (1,) * (x.ndim - mask.ndim)), x + value if accumulate else value, x)

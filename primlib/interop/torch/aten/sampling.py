@@ -6,6 +6,7 @@ from typing import Any
 
 import primlib.graph as g
 from primlib import expr as e
+from primlib.dtypes import DTYPES
 from primlib.graph import Value
 from primlib.graph.ops.elementwise import wrapping
 from primlib.interop.torch.aten.operands import in_floats
@@ -35,6 +36,11 @@ def uniform(call: Call, x: Value, low: Any, high: Any, *, generator: Any) -> Val
     def stretched(draw: e.Expr, low: e.Expr, high: e.Expr) -> e.Expr:
         return low + draw * (high - low)
 
+    disorder = "uniform_ expects to return a [from, to) range, but found from > to"
+    if isinstance(low, Value) or isinstance(high, Value):
+        call.check(low > high, RuntimeError(disorder))
+    else:
+        need(low <= high, disorder)
     return in_floats(stretched, (rand(call), low, high), call.result.type)
 
 
@@ -68,6 +74,10 @@ def bernoulli(call: Call, probability: Value, *, generator: Any) -> Value:
 def random_from(call: Call, x: Any, low: int, high: int | None, **options: Any) -> Value:
     """Two draws give 48 bits, so that no number of a range below 2^32 is noticeably likelier than another."""
     need(high is not None and 0 < high - low <= 2**32, "its range is empty, or has over 2^32 numbers")
+    limits = DTYPES[call.result.type]
+    highest = 1 if call.result.is_bool else limits.highest
+    if isinstance(low, int) and isinstance(high, int):
+        need(limits.lowest <= low and high - 1 <= highest, f"its range exceeds that of {call.result.dtype}")
     halves = [g.elementwise(lambda draw: draw * 2**_BITS, _draw(call), dtype="s64") for _ in range(2)]
     return wrapping(lambda a, b, low, high: low + (a * 2**_BITS + b) % (high - low), *halves, low, high, dtype="s64")
 

@@ -79,10 +79,10 @@ class EagerOperator:
             return Number(x) if name in self._numbers and isinstance(x, (int, float)) else x
 
         plan: OperatorPlan | Unimplemented
-        if self._functional not in RULES:
-            return Unimplemented("primlib has no kernel for it")
         if kwargs.get("generator") is not None:
             return Rejected("it was given a generator of the CPU")
+        if self._functional not in RULES:
+            return Unimplemented("primlib has no kernel for it")
         try:
             in_place_op = None if self._functional is self._op else self._op
             args = self._with_defaults(args)

@@ -123,5 +123,11 @@ def _eager_operators() -> list[Any]:
         is_factory = any(formal.name == "device" for formal in op._schema.arguments)
         if not is_factory:
             found += [op, *forms.derived_forms(op)]
-    # Autograd differentiates these by their parts, which a kernel would hide.
-    return [op for op in found if not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)]
+    return [op for op in found if not _is_composed(op)]
+
+
+def _is_composed(op: Any) -> bool:
+    """Whether autograd differentiates the operator by its parts on the CPU too. A kernel would hide those."""
+    keys = torch._C.DispatchKey
+    has_kernel = op.has_kernel_for_dispatch_key
+    return bool(has_kernel(keys.CompositeImplicitAutograd) and not has_kernel(keys.CPU))

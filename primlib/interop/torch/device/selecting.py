@@ -101,7 +101,7 @@ def equal(a: Any, b: Any) -> bool:
 def multinomial(weights: Any, count: int, replacement: bool = False, *, generator: Any = None) -> Any:
     """Each category draws an exponential time at its own rate, and the earliest win."""
     is_valid = weights.is_floating_point() and weights.ndim in (1, 2) and count > 0 and weights.shape[-1] > 0
-    if generator is not None or not is_valid or (count > weights.shape[-1] and not replacement):
+    if not is_valid or (count > weights.shape[-1] and not replacement):
         return NotImplemented
     if replacement and count > 1:
         return NotImplemented
