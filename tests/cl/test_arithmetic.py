@@ -17,13 +17,18 @@ def assert_within(ulps, got, want):
     assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
 
 
-@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("expm1", 3), ("rint", 0)])
+@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("expm1", 3), ("rint", 0), ("tanh", 3)])
 def test_functions_are_accurate_everywhere(cpu_family, name, ulps):
     everywhere = np.arange(0, 2**32, 4099, np.uint32).view("f4")
     x = np.concatenate([EDGES, np.linspace(-110, 90, 10**6), everywhere, EDGES], dtype="f4")
     with np.errstate(all="ignore"):
         want = getattr(np, name)(x.astype("f8"))
     assert_within(ulps, pl.functional.map(getattr(e, name), x, engine=cpu_family), want)
+
+
+def test_tanh_saturates(cpu_family):
+    x = np.array([10, -10, 1e20, np.inf, -np.inf], "f4")
+    np.testing.assert_array_equal(pl.functional.map(e.tanh, x, engine=cpu_family), np.sign(x))
 
 
 def test_pow(cpu_family):

@@ -19,6 +19,8 @@ static inline float${n} ${name}(float${n} x) {
   ${return_exp(n, may_overflow=operation == "exp")}
     % elif operation == "expm1":
   ${return_expm1(n)}
+    % elif operation == "tanh":
+  ${return_tanh(n)}
     % else:
   ${return_rint(n)}
     % endif
@@ -66,11 +68,27 @@ static inline float${n} ${name}(float${n} x) {
   return fma(rise, scale, scale) * as_float${n}(second << 23);
 </%def>
 
-## Returns exp(x) - 1. The 1 is subtracted before `rise` is added, so that small results keep their digits.
+## Prints exp(x) - 1. The 1 is subtracted before `rise` is added, so that small results keep their digits.
+## Reads: rise, scale, second.
+<%def name="exp_less_one(n)" filter="trim">
+  fma(rise, scale, scale - as_float${n}((254 - second) << 23)) * as_float${n}(second << 23)
+</%def>
+
+## Returns exp(x) - 1, with the sign of a zero.
 ## Reads: x. Defines: the names of `split_exp`.
 <%def name="return_expm1(n)">
   ${split_exp(n, "-20.0f")}
-  return x == 0 ? x : fma(rise, scale, scale - as_float${n}((254 - second) << 23)) * as_float${n}(second << 23);
+  return x == 0 ? x : ${exp_less_one(n)};
+</%def>
+
+## Returns tanh(x) as g / (g + 2), with g = exp(2 |x|) - 1. It reaches 1, which PoCL's own tanh never does.
+## Reads: x. Defines: given, growth, and the names of `split_exp`.
+<%def name="return_tanh(n)">
+  const float${n} given = x;
+  x = fabs(x) > 10.0f ? 20.0f : 2.0f * fabs(x);
+  ${split_exp(n, "0.0f")}
+  const float${n} growth = ${exp_less_one(n)};
+  return copysign(growth / (growth + 2.0f), given);
 </%def>
 
 ## Returns x^y as exp(y log(x)), with the exponent in double. The driver's pow takes the unusual arguments.

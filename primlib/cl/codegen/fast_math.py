@@ -10,7 +10,7 @@ from collections import Counter
 
 from primlib.expr import Expr, call
 
-OWN_FUNCTIONS = ("exp", "exp_of_negative", "expm1", "pow", "rint")  # the operations that fast_math.cl.mako has
+OWN_FUNCTIONS = ("exp", "exp_of_negative", "expm1", "pow", "rint", "tanh")  # the operations that fast_math.cl.mako has
 
 
 def lowered(formula: Expr, **functions: str) -> Expr:
