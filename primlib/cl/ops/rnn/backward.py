@@ -25,7 +25,7 @@ from primlib.cl.ops.rnn.recurrence import (
     Stage,
     copy,
 )
-from primlib.cl.ops.rnn.statements import CHANNEL, TERM, Address, Statements, tanh
+from primlib.cl.ops.rnn.statements import CHANNEL, TERM, Address, Statements
 from primlib.expr import Expr
 from primlib.formulas import ELTWISE
 from primlib.op import Descs
@@ -81,7 +81,7 @@ class BackwardRecurrence(Recurrence):
         carried_cell = self._carry("iter_c", hidden, hidden)
         input_gate, forget_gate, candidate, output_gate, old_cell = (body.load(self.saved(i)) for i in range(5))
         cell = body.let("cell", forget_gate * old_cell + input_gate * candidate)
-        squashed = body.let("squashed", tanh(cell))
+        squashed = body.let("squashed", e.tanh(cell))
         if op.weights_projection:
             d_hidden = self._unproject(body, output_gate * squashed)
         else:

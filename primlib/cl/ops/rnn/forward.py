@@ -23,7 +23,7 @@ from primlib.cl.ops.rnn.recurrence import (
     Stage,
     copy,
 )
-from primlib.cl.ops.rnn.statements import CHANNEL, Address, Statements, tanh
+from primlib.cl.ops.rnn.statements import CHANNEL, Address, Statements
 from primlib.dtypes import DTYPES
 from primlib.expr import Expr
 from primlib.formulas import ELTWISE
@@ -72,7 +72,7 @@ class ForwardRecurrence(Recurrence):
     def _vanilla(self) -> None:
         op, body = self.op, Statements()
         total = self._gate(body, 0, SUMS[0])
-        state = tanh(total) if op.activation == "tanh" else e.lift(ELTWISE[op.activation].forward(total, op.alpha, 0))
+        state = e.tanh(total) if op.activation == "tanh" else e.lift(ELTWISE[op.activation].forward(total, op.alpha, 0))
         state = body.let("state", state)
         self._save(body, 0, state)
         self._finish(body, state)
@@ -95,16 +95,16 @@ class ForwardRecurrence(Recurrence):
         old_cell = body.load(in_cells)
         input_gate = body.let("input_gate", gate_with_peephole(0, 0, old_cell))
         forget_gate = body.let("forget_gate", gate_with_peephole(1, 1, old_cell))
-        candidate = body.let("candidate", tanh(self._gate(body, 2, SUMS[2])))
+        candidate = body.let("candidate", e.tanh(self._gate(body, 2, SUMS[2])))
         cell = body.let("cell", forget_gate * old_cell + input_gate * candidate)
         output_gate = body.let("output_gate", gate_with_peephole(3, 2, cell))
         body.store(in_cells, e.where(self._is_live(body), cell, old_cell) if op.lengths else cell)
         self._save(body, 0, input_gate, forget_gate, candidate, output_gate, old_cell)
         self._add_stage(body, self.previous, gates=4)
         if op.weights_projection:
-            self._project(body, output_gate * tanh(cell))
+            self._project(body, output_gate * e.tanh(cell))
         else:
-            self._finish(body, output_gate * tanh(cell))
+            self._finish(body, output_gate * e.tanh(cell))
 
     def _project(self, body: Statements, hidden_state: Expr) -> None:
         """End `body` with the hidden state, and add the stage that projects it."""
@@ -149,7 +149,7 @@ class ForwardRecurrence(Recurrence):
 
     def _blend(self, body: Statements, update: Expr, candidate_sum: Expr) -> None:
         """A GRU's next state, which lies between the previous one and the candidate."""
-        candidate = body.let("candidate", tanh(candidate_sum))
+        candidate = body.let("candidate", e.tanh(candidate_sum))
         self._save(body, 2, candidate)
         if self.op.attention:
             update *= 1 - body.load(self.in_sequence("attention", 0, channel=0))

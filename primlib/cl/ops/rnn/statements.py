@@ -71,9 +71,3 @@ class Statements:
         name = f"{statement.name}_{len(self.listed)}"
         self.listed.append(statement._replace(name=name))
         return e.variable(name)
-
-
-def tanh(x: Expr) -> Expr:
-    """The hyperbolic tangent, through the `expm1` that kernels compute faster than a CPU's driver computes `tanh`."""
-    fall = e.expm1(-2 * abs(x))
-    return e.where(x < 0, fall, -fall) / (2 + fall)
