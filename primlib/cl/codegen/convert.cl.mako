@@ -246,3 +246,9 @@ static inline bool ${spec.name}(${spec.storage}${spec.suffix} tests) {
 <%def name="fast(spec)">
   ${fast_math.function(spec.name, operation=spec.dtype, n=spec.suffix)}
 </%def>
+
+## Computes one operation of a formula on vectors of doubles, lane by lane.
+## Reads: nothing. Defines: the function, such as pow_by_lane4.
+<%def name="by_lane(spec)">
+  ${fast_math.function_by_lane(spec.name, operation=spec.dtype, n=spec.suffix)}
+</%def>

@@ -1,7 +1,7 @@
-## f32 functions that CPU drivers compute slowly. Other devices get the driver's own.
+## Functions that CPU drivers compute slowly or wrongly. Other devices get the driver's own.
 ## In each def, `n` is the vector width, or empty for a scalar.
 
-## The C function `name`, which computes the operation.
+## The C function `name`, which computes the operation in f32.
 ## Reads: nothing. Defines: the function.
 <%def name="function(name, operation, n)">
   % if operation == "pow":
@@ -21,14 +21,29 @@ static inline float${n} ${name}(float${n} x) {
   ${return_expm1(n)}
     % elif operation == "tanh":
   ${return_tanh(n)}
-    % else:
+    % elif operation == "rint":
   ${return_rint(n)}
+    % else:
+  ${return_periodic(operation, n)}
     % endif
   #else
   return ${operation.removesuffix("_of_negative")}(x);
   #endif
 }
   % endif
+</%def>
+
+## The C function `name`, which computes an operation of two vectors of doubles. In PoCL 3.1's own pow and fmod, a lane's result can be
+## spoiled by the values in the other lanes.
+## Reads: nothing. Defines: the function.
+<%def name="function_by_lane(name, operation, n)">
+static inline double${n} ${name}(double${n} x, double${n} y) {
+  #if defined(__x86_64__) || defined(__aarch64__)
+  return (double${n})(${", ".join(f"{operation}(x.s{lane:x}, y.s{lane:x})" for lane in range(int(n)))});
+  #else
+  return ${operation}(x, y);
+  #endif
+}
 </%def>
 
 ## Splits exp(x) into (1 + rise) * scale * 2^(second - 127), after clamping x from below at `lowest`.
@@ -117,4 +132,12 @@ static inline float${n} ${name}(float${n} x) {
 ## Reads: x.
 <%def name="return_rint(n)">
   return fabs(x) < 0x1p23f ? copysign(fabs(x) + 0x1p23f - 0x1p23f, x) : x;
+</%def>
+
+## Returns the driver's sin, cos or tan of a vector. PoCL 3.1 gets small angles wrong if a huge one is among them, so they go apart.
+## Reads: x. Defines: is_huge.
+<%def name="return_periodic(operation, n)">
+  const int${n} is_huge = !(fabs(x) < 0x1p23f);
+  if (!any(is_huge)) return ${operation}(x);
+  return is_huge ? ${operation}(x) : ${operation}(is_huge ? 0.0f : x);
 </%def>

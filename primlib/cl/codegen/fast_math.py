@@ -10,7 +10,13 @@ from collections import Counter
 
 from primlib.expr import Expr, call
 
-OWN_FUNCTIONS = ("exp", "exp_of_negative", "expm1", "pow", "rint", "tanh")  # the operations that fast_math.cl.mako has
+
+def stand_ins(real: str, width: int) -> dict[str, str]:
+    """For each operation that is not left to the driver on `width` floats or doubles, its def in convert.cl.mako."""
+    if real == "double":
+        return dict.fromkeys(("fmod", "pow"), "by_lane") if width > 1 else {}
+    periodic = ("cos", "sin", "tan") if width > 1 else ()
+    return dict.fromkeys(("exp", "exp_of_negative", "expm1", "pow", "rint", "tanh", *periodic), "fast")
 
 
 def lowered(formula: Expr, **functions: str) -> Expr:
