@@ -19,7 +19,7 @@ from tools.fuzzing.memory_bound import eltwise_arguments, formula
 PRODUCTS = Weighted, pl.Matmul
 OPERAND_TYPES = ("f32",) * 9 + tuple(name for name in TYPES if name != "f64")
 SCALE_TYPES = ("f32", "f32", "bf16", "f16", "e8m0", "f8_e4m3")
-ZERO_POINT_TYPES = ("s32", "s32", "s8", "u8", "u4")
+ZERO_POINT_TYPES = ("s32", "s32", "s8", "u8", "u4", "s4")
 
 # A comparison or a cancellation after a step that rounds can blow that rounding up to any size, in a right kernel too.
 # So a chain has exact steps and then any one step, or after an op that rounds, a step that never grows an error.

@@ -62,7 +62,7 @@ local ${element} shared[${plan.local_bytes // plan.unit.element_size}] __attribu
 local ${element} *a_tile = shared, *b_tile = shared + ${a.local.size};
 ${unit.declare(tile.warps, rows, columns)}
 % if plan.shifted and plan.shifted.source.zero_points:
-const int zero_point = ${plan.shifted.source.zero_points.tensor.name}[0];
+const int zero_point = ${io.read(*plan.shifted.only_zero_point)};
 % endif
 ${staging.declare(a)}
 ${staging.declare(b)}
