@@ -279,3 +279,11 @@ def test_pytorch_without_the_hooks_gets_a_clear_error(monkeypatch):
     monkeypatch.delattr(torch._C, "_acc")
     with pytest.raises(pl.Unimplemented, match=r"lacks torch\._C\._acc.*install PyTorch 2\.13"):
         register()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_data_loader_may_fork_while_another_thread_draws(device):
+    with tensors.device_of(torch.empty(1, device=device))._lock:
+        loader = torch.utils.data.DataLoader([5], num_workers=1, multiprocessing_context="fork", timeout=30)
+        batches = iter(loader)
+    assert next(batches).tolist() == [5]

@@ -38,6 +38,7 @@ class BlockingChoice:
     min_nc: int = MIN_NC
     max_stride: int = MAX_STRIDE  # an operand with longer steps along K is packed
     streams_b: bool = False  # for few rows: B is read in place whatever its stride, a few of its rows at a time
+    prefetches_rows: bool = False  # for long blocks of K: the micro-kernel prefetches all of the next tile's rows of A
 
 
 DEFAULT = BlockingChoice()
@@ -45,7 +46,7 @@ STREAMED = BlockingChoice("-streamed", streams_b=True)
 WIDE = BlockingChoice("-wide", min_nc=2 * MIN_NC)
 SHALLOW = BlockingChoice("-shallow", min_nc=8 * MIN_NC)
 # These two need a second level of 1 MB. They pack B less often, and the wide one also A.
-TALL = BlockingChoice("-tall", b_block=64 * 1024, c_block=3 * C_BLOCK)
+TALL = BlockingChoice("-tall", b_block=128 * 1024, c_block=3 * C_BLOCK, prefetches_rows=True)
 TALL_AND_WIDE = BlockingChoice("-tall-wide", c_block=3 * C_BLOCK, min_nc=2 * MIN_NC)
 CHOICES = (
     DEFAULT,

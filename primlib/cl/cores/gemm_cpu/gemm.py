@@ -123,7 +123,9 @@ def plan_gemm(
 
     # 5. Fit the micro-kernel to where A and B lie, and add the prefetches.
     kernel = _micro_kernel(contraction, tile, block, k_loops, a_packing, b_stride, packed_steps)
-    a_prefetch = plan_a_prefetch(contraction, kernel, block, k_loops[0], a_packing, has_few_rows, is_streamed)
+    a_prefetch = plan_a_prefetch(
+        contraction, kernel, block, k_loops[0], a_packing, has_few_rows, is_streamed, choice.prefetches_rows
+    )
     b_prefetch = plan_b_prefetch(contraction, kernel, has_few_rows, is_streamed)
 
     dot = contraction.arithmetic.dot

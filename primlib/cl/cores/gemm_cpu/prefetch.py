@@ -55,12 +55,14 @@ def plan_a_prefetch(
     packing: APacking,
     has_few_rows: bool,
     is_streamed: bool,
+    prefetches_rows: bool,
 ) -> APrefetch:
     """`segment` is K's innermost loop. While B is streamed, blocks of K are so short that A needs no help."""
     panels = ceil_div(contraction.n, kernel.tile.nr)
     rows_per_call = ceil_div(kernel.tile.mr, block.panels)
     has_contiguous_rows = packing is APacking.IN_PLACE and kernel.a_stride == 1 and not kernel.inner_loops
-    if has_contiguous_rows and rows_per_call <= 2 and panels <= 8 and not has_few_rows:
+    whole_rows_pay = rows_per_call <= 3 if prefetches_rows else rows_per_call <= 2 and panels <= 8
+    if has_contiguous_rows and whole_rows_pay and not has_few_rows:
         return APrefetch(Fetch.MICRO_KERNEL, rows=rows_per_call)
     if is_streamed:
         return APrefetch(Fetch.NOBODY)

@@ -17,6 +17,7 @@ from primlib.runtime.backend import Region
 from primlib.runtime.engine import Engine
 from primlib.runtime.memory import Memory
 from primlib.runtime.stream import Stream
+from primlib.runtime.threads import unlock_in_forks
 
 NAME = "primlib"
 MAX_QUEUED = 4096  # programs. The host then waits, as it does for any driver whose queue is full.
@@ -42,6 +43,7 @@ class TorchDevice:
         self._expected: list[tuple[Region, int, Exception]] = []
         self._queued = 0
         self._lock = threading.Lock()
+        unlock_in_forks(self)  # each worker of a DataLoader seeds every device
 
     def allocate(self, nbytes: int) -> Block:
         try:
