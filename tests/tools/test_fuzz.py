@@ -5,11 +5,13 @@ import pytest
 import primlib as pl
 from primlib.bench.drivers import DRIVERS, driver_of
 from primlib.cl import registry
+from primlib.graph import Program
 from tools.fuzzing import log
 from tools.fuzzing.check import Checker, targets
 from tools.fuzzing.draws import BLOCK_SEEDS, Draw
 from tools.fuzzing.main import main
 from tools.fuzzing.problem import GENERATORS, FuzzProblem
+from tools.fuzzing.programs import ProgramChecker
 from tools.fuzzing.samples import from_samples
 
 PLUGIN = """
@@ -142,3 +144,22 @@ def test_a_hang_is_a_finding(tmp_path, monkeypatch, copy):
     status, faults = planted(tmp_path, copy, lines, "--timeout=1")
     assert (status, faults["hang"]) == (1, "it hung for 1 s")
     assert "still hold the NaN" in faults["idle"]
+
+
+def test_some_random_programs_pass(capsys):
+    assert main(["--programs", "0:4", "--unoptimised=*"]) == 0, capsys.readouterr().out
+    assert capsys.readouterr().out.splitlines()[-1].startswith("seeds:4 problems:4 ")
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_a_program_with_wrong_results_is_found(monkeypatch):
+    run = Program.run
+
+    def spoiled(program, inputs):
+        results = run(program, inputs)
+        return results if program.engine == pl.Engine("cpu") else {name: x + 1 for name, x in results.items()}
+
+    monkeypatch.setattr(Program, "run", spoiled)
+    checker = ProgramChecker(0)
+    [found] = checker.runs(*checker.targets()[0])
+    assert "are wrong" in found.faults[0]
