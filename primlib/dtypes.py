@@ -50,6 +50,7 @@ DTYPES = {
 }
 FLOATS = ("f32", "f16", "bf16", "f8_e4m3", "f8_e5m2")  # those that every op takes, and computes on in f32
 INTEGERS = ("s64", "s32", "s8", "u8")  # those of whole bytes
+BYTE_TYPES = ("s8", "u8")
 INT4 = ("s4", "u4")
 FOUR_BITS = (*INT4, "f4_e2m1")  # those of which two elements share a byte
 

@@ -9,9 +9,11 @@ from primlib.planning.dispatch import implementations_of
 from tests.support import check
 
 D = pl.MemoryDesc
+WEIGHTS = D((16, 16, 3, 3), "s8", "any")
 PRODUCTS = {
     "matmul": pl.Matmul(D((24, 8), "s8"), D((8, 16), "s8"), dst=D((24, 16))),
-    "conv": pl.ConvForward(D((1, 16, 5, 5), "s8", "any"), D((16, 16, 3, 3), "s8", "any"), dst=D((1, 16, 3, 3))),
+    "conv": pl.ConvForward(D((1, 16, 5, 5), "s8", "any"), WEIGHTS, dst=D((1, 16, 3, 3))),
+    "padded": pl.ConvForward(D((1, 16, 5, 5), "u8", "any"), WEIGHTS, dst=D((1, 16, 5, 5), "f32", "any"), padding=1),
 }
 
 

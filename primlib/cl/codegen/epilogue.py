@@ -82,6 +82,11 @@ class Epilogue:
         return Epilogue(Tensor(output, result, writes=True), formula, operands)
 
     @property
+    def full_tensors(self) -> list[Tensor]:
+        """The tensors that have an element for each result."""
+        return [tensor for tensor in self.tensors if tensor.desc.dims == self.output.desc.dims]
+
+    @property
     def reads_output(self) -> bool:
         """Whether the formula needs the output's old value, as a sum post-op does."""
         return self.output.name in self.formula.variables()

@@ -33,8 +33,8 @@ static inline float${n} ${name}(float${n} x) {
   % endif
 </%def>
 
-## The C function `name`, which computes an operation of two vectors of doubles. In PoCL 3.1's own pow and fmod, a lane's result can be
-## spoiled by the values in the other lanes.
+## The C function `name`, which computes an operation of two vectors of doubles.
+## In PoCL 3.1's own pow and fmod, a lane's result can be spoiled by the values in the other lanes.
 ## Reads: nothing. Defines: the function.
 <%def name="function_by_lane(name, operation, n)">
 static inline double${n} ${name}(double${n} x, double${n} y) {
@@ -134,7 +134,8 @@ static inline double${n} ${name}(double${n} x, double${n} y) {
   return fabs(x) < 0x1p23f ? copysign(fabs(x) + 0x1p23f - 0x1p23f, x) : x;
 </%def>
 
-## Returns the driver's sin, cos or tan of a vector. PoCL 3.1 gets small angles wrong if a huge one is among them, so they go apart.
+## Returns the driver's sin, cos or tan of a vector.
+## PoCL 3.1 gets small angles wrong if a huge one is among them, so they go apart.
 ## Reads: x. Defines: is_huge.
 <%def name="return_periodic(operation, n)">
   const int${n} is_huge = !(fabs(x) < 0x1p23f);

@@ -160,19 +160,18 @@ class Int8Gemm:
         return self.micro_kernel.shortened(self.tile.mr // 2) if is_worth_it else None
 
     @property
-    def zero_point_ranges(self) -> list[tuple[str, int, int]]:
-        """The zero points whose type holds more than the kernel can take, each with its lowest and highest value."""
-        ranges = {own.name: (-MAX_ZERO_POINT, MAX_ZERO_POINT) for own in self.contraction.wide_zero_points}
+    def zero_point_ranges(self) -> list[tuple[Tensor, Index, int, int]]:
+        """The zero points whose type holds more than the kernel can take, each with its offset and its limits."""
+        ranges = dict.fromkeys(self.contraction.wide_zero_points, (-MAX_ZERO_POINT, MAX_ZERO_POINT))
         a, *zero_points = self.contraction.a.tensors
         if zero_points and zero_points[0].desc.dtype != a.desc.dtype and not self.widens:  # it has to fill the padding
-            ranges[zero_points[0].name] = int(DTYPES[a.desc.dtype].lowest), int(DTYPES[a.desc.dtype].highest)
-        return [(name, *limits) for name, limits in ranges.items()]
+            ranges[zero_points[0]] = int(DTYPES[a.desc.dtype].lowest), int(DTYPES[a.desc.dtype].highest)
+        return [(tensor, Index(), *limits) for tensor, limits in ranges.items()]
 
     @property
     def row_tensors(self) -> list[tuple[Tensor, range]]:
         """The epilogue's tensors that have an element for each result, each with the columns that start a line."""
-        epilogue = self.contraction.epilogue
-        full = [tensor for tensor in epilogue.tensors if tensor.desc.dims == epilogue.output.desc.dims]
+        full = self.contraction.epilogue.full_tensors
         return [(tensor, range(0, self.tile.nr, CACHE_LINE // DTYPES[tensor.desc.dtype].size)) for tensor in full]
 
     @property

@@ -4,7 +4,7 @@
 ## Stages the pixels that the work-item's rows read, a line of the image at a time.
 ## Reads: first_row, end_row, zero_point, batch. Defines: staged, first_pixel, end_pixel, and perhaps a_bits.
 <%def name="stage_a(gemm)">
-  <% image, term = gemm.image, gemm.arithmetic.term %>
+  <% image = gemm.image %>
   // Stage A.
   % if gemm.in_pairs:
   ${io.vector("char", gemm.copy_width)} a_bits = (char)zero_point;  // the bits that any staged byte has

@@ -73,8 +73,9 @@
   <% contraction, nr, wide = gemm.contraction, gemm.tile.nr, Arithmetic("long") %>
   // Large zero points take a slow path.
   bool are_zero_points_small = true;
-  % for name, lowest, highest in gemm.zero_point_ranges:
-  are_zero_points_small &= clamp((int)*${name}, ${lowest}, ${highest}) == *${name};
+  % for tensor, offset, lowest, highest in gemm.zero_point_ranges:
+  <% value = io.read(tensor, offset) %>
+  are_zero_points_small &= clamp((int)${value}, ${lowest}, ${highest}) == ${value};
   % endfor
   if (!are_zero_points_small) {
     for (index_t m = first_row; m < end_row; ++m)

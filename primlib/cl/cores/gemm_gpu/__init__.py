@@ -22,6 +22,7 @@ write partial sums to scratch, and a second kernel adds those in a fixed order.
 | tiles.py, unit_tiles.py | the tile shapes for each class of device |
 | schedule.py | the cost model that picks a tile and a split |
 | planner.py | the way from a `Contraction` to launches |
+| split_k.py | the partial sums of a split, and the kernel that adds them |
 | kernel.py, loader.py, slab.py | what the variants share: a tile's place, its loads and its stores |
 | fma.py | the variant on ordinary multiply-adds, which is the loop above |
 | registers.py | the same without local memory, for narrow products |

@@ -25,7 +25,6 @@ from primlib.dtypes import DTYPES
 from primlib.planning.require import require
 
 INTEL_EXTENSION = "cl_intel_subgroup_matrix_multiply_accumulate"
-BYTE_TYPES = ("s8", "u8")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from primlib.cl.cores.contraction import Operand
 from primlib.cl.cores.gemm_gpu.loader import Copy, Loader, plan_loader
 from primlib.cl.cores.gemm_gpu.local_tile import WIDEST_BYTES, WORD_BYTES, LocalTile
 from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit
-from primlib.cl.index import LANE, Index, as_index, lanes
+from primlib.cl.index import LANE, Index, lanes
 from primlib.cl.plan import Tensor
 from primlib.dtypes import DTYPES, FOUR_BITS
 from primlib.layout import MemoryDesc
@@ -136,7 +136,7 @@ class StagedOperand:
     def only_zero_point(self) -> tuple[Tensor, Index]:
         """The tensor and the offset of the zero point, of which an integer operand has only one."""
         assert self.source.zero_points
-        return self.source.zero_points.tensors[0], as_index(0)
+        return self.source.zero_points.tensors[0], Index()
 
     @property
     def fill(self) -> str:

@@ -10,7 +10,7 @@ from primlib.cl.codegen.quantized import Dequantization
 from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.gemm_gpu.fma import FmaKernel
 from primlib.cl.cores.gemm_gpu.kernel import TileKernel
-from primlib.cl.cores.gemm_gpu.matrix_unit import BYTE_TYPES, MatrixUnit, dot_product_unit, matrix_unit
+from primlib.cl.cores.gemm_gpu.matrix_unit import MatrixUnit, dot_product_unit, matrix_unit
 from primlib.cl.cores.gemm_gpu.mma import MmaKernel
 from primlib.cl.cores.gemm_gpu.planner import Core
 from primlib.cl.cores.gemm_gpu.registers import RegisterKernel
@@ -19,7 +19,7 @@ from primlib.cl.cores.gemm_gpu.tensor_core import TensorCore, has_tensor_cores
 from primlib.cl.cores.gemm_gpu.tiles import FMA_CLASSES, DeviceClass, GpuTile
 from primlib.cl.cores.gemm_gpu.unit_tiles import DOT_TILES, MMA_CLASS, STAGED_CLASSES
 from primlib.cl.device import Device
-from primlib.dtypes import DTYPES, FLOATS, FOUR_BITS
+from primlib.dtypes import BYTE_TYPES, DTYPES, FLOATS, FOUR_BITS
 from primlib.op import Op
 from primlib.planning.require import require, require_types, resolve_layouts
 

@@ -19,7 +19,6 @@ from primlib.op import Descs, Op
 from primlib.planning.require import require_elements, require_types
 
 FLOAT_TYPES = ("f32", "f16", "bf16")
-BYTE_TYPES = ("s8", "u8")  # these become floats too
 GROUP = 128  # work-items; a tile takes many registers, and small groups fill a compute unit more evenly
 
 

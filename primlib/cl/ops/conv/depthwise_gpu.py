@@ -13,7 +13,6 @@ from primlib.cl.codegen.quantized import Dequantization
 from primlib.cl.codegen.runtime_dims import with_varying_operands
 from primlib.cl.cores.stencil import window_rows
 from primlib.cl.cores.stencil.gpu import (
-    BYTE_TYPES,
     FLOAT_TYPES,
     GpuStencilKernel,
     gpu_plan,
@@ -37,6 +36,7 @@ from primlib.cl.index import Bound, Index, ceil_div
 from primlib.cl.ops.conv.depthwise_weights import kernel_taps, weight_gradient_launches
 from primlib.cl.ops.conv.support import has_channels_last, require_direct
 from primlib.cl.plan import Plan, Tensor
+from primlib.dtypes import BYTE_TYPES
 from primlib.expr import Expr, lift
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
@@ -160,7 +160,10 @@ def _require_depthwise(op: ConvOp, attr: Attr, device: Device, types: Collection
 
 
 def _require_exact_integers(op: ConvForward, attr: Attr, descs: Descs) -> Tensor | None:
-    """Decline unless floats sum integer factors exactly and all scales can wait. Return src's zero points, if any."""
+    """Decline unless floats sum integer factors exactly and all scales can wait. Return src's zero points, if any.
+
+    A zero point is taken to lie in the range of src's type. With one far outside, the sums round as floats do.
+    """
     if op.src.dtype in BYTE_TYPES:
         taps = kernel_taps(op)
         require(taps <= MAX_INTEGER_TAPS, f"the window has {taps} taps of integers; needs at most {MAX_INTEGER_TAPS}")

@@ -10,8 +10,8 @@ from primlib.cl.cores.gemm_gpu.planner import Core, plans
 from primlib.cl.cores.gemm_gpu.variants import FACTOR_TYPES, dot_core, fma_core, mma_core
 from primlib.cl.device import Device
 from primlib.cl.ops.conv import lowering
-from primlib.cl.ops.conv.support import factors, require_direct
-from primlib.cl.ops.conv.unreached import launch_unreached
+from primlib.cl.ops.conv.support import channels_last_if_open, factors, require_direct
+from primlib.cl.ops.conv.unreached import unreached_launches
 from primlib.cl.plan import Plan
 from primlib.layout import MemoryDesc
 from primlib.planning.implementation import implementation
@@ -67,13 +67,12 @@ def _with_four_channels(desc: MemoryDesc) -> MemoryDesc:
 
 def _plans(op: ConvOp, attr: Attr, core: Core) -> Iterator[Plan]:
     """Left open, images are channels last. Weights have the output channels innermost, or else those of the sum."""
-    src, weights, dst = op.roles
-    images = {src: "axb", dst: "axb"} if op.descs[src].is_any else {}
+    _, weights, _ = op.roles
     if core.prefers_k and isinstance(op, ConvForward):
         weights_layout = "abxc" if op.has_group_dim else "axb"
     else:
         weights_layout = "axcb" if op.has_group_dim else "xba"
-    descs = resolve_layouts(op, attr, **images, **{weights: weights_layout})
+    descs = resolve_layouts(op, attr, **channels_last_if_open(op), **{weights: weights_layout})
     if isinstance(op, ConvForward):
         return plans(descs, [(core, lowering.forward(op, descs, attr))])
     if isinstance(op, ConvBackwardWeights):
@@ -81,6 +80,5 @@ def _plans(op: ConvOp, attr: Attr, core: Core) -> Iterator[Plan]:
         return plans(descs, [(core, lowering.backward_weights(op, descs, attr)), *bias])
     assert isinstance(op, ConvBackwardData)
     products = lowering.backward_data(op, descs, attr)
-    is_covered = sum(product.batches * product.m * product.n for product in products) == op.diff_src.size
-    rest = () if is_covered else (launch_unreached(op, products[0].epilogue, core.device, 4),)
+    rest = unreached_launches(op, products, core.device, 4)
     return plans(descs, [(core, product) for product in products], rest)

@@ -21,7 +21,7 @@ def signal_formulas(
     With a stride of 1, the margins of the copy are the same at every length. The threads that share the longest signal
     of a class also share the shorter ones.
     """
-    if not isinstance(op, ConvForward) or len(op.axes) != 1 or op.axes[0].stride != 1 or op.axes[0].before < 0:
+    if not isinstance(op, ConvForward) or len(op.axes) != 1 or op.axes[0].stride != 1:
         raise NoFormula
     dims = {name: symbolic_dims(desc) for name, desc in (op.descs | attr.operands).items() if desc.varying}
     if not {"src", "dst"} <= dims.keys():

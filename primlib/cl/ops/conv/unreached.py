@@ -32,10 +32,10 @@ def unreached_launches(
     covered = sum(contraction.batches * contraction.m * contraction.n for contraction in contractions)
     if covered == op.diff_src.size:
         return ()
-    return (launch_unreached(op, contractions[0].epilogue, device, width),)
+    return (_launch(op, contractions[0].epilogue, device, width),)
 
 
-def launch_unreached(op: ConvBackwardData, epilogue: Epilogue, device: Device, width: int) -> Launch:
+def _launch(op: ConvBackwardData, epilogue: Epilogue, device: Device, width: int) -> Launch:
     """A work-item takes a vector of `width` elements if those lie within one pixel, and otherwise one element."""
     walk = Walk.over(epilogue.output.desc, width)
     if any(LANE in position.variables for position in walk.coordinates[2:]):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from primlib.attr import Attr
 from primlib.cl.cores.stencil.gpu import (
-    BYTE_TYPES,
     FLOAT_TYPES,
     GpuStencilKernel,
     gpu_plan,
@@ -20,6 +19,7 @@ from primlib.cl.cores.stencil.tile import StencilTile, at_bucket
 from primlib.cl.device import Device
 from primlib.cl.ops.pool import global_gpu, rows_gpu, rules
 from primlib.cl.plan import Plan
+from primlib.dtypes import BYTE_TYPES
 from primlib.op import Descs
 from primlib.planning.implementation import implementation
 from primlib.planning.require import require, resolve_layouts

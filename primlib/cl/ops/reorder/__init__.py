@@ -29,7 +29,7 @@ def into_winograd_weights(op: Reorder, attr: Attr, device: Device) -> Iterable[P
 
     if isinstance(op.dst.packing, Paired):
         return reorder_paired(op, attr, device)
-    return reorder_winograd.planner(op, attr, device)
+    return reorder_winograd(op, attr, device)
 
 
 IMPLEMENTATIONS = {

@@ -88,7 +88,7 @@ for (index_t first = first_tile; first < end_tile; first += block_tiles) {
 <%def name="prefetch_outputs(kernel)">
   #pragma unroll
   for (index_t m = first_m; m < first_m + ${MR}; ++m) {
-    % for tensor in kernel.streamed:
+    % for tensor in kernel.epilogue.full_tensors:
       % for column in range(0, NR, LANES):
     ${io.prefetch(tensor, tensor.at(kernel.coordinates(var("panel") * NR + column)))}
       % endfor

@@ -1,4 +1,8 @@
-"""The planner of Winograd's inner product. Every size is a launch argument, so a network's layers share programs."""
+"""The planner of Winograd's inner product.
+
+If dst and the post-ops' operands are matrices of f32, every size is a launch argument, so a network's layers share
+their kernels.
+"""
 
 from __future__ import annotations
 
@@ -45,11 +49,6 @@ class PairedKernel:
     axes: str  # a letter for each axis of the window, or none if each output pixel reads the same pixel of src
     epilogue: Epilogue
     pixel: tuple[Index, ...]  # the epilogue's coordinates of the row `m`, without the channel
-
-    @property
-    def streamed(self) -> list[Tensor]:
-        """The epilogue's tensors that have an element for each sum."""
-        return [tensor for tensor in self.epilogue.tensors if tensor.desc.dims == self.epilogue.output.desc.dims]
 
     def coordinates(self, channel: Index) -> list[Index]:
         return [self.pixel[0], channel, *self.pixel[1:]]

@@ -16,4 +16,6 @@ transforms the weights.
 
 On a CPU, `cpu` does all three steps for a block of tiles in one kernel, and `schedule` chooses the blocks. `gradient`
 is the backward pass for the weights, and `gpu` runs the three steps as three launches.
+
+The CPU's forward pass also takes a volume. The taps along its depth then count as further input channels.
 """

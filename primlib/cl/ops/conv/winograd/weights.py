@@ -21,7 +21,6 @@ from primlib.cl.plan import Launch, Plan, Tensor
 from primlib.expr import variable
 from primlib.layout import MemoryDesc
 from primlib.op import Descs
-from primlib.planning.implementation import implementation
 from primlib.planning.require import require, resolve_layouts
 from primlib.primitives.conv import ConvForward, ConvOp
 from primlib.primitives.reorder import Reorder
@@ -134,7 +133,6 @@ class WinogradWeights:
         return WinogradWeights(descs, transformed, (launch,))
 
 
-@implementation("cl:reorder:winograd", takes=("packed", "f64", "int4", "fp4"))
 def reorder_winograd(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
     packing = op.dst.packing
     require(isinstance(packing, Transformed), f"dst is {op.dst}; needs Winograd's packed weights")
