@@ -1,13 +1,12 @@
 """The algebra of sizes, against Python's own arithmetic on integers."""
 
-import contextlib
 import json
 import operator
 import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import primlib as pl
@@ -56,8 +55,11 @@ def test_the_laws_of_arithmetic_hold_for_equality(a, b, c):
 
 @given(TEXTS, TEXTS, SIZES, st.sampled_from([operator.lt, operator.le, operator.gt, operator.ge]))
 def test_a_comparison_that_answers_is_right(a, b, sizes, compare):
-    with contextlib.suppress(pl.NeedsFixedSize):
-        assert compare(eval(a, dict(DIMS)), eval(b, dict(DIMS))) == compare(eval(a, dict(sizes)), eval(b, dict(sizes)))
+    try:
+        answer = compare(eval(a, dict(DIMS)), eval(b, dict(DIMS)))
+    except pl.NeedsFixedSize:
+        reject()
+    assert answer == compare(eval(a, dict(sizes)), eval(b, dict(sizes)))
 
 
 def test_what_the_canonical_form_shows():

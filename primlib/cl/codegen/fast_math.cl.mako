@@ -39,7 +39,10 @@ static inline float${n} ${name}(float${n} x) {
 <%def name="function_by_lane(name, operation, n)">
 static inline double${n} ${name}(double${n} x, double${n} y) {
   #if defined(__x86_64__) || defined(__aarch64__)
-  return (double${n})(${", ".join(f"{operation}(x.s{lane:x}, y.s{lane:x})" for lane in range(int(n)))});
+    % for lane in range(int(n)):
+  x.s${f"{lane:x}"} = ${operation}(x.s${f"{lane:x}"}, y.s${f"{lane:x}"});
+    % endfor
+  return x;
   #else
   return ${operation}(x, y);
   #endif

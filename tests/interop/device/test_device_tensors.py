@@ -80,6 +80,33 @@ def promote(d):
     return *mixed, *scalars, truth.sum(), ~truth, whole.int() * 2**30
 
 
+def convert_operands(d):
+    """A number or a tensor without dims takes the type of the other operand, by wrapping around or by rounding."""
+    byte, signed = torch.tensor([0, 255], dtype=torch.uint8, device=d), numbers(d, 3, dtype=torch.int8)
+    coarse, minus_one = torch.tensor([100, 1.5], dtype=torch.bfloat16, device=d), torch.tensor(-1, device=d)
+    compared = byte == -1, byte == minus_one, signed < 200, signed[:2] < byte, (byte > 0) == 257
+    rounded = coarse % 0.1, coarse.fmod(0.1), 1000.1 % coarse, coarse**10.1, coarse ** torch.tensor(10.1)
+    stored = torch.where(byte > 0, byte, minus_one), torch.constant_pad_nd(byte, (1, 0), -1), byte.clone().copy_(7)
+    patched = torch.select_scatter(byte[None], coarse + 0.25, 0, 0), torch.slice_scatter(byte > 0, byte).byte()
+    shifted = torch.bitwise_left_shift(byte, 1), torch.bitwise_right_shift(64, signed.abs()), torch.bitwise_and(6, byte)
+    return compared, rounded, stored, patched, shifted
+
+
+def meet_extremes(d):
+    spreads = [torch.tensor([size, 3.0 * size], device=d).std() / size for size in (1e20, 1e-30, 1)]
+    x = torch.tensor([-5.0, -3, 3, 5], device=d)
+    huge = torch.full_like(x, math.inf)
+    return spreads, torch.ops.aten.hardsigmoid_backward(huge, x), torch.ops.aten.hardswish_backward(huge, x)
+
+
+def step_in_f16(d):
+    """The square of this gradient is too small for f16, so the step must use it before it is rounded."""
+    parameter = torch.ones(1, dtype=torch.float16, device=d, requires_grad=True)
+    parameter.grad = torch.full_like(parameter, 1e-3)
+    torch.optim.Adam([parameter], 1e-2, fused=True).step()
+    return parameter
+
+
 def change_numbers(d):
     x = numbers(d, 3)
     return [(x * number, x.add(x, alpha=number), torch.arange(number, 9, device=d)) for number in (1, 2, 2.5, -0.0)]
@@ -118,7 +145,7 @@ def save_and_copy(d):
     "program",
     [
         write_through_views, write_where_it_reads, write_to_out, resize, assign_by_index, promote, change_numbers,
-        hold_nothing, keep_layouts, infer, save_and_copy,
+        hold_nothing, keep_layouts, infer, save_and_copy, convert_operands, meet_extremes, step_in_f16,
     ],
 )  # fmt: skip
 def test_program_gives_what_it_does_on_the_cpu(device, program):
@@ -158,6 +185,8 @@ def test_logarithm_of_a_power_is_whole(cpu_family, name, base, powers):
         (lambda x: x.as_strided((99,), (1,)), RuntimeError),
         (lambda x: (x.long() // 0).cpu(), RuntimeError),
         (lambda x: x.half().masked_fill(x > 0, -1).masked_fill(x > 0, -100_000), RuntimeError),
+        (lambda x: x.byte().clamp(0, 300), RuntimeError),
+        (lambda x: functional.pad(x.byte(), (1, 0), value=300), RuntimeError),
         (lambda x: x.uniform_(2, 1).cpu(), RuntimeError),
         (lambda x: x.byte().random_(0, 1000), RuntimeError),
         (lambda x: x.index_put_([x[:1, 0] < 0], x.new_ones(())), IndexError),
@@ -287,3 +316,10 @@ def test_a_data_loader_may_fork_while_another_thread_draws(device):
         loader = torch.utils.data.DataLoader([5], num_workers=1, multiprocessing_context="fork", timeout=30)
         batches = iter(loader)
     assert next(batches).tolist() == [5]
+
+
+@pytest.mark.filterwarnings("ignore:to - 1 is out of bounds")
+def test_random_integers_in_a_coarse_float_stay_below_their_bound(device):
+    with pytest.warns(HostFallback):
+        assert torch.randint(1000, (9999,), dtype=torch.bfloat16, device=device).max() < 1000
+    host.CALLS.clear()

@@ -6,10 +6,12 @@
 from primlib.interop.torch.aten import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     factories,
     functions,
     indexing,
     layers,
+    losses,
     movement,
     norms,
     optimizers,

@@ -16,6 +16,7 @@ from primlib.interop.torch.aten.table import Call, need, rule
 from primlib.interop.torch.aten.types import is_float
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
+_IS_FLAT = {"hardsigmoid": lambda x: abs(x) >= 3, "hardswish": lambda x: x <= -3}  # there even inf has no gradient
 
 
 def _forward(name: str, call: Call, x: Value) -> Value:
@@ -30,7 +31,12 @@ def _backward(name: str, call: Call, gradient: Value, x: Value) -> Value:
     algorithm, alpha, beta = ACTIVATIONS[name]
     slope = ELTWISE[algorithm].slope
     assert slope is not None
-    return pointwise(call, lambda gradient, x: gradient * slope(x, alpha, beta), gradient, x)
+
+    def formula(gradient: e.Expr, x: e.Expr) -> e.Expr:
+        product = gradient * slope(x, alpha, beta)
+        return e.where(_IS_FLAT[name](x), 0, product) if name in _IS_FLAT else product
+
+    return pointwise(call, formula, gradient, x)
 
 
 rule("sigmoid")(functools.partial(_forward, "sigmoid"))

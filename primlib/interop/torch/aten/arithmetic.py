@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 import primlib.graph as g
 from primlib import expr as e
 from primlib import formulas
+from primlib.dtypes import convert
 from primlib.expr import Expr
 from primlib.graph import Value
-from primlib.interop.torch.aten.operands import Formula, filled, pointwise, predicate
+from primlib.interop.torch.aten.operands import Formula, filled, in_type, pointwise, predicate, promoted_type
 from primlib.interop.torch.aten.table import Call, Result, need, rule
-from primlib.interop.torch.aten.types import is_float, truncated
+from primlib.interop.torch.aten.types import STORAGE_TYPES, cast, is_float, truncated
 
 
 def _times(x: Expr, factor: Expr) -> Expr:
     return x if factor is e.lift(1) else x * factor
+
+
+def _rounded(call: Call, *operands: Any) -> Sequence[Any]:
+    """The operands, rounded if the result is a float of 16 bits. As on CUDA, only + - * and / keep them whole."""
+    dtype = call.result.dtype
+    return [in_type(call, dtype, x) for x in operands] if dtype.itemsize == 2 else operands
 
 
 @rule("add.Tensor", "add.Scalar", numbers=["other", "alpha"])
@@ -63,7 +73,7 @@ def _float_remainder(a: Expr, b: Expr) -> Expr:
 @rule("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor", numbers=["self", "other"])
 def remainder(call: Call, a: Any, b: Any) -> Value:
     if call.result.dtype.is_floating_point:
-        return pointwise(call, _float_remainder, a, b)
+        return pointwise(call, _float_remainder, *_rounded(call, a, b))
     _check_divisor(call, b)
     return pointwise(call, operator.mod, a, b)
 
@@ -71,7 +81,7 @@ def remainder(call: Call, a: Any, b: Any) -> Value:
 @rule("fmod.Tensor", "fmod.Scalar", numbers=["other"])
 def fmod(call: Call, a: Any, b: Any) -> Value:
     if call.result.dtype.is_floating_point:
-        return pointwise(call, lambda a, b: e.call("fmod", a, b), a, b)
+        return pointwise(call, lambda a, b: e.call("fmod", a, b), *_rounded(call, a, b))
     _check_divisor(call, b)
     return pointwise(call, e.truncated_remainder, a, b)
 
@@ -92,13 +102,15 @@ def power_by_number(call: Call, x: Value, exponent: Any) -> Value:
         return pointwise(call, lambda x: math.prod([x] * int(exponent), start=e.lift(1)), x)
     if exponent == 1.5:  # as a root, it would give NaN at -inf
         return power(call, x, exponent)
+    if call.result.dtype.itemsize == 2:
+        exponent = convert(np.array(exponent), call.result.type).item()
     return pointwise(call, lambda x: formulas.power(x, exponent), x)
 
 
 @rule("pow.Tensor_Tensor", "pow.Scalar", numbers=["self"])
 def power(call: Call, base: Any, exponent: Any) -> Value:
     need(call.result.dtype.is_floating_point, "its base and its exponent are integers")
-    return pointwise(call, operator.pow, base, exponent)
+    return pointwise(call, operator.pow, *_rounded(call, base, exponent))
 
 
 @rule("addcmul", numbers=["value"])
@@ -130,7 +142,7 @@ def clamp(call: Call, x: Value, low: Any, high: Any) -> Value:
 
 @rule("where.self")
 def where(call: Call, condition: Value, a: Value, b: Value) -> Value:
-    return g.where(condition, a.astype(call.result.type), b.astype(call.result.type))
+    return g.where(condition, *(x if x.dtype == call.result.type else cast(x, call.result.dtype) for x in (a, b)))
 
 
 @rule("masked_fill.Scalar", "masked_fill.Tensor", numbers=["value"])
@@ -147,21 +159,31 @@ def _add_binary(formula: Formula, *names: str) -> None:
     rule(*names, numbers=["self", "other", "min", "max"])(lambda call, a, b: pointwise(call, formula, a, b))
 
 
+def _forms(name: str) -> list[str]:
+    """The overloads of a bitwise operator on two tensors, and on a tensor and a number in either order."""
+    return [f"{name}.{form}" for form in ("Tensor", "Scalar", "Tensor_Scalar", "Scalar_Tensor")]
+
+
 _add_binary(operator.mul, "mul.Tensor", "mul.Scalar")
 _add_binary(operator.truediv, "div.Tensor", "div.Scalar")
 _add_binary(e.maximum, "maximum", "clamp_min", "clamp_min.Tensor")
 _add_binary(e.minimum, "minimum", "clamp_max", "clamp_max.Tensor")
 _add_binary(lambda a, b: e.where((a > b) | e.not_equal(b, b), a, b), "fmax")
 _add_binary(lambda a, b: e.where((a < b) | e.not_equal(b, b), a, b), "fmin")
-_add_binary(e.bitwise_and, "bitwise_and.Tensor", "bitwise_and.Scalar")
-_add_binary(e.bitwise_or, "bitwise_or.Tensor", "bitwise_or.Scalar")
-_add_binary(operator.xor, "bitwise_xor.Tensor", "bitwise_xor.Scalar")
-_add_binary(operator.lshift, "bitwise_left_shift.Tensor", "__lshift__.Tensor", "__lshift__.Scalar")
-_add_binary(operator.rshift, "bitwise_right_shift.Tensor", "__rshift__.Tensor", "__rshift__.Scalar")
+_add_binary(e.bitwise_and, *_forms("bitwise_and"))
+_add_binary(e.bitwise_or, *_forms("bitwise_or"))
+_add_binary(operator.xor, *_forms("bitwise_xor"))
+_add_binary(operator.lshift, *_forms("bitwise_left_shift"), "__lshift__.Tensor", "__lshift__.Scalar")
+_add_binary(operator.rshift, *_forms("bitwise_right_shift"), "__rshift__.Tensor", "__rshift__.Scalar")
 
 
 def _add_comparison(name: str, formula: Formula) -> None:
-    rule(f"{name}.Tensor", f"{name}.Scalar", numbers=["other"])(lambda call, a, b: predicate(formula, a, b))
+    @rule(f"{name}.Tensor", f"{name}.Scalar", numbers=["other"])
+    def compare(call: Call, a: Value, b: Any) -> Value:
+        dtype = promoted_type(call)
+        if dtype not in STORAGE_TYPES:  # int16, which holds both an int8 and a uint8
+            return predicate(formula, a, b)
+        return predicate(formula, in_type(call, dtype, a), in_type(call, dtype, b))
 
 
 _add_comparison("eq", e.equal)

@@ -8,8 +8,9 @@ from typing import Any
 import primlib.graph as g
 from primlib.graph import Value
 from primlib.graph.ops.shapes import with_rank
-from primlib.interop.torch.aten.operands import filled, positions
+from primlib.interop.torch.aten.operands import as_element, filled, positions
 from primlib.interop.torch.aten.table import Call, Result, need, rule
+from primlib.interop.torch.aten.types import cast, fits
 from primlib.interop.torch.aten.views import as_slice
 
 MAX_PARTS = 16  # of one concatenation; a longer list is joined in groups
@@ -33,10 +34,8 @@ def pad(call: Call, x: Value, amounts: Sequence[int], value: Any) -> Value:
     if not amounts:
         return x
     pairs = list(zip(amounts[::2], amounts[1::2]))[::-1]  # ATen starts at the last dim
-    if call.result.is_bool:
-        value = bool(value)
-    number = float(value) if call.result.dtype.is_floating_point else int(value)
-    return g.pad(x, [(0, 0)] * (x.ndim - len(pairs)) + pairs, number)
+    need(call.result.is_bool or fits(value, call.result.dtype), "its value overflows")
+    return g.pad(x, [(0, 0)] * (x.ndim - len(pairs)) + pairs, as_element(value, call.result))
 
 
 @rule("flip")
@@ -62,12 +61,14 @@ def _at(x: Value, dim: int, item: Any) -> tuple[Any, ...]:
 
 @rule("slice_scatter")
 def slice_scatter(call: Call, x: Value, patch: Value, dim: int, start: Any, end: Any, step: int) -> Value:
-    return x if patch.size == 0 else g.update(x, _at(x, dim, as_slice(start, end, step)), patch)
+    if patch.size == 0:
+        return x
+    return g.update(x, _at(x, dim, as_slice(start, end, step)), cast(patch, call.result.dtype))
 
 
 @rule("select_scatter")
 def select_scatter(call: Call, x: Value, patch: Value, dim: int, index: int) -> Value:
-    return g.update(x, _at(x, dim, index), patch)
+    return g.update(x, _at(x, dim, index), cast(patch, call.result.dtype))
 
 
 @rule("slice_backward")

@@ -12,7 +12,7 @@ from primlib.graph import Graph, Value
 from primlib.graph.ir import Dims
 from primlib.graph.ops.elementwise import result_type, wrapping
 from primlib.interop.torch.aten.table import Call, Result, need
-from primlib.interop.torch.aten.types import cast, is_float
+from primlib.interop.torch.aten.types import cast, is_float, torch
 
 Formula = Callable[..., Any]  # of `primlib.expr`
 
@@ -48,6 +48,22 @@ def predicate(formula: Formula, *operands: Any) -> Value:
     return g.elementwise(formula, *(x.astype(dtype) if _differs(x, dtype) else x for x in operands), dtype="u8")
 
 
+def in_type(call: Call, dtype: Any, operand: Any) -> Value:
+    """A value or a number, converted to a `torch.dtype`."""
+    return cast(operand, dtype) if isinstance(operand, Value) else filled(call.graph, Result((), dtype), operand)
+
+
+def promoted_type(call: Call) -> Any:
+    """The `torch.dtype` in which PyTorch compares the first two arguments."""
+
+    def stand_in(x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            return torch.empty((0,) * x.ndim, dtype=x.dtype, device="meta")
+        return 0.0 if isinstance(x, float | torch.SymFloat) else x if isinstance(x, bool) else 0
+
+    return torch.result_type(*map(stand_in, call.given[:2]))
+
+
 def _differs(operand: Any, dtype: str) -> bool:
     return isinstance(operand, Value) and operand.dtype != dtype
 
@@ -58,12 +74,18 @@ def filled(graph: Graph, like: Result, number: Any) -> Value:
         return g.broadcast(cast(number, like.dtype), like.dims)
     if isinstance(number, SymbolicSize):
         return g.broadcast(cast(g.fill(graph, (), number, "s64"), like.dtype), like.dims)
+    return g.fill(graph, like.dims, as_element(number, like), like.type)
+
+
+def as_element(number: Any, like: Result) -> float:
+    """The number as an element of the type of `like`. An integer wraps around."""
     need(not isinstance(number, complex), "its number is complex")
     if like.is_bool:
-        number = bool(number)
-    elif not like.dtype.is_floating_point:
-        number = int(number) % 256 if like.type == "u8" else int(number)
-    return g.fill(graph, like.dims, number, like.type)
+        return bool(number)
+    if like.dtype.is_floating_point:
+        return float(number)
+    limits = torch.iinfo(like.dtype)
+    return (int(number) - limits.min) % 2**limits.bits + limits.min
 
 
 def counting(graph: Graph, count: Any) -> Value:

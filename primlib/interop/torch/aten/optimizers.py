@@ -19,10 +19,16 @@ Values = Sequence[Value]
 
 
 def _update(call: Call, found_inf: Value | None, tensor: Value, formula: Formula, *operands: Any) -> Value:
-    """Give a tensor new contents, and return them. A step whose gradients overflowed changes nothing."""
-    new = in_floats(formula, (tensor, *operands), tensor.dtype)
-    call.update(tensor, new if found_inf is None else g.where(g.equal(g.reshape(found_inf, ()), 1), tensor, new))
-    return call.updates[tensor]
+    """Give a tensor new contents, and return them before they are rounded to a narrow float.
+
+    A step whose gradients overflowed changes nothing.
+    """
+    tensor_as_float = widened(tensor)
+    new = in_floats(formula, (tensor_as_float, *operands), tensor_as_float.dtype)
+    if found_inf is not None:
+        new = g.where(g.equal(g.reshape(found_inf, ()), 1), tensor_as_float, new)
+    call.update(tensor, new)
+    return new
 
 
 def _bias_correction(step: Value, beta: float) -> Any:

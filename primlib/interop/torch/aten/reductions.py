@@ -100,7 +100,18 @@ def var(call: Call, x: Value, dim: Any, **options: Any) -> Value:
 
 @rule("std.correction")
 def std(call: Call, x: Value, dim: Any, **options: Any) -> Value:
-    return g.sqrt(var(call, x, dim, **options))
+    """The elements are scaled first, since the variance may lie beyond the floats where its root does not."""
+    if x.size == 0:
+        return var(call, x, dim, **options)
+    x = widened(x)
+    largest = g.max(abs(x), axes_of(x, dim), keepdims=True)
+    unit = g.elementwise(_unit_of, largest)
+    return g.sqrt(var(call, x / unit, dim, **options)) * unit
+
+
+def _unit_of(magnitude: e.Expr) -> e.Expr:
+    """A power of 2 that brings a huge or a tiny f32 towards 1, and so changes none of its digits."""
+    return e.where(magnitude > 2.0**40, 2.0**80, e.where(magnitude < 2.0**-30, 2.0**-80, 1))
 
 
 @rule("linalg_vector_norm")

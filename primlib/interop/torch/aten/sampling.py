@@ -11,6 +11,7 @@ from primlib.graph import Value
 from primlib.graph.ops.elementwise import wrapping
 from primlib.interop.torch.aten.operands import in_floats
 from primlib.interop.torch.aten.table import Call, need, rule
+from primlib.interop.torch.aten.types import torch
 
 _BITS = 24  # of one uniform f32
 
@@ -75,9 +76,13 @@ def random_from(call: Call, x: Any, low: int, high: int | None, **options: Any) 
     """Two draws give 48 bits, so that no number of a range below 2^32 is noticeably likelier than another."""
     need(high is not None and 0 < high - low <= 2**32, "its range is empty, or has over 2^32 numbers")
     limits = DTYPES[call.result.type]
+    lowest = limits.lowest
     highest = 1 if call.result.is_bool else limits.highest
+    if call.result.dtype.is_floating_point:  # a larger number could round up to `high`
+        highest = 2 / torch.finfo(call.result.dtype).eps
+        lowest = -highest
     if isinstance(low, int) and isinstance(high, int):
-        need(limits.lowest <= low and high - 1 <= highest, f"its range exceeds that of {call.result.dtype}")
+        need(lowest <= low and high - 1 <= highest, f"its range exceeds that of {call.result.dtype}")
     halves = [g.elementwise(lambda draw: draw * 2**_BITS, _draw(call), dtype="s64") for _ in range(2)]
     return wrapping(lambda a, b, low, high: low + (a * 2**_BITS + b) % (high - low), *halves, low, high, dtype="s64")
 

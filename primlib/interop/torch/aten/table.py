@@ -55,6 +55,7 @@ class Call:
     graph: Graph
     results: Sequence[Result | None]
     random_state: Callable[[], Value]  # gives a (seed, step) for `graph.random` that no other use of it gets
+    given: Sequence[Any] = ()  # the positional arguments as PyTorch has them, whose tensors may lack their data
     updates: dict[Value, Value] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
 

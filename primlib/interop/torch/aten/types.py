@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import primlib.graph as g
@@ -59,3 +60,10 @@ def cast(x: Value, dtype: Any) -> Value:
     if is_float(x):
         x = g.elementwise(truncated, x, dtype="s64")
     return x if x.dtype == target else wrapping(lambda x: x, x, dtype=target)
+
+
+def fits(number: Any, dtype: Any) -> bool:
+    """Whether PyTorch lets the number become an element. A negative one may wrap around in an unsigned type."""
+    limits = DTYPES[storage_type(dtype)]
+    is_in_range = (limits.lowest or -limits.highest) <= number <= limits.highest
+    return is_in_range or (limits.is_float and not math.isfinite(number))

@@ -113,7 +113,7 @@ class TranslatedNodes:
             self.values[node] = self.values[node.args[0]][node.args[1]]
             return
         need(node.target in RULES, "primlib has no rule for it")
-        call = Call(self.graph, list(self._results(node)), self._random_state)
+        call = Call(self.graph, list(self._results(node)), self._random_state, torch.fx.node.map_arg(node.args, traced))
         with self.graph.scope(node.name):
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._argument)
             arguments = by_name(node.target, args, kwargs)

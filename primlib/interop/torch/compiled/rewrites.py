@@ -11,7 +11,7 @@ from typing import Any
 
 import primlib.graph as g
 from primlib.graph import Value
-from primlib.interop.torch.aten import layers, windows
+from primlib.interop.torch.aten import attention, losses, windows
 from primlib.interop.torch.aten.products import need_one_float_type
 from primlib.interop.torch.aten.table import RULES, Call, Rule
 from primlib.interop.torch.aten.types import torch, widened
@@ -111,7 +111,7 @@ def _attention_backward(dy: Any, query: Any, key: Any, value: Any, result: Any, 
 
 def _build_attention_backward(call: Call, *given: Any, **options: Any) -> list[Value]:
     with_no_log_sum_exp: list[Any] = [*given[:5], None, *given[5:]]
-    return layers.attention_backward(call, *with_no_log_sum_exp, **options)
+    return attention.attention_backward(call, *with_no_log_sum_exp, **options)
 
 
 ATTENTION_BACKWARD = _define(
@@ -142,11 +142,11 @@ def _cross_entropy_backward(dy: Any, logits: Any, *loss: Any) -> Any:
 def _loss_options(logits: Value, weight: Value | None, reduction: int, ignore_index: int) -> dict[str, Any]:
     need_one_float_type(logits, weight)
     weights = None if weight is None else widened(weight)
-    return {"weights": weights, "reduction": layers.REDUCTIONS[reduction], "ignore_index": ignore_index}
+    return {"weights": weights, "reduction": losses.REDUCTIONS[reduction], "ignore_index": ignore_index}
 
 
 def _build_cross_entropy(call: Call, logits: Value, labels: Value, weight: Any, reduction: int, ignored: int) -> Value:
-    layers.check_labels(call, labels, logits.dims[1], ignored)
+    losses.check_labels(call, labels, logits.dims[1], ignored)
     return g.cross_entropy(logits, labels, **_loss_options(logits, weight, reduction, ignored))
 
 

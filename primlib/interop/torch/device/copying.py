@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from primlib.interop.torch.aten.types import STORAGE_TYPES, torch
 from primlib.interop.torch.device import tensors, transfers
 from primlib.interop.torch.device.devices import DEVICES, NAME
@@ -30,6 +32,8 @@ def copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
     """`target.copy_(source)`, where one of the two is on the device, or both."""
     if target.is_meta or source is target:
         return target
+    if not isinstance(source, torch.Tensor):  # a number
+        source = torch.from_numpy(np.array(source))
     if not tensors.is_on_device(target):
         return target.copy_(transfers.to_host(source))
     has_kernel = all(x.dtype in STORAGE_TYPES and not x.is_neg() for x in (target, source))

@@ -6,7 +6,6 @@ PyTorch's own meta kernels check the arguments and infer the results. The table'
 from __future__ import annotations
 
 import functools
-import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from primlib.errors import Unimplemented
 from primlib.graph.ir import OwnedGraph
 from primlib.graph.runtime.schedule import PortKey
 from primlib.interop.torch.aten.table import Call, Result, need, translate
-from primlib.interop.torch.aten.types import cast, storage_type, torch
+from primlib.interop.torch.aten.types import cast, fits, storage_type, torch
 from primlib.interop.torch.device import tensors, transfers
 from primlib.interop.torch.device.devices import DEVICES, NAME, TorchDevice
 from primlib.interop.torch.device.programs import OperatorProgram
@@ -29,6 +28,7 @@ from primlib.runtime.backend import Region
 
 tree_map = torch.utils._pytree.tree_map
 tree_leaves = torch.utils._pytree.tree_leaves
+_STORING = ("fill", "masked_fill", "scatter", "clamp", "clamp_min", "clamp_max")  # their numbers become elements
 
 
 class Number(NamedTuple):
@@ -57,7 +57,7 @@ class OperatorPlan:
     def __init__(self, op: Any, in_place_op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         operands = [x for x in tree_leaves((args, kwargs), is_leaf=_is_number) if _is_operand(x)]
         self._device = _device_for(op, operands, kwargs)
-        self._stores_number = op.overloadpacket.__name__ in ("fill", "masked_fill", "scatter")
+        self._stores_number = op.overloadpacket.__name__ in _STORING
         self._graph = OwnedGraph()
         self._ports: dict[str, MemoryDesc] = {}  # the inputs and states, in the order of their regions
         self._locators: list[Callable[[Any], Region]] = []  # for each operand
@@ -69,7 +69,7 @@ class OperatorPlan:
         self._container = type(inferred) if isinstance(inferred, (tuple, list)) else None
         models = [] if inferred is None else list(inferred) if self._container else [inferred]
         results = [None if x is None else Result(tuple(x.shape), x.dtype) for x in models]
-        call = Call(self._graph, results, self._random_state)
+        call = Call(self._graph, results, self._random_state, [x.value if _is_number(x) else x for x in args])
         as_value = functools.partial(self._as_value, _dtypes(operands), _dtypes(models))
         value_args, value_kwargs = tree_map(as_value, (args, kwargs), is_leaf=_is_number)
 
@@ -238,7 +238,7 @@ def _on_meta(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def _number_type(number: Any, given: set[Any], produced: set[Any]) -> str:
-    """The type in which a program takes a number. Only a comparison rounds one to a narrow float, as PyTorch does."""
+    """The type in which a program takes a number. For a comparison it is rounded to a narrow float at once."""
     floats = {dtype for dtype in given | produced if dtype.is_floating_point}
     if not floats:
         return "f32" if isinstance(number, float) and produced == {torch.bool} else _plain_type(number)
@@ -260,10 +260,8 @@ def _number_on_device(device: TorchDevice, dtype: str, number: Any) -> Region:
 
 
 def _if_it_fits(dtype: Any, locate: Callable[[Any], Region], number: Any) -> Region:
-    """A number that becomes an element must not overflow, though a negative one wraps around in an unsigned type."""
-    limits = DTYPES[storage_type(dtype)]
-    fits = (limits.lowest or -limits.highest) <= number <= limits.highest
-    if not fits and (math.isfinite(number) or not limits.is_float):
+    """A number that becomes an element must not overflow."""
+    if not fits(number, dtype):
         raise RuntimeError(f"value cannot be converted to type {dtype} without overflow: {number}")
     return locate(number)
 
