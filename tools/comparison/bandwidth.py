@@ -15,7 +15,7 @@ import torch
 import primlib as pl
 from primlib.bench.check.reference import load
 from primlib.op import Op
-from tools.comparison.sides import Side, memories_side
+from tools.comparison.sides import Side, blocked, memories_side
 from tools.comparison.suite import Contest, Problem
 
 # The bytes of the source, from the bytes of the last-level cache.
@@ -57,12 +57,6 @@ def values(desc: pl.MemoryDesc, name: str) -> Any:
     flat = torch.from_numpy(abs(drawn) + 0.5 if name == "variance" else drawn)
     flat = flat.repeat(math.ceil(desc.size / PERIOD))[: desc.size]
     return flat.as_strided(desc.dims, desc.strides)
-
-
-def blocked(tensor: Any) -> Any:
-    """Return the image in the layout that oneDNN prefers. Only a convolution gives that, so this runs an identity."""
-    identity = torch.eye(tensor.shape[1])[:, :, None, None]
-    return torch.conv2d(tensor.contiguous().to_mkldnn(), identity.to_mkldnn())
 
 
 @functools.cache

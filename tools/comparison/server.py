@@ -24,7 +24,7 @@ def primlib_side(path: str, threads: int) -> Answer:
     import primlib as pl
     from primlib.interop.onnx import load
 
-    model = load(path, pl.Engine("opencl-cpu"))
+    model = load(path, pl.Engine("opencl-cpu", threads=threads))
     return lambda inputs: next(iter(model.run(inputs).values()))
 
 

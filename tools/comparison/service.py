@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -26,7 +25,7 @@ import primlib as pl
 from primlib.cl.driver import compiler
 from primlib.interop.onnx import load
 from tools.comparison.server import SIDES, tokens
-from tools.comparison.sides import Side
+from tools.comparison.sides import Side, with_caches_in
 from tools.comparison.suite import WrongResult
 from tools.comparison.timing import best_times
 
@@ -77,7 +76,7 @@ class Server:
 @contextmanager
 def started(side: str, model: str, threads: int, caches: str) -> Iterator[Server]:
     command = [sys.executable, "-m", "tools.comparison.server", side, model, str(threads)]
-    environment = os.environ | {"PRIMLIB_CACHE_DIR": caches}
+    environment = with_caches_in(caches)
     root, pipe = Path(__file__).parents[2], subprocess.PIPE
     with subprocess.Popen(command, cwd=root, env=environment, stdin=pipe, stdout=pipe, text=True) as process:
         yield Server(process, side)

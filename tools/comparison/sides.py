@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,12 @@ def prepare_peers(threads: int) -> None:
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def with_caches_in(folder: str) -> dict[str, str]:
+    """Return the environment for a process that finds no compiled kernel outside the folder."""
+    own = {name: value for name, value in os.environ.items() if name not in ("POCL_CACHE_DIR", "POCL_KERNEL_CACHE")}
+    return own | {"PRIMLIB_CACHE_DIR": folder}
+
+
 def random_inputs(op: Op) -> Arrays:
     """Draw normally distributed f32 values for each input."""
     rng = np.random.default_rng(0)
@@ -66,6 +73,15 @@ def random_inputs(op: Op) -> Arrays:
 def tensors(inputs: Arrays) -> dict[str, Any]:
     """Copy the arrays for PyTorch, into memory that it has aligned."""
     return {name: torch.from_numpy(array).clone() for name, array in inputs.items()}
+
+
+def blocked(image: torch.Tensor) -> torch.Tensor:
+    """Return the image in the layout that oneDNN's convolutions leave, by running one that changes nothing."""
+    image = image.contiguous()
+    channels = image.shape[1]
+    identity = torch.eye(channels).reshape(channels, channels, *[1] * (image.ndim - 2))
+    convolve = torch.conv2d if image.ndim == 4 else torch.conv3d
+    return convolve(image.to_mkldnn(), identity) if channels > 3 else image.to_mkldnn()
 
 
 def primlib_side(pd: pl.PrimitiveDesc, inputs: Arrays, tolerance: float = Side.tolerance) -> Side:

@@ -40,6 +40,14 @@ class Contest:
 
 
 @dataclass(frozen=True)
+class UnequalContest(Contest):
+    """A contest whose peer computes something else, so that only our side is checked against the oracle."""
+
+    def verify(self, problem: str) -> None:
+        Contest(self.ours, [], self.oracle).verify(problem)
+
+
+@dataclass(frozen=True)
 class Problem:
     name: str
     contest: Callable[[pl.Engine], Contest]  # allocates, so it is called when the problem's turn comes

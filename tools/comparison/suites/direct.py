@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 import primlib as pl
-from tools.comparison.sides import Side, primlib_side, random_inputs, tensors, torch_window
+from tools.comparison.sides import Side, blocked, primlib_side, random_inputs, tensors, torch_window
 from tools.comparison.suite import Contest, Problem, Suite, bench_problems
 from tools.comparison.suites.forward import against_onednn
 
@@ -44,14 +44,6 @@ def backward(kind: str, op: pl.ConvForward, engine: pl.Engine) -> Contest:
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
-
-
-def blocked(image: torch.Tensor) -> torch.Tensor:
-    """Return the image in the layout that oneDNN's convolutions leave, by running one that changes nothing."""
-    channels = image.shape[1]
-    identity = torch.eye(channels).reshape(channels, channels, *[1] * (image.ndim - 2))
-    convolve = torch.conv2d if image.ndim == 4 else torch.conv3d
-    return convolve(image.to_mkldnn(), identity) if channels > 3 else image.to_mkldnn()
 
 
 def plain_images(op: pl.ConvForward, engine: pl.Engine) -> Contest:

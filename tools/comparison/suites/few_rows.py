@@ -21,7 +21,7 @@ from primlib.cl.driver.backend import OpenCLBackend
 from primlib.cl.driver.opencl import cl
 from primlib.dtypes import DTYPES, convert
 from tools.comparison.sides import Side
-from tools.comparison.suite import Contest, Problem, Suite
+from tools.comparison.suite import Contest, Problem, Suite, UnequalContest
 
 GROUP = 32
 CACHES = 3  # the weights of a run are this many times the last-level cache
@@ -163,13 +163,6 @@ def readers(engine: pl.Engine, nbytes: int) -> list[Side]:
     ]
 
 
-class AgainstReading(Contest):
-    """A contest whose peers only read memory, and so have no result to check."""
-
-    def verify(self, problem: str) -> None:
-        Contest(self.ours, [], self.oracle).verify(problem)
-
-
 def repeated(shapes: Sequence[Shape], engine: pl.Engine, form: str = "s4") -> list[Shape]:
     nbytes = sum(matrix(shape, form).nbytes for shape in shapes)
     return list(shapes) * math.ceil(CACHES * engine.backend.device.cache / nbytes)
@@ -184,7 +177,7 @@ def against_f32(shape: Shape, dynamic_scales: int | None, engine: pl.Engine) -> 
 def against_reading(shapes: Sequence[Shape], form: str, dynamic_scales: int | None, engine: pl.Engine) -> Contest:
     shapes = repeated(shapes, engine, form)
     peers = readers(engine, sum(matrix(shape, form).nbytes for shape in shapes))
-    return AgainstReading(primlib_side(engine, shapes, 1, form, dynamic_scales), peers, numpy_oracle(shapes, 1, form))
+    return UnequalContest(primlib_side(engine, shapes, 1, form, dynamic_scales), peers, numpy_oracle(shapes, 1, form))
 
 
 def against_onnxruntime(shape: Shape, dynamic_scales: int | None, engine: pl.Engine) -> Contest:

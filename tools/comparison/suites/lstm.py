@@ -1,14 +1,15 @@
 """LSTM on the shapes of benchdnn's `shapes_inference` and `shapes_training`, against PyTorch's, which runs on oneDNN.
 
 `torch.nn.LSTM` has no state that is wider than its output, so the shapes with such a `sic` run with `sic` = `dhc`.
-In inference, primlib's weights are in the layout that it chose. In training they are row-major, and a run is a forward
-and a backward pass. PyTorch reorders its weights in every call, and offers no way to do that ahead.
+In inference, primlib's weights are in the layout that it chose. PyTorch runs both as the module and on weights that are
+packed ahead, as Inductor packs them. In training the weights are row-major, and a run is a forward and a backward pass.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ l1t1mb128sic512 l2t2mb128sic1024 l8t1mb128sic1024 l1t1mb128sic1024 l1t50mb32sic1
 l1t200mb32sic1760 l1t50mb64sic500 l1t629mb128sic128 l1t952mb128sic128 l1t10mb32sic128slc512 l10t1mb32sic128
 """
 SMALL = 2**28  # multiply-adds
+LSTM_MODE = 2  # ATen's number for this kind of cell
 TOLERANCE = 1e-4  # a weight's gradient is a sum of up to 120,000 terms
 _NAMES = {"weight_ih": "weights_layer", "weight_hh": "weights_iter", "bias_ih": "bias"}  # PyTorch's, and ours
 
@@ -78,12 +80,42 @@ def _peers(op: pl.RnnForward, engine: pl.Engine, run: Callable[[], Any], **optio
     return [Side("PyTorch", partial(on_threads, count), detail=f"threads={count}", **options) for count in counts]
 
 
+def _on_packed_weights(module: torch.nn.LSTM, x: Any, h: Any, c: Any) -> Callable[[], Any]:
+    """Return the module's call as a loop over oneDNN's layers."""
+    size = module.hidden_size
+    pack = torch.ops.mkldnn._reorder_mkldnn_rnn_layer_weight.default
+    layers = []
+    for number, parameters in enumerate(module.all_weights):
+        from_input, from_state, *biases = (parameter.detach() for parameter in parameters)
+        input_dims = [*x.shape[:2], from_input.shape[1]]
+        packed = pack(from_input, from_state, size, False, True, False, input_dims)
+        layers.append((*packed, *biases, h[number], c[number]))
+    options = {"reverse": False, "batch_sizes": [], "mode": LSTM_MODE, "hidden_size": size, "num_layers": len(layers)}
+    options |= {"has_biases": True, "bidirectional": False, "batch_first": False, "train": False}
+
+    @torch.inference_mode()
+    def run() -> Any:
+        y, states = x, []
+        for layer in layers:
+            y, *own_states, _ = torch.ops.aten.mkldnn_rnn_layer.default(y, *layer, **options)
+            states.append(own_states)
+        return y, [torch.stack(each) for each in zip(*states)]
+
+    return run
+
+
 def inference(op: pl.RnnForward, engine: pl.Engine) -> Contest:
     inputs = _inputs(op)
     module = _module(op, inputs)
     x, h, c = _data(inputs)
     run = torch.inference_mode()(lambda: module(x, (h, c)))
-    peers = _peers(op, engine, run, output=lambda result: (result[0], *(state[:, None] for state in result[1])))
+
+    def outputs(result: Any) -> tuple[Any, ...]:
+        y, states = result
+        return y, *(state[:, None] for state in states)
+
+    prepacked = _peers(op, engine, _on_packed_weights(module, x, h, c), output=outputs)
+    peers = _peers(op, engine, run, output=outputs) + [replace(side, name="PyTorch prepacked") for side in prepacked]
     return Contest(primlib_side(pl.PrimitiveDesc(engine, op), inputs), peers)
 
 

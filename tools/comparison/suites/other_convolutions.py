@@ -13,10 +13,9 @@ from typing import Any
 import torch
 
 import primlib as pl
-from tools.comparison.sides import Side, primlib_side, random_inputs, tensors, torch_window
+from tools.comparison.sides import primlib_side, random_inputs, tensors
 from tools.comparison.suite import Contest, Suite, bench_problems
-from tools.comparison.suites.direct import blocked
-from tools.comparison.suites.forward import primlib_inference
+from tools.comparison.suites.forward import NO_POST_OP, against_onednn, for_onednn, onednn_side
 
 RESNEXT = [  # ResNeXt-50 32x4d, which has 4 to 32 channels in a group
     'g32ic128ih56oc128kh3ph1n"stage1*3"',
@@ -56,51 +55,20 @@ DECONVOLUTIONS = [
     'mb1ic256iw800oc128ow6400kw16sw8pw4n"hifigan_up2"',
     'mb1ic64iw12800oc32ow25600kw4sw2pw1n"hifigan_up4"',
 ]
-NO_POST_OP = "none", [], ""  # type: ignore[var-annotated]
-
-
-def convolution(op: pl.ConvForward, engine: pl.Engine) -> Contest:
-    inputs = random_inputs(op)
-    src, weights, bias, window = _for_onednn(op, tensors(inputs))
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weights, *window, src.shape)
-    convolve = torch.ops.mkldnn._convolution_pointwise.default
-    channels_last = partial(convolve, src, packed, bias, *window, *NO_POST_OP)
-
-    reorder = getattr(torch.ops.aten, f"mkldnn_reorder_conv{src.ndim - 2}d_weight")
-    packed = reorder(weights.to_mkldnn(), *window)
-    in_blocks = partial(torch.mkldnn_convolution, blocked(src.contiguous()), packed, bias, *window)
-    peers = [_peer("oneDNN", channels_last, op), _peer("oneDNN blocked", in_blocks, op)]
-    return Contest(primlib_inference(op, engine, inputs), peers)
 
 
 def deconvolution(op: pl.DeconvForward, engine: pl.Engine) -> Contest:
     inputs = random_inputs(op)
-    src, weights, bias, (padding, *rest) = _for_onednn(op, tensors(inputs))
+    src, weights, bias, (padding, *rest) = for_onednn(op, tensors(inputs))
     window = padding, [0] * len(padding), *rest  # with no output padding
     weights = weights.transpose(0, 1).contiguous()
     packed = torch.ops.mkldnn._reorder_convolution_transpose_weight(weights, *window, src.shape)
     deconvolve = torch.ops.mkldnn._convolution_transpose_pointwise.default
-    peer = _peer("oneDNN", partial(deconvolve, src, packed, bias, *window, *NO_POST_OP), op)
+    peer = onednn_side("oneDNN", partial(deconvolve, src, packed, bias, *window, *NO_POST_OP), op)
     return Contest(primlib_side(pl.PrimitiveDesc(engine, op.with_any(*op.descs)), inputs), [peer])
 
 
-def _for_onednn(op: Any, given: dict[str, Any]) -> tuple[Any, Any, Any, tuple[Any, ...]]:
-    """Return a channels-last src, the weights, the bias and the window. A signal becomes an image of one row."""
-    src = given["src"]
-    weights = given["weights"].flatten(0, 1) if op.has_group_dim else given["weights"]
-    padding, strides, dilation = torch_window(op)
-    if len(op.axes) == 1:
-        src, weights = src.unsqueeze(2), weights.unsqueeze(2)
-        padding, strides, dilation = [0, *padding], [1, *strides], [1, *dilation]
-    layout = torch.channels_last if src.ndim == 4 else torch.channels_last_3d
-    return src.contiguous(memory_format=layout), weights, given.get("bias"), (padding, strides, dilation, op.groups)
-
-
-def _peer(name: str, start: Callable[[], Any], op: Any) -> Side:
-    return Side(name, start, output=lambda dst: dst.to_dense().reshape(op.dst.dims))
-
-
-def _problems(options: str, layers: Sequence[str], contest: Callable[..., Contest] = convolution) -> Any:
+def _problems(options: str, layers: Sequence[str], contest: Callable[..., Contest] = against_onednn) -> Any:
     return partial(bench_problems, [*options.split(), *layers], contest)
 
 

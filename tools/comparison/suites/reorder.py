@@ -10,8 +10,8 @@ import torch
 
 import primlib as pl
 from primlib.bench.check.reference import load
-from tools.comparison.bandwidth import SIZES, TOLERANCE, blocked, source_dims, values
-from tools.comparison.sides import Side, memories_side
+from tools.comparison.bandwidth import SIZES, TOLERANCE, source_dims, values
+from tools.comparison.sides import Side, blocked, memories_side
 from tools.comparison.suite import Contest, Problem, Suite
 
 IMAGE = (64, 56, 56)

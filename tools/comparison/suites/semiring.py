@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 import primlib as pl
 from tools.comparison.sides import Side, primlib_side, random_inputs
-from tools.comparison.suite import Contest, Problem, Suite
+from tools.comparison.suite import Contest, Problem, Suite, UnequalContest
 
 SIZE = 1024
-
-
-@dataclass(frozen=True)
-class UnequalContest(Contest):
-    """A contest whose peer computes something else, so that only our side is checked against the oracle."""
-
-    def verify(self, problem: str) -> None:
-        Contest(self.ours, [], self.oracle).verify(problem)
 
 
 def min_plus(engine: pl.Engine) -> Contest:

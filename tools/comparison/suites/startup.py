@@ -7,7 +7,6 @@ at hand in both, for both libraries, as they are after `pip install`.
 from __future__ import annotations
 
 import functools
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,39 +14,28 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file
 
 import primlib as pl
+from tools.comparison import published
 from tools.comparison.mobilenet import mobilenet_v3
-from tools.comparison.sides import Side
+from tools.comparison.sides import Side, with_caches_in
 from tools.comparison.suite import Contest, Problem, Suite
-from tools.comparison.suites.models import FOLDER, TOKENS, resnet_file, resnet_of
+from tools.comparison.suites.models import FOLDER, minilm_file, minilm_inputs, resnet_file
 
 SCRIPT = Path(__file__).parents[1] / "first_answer.py"
 Request = tuple[Path, dict[str, np.ndarray]]  # a model's file, and its inputs
 
 
 def minilm() -> Request:
-    from huggingface_hub import hf_hub_download
-
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, TOKENS))
-    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), inputs
+    return minilm_file(), minilm_inputs()
 
 
 def resnet50() -> Request:
-    from huggingface_hub import hf_hub_download
-
-    module = resnet_of(load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))).eval()
-    return resnet_file("resnet50", module), _image()
+    return published.resnet50(), published.image()
 
 
 def mobilenetv3() -> Request:
-    return resnet_file("mobilenetv3", mobilenet_v3()), _image()
-
-
-def _image() -> dict[str, np.ndarray]:
-    return {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    return resnet_file("mobilenetv3", mobilenet_v3()), published.image()
 
 
 class Starter:
@@ -65,8 +53,8 @@ class Starter:
 
     def start(self, library: str) -> None:
         cache = self._folder / "cache" if self._is_warm else tempfile.mkdtemp(dir=self._folder)
-        settings = {"PRIMLIB_CACHE_DIR": str(cache), "PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode")}
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | settings
+        env = with_caches_in(str(cache)) | {"PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode")}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         command = [sys.executable, SCRIPT, library, str(self._threads), self._model, self._folder]
         subprocess.run(command, env=env, check=True)
 

@@ -14,9 +14,9 @@ import primlib as pl
 from primlib.bench.check.data import Arrays
 from primlib.bench.parse.grammar import expand
 from primlib.cl.device import Device
-from tools.comparison.sides import Side, random_inputs, tensors
+from tools.comparison.sides import Side, random_inputs
 from tools.comparison.suite import Contest, Problem, Suite, layer_name
-from tools.comparison.suites.forward import onednn_convolution, primlib_inference
+from tools.comparison.suites.forward import onednn_convolutions, primlib_inference
 
 TILES = ("23", "43", "63")  # F(2x2, 3x3) and so on
 TOLERANCE = 2e-4  # its largest tile rounds more than primlib allows itself
@@ -33,7 +33,7 @@ def against_ncnn(op: pl.ConvForward, engine: pl.Engine) -> Contest:
     inputs = random_inputs(op)
     ours = primlib_inference(op, engine, inputs)
     peers = [_ncnn_convolution(op, inputs, engine.backend.device, tile) for tile in TILES]
-    return Contest(ours, peers, onednn_convolution(op, **tensors(inputs)))
+    return Contest(ours, peers, onednn_convolutions(op, inputs)[0])
 
 
 def _ncnn_convolution(op: pl.ConvForward, inputs: Arrays, device: Device, tile: str) -> Side:
