@@ -25,6 +25,7 @@ LAUNCHED_RUNS = 8  # of a plan, before direct calls are worth setting up
 LAUNCHED_USES = 3  # of a buffer, before its address is worth a launch that finds it
 MAX_BYTES = 64 * 2**20  # of the tensors of any one kernel
 MAX_SECONDS = 0.002  # a longer call gains little, and its caller may have other things to do
+USUAL_KERNELS = 8  # a plan with more has more launches to save, and may take longer in proportion
 TIMED_RUNS = 3  # if its first so many direct calls are all longer, a plan goes back to launches
 
 Kernels = Sequence[tuple[KernelCall, KernelProgram]]
@@ -69,7 +70,8 @@ class DirectCalls:
         start = time.perf_counter()
         if not table.run(memories):
             return False
-        self._is_short = time.perf_counter() - start <= MAX_SECONDS
+        longest = MAX_SECONDS * max(1, len(self._kernels) / USUAL_KERNELS)
+        self._is_short = time.perf_counter() - start <= longest
         self._long_runs += not self._is_short
         self._is_ruled_out = self._long_runs >= TIMED_RUNS
         return True

@@ -48,7 +48,7 @@ CACHED_WEIGHTS = 160 * 1024  # elements that stay in a core's own cache from ste
 BUSY_ROWS = 16  # with so many, a product of cached weights runs as fast as a GEMM of the whole sequence
 MIN_STEPS_TO_PACK = 4  # for fewer, the GEMM core's packing on the way costs less
 READING = 4  # the time to read a weight, in multiply-adds
-LAUNCH = 3_000_000  # the time of one more launch, in multiply-adds
+LAUNCH = 1_000_000  # the time of one more launch, in multiply-adds
 
 
 class PanelProduct(NamedTuple):
