@@ -8,12 +8,12 @@ from torch.utils._pytree import tree_map_only
 
 import primlib as pl
 from primlib import graph
-from primlib.interop.torch.aten import layers, norms, products, windows
+from primlib.interop.torch.aten import attention, layers, losses, norms, products, windows
 from primlib.interop.torch.aten.table import RULES, Call, Result, translate
 from primlib.interop.torch.aten.types import storage_type
 
 REFERENCE = pl.Engine("cpu")
-TOPICS = {module.__name__ for module in (layers, norms, products, windows)}
+TOPICS = {module.__name__ for module in (attention, layers, losses, norms, products, windows)}
 OPERATORS = {op for op, own in RULES.items() if getattr(own.build, "func", own.build).__module__ in TOPICS}
 
 

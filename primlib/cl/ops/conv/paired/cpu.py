@@ -19,6 +19,7 @@ from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, unravel, var
 from primlib.cl.ops.conv.matrices import as_matrix, has_layout, pixels_of, window_scalars
 from primlib.cl.ops.conv.support import channels_last_if_open, has_varying_image
+from primlib.cl.ops.conv.winograd.costs import MIN_PAIRED_COLUMNS
 from primlib.cl.ops.conv.winograd.weights import is_packed
 from primlib.cl.packings.paired import LANES, NR, TRIPLE, Paired
 from primlib.cl.plan import Launch, Plan, Tensor, in_scratch
@@ -38,7 +39,6 @@ TASKS_PER_CORE = 4  # at most, so that a faster core can take some of a slower o
 NOISE_RATIO = 32  # a sum this much smaller than a tile's noise still allows the tile's error
 # With less, scaling the rows and reading the weights take more time than the pairs save.
 MIN_TERMS = 64
-MIN_COLUMNS = 128
 MIN_PIXELS = 40
 
 
@@ -115,7 +115,9 @@ def _require_gain(op: ConvForward, descs: Descs, device: Device) -> None:
     require(has_layout(descs["dst"], "axb"), f"dst is {descs['dst']}; needs its channels last to gain")
     require(not has_varying_image(op), "the image's size varies; needs a fixed one to gain")
     require(packing.terms >= MIN_TERMS, f"a sum has {packing.terms} terms; needs {MIN_TERMS} to gain")
-    require(packing.columns >= MIN_COLUMNS, f"dst has {packing.columns} channels; needs {MIN_COLUMNS} to gain")
+    require(
+        packing.columns >= MIN_PAIRED_COLUMNS, f"dst has {packing.columns} channels; needs {MIN_PAIRED_COLUMNS} to gain"
+    )
     require(pixels >= MIN_PIXELS, f"dst has {pixels} pixels; needs {MIN_PIXELS} to gain")
 
 

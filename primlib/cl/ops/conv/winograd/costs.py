@@ -24,6 +24,7 @@ CACHED = 0.45  # for one float of the weights to arrive from the last cache leve
 UNCACHED = 1.3  # and from memory
 DIRECT = 1.2  # a multiply-add in the direct kernel
 PAIRED = 0.9  # and in Winograd's inner product
+MIN_PAIRED_COLUMNS = 128  # with fewer, that does not gain
 LAUNCH = 60_000
 KEPT_BYTES = 2**21  # for each core: the packed weights that stay in cache while a network's other layers run
 MARGIN = 1.15  # by which the estimates must favour Winograd
@@ -58,5 +59,6 @@ def _direct_time(tiling: Tiling, device: Device) -> float:
     weights = TAPS**2 * tiling.channels * tiling.columns
     pixels = tiling.batch * tiling.slices * math.prod(axis.output for axis in tiling.axes)
     products: float = pixels * TAPS**2 * tiling.channels * ceil_div(tiling.columns, device.lanes)
-    products *= PAIRED if device.has_separate_adders and is_packed(tiling.op) else DIRECT
+    is_paired = device.has_separate_adders and is_packed(tiling.op) and tiling.columns >= MIN_PAIRED_COLUMNS
+    products *= PAIRED if is_paired else DIRECT
     return overlapped(products, weights * fetch_time(tiling.op, device, weights)) / device.compute_units
