@@ -30,8 +30,9 @@ SIZES = [
 
 
 def linear():
-    op = pl.Matmul(D((BATCH, M, 300)), D((1, 300, 72), "f32", "any"), D((1, 1, 72)))
-    return op, pl.Attr([pl.PostBinary("add", D((BATCH, M, 72))), pl.PostEltwise("relu")])
+    """The width avoids multiples of 24, whose tiles on AVX2 have 4 rows and so serve a handful of rows too."""
+    op = pl.Matmul(D((BATCH, M, 300)), D((1, 300, 76), "f32", "any"), D((1, 1, 76)))
+    return op, pl.Attr([pl.PostBinary("add", D((BATCH, M, 76))), pl.PostEltwise("relu")])
 
 
 def transposed():
