@@ -11,13 +11,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from primlib.interop.torch import HostFallback, LeftToPyTorch, register
+from tools.comparison.memory import peak_resident_bytes, resident_bytes
 from tools.comparison.suites.torch_steps import RATE, Task, distilgpt2, resnet18
 
 STEPS = 20
@@ -78,12 +78,6 @@ class Run(NamedTuple):
     peak_mib: int  # the process's resident memory
 
 
-def _resident_mib(field: str) -> int:
-    """A field of Linux's account of this process: VmRSS is the memory now, and VmHWM its peak."""
-    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(fields[field].split()[0]) // 1024
-
-
 def _losses(make_task: Callable[[], Task], way: Way) -> Iterator[torch.Tensor]:
     """The loss of each step. It is an error if PyTorch's own kernels run any operator in primlib's place."""
     warnings.simplefilter("error", HostFallback)
@@ -110,7 +104,7 @@ def _losses(make_task: Callable[[], Task], way: Way) -> Iterator[torch.Tensor]:
 
 def _train(name: str, way: Way) -> Run:
     losses = [loss.item() for loss in itertools.islice(_losses(MODELS[name], way), STEPS)]
-    return Run(np.array(losses), _resident_mib("VmHWM"))
+    return Run(np.array(losses), peak_resident_bytes() // 2**20)
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -141,7 +135,7 @@ def _is_flat(way: Way) -> bool:
             report = f"{way.title}, step {step}: loss {loss.item():.4f}"
             gc.collect()
             in_tensors = torch.primlib.memory_allocated()
-            held.append((in_tensors, torch.primlib.memory_reserved(), _resident_mib("VmRSS")))
+            held.append((in_tensors, torch.primlib.memory_reserved(), resident_bytes() // 2**20))
             print("{}, {} bytes in tensors, {} reserved, {} MiB resident".format(report, *held[-1]), flush=True)
     (*pool_before, resident_before), (*pool_after, resident_after) = held
     return pool_after == pool_before and resident_after <= resident_before + RESIDENT_DRIFT

@@ -7,13 +7,13 @@ It imports no library but that of its own side, so that its start and its memory
 from __future__ import annotations
 
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
+
+from tools.comparison.memory import resident_bytes
 
 Inputs = dict[str, np.ndarray]
 Answer = Callable[[Inputs], np.ndarray]
@@ -56,10 +56,6 @@ def tokens(batch: int, length: int) -> Inputs:
     lengths = random.integers((length + 1) // 2, length + 1, (batch, 1))
     mask = (np.arange(length) < lengths).astype(np.int64)
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-
-
-def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def main(side: str, path: str, threads: str) -> None:

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from primlib.cl import early_calls
 from primlib.cl.calls import KernelCall
 from primlib.cl.device import Device
-from primlib.cl.driver import command_buffer, outlining, pocl, shared_launch
+from primlib.cl.driver import command_buffer, outlining, shared_launch
 from primlib.cl.driver.buffer import OpenCLBuffer, OpenCLQueue
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.executable import BoundKernels, Kernel, OpenCLExecutable
 from primlib.cl.driver.opencl import check_process, cl, keep_in_forks, translate
 from primlib.cl.driver.program import KernelProgram
 from primlib.cl.driver.shared_launch import MAX_ARGUMENTS, MAX_BUFFERS, ChangingMemory, SharedLaunch, TaskStep
-from primlib.cl.driver.tasks import find_task
+from primlib.cl.driver.tasks import find_task, has_task_functions
 from primlib.runtime.threads import start_thread
 
 Changing = Mapping[BoundKernels, Collection[str]]  # the arguments that will get other memories
@@ -104,7 +104,7 @@ class OpenCLRecorder:
         self._new_queue = functools.partial(OpenCLQueue, context, handle)
         self._compiler = compiler
         self._may_compile_ahead = may_compile_ahead
-        self._may_share = device.is_cpu and device.family == "cpu" and handle.platform.name == pocl.PLATFORM
+        self._may_share = has_task_functions(device, handle)
         self._scheduler: KernelProgram | None = None
         self._searching = threading.Lock()  # held by the thread that is finding task functions
 

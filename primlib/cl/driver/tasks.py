@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from primlib.cl.calls import KernelCall
-from primlib.cl.driver import outlining
+from primlib.cl.device import Device
+from primlib.cl.driver import outlining, pocl
 from primlib.cl.driver.opencl import cl
 from primlib.cl.driver.program import KernelProgram
 from primlib.errors import Error
@@ -35,6 +36,11 @@ class _SymbolInfo(ctypes.Structure):
 @functools.cache
 def c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+def has_task_functions(device: Device, handle: Any) -> bool:
+    """Whether the device's kernels can have task functions, which takes the CPU kernels on PoCL."""
+    return device.is_cpu and device.family == "cpu" and bool(handle.platform.name == pocl.PLATFORM)
 
 
 def find_task(program: KernelProgram, call: KernelCall, queue: Any) -> None:

@@ -20,7 +20,7 @@ import numpy as np
 
 from primlib.cl.calls import KernelCall
 from primlib.cl.device import Device
-from primlib.cl.driver import pocl, tasks
+from primlib.cl.driver import tasks
 from primlib.cl.driver.buffer import OpenCLBuffer, is_complete
 from primlib.cl.driver.compiler import Compiler
 from primlib.cl.driver.opencl import cl, keep_in_forks
@@ -66,8 +66,7 @@ class ThreadPool:
     @staticmethod
     def suits(device: Device, handle: Any) -> bool:
         """The pool sets x86's floating-point mode, and calls Linux's C library."""
-        is_pocl = device.is_cpu and device.family == "cpu" and handle.platform.name == pocl.PLATFORM
-        return is_pocl and sys.platform == "linux" and platform.machine() == "x86_64"
+        return tasks.has_task_functions(device, handle) and sys.platform == "linux" and platform.machine() == "x86_64"
 
     def begin(self) -> None:
         """Start the workers in the background, unless that has been tried."""

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from primlib import expr as e
+from primlib.dtypes import BYTE_TYPES
 from primlib.expr import Expr
 from primlib.graph.ir import Node, Value
 from primlib.graph.ops.elementwise import Operand, elementwise
 from primlib.graph.ops.maps import formula_of
-
-BYTES = ("s8", "u8")
 
 
 class Conversion(NamedTuple):
@@ -45,7 +44,7 @@ def dequantize_linear(x: Value, scale: Operand, zero_point: Operand, dtype: str 
 
 def as_quantization(node: Node | None) -> Conversion | None:
     """The node's parts, if it is a `quantize_linear` to bytes."""
-    return _parts(node, _quantized) if node and node.result.dtype in BYTES else None
+    return _parts(node, _quantized) if node and node.result.dtype in BYTE_TYPES else None
 
 
 def as_dequantization(node: Node | None) -> Conversion | None:
@@ -53,7 +52,7 @@ def as_dequantization(node: Node | None) -> Conversion | None:
     if node is None or node.result.dtype not in ("f32", "f16", "bf16"):
         return None
     found = _parts(node, _dequantized)
-    return found if found and found.x.dtype in BYTES else None
+    return found if found and found.x.dtype in BYTE_TYPES else None
 
 
 def _parts(node: Node, function: Callable[..., Expr]) -> Conversion | None:

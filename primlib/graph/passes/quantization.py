@@ -16,11 +16,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from primlib.dtypes import BYTE_TYPES
 from primlib.expr import Expr, call
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.elementwise import copy, elementwise
 from primlib.graph.ops.linear_quantization import (
-    BYTES,
     Conversion,
     as_dequantization,
     as_quantization,
@@ -56,7 +56,7 @@ def _numbers(graph: Graph, found: Conversion | None) -> tuple[float, int] | None
     if found is None or not _is_constant(graph, found) or not found.scale.size == found.zero_point.size == 1:
         return None
     scale, zero_point = (graph.constants[x].item() for x in (found.scale, found.zero_point))
-    return (scale, zero_point) if 0 < scale < np.inf and found.zero_point.dtype in BYTES else None
+    return (scale, zero_point) if 0 < scale < np.inf and found.zero_point.dtype in BYTE_TYPES else None
 
 
 def make_unsigned(graph: Graph) -> None:

@@ -14,10 +14,10 @@ import numpy as np
 
 from primlib.attr import Attr, Quant
 from primlib.dims import bounds
-from primlib.dtypes import DTYPES
+from primlib.dtypes import BYTE_TYPES, DTYPES
 from primlib.graph.ir import Graph, Node, Value
 from primlib.graph.ops.elementwise import elementwise
-from primlib.graph.ops.linear_quantization import BYTES, as_dequantization
+from primlib.graph.ops.linear_quantization import as_dequantization
 from primlib.graph.passes.folding import rearranged
 from primlib.graph.passes.rewriter import Rewriter
 from primlib.graph.views import ReshapeView, TransposeView
@@ -41,7 +41,9 @@ class _Quantized(NamedTuple):
 
 
 def is_integer_product(node: Node) -> bool:
-    return isinstance(node.op, (Matmul, ConvForward)) and all(node.inputs[x].dtype in BYTES for x in ("src", "weights"))
+    return isinstance(node.op, (Matmul, ConvForward)) and all(
+        node.inputs[x].dtype in BYTE_TYPES for x in ("src", "weights")
+    )
 
 
 def multiply_integers(graph: Graph) -> None:

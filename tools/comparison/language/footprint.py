@@ -6,7 +6,6 @@ the process at its peak.
 
 from __future__ import annotations
 
-import re
 import sys
 from pathlib import Path
 
@@ -15,24 +14,20 @@ import numpy as np
 import primlib as pl
 import primlib.interop.onnx.parsed  # with onnx and the operators
 from tools.comparison.language.readers import CAPACITY, onnx_reader
+from tools.comparison.memory import peak_resident_bytes, resident_bytes
 
 CACHE = 30 * 2 * 3 * CAPACITY * 64 * 4  # layers, keys and values, heads, tokens, elements and bytes
-
-
-def resident(field: str) -> int:
-    [kilobytes] = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return 1024 * int(kilobytes)
 
 
 def main(path: str) -> None:
     engine = pl.Engine("opencl-cpu")
     pl.functional.eltwise(np.ones(4, "f4"), "relu", engine=engine)
-    interpreter = resident("VmRSS")
+    interpreter = resident_bytes()
     read = onnx_reader(engine, Path(path))
     read(range(100, 116), 0)
     for filled in range(16, 24):
         read([filled], filled)
-    print(interpreter, CACHE, resident("VmRSS"), resident("VmHWM"))
+    print(interpreter, CACHE, resident_bytes(), peak_resident_bytes())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from primlib.cl.cores.contraction import Contraction, Operand
 from primlib.cl.cores.few_rows.activations import Activations
 from primlib.cl.cores.few_rows.product import RowsByWeights
 from primlib.cl.cores.few_rows.weights import StoredWeights
+from primlib.cl.cores.threads.threads import LINE_BYTES
 from primlib.cl.device import Device
 from primlib.cl.index import Index, ceil_div, lanes, round_up, var
 from primlib.cl.plan import Launch
@@ -16,7 +17,6 @@ from primlib.dtypes import DTYPES, FOUR_BITS, INT4
 from primlib.planning.require import require
 
 VNNI = Arithmetic("int", dot=DotProduct("u8s8", is_native=True))  # unsigned weights times signed levels
-LINE = 64  # bytes in a cache line
 PREFETCH_DISTANCE = 8192  # bytes of weights
 EARLY_BYTES = 4096  # of weights, that one early call asks for
 MAX_PREPARED = 320 * 1024  # bytes of prepared rows on a thread's stack
@@ -116,7 +116,7 @@ class FewRowsCpu:
         """An offset in each cache line of a run's scales or zero points. Runs past the last are of later panels."""
         dtype = operand.tensors[0].desc.dtype
         first_column = (panel + run // self.runs) * self.columns
-        starts = range(0, self.columns, LINE * 8 // DTYPES[dtype].bits)
+        starts = range(0, self.columns, LINE_BYTES * 8 // DTYPES[dtype].bits)
         offsets = [operand.offset.substitute(k=run % self.runs * self.run, n=first_column + start) for start in starts]
         return [offset // 2 if dtype in FOUR_BITS else offset for offset in offsets]  # a pointer counts whole bytes
 

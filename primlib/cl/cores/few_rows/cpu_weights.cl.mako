@@ -2,7 +2,8 @@
 <%namespace name="dot_product" file="/cores/dot_product.cl.mako"/>
 <%namespace name="fp4" file="/cores/few_rows/fp4.cl.mako"/>
 <%!
-  from primlib.cl.cores.few_rows.cpu import LINE, VNNI
+  from primlib.cl.cores.few_rows.cpu import VNNI
+  from primlib.cl.cores.threads.threads import LINE_BYTES
 
   PMADDUBSW_FEATURES = {4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}
 %>
@@ -14,7 +15,7 @@
   if (first_run >= (end_panel - first_panel) * ${plan.runs}) return;
   % for operand in plan.norm_operands:
   if (early_call == 1)
-  for (index_t k = 0; k < ${plan.contraction.k}; k += ${LINE // 4})
+  for (index_t k = 0; k < ${plan.contraction.k}; k += ${LINE_BYTES // 4})
   ${io.prefetch(operand.tensor, operand.offset.substitute(m=0))}
   % endfor
   ${prefetch_runs("first_run", plan.runs_in_early_call)}
@@ -25,7 +26,7 @@
 <%def name="prefetch_runs(first, count)">
   #if defined(__x86_64__) || defined(__aarch64__)
   global const char *first_words = (global const char *)weights + first_panel * ${plan.panel_bytes};
-  for (index_t byte = 0; byte < ${count * plan.run_bytes}; byte += ${LINE})
+  for (index_t byte = 0; byte < ${count * plan.run_bytes}; byte += ${LINE_BYTES})
   __builtin_prefetch(first_words + ${first} * ${plan.run_bytes} + byte);
   #endif
   for (index_t run = ${first}; run < ${first} + ${count}; ++run) {
@@ -47,7 +48,7 @@
 ## Reads: words, ahead.
 <%def name="prefetch_words()">
   #if defined(__x86_64__) || defined(__aarch64__)
-  % for line in range(0, plan.step_bytes, LINE):
+  % for line in range(0, plan.step_bytes, LINE_BYTES):
   __builtin_prefetch(words + ahead + ${line});
   % endfor
   #endif

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from primlib.cl.codegen.printer import vector
 from primlib.cl.device import Device
-from primlib.cl.index import ceil_div
+from primlib.cl.index import ceil_div, power_of_two_from
 
 LINE = 16  # floats in a cache line
 SQUARE = 8  # the side of the pieces in which a matrix is packed or transposed
@@ -89,7 +89,7 @@ def choose_tile(
     A step needs `spare` registers for values of its own. `max_vectors` replaces the usual limit on the tile's width.
     With `repeats`, the tile must also suit any multiple of `m` rows.
     """
-    lanes = min(device.lanes, 1 << (n - 1).bit_length())
+    lanes = min(device.lanes, power_of_two_from(n))
     vectors = even_part(ceil_div(n, lanes), max_vectors or device.vector_registers // 8)
     # One register holds the broadcast element of A, and one for each vector holds the row of B.
     free_registers = device.vector_registers - 1 - vectors - spare

@@ -33,7 +33,7 @@ from primlib.cl.cores.contraction import SIZE_FIELDS, Contraction, Operand
 from primlib.cl.cores.gemm_cpu.axes import Loop, addresses, covered, divisors, loops
 from primlib.cl.cores.gemm_cpu.split_k import can_split, split_k
 from primlib.cl.device import Device
-from primlib.cl.index import LANE, Bound, Index, ceil_div, condition, lanes, unravel, var
+from primlib.cl.index import LANE, Bound, Index, ceil_div, condition, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch
 
 MAX_ACCUMULATORS = 9
@@ -280,7 +280,7 @@ def _choose_vector(nest: Sequence[AxisLoop], max_lanes: int) -> AxisLoop:
         return density, loop.size
 
     best = max(nest, key=merit)
-    return replace(best, step=min(max_lanes, 1 << (best.size.bit_length() - 1)))
+    return replace(best, step=min(max_lanes, power_of_two_within(best.size)))
 
 
 def _choose_strips(contraction: Contraction, nest: Sequence[AxisLoop], vector: AxisLoop) -> tuple[AxisLoop, ...]:

@@ -1,7 +1,7 @@
 ## GEMM of bytes, C = A @ B, with B in packed panels. A work-item is a thread, which computes some tiles by some panels.
 <%!
   from primlib.cl.cores.gemm_cpu.axes import covered
-  from primlib.cl.cores.gemm_cpu.int8 import CACHE_LINE
+  from primlib.cl.cores.threads.threads import LINE_BYTES
   from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL
 %>
 <%namespace name="micro_kernel" file="/cores/gemm_cpu/micro_kernel.cl.mako"/>
@@ -150,7 +150,7 @@ ${multiply_block(plan)}
     step_bytes, addresses = gemm.arithmetic.terms_per_step * gemm.tile.nr, gemm.micro_kernel.b_prefetches
     bytes_per_address = step_bytes * UNROLL // addresses
   %>
-  const size_t b_next_stride = min((index_t)${CACHE_LINE}, ${bytes_per_address} / (end_tile - first_tile));
+  const size_t b_next_stride = min((index_t)${LINE_BYTES}, ${bytes_per_address} / (end_tile - first_tile));
   global const char *b_next = (global const char *)b_bytes + ${gemm.steps * step_bytes};
   b_next += (tile - first_tile) * ${gemm.steps // UNROLL * addresses} * b_next_stride;
 </%def>

@@ -37,8 +37,9 @@ from primlib.cl.cores.gemm_cpu.blocking import CacheBlock, MicroTile
 from primlib.cl.cores.gemm_cpu.instructions import require_vectors
 from primlib.cl.cores.gemm_cpu.micro_kernel import UNROLL, MicroKernel
 from primlib.cl.cores.gemm_cpu.store import TileStore
+from primlib.cl.cores.threads.threads import LINE_BYTES
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, var
+from primlib.cl.index import Bound, Index, ceil_div, power_of_two_within, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.dtypes import DTYPES
 from primlib.op import Op
@@ -48,7 +49,6 @@ MIN_COLUMNS = 4  # the fewest lanes that a dot-product instruction has
 MAX_ROWS = 512  # of a work-item
 WORD = 4  # terms that lie together in B, and to which a pixel's channels are filled up
 # These sizes are in bytes.
-CACHE_LINE = 64
 A_BLOCK = 128 * 1024  # a work-item's rows of A, which it reads again for each panel
 B_BLOCK = 512 * 1024  # a work-item's panels, so that large weights give the cores several tasks to balance
 MAX_PRIVATE = 512 * 1024  # the staged pixels, and also a widened panel
@@ -172,7 +172,7 @@ class Int8Gemm:
     def row_tensors(self) -> list[tuple[Tensor, range]]:
         """The epilogue's tensors that have an element for each result, each with the columns that start a line."""
         full = self.contraction.epilogue.full_tensors
-        return [(tensor, range(0, self.tile.nr, CACHE_LINE // DTYPES[tensor.desc.dtype].size)) for tensor in full]
+        return [(tensor, range(0, self.tile.nr, LINE_BYTES // DTYPES[tensor.desc.dtype].size)) for tensor in full]
 
     @property
     def known(self) -> Hashable:
@@ -260,9 +260,9 @@ def _plan(
         inner_loops=tuple(inner_loops),
     )
     if len(kernel.unrolled_offsets) == 1:  # each turn of its loop can then prefetch a line for each that a step reads
-        kernel = replace(kernel, b_prefetches=ceil_div(terms * tile.nr * UNROLL, 4 * CACHE_LINE))
+        kernel = replace(kernel, b_prefetches=ceil_div(terms * tile.nr * UNROLL, 4 * LINE_BYTES))
     block = CacheBlock(contraction.k, panels=max(1, B_BLOCK // (contraction.k * tile.nr)), tiles=tiles)
-    copy_width = min(16, 1 << (image.channels.bit_length() - 1)) if has_runs else 1
+    copy_width = min(16, power_of_two_within(image.channels)) if has_runs else 1
     return Int8Gemm(contraction, image, tile, kernel, block, pixel_words, staged_pixels, copy_width, in_pairs)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from primlib.cl.cores.contraction import Contraction, Operand
 from primlib.cl.cores.gemm_cpu.axes import ContiguousRun, Loop, covered, extent, find_run, loops
 from primlib.cl.cores.gemm_cpu.blocking import SQUARE, BlockingChoice, CacheBlock, MicroTile
-from primlib.cl.index import Index, ceil_div, lanes, var
+from primlib.cl.index import Index, ceil_div, lanes, power_of_two_within, var
 
 MIN_NEST = 48  # terms; a call of the micro-kernel for fewer would cost more than packing them
 
@@ -147,7 +147,7 @@ def _row_copy(contraction: Contraction, tile: MicroTile, segment: Loop) -> CopyB
     if has_bounds_inside or segment.stride != 1:
         width = 1
     else:
-        fits_segment = 1 << (segment.size.bit_length() - 1)
+        fits_segment = power_of_two_within(segment.size)
         width = min(16, tile.lanes * contraction.arithmetic.terms_per_step, fits_segment)
     is_open = contraction.varies("k") and segment.size == extent(contraction, "k")
     return CopyByRows(segment.size, width, needs_flags(contraction), is_open)

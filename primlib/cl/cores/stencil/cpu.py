@@ -15,7 +15,7 @@ from primlib.cl.cores.stencil.vector_code import VectorCode
 from primlib.cl.cores.threads.threads import LINE_BYTES, exceeds_cache, launch_threads, streaming
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, condition, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, condition, lanes, power_of_two_from, unravel, var
 from primlib.cl.plan import Launch
 from primlib.dtypes import DTYPES, FLOATS
 from primlib.layout import MemoryDesc
@@ -229,7 +229,7 @@ def _tile(
     dim = inner_dim(desc)
     contiguous = desc.digits[-1].size
     per_phase = ceil_div(contiguous, periods[dim])
-    width = max(4, min(widest, 1 << (per_phase - 1).bit_length()))
+    width = max(4, min(widest, power_of_two_from(per_phase)))
     extents = [period * min(count, ceil_div(size, period)) for size, period, count in zip(desc.dims, periods, wanted)]
     unit = periods[dim] * width
     extents[dim] = unit

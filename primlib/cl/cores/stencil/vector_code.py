@@ -10,7 +10,7 @@ from primlib.cl.codegen.emitter import Emitter
 from primlib.cl.codegen.swizzle import Lane, swizzle
 from primlib.cl.cores.stencil.scalar_code import FormulaAt, ScalarCode, sum_of
 from primlib.cl.cores.stencil.tile import StencilTile, place_name
-from primlib.cl.index import LANE, Bound, Index, ceil_div, common_factor, condition, lanes
+from primlib.cl.index import LANE, Bound, Index, ceil_div, common_factor, condition, lanes, power_of_two_within
 from primlib.cl.plan import Tensor
 from primlib.expr import Expr, Value, lift, variable, where
 
@@ -197,7 +197,7 @@ def _lane_sources(offset: Index, used_lanes: Sequence[int], widest: int) -> Iter
         yield from (_LaneSource(offset.at(lane), 1, 0) for lane in used_lanes)
         return
     span = (used_lanes[-1] - used_lanes[0]) * stride + 1
-    width = min(widest, 1 << (span.bit_length() - 1))
+    width = min(widest, power_of_two_within(span))
     for position in range(0, span, stride):
         start = min(position // width * width, span - width)
         yield _LaneSource(offset.at(used_lanes[0]) + start, width, position - start)

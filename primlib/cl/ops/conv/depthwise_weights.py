@@ -17,7 +17,7 @@ from primlib.cl.cores.stencil.taps import taps_of_output
 from primlib.cl.cores.stencil.tile import StencilTile, element_bounds, place_name
 from primlib.cl.cores.stencil.window_rows import row_taps_of_output, rows_of_output
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, argument, ceil_div, unravel, var
+from primlib.cl.index import Bound, Index, argument, ceil_div, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Tensor, scalars_in
 from primlib.dtypes import DTYPES
 from primlib.expr import Expr, lift, variable
@@ -185,7 +185,7 @@ def _final_sums_launch(
 ) -> Launch:
     """The size of a team follows `wanted_shares` and not the actual shares, so that it is the same for every batch."""
     limit = min(device.max_group, device.local_memory // DTYPES["f32"].size, LARGEST_FINAL_GROUP)
-    largest_group = 1 << (limit.bit_length() - 1)
+    largest_group = power_of_two_within(limit)
     group_channels = min(COALESCED_CHANNELS, largest_group) if tile.vector_dim == 1 else 1
     spatial_tiles = math.prod(tile.counts[2:])
     wanted_team = 1 << (wanted_shares * spatial_tiles // SUMS_PER_MEMBER).bit_length()

@@ -132,14 +132,14 @@ def narrow_groups_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[P
     require_vectors(device)
     require_direct(op, ("f32",))
     _require_narrow_groups(op, device)
-    descs = resolve_layouts(op, attr, **channels_last_if_open(op), weights=_weights_layout(op, device.lanes))
+    weights_layout = _weights_layout(op, device.lanes)
+    descs = resolve_layouts(op, attr, **channels_last_if_open(op), weights=weights_layout)
     for name in "src", "dst":
         is_plain = has_channels_last(descs[name]) and not descs[name].is_blocked
         require(is_plain, f"{name} is {descs[name]}; needs its channels last")
-    wanted = op.weights.with_layout(_weights_layout(op, device.lanes))
+    wanted = op.weights.with_layout(weights_layout)
     require(descs["weights"] == wanted, f"weights is {descs['weights']}; needs the layout any")
-    own = {name: desc.fixed() for name, desc in descs.items()}
-    own |= {name: for_any_batch(own[name]) for name in ("src", "dst")}
+    own = descs | {name: for_any_batch(descs[name]) for name in ("src", "dst")}
     epilogue = Epilogue.of(own, attr, op=op)
     src, weights = Tensor("src", own["src"]), Tensor("weights", own["weights"])
 

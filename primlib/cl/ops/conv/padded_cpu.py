@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from primlib.cl.codegen.runtime_dims import known_of
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, argument, unravel, value_of, var
+from primlib.cl.index import Bound, Index, argument, power_of_two_within, unravel, value_of, var
 from primlib.cl.ops.conv.lowering import phases
 from primlib.cl.ops.conv.support import has_channels_last, has_varying_image
 from primlib.cl.plan import Launch, Tensor
@@ -110,7 +110,7 @@ def plan_padded_copy(op: ConvOp, name: str, dtype: str, device: Device, transpos
     if has_varying_image(op):
         arguments = argument("length", length), argument("start", start), argument("span", span)
         return PaddedCopy(source, target, margins, pixel, *arguments, device.lanes)
-    width = min(device.lanes, 1 << (max(1, span).bit_length() - 1))
+    width = min(device.lanes, power_of_two_within(max(1, span)))
     return PaddedCopy(source, target, margins, pixel, length, start, span, width)
 
 

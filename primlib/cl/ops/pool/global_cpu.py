@@ -17,7 +17,7 @@ from primlib.cl.codegen.printer import literal
 from primlib.cl.cores.threads.threads import launch_threads, stretches
 from primlib.cl.cores.threads.walk import inner_dim
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, lanes, unravel, var
+from primlib.cl.index import Bound, Index, ceil_div, lanes, power_of_two_within, unravel, var
 from primlib.cl.plan import Launch, Tensor
 from primlib.expr import Expr, equal, not_equal, variable, where
 from primlib.primitives.pool import PoolForward
@@ -185,4 +185,4 @@ def _fold(op: PoolForward) -> PixelFold:
 
 def _vector_width(length: int, widest: int) -> int:
     """The largest power of two that is at most `length`, but at least 2 and at most `widest`."""
-    return min(widest, max(2, 1 << (length.bit_length() - 1)))
+    return min(widest, max(2, power_of_two_within(length)))

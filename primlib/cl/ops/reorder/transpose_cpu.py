@@ -21,7 +21,7 @@ from primlib.attr import Attr
 from primlib.cl.codegen.swizzle import interleaved
 from primlib.cl.cores.threads.threads import LINE_BYTES, exceeds_cache, launch_threads, streaming, stretches
 from primlib.cl.device import Device
-from primlib.cl.index import Bound, Index, ceil_div, common_factor, lanes, value_of, var
+from primlib.cl.index import Bound, Index, ceil_div, common_factor, lanes, power_of_two_from, value_of, var
 from primlib.cl.ops.reorder.transposition import Transposition, assumed, fixed_stride
 from primlib.cl.plan import Plan
 from primlib.dtypes import DTYPES
@@ -61,7 +61,7 @@ class TransposeTile(NamedTuple):
     @property
     def width(self) -> int:
         """The lanes of a vector along y: the height, rounded up to a power of two."""
-        return max(QUAD, 1 << (self.height - 1).bit_length())
+        return max(QUAD, power_of_two_from(self.height))
 
     @property
     def first_round(self) -> dict[str, Picks]:

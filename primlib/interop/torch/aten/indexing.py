@@ -12,11 +12,12 @@ from primlib.graph import Value
 from primlib.graph.ir import Dims
 from primlib.graph.ops.elementwise import wrapping
 from primlib.graph.ops.layers import apply_kind
+from primlib.graph.ops.movement import taken_along
 from primlib.graph.ops.shapes import with_rank
 from primlib.interop.torch.aten.operands import filled, with_an_axis
 from primlib.interop.torch.aten.table import Call, Result, need, rule
 from primlib.interop.torch.aten.types import cast, is_float, widened
-from primlib.primitives.gather import Gather, Scatter
+from primlib.primitives.gather import Scatter
 
 _MERGES = {"sum": "sum", "add": "sum", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
@@ -47,7 +48,7 @@ def gather(call: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool) -
     x, index = with_an_axis(x), with_an_axis(index)
     axis = dim % x.ndim
     check_range(call, index, x.dims[axis], "gather")
-    return apply_kind(Gather, {"axis": axis}, src=x[_reached(x, index, axis)], indices=index)["dst"]
+    return taken_along(x[_reached(x, index, axis)], index, axis)
 
 
 def _scattered(call: Call, x: Value, axis: int, index: Value, updates: Value, algorithm: str) -> Value:

@@ -6,13 +6,12 @@ import primlib.graph as g
 from primlib import expr as e
 from primlib.dims import Size
 from primlib.graph import Value
-from primlib.graph.ops.layers import apply_kind
 from primlib.graph.ops.maps import EXACT_IN_F32
+from primlib.graph.ops.movement import taken_along
 from primlib.interop.torch.aten.operands import counting
 from primlib.interop.torch.aten.products import need_one_float_type
 from primlib.interop.torch.aten.table import Call, need, rule
 from primlib.interop.torch.aten.types import widened
-from primlib.primitives.gather import Gather
 
 REDUCTIONS = ("none", "mean", "sum")  # by ATen's numbers
 
@@ -46,7 +45,7 @@ def nll_loss(
     x, labels = _as_batch(x, target)
     check_labels(call, labels, x.dims[1], ignore_index)
     weights = _label_weights(labels, weight, ignore_index)
-    chosen = apply_kind(Gather, {"axis": 1}, src=x, indices=labels)["dst"]
+    chosen = taken_along(x, labels, 1)
     losses = g.where(g.not_equal(labels, ignore_index), -widened(chosen) * weights, 0)
     total_weight = weights.sum()
     if REDUCTIONS[reduction] == "none":

@@ -6,7 +6,6 @@ their kernels.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -77,7 +76,7 @@ def paired_cpu(op: ConvForward, attr: Attr, device: Device) -> Iterator[Plan]:
     }
     scratch = in_scratch({"packed": (along_panels * along_tiles, block_tiles * MR, packing.terms)})
     epilogue = kernel.epilogue
-    tensors = Tensor("src", descs["src"].fixed()), Tensor("weights", packing.storage), scratch["packed"]
+    tensors = Tensor("src", descs["src"]), Tensor("weights", packing.storage), scratch["packed"]
     launch = Launch(
         "ops/conv/paired/cpu.cl.mako",
         kernel,
@@ -126,7 +125,7 @@ def _kernel(op: ConvForward, descs: Descs, attr: Attr) -> PairedKernel:
     is_pointwise = all(axis.kernel == axis.stride == 1 and axis.before == axis.after == 0 for axis in op.axes)
     axes = "" if is_pointwise else "dhw"[-len(op.axes) :]
     dst = descs["dst"]
-    epilogue = Epilogue.of({name: desc.fixed() for name, desc in descs.items()}, attr, op=op)
+    epilogue = Epilogue.of(descs, attr, op=op)
     try:
         return PairedKernel(axes, epilogue.map_tensors(lambda tensor: as_matrix(tensor, dst)), (var("m"),))
     except Declined:
@@ -149,6 +148,6 @@ def _choose_grid(tiles: int, panels: int, device: Device) -> tuple[int, int]:
 
 def _choose_block(tiles: int, panels: int, terms: int) -> int:
     """How many of its tiles a work-item packs at once. All of its panels then pass by them."""
-    if math.prod((panels, NR, terms)) <= CACHED_FLOATS:
+    if panels * NR * terms <= CACHED_FLOATS:
         return even_part(tiles, SMALL_BLOCK_TILES)
     return even_part(tiles, min(MAX_BLOCK_TILES, max(MIN_BLOCK_TILES, CACHED_FLOATS // (MR * terms))))
