@@ -48,7 +48,7 @@ class Device:
 
     @property
     def has_separate_adders(self) -> bool:
-        """Whether a CPU adds vectors of 16 floats beside its multiply-adds, and as many, as AMD's do from Zen 4 on."""
+        """Whether a CPU has a vector adder beside each of its multiply-add units for 16 floats, as AMD's have."""
         return self.lanes == 16 and "AMD" in self.name
 
     @property

@@ -149,7 +149,8 @@ class Backend(Protocol):
     name: str
     device: Any  # the `cl.device.Device` that planners ask about the hardware, or None for NumPy
     plan_cache: Any  # a `planning.choice.PlanCache`, or None
-    may_compile_ahead: bool  # kernels that no run needs, for speed; a compiled folder promises that none are
+    # Whether kernels that no run needs may be compiled, to gain speed. With a compiled folder they may not.
+    may_compile_ahead: bool
 
     @property
     def recorder(self) -> Recorder | None: ...

@@ -1,4 +1,4 @@
-"""Threads that may be missing: those that cannot start, and those that a fork leaves behind."""
+"""Starting threads where the system may refuse one, and keeping locks usable after a fork."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def meanwhile(work: Callable[[], T]) -> Iterator[Future[T]]:
 
 
 def unlock_in_forks(owner: object) -> None:
-    """Give an object new locks in a forked child, which would wait for ever for the threads that it lacks."""
+    """Have every forked child replace the locks among an object's attributes with new ones.
+
+    A child has only the thread that forked, so a lock that another thread held would never be released there.
+    """
     _lock_owners.add(owner)
 
 

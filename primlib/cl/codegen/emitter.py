@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from primlib.cl.codegen import printer
 from primlib.cl.codegen.epilogue import VALUE, Epilogue
-from primlib.cl.codegen.fast_math import lowered, operation_of, stand_ins
+from primlib.cl.codegen.fast_math import lowered, operation_of, own_functions
 from primlib.cl.codegen.printer import vector
 from primlib.cl.index import LANE, Bound, Index, condition
 from primlib.cl.plan import ALIGNMENT, Tensor
@@ -316,7 +316,7 @@ class Emitter:
 
     def _fast_functions(self, formula: Expr, width: int) -> dict[str, str]:
         """The helper functions that stand in for the driver's in this formula, by the operation that they compute."""
-        defs = stand_ins(self._real, width)
+        defs = own_functions(self._real, width)
         operations = sorted(set(map(operation_of, formula.nodes())).intersection(defs))
         return {operation: self._helper(defs[operation], operation, width) for operation in operations}
 

@@ -11,8 +11,11 @@ from collections import Counter
 from primlib.expr import Expr, call
 
 
-def stand_ins(real: str, width: int) -> dict[str, str]:
-    """For each operation that is not left to the driver on `width` floats or doubles, its def in convert.cl.mako."""
+def own_functions(real: str, width: int) -> dict[str, str]:
+    """The operations that primlib computes itself on vectors of `width` floats or doubles.
+
+    Each maps to the name of the def in convert.cl.mako that prints its function.
+    """
     if real == "double":
         return dict.fromkeys(("fmod", "pow"), "by_lane") if width > 1 else {}
     periodic = ("cos", "sin", "tan") if width > 1 else ()

@@ -37,7 +37,8 @@ class OpenCLQueue:
         except cl.Error as error:
             raise translate(error, "creating a stream") from None
         self.pool: Any = None  # the `ThreadPool` for direct calls, unless the user's own code can reach the queue
-        self.last_event: Any = None  # of the last command, if whoever enqueued that has told it under the stream's lock
+        # The event of the last command, or None if it is unknown. Taking `handle` clears it, and a launch sets it.
+        self.last_event: Any = None
         self._awaited_upload = None
         self._writes: list[Any] = []  # their events keep the host's bytes alive, and would wait if they were dropped
         weakref.finalize(keep_in_forks(self), _drain, self._handle)

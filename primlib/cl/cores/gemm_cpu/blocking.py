@@ -45,7 +45,7 @@ DEFAULT = BlockingChoice()
 STREAMED = BlockingChoice("-streamed", streams_b=True)
 WIDE = BlockingChoice("-wide", min_nc=2 * MIN_NC)
 SHALLOW = BlockingChoice("-shallow", min_nc=8 * MIN_NC)
-# These two need a second level of 1 MB. They pack B less often, and the wide one also A.
+# The two tall choices need a second-level cache of 1 MB. Both pack B less often, and the wide one packs A less often.
 TALL = BlockingChoice("-tall", b_block=128 * 1024, c_block=3 * C_BLOCK, prefetches_rows=True)
 TALL_AND_WIDE = BlockingChoice("-tall-wide", c_block=3 * C_BLOCK, min_nc=2 * MIN_NC)
 CHOICES = (

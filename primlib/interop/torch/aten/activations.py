@@ -16,7 +16,8 @@ from primlib.interop.torch.aten.table import Call, need, rule
 from primlib.interop.torch.aten.types import is_float
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
-_IS_FLAT = {"hardsigmoid": lambda x: abs(x) >= 3, "hardswish": lambda x: x <= -3}  # there even inf has no gradient
+# Where these functions are flat, PyTorch gives 0 even for an infinite gradient, which times a slope of 0 would be NaN.
+_IS_FLAT = {"hardsigmoid": lambda x: abs(x) >= 3, "hardswish": lambda x: x <= -3}
 
 
 def _forward(name: str, call: Call, x: Value) -> Value:
