@@ -170,3 +170,12 @@ def test_a_plan_from_the_disk_cache_warns_too(tmp_path):
     """
     settings = {"PRIMLIB_CACHE_DIR": tmp_path, "PRIMLIB_PLAN_CACHE": "1", "PRIMLIB_SKIP_IMPL": "cl:eltwise:vector"}
     assert [python(code, **settings) for _ in range(2)] == ["False PerformanceWarning", "True PerformanceWarning"]
+
+
+def test_no_advice_drops_the_zero_points_that_precomputed_reductions_need():
+    op = pl.Matmul(pl.MemoryDesc((3, 24), "u8"), pl.MemoryDesc((24, 9), "u8"), dst=pl.MemoryDesc((3, 9)))
+    zero_points = {"src": pl.Quant(mask=2), "weights": pl.Quant()}
+    attr = pl.Attr(zero_points=zero_points, precomputed_reductions=1)
+    with pytest.raises(pl.Unimplemented) as refusal:
+        pl.PrimitiveDesc(AVX2, op, attr, impl="cl:matmul:panel_cpu")
+    assert "no zero points" not in str(refusal.value)

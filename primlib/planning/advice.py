@@ -45,9 +45,11 @@ def what_would_help(fast: Sequence[Implementation], op: Op, attr: Attr, device: 
 
 
 def _first_to_take(implementations: Sequence[Implementation], problem: Problem, device: Any) -> str | None:
+    op, attr = problem
+    op.check_attr(attr)  # a planner counts on it, and a change can leave attributes that no longer suit the op
     for implementation in implementations:
         with contextlib.suppress(Declined):
-            for _ in implementation.plans(*problem, device):
+            for _ in implementation.plans(op, attr, device):
                 return implementation.name
     return None
 
