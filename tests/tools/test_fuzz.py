@@ -6,8 +6,9 @@ import primlib as pl
 from primlib.bench.drivers import DRIVERS, driver_of
 from primlib.cl import registry
 from primlib.graph import Program
+from primlib.planning import advice
 from tools.fuzzing import log
-from tools.fuzzing.check import Checker, targets
+from tools.fuzzing.check import DISPATCH, Checker, targets
 from tools.fuzzing.draws import BLOCK_SEEDS, Draw
 from tools.fuzzing.main import main
 from tools.fuzzing.problem import GENERATORS, FuzzProblem
@@ -144,6 +145,18 @@ def test_a_hang_is_a_finding(tmp_path, monkeypatch, copy):
     status, faults = planted(tmp_path, copy, lines, "--timeout=1")
     assert (status, faults["hang"]) == (1, "it hung for 1 s")
     assert "still hold the NaN" in faults["idle"]
+
+
+def test_an_exception_in_the_advice_is_found_though_a_fast_kernel_takes_the_problem(monkeypatch, copy):
+    checker = Checker(FuzzProblem.of(copy))
+    assert ("cpu", DISPATCH) in checker.targets()
+    [sound] = checker.runs("cpu", DISPATCH)
+    assert not sound.faults
+
+    monkeypatch.setitem(advice._CHANGES, "no scales", lambda op, attr: attr.scales["weights"])
+    [broken] = checker.runs("cpu", DISPATCH)
+    assert "KeyError" in broken.faults[-1]
+    assert "--impl=all" in checker.describe(broken)[-1]
 
 
 def test_some_random_programs_pass(capsys):

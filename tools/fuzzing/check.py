@@ -10,6 +10,7 @@ import os
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -18,6 +19,8 @@ import primlib as pl
 from primlib.bench.check.reference import reference
 from primlib.bench.run.guard import run_guarded
 from primlib.bench.run.verify import Verifier
+from primlib.planning import runtime_dims
+from primlib.planning.advice import what_would_help
 from primlib.planning.dispatch import implementations_of
 from primlib.planning.implementation import Implementation
 from primlib.planning.require import Declined
@@ -25,6 +28,7 @@ from primlib.sparse_packing import is_packed_sparse
 from tools.fuzzing.problem import DEVICES, FuzzProblem
 
 PACKING_ERROR = 1e-6  # as a share of the largest transformed weight; each is a sum of 9 products in f32
+DISPATCH = "dispatch's report"  # takes the place of an implementation's name, for the check of the report itself
 
 
 @dataclass
@@ -71,8 +75,8 @@ class Checker:
         return self._problem.digest
 
     def targets(self) -> list[tuple[str, str]]:
-        """Return the kernel family and the name of each implementation to try."""
-        return list(self._implementations)
+        """Return the kernel family and the name of each implementation to try, and then of each family's report."""
+        return [*self._implementations, *((family, DISPATCH) for family in DEVICES)]
 
     @functools.cached_property
     def _implementations(self) -> dict[tuple[str, str], Implementation]:
@@ -82,10 +86,11 @@ class Checker:
         """Say how to repeat a run that failed."""
         problem = self._problem
         special = f", {problem.special} in {problem.special_input}" if problem.special_input else ""
+        impl = "all" if run.impl == DISPATCH else run.impl
         return [
             f"FAILED tools/fuzz {problem.seed}: {run.impl}, plan {run.plan or 'default'}",
             f"  device {problem.devices[run.family]}, misalign {problem.misalign}, in place {problem.inplace}{special}",
-            f"  PRIMLIB_KERNELS={run.family} {problem.bench_command(run.impl)}",
+            f"  PRIMLIB_KERNELS={run.family} {problem.bench_command(impl)}",
         ]
 
     def forced(self, family: str, implementation: Implementation) -> pl.PrimitiveDesc | None:
@@ -94,7 +99,7 @@ class Checker:
         If the generic implementation declines and so do all others, that is a finding, and Unimplemented is raised.
         """
         problem = self._problem
-        device = dataclasses.replace(engine(family).backend.device, **DEVICES[family][problem.devices[family]])
+        device = self._device(family)
         try:
             plans = list(itertools.islice(implementation.plans(problem.op, problem.attr, device), problem.plan + 1))
         except Declined:
@@ -105,7 +110,33 @@ class Checker:
             self._dispatched(family)
         return None
 
+    def _device(self, family: str) -> Any:
+        """Return the description of the device that the problem is planned for."""
+        return dataclasses.replace(engine(family).backend.device, **DEVICES[family][self._problem.devices[family]])
+
     def runs(self, family: str, name: str) -> Iterator[ImplementationRun]:
+        if name == DISPATCH:
+            yield self._report_run(family)
+        else:
+            yield from self._implementation_runs(family, name)
+
+    def _report_run(self, family: str) -> ImplementationRun:
+        """Write dispatch's report, and its advice. Neither may raise.
+
+        Dispatch seeks advice only if no fast implementation takes the problem, which is rare. Here it is always sought.
+        """
+        run = ImplementationRun(family, DISPATCH)
+        problem = self._problem
+        try:
+            str(pl.dispatch(engine(family), problem.op, problem.attr))
+            op, attr = runtime_dims.at_typical_size(problem.op, problem.attr)
+            fast = [each for each in implementations_of(engine(family), op, attr) if not each.is_generic]
+            what_would_help(fast, op, attr, self._device(family))
+        except Exception:
+            run.faults = _last_exception()
+        return run
+
+    def _implementation_runs(self, family: str, name: str) -> Iterator[ImplementationRun]:
         """Yield the implementation's run, unless it declines. If it packs its weights, that reorder is a second run."""
         run = ImplementationRun(family, name)
         try:
@@ -121,7 +152,7 @@ class Checker:
                     run = ImplementationRun(family, "the reorder to packed weights")
                     self._check_packing(desc, verifier.inputs[argument], run)
         except Exception:
-            run.faults = traceback.format_exc(limit=-3).splitlines()[1:]
+            run.faults = _last_exception()
         yield run
 
     def _verifier(self, pd: pl.PrimitiveDesc) -> Verifier:
@@ -145,6 +176,10 @@ class Checker:
         error = abs(outputs["dst"] - expected).max()
         if np.isnan(error) or error > PACKING_ERROR * abs(expected).max():
             run.faults.append(f"dst is off by {error} in {packed}")
+
+
+def _last_exception() -> list[str]:
+    return traceback.format_exc(limit=-3).splitlines()[1:]
 
 
 def _build(pd: pl.PrimitiveDesc, run: ImplementationRun) -> pl.Primitive:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.fuzzing.check import ImplementationRun
+from tools.fuzzing.check import DISPATCH, ImplementationRun
 
 VERSION = 1
 
@@ -54,7 +54,7 @@ def summary(records: Collection[SeedRecord]) -> Iterator[str]:
     for impl, count in sorted(counts.items()):
         failed = f", {failures[impl]} failed" if failures[impl] else ""
         yield f"{impl:44}{count:7} runs{failed}"
-    problems = {record.digest for record in records if record.runs}
+    problems = {record.digest for record in records if any(run.impl != DISPATCH for run in record.runs)}
     programs = {program for run in runs for program in run.programs}
     yield (
         f"seeds:{len(records)} problems:{len(problems)} runs:{len(runs)} programs:{len(programs)} "
