@@ -204,17 +204,22 @@ class Emitter:
         return self._call("unpack", "u16", width, words)
 
     def write(self, tensor: Tensor, offset: Index, value: str, width: int = 1, bounds: Bounds = ()) -> str:
-        """A statement that stores unconverted elements, except those out of bounds."""
+        """A statement that stores unconverted elements, except those out of bounds.
+
+        If the tensor `fills_padding`, the lanes out of bounds must be padding, and they get zeros.
+        """
         assert tensor.desc.dtype not in FOUR_BITS, "two work-items could share a byte"
         if width == 1 or is_whole(offset, width, bounds):
             return self.guard(bounds) + self._write_whole(tensor, offset.at(0), value, width)
         lines = ["{", f"const {self.storage(tensor, width)} parts = {value};"]
-        if tensor.fills_padding:  # the lanes out of bounds are padding
-            tests = [self.test(_at(bounds, lane)) for lane in range(width)]
-            choices = list(map(_or_zero, tests, self.components("parts", width)))
-            kept = self.vector_of(self.storage(tensor, width), choices, f"({self.storage(tensor)})({{}})")
+        parts = self.components("parts", width)
+        if tensor.fills_padding:
+            parts = [_or_zero(self.test(_at(bounds, lane)), part) for lane, part in enumerate(parts)]
+            bounds = ()
+        if is_whole(offset, width, bounds):
+            kept = self.vector_of(self.storage(tensor, width), parts, f"({self.storage(tensor)})({{}})")
             return "\n".join([*lines, self._write_whole(tensor, offset.at(0), kept, width), "}"])
-        for lane, part in enumerate(self.components("parts", width)):
+        for lane, part in enumerate(parts):
             if condition(_at(bounds, lane)) != "false":
                 lines.append(self.write(tensor, offset.at(lane), part, 1, _at(bounds, lane)))
         return "\n".join([*lines, "}"])

@@ -32,6 +32,18 @@ def test_layouts_and_types(cpu_family, op):
     check(pl.PrimitiveDesc(cpu_family, op, impl=IMPL))
 
 
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("block", [2, 3, 4, 12, 24, 28])
+def test_a_copy_into_padded_blocks_stays_inside_dst(cpu_family, block):
+    check(pl.PrimitiveDesc(cpu_family, reorder((2, 29, 5, 4), "abx", f"aBx{block}b"), impl=IMPL))
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_a_tile_that_starts_in_padding_and_runs_on_into_elements(cpu_family):
+    op = reorder((4, 16, 3, 2), "bacd", "AdCb3a3c", ("f32", "f16"))
+    check(pl.PrimitiveDesc(cpu_family, op, impl=IMPL))
+
+
 def test_a_copy_keeps_every_bit(cpu_family):
     op = reorder((5, 6), "ab", "ba", ("s32", "s32"))
     check(pl.PrimitiveDesc(cpu_family, op, impl=IMPL), src=2**30 + np.arange(30).reshape(5, 6))

@@ -25,6 +25,14 @@ def test_groups_of_six_channels_that_straddle_the_blocks(channels, layout):
     check(backward, variance=np.full((3, channels // 6), 2), rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", [pl.LayerNormForward, pl.SoftmaxForward])
+def test_vectors_along_a_row_go_into_padded_blocks_of_another_dim(kind):
+    dims = (2, 8, 7, 4)
+    axis = {"axis": 3} if kind is pl.SoftmaxForward else {}
+    op = kind(pl.MemoryDesc(dims), dst=pl.MemoryDesc(dims, "f32", "aBx16b"), **axis)
+    check(planned(op), rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize("axes", [(1,), (1, 2, 3)])
 def test_a_sum_over_blocked_channels_writes_the_padding_of_its_result(axes):
     pd = planned(pl.Reduction(pl.MemoryDesc((3, 24, 5, 7), "f32", "aBx16b"), axes=axes))

@@ -155,7 +155,12 @@ class CpuTranspose:
         """The bounds that fail for a tile that lies wholly in a layout's padding, and so has nothing to write."""
         if self.transposition.dst.fills_padding:
             return []
-        return self.transposition.outside_padding(self.transposition.coordinates(tile.x, tile.y))
+        transposition = self.transposition
+        # An inner loop of a run can start again inside a tile. Along its dim, elements may then follow the padding.
+        restarting = {loop.dim for run in (transposition.src_run, transposition.dst_run) for loop in run[1:]}
+        corner = transposition.coordinates(tile.x, tile.y)
+        extents = transposition.padded_extents
+        return [Bound(corner[dim], extent) for dim, extent in extents.items() if dim not in restarting]
 
     def src_lines_to_prefetch(self, tile: TransposeTile) -> list[Index]:
         """The offsets of the lines of src that are needed soon: further along a long block, or at the next step."""
@@ -219,10 +224,12 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
 
 
 def _can_fill_padding(transposition: Transposition) -> bool:
-    """Whether the tiles of a plain copy cover dst's padding, and no more."""
+    """Whether the tiles of a plain copy cover dst's padding, and no more. Each column must be a whole vector."""
     src, dst = transposition.src.desc, transposition.dst.desc
     is_padded_block = len(dst.blocks) == 1 and list(transposition.padded_extents) == [dst.blocks[0][0]]
-    return transposition.is_copy and is_padded_block and not src.is_blocked and not dst.varying and not src.varying
+    if not transposition.is_copy or not is_padded_block or src.is_blocked or dst.varying or src.varying:
+        return False
+    return assumed(transposition.y_length) % HEIGHT in (0, QUAD, 2 * QUAD)
 
 
 def _even_block(x_length: int, block_length: int) -> int:
