@@ -22,6 +22,7 @@ TILE_SIZES = (8, 8, 16, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 4096)
 EDGES = tuple(size + step for size in TILE_SIZES for step in (-1, 0, 0, 1))
 STYLES = ("any", "any", "plain", "plain", "channels_last", "channels_last", "channel_blocks")  # of layout
 ODD_STYLES = ("permuted", "blocked", "strided")
+CHANNEL_BLOCKS = (8, 8, 2, 3, 16, 16, 16, 4, 12, 16, 24, 32)  # the rarer ones are part of a vector, or several
 
 
 class Draw:
@@ -129,7 +130,11 @@ class Draw:
             return MemoryDesc(dims, dtype)
         if style == "channels_last":
             return MemoryDesc(dims, dtype, "axb")
-        return MemoryDesc(dims, dtype, f"aBx{self.pick([8, 16, 16])}b")
+        return MemoryDesc(dims, dtype, self.channel_blocks())
+
+    def channel_blocks(self) -> str:
+        """Draw a layout such as aBx16b."""
+        return f"aBx{self.pick(CHANNEL_BLOCKS)}b"
 
     def _odd_tensor(self, dims: Sequence[int], dtype: str, style: str, keeps_batch: bool) -> MemoryDesc:
         """Draw a layout in any order of dims. If `keeps_batch`, dim 0 stays outermost and has no blocks."""

@@ -61,7 +61,7 @@ def groups_across_blocks(draw: Draw) -> Op:
     """Draw a group normalization whose groups straddle the blocks of its channels."""
     groups = draw.integer(6, 9)
     dims = _large_image(draw, channels=groups * draw.pick([5, 6, 7]))
-    src = pl.MemoryDesc(dims, draw.dtype(FLOATS), draw.pick(["aBx8b", "aBx16b"]))
+    src = pl.MemoryDesc(dims, draw.dtype(FLOATS), draw.channel_blocks())
     op = pl.GroupNormForward(src, groups=groups, training=True)
     return op if draw.chance(0.5) else op.backward("data")
 
@@ -69,7 +69,7 @@ def groups_across_blocks(draw: Draw) -> Op:
 def concat_inside_blocks(draw: Draw) -> Op:
     """Draw a concatenation of channels whose later sources start inside a block of dst."""
     batch, image = draw.batch(2), [draw.size(20, least=1), draw.size(20, least=1)]
-    dtype, layout = draw.dtype(), draw.pick(["aBx8b", "aBx16b"])
+    dtype, layout = draw.dtype(), draw.channel_blocks()
     channels = [draw.size(40, least=1) for _ in range(draw.integer(2, 3))]
     sources = [pl.MemoryDesc([batch, count, *image], dtype, layout) for count in channels]
     return pl.Concat(sources, pl.MemoryDesc([batch, sum(channels), *image], dtype, layout), axis=1)
