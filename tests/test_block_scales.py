@@ -69,6 +69,17 @@ def test_a_layer_that_writes_mxfp4_at_any_batch(opencl):
             np.testing.assert_array_equal(memories[name].to_numpy().astype("f4"), array.astype("f4"))
 
 
+def test_a_layer_that_runs_as_a_convolution_finds_the_same_scales(engine, numpy_engine):
+    rng = np.random.default_rng(0)
+    arrays = {"src": rng.integers(-4, 5, (3, 4, 5)), "weights": rng.integers(-4, 5, (40, 4, 5))}
+    op = pl.InnerProductForward(M((3, 4, 5)), M((40, 4, 5)), dst=M((3, 40), "f8_e4m3"))
+    expected = run(pl.PrimitiveDesc(numpy_engine, op, MX, impl="cpu:inner_product:matmul:ref"), **arrays)
+    pd = pl.PrimitiveDesc(engine, op.with_tensors({"src": M((3, 4, 5), "f32", "acb")}), MX)
+    assert ":conv:" in pd.impl_name
+    for name, array in run(pd, **arrays).items():
+        np.testing.assert_array_equal(array.astype("f4"), expected[name].astype("f4"))
+
+
 def test_bench_judges_elements_by_the_scale_that_they_got(numpy_engine):
     op = pl.Matmul(M((4, 20)), M((20, 64)), dst=M((4, 64), "f8_e4m3"))
     verifier = Verifier(pl.PrimitiveDesc(numpy_engine, op, MX))

@@ -200,6 +200,8 @@ def _inner_quants(kind: str, quants: Mapping[str, Quant], views: Views) -> dict[
         order = view.masked(quant.mask)
         if order is None:
             raise Declined(f"the {kind} of {name} have mask {quant.mask}; needs all or none of the dims that merge")
+        if quant.dynamic:  # such scales have every dim, and so also those of size 1 that the view adds
+            order = (*order, *(dim for dim in range(len(view.after)) if dim not in order))
         mask = sum(1 << dim for dim in order)
         groups = _inner_groups(f"the {kind} of {name}", quant, view)
         viewed = Transposed(mask, order, dtype=quant.dtype, groups=groups, dynamic=quant.dynamic)
