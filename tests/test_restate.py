@@ -106,6 +106,10 @@ def test_outputs_that_no_tap_reaches_get_the_bias_and_post_ops(opencl):
     check(pl.PrimitiveDesc(opencl, op, pl.Attr([pl.PostSum(2)])))
 
 
+def test_a_deconvolution_whose_only_f64_is_its_bias(opencl):
+    check(pl.PrimitiveDesc(opencl, pl.DeconvForward(D((1, 10, 20)), D((6, 10, 1)), D((6,), "f64"), D((1, 6, 20)))))
+
+
 def test_a_bias_does_not_count_as_a_post_op():
     op = pl.DeconvForward(D((1, 1, 1)), D((1, 1, 1)), D((1,)))
     pd = pl.PrimitiveDesc(CPU, op, pl.Attr([pl.PostEltwise("linear", 1, 1)] * 32))

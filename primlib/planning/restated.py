@@ -113,6 +113,8 @@ def _plan_inner_op(
     while True:
         inner_descs = _inner_descs(views, descs)
         inner_op = restatement.op(inner_descs).with_varying(varying)
+        if _bias_is_post_op(views) and descs["bias"].dtype == "f64" and "f64" not in inner_op.features():
+            require(inner.is_generic, "only bias is f64; needs at most 32 bits, or another tensor in f64")
         plans = iter(inner.plans(inner_op, _inner_attr(attr, views, inner_descs), device))
         best = next(plans, None)
         if best is None:
