@@ -111,6 +111,19 @@ def test_winograd_on_a_cpu_has_one_source_for_images_as_wide_as_a_tile(cpu_famil
     assert len(found) == 1
 
 
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("stride", [1, 2, 4])
+def test_a_depthwise_deconvolution_whose_last_strip_is_short(cpu_family, stride):
+    """With a stride of 4, no tap reaches one output in four."""
+
+    def problem():
+        src, weights = D((BATCH, 16, WIDTH), "f32", "axb"), D((16, 1, 3))
+        return pl.DeconvForward(src, weights, D((16,)), groups=16, strides=stride), pl.Attr()
+
+    for width in 5, 27:
+        check(sized(cpu_family, problem, (1, 1, width)))
+
+
 def test_empty_sizes(cpu_family):
     for sizes in (0, 1, 5), (2, 1, 0):
         check(sized(cpu_family, audio, sizes))

@@ -28,9 +28,8 @@ class Unreached:
 def unreached_launches(
     op: ConvBackwardData, contractions: Sequence[Contraction], device: Device, width: int
 ) -> tuple[Launch, ...]:
-    """The launch for the elements that the phases' `contractions` leave out, if there are any."""
-    covered = sum(contraction.batches * contraction.m * contraction.n for contraction in contractions)
-    if covered == op.diff_src.size:
+    """The launch for the elements that lie in no phase, if there are any. The `contractions` are the phases'."""
+    if all(len(phases(axis)) == min(axis.stride, axis.input) for axis in op.axes):
         return ()
     return (_launch(op, contractions[0].epilogue, device, width),)
 
