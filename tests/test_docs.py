@@ -127,12 +127,14 @@ def table_rows(name):
     return {first: others for first, *others in rows}
 
 
-def test_each_headline_figure_is_that_of_the_same_work_and_peer():
+@pytest.mark.parametrize(("column", "page"), [(0, "performance.md"), (1, "performance-avx2.md")])
+def test_each_headline_figure_is_that_of_the_same_work_and_peer(column, page):
     ratio = r"\d+\.\d+x"
     headlines = {work: cells for work, cells in table_rows("README.md").items() if re.search(ratio, cells[-1])}
     assert headlines
-    for work, (peer, claim) in headlines.items():
-        measured_peer, overall, problems, _, worst = table_rows("performance.md")[work][:5]
+    for work, (peer, *figures) in headlines.items():
+        claim = figures[column]
+        measured_peer, overall, problems, _, worst = table_rows(page)[work][:5]
         claims = re.fullmatch(
             rf"({ratio})(?: over (?:its convolutions|(\d+) shapes))?(?:, and ({ratio}) at worst)?", claim
         )
@@ -140,7 +142,7 @@ def test_each_headline_figure_is_that_of_the_same_work_and_peer():
         assert (peer, claims[1]) == (measured_peer, re.search(ratio, overall)[0]), work
         assert claims[2] in (None, problems), work
         assert claims[3] in (None, re.search(ratio, worst)[0]), work
-    in_table = re.findall(ratio, " ".join(cells[-1] for cells in headlines.values()))
+    in_table = re.findall(ratio, " ".join(cell for cells in headlines.values() for cell in cells))
     assert re.findall(ratio, prose("README.md")) == in_table, "a ratio outside the table is not checked"
 
 
