@@ -114,6 +114,7 @@ def _plan_inner_op(
         inner_descs = _inner_descs(views, descs)
         inner_op = restatement.op(inner_descs).with_varying(varying)
         if _bias_is_post_op(views) and descs["bias"].dtype == "f64" and "f64" not in inner_op.features():
+            # A fast planner chooses floats or doubles from the op's own tensors, and so would miss this post-op.
             require(inner.is_generic, "only bias is f64; needs at most 32 bits, or another tensor in f64")
         plans = iter(inner.plans(inner_op, _inner_attr(attr, views, inner_descs), device))
         best = next(plans, None)
@@ -202,7 +203,7 @@ def _inner_quants(kind: str, quants: Mapping[str, Quant], views: Views) -> dict[
         order = view.masked(quant.mask)
         if order is None:
             raise Declined(f"the {kind} of {name} have mask {quant.mask}; needs all or none of the dims that merge")
-        if quant.dynamic:  # such scales have every dim, and so also those of size 1 that the view adds
+        if quant.dynamic:  # the mask of dynamic scales must have every dim, even one of size 1 that the view adds
             order = (*order, *(dim for dim in range(len(view.after)) if dim not in order))
         mask = sum(1 << dim for dim in order)
         groups = _inner_groups(f"the {kind} of {name}", quant, view)

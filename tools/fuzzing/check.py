@@ -10,7 +10,6 @@ import os
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -19,6 +18,7 @@ import primlib as pl
 from primlib.bench.check.reference import reference
 from primlib.bench.run.guard import run_guarded
 from primlib.bench.run.verify import Verifier
+from primlib.cl.device import Device
 from primlib.planning import runtime_dims
 from primlib.planning.advice import what_would_help
 from primlib.planning.dispatch import implementations_of
@@ -110,7 +110,7 @@ class Checker:
             self._dispatched(family)
         return None
 
-    def _device(self, family: str) -> Any:
+    def _device(self, family: str) -> Device:
         """Return the description of the device that the problem is planned for."""
         return dataclasses.replace(engine(family).backend.device, **DEVICES[family][self._problem.devices[family]])
 

@@ -22,7 +22,7 @@ TILE_SIZES = (8, 8, 16, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 4096)
 EDGES = tuple(size + step for size in TILE_SIZES for step in (-1, 0, 0, 1))
 STYLES = ("any", "any", "plain", "plain", "channels_last", "channels_last", "channel_blocks")  # of layout
 ODD_STYLES = ("permuted", "blocked", "strided")
-CHANNEL_BLOCKS = (8, 8, 2, 3, 16, 16, 16, 4, 12, 16, 24, 32)  # the rarer ones are part of a vector, or several
+CHANNEL_BLOCKS = (8, 8, 2, 3, 16, 16, 16, 4, 12, 16, 24, 32)  # a repeated size is drawn more often
 
 
 class Draw:

@@ -80,7 +80,7 @@ def direct_cpu(op: ConvOp, attr: Attr, device: Device) -> Iterator[Plan]:
     before: list[Launch] = [padded.launch(device)] if padded else []
     after: list[Launch] = []
     if isinstance(op, ConvBackwardData):
-        before += unreached_launches(op, contractions, device, device.lanes)
+        before += unreached_launches(op, contractions[0].epilogue, device, device.lanes)
     if isinstance(op, ConvBackwardWeights) and op.diff_bias:
         bias = lowering.with_varying_pixels(lowering.backward_bias(op, op.descs, attr), op)
         after += direct_vector_launches(replace(bias, arithmetic=arithmetic), device, scratch)

@@ -80,5 +80,5 @@ def _plans(op: ConvOp, attr: Attr, core: Core) -> Iterator[Plan]:
         return plans(descs, [(core, lowering.backward_weights(op, descs, attr)), *bias])
     assert isinstance(op, ConvBackwardData)
     products = lowering.backward_data(op, descs, attr)
-    rest = unreached_launches(op, products, core.device, 4)
+    rest = unreached_launches(op, products[0].epilogue, core.device, 4)
     return plans(descs, [(core, product) for product in products], rest)

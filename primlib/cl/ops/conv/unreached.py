@@ -5,11 +5,9 @@ No phase of the backward pass covers them. Their sums are 0, and the epilogue st
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primlib.cl.codegen.epilogue import Epilogue
-from primlib.cl.cores.contraction import Contraction
 from primlib.cl.cores.threads.walk import Walk
 from primlib.cl.device import Device
 from primlib.cl.index import LANE
@@ -25,13 +23,11 @@ class Unreached:
     is_reached: str  # the C test that some phase covers the work-item's pixel
 
 
-def unreached_launches(
-    op: ConvBackwardData, contractions: Sequence[Contraction], device: Device, width: int
-) -> tuple[Launch, ...]:
-    """The launch for the elements that lie in no phase, if there are any. The `contractions` are the phases'."""
+def unreached_launches(op: ConvBackwardData, epilogue: Epilogue, device: Device, width: int) -> tuple[Launch, ...]:
+    """The launch for the elements that lie in no phase, if there are any."""
     if all(len(phases(axis)) == min(axis.stride, axis.input) for axis in op.axes):
         return ()
-    return (_launch(op, contractions[0].epilogue, device, width),)
+    return (_launch(op, epilogue, device, width),)
 
 
 def _launch(op: ConvBackwardData, epilogue: Epilogue, device: Device, width: int) -> Launch:

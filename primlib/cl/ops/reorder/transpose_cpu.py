@@ -224,12 +224,14 @@ def transpose_cpu(op: Reorder, attr: Attr, device: Device) -> Iterator[Plan]:
 
 
 def _can_fill_padding(transposition: Transposition) -> bool:
-    """Whether the tiles of a plain copy cover dst's padding, and no more. Each column must be a whole vector."""
+    """Whether the tiles of a plain copy cover dst's padding, and no more."""
     src, dst = transposition.src.desc, transposition.dst.desc
     is_padded_block = len(dst.blocks) == 1 and list(transposition.padded_extents) == [dst.blocks[0][0]]
     if not transposition.is_copy or not is_padded_block or src.is_blocked or dst.varying or src.varying:
         return False
-    return assumed(transposition.y_length) % HEIGHT in (0, QUAD, 2 * QUAD)
+    # A kernel that fills padding stores every lane. A last tile that is lower than its vectors would write past dst.
+    last_height = assumed(transposition.y_length) % HEIGHT
+    return last_height in (0, QUAD, 2 * QUAD)
 
 
 def _even_block(x_length: int, block_length: int) -> int:
